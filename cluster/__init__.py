@@ -1,0 +1,1 @@
+"""Ray and DeepSpeed: where training runs. Nothing here is public."""

@@ -1,0 +1,32 @@
+"""Waiting for actors, and turning their failures into errors that a user can act on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+
+from cluster.errors import TrainingError
+
+
+def fetch(call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except RayTaskError as error:
+        if isinstance(error.cause, TrainingError):
+            raise error.cause from None
+        raise
+    except (RayActorError, OutOfMemoryError) as error:
+        raise TrainingError(
+            "a process of the run died. If it ran out of memory, lower cluster.pass_tokens, "
+            "cluster.serve_tokens or model.max_input_tokens"
+        ) from error
+
+
+def fetch_all(calls: Sequence[Any]) -> list[Any]:
+    """Every result, or the first failure: the other ranks would wait for a failed one for ever."""
+    pending = list(calls)
+    while pending:
+        (done,), pending = ray.wait(pending)
+        fetch(done)
+    return [fetch(call) for call in calls]

@@ -1,0 +1,45 @@
+"""The `update` and `cluster` sections of the config."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class UpdateConfig(Section):
+    lr: float = Field(1e-4, gt=0)
+    """The learning rate η."""
+    epochs: int = Field(4, ge=1)
+    """Passes over an episode's errors."""
+    batch_size: int = Field(8, ge=1)
+    """Errors in a step, over all ranks. Replayed examples come on top."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """AdamW keeps its state from one episode to the next. SGD has no momentum."""
+    weight_decay: float = Field(0.01, ge=0)
+    """Decoupled weight decay. Biases and norms have none."""
+    clip: float | None = Field(1.0, gt=0)
+    """The largest gradient norm; null for no clipping."""
+    reduction: Literal["mean", "sum"] = "mean"
+    """How a loss gathers a batch's target tokens. Penalty weights do not carry over between the two."""
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    """The share of each target token's probability that is spread over the vocabulary."""
+
+
+class ClusterConfig(Section):
+    workers: int = Field(1, ge=1)
+    """Trainer ranks. Each needs a CPU core, and on GPUs a GPU."""
+    zero_stage: Literal[1, 2, 3] = 2
+    """The ZeRO stage."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` takes GPUs if the cluster has any."""
+    threads: int | None = Field(None, ge=1)
+    """CPU cores for each rank; null shares out the free ones, up to 8 each."""
+    pass_tokens: int = Field(1024, ge=1)
+    """Padded tokens in one forward pass of a rank. Fewer save memory; the gradient stays the same."""
+    serve_tokens: int = Field(4096, ge=1)
+    """Padded tokens in one batch of the server."""
+    wait_seconds: float = Field(60, gt=0)
+    """How long to wait for a busy cluster."""

@@ -1,0 +1,108 @@
+"""A DeepSpeed ZeRO engine, seen as flat shards of weights and gradients. All use of DeepSpeed is here."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from cluster.errors import DivergedError
+from cluster.layout import Layout
+
+BUCKET_ELEMENTS = 2**24  # DeepSpeed's default bucket takes 2 GB, whatever the model's size.
+
+
+def join_process_group(on_gpu: bool) -> None:
+    """Join the ranks that torch's environment variables name, or adopt the group that is already there."""
+    os.environ["DS_ACCELERATOR"] = "cuda" if on_gpu else "cpu"
+    # Imported late, since DeepSpeed fixes its accelerator on import.
+    import deepspeed
+
+    # Otherwise it compiles a shared-memory op, which needs a compiler and takes minutes.
+    deepspeed.ops.__compatible_ops__ = {}
+    deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
+
+
+class _GradientTap(torch.optim.Optimizer):
+    """The client optimiser: ZeRO hands it this rank's shard of the averaged gradient, and it keeps that."""
+
+    def __init__(self, parameters: Sequence[nn.Parameter]) -> None:
+        super().__init__(parameters, {"lr": 0.0})
+        self.caught: list[Tensor] = []
+
+    def step(self, closure: Any = None) -> Any:
+        self.caught += [shard.grad for shard in self.param_groups[0]["params"]]
+
+
+class Engine:
+    def __init__(self, model: nn.Module, zero_stage: int) -> None:
+        import deepspeed
+
+        self.parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
+        initial = {name: tensor.detach() for name, tensor in self.parameters.items()}
+        self._tap = _GradientTap(list(self.parameters.values()))
+        self._engine, *_ = deepspeed.initialize(model=model, optimizer=self._tap, config=_config(zero_stage))
+        self.model: nn.Module = self._engine.module
+        self.rank: int = dist.get_rank()
+        self.world_size: int = self._engine.dp_world_size
+        self.zero_stage = int(self._engine.zero_optimization_stage())
+        shapes = {name: tensor.shape for name, tensor in initial.items()}
+        self.layout = Layout(shapes, self.zero_stage, self.rank, self.world_size, self._engine.device)
+
+        zero = self._engine.optimizer
+        (master,) = (
+            zero.fp32_partitioned_groups_flat if zero_stage == 3 else zero.single_partition_of_fp32_groups
+        )
+        self.weights: Tensor = master.detach()
+        """ZeRO's own fp32 shard. Changes reach the model through `publish`."""
+        if len(self.weights) != self.layout.size or not all(
+            torch.equal(self.weights[part.in_shard].cpu(), initial[part.name].reshape(-1)[part.in_tensor])
+            for part in self.layout.segments
+        ):
+            raise RuntimeError(
+                f"The shards of DeepSpeed {deepspeed.__version__} do not hold the model's weights where expected."
+            )
+
+    def gradient(self, passes: Sequence[Callable[[], Tensor]]) -> Tensor:
+        """This rank's shard of the gradient of the sum of all ranks' losses. Each runs as many passes."""
+        total = torch.zeros((), device=self.layout.device)
+        for number, forward in enumerate(passes, 1):
+            self._engine.set_gradient_accumulation_boundary(number == len(passes))
+            loss = forward()
+            self._engine.backward(loss * self.world_size)  # ZeRO averages over the ranks.
+            total += loss.detach()
+        self._engine.step()
+        dist.all_reduce(total)
+        caught, self._tap.caught = self._tap.caught, []
+        if not total.isfinite():
+            raise DivergedError(f"the loss is {total.item()}")
+        if not caught:  # DeepSpeed skips such a step without a word.
+            raise DivergedError("the gradient is not finite")
+        return caught[0]
+
+    def publish(self) -> None:
+        """Make the model on every rank compute with `weights`."""
+        if self.zero_stage < 3:
+            self._engine.optimizer.update_lp_params()
+        else:
+            self._engine.optimizer.empty_partition_cache()
+            self._engine.optimizer._reassign_or_swap_out_partitioned_parameters(0)
+
+    def close(self) -> None:
+        self._engine.destroy()
+
+
+def _config(zero_stage: int) -> dict[str, Any]:
+    return {
+        "train_micro_batch_size_per_gpu": 1,  # Required, but unused: the learner forms the batches.
+        "gradient_clipping": 0.0,  # The learner clips, after penalties and rules.
+        "zero_allow_untested_optimizer": True,
+        "zero_optimization": {
+            "stage": zero_stage,
+            "reduce_bucket_size": BUCKET_ELEMENTS,
+            "sub_group_size": 2**62,  # One flat shard.
+            "stage3_param_persistence_threshold": 0,  # A tensor that stayed whole would miss `publish`.
+        },
+    }

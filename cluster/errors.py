@@ -1,0 +1,10 @@
+class CapacityError(Exception):
+    """The cluster cannot be reached, or cannot hold the run."""
+
+
+class TrainingError(Exception):
+    """An update failed, for a cause that the message explains."""
+
+
+class DivergedError(TrainingError):
+    """A loss, gradient or weight is not finite."""

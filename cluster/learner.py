@@ -1,0 +1,148 @@
+"""`strategies.Learner`, on a ZeRO engine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from cluster.config import ClusterConfig, UpdateConfig
+from cluster.engine import Engine
+from cluster.errors import TrainingError
+from cluster.optimizer import ShardOptimizer
+from cluster.passes import deal
+from cluster.task import Task
+from strategies import Example, Output, Vector
+
+T = TypeVar("T")
+RowLoss = Callable[[Example, Output], Tensor]
+
+
+class ZeroLearner:
+    def __init__(self, task: Task, update: UpdateConfig, cluster: ClusterConfig, seed: int) -> None:
+        self.task, self.config, self.seed = task, update, seed
+        self.pass_tokens = cluster.pass_tokens
+        self.engine = Engine(task.load_model(), cluster.zero_stage)
+        self.layout = self.engine.layout
+        self.optimizer = ShardOptimizer(self.engine.weights, self.layout, update)
+        self._in_trial = False
+        self.initial_fishers: dict[tuple[Example, ...], Vector] | None = None
+        """If set, Fishers of f_0 are kept here for later runs on the same rank."""
+
+    @property
+    def lr(self) -> float:
+        return self.config.lr
+
+    def weights(self) -> Vector:
+        return Vector(self.engine.weights.clone(), self.layout)
+
+    def batches(self, rows: Sequence[Example]) -> list[list[Example]]:
+        size = self.config.batch_size
+        return [list(rows[start : start + size]) for start in range(0, len(rows), size)]
+
+    def gradient(self, rows: Sequence[Example], loss: RowLoss | None = None) -> Vector:
+        return self._differentiate(rows, partial(self._loss, loss or self._training_loss(rows), True))
+
+    def hessian_product(self, rows: Sequence[Example], vector: Vector) -> Vector:
+        if self.engine.zero_stage == 3:
+            raise TrainingError("hessian_product needs cluster.zero_stage=1 or 2")
+        direction = [tensor for _, tensor in self.layout.gather(vector._shard)]
+        parameters = list(self.engine.parameters.values())
+        row_loss = self._training_loss(rows)
+
+        def slope(group: Sequence[Example]) -> Tensor:
+            with sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
+                loss = self._loss(row_loss, True, group)
+            gradients = torch.autograd.grad(loss, parameters, create_graph=True, materialize_grads=True)
+            return torch.stack([(g * v).sum() for g, v in zip(gradients, direction, strict=True)]).sum()
+
+        return self._differentiate(rows, slope)
+
+    def fisher(self, rows: Sequence[Example]) -> Vector:
+        at_f0 = not self.optimizer.steps and not self._in_trial
+        kept = self.initial_fishers if at_f0 else None
+        if kept is not None and tuple(rows) in kept:
+            return kept[tuple(rows)].copy()
+        total = torch.zeros_like(self.engine.weights)
+        # One example at a time, since ZeRO averages the ranks' gradients before they can be squared.
+        for row in rows:
+            gradient = self._differentiate([row], partial(self._loss, self._training_loss([row]), False))
+            total.addcmul_(gradient._shard, gradient._shard, value=1 / len(rows))
+        fisher = Vector(total, self.layout)
+        if kept is not None:
+            kept[tuple(rows)] = fisher.copy()
+        return fisher
+
+    def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
+        return self._collect(rows, lambda group: [read(output) for output in self._outputs(group, False)])
+
+    def losses(self, rows: Sequence[Example]) -> list[float]:
+        reduce = torch.mean if self.config.reduction == "mean" else torch.sum
+        return self.measure(rows, lambda output: reduce(output.token_losses).item())
+
+    def correct(self, rows: Sequence[Example]) -> list[bool]:
+        model = self.engine.model.eval()
+        return self._collect(rows, partial(self.task.correct, model, lockstep=self.engine.zero_stage == 3))
+
+    @contextmanager
+    def trial(self) -> Iterator[None]:
+        weights, optimizer, nested = self.engine.weights.clone(), self.optimizer, self._in_trial
+        self.optimizer, self._in_trial = ShardOptimizer(self.engine.weights, self.layout, self.config), True
+        try:
+            yield
+        finally:
+            self.optimizer, self._in_trial = optimizer, nested
+            self.engine.weights.copy_(weights)
+            self.engine.publish()
+
+    def step(self, gradient: Vector, frozen: Vector | None = None) -> None:
+        self.optimizer.step(gradient._shard, None if frozen is None else frozen._shard)
+        self.engine.publish()
+
+    def _training_loss(self, rows: Sequence[Example]) -> RowLoss:
+        # The whole batch's token count, so that the result does not depend on how the batch is cut.
+        tokens = sum(len(row.targets) for row in rows) if self.config.reduction == "mean" else 1
+        return lambda row, output: output.token_losses.sum() / tokens
+
+    def _loss(self, row_loss: RowLoss, dropout: bool, group: Sequence[Example]) -> Tensor:
+        outputs = self._outputs(group, dropout)
+        return torch.stack([row_loss(row, output) for row, output in zip(group, outputs, strict=True)]).sum()
+
+    def _outputs(self, group: Sequence[Example], dropout: bool) -> list[Output]:
+        if dropout:
+            # Masks follow from the step and the rows, so a repeated pass repeats them and no pass shifts another's.
+            generator = torch.cuda if self.layout.device.type == "cuda" else torch.default_generator
+            generator.manual_seed(hash((self.seed, self.optimizer.steps, *(row.inputs for row in group))))
+        return self.task.outputs(self.engine.model.train(dropout), group, self.config.label_smoothing)
+
+    def _differentiate(self, rows: Sequence[Example], loss: Callable[[Sequence[Example]], Tensor]) -> Vector:
+        if not rows:
+            return Vector(torch.zeros_like(self.engine.weights), self.layout)
+
+        def forward(group: list[int]) -> Tensor:
+            # A rank without rows must still join the pass, with one that counts for nothing.
+            return loss([rows[index] for index in group]) if group else 0 * loss(rows[:1])
+
+        with torch.enable_grad():
+            shard = self.engine.gradient([partial(forward, group) for group in self._my_groups(rows)])
+        return Vector(shard, self.layout)
+
+    def _collect(self, rows: Sequence[Example], compute: Callable[[Sequence[Example]], list[T]]) -> list[T]:
+        """One result a row, each computed on one rank and known to all."""
+        mine: dict[int, T] = {}
+        with torch.no_grad():
+            for group in self._my_groups(rows):
+                results = compute([rows[index] for index in group] or rows[:1])
+                mine.update(zip(group, results, strict=False))
+        gathered: list[Any] = [None] * self.engine.world_size
+        dist.all_gather_object(gathered, mine)
+        merged = {index: result for results in gathered for index, result in results.items()}
+        return [merged[index] for index in range(len(rows))]
+
+    def _my_groups(self, rows: Sequence[Example]) -> list[list[int]]:
+        lengths = [len(row.inputs) for row in rows]
+        return deal(lengths, self.pass_tokens, self.engine.rank, self.engine.world_size)

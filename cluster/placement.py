@@ -1,0 +1,87 @@
+"""Fitting runs onto the cluster's CPUs and GPUs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from cluster.config import ClusterConfig
+from cluster.errors import CapacityError
+
+MOST_AUTOMATIC_THREADS = 8
+SERVER_GPU_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one run takes: a bundle for each rank. The server shares the first, since they take turns."""
+
+    workers: int
+    threads: int
+    on_gpu: bool
+    wait_seconds: float
+
+
+def fit(config: ClusterConfig, runs: int = 1) -> tuple[Demand, int]:
+    """What each run takes, and how many of `runs` to hold at once."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
+    on_gpu = config.device == "gpu" or (config.device == "auto" and gpus > 0)
+
+    def room(threads: int) -> int:
+        """How many runs the nodes hold, if idle."""
+        ranks = [min(node.get("CPU", 0) // threads, node.get("GPU", 0) if on_gpu else cpus) for node in nodes]
+        return int(sum(ranks)) // config.workers
+
+    threads = config.threads or 1
+    if not room(threads):
+        each = f"{threads} CPU core{'s' * (threads > 1)}" + " and a GPU" * on_gpu
+        remedy = "Set cluster.device=cpu" if on_gpu and not gpus else "Lower cluster.workers"
+        raise CapacityError(
+            f"cluster.workers={config.workers} needs {each} for each rank, but the cluster has {cpus} CPU cores "
+            f"and {gpus} GPUs. {remedy}{' or cluster.threads' * (threads > 1)}, or add nodes."
+        )
+    free = ray.available_resources()
+    free_cpus = int(free.get("CPU", 0))
+    free_ranks = min(free_cpus // threads, int(free.get("GPU", 0)) if on_gpu else cpus)
+    at_once = max(1, min(runs, room(threads), free_ranks // config.workers))
+    if config.threads is None:
+        most = min(MOST_AUTOMATIC_THREADS, free_cpus // (at_once * config.workers))
+        threads = max((count for count in range(1, most + 1) if room(count) >= at_once), default=1)
+    return Demand(config.workers, threads, on_gpu, config.wait_seconds), at_once
+
+
+class Placement:
+    """A run's reserved share of the cluster. Releasing it ends its actors."""
+
+    def __init__(self, demand: Demand) -> None:
+        self.demand = demand
+        bundle = {"CPU": demand.threads} | ({"GPU": 1} if demand.on_gpu else {})
+        self._group = placement_group([bundle] * demand.workers, strategy="PACK")
+        if not self._group.wait(demand.wait_seconds):
+            self.release()
+            raise CapacityError(
+                f"The cluster is busy: {demand.workers} × {bundle} did not come free within "
+                f"cluster.wait_seconds={demand.wait_seconds:g}."
+            )
+
+    def for_rank(self, rank: int) -> dict[str, Any]:
+        return self._options(rank, self.demand.threads, 1 - SERVER_GPU_SHARE)
+
+    def for_server(self) -> dict[str, Any]:
+        return self._options(0, 0, SERVER_GPU_SHARE)
+
+    def for_simulator(self) -> dict[str, Any]:
+        return self._options(0, 0, 0)
+
+    def release(self) -> None:
+        remove_placement_group(self._group)
+
+    def _options(self, bundle: int, cpus: int, gpus: float) -> dict[str, Any]:
+        return {
+            "num_cpus": cpus,
+            "num_gpus": gpus if self.demand.on_gpu else 0,
+            "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, bundle),
+        }

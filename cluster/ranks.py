@@ -1,0 +1,46 @@
+"""A run's trainer ranks, driven as one."""
+
+from typing import Any
+
+import ray
+
+from cluster.calls import fetch_all
+from cluster.placement import Placement
+from cluster.plugins import send_by_value
+from cluster.rank import EngineFacts, Rank, Update, Weights
+from cluster.snapshot import Snapshot
+from cluster.trainer import Plan
+from strategies import Episode
+
+
+class Ranks:
+    """A handle that other actors can be given. After a failure, the ranks are out of step for good."""
+
+    def __init__(self, placement: Placement) -> None:
+        demand, actor = placement.demand, ray.remote(Rank)
+        self._actors = [
+            actor.options(**placement.for_rank(rank)).remote(
+                rank, demand.workers, demand.threads, demand.on_gpu
+            )
+            for rank in range(demand.workers)
+        ]
+        address = self._actors[0].listen.remote()
+        self._joining = [rank.join.remote(address) for rank in self._actors]
+
+    def start(self, plan: Plan, snapshot: Snapshot | None = None) -> EngineFacts:
+        """Begin a new run, from f_0 or from `snapshot`."""
+        fetch_all(self._joining)
+        send_by_value(plan.classes)
+        return self._on_all("start", plan, snapshot)
+
+    def update(self, episode: Episode) -> Update:
+        return self._on_all("update", episode)
+
+    def weights(self) -> Weights:
+        return self._on_all("weights")
+
+    def snapshot(self) -> Snapshot:
+        return self._on_all("snapshot")
+
+    def _on_all(self, method: str, *arguments: Any) -> Any:
+        return fetch_all([getattr(rank, method).remote(*arguments) for rank in self._actors])[0]

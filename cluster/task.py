@@ -1,0 +1,22 @@
+"""What the learner needs from a kind of model and data."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from torch import nn
+
+from strategies import Example, Output
+
+
+class Task(Protocol):
+    fingerprint: str
+    """Equal for tasks that compute alike from the same f_0."""
+
+    def load_model(self) -> nn.Module:
+        """f_0, in fp32 on the CPU."""
+
+    def outputs(self, model: nn.Module, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        """One teacher-forced pass over `rows`."""
+
+    def correct(self, model: nn.Module, rows: Sequence[Example], lockstep: bool) -> list[bool]:
+        """Whether the model answers each row rightly. In `lockstep`, all ranks decode equally long."""

@@ -1,0 +1,104 @@
+"""The training loop. Every strategy and every kind of job goes through it, on every rank alike."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from cluster.config import ClusterConfig, UpdateConfig
+from cluster.diagnostics import Diagnostics
+from cluster.errors import DivergedError, TrainingError
+from cluster.learner import ZeroLearner
+from cluster.task import Task
+from strategies import Batch, Episode, Example, Options, Step, Strategy, Vector
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that a rank needs to know of a run."""
+
+    task: Task
+    update: UpdateConfig
+    cluster: ClusterConfig
+    seed: int
+    parts: Mapping[str, tuple[type[Strategy], Options]]
+    upstream: Sequence[Example] = ()
+    calibration: Sequence[Example] = ()
+
+    @property
+    def classes(self) -> list[type[Strategy]]:
+        return [part for part, _ in self.parts.values()]
+
+
+class Trainer:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.learner = ZeroLearner(plan.task, plan.update, plan.cluster, plan.seed)
+        self.parts = {
+            name: part(options, self.learner, plan.upstream, plan.calibration)
+            for name, (part, options) in plan.parts.items()
+        }
+
+    def start(self) -> None:
+        self._seed_parts(episode=0)
+        for part in self.parts.values():
+            part.start()
+
+    def update(self, episode: Episode) -> Diagnostics:
+        parts, diagnostics = self.parts.values(), Diagnostics()
+        self._seed_parts(episode.number)
+        rows = episode.errors
+        for name, part in self.parts.items():
+            rows = part.select(episode, rows)
+            _expect(rows, Sequence, name, "select", "a list of examples")
+        if rows:
+            for part in parts:
+                part.before_update(episode)
+            order = Random(f"{self.plan.seed}/order/{episode.number}")
+            for epoch in range(self.plan.update.epochs):
+                batches = self.learner.batches(order.sample(rows, len(rows)))
+                for index, batch in enumerate(batches):
+                    self._step(Batch(batch, epoch, index, len(batches)), diagnostics)
+            if not self.learner.layout.tensor_sums(self.learner.engine.weights).isfinite().all():
+                raise DivergedError("the weights are not finite")
+        for part in parts:
+            part.after_update(episode)
+        return diagnostics
+
+    def _step(self, batch: Batch, diagnostics: Diagnostics) -> None:
+        learner = self.learner
+        replay: list[Example] = []
+        for name, part in self.parts.items():
+            rows = part.replay(batch)
+            _expect(rows, Sequence, name, "replay", "a list of examples")
+            replay += rows
+        step = Step(batch, replay, learner.gradient(batch.rows), learner.gradient(replay) if replay else None)
+        diagnostics.record_losses(step)
+
+        gradient = step.error_gradient.copy()
+        if step.replay_gradient is not None:
+            gradient += step.replay_gradient
+        for name, part in self.parts.items():
+            if type(part).penalty is not Strategy.penalty:
+                penalty = part.penalty(step)
+                _expect(
+                    penalty, Vector | None, name, "penalty", "the penalty's gradient as a Vector, or None"
+                )
+                diagnostics.record_penalty(name, penalty)
+                if penalty is not None:
+                    gradient += penalty
+                del penalty  # As large as the model: free it before the next part runs.
+        for name, part in self.parts.items():
+            gradient = part.rule(step, gradient)
+            _expect(gradient, Vector, name, "rule", "a Vector")
+        learner.step(gradient, step.frozen)
+
+    def _seed_parts(self, episode: int) -> None:
+        # A generator each, so that adding a part changes no other part's draws.
+        for name, part in self.parts.items():
+            part.rng.seed(f"{self.plan.seed}/{name}/{episode}")
+
+
+def _expect(result: object, kind: Any, part: str, hook: str, wanted: str) -> None:
+    if not isinstance(result, kind):
+        raise TrainingError(f"`{hook}` of '{part}' returned {type(result).__name__}; it must return {wanted}")

@@ -1,0 +1,87 @@
+"""The server actor: it answers with the live version, gathers feedback, and has the ranks make the next."""
+
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from cluster.passes import by_length
+from cluster.rank import Update
+from cluster.ranks import Ranks
+from cluster.shipping import Files, pack
+from sim.actors.messages import Answers, Feedback, Query
+from sim.tasks.seq2seq import Seq2SeqQA
+from strategies import Episode, Example
+
+
+class Server:
+    def __init__(self, threads: int, on_gpu: bool) -> None:
+        torch.set_num_threads(threads)
+        self.device = "cuda" if on_gpu else "cpu"
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Weights are only read.
+
+    def start(
+        self,
+        task: Seq2SeqQA,
+        ranks: Ranks,
+        batch_tokens: int,
+        last_episode: int,
+        updates_once: bool,
+        known: Mapping[Query, str],
+    ) -> None:
+        """Begin a new run with f_0, whose answers to some queries may be `known` from another run."""
+        self.task, self.ranks, self.batch_tokens = task, ranks, batch_tokens
+        self.first_update = last_episode if updates_once else 1
+        self.model = task.load_model().to(self.device).eval().requires_grad_(False)
+        self.version = 0
+        self.known = dict(known)
+        self.pending: list[Feedback] = []
+
+    def answer(self, queries: Sequence[Query]) -> Answers:
+        started = time.perf_counter()
+        new = [query for query in dict.fromkeys(queries) if query not in self.known]
+        prompts = [self.task.prompt_ids(query.question, query.context) for query in new]
+        for batch in by_length(list(map(len, prompts)), self.batch_tokens):
+            texts = self.task.generate(self.model, [prompts[index] for index in batch])
+            self.known.update(zip((new[index] for index in batch), texts, strict=True))
+        return Answers([self.known[query] for query in queries], self.version, time.perf_counter() - started)
+
+    def learn(self, episode: int, feedback: Sequence[Feedback]) -> Update | None:
+        """Take an episode's feedback. If an update is due, run it and go live with the result."""
+        self.pending += feedback
+        if episode < self.first_update:
+            return None
+        errors = [self._example(entry) for entry in self.pending if not entry.correct]
+        successes = [self._example(entry) for entry in self.pending if entry.correct]
+        self.pending = []
+        update = self.ranks.update(Episode(episode, errors, successes))
+        if update.moved:
+            for name, array in self.ranks.weights().items():
+                self.model.get_parameter(name).copy_(torch.from_numpy(array))
+            self.version += 1
+            self.known = {}
+        return update
+
+    def weight_shift(self) -> list[dict[str, Any]]:
+        """How far each parameter tensor now is from f_0's."""
+        return [
+            {
+                "parameter": name,
+                "size": initial.numel(),
+                "initial_norm": initial.norm().item(),
+                "shift_norm": (self.model.get_parameter(name).cpu() - initial).norm().item(),
+            }
+            for name, initial in self.task.load_model().named_parameters()
+        ]
+
+    def export(self) -> Files:
+        with TemporaryDirectory(prefix="evolvesim-") as folder:
+            self.task.save_model(self.model, Path(folder))
+            return pack(Path(folder))
+
+    def _example(self, feedback: Feedback) -> Example:
+        return self.task.example(feedback.query.question, feedback.query.context, feedback.answers)

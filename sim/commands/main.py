@@ -1,0 +1,81 @@
+"""The command line. It imports a command only once that is chosen, so that `--help` is quick."""
+
+import signal
+import sys
+import traceback
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from sim.errors import InputError, RunError
+from sim.version import VERSION
+
+CONFIGS = ", ".join(
+    sorted(file.stem for file in (Path(__file__).parents[1] / "config/builtin").glob("*.yaml"))
+)
+
+
+def build_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
+    parser = ArgumentParser(
+        prog="evolvesim",
+        description="Simulate how a deployed language model evolves as it learns from its mistakes.",
+    )
+    parser.add_argument("--version", action="version", version=VERSION)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, purpose: str, configured: bool = True) -> ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if configured:
+            command.add_argument(
+                "--config",
+                default="demo",
+                metavar="NAME|FILE",
+                help=f"{CONFIGS}, or a YAML file (default: demo)",
+            )
+            command.add_argument(
+                "--out", metavar="DIR", help="where results go (default: a new folder in runs/)"
+            )
+            command.add_argument(
+                "settings", nargs="*", metavar="key=value", help="such as update.lr=1e-4; see docs/config.md"
+            )
+        return command
+
+    add("run", "Run one simulation.")
+    return parser, commands.choices
+
+
+def parse(arguments: Sequence[str]) -> Namespace:
+    parser, commands = build_parsers()
+    if arguments and arguments[0] in commands:
+        # Settings may stand on both sides of a flag, which a sub-parser alone does not allow.
+        return commands[arguments[0]].parse_intermixed_args(arguments[1:], Namespace(command=arguments[0]))
+    return parser.parse_args(arguments)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parsed = parse(sys.argv[1:] if arguments is None else arguments)
+    from sim.commands.terminal import Terminal
+    from sim.results.directory import LOG
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    terminal = Terminal()
+    try:
+        return import_module(f"sim.commands.{parsed.command.replace('-', '_')}").execute(parsed, terminal)
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into SystemExit.
+        kept = f" What there is so far is in {terminal.directory}" if terminal.directory else ""
+        print(f"Interrupted.{kept}", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if terminal.directory is None:
+            raise
+        expected = isinstance(error, RunError | OSError)
+        last_line = str(error).strip().rpartition("\n")[2]
+        print(f"Error: {error if expected else f'{type(error).__name__}: {last_line}'}", file=sys.stderr)
+        print(f"Details: {terminal.directory / LOG}", file=sys.stderr)
+        with (terminal.directory / LOG).open("a") as log:
+            traceback.print_exc(file=log)
+        return 1

@@ -1,0 +1,99 @@
+"""What the user sees while a command works. Everything else that is printed goes to a log file."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from sim.metrics import METRICS, Metrics
+from sim.results.directory import LOG
+from sim.simulation.observer import Observer
+from sim.wording import duration, figure
+
+PIPE_WIDTH = 200
+
+
+def open_console(descriptor: int) -> Console:
+    """A console on a copy of `descriptor`, which `Terminal.working_in` does not divert."""
+    stream = os.fdopen(os.dup(descriptor), "w", encoding="utf-8", errors="replace")
+    width = None if stream.isatty() else PIPE_WIDTH
+    return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+
+
+class Terminal(Observer):
+    keeps_log = True
+
+    def __init__(self) -> None:
+        self.console = open_console(1)
+        self.directory: Path | None = None
+        columns = (TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn())
+        self._bar = Progress(
+            SpinnerColumn(),
+            *columns,
+            TextColumn("{task.fields[left]}"),
+            console=self.console,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            refresh_per_second=4,
+            disable=not self.console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=None, left="")
+        self._first_progress: tuple[float, int] | None = None
+
+    @contextmanager
+    def working_in(self, directory: Path) -> Iterator[None]:
+        self.directory = directory
+        self.note(f"Writing to {directory}")
+        with ExitStack() as stack, (directory / LOG).open("ab") as log:
+            # By descriptor, since much of the chatter comes from C++.
+            for stream in (sys.stdout, sys.stderr):
+                stream.flush()
+                descriptor = stream.fileno()
+                original = os.dup(descriptor)
+                stack.callback(os.close, original)
+                stack.callback(os.dup2, original, descriptor)
+                stack.callback(stream.flush)
+                os.dup2(log.fileno(), descriptor)
+            if not self._bar.disable:
+                stack.enter_context(self._bar)
+            yield
+
+    def stage(self, text: str) -> None:
+        self._bar.update(self._task, description=text)
+        if self._bar.disable and self._first_progress is None:
+            self.note(f"{text}...")
+
+    def note(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        self.console.print(Text.assemble(("Warning: ", "yellow"), text), soft_wrap=True)
+
+    def episode(self, number: int, total: int, errors: int, metrics: Metrics) -> None:
+        if number == 0:
+            self.console.print(
+                "episode errors" + "".join(f"{key:>6}" for key in METRICS) + "     left", style="bold"
+            )
+        cells = "".join(f"{figure(metrics[key], missing=''):>6}" for key in METRICS)
+        self.note(
+            f"{f'{number}/{total}':>7}{errors if number else '':>7}{cells}{self._advance(number, total):>9}".rstrip()
+        )
+
+    def progress(self, done: int, total: int, text: str) -> None:
+        left = self._advance(done, total)
+        self.note(f"[{done}/{total}] {text}" + (f" ({left} left)" if left else ""))
+
+    def _advance(self, done: int, total: int) -> str:
+        """Move the bar, and return the time left at the pace so far."""
+        self._first_progress = since, done_then = self._first_progress or (time.monotonic(), done)
+        known = done_then < done < total
+        left = duration((time.monotonic() - since) / (done - done_then) * (total - done)) if known else ""
+        self._bar.update(self._task, completed=done, total=total, left=left and f"{left} left")
+        return left

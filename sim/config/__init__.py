@@ -1,0 +1,1 @@
+"""The settings of a run: what there is to set, and how files and overrides combine."""

@@ -1,0 +1,28 @@
+# t5-small on real data of all four kinds, sized for two CPU cores.
+model:
+  name: google-t5/t5-small
+  max_input_tokens: 256
+  max_answer_tokens: 24
+  dropout: 0.0
+data:
+  corpus: hub
+  pool_size: 400
+stream:
+  episodes: 10
+  size: 16
+  alpha: 0.6
+update:
+  lr: 3.0e-4
+  epochs: 4
+  batch_size: 8
+eval:
+  size: 100
+  every: 5
+  interim_size: 32
+params:
+  er: {replay_size: 16, fresh: true}
+  mir: {replay_size: 16, candidates: 32}
+  agem: {replay_size: 16}
+  derpp: {replay_size: 8, buffer_size: 256}
+  ewc: {fisher_size: 64}
+  offline: {upstream_size: 128}

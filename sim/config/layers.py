@@ -1,0 +1,99 @@
+"""From a config's name or file, and overrides, to one nested dict."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from sim.errors import InputError
+
+BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
+MOST_BYTES = 1_000_000
+Tree = dict[str, Any]
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> Tree:
+    """A file's settings, over those of its `base`. A file that names no base and no model starts from `demo`."""
+    file = BUILT_IN.get(str(source)) or ((chain[-1].parent if chain else Path()) / Path(source).expanduser())
+    if not file.is_file():
+        raise InputError(
+            f"No config is named '{source}', and there is no such file.{suggestion(str(source), list(BUILT_IN))} "
+            f"The built-in ones are {', '.join(BUILT_IN)}."
+        )
+    if file.resolve() in chain:
+        raise InputError(f"{file} is its own `base`.")
+    if file.stat().st_size > MOST_BYTES:
+        raise InputError(f"{file} is too large for a config: the limit is {MOST_BYTES:,} bytes.")
+    try:
+        tree = _parse(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"Cannot read the config {file}: {_one_line(error)}") from error
+    base = tree.pop("base", None)
+    if base is None and not (isinstance(tree.get("model"), dict) and "name" in tree["model"]):
+        base = "demo"
+    return tree if base is None else merge(read_config(str(base), (*chain, file.resolve())), tree)
+
+
+def read_overrides(overrides: Overrides) -> Tree:
+    if isinstance(overrides, Mapping):
+        return nest(overrides)
+    tree: Tree = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = override.partition("=")
+        if not (key and equals):
+            raise InputError(f"'{override}' is not a setting. Write key=value, as in update.lr=1e-4.")
+        try:
+            # A prompt holds ": " and braces, which YAML would read as structure.
+            literal = key == "model.prompt" and not text.startswith(("'", '"'))
+            value = text if literal else _plain(OmegaConf.from_dotlist([f"value={text}"]))["value"]
+        except (ValueError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
+            raise InputError(f"Cannot read the value of {key}: {_one_line(error)}") from error
+        tree = merge(tree, nest({key.strip(): value}))
+    return tree
+
+
+def nest(settings: Mapping[str, Any]) -> Tree:
+    """`{"update.lr": 1}` as `{"update": {"lr": 1}}`."""
+    tree: Tree = {}
+    for key, value in settings.items():
+        for name in reversed(str(key).split(".")):
+            value = {name: value}
+        tree = merge(tree, value)
+    return tree
+
+
+def merge(under: Tree, over: Tree) -> Tree:
+    merged = dict(under)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = merge(under[key], value) if both else value
+    return merged
+
+
+def suggestion(word: str, known: Sequence[str]) -> str:
+    nearest = get_close_matches(word.lower(), known, n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def _parse(text: str) -> Tree:
+    if not isinstance(yaml.compose(text), yaml.MappingNode | None):
+        raise ValueError("it must hold `key: value` lines")
+    return nest(_plain(OmegaConf.create(text)))
+
+
+def _plain(config: Any) -> Any:
+    # Not resolved: `${...}` in a user's text stays text.
+    return OmegaConf.to_container(config, resolve=False)
+
+
+def _one_line(error: BaseException) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"line {error.problem_mark.line + 1}: {error.problem}"
+    return str(error).partition("\n")[0]

@@ -1,0 +1,162 @@
+"""Every config key. A field's docstring is its entry in docs/config.md."""
+
+import re
+from pathlib import Path
+from string import Formatter
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
+
+from cluster.config import ClusterConfig, Section, UpdateConfig
+
+DEMO_MODEL = "demo"
+GENERATED = "generated:"
+ROLES = ("upstream", "upstream_test", "evolving", "ood")
+
+
+def absolute(path: str) -> str:
+    """Paths are stored whole, so that a saved config runs from any folder."""
+    return str(Path(path).expanduser().absolute())
+
+
+class ModelConfig(Section):
+    name: str = Field(min_length=1)
+    """f_0: a hub name, a folder, or `demo` for a tiny model that is trained on the spot."""
+    max_input_tokens: int = Field(256, ge=8)
+    """The longest prompt. Contexts are shortened to fit; questions never are."""
+    max_answer_tokens: int = Field(32, ge=2)
+    """The longest answer, with its end token."""
+    dropout: float | None = Field(None, ge=0, lt=1)
+    """Replaces every dropout rate of the model; null keeps them."""
+    beams: int = Field(1, ge=1)
+    """Beams in decoding; 1 is greedy."""
+    prompt: str = "question: {question} context: {context}"
+    """The model's input."""
+    abstention: str = "unanswerable"
+    """What the model says when a question has no answer."""
+
+    @field_validator("name")
+    @classmethod
+    def _locate_folder(cls, name: str) -> str:
+        is_folder = name.startswith(("/", ".", "~")) or (name != DEMO_MODEL and Path(name).is_dir())
+        return absolute(name) if is_folder else name
+
+    @field_validator("prompt")
+    @classmethod
+    def _check_fields(cls, prompt: str) -> str:
+        fields = sorted(field for _, field, _, _ in Formatter().parse(prompt) if field is not None)
+        if fields != ["context", "question"]:
+            raise ValueError("it must hold {question} and {context}, once each, and no other field")
+        return prompt
+
+
+class HubSource(Section):
+    hub: str
+    split: str = "train"
+    config: str | None = None
+    subsets: list[str] | None = None
+    """Keep only the rows whose `subset` column is one of these."""
+
+
+def _as_sources(value: Any) -> Any:
+    """One source stands for a list of one, and `owner/name` for a hub dataset unless a file has that path."""
+
+    def source(entry: Any) -> Any:
+        if not isinstance(entry, str | Path) or str(entry).startswith(GENERATED):
+            return entry
+        if re.fullmatch(r"\w[\w.-]*/[\w-]+", str(entry)) and not Path(entry).parent.exists():
+            return {"hub": str(entry)}
+        return absolute(str(entry))
+
+    return [source(entry) for entry in (value if isinstance(value, list | tuple) else [value])]
+
+
+Source = Annotated[
+    Annotated[str, Tag("")] | Annotated[HubSource, Tag("hub")],
+    Discriminator(lambda entry: "hub" if isinstance(entry, dict | HubSource) else ""),
+]
+Sources = Annotated[list[Source], BeforeValidator(_as_sources)]
+
+
+class DataConfig(Section):
+    upstream: Sources | None = None
+    """What f_0 was trained on. It fills the replay memory and the stream's upstream queries."""
+    upstream_test: Sources | None = None
+    """Held-out upstream data. If empty, the test set is split from `data.upstream`."""
+    evolving: Sources | None = None
+    """Answerable and unanswerable questions. May be empty."""
+    ood: Sources | None = None
+    """Out-of-distribution questions, a domain for each source. May be empty."""
+    dir: Annotated[str, AfterValidator(absolute)] | None = None
+    """A folder of dataset files, which supplies each of the four lists that is null."""
+    corpus: Literal["none", "generated", "hub"] = "none"
+    """What supplies a null list when there is no `data.dir`."""
+    split_seed: int = 0
+    """Fixes the pools."""
+    pool_size: int = Field(10_000, ge=1)
+    """The most items that a pool takes from one source."""
+
+
+class StreamConfig(Section):
+    episodes: int = Field(20, ge=1, le=100_000)
+    """T."""
+    size: int = Field(32, ge=1, le=100_000)
+    """K, the queries in an episode."""
+    alpha: float = Field(0.7, ge=0, le=1)
+    """α: episode t has round(K·α^(t−1)) upstream queries."""
+    gamma: float = Field(0.5, ge=0, le=1)
+    """γ, the evolving share of the other queries. The rest are out of distribution."""
+    beta: float = Field(0.5, ge=0, le=1)
+    """β, the chance that the major OOD domain stays major for another episode."""
+
+
+class EvalConfig(Section):
+    size: int = Field(200, ge=1)
+    """The most items in each test set."""
+    every: int = Field(5, ge=1)
+    """Episodes between evaluations. The last episode is always evaluated."""
+    interim_size: int | None = Field(None, ge=1)
+    """A smaller cap for the evaluations between the first and the last."""
+    pool: Literal["test", "validation"] = "test"
+    """`validation` uses other held-out sets and another stream: choose settings there."""
+
+
+class PretrainConfig(Section):
+    lr: float = Field(5e-5, gt=0)
+    """The learning rate. The optimiser's other settings are those under `update`."""
+    epochs: int = Field(30, ge=1)
+    """Passes over the upstream data."""
+    batch_size: int = Field(64, ge=1)
+    """Examples in a step, over all ranks."""
+    max_steps: int | None = Field(None, ge=1)
+    """Stop after this many steps."""
+    checkpoint_every: int = Field(500, ge=1)
+    """Steps between checkpoints."""
+
+
+class CompareConfig(Section):
+    strategies: list[str] = []
+    """The rows, unless `--strategies` gives them. `STRATEGY@TAG` makes another row of one strategy."""
+    seeds: int = Field(3, ge=1, le=1000)
+    """Runs of each row, unless `--seeds` is given. They count up from `seed`."""
+    baseline: str | None = None
+    """The row that the others are paired with; null for `er`, or else the first."""
+    settings: dict[str, dict[str, Any]] = {}
+    """For a row, or for every row with one `@TAG`: its own `update` and `params` keys."""
+
+
+class Config(Section):
+    seed: int = 0
+    """Fixes the stream and the training."""
+    strategy: str = "er"
+    """Parts joined by `+`: built-in names, `my_file.py:MyStrategy`, or import paths."""
+    params: dict[str, dict[str, Any]] = {}
+    """Each part's options, as `params.PART.OPTION`. `evolvesim strategies` lists them."""
+    model: ModelConfig
+    data: DataConfig = DataConfig()
+    stream: StreamConfig = StreamConfig()
+    update: UpdateConfig = UpdateConfig()
+    eval: EvalConfig = EvalConfig()
+    cluster: ClusterConfig = ClusterConfig()
+    pretrain: PretrainConfig = PretrainConfig()
+    compare: CompareConfig = CompareConfig()

@@ -1,0 +1,52 @@
+"""Checking settings against their schema, with messages in the user's own keys."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from sim.config.layers import suggestion
+from sim.errors import InputError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(schema: type[Model], settings: Any, prefix: str = "") -> Model:
+    try:
+        return schema.model_validate(settings)
+    except ValidationError as error:
+        raise InputError(
+            "\n".join(_explain(problem, schema, prefix) for problem in error.errors())
+        ) from error
+
+
+def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key of `schema`, with pydantic's description of it."""
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _explain(problem: Any, schema: type[BaseModel], prefix: str) -> str:
+    key = prefix + ".".join(str(name) for name in problem["loc"] if name != "")
+    value = problem["input"]
+    if problem["type"] == "extra_forbidden":
+        while isinstance(value, dict) and value:
+            name, value = next(iter(value.items()))
+            key += f".{name}"
+        known = [name for name, _ in fields(schema, prefix)]
+        misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+        hint = suggestion(key, misplaced) or suggestion(key, known)
+        if misplaced and not hint:
+            hint = f" Did you mean '{misplaced[0]}'?"
+        if prefix and not hint:
+            hint = f" The options are {', '.join(known)}." if known else " That part has no options."
+        return f"Unknown key '{key}'.{hint}"
+    if problem["type"] == "missing":
+        return f"{key} must be set."
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{key.rstrip('.')} is a group of keys, and cannot be {value!r}."
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should", 1)
+    return f"{key}={value!r:.80} cannot be used: {cause}."

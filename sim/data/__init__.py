@@ -1,0 +1,1 @@
+"""From dataset files to pools, and from pools to a stream."""

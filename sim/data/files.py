@@ -1,0 +1,116 @@
+"""Rows of a data file, each with the place where a user would look for it."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet
+
+from sim.errors import InputError
+
+Rows = Iterator[tuple[str, Any]]
+DELIMITERS = ",;\t|"
+MOST_CELL_CHARACTERS = 10_000_000
+MOST_LINES_ABOVE_HEADER = 50
+NOT_SPACE = re.compile(r"\S")
+
+
+def read_rows(path: Path) -> Rows:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if not path.exists():
+        raise InputError(f"The data file {path} does not exist.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. List its files, or give it as data.dir.")
+    if suffix not in READERS:
+        raise InputError(f"{path} must end in one of {', '.join(READERS)}, with or without .gz.")
+    try:
+        content = path.read_bytes()
+        yield from READERS[suffix](gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from error
+    except RecursionError as error:
+        raise InputError(f"Cannot read {path}: it is nested too deeply.") from error
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def column_name(header: str) -> str:
+    return header.strip().lower()
+
+
+def _json_rows(content: bytes) -> Rows:
+    """One JSON value or many: a `.json` file often holds JSON Lines."""
+    text = content.decode("utf-8-sig")
+    # Numbers stay as they are spelt, since `1.50` may be an answer.
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    start, end, line = 0, 0, 1
+    while found := NOT_SPACE.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"the JSON that starts on line {line} is malformed ({error})") from error
+        if isinstance(value, dict) and isinstance(value.get("data"), list):
+            value = value["data"]
+        if isinstance(value, list):
+            yield from ((f"record {number}", row) for number, row in enumerate(value, 1))
+        elif not (isinstance(value, dict) and list(value) == ["header"]):
+            yield f"line {line}", value
+
+
+def _table_rows(content: bytes) -> Rows:
+    lines = io.StringIO(content.decode("utf-8-sig"), newline=None).readlines()
+    csv.field_size_limit(MOST_CELL_CHARACTERS)
+    above, delimiter, header = _find_header(lines)
+    if repeated := {
+        name for name in ("id", "question", "context", "answer", "answers") if header.count(name) > 1
+    }:
+        raise ValueError(f"two columns are named '{repeated.pop()}'")
+    reader = csv.reader(lines[above + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        place = f"line {above + 2 + reader.line_num}"
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise ValueError(f"the row on {place} is malformed ({error}); check its quotes") from error
+        if cells is None:
+            return
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise ValueError(
+                f"{place} has more cells than the header; quote any text that holds {delimiter!r}"
+            )
+        if any(map(str.strip, cells)) and list(map(column_name, cells)) != header:
+            yield place, dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
+    for index, line in enumerate(lines[:MOST_LINES_ABOVE_HEADER]):
+        for delimiter in DELIMITERS:
+            names = list(
+                map(column_name, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+            )
+            if {"question", "context"} <= set(names):
+                return index, delimiter, names
+    raise ValueError("no header row names both a 'question' and a 'context' column")
+
+
+def _parquet_rows(content: bytes) -> Rows:
+    rows = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read().to_pylist()
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+READERS = {
+    ".json": _json_rows,
+    ".jsonl": _json_rows,
+    ".csv": _table_rows,
+    ".tsv": _table_rows,
+    ".parquet": _parquet_rows,
+}

@@ -1,0 +1,194 @@
+"""The layouts that a row may have: SQuAD's, MRQA's, HotpotQA's and the plain record, official or the hub's."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+)
+
+from sim.data.files import column_name
+from sim.data.records import Paragraph, Record
+from sim.errors import InputError
+from sim.tasks.scoring import normalise
+
+QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
+
+
+def _as_rows(value: Any) -> Any:
+    """The hub stores a list of objects as an object of lists."""
+    if isinstance(value, dict) and all(isinstance(column, list) for column in value.values()):
+        return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+    return value
+
+
+def _as_tuples(*names: str) -> BeforeValidator:
+    def convert(value: Any) -> Any:
+        return [tuple(map(row.get, names)) for row in _as_rows(value)] if isinstance(value, dict) else value
+
+    return BeforeValidator(convert)
+
+
+def _list_in_cell(cell: str) -> Any:
+    """A list as JSON, pandas or NumPy writes it into a cell. Other text is one answer."""
+    cell = cell.strip()
+    if not cell.startswith(("[", "{")):
+        return [cell]
+    with suppress(ValueError):
+        return json.loads(cell, parse_int=str, parse_float=str)
+    if re.fullmatch(r"\[[\s,]*\]", QUOTED.sub("", cell)):
+        with suppress(SyntaxError):
+            return [ast.literal_eval(quoted) for quoted in QUOTED.findall(cell)]
+    raise ValueError('it is not a list such as ["one", "two"]; a single answer can go in an `answer` column')
+
+
+Text = Annotated[str, Field(pattern=r"\S")]
+
+
+class Layout(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class Answer(Layout):
+    text: str
+    answer_start: int | None = None
+
+
+class Question(Layout):
+    id: str | None = Field(None, validation_alias=AliasChoices("qid", "id", "_id"))
+    question: Text
+    answers: list[Answer] = []
+    answer: str | None = None
+    detected_answers: Any = None
+
+    @field_validator("answers", mode="before")
+    @classmethod
+    def _as_answers(cls, value: Any) -> Any:
+        value = _as_rows(_list_in_cell(value) if isinstance(value, str) else value)
+        listed = value if isinstance(value, list) else [value]
+        return [
+            entry if isinstance(entry, dict) else {"text": entry} for entry in listed if entry is not None
+        ]
+
+    def record(self, context: str, article: str = "", domain: str = "") -> Record:
+        answers = [
+            answer for answer in [*self.answers, Answer(text=self.answer or "")] if answer.text.strip()
+        ]
+        answers = self._detected(context, answers) + answers
+        texts = tuple(dict.fromkeys(answer.text.strip() for answer in answers))
+        start = answers[0].answer_start if answers else None
+        return Record((self.id or "").strip(), self.question.strip(), context, texts, start, article, domain)
+
+    def _detected(self, context: str, answers: list[Answer]) -> list[Answer]:
+        """MRQA's answer as the context spells it, where its listed ones are lower-case aliases."""
+        golds = {normalise(answer.text) for answer in answers}
+        for detected in _as_rows(self.detected_answers or []):
+            for start, last in Detected.model_validate(detected).char_spans:
+                if normalise(text := context[start : last + 1]) in golds:
+                    return [Answer(text=text, answer_start=start)]
+        return []
+
+
+class Detected(Layout):
+    char_spans: Annotated[list[tuple[int, int]], _as_tuples("start", "end")]
+
+
+class Plain(Question):
+    context: Text
+    title: Any = None
+    subset: Any = None
+
+    def records(self) -> Iterator[Record]:
+        # Only SQuAD's and MRQA's rows on the hub give these columns a meaning.
+        in_squad = any(answer.answer_start is not None for answer in self.answers) or not self.answers
+        article = str(self.title or "") if in_squad and "answers" in self.model_fields_set else ""
+        yield self.record(self.context, article, str(self.subset or "") if self.detected_answers else "")
+
+
+class Passage(Layout):
+    context: Text
+    qas: list[Question]
+
+    def records(self, article: str = "") -> Iterator[Record]:
+        return (question.record(self.context, article) for question in self.qas)
+
+
+class Article(Layout):
+    title: str = ""
+    paragraphs: list[Passage]
+
+    def records(self) -> Iterator[Record]:
+        return (record for passage in self.paragraphs for record in passage.records(self.title))
+
+
+class Hotpot(Question):
+    answer: Text
+    context: Annotated[list[tuple[str, list[str]]], _as_tuples("title", "sentences")]
+    supporting_facts: Annotated[list[tuple[str, int]], _as_tuples("title", "sent_id")]
+
+    def records(self) -> Iterator[Record]:
+        facts = set(self.supporting_facts)
+        paragraphs = tuple(
+            Paragraph(title, tuple(lines), frozenset(i for i in range(len(lines)) if (title, i) in facts))
+            for title, lines in self.context
+        )
+        support = sorted("".join(paragraph.sentences) for paragraph in paragraphs if paragraph.supporting)
+        yield replace(self.record(" ".join(support)), paragraphs=paragraphs)
+
+
+LAYOUTS: dict[str, type[Article | Passage | Hotpot]] = {
+    "paragraphs": Article,
+    "qas": Passage,
+    "supporting_facts": Hotpot,
+}
+
+
+def to_records(rows: Iterable[tuple[str, Any]], origin: str) -> list[Record]:
+    """The records of `rows`. One without an id gets its number."""
+    records: list[Record] = []
+    labelled = False
+    for place, row in rows:
+        if not isinstance(row, dict):
+            raise InputError(f"{origin}, {place}: expected an object with a question and a context.")
+        row = {column_name(name): value for name, value in row.items()}
+        if all(value in (None, "") for value in row.values()):
+            continue
+        layout: Any = next((layout for key, layout in LAYOUTS.items() if key in row), Plain)
+        labelled = labelled or layout is not Plain or "answers" in row or "answer" in row
+        try:
+            records += layout.model_validate(row).records()
+        except ValidationError as error:
+            name = f" (id {row['id']})" if row.get("id") else ""
+            raise InputError(f"{origin}, {place}{name}: {_explain(error)}.") from error
+    if not records:
+        raise InputError(f"{origin} holds no records.")
+    if not labelled:
+        raise InputError(
+            f"{origin} has no 'answer' or 'answers' column. If no question has an answer, add an empty one."
+        )
+    return [
+        record if record.id else replace(record, id=str(number)) for number, record in enumerate(records, 1)
+    ]
+
+
+def _explain(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    field = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"'{field}' is missing"
+    if problem["type"] == "string_pattern_mismatch" or problem["input"] is None:
+        return f"'{field}' is empty"
+    return (
+        f"'{field}' cannot be used: {problem['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}"
+    )

@@ -1,0 +1,111 @@
+"""The labelled sets of a run: the split's records, fitted to the model."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
+from random import Random
+
+from sim.data.fitting import Ruler, fit_window
+from sim.data.hotpot import fit_paragraphs
+from sim.data.records import Item, Kind, Record, digest
+from sim.data.split import Split
+from sim.errors import InputError
+
+BySource = Mapping[str, Sequence[Item]]
+
+
+@dataclass(frozen=True)
+class StreamPool:
+    upstream: Sequence[Item]
+    evolving: Sequence[Item]
+    ood: BySource
+
+
+@dataclass(frozen=True)
+class Pools:
+    held_out: Mapping[str, Sequence[Item]]
+    """The test set of each of `ukr`, `ekg`, `far` and `okg`. Any prefix of one is a fair sample."""
+    stream: StreamPool
+    memory: Sequence[Item]
+    calibration: Sequence[Item]
+    fitting: Mapping[str, Mapping[str, int]]
+    """For each source, how many records were kept whole, shortened and skipped."""
+
+
+class Fitter:
+    def __init__(self, ruler: Ruler, seed: int) -> None:
+        self.ruler, self.seed = ruler, seed
+        self.counts: dict[str, Counter[str]] = {}
+
+    def items(self, role: str, source: str, records: Iterable[Record]) -> Iterable[Item]:
+        counts = self.counts.setdefault(source, Counter(whole=0, shortened=0, skipped=0))
+        for record in records:
+            fitted = self._fit(record)
+            if fitted is None:
+                counts["skipped"] += 1
+                continue
+            context, answers = fitted
+            counts["whole" if context == record.context else "shortened"] += 1
+            kind: Kind = "ood" if role == "ood" else "upstream"
+            if role == "evolving":
+                kind = "answerable" if answers else "unanswerable"
+            yield Item(record.id, kind, source, record.question, context, answers)
+
+    def _fit(self, record: Record) -> tuple[str, tuple[str, ...]] | None:
+        if any(map(self.ruler.abstains, record.answers)):
+            record = replace(record, answers=(), paragraphs=())
+        if record.answers and not self.ruler.can_say(record.answers[0]):
+            return None
+        rng = Random(digest(self.seed, record.question, record.context))
+        if record.paragraphs:
+            return fit_paragraphs(record, self.ruler, rng)
+        context = fit_window(record, self.ruler, rng)
+        return None if context is None else (context, record.answers)
+
+
+def build_pools(split: Split, ruler: Ruler, seed: int, size: int, held_out_pool: str) -> Pools:
+    fitter = Fitter(ruler, seed)
+
+    def take(pool: str, *roles: str) -> BySource:
+        return {
+            source: items
+            for role in roles
+            for source, records in split[pool][role].items()
+            if (items := list(islice(fitter.items(role, source, records), size)))
+        }
+
+    evolving = take(held_out_pool, "evolving")
+    mixed = {source: items for source, items in evolving.items() if len({item.kind for item in items}) == 2}
+    held_out = {
+        "ukr": _interleave(take(held_out_pool, "upstream", "upstream_test")),
+        "ekg": _interleave(evolving, "unanswerable"),
+        # From the sources of the unanswerable questions, or spotting the source would pass for judgement.
+        "far": _interleave(mixed or evolving, "answerable"),
+        "okg": _interleave(take(held_out_pool, "ood")),
+    }
+    stream_pool = "stream" if held_out_pool == "test" else "validation_stream"
+    stream = StreamPool(
+        _interleave(take(stream_pool, "upstream")),
+        _interleave(take(stream_pool, "evolving")),
+        take(stream_pool, "ood"),
+    )
+    memory = _interleave(take("memory", "upstream"))
+    calibration = _interleave(take("calibration", "upstream", "upstream_test", "evolving"))
+    needed = {held_out_pool: held_out["ukr"], "stream": stream.upstream, "replay memory": memory}
+    for name, items in needed.items():
+        if not items:
+            skipped = sum(counts["skipped"] for counts in fitter.counts.values())
+            cause = (
+                f"{skipped} records do not fit model.max_input_tokens or model.max_answer_tokens"
+                if skipped
+                else "the upstream data has too few distinct contexts that no other data list holds"
+            )
+            raise InputError(f"The {name} pool has no upstream item: {cause}.")
+    counts = {source: dict(counts) for source, counts in fitter.counts.items()}
+    return Pools(held_out, stream, memory, [item for item in calibration if item.answers], counts)
+
+
+def _interleave(sources: BySource, kind: Kind | None = None) -> list[Item]:
+    lists = [[item for item in items if kind in (None, item.kind)] for items in sources.values()]
+    return [item for row in zip_longest(*lists) for item in row if item is not None]

@@ -1,0 +1,1 @@
+"""The run directory: claiming it, writing it and reading it back."""

@@ -1,0 +1,67 @@
+"""Claiming a directory for results, without ever overwriting one."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sim.errors import InputError
+
+CLAIM = "config.yaml"
+LOG = "run.log"
+SUMMARY = "summary.json"
+
+
+@contextmanager
+def new_directory(out: str | Path | None, name: str) -> Iterator[Path]:
+    """`out`, which must be new or empty, or else a new folder. Refused input leaves nothing in it."""
+    existed = out is not None and Path(out).expanduser().exists()
+    directory = claim(out, name)
+    try:
+        yield directory
+    except InputError:
+        for name in (CLAIM, LOG, SUMMARY):
+            (directory / name).unlink(missing_ok=True)
+        if not existed and not any(directory.iterdir()):
+            directory.rmdir()
+        raise
+
+
+def claim(out: str | Path | None, name: str) -> Path:
+    try:
+        if out is None:
+            stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{slug(name)}"
+            names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+            return next(filter(_take, (_default_parent() / name for name in names)))
+        directory = Path(out).expanduser().absolute()
+        if not _take(directory):
+            raise InputError(
+                f"{directory} already exists, and is never overwritten. Give --out a new folder."
+            )
+        return directory
+    except OSError as error:
+        raise InputError(f"Cannot write results to {error.filename}: {error.strerror}.") from error
+
+
+def slug(strategy: str) -> str:
+    """A strategy as a file name: without the folders of its files, and without odd characters."""
+    return re.sub(r"[^\w+@.-]", "_", re.sub(r"[^+]*:", "", strategy))[:80].lstrip(".")
+
+
+def _take(directory: Path) -> bool:
+    if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+        return False
+    directory.mkdir(parents=True, exist_ok=True)
+    try:
+        (directory / CLAIM).touch(exist_ok=False)  # Atomic, so only one of two racing processes gets it.
+    except FileExistsError:
+        return False
+    return True
+
+
+def _default_parent() -> Path:
+    # With --working-dir, a Ray job runs in a copy that Ray deletes.
+    in_ray_copy = "runtime_resources" in Path.cwd().parts
+    return Path.home() / "evolvesim-runs" if in_ray_copy else Path.cwd() / "runs"

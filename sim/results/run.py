@@ -1,0 +1,94 @@
+"""A saved run, read back."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from sim.errors import InputError
+from sim.metrics import METRICS
+from sim.results.directory import CLAIM, SUMMARY
+
+FORMAT = 1
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text())
+        found = content["format"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {path}: {error!r}.") from error
+    if found != FORMAT:
+        raise InputError(f"{path} has format {found}, and this evolvesim reads format {FORMAT}. Upgrade it.")
+    return content
+
+
+class Run:
+    """A run directory. docs/results.md describes each table's columns."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if not (self.path / SUMMARY).is_file():
+            raise InputError(f"{self.path} is not a run directory: it has no {SUMMARY}.")
+        self.summary: dict[str, Any] = read_versioned(self.path / SUMMARY)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        try:
+            return yaml.safe_load((self.path / CLAIM).read_text(encoding="utf-8"))
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            raise InputError(f"Cannot read {self.path / CLAIM}: {error}") from error
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each metric, with its `initial`, `mean` and `final` value."""
+        return pd.DataFrame(
+            {moment: self.summary[moment] for moment in ("initial", "mean", "final")}, dtype=float
+        )
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each episode."""
+        path, types = self.path / "metrics.csv", {"episode": int} | dict.fromkeys(METRICS, float)
+        if not path.exists():
+            return pd.DataFrame(columns=list(types)).astype(types)
+        try:
+            return pd.read_csv(path, usecols=list(types), dtype=types, float_precision="round_trip")
+        except ValueError as error:
+            raise InputError(f"Cannot read {path}: {error}") from error
+
+    @cached_property
+    def queries(self) -> pd.DataFrame:
+        """A row for each served query."""
+        return self._lines("queries.jsonl")
+
+    @cached_property
+    def updates(self) -> pd.DataFrame:
+        """A row for each update, with its cost and what its gradients looked like."""
+        return self._lines("updates.jsonl")
+
+    @cached_property
+    def held_out(self) -> pd.DataFrame:
+        """A row for each test question, with the first and the last version's answer."""
+        return self._lines("held_out.jsonl")
+
+    @cached_property
+    def weight_shift(self) -> pd.DataFrame:
+        """A row for each parameter tensor, with its distance from f_0's."""
+        return self._lines("weight_shift.jsonl")
+
+    def _lines(self, name: str) -> pd.DataFrame:
+        # Not pandas' reader, which would turn the answer "007" into a number.
+        path = self.path / name
+        try:
+            text = path.read_text(encoding="utf-8") if path.exists() else ""
+            # What follows the last line break is a row that is still being written.
+            return pd.DataFrame(map(json.loads, text.split("\n")[:-1]))
+        except ValueError as error:
+            raise InputError(f"Cannot read {path}: {error}") from error

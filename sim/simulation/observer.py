@@ -1,0 +1,31 @@
+"""Whoever watches a run."""
+
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from sim.metrics import Metrics
+
+
+class Observer:
+    """This one, for callers in Python, passes on warnings and shows nothing else."""
+
+    keeps_log = False
+
+    def working_in(self, directory: Path) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def stage(self, text: str) -> None:
+        """Say what is going on now."""
+
+    def note(self, text: str) -> None:
+        """State a fact that is worth keeping on the screen."""
+
+    def warn(self, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
+
+    def episode(self, number: int, total: int, errors: int, metrics: Metrics) -> None:
+        """Episode 0 is the baseline."""
+
+    def progress(self, done: int, total: int, text: str) -> None:
+        """One more of several like pieces of work is over."""

@@ -1,0 +1,91 @@
+"""What all runs on one model and one dataset have in common."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cluster.ranks import Ranks
+from sim.actors.messages import Query
+from sim.config.schema import DEMO_MODEL, GENERATED, Config
+from sim.data.pools import build_pools
+from sim.data.records import Item
+from sim.data.sources import Corpus, fingerprints
+from sim.data.split import split_corpus
+from sim.simulation.observer import Observer
+from sim.tasks import demo_model
+from sim.tasks.opening import open_task
+from sim.tasks.seq2seq import Seq2SeqQA
+from strategies import Example
+
+SET_NAMES = {"ukr": "upstream", "ekg": "unanswerable", "far": "answerable", "okg": "OOD"}
+
+
+class Setup:
+    """Building it loads no weights, so that bad data shows early. Runs in several threads may share it."""
+
+    def __init__(self, config: Config, corpus: Corpus) -> None:
+        self._config = config
+        self._is_demo = config.model.name == DEMO_MODEL
+        if self._is_demo:
+            with TemporaryDirectory() as folder:  # Only its tokenizer is used until `make_ready`.
+                self.task: Seq2SeqQA = open_task(demo_model.write_untrained(config.model, Path(folder)))
+        else:
+            self.task = open_task(config.model)
+        data = config.data
+        split = split_corpus(corpus, data.split_seed)
+        self.pools = build_pools(split, self.task, data.split_seed, data.pool_size, config.eval.pool)
+        self.fingerprints = fingerprints(corpus)
+        self.memory, self.calibration = (
+            self._examples(self.pools.memory),
+            self._examples(self.pools.calibration),
+        )
+        self.warnings = list(self._shortcomings(corpus))
+        self.baseline: dict[Query, str] = {}
+        """f_0's answers on the test sets, once a run has them."""
+        self._lock, self._ready = threading.Lock(), False
+
+    def report(self, observer: Observer) -> None:
+        kept, shortened, skipped = (
+            sum(counts[outcome] for counts in self.pools.fitting.values())
+            for outcome in ("whole", "shortened", "skipped")
+        )
+        observer.note(
+            f"Data: {kept + shortened:,} items in the pools, {shortened:,} of them shortened; {skipped:,} skipped."
+        )
+        for warning in self.warnings:
+            observer.warn(warning)
+
+    def make_ready(self, ranks: Ranks, observer: Observer) -> None:
+        """See that f_0 exists, and that every node can reach it."""
+        with self._lock:
+            if self._ready:
+                return
+            if self._is_demo:
+                model = self._config.model
+                folder = demo_model.cache_folder(model)
+                if not folder.exists():
+                    observer.stage("Training the demo's model on its upstream data (only this once)")
+                    demo_model.train(model, ranks)
+                self.task = open_task(model.model_copy(update={"name": str(folder)}))
+            self.task.share()
+            self._ready = True
+
+    def _examples(self, items: Sequence[Item]) -> list[Example]:
+        return [self.task.example(item.question, item.context, item.answers) for item in items]
+
+    def _shortcomings(self, corpus: Corpus) -> Iterator[str]:
+        if self._is_demo and any(
+            not name.startswith(GENERATED) for sources in corpus.values() for name in sources
+        ):
+            yield "The demo's model knows only generated words. For real data, use --config small."
+        sizes = {key: len(items) for key, items in self.pools.held_out.items()}
+        wanted = self._config.eval.size
+        if short := [f"{size} {SET_NAMES[key]}" for key, size in sizes.items() if 0 < size < wanted]:
+            yield f"Some test sets are smaller than eval.size={wanted}: {', '.join(short)}."
+        if empty := [key for key, size in sizes.items() if not size]:
+            yield f"The data has no held-out questions for {', '.join(empty)}, which will be missing."
+        stream = self.pools.stream
+        for role, items in (("evolving", stream.evolving), ("ood", stream.ood)):
+            if not items and (stream.evolving or stream.ood or corpus[role]):
+                yield f"The stream has no data.{role} queries; the other kinds take their share."

@@ -1,0 +1,17 @@
+"""Numbers as people read them."""
+
+import math
+
+
+def figure(value: float | None, missing: str = "–", signed: bool = False) -> str:
+    if value is None or math.isnan(value):
+        return missing
+    return f"{value:+z.1f}" if signed else f"{value:z.1f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    if seconds < 119.5:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7170 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,22 @@
+"""Continual-learning strategies. The names in `__all__` are the public interface; see docs/strategies.md."""
+
+from strategies.base import Batch, Episode, Options, Step, Strategy
+from strategies.learner import Example, Learner, Output
+from strategies.memory import MemoryOptions, MemoryStrategy, ReplayMemory, Reservoir
+from strategies.vector import Vector
+
+__all__ = [
+    "Batch",
+    "Episode",
+    "Example",
+    "Learner",
+    "MemoryOptions",
+    "MemoryStrategy",
+    "Options",
+    "Output",
+    "ReplayMemory",
+    "Reservoir",
+    "Step",
+    "Strategy",
+    "Vector",
+]

@@ -1,0 +1,18 @@
+from math import ceil
+
+from strategies import MemoryOptions, MemoryStrategy, Step, Vector
+
+
+class AGEM(MemoryStrategy):
+    """A-GEM: where the gradient g opposes a memory sample's g_ref, use g − (g·g_ref / g_ref·g_ref)·g_ref."""
+
+    name = "agem"
+    options: MemoryOptions
+
+    def rule(self, step: Step, gradient: Vector) -> Vector:
+        sample = self.memory.draw(ceil(self.options.replay_size / step.batch.count), self.rng)
+        reference = self.learner.gradient(sample)
+        overlap = gradient.dot(reference)
+        if overlap >= 0:
+            return gradient
+        return gradient - overlap / reference.dot(reference) * reference

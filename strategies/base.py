@@ -1,0 +1,125 @@
+"""The strategy base class, and what the training loop hands to its hooks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from strategies.learner import Example, Learner
+from strategies.vector import Vector
+
+
+class Options(BaseModel):
+    """A strategy's settings, which users give under `params.NAME`. A field's docstring is its help."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """The feedback that one update learns from."""
+
+    number: int
+    """Counted from 1."""
+    errors: Sequence[Example]
+    successes: Sequence[Example]
+    """The queries that were answered rightly."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The examples of one optimiser step: number `index`, from 0, of the `count` in its epoch."""
+
+    rows: Sequence[Example]
+    epoch: int
+    index: int
+    count: int
+
+    def share(self, rows: Sequence[Example]) -> list[Example]:
+        """This step's part of `rows`, so that an epoch passes over them once and no step goes without."""
+        return list(rows[self.index % len(rows) :: self.count]) if rows else []
+
+
+@dataclass
+class Step:
+    """One optimiser step, once the gradients of its losses are known. Do not change them in place."""
+
+    batch: Batch
+    replay: Sequence[Example]
+    error_gradient: Vector
+    """∇L_cl, on `batch.rows`."""
+    replay_gradient: Vector | None
+    """∇L_ft, on `replay`; None if nothing is replayed."""
+    frozen: Vector | None = None
+
+    def freeze(self, mask: Vector) -> None:
+        """Leave the weights where `mask` is not 0, and their momentum, bit for bit as they are."""
+        self.frozen = mask if self.frozen is None else abs(self.frozen) + abs(mask)
+
+
+class Strategy:
+    """One part of a way to learn from errors. Override the hooks that you need; they run in this order."""
+
+    name: ClassVar[str]
+    """Its key under `params`. By default, the class's name in snake case."""
+    Options: ClassVar[type[Any]] = Options
+    needs_replay: ClassVar[bool] = False
+    """It makes sense only beside a part that replays."""
+    second_order: ClassVar[bool] = False
+    """It calls `learner.hessian_product`, which ZeRO stage 3 cannot do."""
+    alone: ClassVar[bool] = False
+    """It combines with no other part."""
+    updates_once: ClassVar[bool] = False
+    """It gets all of the stream's feedback at once, after the last episode."""
+
+    def __init__(
+        self, options: Any, learner: Learner, upstream: Sequence[Example], calibration: Sequence[Example]
+    ) -> None:
+        self.options = options
+        self.learner = learner
+        self.upstream = upstream
+        """The upstream examples set aside for replay, in a random order that no `seed` changes."""
+        self.calibration = calibration
+        """Held-out answerable examples, for setting thresholds. Do not train on them."""
+        self.rng = Random()
+        """Seeded anew before `start` and before each update, alike on every rank."""
+
+    def start(self) -> None:
+        """Set up, while the weights are still f_0's."""
+
+    def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
+        """Choose what L_cl is taken over. `rows` begins as the errors; with none, no step is taken."""
+        return rows
+
+    def before_update(self, episode: Episode) -> None:
+        """Prepare an update that will take at least one step."""
+
+    def replay(self, batch: Batch) -> Sequence[Example]:
+        """Choose what this step's L_ft is taken over."""
+        return []
+
+    def penalty(self, step: Step) -> Vector | None:
+        """Return the gradient of a term that is added to the loss."""
+        return None
+
+    def rule(self, step: Step, gradient: Vector) -> Vector:
+        """Turn the gradient of all losses and penalties into the one that is clipped and applied."""
+        return gradient
+
+    def after_update(self, episode: Episode) -> None:
+        """Remember what later updates need. It runs after every episode, steps or none."""
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint must hold: by default, every attribute that the hooks have set.
+
+        Values are numbers, text, None, examples, vectors, tensors, reservoirs and replay memories, or
+        lists, tuples, sets and dicts of those.
+        """
+        given = ("options", "learner", "upstream", "calibration", "rng")
+        return {name: value for name, value in vars(self).items() if name not in given}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Take up what `state` returned. It runs in place of `start`."""
+        vars(self).update(state)

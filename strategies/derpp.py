@@ -1,0 +1,54 @@
+from math import ceil
+
+from pydantic import Field
+from torch import Tensor
+
+from strategies import Episode, Example, MemoryOptions, MemoryStrategy, Output, Step, Vector
+
+
+class DERpp(MemoryStrategy):
+    """DER++: add α·(squared error from stored top-k logits) on one draw, and β·(the loss) on another."""
+
+    name = "derpp"
+
+    class Options(MemoryOptions):
+        alpha: float = Field(0.1, ge=0)
+        """The weight α of the mean squared error between present and stored logits."""
+        beta: float = Field(1.0, ge=0)
+        """The weight β of the loss on replayed labels."""
+        top_k: int = Field(16, ge=1)
+        """Logits stored for each target token."""
+
+    options: Options
+
+    def start(self) -> None:
+        super().start()
+        self.stored: dict[Example, tuple[Tensor, Tensor]] = {}
+        self.store_logits()
+
+    def penalty(self, step: Step) -> Vector:
+        size = ceil(self.options.replay_size / step.batch.count)
+        matched, labelled = self.memory.draw(size, self.rng), self.memory.draw(size, self.rng)
+        stored_count = sum(self.stored[row][0].numel() for row in matched)
+
+        def logit_error(row: Example, output: Output) -> Tensor:
+            values, tokens = (part.to(output.logits.device) for part in self.stored[row])
+            return (output.logits.gather(1, tokens) - values).square().sum() / stored_count
+
+        gradient = self.options.alpha * self.learner.gradient(matched, logit_error)
+        gradient += self.options.beta * self.learner.gradient(labelled)
+        return gradient
+
+    def after_update(self, episode: Episode) -> None:
+        super().after_update(episode)
+        self.store_logits()
+
+    def store_logits(self) -> None:
+        """Record the logits of rows that are new to the memory, and drop those of rows that left it."""
+        new = [row for row in self.memory.rows if row not in self.stored]
+        known = self.stored | dict(zip(new, self.learner.measure(new, self.top_logits), strict=True))
+        self.stored = {row: known[row] for row in self.memory.rows}
+
+    def top_logits(self, output: Output) -> tuple[Tensor, Tensor]:
+        values, tokens = output.logits.topk(min(self.options.top_k, output.logits.shape[1]))
+        return values.cpu(), tokens.cpu()

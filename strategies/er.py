@@ -1,0 +1,29 @@
+from collections.abc import Sequence
+from math import ceil
+
+from pydantic import Field
+
+from strategies import Batch, Episode, Example, MemoryOptions, MemoryStrategy
+
+
+class ER(MemoryStrategy):
+    """Experience replay: minimise L_cl + L_ft, with L_ft on random upstream examples and past errors."""
+
+    name = "er"
+
+    class Options(MemoryOptions):
+        every: int = Field(1, ge=1)
+        """Replay in every k-th episode."""
+        fresh: bool = False
+        """Draw anew for each step, and not once an episode."""
+
+    options: Options
+
+    def before_update(self, episode: Episode) -> None:
+        due = episode.number % self.options.every == 0
+        self.drawn = self.memory.draw(self.options.replay_size, self.rng) if due else []
+
+    def replay(self, batch: Batch) -> Sequence[Example]:
+        if self.options.fresh and self.drawn:
+            return self.memory.draw(ceil(self.options.replay_size / batch.count), self.rng)
+        return batch.share(self.drawn)

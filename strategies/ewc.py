@@ -1,0 +1,40 @@
+from pydantic import Field
+
+import strategies
+from strategies import Episode, Step, Strategy, Vector
+
+
+class EWC(Strategy):
+    """Elastic weight consolidation: add (c/2)·ΣF·(θ − θ_0)², with the Fisher F from upstream data."""
+
+    name = "ewc"
+
+    class Options(strategies.Options):
+        coefficient: float = Field(1000.0, ge=0)
+        """The penalty's weight c. Fisher values are tiny, so search it over decades."""
+        fisher_size: int = Field(128, ge=1)
+        """At most this many examples go into each estimate of F."""
+        online: bool = False
+        """After each episode, add the Fisher of its errors to F and move the anchor to θ_t."""
+        decay: float = Field(0.95, ge=0, le=1)
+        """With `online`, the share of F that each episode keeps."""
+
+    options: Options
+
+    def start(self) -> None:
+        self.anchor = self.learner.weights()
+        self.fisher = self.learner.fisher(self.upstream[: self.options.fisher_size])
+
+    def penalty(self, step: Step) -> Vector:
+        gradient = self.learner.weights()
+        gradient -= self.anchor
+        gradient *= self.fisher
+        gradient *= self.options.coefficient
+        return gradient
+
+    def after_update(self, episode: Episode) -> None:
+        if self.options.online and episode.errors:
+            size = min(self.options.fisher_size, len(episode.errors))
+            self.fisher *= self.options.decay
+            self.fisher += self.learner.fisher(self.rng.sample(episode.errors, size))
+            self.anchor = self.learner.weights()

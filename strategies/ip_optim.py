@@ -1,0 +1,33 @@
+from typing import Literal
+
+from pydantic import Field
+
+import strategies
+from strategies import Step, Strategy, Vector
+
+
+class InnerProductOptimisation(Strategy):
+    """Move only the parameters on which replay and errors agree, by I^i·∇L, where I^i = ∇_i L_ft·∇_i L_cl."""
+
+    name = "ip_optim"
+    needs_replay = True
+
+    class Options(strategies.Options):
+        granularity: Literal["tensor", "element"] = "tensor"
+        """What counts as one parameter i."""
+        weight: float = Field(1.0, gt=0)
+        """A factor on the gradient. AdamW and clipping cancel most of it."""
+        moves: Literal["agreeing", "conflicting"] = "agreeing"
+        """`agreeing` moves where I^i > 0, as the paper's text says; `conflicting` follows Eq. 3's sign."""
+
+    options: Options
+
+    def rule(self, step: Step, gradient: Vector) -> Vector:
+        errors, replay = step.error_gradient, step.replay_gradient
+        if replay is None:
+            return gradient
+        inner = replay.tensor_dots(errors) if self.options.granularity == "tensor" else replay * errors
+        step.freeze(inner <= 0 if self.options.moves == "agreeing" else inner >= 0)
+        inner *= gradient
+        inner *= self.options.weight
+        return inner

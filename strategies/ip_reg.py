@@ -1,0 +1,28 @@
+from pydantic import Field
+
+import strategies
+from strategies import Step, Strategy, Vector
+
+
+class InnerProductRegularisation(Strategy):
+    """Add λ·max(0, −η·I), where I = ∇L_ft·∇L_cl: a penalty on conflict between replay and errors."""
+
+    name = "ip_reg"
+    needs_replay = True
+    second_order = True
+
+    class Options(strategies.Options):
+        lam: float = Field(100.0, ge=0)
+        """The penalty's weight λ. Only the product of λ and `update.lr` matters."""
+
+    options: Options
+
+    def penalty(self, step: Step) -> Vector | None:
+        errors, replay = step.error_gradient, step.replay_gradient
+        if replay is None or self.options.lam == 0 or replay.dot(errors) >= 0:
+            return None
+        # ∇I = H_cl·∇L_ft + H_ft·∇L_cl
+        gradient = self.learner.hessian_product(step.batch.rows, replay)
+        gradient += self.learner.hessian_product(step.replay, errors)
+        gradient *= -self.options.lam * self.learner.lr
+        return gradient

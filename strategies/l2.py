@@ -1,0 +1,25 @@
+from pydantic import Field
+
+import strategies
+from strategies import Episode, Step, Strategy, Vector
+
+
+class L2(Strategy):
+    """Add λ·Σ(θ − θ_(t−1))², which holds the weights near where the episode found them."""
+
+    name = "l2"
+
+    class Options(strategies.Options):
+        lam: float = Field(1.0, ge=0)
+        """The penalty's weight λ."""
+
+    options: Options
+
+    def before_update(self, episode: Episode) -> None:
+        self.anchor = self.learner.weights()
+
+    def penalty(self, step: Step) -> Vector:
+        gradient = self.learner.weights()
+        gradient -= self.anchor
+        gradient *= 2 * self.options.lam
+        return gradient

@@ -1,0 +1,78 @@
+"""What a strategy may ask of the model that is being trained, whatever the task and the engine."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from torch import Tensor
+
+from strategies.vector import Vector
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Example:
+    """A labelled example as token ids. It is hashable, and says nothing of its kind or source."""
+
+    inputs: tuple[int, ...]
+    targets: tuple[int, ...]
+    answers: tuple[str, ...]
+    """Every answer that counts as right; none if the question is unanswerable."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """The model's teacher-forced pass over one example."""
+
+    logits: Tensor
+    """Target tokens × vocabulary."""
+    token_losses: Tensor
+    """The training loss of each target token."""
+    features: Tensor
+    """Hidden features of the input, of a fixed length. They do not depend on the target."""
+
+
+class Learner(Protocol):
+    """The model under training.
+
+    Every rank runs the same strategy code on the same examples, and each call here is shared work.
+    So a strategy must decide alike on every rank: it draws from `self.rng` alone.
+    """
+
+    @property
+    def lr(self) -> float:
+        """The learning rate η."""
+
+    def weights(self) -> Vector:
+        """A copy of the current weights θ."""
+
+    def batches(self, rows: Sequence[Example]) -> list[list[Example]]:
+        """`rows`, in order, in batches of `update.batch_size`."""
+
+    def gradient(
+        self, rows: Sequence[Example], loss: Callable[[Example, Output], Tensor] | None = None
+    ) -> Vector:
+        """The gradient of the training loss on `rows`, or of the sum over them of your own `loss`."""
+
+    def hessian_product(self, rows: Sequence[Example], vector: Vector) -> Vector:
+        """The exact Hessian of the training loss on `rows`, times `vector`. Needs `second_order = True`."""
+
+    def fisher(self, rows: Sequence[Example]) -> Vector:
+        """The empirical Fisher: the mean of per-example squared gradients, without dropout."""
+
+    def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
+        """`read` of each row's output, without dropout or gradient. Results travel: keep them small."""
+
+    def losses(self, rows: Sequence[Example]) -> list[float]:
+        """Each row's own training loss, without dropout."""
+
+    def correct(self, rows: Sequence[Example]) -> list[bool]:
+        """Whether the model now generates a right answer for each row."""
+
+    def trial(self) -> AbstractContextManager[None]:
+        """A block in which `step` uses a fresh optimiser, and after which nothing has changed."""
+
+    def step(self, gradient: Vector, frozen: Vector | None = None) -> None:
+        """Clip `gradient` and take an optimiser step that spares the weights where `frozen` is not 0."""

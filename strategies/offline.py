@@ -1,0 +1,24 @@
+from collections.abc import Sequence
+
+from pydantic import Field
+
+import strategies
+from strategies import Episode, Example, Strategy
+
+
+class Offline(Strategy):
+    """Train f_0 once, on the whole stream and a sample of upstream data: the upper bound."""
+
+    name = "offline"
+    alone = True
+    updates_once = True
+
+    class Options(strategies.Options):
+        upstream_size: int = Field(512, ge=0)
+        """At most this many upstream examples join the stream's."""
+
+    options: Options
+
+    def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
+        size = min(self.options.upstream_size, len(self.upstream))
+        return [*episode.errors, *episode.successes, *self.rng.sample(self.upstream, size)]

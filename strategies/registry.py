@@ -1,0 +1,120 @@
+"""From the text `er+my_file.py:Mine` to strategy classes."""
+
+import hashlib
+import importlib.util
+import pkgutil
+import re
+import sys
+import traceback
+from difflib import get_close_matches
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+from strategies.agem import AGEM
+from strategies.base import Options, Strategy
+from strategies.derpp import DERpp
+from strategies.er import ER
+from strategies.ewc import EWC
+from strategies.finetune import Finetune
+from strategies.frozen import Frozen
+from strategies.ip_optim import InnerProductOptimisation
+from strategies.ip_reg import InnerProductRegularisation
+from strategies.l2 import L2
+from strategies.mir import MIR
+from strategies.offline import Offline
+
+ENTRY_POINT_GROUP = "evolvesim.strategies"
+BUILT_IN: dict[str, type[Strategy]] = {
+    part.name: part
+    for part in (
+        Frozen,
+        Finetune,
+        L2,
+        EWC,
+        ER,
+        MIR,
+        InnerProductRegularisation,
+        InnerProductOptimisation,
+        Offline,
+        AGEM,
+        DERpp,
+    )
+}
+
+
+class StrategyError(ValueError):
+    """A strategy that cannot be found, loaded or combined."""
+
+
+def known_names() -> list[str]:
+    """The parts that need no path: the built-in ones, then those of installed packages."""
+    return list(dict.fromkeys([*BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]))
+
+
+def split(text: str) -> list[str]:
+    """The references in `text`, with the path of each file made absolute."""
+    references = []
+    for reference in map(str.strip, text.split("+")):
+        file, _, class_name = reference.rpartition(":")
+        in_file = file.endswith(".py")
+        references.append(f"{Path(file).expanduser().absolute()}:{class_name}" if in_file else reference)
+    return references
+
+
+def find(reference: str) -> tuple[str, type[Strategy]]:
+    """The class that `reference` stands for, and its key under `params`."""
+    if reference in BUILT_IN:
+        return reference, BUILT_IN[reference]
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if reference in installed.names:
+        return reference, _load(installed[reference].value)
+    if reference.endswith(".py"):
+        raise StrategyError(f"Name the class too, as in {reference}:MyStrategy.")
+    if "." not in reference and ":" not in reference:
+        nearest = get_close_matches(reference.lower(), known_names(), n=1)
+        hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+        raise StrategyError(
+            f"Unknown strategy '{reference}'.{hint} "
+            f"Choose from {', '.join(known_names())}, or give my_file.py:MyStrategy."
+        )
+    part = _load(reference)
+    # An inherited name would share its options with the parent's.
+    return vars(part).get("name") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", part.__name__).lower(), part
+
+
+def _load(reference: str) -> type[Strategy]:
+    file, _, class_name = reference.rpartition(":")
+    try:
+        if file.endswith(".py"):
+            part = getattr(_import_file(Path(file)), class_name)
+        else:
+            part = pkgutil.resolve_name(reference)
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
+        cause = re.sub(r"module '_evolvesim_\w+'", "the file", f"{type(error).__name__}{place}: {error}")
+        raise StrategyError(f"Cannot load the strategy {reference}. {cause}") from error
+    if not (isinstance(part, type) and issubclass(part, Strategy)):
+        raise StrategyError(f"{reference} is not a subclass of strategies.Strategy.")
+    if not issubclass(part.Options, Options):
+        raise StrategyError(f"The Options of {reference} must be a subclass of strategies.Options.")
+    return part
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Named after its content, so that an edited file is read again and no real module is shadowed.
+    name = "_evolvesim_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        sys.path.append(str(path.parent))
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+        finally:
+            sys.path.remove(str(path.parent))
+    return sys.modules[name]
