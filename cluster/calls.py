@@ -23,10 +23,12 @@ def fetch(call: Any) -> Any:
         ) from error
 
 
-def fetch_all(calls: Sequence[Any]) -> list[Any]:
+def fetch_all(calls: Sequence[Any], seconds: float | None = None) -> list[Any]:
     """Every result, or the first failure: the other ranks would wait for a failed one for ever."""
     pending = list(calls)
     while pending:
-        (done,), pending = ray.wait(pending)
-        fetch(done)
+        done, pending = ray.wait(pending, timeout=seconds)
+        if not done:
+            raise TrainingError(f"the ranks did not answer within {seconds:g} s. Do they all decide alike?")
+        fetch(done[0])
     return [fetch(call) for call in calls]

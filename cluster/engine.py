@@ -62,7 +62,7 @@ class Engine:
             for part in self.layout.segments
         ):
             raise RuntimeError(
-                f"The shards of DeepSpeed {deepspeed.__version__} do not hold the model's weights where expected."
+                f"The shards of DeepSpeed {deepspeed.__version__} do not hold the weights where expected."
             )
 
     def gradient(self, passes: Sequence[Callable[[], Tensor]]) -> Tensor:

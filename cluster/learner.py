@@ -114,7 +114,7 @@ class ZeroLearner:
 
     def _outputs(self, group: Sequence[Example], dropout: bool) -> list[Output]:
         if dropout:
-            # Masks follow from the step and the rows, so a repeated pass repeats them and no pass shifts another's.
+            # Masks follow from the step and the rows: a repeated pass repeats them, and shifts no other's.
             generator = torch.cuda if self.layout.device.type == "cuda" else torch.default_generator
             generator.manual_seed(hash((self.seed, self.optimizer.steps, *(row.inputs for row in group))))
         return self.task.outputs(self.engine.model.train(dropout), group, self.config.label_smoothing)

@@ -38,10 +38,11 @@ def fit(config: ClusterConfig, runs: int = 1) -> tuple[Demand, int]:
     threads = config.threads or 1
     if not room(threads):
         each = f"{threads} CPU core{'s' * (threads > 1)}" + " and a GPU" * on_gpu
-        remedy = "Set cluster.device=cpu" if on_gpu and not gpus else "Lower cluster.workers"
+        lower = "Lower cluster.workers" + " or cluster.threads" * (threads > 1)
+        remedy = "Set cluster.device=cpu" if on_gpu and not gpus else lower
         raise CapacityError(
-            f"cluster.workers={config.workers} needs {each} for each rank, but the cluster has {cpus} CPU cores "
-            f"and {gpus} GPUs. {remedy}{' or cluster.threads' * (threads > 1)}, or add nodes."
+            f"cluster.workers={config.workers} needs {each} for each rank, but the cluster has "
+            f"{cpus} CPU cores and {gpus} GPUs. {remedy}, or add nodes."
         )
     free = ray.available_resources()
     free_cpus = int(free.get("CPU", 0))

@@ -4,7 +4,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ray import cloudpickle
@@ -31,6 +31,17 @@ def send_by_value(parts: Iterable[type[Strategy]]) -> None:
             wanted = name == module.__name__.partition(".")[0] if installed else name not in OWN_PACKAGES
             if beside and wanted:
                 cloudpickle.register_pickle_by_value(other)
+
+
+def users_code(parts: Iterable[type[Strategy]]) -> list[str]:
+    """The source of the modules that define users' classes; of the class alone, in a script or notebook."""
+    sources = []
+    for part in _users_classes(parts):
+        with suppress(OSError, TypeError):  # Typed at a prompt, a class has no source.
+            sources.append(
+                inspect.getsource(part if part.__module__ == "__main__" else sys.modules[part.__module__])
+            )
+    return sources
 
 
 @contextmanager

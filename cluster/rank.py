@@ -113,7 +113,7 @@ class Rank:
         )
 
     def weights(self) -> Weights:
-        """The whole weights from rank 0, and nothing from the others. Ray moves arrays faster than tensors."""
+        """The whole weights from rank 0, and nothing from the others. Ray moves arrays fastest."""
         engine = self.trainer.learner.engine
         return {
             name: whole.cpu().numpy()

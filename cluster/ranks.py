@@ -16,7 +16,8 @@ from strategies import Episode
 class Ranks:
     """A handle that other actors can be given. After a failure, the ranks are out of step for good."""
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: Placement, seconds_a_call: float | None = None) -> None:
+        self._seconds = seconds_a_call
         demand, actor = placement.demand, ray.remote(Rank)
         self._actors = [
             actor.options(**placement.for_rank(rank)).remote(
@@ -43,4 +44,6 @@ class Ranks:
         return self._on_all("snapshot")
 
     def _on_all(self, method: str, *arguments: Any) -> Any:
-        return fetch_all([getattr(rank, method).remote(*arguments) for rank in self._actors])[0]
+        return fetch_all([getattr(rank, method).remote(*arguments) for rank in self._actors], self._seconds)[
+            0
+        ]

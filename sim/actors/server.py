@@ -73,7 +73,8 @@ class Server:
                 "parameter": name,
                 "size": initial.numel(),
                 "initial_norm": initial.norm().item(),
-                "shift_norm": (self.model.get_parameter(name).cpu() - initial).norm().item(),
+                "shift_norm": (shift := self.model.get_parameter(name).cpu() - initial).norm().item(),
+                "mean_shift": shift.abs().mean().item(),
             }
             for name, initial in self.task.load_model().named_parameters()
         ]

@@ -42,6 +42,27 @@ def build_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         return command
 
     add("run", "Run one simulation.")
+
+    compare = add("compare", "Run strategies × seeds on identical streams. Given --out again, it resumes.")
+    compare.add_argument("--strategies", metavar="A,B,...", help="default: the config's compare.strategies")
+    compare.add_argument("--seeds", type=int, metavar="N", help="default: the config's compare.seeds")
+
+    report = add("report", "Write one page about saved runs or comparisons.", configured=False)
+    report.add_argument("directories", nargs="+", metavar="DIR")
+    report.add_argument(
+        "--out", metavar="FILE", help="default: DIR/report.html, or for several a new file here"
+    )
+
+    pretrain = add("pretrain", "Make f_0: train model.name on the upstream data.")
+    pretrain.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
+
+    listing = add("strategies", "List the strategy parts and their options.", configured=False)
+    listing.add_argument("parts", nargs="*", metavar="PART", help="default: all that are installed")
+
+    check = add("check-strategy", "Test strategies on a tiny model and real ranks.", configured=False)
+    check.add_argument(
+        "words", nargs="*", metavar="STRATEGY|params.PART.OPTION=VALUE", help="default: every built-in part"
+    )
     return parser, commands.choices
 
 

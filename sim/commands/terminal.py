@@ -3,12 +3,14 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
 from rich.text import Text
 
 from sim.metrics import METRICS, Metrics
@@ -48,9 +50,10 @@ class Terminal(Observer):
         self._first_progress: tuple[float, int] | None = None
 
     @contextmanager
-    def working_in(self, directory: Path) -> Iterator[None]:
+    def working_in(self, directory: Path, announce: bool = True) -> Iterator[None]:
         self.directory = directory
-        self.note(f"Writing to {directory}")
+        if announce:
+            self.note(f"Writing to {directory}")
         with ExitStack() as stack, (directory / LOG).open("ab") as log:
             # By descriptor, since much of the chatter comes from C++.
             for stream in (sys.stdout, sys.stderr):
@@ -76,15 +79,24 @@ class Terminal(Observer):
     def warn(self, text: str) -> None:
         self.console.print(Text.assemble(("Warning: ", "yellow"), text), soft_wrap=True)
 
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+        """The columns after the first `text_columns` hold numbers. No cell is ever cut short."""
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for index, name in enumerate(header):
+            table.add_column(name, justify="left" if index < text_columns else "right")
+        for row in rows:
+            table.add_row(*map(Text, row))
+        for line in self.console.render_lines(table, self.console.options.update_width(10_000), pad=False):
+            self.note("".join(segment.text for segment in line).rstrip())
+
     def episode(self, number: int, total: int, errors: int, metrics: Metrics) -> None:
         if number == 0:
             self.console.print(
                 "episode errors" + "".join(f"{key:>6}" for key in METRICS) + "     left", style="bold"
             )
         cells = "".join(f"{figure(metrics[key], missing=''):>6}" for key in METRICS)
-        self.note(
-            f"{f'{number}/{total}':>7}{errors if number else '':>7}{cells}{self._advance(number, total):>9}".rstrip()
-        )
+        left = self._advance(number, total)
+        self.note(f"{f'{number}/{total}':>7}{errors if number else '':>7}{cells}{left:>9}".rstrip())
 
     def progress(self, done: int, total: int, text: str) -> None:
         left = self._advance(done, total)

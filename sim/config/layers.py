@@ -18,12 +18,12 @@ Overrides = Sequence[str] | Mapping[str, Any]
 
 
 def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> Tree:
-    """A file's settings, over those of its `base`. A file that names no base and no model starts from `demo`."""
+    """A file's settings, over those of its `base`, which is `demo` if it names no base and no model."""
     file = BUILT_IN.get(str(source)) or ((chain[-1].parent if chain else Path()) / Path(source).expanduser())
     if not file.is_file():
         raise InputError(
-            f"No config is named '{source}', and there is no such file.{suggestion(str(source), list(BUILT_IN))} "
-            f"The built-in ones are {', '.join(BUILT_IN)}."
+            f"No config is named '{source}', and there is no such file."
+            f"{suggestion(str(source), list(BUILT_IN))} The built-in ones are {', '.join(BUILT_IN)}."
         )
     if file.resolve() in chain:
         raise InputError(f"{file} is its own `base`.")
@@ -65,6 +65,15 @@ def nest(settings: Mapping[str, Any]) -> Tree:
             value = {name: value}
         tree = merge(tree, value)
     return tree
+
+
+def flatten(tree: Mapping[str, Any]) -> Tree:
+    """The reverse of `nest`."""
+    flat: Tree = {}
+    for key, value in tree.items():
+        inner = flatten(value) if isinstance(value, dict) else {"": value}
+        flat |= {f"{key}.{name}".rstrip("."): leaf for name, leaf in inner.items()}
+    return flat
 
 
 def merge(under: Tree, over: Tree) -> Tree:

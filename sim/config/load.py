@@ -36,7 +36,8 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
         elif name not in may_be_unused:
             known = [f"params.{part}" for part in [*params, *known_names()]]
             raise InputError(
-                f"Unknown key 'params.{name}': no strategy part has that name.{suggestion(f'params.{name}', known)}"
+                f"Unknown key 'params.{name}': no strategy part has that name."
+                + suggestion(f"params.{name}", known)
             )
     return config.model_copy(update={"strategy": "+".join(split(config.strategy)), "params": params})
 

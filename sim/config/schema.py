@@ -143,6 +143,8 @@ class CompareConfig(Section):
     """The row that the others are paired with; null for `er`, or else the first."""
     settings: dict[str, dict[str, Any]] = {}
     """For a row, or for every row with one `@TAG`: its own `update` and `params` keys."""
+    keep_models: bool = False
+    """Save each run's final model."""
 
 
 class Config(Section):

@@ -29,7 +29,7 @@ def read_hub_rows(source: HubSource) -> Rows:
         cause = str(unreachable or error).partition("\n")[0]
         raise InputError(
             f"Cannot get the dataset {source.hub} from the hub or its cache ({cause}). "
-            "To use files, set data.dir=FOLDER or list them under data.upstream and the like; see docs/data.md."
+            "To use files, set data.dir=FOLDER or the lists under `data`; see docs/data.md."
         ) from error
     for number, row in enumerate(dataset, 1):
         if source.subsets is None or row.get("subset") in source.subsets:

@@ -1,4 +1,4 @@
-"""The layouts that a row may have: SQuAD's, MRQA's, HotpotQA's and the plain record, official or the hub's."""
+"""A row's layouts: SQuAD's, MRQA's and HotpotQA's, official or the hub's, and the plain record."""
 
 import ast
 import json

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from itertools import islice, product, zip_longest
 from random import Random
 
 from sim.data.fitting import Ruler, fit_window
@@ -104,6 +104,24 @@ def build_pools(split: Split, ruler: Ruler, seed: int, size: int, held_out_pool:
             raise InputError(f"The {name} pool has no upstream item: {cause}.")
     counts = {source: dict(counts) for source, counts in fitter.counts.items()}
     return Pools(held_out, stream, memory, [item for item in calibration if item.answers], counts)
+
+
+def upstream_training_items(
+    split: Split, ruler: Ruler, seed: int, validation_size: int
+) -> tuple[list[Item], list[Item]]:
+    """What f_0 may be trained on, which shares no context with a held-out pool; and items to watch it by."""
+    fitter = Fitter(ruler, seed)
+
+    def items(pools: Sequence[str], roles: Sequence[str]) -> Iterable[Item]:
+        for pool, role in product(pools, roles):
+            for source, records in split[pool][role].items():
+                yield from fitter.items(role, source, records)
+
+    training = list(items(("stream", "validation_stream", "memory"), ["upstream"]))
+    validation = list(islice(items(["validation"], ("upstream", "upstream_test")), validation_size))
+    if not training or not validation:
+        raise InputError("The upstream data has too few records that fit the model's limits to train on.")
+    return training, validation
 
 
 def _interleave(sources: BySource, kind: Kind | None = None) -> list[Item]:

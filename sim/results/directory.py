@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from sim.errors import InputError
 
 CLAIM = "config.yaml"
 LOG = "run.log"
+REPORT = "report.html"
 SUMMARY = "summary.json"
 
 
@@ -27,6 +30,21 @@ def new_directory(out: str | Path | None, name: str) -> Iterator[Path]:
         if not existed and not any(directory.iterdir()):
             directory.rmdir()
         raise
+
+
+@contextmanager
+def alone_in(directory: Path) -> Iterator[None]:
+    """Keep other processes from resuming in `directory` meanwhile. The lock ends with its process."""
+    lock = FileLock(directory / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise InputError(f"Another process is working in {directory}.") from error
+    try:
+        yield
+    finally:
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()
 
 
 def claim(out: str | Path | None, name: str) -> Path:

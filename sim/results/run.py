@@ -38,6 +38,10 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
+    @property
+    def completed(self) -> bool:
+        return self.summary["status"] == "completed"
+
     @cached_property
     def config(self) -> dict[str, Any]:
         try:

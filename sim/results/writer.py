@@ -15,6 +15,8 @@ from cluster.rank import Update
 from cluster.shipping import Files, unpack
 from sim.actors.messages import Answers
 from sim.actors.simulator import Outcome
+from sim.config.layers import flatten
+from sim.config.load import parts_of
 from sim.config.schema import Config
 from sim.metrics import METRICS, Metrics
 from sim.results.directory import CLAIM, SUMMARY
@@ -36,6 +38,16 @@ def write_json(path: Path, content: Any) -> None:
     draft.replace(path)
 
 
+def changed_settings(saved: Mapping[str, Any], config: Config, ignored: Sequence[str]) -> str:
+    """How `config` differs from a saved one outside the `ignored` keys and sections, if it does."""
+    old, new = flatten(saved), flatten(config.model_dump(mode="json"))
+    return "; ".join(
+        f"{key} was {old[key]!r}, and is now {value!r}"
+        for key, value in new.items()
+        if old.get(key, value) != value and not {key, key.partition(".")[0]} & set(ignored)
+    )
+
+
 class RunWriter:
     """Leaving its `with` block records how the run ended."""
 
@@ -43,7 +55,11 @@ class RunWriter:
         self.directory, self.started = directory, started
         self.history: list[Metrics] = []
         self.seconds = dict.fromkeys(("total", "startup", "serve", "update", "evaluate"), 0.0)
-        self.facts: dict[str, Any] = {"strategy": config.strategy, "seed": config.seed}
+        self.facts: dict[str, Any] = {
+            "strategy": config.strategy,
+            "parts": list(parts_of(config)),
+            "seed": config.seed,
+        }
         self.versions = {"evolvesim": VERSION} | {name: version(name) for name in LIBRARIES}
         write_config(directory, config)
 
@@ -57,6 +73,10 @@ class RunWriter:
             self._summarise("failed")
         else:
             self._summarise("interrupted" if error else "completed")
+
+    def finish(self) -> None:
+        """Count the time since the `with` block into the total."""
+        self._summarise("completed")
 
     def begin(self, **facts: Any) -> None:
         self.facts |= facts

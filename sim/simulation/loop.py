@@ -71,7 +71,7 @@ class Simulation:
             self.observer.warn(warnings[-1])
         self.writer.begin(
             **vars(engine),
-            fingerprints={"model": task.revision, "data": setup.fingerprints},
+            fingerprints=setup.fingerprints(config),
             test_sizes={key: min(len(items), config.eval.size) for key, items in pools.held_out.items()},
             fitting=pools.fitting,
             repeats=repeats,

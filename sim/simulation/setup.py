@@ -4,12 +4,15 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+from cluster.plugins import users_code
 from cluster.ranks import Ranks
 from sim.actors.messages import Query
+from sim.config.load import parts_of
 from sim.config.schema import DEMO_MODEL, GENERATED, Config
 from sim.data.pools import build_pools
-from sim.data.records import Item
+from sim.data.records import Item, digest
 from sim.data.sources import Corpus, fingerprints
 from sim.data.split import split_corpus
 from sim.simulation.observer import Observer
@@ -35,7 +38,8 @@ class Setup:
         data = config.data
         split = split_corpus(corpus, data.split_seed)
         self.pools = build_pools(split, self.task, data.split_seed, data.pool_size, config.eval.pool)
-        self.fingerprints = fingerprints(corpus)
+        revision = demo_model.cache_folder(config.model).name if self._is_demo else self.task.revision
+        self._fingerprints = {"model": revision, "data": fingerprints(corpus)}
         self.memory, self.calibration = (
             self._examples(self.pools.memory),
             self._examples(self.pools.calibration),
@@ -45,13 +49,18 @@ class Setup:
         """f_0's answers on the test sets, once a run has them."""
         self._lock, self._ready = threading.Lock(), False
 
+    def fingerprints(self, config: Config) -> dict[str, Any]:
+        """Of all that shapes a run and is not in its config."""
+        code = users_code(part for part, _ in parts_of(config).values())
+        return self._fingerprints | {"code": digest(code) if code else None}
+
     def report(self, observer: Observer) -> None:
         kept, shortened, skipped = (
             sum(counts[outcome] for counts in self.pools.fitting.values())
             for outcome in ("whole", "shortened", "skipped")
         )
         observer.note(
-            f"Data: {kept + shortened:,} items in the pools, {shortened:,} of them shortened; {skipped:,} skipped."
+            f"Data: {kept + shortened:,} items, {shortened:,} of them shortened; {skipped:,} skipped."
         )
         for warning in self.warnings:
             observer.warn(warning)
@@ -62,12 +71,7 @@ class Setup:
             if self._ready:
                 return
             if self._is_demo:
-                model = self._config.model
-                folder = demo_model.cache_folder(model)
-                if not folder.exists():
-                    observer.stage("Training the demo's model on its upstream data (only this once)")
-                    demo_model.train(model, ranks)
-                self.task = open_task(model.model_copy(update={"name": str(folder)}))
+                self.task = demo_model.open_trained(self._config.model, ranks, observer.stage)
             self.task.share()
             self._ready = True
 

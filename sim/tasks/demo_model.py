@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,6 +20,7 @@ from sim.config.schema import ModelConfig
 from sim.data import generated
 from sim.data.records import digest
 from sim.tasks.opening import open_task
+from sim.tasks.seq2seq import Seq2SeqQA
 from strategies import Episode, Options
 from strategies.finetune import Finetune
 
@@ -59,7 +60,15 @@ def word_tokenizer(words: Sequence[str]) -> Any:
     )
 
 
-def train(config: ModelConfig, ranks: Ranks) -> None:
+def open_trained(config: ModelConfig, ranks: Ranks, announce: Callable[[str], None]) -> Seq2SeqQA:
+    folder = cache_folder(config)
+    if not folder.exists():
+        announce("Training the demo's model on its upstream data (only this once)")
+        _train(config, ranks)
+    return open_task(config.model_copy(update={"name": str(folder)}))
+
+
+def _train(config: ModelConfig, ranks: Ranks) -> None:
     """Fill `cache_folder(config)`, unless another process has by now."""
     folder = cache_folder(config)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -74,9 +83,5 @@ def train(config: ModelConfig, ranks: Ranks) -> None:
             Plan(task, TRAINING, ClusterConfig(pass_tokens=4096), 0, {"finetune": (Finetune, Options())})
         )
         ranks.update(Episode(1, rows, []))
-        model = task.load_model()
-        model.load_state_dict(
-            {name: torch.tensor(array) for name, array in ranks.weights().items()}, strict=False
-        )
-        task.save_model(model, Path(scratch, "trained"))
+        task.save_weights(ranks.weights(), Path(scratch, "trained"))
         Path(scratch, "trained").rename(folder)

@@ -74,8 +74,8 @@ def _check_abstention(task: Seq2SeqQA) -> None:
     returned = task.decode(task.answer_ids(abstention))
     if not task.abstains(returned):
         raise InputError(
-            f"model.abstention={abstention!r} comes back from the tokenizer as {returned!r}, so the model could "
-            "never say it. Choose other words."
+            f"model.abstention={abstention!r} comes back from the tokenizer as {returned!r}, so the model "
+            "could never say it. Choose other words."
         )
     if not task.can_say(abstention):
         raise InputError(f"model.abstention={abstention!r} is longer than model.max_answer_tokens.")

@@ -1,6 +1,6 @@
 """Generative question answering with a sequence-to-sequence model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,8 @@ class Seq2SeqQA:
     def __init__(
         self, config: ModelConfig, tokenizer: Any, architecture: Any, weights: Folder | str, revision: str
     ) -> None:
-        self.config, self.tokenizer, self.architecture, self.weights = (
-            config,
-            tokenizer,
-            architecture,
-            weights,
-        )
-        self.revision = revision
+        self.config, self.tokenizer, self.architecture = config, tokenizer, architecture
+        self.weights, self.revision = weights, revision
         self.fingerprint = digest(revision, config.model_dump(exclude={"name"}))
 
     def prompt_ids(self, question: str, context: str) -> tuple[int, ...]:
@@ -90,6 +85,13 @@ class Seq2SeqQA:
     def save_model(self, model: Any, folder: Path) -> None:
         model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+    def save_weights(self, weights: Mapping[str, Any], folder: Path) -> None:
+        """Save f_0 with its trainable weights replaced by these tensors or arrays."""
+        model = self.load_model().requires_grad_(False)
+        for name, values in weights.items():
+            model.get_parameter(name).copy_(torch.asarray(values, copy=True))
+        self.save_model(model, folder)
 
     def outputs(self, model: nn.Module, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         inputs = self._inputs([row.inputs for row in rows], model)

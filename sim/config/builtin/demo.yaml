@@ -17,3 +17,17 @@ update:
 eval:
   size: 200
   every: 4
+pretrain:
+  lr: 2.0e-3
+  epochs: 6
+  checkpoint_every: 100
+compare:
+  # Table 1 of the paper. A tag is the inner-product weight: λη for ip_reg, so lam = weight ÷ update.lr.
+  strategies:
+    [frozen, finetune, l2, er, er+l2, mir, mir+l2,
+     er+ip_reg@1, er+ip_reg@10, er+ip_reg@100, er+ip_optim@1, er+ip_optim@10, er+ip_optim@100,
+     mir+ip_reg@1, mir+ip_reg+l2@1, mir+ip_optim@1, offline]
+  settings:
+    "@1": {params.ip_reg.lam: 1000, params.ip_optim.weight: 1}
+    "@10": {params.ip_reg.lam: 10000, params.ip_optim.weight: 10}
+    "@100": {params.ip_reg.lam: 100000, params.ip_optim.weight: 100}

@@ -8,7 +8,7 @@ data:
   corpus: hub
   pool_size: 400
 stream:
-  episodes: 10
+  episodes: 8
   size: 16
   alpha: 0.6
 update:
@@ -16,13 +16,13 @@ update:
   epochs: 4
   batch_size: 8
 eval:
-  size: 100
-  every: 5
+  size: 80
+  every: 4
   interim_size: 32
 params:
-  er: {replay_size: 16, fresh: true}
-  mir: {replay_size: 16, candidates: 32}
-  agem: {replay_size: 16}
+  er: {replay_size: 12, fresh: true}
+  mir: {replay_size: 12, candidates: 32}
+  agem: {replay_size: 12}
   derpp: {replay_size: 8, buffer_size: 256}
   ewc: {fisher_size: 64}
   offline: {upstream_size: 128}

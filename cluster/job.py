@@ -1,0 +1,128 @@
+"""Training that runs to an end, on Ray Train: the online ranks' trainer, fed from a fixed set."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from random import Random
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ray
+import torch
+from ray import train
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.queue import Queue
+
+from cluster.engine import join_process_group
+from cluster.errors import TrainingError
+from cluster.placement import Demand
+from cluster.snapshot import Snapshot, capture, restore
+from cluster.trainer import Plan, Trainer
+from strategies import Episode, Example
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`plan.update` must have one epoch: the job makes its own passes."""
+
+    plan: Plan
+    rows: Sequence[Example]
+    validation: Sequence[Example]
+    epochs: int
+    max_steps: int | None
+    checkpoint_every: int
+
+    @property
+    def steps(self) -> int:
+        steps = self.epochs * ceil(len(self.rows) / self.plan.update.batch_size)
+        return min(steps, self.max_steps or steps)
+
+    def batches(self) -> Iterator[list[Example]]:
+        size = self.plan.update.batch_size
+        for epoch in range(self.epochs):
+            rows = Random(f"{self.plan.seed}/job/{epoch}").sample(self.rows, len(self.rows))
+            yield from (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    validation_loss: float | None
+    """Measured at the start and at each checkpoint."""
+
+
+def run_job(schedule: Schedule, demand: Demand, storage: Path, watch: Callable[[Progress], None]) -> Snapshot:
+    """Train to the end, going on from the last checkpoint in `storage`, which every node must see."""
+    news = Queue(actor_options={"num_cpus": 0})
+    trainer = TorchTrainer(
+        _train_on_rank,
+        train_loop_config={"schedule": ray.put(schedule), "demand": demand, "news": news},
+        torch_config=TorchConfig(backend="nccl" if demand.on_gpu else "gloo"),
+        scaling_config=train.ScalingConfig(
+            num_workers=demand.workers,
+            use_gpu=demand.on_gpu,
+            resources_per_worker={"CPU": demand.threads} | ({"GPU": 1} if demand.on_gpu else {}),
+        ),
+        run_config=train.RunConfig(
+            name=storage.name,
+            storage_path=str(storage.parent),
+            checkpoint_config=train.CheckpointConfig(num_to_keep=1),
+        ),
+    )
+
+    def relay() -> None:
+        while (progress := news.get()) is not None:
+            watch(progress)
+
+    with ThreadPoolExecutor(1) as thread:
+        relaying = thread.submit(relay)
+        try:
+            result = trainer.fit()
+        except train.TrainingFailedError as error:
+            failures = getattr(error, "worker_failures", {}).values()
+            raise TrainingError(str(next(iter(failures), error)).strip().rpartition("\n")[2]) from error
+        finally:
+            news.put(None)
+        relaying.result()
+    return Snapshot.load(Path(result.checkpoint.path))
+
+
+def _train_on_rank(given: dict[str, Any]) -> None:
+    schedule: Schedule = ray.get(given["schedule"])
+    torch.set_num_threads(given["demand"].threads)
+    join_process_group(given["demand"].on_gpu)
+    trainer = Trainer(schedule.plan)
+    learner = trainer.learner
+    if checkpoint := train.get_checkpoint():
+        with checkpoint.as_directory() as folder:
+            restore(trainer, Snapshot.load(Path(folder)))
+    else:
+        trainer.start()
+
+    def tell(validate: bool) -> None:
+        losses = learner.losses(schedule.validation) if validate else []
+        if learner.engine.rank == 0:
+            given["news"].put(Progress(learner.optimizer.steps, fmean(losses) if losses else None))
+
+    tell(validate=True)
+    done = learner.optimizer.steps
+    # A step is an episode of one batch, so that where checkpoints fall cannot change the weights.
+    for step, batch in enumerate(itertools.islice(schedule.batches(), done, schedule.steps), done + 1):
+        trainer.update(Episode(step, batch, []))
+        due = step % schedule.checkpoint_every == 0 or step == schedule.steps
+        if due:
+            _checkpoint(trainer, step)
+        tell(validate=due)
+
+
+def _checkpoint(trainer: Trainer, step: int) -> None:
+    snapshot, first = capture(trainer), trainer.learner.engine.rank == 0
+    with TemporaryDirectory(prefix="evolvesim-") as folder:
+        if first:
+            snapshot.save(Path(folder))
+        checkpoint = train.Checkpoint.from_directory(folder) if first else None
+        train.report({"step": step}, checkpoint, checkpoint_dir_name=f"step-{step}")

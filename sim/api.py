@@ -1,0 +1,41 @@
+"""The functions behind `import sim`. Each imports what it needs, so that reading results loads no torch."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sim.errors import InputError, RunError
+from sim.results.comparison import Comparison, load
+from sim.results.run import Run
+from sim.simulation.observer import Observer
+
+__all__ = ["Comparison", "InputError", "Run", "RunError", "compare", "load", "simulate"]
+
+
+def simulate(
+    config: str | Path = "demo", settings: Mapping[str, Any] | None = None, *, out: str | Path | None = None
+) -> Run:
+    """Run one simulation. `settings` has dotted keys, such as `{"update.lr": 1e-4}`."""
+    started = time.time()
+    from sim.config.load import load_config
+    from sim.simulation.single import run_simulation
+
+    return Run(run_simulation(load_config(config, settings or {}), out, Observer(), started))
+
+
+def compare(
+    config: str | Path = "demo",
+    settings: Mapping[str, Any] | None = None,
+    *,
+    strategies: Sequence[str] | None = None,
+    seeds: int | None = None,
+    out: str | Path | None = None,
+) -> Comparison:
+    """Run strategies × seeds on identical streams. A failed run shows in the table's `status`."""
+    from sim.comparison.driver import run_comparison
+    from sim.comparison.plan import plan_comparison
+
+    rows = strategies.split(",") if isinstance(strategies, str) else strategies
+    plan = plan_comparison(config, settings or {}, None if rows is None else list(rows), seeds)
+    return run_comparison(plan, out, Observer())

@@ -1,0 +1,57 @@
+"""`evolvesim check-strategy`."""
+
+import shutil
+import tempfile
+import textwrap
+from argparse import Namespace
+from pathlib import Path
+
+from sim.commands.terminal import Terminal
+from sim.config.layers import merge, read_overrides
+from sim.config.load import Parts, complete, parts_of
+from sim.config.schema import DEMO_MODEL, Config
+from sim.config.validation import validate
+from sim.errors import InputError
+from sim.simulation.session import on_cluster
+from sim.wording import counted
+from strategies import Strategy
+from strategies.registry import BUILT_IN, StrategyError, find, split
+
+
+def execute(arguments: Namespace, terminal: Terminal) -> int:
+    settings = [word for word in arguments.words if "=" in word]
+    named = [word for word in arguments.words if "=" not in word] or list(BUILT_IN)
+    strategies = _resolve(named, settings)
+    from sim.conformance import check_strategies  # Bad input need not wait for its imports.
+
+    failed = set()
+    scratch = Path(tempfile.mkdtemp(prefix="evolvesim-check-"))
+    with terminal.working_in(scratch, announce=False), on_cluster(terminal):
+        for verdict in check_strategies(strategies, terminal):
+            terminal.note(f"{'FAIL' if verdict.problem else 'ok  '}  {verdict.strategy}: {verdict.check}")
+            if verdict.problem:
+                terminal.note(textwrap.indent(verdict.problem, " " * 6))
+                failed.add(verdict.strategy)
+    shutil.rmtree(scratch)
+    terminal.note(
+        f"{len(strategies) - len(failed)} of {counted(len(strategies), 'strategy', 'strategies')} passed."
+    )
+    return int(bool(failed))
+
+
+def _resolve(named: list[str], settings: list[str]) -> dict[str, Parts]:
+    changes = read_overrides(settings)
+    if set(changes) - {"params"}:
+        raise InputError("check-strategy takes strategies, and settings under `params` only.")
+    try:
+        found = {text: dict(map(find, split(text))) for text in named}
+    except StrategyError as error:
+        raise InputError(str(error)) from error
+    names = {name for parts in found.values() for name in parts}
+    strategies = {}
+    for text, parts in found.items():
+        replays = any(part.replay is not Strategy.replay for part in parts.values())
+        label = f"er+{text}" if not replays and any(part.needs_replay for part in parts.values()) else text
+        config = validate(Config, merge(changes, {"strategy": label, "model": {"name": DEMO_MODEL}}))
+        strategies[label] = parts_of(complete(config, may_be_unused=names))
+    return strategies

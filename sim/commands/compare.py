@@ -1,0 +1,24 @@
+"""`evolvesim compare`."""
+
+from argparse import Namespace
+
+from sim.commands.terminal import Terminal
+from sim.comparison.plan import plan_comparison
+from sim.results.directory import REPORT
+from sim.results.display import HEADER, show
+
+
+def execute(arguments: Namespace, terminal: Terminal) -> int:
+    strategies = None if arguments.strategies is None else arguments.strategies.split(",")
+    plan = plan_comparison(arguments.config, arguments.settings, strategies, arguments.seeds)
+    from sim.comparison.driver import run_comparison  # Bad input need not wait for its imports.
+
+    comparison = run_comparison(plan, arguments.out, terminal)
+    for display in show(comparison.table, comparison.differences):
+        terminal.note(f"\n{display.caption}")
+        terminal.table(HEADER, display.lines())
+    terminal.note(f"Results: {comparison.path}\nReport:  {comparison.path / REPORT}")
+    failed = comparison.table.query("status != 'completed'")["strategy"]
+    if len(failed):
+        terminal.warn(f"Runs of {', '.join(failed)} failed. Add --out {comparison.path} to try those again.")
+    return int(len(failed) > 0)

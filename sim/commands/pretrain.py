@@ -1,0 +1,18 @@
+"""`evolvesim pretrain`."""
+
+import shlex
+from argparse import Namespace
+
+from sim.commands.terminal import Terminal
+from sim.config.load import load_config
+from sim.results.directory import CLAIM
+
+
+def execute(arguments: Namespace, terminal: Terminal) -> int:
+    config = load_config(arguments.config, arguments.settings)
+    from sim.pretraining import pretrain  # Bad input need not wait for its imports.
+
+    model = pretrain(config, arguments.out, arguments.resume, terminal)
+    command = ["evolvesim", "run", "--config", str(model.parent / CLAIM), f"model.name={model}"]
+    terminal.note(f"Model: {model}\nSimulate it: {shlex.join(command)}")
+    return 0

@@ -1,0 +1,36 @@
+"""`evolvesim strategies`."""
+
+import inspect
+import json
+from argparse import Namespace
+
+from sim.commands.terminal import Terminal
+from sim.errors import InputError
+from strategies.registry import StrategyError, find, known_names, split
+
+TRAITS = {
+    "alone": "Combines with no other part.",
+    "needs_replay": "Needs er or mir.",
+    "second_order": "Needs ZeRO stage 1 or 2.",
+}
+
+
+def execute(arguments: Namespace, terminal: Terminal) -> int:
+    for reference in [part for text in arguments.parts for part in split(text)] or known_names():
+        try:
+            name, part = find(reference)
+        except StrategyError as error:
+            if arguments.parts:
+                raise InputError(str(error)) from error
+            terminal.warn(str(error))  # One broken package should not hide the others.
+            continue
+        summary = inspect.cleandoc(part.__doc__ or "").partition("\n")[0]
+        traits = [text for trait, text in TRAITS.items() if getattr(part, trait)]
+        terminal.console.print(name, style="bold")
+        terminal.note("  " + " ".join([summary, *traits]))
+        for option, field in part.Options.model_fields.items():
+            default = "(required)" if field.is_required() else field.get_default(call_default_factory=True)
+            setting = f"params.{name}.{option}=" + json.dumps(default, default=str).strip('"')
+            terminal.note(f"    {setting:<36} {field.description or ''}".rstrip())
+        terminal.note("")
+    return 0

@@ -1,0 +1,112 @@
+"""A comparison, from its plan to its directory."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+
+from cluster.placement import fit
+from sim.comparison.export import write_tables
+from sim.comparison.plan import ComparisonPlan
+from sim.comparison.workers import Job, Workers
+from sim.data.sources import read_corpus
+from sim.errors import InputError
+from sim.report.page import write_report
+from sim.results.comparison import INDEX, Comparison, run_directory
+from sim.results.directory import SUMMARY, alone_in, new_directory
+from sim.results.run import FORMAT, Run
+from sim.results.writer import changed_settings, write_config, write_json
+from sim.simulation.observer import Observer
+from sim.simulation.session import on_cluster
+from sim.simulation.setup import Setup
+from sim.wording import figure
+
+FINGERPRINTS = {"model": "the model", "data": "the data", "code": "the strategy's code"}
+
+
+def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Observer) -> Comparison:
+    earlier = Path(out).expanduser().absolute() if out is not None else None
+    with (
+        nullcontext(earlier)
+        if earlier and (earlier / INDEX).is_file()
+        else new_directory(out, "compare") as directory,
+        alone_in(directory),
+        observer.working_in(directory),
+    ):
+        observer.stage("Reading the data")
+        setup = Setup(plan.config, read_corpus(plan.config.data))
+        setup.report(observer)
+        # Seed by seed, so that a comparison that is cut short has all of its rows.
+        jobs = [
+            Job(
+                row.label,
+                row.config.model_copy(update={"seed": seed}),
+                run_directory(directory, row.folder, seed),
+            )
+            for seed in plan.seeds
+            for row in plan.rows
+        ]
+        left = [job for job in jobs if not _is_finished(job, setup)]
+        if len(left) < len(jobs):
+            observer.note(f"{len(jobs) - len(left)} of {len(jobs)} runs are already finished.")
+        if left:
+            _run(left, plan, directory, setup, observer)
+        else:
+            _write_index(plan, directory)
+        observer.stage("Writing the tables and the report")
+        comparison = Comparison(directory)
+        write_tables(comparison)
+        write_report([directory])
+    return comparison
+
+
+def _run(
+    jobs: Sequence[Job], plan: ComparisonPlan, directory: Path, setup: Setup, observer: Observer
+) -> None:
+    observer.stage("Starting Ray")
+    with on_cluster(observer):
+        demand, at_once = fit(plan.config.cluster, len(jobs))
+        _write_index(plan, directory)
+        for job in jobs:
+            _move_aside(job.directory)
+        observer.stage("Running")
+        observer.progress(0, len(jobs), f"Running {at_once} at a time.")
+        with closing(Workers(setup, demand, at_once, plan.config.compare.keep_models).run(jobs)) as ended:
+            for done, job in enumerate(ended, 1):
+                summary = Run(job.directory).summary
+                finals = ", ".join(
+                    f"{key} {figure(summary['final'][key])}" for key in ("ukr", "ekg", "far", "okg")
+                )
+                outcome = finals if summary["status"] == "completed" else "failed"
+                observer.progress(done, len(jobs), f"{job.label}, seed {job.config.seed}: {outcome}")
+                if "error" in summary:
+                    observer.warn(f"{job.label}, seed {job.config.seed}: {summary['error']}")
+
+
+def _write_index(plan: ComparisonPlan, directory: Path) -> None:
+    write_config(directory, plan.config)
+    rows = {row.label: row.folder for row in plan.rows}
+    write_json(
+        directory / INDEX, {"format": FORMAT, "rows": rows, "seeds": plan.seeds, "baseline": plan.baseline}
+    )
+
+
+def _is_finished(job: Job, setup: Setup) -> bool:
+    if not (job.directory / SUMMARY).is_file() or not (run := Run(job.directory)).completed:
+        return False
+    saved, now = run.summary["fingerprints"], setup.fingerprints(job.config)
+    change = changed_settings(run.config, job.config, ("cluster", "pretrain", "strategy")) or "; ".join(
+        f"{name} has changed" for key, name in FINGERPRINTS.items() if saved[key] != now[key]
+    )
+    if change:
+        raise InputError(
+            f"The finished run {job.directory} does not belong to this comparison: {change}. "
+            "Give --out a new folder, or move that row's runs away."
+        )
+    return True
+
+
+def _move_aside(unfinished: Path) -> None:
+    if unfinished.exists():
+        names = (unfinished.with_name(f"{unfinished.name}.try-{number}") for number in itertools.count(1))
+        unfinished.rename(next(name for name in names if not name.exists()))

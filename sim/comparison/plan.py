@@ -1,0 +1,110 @@
+"""The rows of a comparison, each with the config of its runs."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from sim.config.layers import Overrides, Tree, merge, nest, read_config, read_overrides
+from sim.config.load import complete, parts_of
+from sim.config.schema import Config
+from sim.config.validation import validate
+from sim.data.records import digest
+from sim.errors import InputError
+from sim.results.directory import slug
+from strategies.registry import StrategyError, find, split
+
+ROW_SECTIONS = ("update", "params")
+Key = tuple[tuple[str, ...], str]
+"""A row's parts, in one order however they are spelt, and its tag."""
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    folder: str
+    config: Config
+
+
+@dataclass(frozen=True)
+class ComparisonPlan:
+    config: Config
+    rows: list[Row]
+    baseline: str
+
+    @property
+    def seeds(self) -> list[int]:
+        return [self.config.seed + offset for offset in range(self.config.compare.seeds)]
+
+
+def plan_comparison(
+    source: str | Path, overrides: Overrides, strategies: list[str] | None, seeds: int | None
+) -> ComparisonPlan:
+    changes = read_overrides(overrides)
+    if "strategy" in changes:
+        raise InputError("A comparison takes its rows from --strategies A,B,..., and not from `strategy`.")
+    given = {
+        name: value for name, value in (("strategies", strategies), ("seeds", seeds)) if value is not None
+    }
+    config = validate(Config, merge(merge(read_config(source), changes), {"compare": given}))
+    labels = [label.strip() for label in config.compare.strategies if label.strip()]
+    if not labels:
+        raise InputError("Nothing to compare. Give --strategies A,B,... or set compare.strategies.")
+    by_key: dict[Key, str] = {}
+    for label in labels:
+        if _key(label) in by_key:
+            raise InputError(f"'{by_key[_key(label)]}' and '{label}' are one row. Name it once.")
+        by_key[_key(label)] = label
+    settings = _row_settings(config)
+    own_parts = {_name(part) for parts, _ in [*by_key, *settings] for part in parts}
+    rows = [_row(label, config, settings, own_parts) for label in labels]
+    wanted = config.compare.baseline
+    if wanted is not None and _key(wanted) not in by_key:
+        raise InputError(f"compare.baseline={wanted} is not one of the rows: {', '.join(labels)}.")
+    return ComparisonPlan(config, rows, by_key.get(_key(wanted or "er"), labels[0]))
+
+
+def _parse(label: str) -> tuple[str, str]:
+    tagged = re.fullmatch(r"(.*)@([\w.=-]+)", label.strip())
+    return (tagged[1], tagged[2]) if tagged else (label, "")
+
+
+def _key(label: str) -> Key:
+    strategy, tag = _parse(label)
+    return tuple(sorted(split(strategy))) if strategy else (), tag
+
+
+def _name(reference: str) -> str:
+    try:
+        return find(reference)[0]
+    except StrategyError as error:
+        raise InputError(str(error)) from error
+
+
+def _row_settings(config: Config) -> dict[Key, Tree]:
+    settings: dict[Key, Tree] = {}
+    for label, given in config.compare.settings.items():
+        tree = nest(given)
+        if shared := [section for section in tree if section not in ROW_SECTIONS]:
+            raise InputError(
+                f"compare.settings gives '{label}' its own '{shared[0]}'. Rows may differ only under "
+                "`update` and `params`, so that they share one model, stream and test."
+            )
+        settings[_key(label)] = merge(settings.get(_key(label), {}), tree)
+    return settings
+
+
+def _row(label: str, shared: Config, settings: dict[Key, Tree], own_parts: set[str]) -> Row:
+    (strategy, tag), (parts, _) = _parse(label), _key(label)
+    if tag and not {((), tag), (parts, tag)} & set(settings):
+        raise InputError(f"compare.settings has no entry for '{label}' or '@{tag}'.")
+    tree = shared.model_dump(exclude={"compare"}) | {"strategy": strategy}
+    for key in ((parts, ""), ((), tag), (parts, tag)):
+        tree = merge(tree, settings.get(key, {}))
+    try:
+        config = complete(validate(Config, tree), may_be_unused=own_parts)
+    except InputError as error:
+        raise InputError(f"In the row '{label}': {error}") from error
+    config = config.model_copy(update={"params": {name: config.params[name] for name in parts_of(config)}})
+    folder = "+".join(sorted(slug(strategy).split("+"), key=str.lower)) + f"@{tag}" * bool(tag)
+    # Classes of one name in two files must not share a folder.
+    return Row(label, folder + f"-{digest(parts)[:6]}" * (":" in strategy), config)

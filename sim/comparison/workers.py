@@ -1,0 +1,101 @@
+"""Carrying out many runs, on as many teams of actors as the cluster holds."""
+
+import threading
+import time
+import traceback
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import Empty, SimpleQueue
+
+from cluster.placement import Demand
+from sim.actors.team import Team
+from sim.config.schema import Config
+from sim.results.writer import RunWriter
+from sim.simulation.loop import Simulation
+from sim.simulation.observer import Observer
+from sim.simulation.setup import Setup
+
+SECONDS_TO_STOP = 10
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str
+    config: Config
+    directory: Path
+
+
+class Workers:
+    """A thread of the driver for each team. The threads only wait: the work is done in the actors."""
+
+    def __init__(self, setup: Setup, demand: Demand, count: int, keep_models: bool) -> None:
+        self._setup, self._demand, self._keep_models = setup, demand, keep_models
+        self._waiting: SimpleQueue[Job] = SimpleQueue()
+        self._ended: SimpleQueue[Job | BaseException] = SimpleQueue()
+        self._teams: dict[int, Team] = {}
+        self._stopping = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._work, args=[slot], daemon=True) for slot in range(count)
+        ]
+
+    def run(self, jobs: Sequence[Job]) -> Generator[Job, None, None]:
+        """Each job as it ends, well or badly: its directory tells which. Close this to stop them all."""
+        for job in jobs:
+            self._waiting.put(job)
+        for thread in self._threads:
+            thread.start()
+        try:
+            for _ in jobs:
+                ended = self._ended.get()
+                if isinstance(ended, BaseException):
+                    raise ended
+                yield ended
+        finally:
+            self._stopping.set()
+            for slot in list(self._teams):
+                self._close(slot)
+            for thread in self._threads:
+                thread.join(SECONDS_TO_STOP)
+
+    def _work(self, slot: int) -> None:
+        try:
+            while not self._stopping.is_set():
+                job = self._waiting.get_nowait()
+                if slot not in self._teams:
+                    self._teams[slot] = Team(self._demand)
+                self._carry_out(job, slot)
+                self._ended.put(job)
+        except Empty:
+            pass
+        except BaseException as error:
+            self._ended.put(error)
+        finally:
+            self._close(slot)
+
+    def _carry_out(self, job: Job, slot: int) -> None:
+        job.directory.mkdir(parents=True)
+        writer = RunWriter(job.directory, job.config, time.time())
+        try:
+            with writer:
+                try:
+                    Simulation(job.config, self._setup, self._teams[slot], writer, _Silent()).run(
+                        self._keep_models
+                    )
+                except Exception:
+                    if self._stopping.is_set():  # Its actors were ended on purpose.
+                        raise KeyboardInterrupt from None
+                    raise
+        except Exception:
+            (job.directory / "error.log").write_text(traceback.format_exc(), encoding="utf-8")
+            self._close(slot)
+
+    def _close(self, slot: int) -> None:
+        with suppress(KeyError):
+            self._teams.pop(slot).close()
+
+
+class _Silent(Observer):
+    def warn(self, text: str) -> None:
+        """Every run would say the same; each keeps it in its summary."""

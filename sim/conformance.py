@@ -1,0 +1,149 @@
+"""Checks that a strategy must pass, on the demo's tiny model and on real ranks."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from cluster.config import ClusterConfig, UpdateConfig
+from cluster.errors import TrainingError
+from cluster.placement import Placement, fit
+from cluster.rank import Weights
+from cluster.ranks import Ranks
+from cluster.snapshot import Snapshot
+from cluster.trainer import Plan
+from sim.config.load import Parts, load_config
+from sim.data import generated
+from sim.simulation.observer import Observer
+from sim.tasks import demo_model
+from sim.tasks.seq2seq import Seq2SeqQA
+from strategies import Episode, Example
+
+# Not AdamW, which turns a gradient's rounding error into a full step. A rank gets no row of the last batch.
+SGD = UpdateConfig(lr=0.01, epochs=1, batch_size=3, optimizer="sgd", weight_decay=0)
+ADAMW = UpdateConfig(lr=1e-3, epochs=1, batch_size=3)
+TOLERANCE = 0.01
+"""Of the distance that training moved the weights."""
+SECONDS_A_CALL = 120
+RUNS, REPEATS, RESTORES, SHARDS = "runs", "is repeatable", "survives save and load", "1 and 2 ranks agree"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    strategy: str
+    check: str
+    problem: str | None
+
+
+def check_strategies(strategies: Mapping[str, Parts], observer: Observer) -> Iterator[Verdict]:
+    fit(ClusterConfig(workers=2, device="cpu"))  # Refuses a cluster that is too small, before any work.
+    alone: dict[str, Weights] = {}
+    with closing(_Bench(1)) as bench:
+        task = demo_model.open_trained(load_config().model, bench.ranks, observer.stage)
+        task.share()
+        course = _Course(task)
+        for label, parts in strategies.items():
+            observer.stage(f"{label}, on one rank")
+            check = RUNS
+            try:
+                alone[label] = course.train(bench.ranks, parts, SGD)
+                first = course.train(bench.ranks, parts, ADAMW)
+                yield Verdict(label, check, None)
+                check = REPEATS
+                repeats = not _distance(first, course.train(bench.ranks, parts, ADAMW))
+                yield Verdict(label, check, None if repeats else "Two runs differ. Draw from self.rng alone.")
+                check = RESTORES
+                if repeats:
+                    restores = not _distance(first, course.train(bench.ranks, parts, ADAMW, interrupt=True))
+                    yield Verdict(
+                        label, check, None if restores else "`state` or `load_state` loses something."
+                    )
+                else:
+                    del alone[label]
+            except TrainingError as error:
+                yield Verdict(label, check, str(error))
+                bench.close()
+    if not alone:
+        return
+    with closing(_Bench(2)) as bench:
+        for label, weights in alone.items():
+            observer.stage(f"{label}, on two ranks")
+            try:
+                yield Verdict(label, SHARDS, course.disagreement(bench.ranks, strategies[label], weights))
+            except TrainingError as error:
+                yield Verdict(label, SHARDS, str(error))
+                bench.close()
+
+
+class _Bench:
+    """Ranks that start when they are first needed, and again after `close`."""
+
+    def __init__(self, workers: int) -> None:
+        self._demand, _ = fit(ClusterConfig(workers=workers, threads=1, device="cpu"))
+        self._running: tuple[Placement, Ranks] | None = None
+
+    @property
+    def ranks(self) -> Ranks:
+        if self._running is None:
+            placement = Placement(self._demand)
+            self._running = placement, Ranks(placement, SECONDS_A_CALL)
+        return self._running[1]
+
+    def close(self) -> None:
+        if self._running:
+            self._running[0].release()
+        self._running = None
+
+
+class _Course:
+    """Four short episodes, one of them without errors."""
+
+    def __init__(self, task: Seq2SeqQA) -> None:
+        def examples(source: str, count: int) -> list[Example]:
+            return [
+                task.example(row.question, row.context, row.answers)
+                for row in generated.records(source)[:count]
+            ]
+
+        self.task = task
+        self.upstream, known = examples("upstream", 12), examples("upstream_test", 16)
+        new = [
+            row for pair in zip(examples("evolving", 6), examples("music", 6), strict=True) for row in pair
+        ]
+        errors = (new[:4], [], new[4:9], new[9:])
+        self.episodes = [Episode(n, rows, known[2 * n - 2 : 2 * n]) for n, rows in enumerate(errors, 1)]
+        self.calibration = known[8:]
+        self.initial = {
+            name: weights.detach().numpy() for name, weights in task.load_model().named_parameters()
+        }
+
+    def train(
+        self, ranks: Ranks, parts: Parts, update: UpdateConfig, stage: int = 2, interrupt: bool = False
+    ) -> Weights:
+        cluster = ClusterConfig.model_validate({"zero_stage": stage})
+        plan = Plan(self.task, update, cluster, 0, parts, self.upstream, self.calibration)
+        ranks.start(plan)
+        for episode in self.episodes:
+            if interrupt and episode.number == 3:
+                with TemporaryDirectory(prefix="evolvesim-") as folder:
+                    ranks.snapshot().save(Path(folder))
+                    ranks.start(plan, Snapshot.load(Path(folder)))
+            ranks.update(episode)
+        return {name: array.copy() for name, array in ranks.weights().items()}
+
+    def disagreement(self, ranks: Ranks, parts: Parts, alone: Weights) -> str | None:
+        moved = _distance(alone, self.initial)
+        for stage in (2,) if any(part.second_order for part, _ in parts.values()) else (2, 3):
+            if (gap := _distance(alone, self.train(ranks, parts, SGD, stage))) > TOLERANCE * moved:
+                return (
+                    f"At ZeRO stage {stage}, the weights differ by {gap:.2g}, after moving by {moved:.2g}. "
+                    "A function given to Vector.map must treat each element on its own."
+                )
+        return None
+
+
+def _distance(first: Weights, second: Weights) -> float:
+    return float(np.sqrt(sum(np.square(first[name] - second[name], dtype=float).sum() for name in first)))

@@ -1,0 +1,117 @@
+"""Making the upstream model f_0 from a base model."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import yaml
+
+from cluster.errors import TrainingError
+from cluster.job import Progress, Schedule, run_job
+from cluster.placement import fit
+from cluster.trainer import Plan
+from sim.config.schema import DEMO_MODEL, Config
+from sim.data.pools import upstream_training_items
+from sim.data.sources import Corpus, fingerprints, read_corpus
+from sim.data.split import split_corpus
+from sim.errors import InputError, RunError
+from sim.results.directory import CLAIM, alone_in, new_directory
+from sim.results.run import FORMAT, read_versioned
+from sim.results.writer import changed_settings, write_config, write_json
+from sim.simulation.observer import Observer
+from sim.simulation.session import on_cluster
+from sim.tasks import demo_model
+from sim.tasks.opening import open_task
+from sim.tasks.seq2seq import Seq2SeqQA
+from strategies import Options
+from strategies.finetune import Finetune
+
+RECORD = "pretrain.json"
+VALIDATION_SIZE = 64
+FREE_TO_CHANGE = (
+    *("pretrain.epochs", "pretrain.max_steps", "pretrain.checkpoint_every", "update.lr", "update.epochs"),
+    *("update.batch_size", "cluster", "strategy", "params", "stream", "eval", "compare"),
+)
+
+
+def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Observer) -> Path:
+    """Returns the model's folder."""
+    with (
+        nullcontext(_resumable(out)) if resume else new_directory(out, "pretrain") as directory,
+        alone_in(directory),
+        observer.working_in(directory),
+        TemporaryDirectory(prefix="evolvesim-") as scratch,
+    ):
+        observer.stage("Reading the data")
+        corpus = read_corpus(config.data)
+        is_demo = config.model.name == DEMO_MODEL
+        task = open_task(demo_model.write_untrained(config.model, Path(scratch)) if is_demo else config.model)
+        schedule = _schedule(config, corpus, task)
+        record: dict[str, Any] = {
+            "format": FORMAT,
+            "model": task.revision,
+            "data": fingerprints(corpus),
+            "losses": {},
+        }
+        if resume:
+            record = _earlier_record(directory, config, record, schedule.steps)
+        observer.note(f"{len(schedule.rows):,} upstream examples, {schedule.steps:,} steps.")
+
+        def watch(progress: Progress) -> None:
+            if progress.validation_loss is None:
+                observer.stage(f"Step {progress.step:,}")
+                return
+            record["losses"] |= {str(progress.step): progress.validation_loss}
+            write_json(directory / RECORD, record)
+            observer.progress(
+                progress.step, schedule.steps, f"validation loss {progress.validation_loss:.4f}"
+            )
+
+        observer.stage("Starting Ray")
+        with on_cluster(observer):
+            demand, _ = fit(config.cluster)
+            write_config(directory, config)
+            write_json(directory / RECORD, record)
+            task.share()
+            try:
+                snapshot = run_job(schedule, demand, directory / "checkpoints", watch)
+            except TrainingError as error:
+                raise RunError(f"Training failed: {error}") from error
+            observer.stage("Saving the model")
+            task.save_weights(snapshot.weights(), directory / "model")
+    return directory / "model"
+
+
+def _schedule(config: Config, corpus: Corpus, task: Seq2SeqQA) -> Schedule:
+    seed, settings = config.data.split_seed, config.pretrain
+    rows, validation = (
+        [task.example(item.question, item.context, item.answers) for item in items]
+        for items in upstream_training_items(split_corpus(corpus, seed), task, seed, VALIDATION_SIZE)
+    )
+    update = config.update.model_copy(
+        update={"lr": settings.lr, "batch_size": settings.batch_size, "epochs": 1}
+    )
+    plan = Plan(task, update, config.cluster, config.seed, {"finetune": (Finetune, Options())})
+    return Schedule(plan, rows, validation, settings.epochs, settings.max_steps, settings.checkpoint_every)
+
+
+def _resumable(out: str | Path | None) -> Path:
+    if out is None or not (Path(out).expanduser() / RECORD).is_file():
+        raise InputError(
+            f"--resume needs --out with the folder of an earlier `pretrain`, which has a {RECORD}."
+        )
+    return Path(out).expanduser().absolute()
+
+
+def _earlier_record(directory: Path, config: Config, now: dict[str, Any], steps: int) -> dict[str, Any]:
+    earlier = read_versioned(directory / RECORD)
+    saved = yaml.safe_load((directory / CLAIM).read_text(encoding="utf-8"))
+    change = changed_settings(saved, config, FREE_TO_CHANGE) or "; ".join(
+        f"the {key} has changed" for key in ("model", "data") if earlier[key] != now[key]
+    )
+    if (done := max(map(int, earlier["losses"]), default=0)) > steps:
+        change = f"it has taken {done} steps, and these settings allow {steps}"
+    if change:
+        raise InputError(f"Cannot resume {directory}: {change}. Its settings are in {directory / CLAIM}.")
+    return earlier

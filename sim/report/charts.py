@@ -1,0 +1,122 @@
+"""The report's charts. A row's curve is the mean of its seeds."""
+
+import re
+from collections.abc import Callable, Iterator
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from sim.data.records import KINDS
+from sim.metrics import METRICS
+from sim.report.drawing import COLOURS, Canvas, Chart, Pen
+from sim.report.subject import Subject
+from sim.results.run import Run
+
+PENALTY = "penalty_norm."
+
+
+def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
+    canvas = Canvas()
+    if len(subject.rows) > 1:
+        _trade_offs(canvas, subject)
+    _metrics(canvas, subject)
+    _weight_shift(canvas, subject)
+    _stream(canvas, subject)
+    _gradients(canvas, subject)
+    return canvas.sections
+
+
+def layer_of(parameter: str) -> str:
+    if block := re.search(r"(enc|dec)oder\.(?:block|layers?)\.(\d+)\.", parameter):
+        return f"{block[1]} {int(block[2]) + 1}"
+    return "embed" if re.search(r"shared|embed_|lm_head", parameter) else "other"
+
+
+def _tables(subject: Subject, read: Callable[[Run], pd.DataFrame]) -> Iterator[tuple[Pen, pd.DataFrame]]:
+    """Each row's tables, joined: of the runs that the results count, or else of those that there are."""
+    for index, runs in enumerate(subject.rows.values()):
+        counted = [run for run in runs if run.completed] or runs
+        if tables := [table for table in map(read, counted) if len(table)]:
+            yield Pen(index), pd.concat(tables)
+
+
+def _curves(
+    canvas: Canvas, axes: Axes, subject: Subject, read: Callable[[Run], pd.DataFrame], key: str
+) -> None:
+    for pen, table in _tables(subject, read):
+        if key in table and len(curve := table.groupby("episode")[key].mean().dropna()):
+            # `offline` has no versions between the first and the last to draw a line through.
+            lone = {"linestyle": "none", "markersize": 5} if len(curve) < 3 else {}
+            axes.plot(curve.index, curve.to_numpy(), **canvas.line(pen) | lone)
+    axes.set_xlabel("episode")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+
+
+def _trade_offs(canvas: Canvas, subject: Subject) -> None:
+    pairs = {
+        ("ukr", "ekg"): "Declining unanswerable questions, against upstream accuracy",
+        ("far", "ekg"): "Declining unanswerable questions, against wrong refusals",
+        ("ukr", "okg"): "OOD accuracy, against upstream accuracy",
+    }
+    for (x, y), title in pairs.items():
+        with canvas.chart("trade_offs", title) as axes:
+            for index, row in subject.table.dropna(subset=[x, y]).iterrows():
+                axes.plot(row[x], row[y], "o", markersize=12, alpha=0.85, **canvas.marks(Pen(index)))
+                number = canvas.marks(Pen(index)) | {"color": "white", "size": 7, "weight": "bold"}
+                axes.text(row[x], row[y], str(index + 1), ha="center", va="center_baseline", **number)
+            axes.set(xlabel=f"{x}, %", ylabel=f"{y}, %")
+            axes.margins(0.1)
+
+
+def _metrics(canvas: Canvas, subject: Subject) -> None:
+    for key, meaning in METRICS.items():
+        with canvas.chart("metrics", f"{key}: {meaning}") as axes:
+            _curves(canvas, axes, subject, lambda run: run.metrics, key)
+            axes.set(ylim=(-3, 103), ylabel="%")
+
+
+def _weight_shift(canvas: Canvas, subject: Subject) -> None:
+    with canvas.chart(
+        "shift", "Mean absolute change of a weight, from the first version to the last", True
+    ) as axes:
+        for pen, table in _tables(subject, lambda run: run.weight_shift):
+            layers = table.assign(
+                total=table["mean_shift"] * table["size"], layer=table["parameter"].map(layer_of)
+            )
+            sums = layers.groupby("layer", sort=False)[["total", "size"]].sum()
+            order = sorted(sums.index, key=lambda layer: layer == "other")
+            axes.plot(order, (sums["total"] / sums["size"])[order].to_numpy(), **canvas.line(pen))
+        axes.set_ylim(bottom=0)
+        axes.tick_params("x", labelrotation=45)
+
+
+def _stream(canvas: Canvas, subject: Subject) -> None:
+    run = max(subject.runs, key=lambda run: len(run.queries))
+    if run.queries.empty:
+        return
+    counts = pd.crosstab(run.queries["episode"], run.queries["kind"]).reindex(columns=KINDS, fill_value=0)
+    with canvas.chart("stream", f"Queries of each kind, with seed {run.summary['seed']}", True) as axes:
+        below = counts.cumsum(axis=1) - counts
+        for kind, colour in zip(KINDS, ("#bbbbbb", *COLOURS), strict=False):
+            axes.bar(counts.index, counts[kind], 0.9, below[kind], label=kind, color=colour)
+        axes.set(xlabel="episode", ylabel="queries")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
+
+
+def _gradients(canvas: Canvas, subject: Subject) -> None:
+    penalties = sorted({name for run in subject.runs for name in run.updates if name.startswith(PENALTY)})
+    titles = {
+        "conflict": "Share of steps on which errors and replay conflict",
+        "cosine": "Cosine of the two gradients",
+        "loss_norm": "Norm of the loss's gradient",
+        **{name: f"Norm of the gradient of {name.removeprefix(PENALTY)}'s penalty" for name in penalties},
+    }
+    for key, title in titles.items():
+        with canvas.chart("gradients", title) as axes:
+            _curves(canvas, axes, subject, lambda run: run.updates, key)
+            if "norm" in key and axes.has_data() and axes.dataLim.ymax > 30 * axes.dataLim.minposy:
+                axes.set_yscale("log", nonpositive="mask")
+                axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+                axes.yaxis.set_minor_formatter(NullFormatter())

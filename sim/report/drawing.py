@@ -1,0 +1,83 @@
+"""Small matplotlib charts as SVG for the page, whose checkboxes show and hide each row's marks."""
+
+import io
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#6a3d9a", "#555555")
+DASHES = {"solid": "-", "dashed": "--", "dotted": ":"}
+STYLE: dict[Any, Any] = {
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 9,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "evolvesim",
+    "text.parse_math": False,
+}
+
+
+@dataclass(frozen=True)
+class Pen:
+    """How the row with this index, from 0, is drawn everywhere on the page."""
+
+    index: int
+
+    @property
+    def colour(self) -> str:
+        return COLOURS[self.index % len(COLOURS)]
+
+    @property
+    def dash(self) -> str:
+        return list(DASHES)[self.index // len(COLOURS) % len(DASHES)]
+
+
+@dataclass
+class Chart:
+    title: str
+    wide: bool = False
+    svg: Markup | None = None
+
+
+class Canvas:
+    def __init__(self) -> None:
+        self.sections: dict[str, list[Chart]] = {}
+        self._serial = itertools.count()
+
+    @contextmanager
+    def chart(self, section: str, title: str, wide: bool = False) -> Iterator[Axes]:
+        """A chart on which nothing is drawn is left out."""
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
+            figure = Figure((7.2, 3.2) if wide else (3.5, 2.4), layout="constrained")
+            axes = figure.subplots()
+            yield axes
+            if axes.has_data():
+                self.sections.setdefault(section, []).append(Chart(title, wide, self._svg(figure)))
+
+    def marks(self, pen: Pen) -> dict[str, Any]:
+        return {"color": pen.colour, "gid": f"row-{pen.index}-{next(self._serial)}"}
+
+    def line(self, pen: Pen) -> dict[str, Any]:
+        return self.marks(pen) | {"linestyle": DASHES[pen.dash], "marker": "o", "markersize": 2.5}
+
+    def _svg(self, figure: Figure) -> Markup:
+        file = io.StringIO()
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        svg = "<svg" + file.getvalue().partition("<svg")[2]
+        # Every chart numbers its groups from 1, and a page's ids must differ.
+        return Markup(re.sub(r'<g id="(?!row-)[^"]*"', "<g", svg))

@@ -1,0 +1,123 @@
+"""What was learned, what was forgotten and what it cost, in plain words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from sim.report.subject import Subject
+from sim.results.display import CLEAR_VERDICTS
+from sim.results.run import Run
+from sim.wording import counted, duration, figure
+
+Findings = dict[str, list[str]]
+PAIRED = {
+    "ukr": "upstream accuracy",
+    "ekg": "declining unanswerable questions",
+    "far": "wrong refusals",
+    "okg": "OOD accuracy",
+}
+
+
+def findings(subject: Subject) -> Findings:
+    if not any(run.completed for run in subject.runs):
+        return {}
+    if len(subject.runs) == 1:
+        (run,) = subject.runs
+        return {"Learned": list(_learned(run)), "Forgotten": list(_forgotten(run)), "Cost": list(_cost(run))}
+    return _of_rows(subject)
+
+
+def _change(run: Run, key: str) -> str | None:
+    before, after = run.summary["initial"][key], run.summary["final"][key]
+    if before is None or after is None:
+        return None
+    return f"{figure(after)}% of {run.summary['test_sizes'][key]} (before: {figure(before)}%)"
+
+
+def _learned(run: Run) -> Iterator[str]:
+    errors, fixed = int((~run.queries["correct"]).sum()), run.summary["mean"]["efr"]
+    yield f"It got {errors:,} of {counted(len(run.queries), 'live query', 'live queries')} wrong."
+    if fixed is not None:
+        yield f"On average, an update fixed {figure(fixed)}% of the errors that it was given."
+    if change := _change(run, "ekg"):
+        yield f"Of unanswerable questions that it never saw, it now declines {change}."
+    if change := _change(run, "okg"):
+        yield f"Of out-of-distribution questions that it never saw, it gets right {change}."
+
+
+def _forgotten(run: Run) -> Iterator[str]:
+    upstream = run.held_out.query("set == 'ukr'")
+    known = upstream[upstream["initial_correct"]]
+    yield f"Of upstream questions, it gets right {_change(run, 'ukr')}."
+    yield f"It has lost {(~known['correct']).sum()} of the {len(known)} that it used to get right."
+    if change := _change(run, "far"):
+        yield f"Of questions that do have an answer, it wrongly declines {change}."
+
+
+def _cost(run: Run) -> Iterator[str]:
+    summary, steps = run.summary, run.updates["steps"]
+    yield (
+        f"{counted((steps > 0).sum(), 'update')} took {counted(steps.sum(), 'step')} and "
+        f"{duration(summary['seconds']['update'])} of training, on {counted(summary['world_size'], 'rank')} "
+        f"({summary['device'].upper()}, ZeRO stage {summary['zero_stage']})."
+    )
+
+
+def _of_rows(subject: Subject) -> Findings:
+    table = subject.table.query("seeds > 0").set_index("strategy")
+    # A model that never changes would win every contest of keeping and of cost.
+    moving = table.query("update_steps > 0")
+    table = table if moving.empty else moving
+    initial = next(run for run in subject.runs if run.completed).summary["initial"]["ukr"]
+    start = f"The deployed model got {figure(initial)}% of upstream questions right."
+
+    def extreme(key: str, lowest: bool, sentence: str) -> list[str]:
+        values = table[key].dropna()
+        if values.empty or (lowest and key != "update_seconds" and values.nunique() == 1):
+            return []
+        label = values.idxmin() if lowest else values.idxmax()
+        ties = (values == values[label]).sum() - 1
+        name = f"{label} (tied with {counted(ties, 'other')})" if ties else label
+        numbers: dict[str, Any] = {
+            measure: figure(table.loc[label, measure]) for measure in (*PAIRED, "efr_mean")
+        }
+        return [sentence.format(name=name, time=duration(table.loc[label, "update_seconds"]), **numbers)]
+
+    return {
+        "Learned": [
+            *extreme("efr_mean", False, "{name} fixed the most of its errors: {efr_mean}%."),
+            *extreme(
+                "ekg",
+                False,
+                "{name} declined the most unseen unanswerable questions, {ekg}%, while it wrongly declined "
+                "{far}% of answerable ones and got {ukr}% of upstream ones right.",
+            ),
+            *extreme("okg", False, "{name} did best on unseen out-of-distribution questions: {okg}%."),
+        ],
+        "Forgotten": [
+            *[start] * bool(subject.baseline),
+            *extreme("ukr", False, "Of the strategies that update, {name} ended highest there, at {ukr}%."),
+            *extreme("ukr", True, "{name} ended lowest, at {ukr}%."),
+        ],
+        "Cost": [
+            *extreme("update_seconds", True, "{name} trained for the least time: {time} a run."),
+            *extreme("update_seconds", False, "{name} trained for the most: {time} a run.")[: len(table) - 1],
+        ],
+    } | _against_baseline(subject.differences)
+
+
+def _against_baseline(differences: pd.DataFrame) -> Findings:
+    if differences.empty:
+        return {}
+    heading = f"Against {differences['baseline'].iloc[0]}"
+    if differences["seeds"].max() < 2:
+        return {heading: ["One seed cannot tell a real gap from noise. Run at least three."]}
+    sentences = []
+    for key, name in PAIRED.items():
+        gaps = differences[differences["metric"] == key]
+        groups = {verdict: gaps["strategy"][gaps["verdict"] == verdict] for verdict in CLEAR_VERDICTS}
+        clear = [f"{verdict} with {', '.join(labels)}" for verdict, labels in groups.items() if len(labels)]
+        if len(gaps):
+            sentences.append(f"{name[0].upper()}{name[1:]}: {'; '.join(clear) or 'no gap is beyond noise'}.")
+    return {heading: sentences}

@@ -1,0 +1,93 @@
+"""Filling in the page."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from sim.errors import InputError
+from sim.metrics import METRICS
+from sim.report.charts import draw_charts
+from sim.report.drawing import Pen
+from sim.report.examples import examples
+from sim.report.findings import findings
+from sim.report.subject import Subject, gather
+from sim.results.directory import REPORT
+from sim.results.display import HEADER, show
+from sim.results.run import Run
+from sim.wording import counted, figure
+
+MOST_CURVES_AT_FIRST = 8
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters.update(figure=figure, counted=counted)
+
+
+def write_report(directories: Sequence[str | Path], out: str | Path | None = None) -> Path:
+    if out is None:
+        alone = len(directories) == 1
+        out = Path(directories[0], REPORT) if alone else f"report-{time.strftime('%Y%m%d-%H%M%S')}.html"
+    path = Path(out).expanduser().absolute()
+    path = path if path.suffix.lower() in (".html", ".htm") else path / REPORT
+    # A lone surrogate, which JSON allows in users' text, has no UTF-8.
+    page = render(gather(directories)).encode("utf-8", errors="replace")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(page)
+    except OSError as error:
+        raise InputError(f"Cannot write the report to {path}: {error.strerror}.") from error
+    return path
+
+
+def render(subject: Subject) -> str:
+    first = next((run for run in subject.runs if run.completed), subject.runs[0])
+    return TEMPLATES.get_template("page.html").render(
+        first=first,
+        single=len(subject.runs) == 1 and len(subject.rows) == 1,
+        seeds=len({run.summary["seed"] for run in subject.runs}),
+        cautions=_cautions(subject),
+        findings=findings(subject),
+        header=HEADER,
+        displays=show(subject.table, subject.differences),
+        metrics=METRICS,
+        charts=draw_charts(subject),
+        rows=[_row(Pen(index), label, runs) for index, (label, runs) in enumerate(subject.rows.items())],
+        most_curves=MOST_CURVES_AT_FIRST,
+    )
+
+
+def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
+    run = next((run for run in runs if run.completed), runs[0] if runs else None)
+    if run is None:
+        return {"label": label, "pen": pen, "run": None}
+    settings = {name: value for name, value in run.config.items() if name not in ("compare", "pretrain")}
+    config = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+    return {"label": label, "pen": pen, "run": run, "examples": examples(run), "config": config}
+
+
+def _cautions(subject: Subject) -> list[str]:
+    cautions = [
+        f"{label}, seed {run.summary['seed']}: {run.summary['status']}. {run.summary.get('error', '')}"
+        for label, runs in subject.rows.items()
+        for run in runs
+        if not run.completed
+    ]
+    if subject.baseline is None:
+        cautions.append(
+            "These runs differ in model, data, stream or test, so no paired differences are given."
+        )
+    for run in subject.runs:
+        if any(name.startswith("generated:") for name in run.summary.get("fitting", ())):
+            cautions.append(
+                "The data is synthetic: these numbers show the machinery, not how real models behave."
+            )
+        cautions += run.summary.get("warnings", [])
+    return list(dict.fromkeys(cautions))

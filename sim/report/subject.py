@@ -1,0 +1,96 @@
+"""What a report is about: saved runs, gathered into named rows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sim.config.layers import flatten
+from sim.data.records import digest
+from sim.errors import InputError
+from sim.results.comparison import Comparison, load
+from sim.results.directory import slug
+from sim.results.run import Run
+from sim.results.statistics import Rows, paired_differences, summarise
+
+TEST_SECTIONS = ("model", "data", "stream", "eval")
+IDLE_SECTIONS = ("seed", "compare", "pretrain", "cluster")
+"""These do not make two runs different methods."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    rows: Rows
+    baseline: str | None
+    """None where the runs do not share a stream and test, so that pairing them would mislead."""
+    seeds: int | None = None
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [run for runs in self.rows.values() for run in runs]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return summarise(self.rows, self.seeds)
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        return paired_differences(self.rows if self.baseline else {}, self.baseline or "")
+
+
+def gather(directories: Sequence[str | Path]) -> Subject:
+    saved = [load(path) for path in dict.fromkeys(Path(path).expanduser().resolve() for path in directories)]
+    if len(saved) == 1 and isinstance(saved[0], Comparison):
+        subject = Subject(saved[0].runs, saved[0].baseline, len(saved[0].seeds))
+        if not subject.runs:
+            raise InputError(f"No run of {saved[0].path} has started.")
+        return subject
+    runs = {
+        run.path: run
+        for entry in saved
+        for group in (entry.runs.values() if isinstance(entry, Comparison) else [[entry]])
+        for run in group
+    }
+    rows = _group(list(runs.values()))
+    comparable = len(set(map(_test_of, runs.values()))) == 1
+    return Subject(rows, ("er" if "er" in rows else next(iter(rows))) if comparable else None)
+
+
+def _group(runs: Sequence[Run]) -> Rows:
+    """Runs that differ only in their seed form a row, named by what sets it apart from its namesakes."""
+    rows: dict[str, list[Run]] = defaultdict(list)
+    settings = {run: _settings(run) for run in runs}
+    for run, own in settings.items():
+        namesakes = [other for other in settings.values() if other["strategy"] == own["strategy"]]
+        apart = [
+            f"{key}={value}"
+            for key, value in own.items()
+            if any(other.get(key) != value for other in namesakes)
+        ]
+        label = " ".join([slug(own["strategy"]), *apart])
+        while any(_cannot_join(run, other) or settings[other] != own for other in rows[label]):
+            label += "′"
+        rows[label].append(run)
+    return dict(rows)
+
+
+def _cannot_join(run: Run, other: Run) -> bool:
+    same_seed = run.summary["seed"] == other.summary["seed"]
+    return same_seed or run.summary.get("fingerprints") != other.summary.get("fingerprints")
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    config = {name: value for name, value in run.config.items() if name not in IDLE_SECTIONS}
+    own = {name: options for name, options in config["params"].items() if name in run.summary["parts"]}
+    return flatten(config | {"params": own})
+
+
+def _test_of(run: Run) -> str:
+    fingerprints = run.summary.get("fingerprints", {})
+    return digest(
+        [run.config[name] for name in TEST_SECTIONS], fingerprints.get("model"), fingerprints.get("data")
+    )

@@ -1,0 +1,64 @@
+"""A saved comparison, read back."""
+
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from sim.errors import InputError
+from sim.results.directory import SUMMARY
+from sim.results.run import Run, read_versioned
+from sim.results.statistics import paired_differences, summarise
+
+INDEX = "comparison.json"
+
+
+def run_directory(comparison: Path, row_folder: str, seed: int) -> Path:
+    return comparison / "runs" / row_folder / f"seed-{seed}"
+
+
+class Comparison:
+    """A comparison's directory. docs/results.md describes each table's columns."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if not (self.path / INDEX).is_file():
+            raise InputError(f"{self.path} is not a comparison's directory: it has no {INDEX}.")
+        index = read_versioned(self.path / INDEX)
+        self.baseline: str = index["baseline"]
+        self.seeds: list[int] = index["seeds"]
+        self.runs: dict[str, list[Run]] = {}
+        """Each row's runs, finished or not, in the order of their seeds."""
+        for label, folder in index["rows"].items():
+            directories = (run_directory(self.path, folder, seed) for seed in self.seeds)
+            self.runs[label] = [
+                Run(directory) for directory in directories if (directory / SUMMARY).is_file()
+            ]
+
+    def __repr__(self) -> str:
+        return f"Comparison({str(self.path)!r})"
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each strategy: means over its finished seeds, and their intervals."""
+        return summarise(self.runs, len(self.seeds))
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """A row for each strategy and metric: its paired difference from the baseline."""
+        return paired_differences(self.runs, self.baseline)
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each strategy, seed and episode."""
+        tables = [
+            run.metrics.assign(strategy=label, seed=run.summary["seed"])
+            for label, runs in self.runs.items()
+            for run in runs
+        ]
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def load(path: str | Path) -> Run | Comparison:
+    """The run or comparison that is saved in `path`."""
+    return Comparison(path) if (Path(path).expanduser() / INDEX).is_file() else Run(path)

@@ -1,0 +1,77 @@
+"""Means over seeds, and paired differences, with 95% Student's t intervals."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+
+import pandas as pd
+from scipy.special import stdtrit
+
+from sim.metrics import METRICS
+from sim.results.run import Run
+
+Rows = Mapping[str, Sequence[Run]]
+"""Each row's runs, one for each seed that has started."""
+MEASURES = ("efr_mean", *METRICS, "update_seconds", "update_steps")
+LOWER_IS_BETTER = ("far", "update_seconds", "update_steps")
+DIFFERENCE_COLUMNS = ["strategy", "baseline", "metric", "seeds", "difference", "low", "high", "verdict"]
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """The mean and the half width of its interval; NaN for what too few values cannot give."""
+    if len(values) < 2:
+        return (values[0] if values else math.nan), math.nan
+    return fmean(values), stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values))
+
+
+def by_seed(runs: Sequence[Run], measure: str) -> dict[int, float]:
+    values = {run.summary["seed"]: _measures(run)[measure] for run in runs if run.completed}
+    return {seed: value for seed, value in values.items() if value is not None}
+
+
+def summarise(rows: Rows, seeds: int | None = None) -> pd.DataFrame:
+    """`seeds` is how many runs each row should have."""
+    table = []
+    for label, runs in rows.items():
+        finished = sum(run.completed for run in runs)
+        errors = [run.summary["error"] for run in runs if "error" in run.summary]
+        status = "partial" if finished else "failed" if errors else "unfinished"
+        row = {"strategy": label, "status": "completed" if finished == (seeds or len(runs)) else status}
+        means = {measure: interval(list(by_seed(runs, measure).values())) for measure in MEASURES}
+        table.append(
+            row
+            | {"seeds": finished}
+            | {measure: mean for measure, (mean, _) in means.items()}
+            | {f"{measure}_ci": width for measure, (_, width) in means.items()}
+            | {"error": errors[0] if errors else ""}
+        )
+    return pd.DataFrame(table)
+
+
+def paired_differences(rows: Rows, baseline: str) -> pd.DataFrame:
+    """Each other row minus `baseline`, seed by seed, so that a stream's luck cancels."""
+    table = []
+    for label in [label for label in rows if label != baseline]:
+        for measure in MEASURES:
+            own, other = by_seed(rows[label], measure), by_seed(rows[baseline], measure)
+            if gaps := [own[seed] - other[seed] for seed in own if seed in other]:
+                mean, width = interval(gaps)
+                verdict = _verdict(-mean if measure in LOWER_IS_BETTER else mean, width)
+                table.append((label, baseline, measure, len(gaps), mean, mean - width, mean + width, verdict))
+    return pd.DataFrame(table, columns=DIFFERENCE_COLUMNS)
+
+
+def _verdict(gain: float, width: float) -> str:
+    if math.isnan(width):
+        return "cannot tell"
+    if abs(gain) <= width:
+        return "noise"
+    return "better" if gain > 0 else "worse"
+
+
+def _measures(run: Run) -> dict[str, float | None]:
+    return run.summary["final"] | {
+        "efr_mean": run.summary["mean"]["efr"],
+        "update_seconds": run.summary["seconds"]["update"],
+        "update_steps": float(run.updates["steps"].sum()),
+    }

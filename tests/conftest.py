@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A folder that holds a tiny random `t5` and `bart`."""
+    from tests.support.tiny import write_bart, write_t5
+
+    folder = tmp_path_factory.mktemp("models")
+    write_t5(folder / "t5")
+    write_bart(folder / "bart")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the samples of the real datasets are not beside the checkout")
+    return folder

@@ -1,0 +1,188 @@
+"""Every strategy again, in one process: float64, one example at a time, penalties written into the loss.
+
+It shares the replay memory and the seeds of the draws with the product, and none of the mathematics.
+"""
+
+import copy
+from math import ceil
+from random import Random
+
+import torch
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForSeq2SeqLM
+
+from strategies import ReplayMemory, Reservoir
+from strategies.registry import BUILT_IN
+from tests.support.scenarios import SEED
+
+
+def load(folder):
+    return AutoModelForSeq2SeqLM.from_pretrained(folder, attn_implementation="eager").double().eval()
+
+
+def logits(model, row):
+    return model(input_ids=torch.tensor([row.inputs]), labels=torch.tensor([row.targets])).logits[0]
+
+
+def loss(model, rows, update):
+    every = torch.cat([logits(model, row) for row in rows])
+    targets = torch.tensor([token for row in rows for token in row.targets])
+    return cross_entropy(every, targets, reduction=update.reduction, label_smoothing=update.label_smoothing)
+
+
+def gradients(model, value, **settings):
+    return torch.autograd.grad(value, list(model.parameters()), materialize_grads=True, **settings)
+
+
+def dot(first, second):
+    return sum((a * b).sum() for a, b in zip(first, second, strict=True))
+
+
+def fisher(model, rows, update):
+    each = [gradients(model, loss(model, [row], update)) for row in rows]
+    return [torch.stack(parts).square().mean(0) for parts in zip(*each, strict=True)]
+
+
+def weights(model):
+    return [parameter.detach().clone() for parameter in model.parameters()]
+
+
+def in_batches(rows, size):
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+class Optimiser:
+    def __init__(self, model, update):
+        self.parameters, self.clip = list(model.parameters()), update.clip
+        groups = [
+            {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": update.weight_decay},
+            {"params": [p for p in self.parameters if p.ndim == 1], "weight_decay": 0.0},
+        ]
+        self.inner = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[update.optimizer](groups, update.lr)
+
+    def step(self, gradient, moving=None):
+        for parameter, part in zip(self.parameters, gradient, strict=True):
+            parameter.grad = part.detach().clone()
+        if self.clip:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.clip)
+        before = [(p.detach().clone(), copy.deepcopy(self.inner.state[p])) for p in self.parameters]
+        self.inner.step()
+        for parameter, (old, old_state), moves in zip(self.parameters, before, moving or [], strict=False):
+            parameter.data = torch.where(moves, parameter.data, old)
+            state = self.inner.state[parameter]
+            for key in {"exp_avg", "exp_avg_sq"} & set(state):
+                state[key] = torch.where(moves, state[key], old_state.get(key, 0.0))
+
+
+def most_interfered(model, candidates, errors, update, count):
+    trial = copy.deepcopy(model)
+    optimiser = Optimiser(trial, update)
+    for batch in in_batches(errors, update.batch_size):
+        optimiser.step(gradients(trial, loss(trial, batch, update)))
+    rise = {row: (loss(trial, [row], update) - loss(model, [row], update)).item() for row in candidates}
+    cut = sorted(rise.values())[-count]
+    return [row for row in candidates if rise[row] >= cut]
+
+
+class Reference:
+    def __init__(self, scenario, folder, upstream):
+        self.update, self.upstream, self.model = scenario.update, upstream, load(folder)
+        self.parts = {
+            name: BUILT_IN[name].Options(**scenario.options(name)) for name in scenario.strategy.split("+")
+        }
+        self.optimiser = Optimiser(self.model, self.update)
+        self.inner_products, self.cosines, self.loss_norms, self.projections = [], [], [], 0
+        self.keeper = next((name for name in ("er", "mir", "agem", "derpp") if name in self.parts), None)
+        if self.keeper:
+            half = self.parts[self.keeper].buffer_size // 2
+            self.memory = ReplayMemory(Reservoir(half), Reservoir(half), 0.5)
+            self.memory.upstream.add(upstream, Random(f"{SEED}/{self.keeper}/0"))
+            self.stored = {}
+            self.store_logits()
+        if "ewc" in self.parts:
+            self.fisher = fisher(self.model, upstream[: self.parts["ewc"].fisher_size], self.update)
+            self.anchor = weights(self.model)
+
+    def run(self, episodes):
+        for episode in episodes:
+            self.rngs = {name: Random(f"{SEED}/{name}/{episode.number}") for name in self.parts}
+            rows = [] if "frozen" in self.parts else list(episode.errors)
+            if offline := self.parts.get("offline"):
+                rows += [
+                    *episode.successes,
+                    *self.rngs["offline"].sample(self.upstream, offline.upstream_size),
+                ]
+            if rows:
+                self.train(rows, Random(f"{SEED}/order/{episode.number}"))
+            self.remember(episode.errors)
+        return {name: parameter.detach() for name, parameter in self.model.named_parameters()}
+
+    def draw(self, count):
+        return self.memory.draw(count, self.rngs[self.keeper])
+
+    def train(self, rows, order):
+        self.start, drawn = weights(self.model), []
+        if er := self.parts.get("er"):
+            drawn = self.draw(er.replay_size)
+        if mir := self.parts.get("mir"):
+            drawn = most_interfered(self.model, self.draw(mir.candidates), rows, self.update, mir.replay_size)
+        for _ in range(self.update.epochs):
+            batches = in_batches(order.sample(rows, len(rows)), self.update.batch_size)
+            share = ceil(self.parts[self.keeper].replay_size / len(batches)) if self.keeper else 0
+            for index, batch in enumerate(batches):
+                self.step(batch, self.draw(share) if er and er.fresh else drawn[index :: len(batches)], share)
+
+    def step(self, batch, replay, share):
+        model, parts, update = self.model, self.parts, self.update
+        total = errors = loss(model, batch, update)
+        if replay:
+            replayed = loss(model, replay, update)
+            total = errors + replayed
+            a, b = (gradients(model, value, create_graph=True) for value in (errors, replayed))
+            self.inner_products.append(dot(a, b).item())
+            self.cosines.append((dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()).item())
+            self.loss_norms.append((dot(a, a) + 2 * dot(a, b) + dot(b, b)).sqrt().item())
+        if "ip_reg" in parts:
+            total = total + parts["ip_reg"].lam * torch.relu(-update.lr * dot(a, b))
+        if "l2" in parts:
+            moved = [p - start for p, start in zip(model.parameters(), self.start, strict=True)]
+            total = total + parts["l2"].lam * dot(moved, moved)
+        if "ewc" in parts:
+            squares = [(p - anchor) ** 2 for p, anchor in zip(model.parameters(), self.anchor, strict=True)]
+            total = total + parts["ewc"].coefficient / 2 * dot(self.fisher, squares)
+        if "derpp" in parts:
+            gaps = [
+                logits(model, row).gather(1, self.stored[row].indices) - self.stored[row].values
+                for row in self.draw(share)
+            ]
+            total = total + parts["derpp"].alpha * torch.cat(gaps).square().mean()
+            total = total + parts["derpp"].beta * loss(model, self.draw(share), update)
+        gradient, moving = gradients(model, total), None
+        if "agem" in parts:
+            memory = gradients(model, loss(model, self.draw(share), update))
+            overlap = dot(gradient, memory) / dot(memory, memory)
+            self.projections += bool(overlap < 0)
+            gradient = [g - overlap.clamp(max=0) * m for g, m in zip(gradient, memory, strict=True)]
+        if rule := parts.get("ip_optim"):
+            inner = [
+                x * y if rule.granularity == "element" else (x * y).sum() for x, y in zip(a, b, strict=True)
+            ]
+            gradient = [rule.weight * i.relu() * g for i, g in zip(inner, gradient, strict=True)]
+            moving = [i > 0 for i in inner]
+        self.optimiser.step(gradient, moving)
+
+    def remember(self, errors):
+        if self.keeper:
+            self.memory.errors.add(errors, self.rngs[self.keeper])
+            self.store_logits()
+        if (ewc := self.parts.get("ewc")) and ewc.online and errors:
+            new = fisher(
+                self.model, self.rngs["ewc"].sample(errors, min(ewc.fisher_size, len(errors))), self.update
+            )
+            self.fisher = [ewc.decay * old + part for old, part in zip(self.fisher, new, strict=True)]
+            self.anchor = weights(self.model)
+
+    def store_logits(self):
+        if derpp := self.parts.get("derpp"):
+            for row in self.memory.rows:
+                self.stored.setdefault(row, logits(self.model, row).detach().topk(derpp.top_k))

@@ -1,0 +1,75 @@
+"""Short runs that the ZeRO ranks and the plain-torch reference both carry out."""
+
+from dataclasses import dataclass, field
+
+from cluster.config import UpdateConfig
+from strategies import Episode
+from tests.support.tiny import examples
+
+SEED = 5
+MEMORY = {"buffer_size": 10, "replay_size": 3}
+OPTIONS = {
+    "l2": {"lam": 3.0},
+    "ewc": {"coefficient": 300.0, "fisher_size": 3},
+    "er": MEMORY,
+    "mir": MEMORY | {"candidates": 5},
+    "agem": MEMORY,
+    "derpp": MEMORY | {"top_k": 4, "alpha": 2.0, "beta": 0.5},
+    "ip_reg": {"lam": 20.0},
+    "offline": {"upstream_size": 2},
+}
+ADAMW = UpdateConfig(lr=3e-3, epochs=1, batch_size=3, weight_decay=0.5, clip=1.0)
+SGD = UpdateConfig(lr=0.02, epochs=1, batch_size=3, weight_decay=0.5, clip=None, optimizer="sgd")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    strategy: str
+    update: UpdateConfig = ADAMW
+    model: str = "t5"
+    changes: dict = field(default_factory=dict)
+
+    def options(self, part):
+        return OPTIONS.get(part, {}) | self.changes.get(part, {})
+
+    @property
+    def stages(self):
+        return (1, 2) if "ip_reg" in self.strategy else (1, 2, 3)
+
+
+SCENARIOS = {
+    **{
+        name: Scenario(name)
+        for name in ("frozen", "finetune", "l2", "ewc", "er", "mir", "agem", "derpp", "offline")
+    },
+    **{name: Scenario(name) for name in ("er+ip_reg", "er+ip_optim", "mir+ip_reg+l2", "mir+ip_optim")},
+    "online ewc": Scenario("ewc", SGD, changes={"ewc": {"online": True, "decay": 0.5, "coefficient": 200.0}}),
+    "ip_optim by element": Scenario(
+        # Without decay, which would magnify each product whose sign is a matter of rounding.
+        "er+ip_optim",
+        SGD.model_copy(update={"weight_decay": 0}),
+        changes={"ip_optim": {"granularity": "element", "weight": 9}},
+    ),
+    "ip_reg by sgd": Scenario("er+ip_reg", SGD, changes={"ip_reg": {"lam": 2.0}}),
+    "bart, summed and smoothed": Scenario(
+        "er+l2+ewc",
+        SGD.model_copy(update={"reduction": "sum", "label_smoothing": 0.1, "epochs": 2, "clip": 5.0}),
+        "bart",
+        {"er": {"fresh": True}, "ewc": {"coefficient": 3.0}},
+    ),
+}
+
+
+def upstream(task):
+    return examples(task, "upstream", 8)
+
+
+def episodes(task):
+    """In batches of three, these errors give two ranks 2 + 1 rows, 1 + 1 rows, and 1 row + none."""
+    rows = examples(task, "evolving", 14)
+    return [
+        Episode(1, rows[:4], rows[12:]),
+        Episode(2, [], rows[12:]),
+        Episode(3, rows[4:9], []),
+        Episode(4, rows[9:12], []),
+    ]

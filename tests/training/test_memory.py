@@ -1,0 +1,48 @@
+from collections import Counter
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cluster.passes import deal
+from strategies import ReplayMemory, Reservoir
+
+sizes = st.integers(0, 40)
+
+
+@given(sizes, st.lists(sizes, max_size=6), st.integers())
+def test_a_reservoir_holds_what_it_can_of_what_it_saw(capacity, additions, seed):
+    reservoir, rng, seen = Reservoir(capacity), Random(seed), 0
+    for count in additions:
+        reservoir.add(range(seen, seen + count), rng)
+        seen += count
+        assert len(set(reservoir.rows)) == len(reservoir.rows) == min(capacity, seen)
+        assert set(reservoir.rows) <= set(range(seen))
+
+
+def test_a_reservoir_is_uniform():
+    kept = Counter()
+    for seed in range(4000):
+        reservoir = Reservoir(3)
+        reservoir.add(range(10), Random(seed))
+        kept.update(reservoir.rows)
+    assert [kept[row] / 4000 for row in range(10)] == pytest.approx([0.3] * 10, abs=0.025)
+
+
+@given(sizes, sizes, sizes, st.floats(0, 1), st.integers())
+def test_a_draw_is_full_distinct_and_in_proportion(upstream, errors, count, share, seed):
+    memory = ReplayMemory(Reservoir(99, list(range(upstream))), Reservoir(99, list(range(-errors, 0))), share)
+    drawn = memory.draw(count, Random(seed))
+    assert len(set(drawn)) == len(drawn) == min(count, upstream + errors)
+    if min(upstream, errors) >= count:
+        assert abs(sum(row >= 0 for row in drawn) - share * count) <= 1
+
+
+@given(st.lists(st.integers(1, 300), max_size=30), st.integers(1, 600), st.integers(1, 5))
+def test_ranks_get_every_row_once_in_as_many_passes(lengths, tokens, world_size):
+    hands = [deal(lengths, tokens, rank, world_size) for rank in range(world_size)]
+    groups = [group for hand in hands for group in hand]
+    assert len(set(map(len, hands))) == 1
+    assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
+    assert all(len(group) * max(lengths[i] for i in group) <= tokens for group in groups if len(group) > 1)

@@ -1,0 +1,100 @@
+"""After several updates, ZeRO's weights are those of the plain-torch reference."""
+
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+
+from strategies.registry import BUILT_IN
+from tests.support import ranks, scenarios
+from tests.support.reference import Reference, load
+from tests.support.scenarios import SCENARIOS, Scenario
+from tests.support.tiny import task_of
+
+TOLERANCE = 1e-3
+"""Of the distance that training moved the weights."""
+
+
+@pytest.fixture(scope="module")
+def two_ranks(models, tmp_path_factory):
+    out = tmp_path_factory.mktemp("ranks")
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.support.ranks", models, out, str(rank)],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | ranks.environment(rank, 2),
+        )
+        for rank in range(2)
+    ]
+    try:
+        assert [process.wait(600) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    return torch.load(out / "results.pt")
+
+
+def run_reference(models, scenario):
+    task = task_of(models / scenario.model)
+    reference = Reference(scenario, models / scenario.model, scenarios.upstream(task))
+    return reference.run(scenarios.episodes(task)), reference
+
+
+@cache
+def expected(models, name):
+    return run_reference(models, SCENARIOS[name])
+
+
+def distance(first, second):
+    assert first.keys() == second.keys()
+    return torch.cat([(first[name] - second[name]).flatten() for name in first]).norm().item()
+
+
+def allowed(models, name):
+    initial = dict(load(models / SCENARIOS[name].model).named_parameters())
+    return TOLERANCE * distance(expected(models, name)[0], initial)
+
+
+@pytest.mark.parametrize(
+    ("name", "stage"), [(name, stage) for name in SCENARIOS for stage in SCENARIOS[name].stages]
+)
+def test_two_ranks(two_ranks, models, name, stage):
+    assert distance(two_ranks[name, stage], expected(models, name)[0]) <= allowed(models, name)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_one_rank(one_rank, models, name):
+    scenario = SCENARIOS[name]
+    trainer = ranks.train(scenario, task_of(models / scenario.model), scenario.stages[-1])
+    assert distance(ranks.weights_of(trainer), expected(models, name)[0]) <= allowed(models, name)
+
+
+def test_a_snapshot_goes_on_under_another_stage(two_ranks, models):
+    assert distance(two_ranks["moved"], expected(models, "ewc")[0]) <= allowed(models, "ewc")
+
+
+def test_stage_3_generates_with_uneven_rows(two_ranks, task):
+    model = task.load_model()
+    model.load_state_dict(two_ranks["moved"], strict=False)
+    assert two_ranks["correct"] == task.correct(model, scenarios.upstream(task)[:7], lockstep=False)
+
+
+def test_every_part_has_a_scenario():
+    assert {part for scenario in SCENARIOS.values() for part in scenario.strategy.split("+")} == set(BUILT_IN)
+
+
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "finetune"])
+def test_each_part_matters_far_beyond_the_tolerance(models, name):
+    """Otherwise a part that did nothing would pass."""
+    scenario = SCENARIOS[name]
+    parts = scenario.strategy.split("+")
+    for dropped in parts:
+        rest = [part for part in parts if part != dropped] or ["finetune"]
+        if not any(BUILT_IN[part].needs_replay for part in rest) or {"er", "mir"} & set(rest):
+            without = Scenario("+".join(rest), scenario.update, scenario.model, scenario.changes)
+            gap = distance(run_reference(models, without)[0], expected(models, name)[0])
+            assert gap > 10 * allowed(models, name), dropped
