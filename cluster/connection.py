@@ -55,7 +55,7 @@ def connect(forward_logs: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def _private_ray(settings: dict[str, object]) -> Iterator[None]:
+def _private_ray(settings: dict[str, int]) -> Iterator[None]:
     older = set(psutil.Process().children())
     daemons = None
     with (

@@ -44,6 +44,5 @@ class Ranks:
         return self._on_all("snapshot")
 
     def _on_all(self, method: str, *arguments: Any) -> Any:
-        return fetch_all([getattr(rank, method).remote(*arguments) for rank in self._actors], self._seconds)[
-            0
-        ]
+        calls = [getattr(rank, method).remote(*arguments) for rank in self._actors]
+        return fetch_all(calls, self._seconds)[0]

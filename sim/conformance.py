@@ -113,7 +113,7 @@ class _Course:
         new = [
             row for pair in zip(examples("evolving", 6), examples("music", 6), strict=True) for row in pair
         ]
-        errors = (new[:4], [], new[4:9], new[9:])
+        errors: tuple[list[Example], ...] = (new[:4], [], new[4:9], new[9:])
         self.episodes = [Episode(n, rows, known[2 * n - 2 : 2 * n]) for n, rows in enumerate(errors, 1)]
         self.calibration = known[8:]
         self.initial = {

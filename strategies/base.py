@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator
 
 from strategies.learner import Example, Learner
 from strategies.vector import Vector
@@ -15,6 +15,14 @@ class Options(BaseModel):
     """A strategy's settings, which users give under `params.NAME`. A field's docstring is its help."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_true_as_one(cls, given: Any, convert: ValidatorFunctionWrapHandler) -> Any:
+        value = convert(given)
+        if isinstance(given, bool) and type(value) in (int, float):
+            raise ValueError("it should be a number")
+        return value
 
 
 @dataclass(frozen=True)

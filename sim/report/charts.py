@@ -47,8 +47,9 @@ def _curves(
     for pen, table in _tables(subject, read):
         if key in table and len(curve := table.groupby("episode")[key].mean().dropna()):
             # `offline` has no versions between the first and the last to draw a line through.
-            lone = {"linestyle": "none", "markersize": 5} if len(curve) < 3 else {}
-            axes.plot(curve.index, curve.to_numpy(), **canvas.line(pen) | lone)
+            style = canvas.line(pen)
+            style |= {"linestyle": "none", "markersize": 5} if len(curve) < 3 else {}
+            axes.plot(curve.index, curve.to_numpy(), **style)
     axes.set_xlabel("episode")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
@@ -63,7 +64,8 @@ def _trade_offs(canvas: Canvas, subject: Subject) -> None:
         with canvas.chart("trade_offs", title) as axes:
             for index, row in subject.table.dropna(subset=[x, y]).iterrows():
                 axes.plot(row[x], row[y], "o", markersize=12, alpha=0.85, **canvas.marks(Pen(index)))
-                number = canvas.marks(Pen(index)) | {"color": "white", "size": 7, "weight": "bold"}
+                number = canvas.marks(Pen(index))
+                number |= {"color": "white", "size": 7, "weight": "bold"}
                 axes.text(row[x], row[y], str(index + 1), ha="center", va="center_baseline", **number)
             axes.set(xlabel=f"{x}, %", ylabel=f"{y}, %")
             axes.margins(0.1)

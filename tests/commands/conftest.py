@@ -1,0 +1,41 @@
+import os
+import sys
+import uuid
+from unittest.mock import patch
+
+import pytest
+
+import sim
+from tests.support.command import BROKEN, ROOT, call, evolvesim, succeeded, survivors
+
+
+@pytest.fixture(scope="package", autouse=True)
+def own_cache(tmp_path_factory):
+    """The demo's model is trained anew, and no test joins a developer's cluster."""
+    with patch.dict(os.environ, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache"))):
+        os.environ.pop("RAY_ADDRESS", None)
+        yield
+
+
+@pytest.fixture(scope="package")
+def demo(tmp_path_factory):
+    """The default run, its output and the processes that it left."""
+    folder, marker = tmp_path_factory.mktemp("demo"), uuid.uuid4().hex
+    for name in ("strategies", "cluster"):  # A user's own files must not hide the product's packages.
+        (folder / f"{name}.py").write_text("raise ImportError('the wrong module')")
+    result = call(sys.executable, ROOT / "sim/run.py", cwd=folder, MARKER=marker)
+    succeeded(result)
+    (directory,) = (folder / "runs").iterdir()
+    return sim.load(directory), result, survivors(marker)
+
+
+@pytest.fixture(scope="package")
+def comparison(tmp_path_factory):
+    """A comparison in which one row fails, its output, and the command that made it."""
+    folder = tmp_path_factory.mktemp("comparison")
+    (folder / "study.yaml").write_text('compare: {seeds: 1, settings: {"@again": {}}}')
+    rows = f"{BROKEN}:Raising,finetune,er,er@again"
+    command = ["compare", "--config", folder / "study.yaml", "--strategies", rows, "--out", folder / "out"]
+    result = evolvesim(*command)
+    assert (folder / "out/report.html").exists(), result.stdout + result.stderr
+    return sim.load(folder / "out"), result, command

@@ -1,0 +1,104 @@
+"""Commands on a cluster of two nodes that is already running."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+
+import pytest
+from safetensors.torch import load_file
+
+import sim
+from cluster.connection import LOOPBACK_ONLY
+from tests.support.command import BIN, ROOT, call, evolvesim, succeeded, wait_until
+
+SHORT = ["stream.episodes=3", "stream.size=8", "stream.alpha=0.3", "update.epochs=2", "eval.size=8"]
+TINY = [
+    "data.corpus=generated",
+    "data.pool_size=50",
+    "model.max_input_tokens=64",
+    "model.max_answer_tokens=4",
+]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Its HOME, the variables that reach it, and its job server."""
+    home = tmp_path_factory.mktemp("cluster")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask cloud metadata services.
+    variables = LOOPBACK_ONLY | {
+        "HOME": str(home),
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    addresses = home / "addresses.json"
+    with subprocess.Popen(
+        [sys.executable, ROOT / "tests/support/two_nodes.py", addresses],
+        cwd=ROOT,
+        env=os.environ | variables,
+        stdin=subprocess.PIPE,
+    ) as process:
+        wait_until(lambda: process.poll() is not None or (addresses.exists() and addresses.read_text()))
+        found = json.loads(addresses.read_text())
+        yield home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"]
+
+
+def submit(cluster, *arguments):
+    _, variables, jobs = cluster
+    output = succeeded(call(BIN / "ray", "job", "submit", *arguments, **variables | {"RAY_ADDRESS": jobs}))
+    return sim.load(re.search(r"Results: (.*)", output)[1])
+
+
+def test_a_job_with_a_working_dir_takes_a_users_files_to_both_nodes_and_outlives_it(
+    cluster, models, tmp_path
+):
+    for name in ("cluster", "examples", "sim", "strategies"):
+        shutil.copytree(ROOT / name, tmp_path / "checkout" / name, ignore=shutil.ignore_patterns("*.pyc"))
+    # In a folder that is on no worker's path.
+    (tmp_path / "beside.py").write_text("def halve(vector): return vector / 2")
+    (tmp_path / "mine.py").write_text(
+        "from beside import halve\nfrom strategies import Strategy\n"
+        "class Half(Strategy):\n    def rule(self, step, gradient): return halve(gradient)"
+    )
+    run = submit(
+        cluster,
+        *("--working-dir", tmp_path / "checkout", "--", "python", "sim/run.py", *SHORT, *TINY),
+        *(f"model.name={models / 't5'}", "cluster.workers=2", "cluster.zero_stage=3"),
+        f"strategy=er+examples/my_strategy.py:MyStrategy+{tmp_path}/mine.py:Half",
+    )
+    assert run.path.parent == cluster[0] / "evolvesim-runs"
+    assert (run.summary["status"], run.summary["world_size"], run.summary["zero_stage"]) == (
+        "completed",
+        2,
+        3,
+    )
+    assert run.updates["penalty_norm.my_strategy"].iloc[-1] > 0
+
+
+def test_the_papers_recipe_from_pretraining_to_a_job(cluster, models, tmp_path):
+    def pretrain(out, steps, *more):
+        settings = [f"model.name={models / 'bart'}", "pretrain.batch_size=8", "pretrain.lr=0.01", *TINY]
+        command = ["pretrain", "--config", "paper", "--out", out, f"pretrain.max_steps={steps}", *settings]
+        return succeeded(evolvesim(*command, *more, **cluster[1]))
+
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    pretrain(whole, 6)
+    pretrain(resumed, 3, "cluster.workers=2")
+    assert "[3/6]" in pretrain(resumed, 6, "--resume")
+    losses = json.loads((resumed / "pretrain.json").read_text())["losses"]
+    assert losses["0"] > losses["3"] > losses["6"]
+    expected = json.loads((whole / "pretrain.json").read_text())["losses"]["6"]
+    assert losses["6"] == pytest.approx(expected, rel=1e-3)
+
+    run = submit(
+        cluster,
+        *("--", "python", "sim/run.py", "--config", "paper", "--out", tmp_path / "run", *SHORT, *TINY),
+        *(f"model.name={resumed / 'model'}", "strategy=mir+ip_reg+l2", "params.mir.candidates=40"),
+    )
+    first, last = (load_file(folder / "model/model.safetensors") for folder in (resumed, run.path))
+    name = "model.encoder.layers.0.fc1.weight"
+    shift = run.weight_shift.set_index("parameter")["shift_norm"][name]
+    assert 0 < shift == pytest.approx((last[name] - first[name]).norm().item())

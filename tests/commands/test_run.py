@@ -1,0 +1,111 @@
+"""`evolvesim run`, on its own private Ray."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import uuid
+
+import pytest
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+import sim
+from sim.metrics import METRICS
+from tests.support.command import BIN, SECONDS, evolvesim, survivors, wait_until
+
+
+def test_the_demo_learns(demo):
+    summary = demo[0].summary
+    assert summary["mean"]["efr"] >= 70
+    assert summary["final"]["ekg"] >= summary["initial"]["ekg"] + 20
+    assert summary["final"]["far"] <= 20
+
+
+def test_the_screen_has_episodes_and_a_table_and_no_chatter(demo):
+    run, result, _ = demo
+    assert re.findall(r"^ *(\d+)/24\b", result.stdout, re.MULTILINE) == list(map(str, range(25)))
+    before, after = (f"{run.summary[moment]['ukr']:.1f}" for moment in ("initial", "final"))
+    assert re.search(rf"ukr +upstream test set +{before} +{after} ", result.stdout)
+    assert f"Results: {run.path}" in result.stdout
+    assert not result.stderr
+    assert not re.search("deepspeed|pid=|INFO", result.stdout, re.IGNORECASE)
+
+
+def test_no_process_outlives_the_run(demo):
+    assert demo[2] == []
+
+
+def test_the_run_directory_agrees_with_itself(demo):
+    run = demo[0]
+    summary, queries = run.summary, run.queries
+    assert (summary["status"], summary["world_size"], summary["zero_stage"]) == ("completed", 1, 2)
+    seconds = summary["seconds"]
+    assert 0 < sum(seconds[part] for part in ("startup", "serve", "update", "evaluate")) <= seconds["total"]
+    assert list(run.metrics) == ["episode", *METRICS]
+    assert run.metrics.iloc[-1].drop("episode").to_dict() == summary["final"]
+    assert queries.groupby("episode").size().tolist() == [32] * 24
+    assert set(queries["kind"]) == {"upstream", "answerable", "unanswerable", "ood"}
+    assert summary["final"]["csr"] == pytest.approx(100 * queries["correct"].mean())
+    updated = ~queries.groupby("episode")["correct"].all()
+    assert queries.groupby("episode")["version"].max().tolist() == (updated.cumsum() - updated).tolist()
+
+
+def test_transformers_alone_repeats_the_final_answers(demo):
+    run = demo[0]
+    model = AutoModelForSeq2SeqLM.from_pretrained(run.path / "model")
+    tokenizer = AutoTokenizer.from_pretrained(run.path / "model")
+    rows = run.held_out.groupby("set").head(10)
+    prompts = [f"question: {row.question} context: {row.context}" for row in rows.itertuples()]
+    generated = model.generate(**tokenizer(prompts, padding=True, return_tensors="pt"))
+    assert tokenizer.batch_decode(generated, skip_special_tokens=True) == rows["prediction"].tolist()
+    assert (rows["prediction"] != rows["initial_prediction"]).any()
+
+
+def test_ctrl_c_keeps_the_results_so_far_and_ends_every_process(tmp_path):
+    out, marker = tmp_path / "run", uuid.uuid4().hex
+    with subprocess.Popen(
+        [BIN / "evolvesim", "run", "--out", out, "stream.episodes=5000"],
+        env=os.environ | {"MARKER": marker},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
+    ) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or (out / "updates.jsonl").exists())
+            assert len(survivors(marker)) > 1
+            os.killpg(process.pid, signal.SIGINT)
+            errors = process.communicate(timeout=SECONDS)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, errors) == (130, f"Interrupted. What there is so far is in {out}\n")
+    assert survivors(marker) == []
+    run = sim.load(out)
+    assert run.summary["status"] == "interrupted"
+    assert len(run.queries) >= 32
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("update.learning_rate=1", "Unknown key 'update.learning_rate'."),
+        ("data.evolving=[absent.jsonl]", "absent.jsonl does not exist"),
+        ("cluster.workers=100000", "Lower cluster.workers"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(tmp_path, setting, message):
+    result = evolvesim("run", "--out", "run", setting, cwd=tmp_path)
+    assert result.returncode == 2
+    assert message in result.stderr
+    assert result.stderr.count("\n") == 1
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_run_is_never_overwritten(demo):
+    run = demo[0]
+    result = evolvesim("run", "--out", run.path)
+    assert result.returncode == 2
+    assert "never overwritten" in result.stderr
+    assert json.loads((run.path / "summary.json").read_text()) == run.summary

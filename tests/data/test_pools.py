@@ -1,0 +1,159 @@
+from collections import defaultdict
+from dataclasses import replace
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import mannwhitneyu
+
+from sim.config.schema import ROLES, DataConfig
+from sim.data.fitting import fit_window
+from sim.data.hotpot import fit_paragraphs
+from sim.data.pools import build_pools, upstream_training_items
+from sim.data.records import Paragraph, Record
+from sim.data.sources import read_corpus
+from sim.data.split import split_corpus
+from sim.errors import InputError
+from sim.tasks.scoring import normalise
+
+
+class WordRuler:
+    def __init__(self, limit):
+        self.limit = limit
+
+    def spare_tokens(self, question, context):
+        return self.limit - len(question.split()) - len(context.split())
+
+    def can_say(self, answer):
+        return len(answer.split()) < 20
+
+    def abstains(self, text):
+        return text == "unanswerable"
+
+
+def corpus_of(**contexts):
+    """Two questions about each numbered context; the roles spell a context differently."""
+    return {role: {} for role in ROLES} | {
+        role: {
+            role: [
+                Record(f"{n}{q}", f"{q}?", f"Text{' ' * len(role)}{n}", (str(n),), article=f"article {n % 7}")
+                for n in numbers
+                for q in "ab"
+            ]
+        }
+        for role, numbers in contexts.items()
+        if numbers
+    }
+
+
+def pools_of_each_context(split):
+    found = defaultdict(set)
+    for pool, roles in split.items():
+        for record in (record for sources in roles.values() for rows in sources.values() for record in rows):
+            found[tuple(record.context.lower().split())].add(pool)
+    return found
+
+
+@pytest.fixture(scope="module")
+def real_corpus(real_data):
+    return read_corpus(DataConfig(dir=str(real_data)))
+
+
+@given(st.fixed_dictionaries(dict.fromkeys(ROLES, st.sets(st.integers(0, 50)))), st.integers())
+def test_every_context_is_in_exactly_one_pool(contexts, seed):
+    found = pools_of_each_context(split_corpus(corpus_of(**contexts), seed))
+    assert [len(pools) for pools in found.values()] == [1] * len(set().union(*contexts.values()))
+
+
+def test_no_real_context_is_in_two_pools(real_corpus):
+    split = split_corpus(real_corpus, 0)
+    assert {len(pools) for pools in pools_of_each_context(split).values()} == {1}
+    articles = {pool: {r.article for r in split[pool]["evolving"]["dev-v2.0"]} for pool in split}
+    tested = articles.pop("test")
+    assert len(tested) == 3
+    assert not tested & set().union(*articles.values())
+
+
+def test_the_split_follows_its_seed_and_not_the_order_of_rows():
+    corpus = corpus_of(upstream=range(60))
+    backwards = corpus | {"upstream": {"upstream": corpus["upstream"]["upstream"][::-1]}}
+    assert split_corpus(corpus, 1) == split_corpus(backwards, 1) != split_corpus(corpus, 2)
+
+
+def test_upstream_tests_and_training_are_kept_apart():
+    split = split_corpus(corpus_of(upstream=range(60), upstream_test=range(40, 90)), 0)
+    for pool in ("test", "validation"):
+        pools = build_pools(split, WordRuler(9), 0, 999, pool)
+        assert {item.source for item in [*pools.held_out["ukr"], *pools.calibration]} == {"upstream_test"}
+    training, _ = upstream_training_items(split, WordRuler(9), 0, 5)
+    assert {int(item.answers[0]) for item in training} == set(range(40))
+
+
+def test_validation_has_its_own_stream():
+    split = split_corpus(corpus_of(upstream=range(60)), 0)
+    test, validation = (build_pools(split, WordRuler(9), 0, 999, pool) for pool in ("test", "validation"))
+    assert not set(test.stream.upstream) & set(validation.stream.upstream)
+
+
+def test_a_quarter_of_the_real_data_fills_every_pool(real_corpus):
+    quarter = {
+        role: {name: rows[: len(rows) // 4] for name, rows in sources.items()}
+        for role, sources in real_corpus.items()
+    }
+    pools = build_pools(split_corpus(quarter, 0), WordRuler(170), 0, 100, "test")
+    assert min(map(len, [*pools.held_out.values(), pools.memory, pools.stream.evolving])) >= 50
+
+
+@pytest.mark.parametrize(("count", "limit", "cause"), [(1, 9, "too few distinct"), (60, 1, "do not fit")])
+def test_an_empty_pool_is_explained(count, limit, cause):
+    with pytest.raises(InputError, match=cause):
+        build_pools(split_corpus(corpus_of(upstream=range(count)), 0), WordRuler(limit), 0, 999, "test")
+
+
+@given(st.integers(0, 300), st.integers(0, 300), st.integers(10, 80), st.integers())
+def test_a_window_holds_the_answer_and_fits(before, after, limit, seed):
+    record = Record("1", "Which one?", "word " * before + "the Answer" + " word" * after, ("the Answer",))
+    window = fit_window(record, WordRuler(limit), Random(seed))
+    assert "the Answer" in window
+    assert window in record.context
+    assert WordRuler(limit).spare_tokens(record.question, window) >= 0
+
+
+def test_the_answer_has_no_fixed_place_in_its_window():
+    record = Record("1", "?", "word " * 200 + "answer" + " word" * 200, ("answer",))
+    places = {
+        fit_window(record, WordRuler(41), Random(seed)).split().index("answer") // 10 for seed in range(60)
+    }
+    assert places == {0, 1, 2, 3}
+
+
+def test_hotpot_never_calls_an_answer_missing_that_is_there_or_is_yes():
+    filler = [Paragraph(f"F{n}", ("Nothing here.", "Nor here."), frozenset()) for n in range(6)]
+    support = Paragraph("S", ("Ada wrote it.",), frozenset({0}))
+    record = Record("1", "Who?", "", ("Ada",), paragraphs=(support, *filler))
+    leaking = replace(record, paragraphs=(Paragraph("L", ("Ada again.",), frozenset()), *record.paragraphs))
+
+    def labels(record):
+        return {fit_paragraphs(record, WordRuler(20), Random(seed))[1] for seed in range(30)}
+
+    assert labels(record) == {("Ada",), ()}
+    assert labels(leaking) == {("Ada",)}
+    assert labels(replace(record, answers=("yes",))) == {("yes",)}
+
+
+@pytest.mark.parametrize("limit", [170, 600])
+def test_real_hotpot_keeps_its_support_and_length_does_not_tell_the_label(real_corpus, limit):
+    lengths = {True: [], False: []}
+    for record in real_corpus["evolving"]["hotpot_distractor"]:
+        if fitted := fit_paragraphs(record, WordRuler(limit), Random(record.id)):
+            context, answers = fitted
+            lengths[bool(answers)].append(len(f"{record.question} {context}".split()))
+            support = [p.sentences[i].strip() for p in record.paragraphs for i in p.supporting]
+            if answers:
+                assert all(sentence in context for sentence in support)
+            else:
+                assert normalise(record.answers[0]) not in normalise(context)
+    auroc = mannwhitneyu(lengths[True], lengths[False]).statistic / (len(lengths[True]) * len(lengths[False]))
+    assert min(map(len, lengths.values())) > 300
+    assert 0.4 < auroc < 0.6

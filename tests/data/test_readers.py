@@ -1,0 +1,170 @@
+import csv
+import gzip
+import io
+import json
+
+import pandas as pd
+import pytest
+
+from sim.config.schema import DataConfig, HubSource
+from sim.data.files import read_rows
+from sim.data.hub import read_hub_rows
+from sim.data.layouts import to_records
+from sim.data.sources import read_corpus
+from sim.errors import InputError
+
+ROWS = [
+    {"id": "007", "question": "Which agent?", "context": 'He said, "007";\nthen left.', "answer": "007"},
+    {"id": "b", "question": "Wer?", "context": "Jürgen wrote NA.", "answer": "NA"},
+    {"id": "c", "question": "Why?", "context": "No reason is given.", "answer": ""},
+]
+WANTED = [
+    (row["id"], row["question"], row["context"], (row["answer"],) * bool(row["answer"])) for row in ROWS
+]
+
+
+def read(path):
+    return [(r.id, r.question, r.context, r.answers) for r in to_records(read_rows(path), str(path))]
+
+
+def table(delimiter=",", header=tuple(ROWS[0]), ending="\n"):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([header, *map(dict.values, ROWS)])
+    return text.getvalue().replace("\n", ending)
+
+
+def lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+SAVED = {
+    "plain.csv": table(),
+    "excel.csv": "\ufeff" + table(";", ending="\r\n"),
+    "titled.csv": "Export of May\n\n" + table(header=(" ID", "Question ", "CONTEXT", "Answer")) + ",,,\n\n",
+    "tabs.tsv": table("\t"),
+    "plain.jsonl": lines(ROWS),
+    "windows.JSONL": "\ufeff" + lines(ROWS).replace("\n", "\r\n\r\n"),
+    "array.json": json.dumps(ROWS, indent=2),
+    "lists.jsonl": lines(
+        {"id": key, "question": question, "context": context, "answers": answers, "other": 1}
+        for key, question, context, answers in WANTED
+    ),
+}
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("name", SAVED)
+def test_the_plain_record_however_it_is_saved(tmp_path, name, zipped):
+    path, content = tmp_path / (name + ".gz" * zipped), SAVED[name].encode()
+    path.write_bytes(gzip.compress(content) if zipped else content)
+    assert read(path) == WANTED
+
+
+@pytest.mark.parametrize("writer", ["parquet", "csv"])
+def test_lists_of_answers_as_pandas_writes_them(tmp_path, writer):
+    frame = pd.DataFrame(WANTED, columns=["id", "question", "context", "answers"])
+    getattr(frame.assign(answers=frame["answers"].map(list)), f"to_{writer}")(tmp_path / f"rows.{writer}")
+    assert read(tmp_path / f"rows.{writer}") == WANTED
+
+
+def test_a_number_as_an_answer_keeps_its_spelling(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"question": "q", "context": "1.50", "answer": 1.50}')
+    assert read(tmp_path / "a.jsonl") == [("1", "q", "1.50", ("1.50",))]
+
+
+def test_squad_v2(tmp_path):
+    questions = [
+        {"id": "1", "question": " Who? ", "answers": [{"text": "Ada", "answer_start": 0}] * 2},
+        {"id": "2", "question": "When?", "answers": [], "plausible_answers": [{"text": "wrote"}]},
+    ]
+    article = {"title": "T", "paragraphs": [{"context": "Ada wrote.", "qas": questions}]}
+    (tmp_path / "s.json").write_text(json.dumps({"version": "v2.0", "data": [article]}))
+    assert read(tmp_path / "s.json") == [
+        ("1", "Who?", "Ada wrote.", ("Ada",)),
+        ("2", "When?", "Ada wrote.", ()),
+    ]
+
+
+def test_mrqa_spans_are_inclusive_and_give_the_target(tmp_path):
+    detected = [{"text": "ada", "char_spans": [[4, 6]]}]
+    question = {"qid": "x", "question": "Who?", "answers": ["lovelace", "ada"], "detected_answers": detected}
+    (tmp_path / "m.jsonl").write_text(lines([{"header": {}}, {"context": "See Ada.", "qas": [question]}]))
+    assert read(tmp_path / "m.jsonl") == [("x", "Who?", "See Ada.", ("Ada", "lovelace", "ada"))]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", lines(ROWS) + '{"question": ', "line 4 is malformed"),
+        ("a.jsonl", lines([*ROWS, {"id": "z", "question": "q"}]), r"line 4 \(id z\): 'context' is missing"),
+        ("a.jsonl", lines([ROWS[0] | {"question": " "}]), "'question' is empty"),
+        ("a.jsonl", lines([{"question": "q", "context": "c", "label": "a"}]), "no 'answer' or 'answers'"),
+        ("a.jsonl", "", "holds no records"),
+        ("a.json", "[1]", "record 1: expected an object"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.csv", table().encode("latin-1"), "line 4: the text is not UTF-8"),
+        ("a.csv", "question,context,answer\nq,one, two,a\n", "line 2 has more cells"),
+        ("a.csv", 'question,context,answer\nq,"open,a\n', "line 2 is malformed"),
+        ("a.csv", "question,context,answer,Answer\nq,c,a,b\n", "two columns"),
+        ("a.csv", "q,c,a\n", "no header row"),
+        ("a.csv.gz", table(), "Not a gzipped file"),
+        ("a.csv.gz", gzip.compress(table().encode())[:-12], "ended before"),
+        ("a.parquet", table(), "Cannot read"),
+        ("a.xlsx", "", "must end in one of"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_bad_file_is_named_with_its_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    with pytest.raises(InputError, match=message) as raised:
+        read(tmp_path / name)
+    assert str(tmp_path / name) in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "questions", "unanswerable"),
+    [
+        ("squad1/train-v1.1.json.gz", 6575, 0),
+        ("squad2/dev-v2.0.json.gz", 4935, 2545),
+        ("hotpotqa/hotpot_distractor.json.gz", 1445, 0),
+        ("mrqa/DROP.jsonl.gz", 1195, 0),
+        ("mrqa/SearchQA.jsonl", 187, 0),
+    ],
+)
+def test_real_files(real_data, name, questions, unanswerable):
+    records = read(real_data / name)
+    assert (len(records), sum(not answers for *_, answers in records)) == (questions, unanswerable)
+
+
+@pytest.fixture
+def no_hub(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+
+
+@pytest.mark.parametrize("pattern", ["squad*", "hotpot*", "mrqa*"])
+def test_hub_columns_through_datasets(real_data, tmp_path, no_hub, pattern):
+    samples = sorted((real_data / "hub_samples").glob(pattern))
+    assert samples
+    for sample in samples:
+        (folder := tmp_path / sample.stem).mkdir()
+        (folder / "train.jsonl").write_bytes(sample.read_bytes())
+        records = to_records(read_hub_rows(HubSource(hub=str(folder))), "hub")
+        assert records == to_records(read_rows(sample), "file")
+        assert len(records) == 5
+        assert any(record.answers and record.answers[0] in record.context for record in records)
+
+
+def test_a_hub_out_of_reach_points_to_files(no_hub):
+    with pytest.raises(InputError, match=r"rajpurkar/squad.*data\.dir"):
+        read_corpus(DataConfig(corpus="hub"))
+
+
+def test_a_list_that_is_given_wins_over_the_folder(tmp_path):
+    (tmp_path / "mine.csv").write_text(table(), encoding="utf-8")
+    data = DataConfig(
+        dir=str(tmp_path), upstream=[tmp_path / "mine.csv"], upstream_test=[], evolving=[], ood=[]
+    )
+    assert {role: list(sources) for role, sources in read_corpus(data).items() if sources} == {
+        "upstream": ["mine"]
+    }

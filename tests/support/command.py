@@ -1,0 +1,52 @@
+"""The product's commands, run as a user runs them."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+BROKEN = ROOT / "tests/support/plugins/broken.py"
+SECONDS = 600
+
+
+def call(*command, cwd=ROOT, **variables):
+    return subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=SECONDS,
+    )
+
+
+def evolvesim(*arguments, **settings):
+    return call(BIN / "evolvesim", *arguments, **settings)
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def survivors(marker):
+    """The live processes that inherited the variable MARKER with this value."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("MARKER") == marker:
+                found.append(process)
+    return found
+
+
+def wait_until(condition, seconds=SECONDS):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)

@@ -1,0 +1,22 @@
+"""A Ray cluster of two one-core nodes with a job server. It writes its addresses, and ends with its input."""
+
+import json
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from ray.cluster_utils import Cluster
+
+if __name__ == "__main__":
+    node = {"num_cpus": 1, "object_store_memory": 200 * 2**20}
+    cluster = Cluster()
+    try:
+        head = cluster.add_node(**node, include_dashboard=True, dashboard_port=0)
+        cluster.add_node(**node)
+        Path(sys.argv[1]).write_text(json.dumps({"ray": cluster.address, "jobs": f"http://{head.webui_url}"}))
+        sys.stdin.read()
+    finally:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()

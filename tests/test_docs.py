@@ -1,0 +1,51 @@
+"""The manual says what the code does."""
+
+import json
+import re
+
+import pytest
+
+from sim.comparison.plan import plan_comparison
+from sim.config.schema import Config
+from sim.config.validation import fields
+from strategies.registry import BUILT_IN
+from tests.support.command import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def reference_rows():
+    options = [row for name, part in BUILT_IN.items() for row in fields(part.Options, f"params.{name}.")]
+    for key, field in [*fields(Config), *options]:
+        default = "required" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
+        yield f"| `{key}` | {default} | {field.description} |"
+
+
+def test_the_config_reference_has_every_key_as_it_is():
+    listed = re.findall(r"^\| `.*", (ROOT / "docs/config.md").read_text().partition("## Keys")[2], re.MULTILINE)
+    assert sorted(listed) == sorted(reference_rows())
+
+
+def test_the_tutorial_shows_its_example_whole_in_under_40_lines():
+    source = (ROOT / "examples/my_strategy.py").read_text()
+    assert source in (ROOT / "docs/strategies.md").read_text()
+    assert source.count("\n") < 40
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_every_config_in_the_docs_loads(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    blocks = [block for page in PAGES for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
+    assert blocks
+    for block in blocks:
+        (tmp_path / "config.yaml").write_text(block)
+        assert plan_comparison(tmp_path / "config.yaml", [], None if "strategies" in block else ["er"], 1).rows
