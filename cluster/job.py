@@ -14,11 +14,12 @@ from typing import Any
 import ray
 import torch
 from ray import train
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
-from cluster.engine import join_process_group
 from cluster.errors import TrainingError
+from cluster.meeting import Meeting
 from cluster.placement import Demand
 from cluster.snapshot import Snapshot, capture, restore
 from cluster.trainer import Plan, Trainer
@@ -58,10 +59,10 @@ class Progress:
 def run_job(schedule: Schedule, demand: Demand, storage: Path, watch: Callable[[Progress], None]) -> Snapshot:
     """Train to the end, going on from the last checkpoint in `storage`, which every node must see."""
     news = Queue(actor_options={"num_cpus": 0})
-    trainer = TorchTrainer(
+    # Not TorchTrainer: the ranks meet as the online ones do.
+    trainer = DataParallelTrainer(
         _train_on_rank,
         train_loop_config={"schedule": ray.put(schedule), "demand": demand, "news": news},
-        torch_config=TorchConfig(backend="nccl" if demand.on_gpu else "gloo"),
         scaling_config=train.ScalingConfig(
             num_workers=demand.workers,
             use_gpu=demand.on_gpu,
@@ -93,8 +94,10 @@ def run_job(schedule: Schedule, demand: Demand, storage: Path, watch: Callable[[
 
 def _train_on_rank(given: dict[str, Any]) -> None:
     schedule: Schedule = ray.get(given["schedule"])
-    torch.set_num_threads(given["demand"].threads)
-    join_process_group(given["demand"].on_gpu)
+    demand: Demand = given["demand"]
+    torch.set_num_threads(demand.threads)
+    meeting = Meeting(train.get_context().get_world_rank(), demand.workers, demand.on_gpu)
+    meeting.join(broadcast_from_rank_zero(meeting.open() if meeting.rank == 0 else None))
     trainer = Trainer(schedule.plan)
     learner = trainer.learner
     if checkpoint := train.get_checkpoint():

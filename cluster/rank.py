@@ -1,19 +1,13 @@
 """The trainer rank: an actor that outlives updates and runs, since its start takes many seconds."""
 
-import ipaddress
-import os
-import socket
 import time
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
-import ray
 import torch
-import torch.distributed as dist
 
-from cluster.engine import join_process_group
+from cluster.meeting import Meeting, Place
 from cluster.plugins import blaming
 from cluster.snapshot import Snapshot, capture, restore
 from cluster.trainer import Plan, Trainer
@@ -41,36 +35,16 @@ class Update:
 
 class Rank:
     def __init__(self, rank: int, world_size: int, threads: int, on_gpu: bool) -> None:
-        self.rank, self.world_size, self.on_gpu = rank, world_size, on_gpu
+        self.rank, self._meeting = rank, Meeting(rank, world_size, on_gpu)
         torch.set_num_threads(threads)  # Ray would leave it one thread.
         self._trainer: Trainer | None = None
         self._fishers: dict[Any, dict[Any, Any]] = {}
 
-    def listen(self) -> tuple[str, int]:
-        """Open the ranks' meeting point on this node's own address; torch would open it on all."""
-        self._listener = socket.create_server((ray.util.get_node_ip_address(), 0))
-        host, port = self._listener.getsockname()
-        return host, port
+    def open_meeting(self) -> Place:
+        return self._meeting.open()
 
-    def join(self, address: tuple[str, int]) -> None:
-        host, port = address
-        if ipaddress.ip_address(host).is_loopback:
-            for library in ("GLOO", "NCCL"):
-                os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
-        # Ray shows each rank only its own GPU.
-        os.environ.update(RANK=str(self.rank), WORLD_SIZE=str(self.world_size), LOCAL_RANK="0")
-        first = self.rank == 0
-        store = dist.TCPStore(
-            host,
-            port,
-            self.world_size,
-            is_master=first,
-            timeout=timedelta(minutes=10),
-            master_listen_fd=self._listener.detach() if first else None,
-        )
-        backend = "nccl" if self.on_gpu else "gloo"
-        dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.world_size)
-        join_process_group(self.on_gpu)
+    def join(self, place: Place) -> None:
+        self._meeting.join(place)
 
     def start(self, plan: Plan, snapshot: Snapshot | None) -> EngineFacts:
         if self._trainer:

@@ -25,8 +25,8 @@ class Ranks:
             )
             for rank in range(demand.workers)
         ]
-        address = self._actors[0].listen.remote()
-        self._joining = [rank.join.remote(address) for rank in self._actors]
+        place = self._actors[0].open_meeting.remote()
+        self._joining = [rank.join.remote(place) for rank in self._actors]
 
     def start(self, plan: Plan, snapshot: Snapshot | None = None) -> EngineFacts:
         """Begin a new run, from f_0 or from `snapshot`."""

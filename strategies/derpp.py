@@ -1,9 +1,14 @@
+from __future__ import annotations
+
 from math import ceil
+from typing import TYPE_CHECKING
 
 from pydantic import Field
-from torch import Tensor
 
 from strategies import Episode, Example, MemoryOptions, MemoryStrategy, Output, Step, Vector
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class DERpp(MemoryStrategy):

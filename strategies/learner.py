@@ -1,13 +1,16 @@
 """What a strategy may ask of the model that is being trained, whatever the task and the engine."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from strategies.vector import Vector
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 T = TypeVar("T")
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from torch import Tensor
+if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
+    from torch import Tensor
 
 
 class Space(Protocol):

@@ -1,6 +1,19 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# Two test processes share the cores, so idle threads must not spin.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a slow fixture run in one process."""
+    for item in items:
+        for fixture in {"demo", "cluster", "two_ranks"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))
 
 
 @pytest.fixture(scope="session")

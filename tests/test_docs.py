@@ -22,7 +22,9 @@ def reference_rows():
 
 
 def test_the_config_reference_has_every_key_as_it_is():
-    listed = re.findall(r"^\| `.*", (ROOT / "docs/config.md").read_text().partition("## Keys")[2], re.MULTILINE)
+    listed = re.findall(
+        r"^\| `.*", (ROOT / "docs/config.md").read_text().partition("## Keys")[2], re.MULTILINE
+    )
     assert sorted(listed) == sorted(reference_rows())
 
 
@@ -44,8 +46,12 @@ def test_links_lead_somewhere(page):
 
 def test_every_config_in_the_docs_loads(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
-    blocks = [block for page in PAGES for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
+    blocks = [
+        block for page in PAGES for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
     assert blocks
     for block in blocks:
         (tmp_path / "config.yaml").write_text(block)
-        assert plan_comparison(tmp_path / "config.yaml", [], None if "strategies" in block else ["er"], 1).rows
+        assert plan_comparison(
+            tmp_path / "config.yaml", [], None if "strategies" in block else ["er"], 1
+        ).rows

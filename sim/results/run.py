@@ -63,7 +63,7 @@ class Run:
         if not path.exists():
             return pd.DataFrame(columns=list(types)).astype(types)
         try:
-            return pd.read_csv(path, usecols=list(types), dtype=types, float_precision="round_trip")
+            return pd.read_csv(path, usecols=list(types), dtype=types)
         except ValueError as error:
             raise InputError(f"Cannot read {path}: {error}") from error
 

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import yaml
 
-from cluster.rank import Update
 from cluster.shipping import Files, unpack
 from sim.actors.messages import Answers
 from sim.actors.simulator import Outcome
@@ -22,6 +21,9 @@ from sim.metrics import METRICS, Metrics
 from sim.results.directory import CLAIM, SUMMARY
 from sim.results.run import FORMAT
 from sim.version import VERSION
+
+if TYPE_CHECKING:  # It imports torch, which bad input should not wait for.
+    from cluster.rank import Update
 
 LIBRARIES = ("torch", "transformers", "deepspeed", "ray", "datasets")
 
@@ -88,7 +90,7 @@ class RunWriter:
         rows = ({"episode": episode, **outcome.row(), "version": answers.version} for outcome in outcomes)
         self._append_json("queries.jsonl", rows)
 
-    def add_update(self, episode: int, update: Update) -> None:
+    def add_update(self, episode: int, update: "Update") -> None:
         self.seconds["update"] += update.seconds
         row = {"episode": episode, "steps": update.steps, "seconds": update.seconds, **update.diagnostics}
         self._append_json("updates.jsonl", [row])

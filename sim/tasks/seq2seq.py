@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM, GenerationConfig
+from transformers.utils import logging
 
 from cluster.errors import TrainingError
 from cluster.shipping import Folder
@@ -19,6 +20,7 @@ from sim.tasks.scoring import is_correct, normalise
 from strategies import Example, Output
 
 IGNORED_LABEL = -100
+logging.disable_progress_bar()  # They would only fill the log.
 
 
 class Seq2SeqQA:

@@ -30,11 +30,11 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def comparison(tmp_path_factory):
+def comparison(tmp_path_factory, demo):
     """A comparison in which one row fails, its output, and the command that made it."""
     folder = tmp_path_factory.mktemp("comparison")
     (folder / "study.yaml").write_text('compare: {seeds: 1, settings: {"@again": {}}}')
-    rows = f"{BROKEN}:Raising,finetune,er,er@again"
+    rows = f"er@again,finetune,{BROKEN}:Raising,er"
     command = ["compare", "--config", folder / "study.yaml", "--strategies", rows, "--out", folder / "out"]
     result = evolvesim(*command)
     assert (folder / "out/report.html").exists(), result.stdout + result.stderr

@@ -21,7 +21,7 @@ def test_every_row_gets_the_same_stream(comparison):
     assert runs["finetune"][0].queries["id"].tolist() == runs["er"][0].queries["id"].tolist()
 
 
-def test_the_same_seed_gives_the_same_run_on_used_actors_too(comparison):
+def test_the_same_seed_gives_the_same_run(comparison):
     (first,), (second,) = comparison[0].runs["er"], comparison[0].runs["er@again"]
     for name in ("queries.jsonl", "metrics.csv", "weight_shift.jsonl"):
         assert (first.path / name).read_bytes() == (second.path / name).read_bytes()
@@ -30,8 +30,8 @@ def test_the_same_seed_gives_the_same_run_on_used_actors_too(comparison):
 def test_it_goes_on_past_a_failure_and_shows_the_users_line(comparison):
     saved, result, _ = comparison
     table = pd.read_csv(saved.path / "table.csv")
-    assert table["status"].tolist() == ["failed", "completed", "completed", "completed"]
-    assert table["ukr"][2] == saved.runs["er"][0].summary["final"]["ukr"]
+    assert table["status"].tolist() == ["completed", "completed", "failed", "completed"]
+    assert table["ukr"][3] == saved.runs["er"][0].summary["final"]["ukr"]
     assert result.returncode == 1
     assert f'ZeroDivisionError: division by zero\n  File "{BROKEN}", line 10,' in result.stdout
     assert "Traceback" not in result.stdout + result.stderr

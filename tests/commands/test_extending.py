@@ -17,10 +17,10 @@ def test_the_list_has_every_part_and_a_users_options():
 
 def test_sound_classes_pass_and_each_fault_fails_its_own_check():
     faults = {
-        "Raising": "runs",
         "Unseeded": "is repeatable",
         "Amnesiac": "survives save and load",
         "ShardMinded": "1 and 2 ranks agree",
+        "Raising": "runs",
     }
     result = evolvesim("check-strategy", *BUILT_IN, TUTORIAL, *(f"{BROKEN}:{name}" for name in faults))
     assert dict(re.findall(r"^FAIL .*:(\w+): (.*)", result.stdout, re.MULTILINE)) == faults, result.stdout

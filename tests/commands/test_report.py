@@ -66,10 +66,9 @@ def test_a_comparison_shows_its_failure_and_hides_a_row_on_a_click(comparison, v
     page = visit(saved.path / "report.html")
     assert "ZeroDivisionError" in page.locator(".caution").first.inner_text()
     assert [row[2] for row in cells(page, "results")] == [
-        "–",
-        *(f"{ukr:.1f}" for ukr in saved.table["ukr"][1:]),
+        f"{ukr:.1f}".replace("nan", "–") for ukr in saved.table["ukr"]
     ]
-    finetune, replay = (page.locator(f"#metrics [id^=row-{index}-]").first for index in (1, 2))
+    finetune, replay = (page.locator(f"#metrics [id^=row-{index}-]").first for index in (1, 3))
     assert finetune.is_visible()
     page.get_by_label("finetune").click()
     assert (finetune.is_visible(), replay.is_visible()) == (False, True)

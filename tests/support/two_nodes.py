@@ -13,7 +13,8 @@ if __name__ == "__main__":
     cluster = Cluster()
     try:
         head = cluster.add_node(**node, include_dashboard=True, dashboard_port=0)
-        cluster.add_node(**node)
+        # Or the two would unpack a job's files over each other.
+        cluster.add_node(**node, runtime_env_dir_name="second_runtime_resources")
         Path(sys.argv[1]).write_text(json.dumps({"ray": cluster.address, "jobs": f"http://{head.webui_url}"}))
         sys.stdin.read()
     finally:
