@@ -1,4 +1,4 @@
-"""Waiting for actors, and turning their failures into errors that a user can act on."""
+"""Calling actors, and turning their failures into errors that a user can act on."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +9,14 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from cluster.errors import TrainingError
 
 
-def fetch(call: Any) -> Any:
+def call(owner: str, actor: Any, method: str, *arguments: Any) -> Any:
+    """Actors outlive runs and cannot be renamed, so it is each call that shows its `owner` on the dashboard."""
+    return getattr(actor, method).options(name=f"{owner}:{method}").remote(*arguments)
+
+
+def fetch(result: Any) -> Any:
     try:
-        return ray.get(call)
+        return ray.get(result)
     except RayTaskError as error:
         if isinstance(error.cause, TrainingError):
             raise error.cause from None
@@ -31,4 +36,4 @@ def fetch_all(calls: Sequence[Any], seconds: float | None = None) -> list[Any]:
         if not done:
             raise TrainingError(f"the ranks did not answer within {seconds:g} s. Do they all decide alike?")
         fetch(done[0])
-    return [fetch(call) for call in calls]
+    return list(map(fetch, calls))

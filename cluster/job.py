@@ -66,7 +66,7 @@ def run_job(schedule: Schedule, demand: Demand, storage: Path, watch: Callable[[
         scaling_config=train.ScalingConfig(
             num_workers=demand.workers,
             use_gpu=demand.on_gpu,
-            resources_per_worker={"CPU": demand.threads} | ({"GPU": 1} if demand.on_gpu else {}),
+            resources_per_worker=demand.bundles[0],
         ),
         run_config=train.RunConfig(
             name=storage.name,

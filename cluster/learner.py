@@ -1,10 +1,12 @@
 """`strategies.Learner`, on a ZeRO engine."""
 
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -19,6 +21,7 @@ from cluster.task import Task
 from strategies import Example, Output, Vector
 
 T = TypeVar("T")
+Weights = dict[str, np.ndarray]
 RowLoss = Callable[[Example, Output], Tensor]
 
 
@@ -30,8 +33,8 @@ class ZeroLearner:
         self.layout = self.engine.layout
         self.optimizer = ShardOptimizer(self.engine.weights, self.layout, update)
         self._in_trial = False
-        self.initial_fishers: dict[tuple[Example, ...], Vector] | None = None
-        """If set, Fishers of f_0 are kept here for later runs on the same rank."""
+        self._known_fishers: Mapping[str, Callable[[], Weights]] | None = None
+        self._new_fishers: dict[str, Vector] = {}
 
     @property
     def lr(self) -> float:
@@ -63,19 +66,24 @@ class ZeroLearner:
         return self._differentiate(rows, slope)
 
     def fisher(self, rows: Sequence[Example]) -> Vector:
-        at_f0 = not self.optimizer.steps and not self._in_trial
-        kept = self.initial_fishers if at_f0 else None
-        if kept is not None and tuple(rows) in kept:
-            return kept[tuple(rows)].copy()
-        total = torch.zeros_like(self.engine.weights)
-        # One example at a time, since ZeRO averages the ranks' gradients before they can be squared.
-        for row in rows:
-            gradient = self._differentiate([row], partial(self._loss, self._training_loss([row]), False))
-            total.addcmul_(gradient._shard, gradient._shard, value=1 / len(rows))
-        fisher = Vector(total, self.layout)
-        if kept is not None:
-            kept[tuple(rows)] = fisher.copy()
-        return fisher
+        if self._known_fishers is None or self.optimizer.steps or self._in_trial:
+            return self._estimate_fisher(rows)
+        recipe = (self.task.fingerprint, self.config.reduction, self.config.label_smoothing, tuple(rows))
+        key = hashlib.sha256(repr(recipe).encode()).hexdigest()
+        if key in self._known_fishers:
+            whole = {name: torch.from_numpy(array) for name, array in self._known_fishers[key]().items()}
+            return Vector(self.layout.scatter(whole), self.layout)
+        self._new_fishers[key] = self._estimate_fisher(rows)
+        return self._new_fishers[key].copy()
+
+    @contextmanager
+    def sharing_fishers(self, known: Mapping[str, Callable[[], Weights]]) -> Iterator[dict[str, Vector]]:
+        """A block in which a Fisher of f_0 is fetched if it is `known`. It yields those that were not."""
+        self._known_fishers = known
+        try:
+            yield self._new_fishers
+        finally:
+            self._known_fishers, self._new_fishers = None, {}
 
     def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
         return self._collect(rows, lambda group: [read(output) for output in self._outputs(group, False)])
@@ -102,6 +110,14 @@ class ZeroLearner:
     def step(self, gradient: Vector, frozen: Vector | None = None) -> None:
         self.optimizer.step(gradient._shard, None if frozen is None else frozen._shard)
         self.engine.publish()
+
+    def _estimate_fisher(self, rows: Sequence[Example]) -> Vector:
+        total = torch.zeros_like(self.engine.weights)
+        # One example at a time, since ZeRO averages the ranks' gradients before they can be squared.
+        for row in rows:
+            gradient = self._differentiate([row], partial(self._loss, self._training_loss([row]), False))
+            total.addcmul_(gradient._shard, gradient._shard, value=1 / len(rows))
+        return Vector(total, self.layout)
 
     def _training_loss(self, rows: Sequence[Example]) -> RowLoss:
         # The whole batch's token count, so that the result does not depend on how the batch is cut.

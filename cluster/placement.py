@@ -1,5 +1,6 @@
 """Fitting runs onto the cluster's CPUs and GPUs."""
 
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,10 @@ class Demand:
     threads: int
     on_gpu: bool
     wait_seconds: float
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        return [{"CPU": self.threads} | ({"GPU": 1} if self.on_gpu else {}) for _ in range(self.workers)]
 
 
 def fit(config: ClusterConfig, runs: int = 1) -> tuple[Demand, int]:
@@ -57,31 +62,32 @@ def fit(config: ClusterConfig, runs: int = 1) -> tuple[Demand, int]:
 class Placement:
     """A run's reserved share of the cluster. Releasing it ends its actors."""
 
-    def __init__(self, demand: Demand) -> None:
-        self.demand = demand
-        bundle = {"CPU": demand.threads} | ({"GPU": 1} if demand.on_gpu else {})
-        self._group = placement_group([bundle] * demand.workers, strategy="PACK")
+    def __init__(self, demand: Demand, purpose: str, group: Any = None) -> None:
+        """`group` is a placement group that already holds `demand.bundles`."""
+        self.demand, self.name = demand, f"{purpose}-{uuid.uuid4().hex[:6]}"
+        self._group = group or placement_group(demand.bundles, strategy="PACK", name=self.name)
         if not self._group.wait(demand.wait_seconds):
             self.release()
             raise CapacityError(
-                f"The cluster is busy: {demand.workers} × {bundle} did not come free within "
+                f"The cluster is busy: {demand.workers} × {demand.bundles[0]} did not come free within "
                 f"cluster.wait_seconds={demand.wait_seconds:g}."
             )
 
     def for_rank(self, rank: int) -> dict[str, Any]:
-        return self._options(rank, self.demand.threads, 1 - SERVER_GPU_SHARE)
+        return self._options(f"rank-{rank}", rank, self.demand.threads, 1 - SERVER_GPU_SHARE)
 
     def for_server(self) -> dict[str, Any]:
-        return self._options(0, 0, SERVER_GPU_SHARE)
+        return self._options("server", 0, 0, SERVER_GPU_SHARE)
 
     def for_simulator(self) -> dict[str, Any]:
-        return self._options(0, 0, 0)
+        return self._options("simulator", 0, 0, 0)
 
     def release(self) -> None:
         remove_placement_group(self._group)
 
-    def _options(self, bundle: int, cpus: int, gpus: float) -> dict[str, Any]:
+    def _options(self, role: str, bundle: int, cpus: int, gpus: float) -> dict[str, Any]:
         return {
+            "name": f"{self.name}/{role}",
             "num_cpus": cpus,
             "num_gpus": gpus if self.demand.on_gpu else 0,
             "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, bundle),

@@ -18,7 +18,8 @@ OWN_PACKAGES = ("cluster", "sim", "strategies")
 def send_by_value(parts: Iterable[type[Strategy]]) -> None:
     """Make Ray send the code of users' classes, and of the modules beside them, and not just their names."""
     for part in _users_classes(parts):
-        module = sys.modules[part.__module__]
+        if (module := sys.modules.get(part.__module__)) is None:
+            continue  # It came here by value, and travels on in that way.
         cloudpickle.register_pickle_by_value(module)
         if not getattr(module, "__file__", None):
             continue

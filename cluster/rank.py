@@ -1,19 +1,24 @@
 """The trainer rank: an actor that outlives updates and runs, since its start takes many seconds."""
 
 import time
+import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
+import ray
 import torch
+import torch.distributed as dist
 
+from cluster.learner import Weights
 from cluster.meeting import Meeting, Place
 from cluster.plugins import blaming
 from cluster.snapshot import Snapshot, capture, restore
 from cluster.trainer import Plan, Trainer
-from strategies import Episode
+from strategies import Episode, Vector
 
-Weights = dict[str, np.ndarray]
+Fishers = dict[str, ray.ObjectRef]
+"""Fishers of f_0 in Ray's object store, which runs on any ranks can share."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class EngineFacts:
     zero_stage: int
     device: str
     threads: int
+    nodes: list[str]
+    """The start of the id of each rank's node."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Rank:
         self.rank, self._meeting = rank, Meeting(rank, world_size, on_gpu)
         torch.set_num_threads(threads)  # Ray would leave it one thread.
         self._trainer: Trainer | None = None
-        self._fishers: dict[Any, dict[Any, Any]] = {}
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Fishers are only read.
 
     def open_meeting(self) -> Place:
         return self._meeting.open()
@@ -46,28 +53,31 @@ class Rank:
     def join(self, place: Place) -> None:
         self._meeting.join(place)
 
-    def start(self, plan: Plan, snapshot: Snapshot | None) -> EngineFacts:
+    def start(
+        self, plan: Plan, snapshot: Snapshot | None, fishers: Fishers | None
+    ) -> tuple[EngineFacts, dict[str, Weights]]:
+        """Given `fishers`, it also returns those that it had to compute."""
         if self._trainer:
             self._trainer.learner.engine.close()
             self._trainer = None
+        computed: dict[str, Vector] = {}
         with blaming(plan.classes):
             self._trainer = trainer = Trainer(plan)
-            same_fisher = (
-                plan.task.fingerprint,
-                plan.cluster,
-                plan.update.reduction,
-                plan.update.label_smoothing,
-            )
-            self._fishers = {same_fisher: self._fishers.get(same_fisher, {})}
-            trainer.learner.initial_fishers = self._fishers[same_fisher]
             if snapshot:
                 restore(trainer, snapshot)
-            else:
+            elif fishers is None:
                 trainer.start()
+            else:
+                known = {key: partial(ray.get, stored) for key, stored in fishers.items()}
+                with trainer.learner.sharing_fishers(known) as computed:
+                    trainer.start()
         engine = trainer.learner.engine
-        return EngineFacts(
-            engine.world_size, engine.zero_stage, engine.layout.device.type, torch.get_num_threads()
+        nodes: list[Any] = [None] * engine.world_size
+        dist.all_gather_object(nodes, ray.get_runtime_context().get_node_id()[:8])
+        facts = EngineFacts(
+            engine.world_size, engine.zero_stage, engine.layout.device.type, torch.get_num_threads(), nodes
         )
+        return facts, {key: self._whole(fisher._shard) for key, fisher in computed.items()}
 
     @property
     def trainer(self) -> Trainer:
@@ -87,14 +97,13 @@ class Rank:
         )
 
     def weights(self) -> Weights:
-        """The whole weights from rank 0, and nothing from the others. Ray moves arrays fastest."""
-        engine = self.trainer.learner.engine
-        return {
-            name: whole.cpu().numpy()
-            for name, whole in engine.layout.gather(engine.weights)
-            if self.rank == 0
-        }
+        return self._whole(self.trainer.learner.engine.weights)
 
     def snapshot(self) -> Snapshot:
         with blaming(self.trainer.plan.classes):
             return capture(self.trainer)
+
+    def _whole(self, shard: torch.Tensor) -> Weights:
+        """Whole tensors on rank 0, and nothing on the others. Ray moves arrays fastest."""
+        tensors = self.trainer.learner.layout.gather(shard)
+        return {name: whole.cpu().numpy() for name, whole in tensors if self.rank == 0}

@@ -4,10 +4,11 @@ from typing import Any
 
 import ray
 
-from cluster.calls import fetch_all
+from cluster.calls import call, fetch_all
+from cluster.learner import Weights
 from cluster.placement import Placement
 from cluster.plugins import send_by_value
-from cluster.rank import EngineFacts, Rank, Update, Weights
+from cluster.rank import EngineFacts, Fishers, Rank, Update
 from cluster.snapshot import Snapshot
 from cluster.trainer import Plan
 from strategies import Episode
@@ -17,6 +18,8 @@ class Ranks:
     """A handle that other actors can be given. After a failure, the ranks are out of step for good."""
 
     def __init__(self, placement: Placement, seconds_a_call: float | None = None) -> None:
+        self.owner = placement.name
+        """Who makes the calls, for Ray's dashboard."""
         self._seconds = seconds_a_call
         demand, actor = placement.demand, ray.remote(Rank)
         self._actors = [
@@ -28,11 +31,16 @@ class Ranks:
         place = self._actors[0].open_meeting.remote()
         self._joining = [rank.join.remote(place) for rank in self._actors]
 
-    def start(self, plan: Plan, snapshot: Snapshot | None = None) -> EngineFacts:
-        """Begin a new run, from f_0 or from `snapshot`."""
+    def start(
+        self, plan: Plan, snapshot: Snapshot | None = None, fishers: Fishers | None = None
+    ) -> EngineFacts:
+        """Begin a new run, from f_0 or from `snapshot`. It uses `fishers`, and adds those that it computes."""
         fetch_all(self._joining)
         send_by_value(plan.classes)
-        return self._on_all("start", plan, snapshot)
+        facts, computed = self._on_all("start", plan, snapshot, None if fishers is None else dict(fishers))
+        if fishers is not None:
+            fishers.update({key: ray.put(fisher) for key, fisher in computed.items()})
+        return facts
 
     def update(self, episode: Episode) -> Update:
         return self._on_all("update", episode)
@@ -44,5 +52,5 @@ class Ranks:
         return self._on_all("snapshot")
 
     def _on_all(self, method: str, *arguments: Any) -> Any:
-        calls = [getattr(rank, method).remote(*arguments) for rank in self._actors]
+        calls = [call(self.owner, rank, method, *arguments) for rank in self._actors]
         return fetch_all(calls, self._seconds)[0]

@@ -10,8 +10,8 @@ import numpy as np
 
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.errors import TrainingError
+from cluster.learner import Weights
 from cluster.placement import Placement, fit
-from cluster.rank import Weights
 from cluster.ranks import Ranks
 from cluster.snapshot import Snapshot
 from cluster.trainer import Plan
@@ -88,7 +88,7 @@ class _Bench:
     @property
     def ranks(self) -> Ranks:
         if self._running is None:
-            placement = Placement(self._demand)
+            placement = Placement(self._demand, "check")
             self._running = placement, Ranks(placement, SECONDS_A_CALL)
         return self._running[1]
 

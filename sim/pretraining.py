@@ -16,9 +16,10 @@ from sim.data.pools import upstream_training_items
 from sim.data.sources import Corpus, fingerprints, read_corpus
 from sim.data.split import split_corpus
 from sim.errors import InputError, RunError
+from sim.results.changes import changed_inputs, changed_settings
 from sim.results.directory import CLAIM, alone_in, new_directory
 from sim.results.run import FORMAT, read_versioned
-from sim.results.writer import changed_settings, write_config, write_json
+from sim.results.writer import write_config, write_json
 from sim.simulation.observer import Observer
 from sim.simulation.session import on_cluster
 from sim.tasks import demo_model
@@ -31,7 +32,7 @@ RECORD = "pretrain.json"
 VALIDATION_SIZE = 64
 FREE_TO_CHANGE = (
     *("pretrain.epochs", "pretrain.max_steps", "pretrain.checkpoint_every", "update.lr", "update.epochs"),
-    *("update.batch_size", "cluster", "strategy", "params", "stream", "eval", "compare"),
+    *("update.batch_size", "cluster", "strategy", "params", "stream", "eval", "compare", "sweep"),
 )
 
 
@@ -107,9 +108,7 @@ def _resumable(out: str | Path | None) -> Path:
 def _earlier_record(directory: Path, config: Config, now: dict[str, Any], steps: int) -> dict[str, Any]:
     earlier = read_versioned(directory / RECORD)
     saved = yaml.safe_load((directory / CLAIM).read_text(encoding="utf-8"))
-    change = changed_settings(saved, config, FREE_TO_CHANGE) or "; ".join(
-        f"the {key} has changed" for key in ("model", "data") if earlier[key] != now[key]
-    )
+    change = changed_settings(saved, config, FREE_TO_CHANGE) or changed_inputs(earlier, now)
     if (done := max(map(int, earlier["losses"]), default=0)) > steps:
         change = f"it has taken {done} steps, and these settings allow {steps}"
     if change:

@@ -60,11 +60,14 @@ class Server:
         self.pending = []
         update = self.ranks.update(Episode(episode, errors, successes))
         if update.moved:
-            for name, array in self.ranks.weights().items():
-                self.model.get_parameter(name).copy_(torch.from_numpy(array))
-            self.version += 1
-            self.known = {}
+            self.go_live(self.version + 1)
         return update
+
+    def go_live(self, version: int) -> None:
+        """Serve the ranks' present weights, as `version`."""
+        for name, array in self.ranks.weights().items():
+            self.model.get_parameter(name).copy_(torch.from_numpy(array))
+        self.version, self.known = version, {}
 
     def weight_shift(self) -> list[dict[str, Any]]:
         """How far each parameter tensor now is from f_0's."""

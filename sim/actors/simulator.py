@@ -38,6 +38,15 @@ class Outcome:
 class Marks:
     metrics: Metrics
     held_out: dict[str, list[Outcome]]
+    version: int
+
+    def on_first(self, size: int) -> Metrics:
+        """The test sets' metrics, had the exam been of this smaller size."""
+        return {key: _metric(key, outcomes[:size]) for key, outcomes in self.held_out.items()}
+
+
+def _metric(key: str, outcomes: Sequence[Outcome]) -> float | None:
+    return percent([outcome.abstained if key == "far" else outcome.correct for outcome in outcomes])
 
 
 def as_query(item: Item) -> Query:
@@ -92,13 +101,13 @@ class Simulator:
             key: [self._judge(item, next(texts)) for item in items] for key, items in self.exam_sets.items()
         }
         outcomes["csr"] = self.served
-        metrics = {
-            key: percent(
-                [outcome.abstained if key == "far" else outcome.correct for outcome in outcomes.get(key, [])]
-            )
-            for key in METRICS
-        }
-        return Marks(metrics, {key: outcomes[key] for key in self.held_out})
+        metrics = {key: _metric(key, outcomes.get(key, [])) for key in METRICS}
+        return Marks(metrics, {key: outcomes[key] for key in self.held_out}, answers.version)
+
+    def catch_up(self, episode: int, predictions: Sequence[str]) -> None:
+        """Go on after the update of `episode`, up to which the queries were given these answers."""
+        asked = [item for items in self.stream.episodes[:episode] for item in items]
+        self.episode, self.served = episode, list(map(self._judge, asked, predictions))
 
     def _judge(self, item: Item, prediction: str) -> Outcome:
         correct, abstained = (

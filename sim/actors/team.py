@@ -1,10 +1,11 @@
 """The actors of one run at a time."""
 
-from typing import Self
+from typing import Any, Self
 
 import ray
 
-from cluster.placement import Demand, Placement
+from cluster.calls import call
+from cluster.placement import Placement
 from cluster.ranks import Ranks
 from sim.actors.server import Server
 from sim.actors.simulator import Simulator
@@ -13,13 +14,23 @@ from sim.actors.simulator import Simulator
 class Team:
     """It serves one run after another, so that processes start once. After a failed run, close it."""
 
-    def __init__(self, demand: Demand) -> None:
-        self._placement = placement = Placement(demand)
+    def __init__(self, placement: Placement) -> None:
+        self._placement, self.name, demand = placement, placement.name, placement.demand
         self.ranks = Ranks(placement)
-        self.server = (
+        self._server = (
             ray.remote(Server).options(**placement.for_server()).remote(demand.threads, demand.on_gpu)
         )
-        self.simulator = ray.remote(Simulator).options(**placement.for_simulator()).remote()
+        self._simulator = ray.remote(Simulator).options(**placement.for_simulator()).remote()
+
+    def hand_to(self, owner: str) -> None:
+        """From now on, Ray's dashboard shows the actors' work under this name."""
+        self.ranks.owner = owner
+
+    def server(self, method: str, *arguments: Any) -> Any:
+        return call(self.ranks.owner, self._server, method, *arguments)
+
+    def simulator(self, method: str, *arguments: Any) -> Any:
+        return call(self.ranks.owner, self._simulator, method, *arguments)
 
     def close(self) -> None:
         self._placement.release()

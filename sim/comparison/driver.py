@@ -1,6 +1,5 @@
 """A comparison, from its plan to its directory."""
 
-import itertools
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -9,19 +8,20 @@ from cluster.placement import fit
 from sim.comparison.export import write_tables
 from sim.comparison.plan import ComparisonPlan
 from sim.comparison.workers import Job, Workers
+from sim.config.recipe import Recipe
+from sim.config.schema import COMMAND_SECTIONS
 from sim.data.sources import read_corpus
 from sim.errors import InputError
 from sim.report.page import write_report
+from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, Comparison, run_directory
-from sim.results.directory import SUMMARY, alone_in, new_directory
+from sim.results.directory import SUMMARY, alone_in, move_aside, new_directory
 from sim.results.run import FORMAT, Run
-from sim.results.writer import changed_settings, write_config, write_json
+from sim.results.writer import write_config, write_json
 from sim.simulation.observer import Observer
 from sim.simulation.session import on_cluster
 from sim.simulation.setup import Setup
 from sim.wording import figure
-
-FINGERPRINTS = {"model": "the model", "data": "the data", "code": "the strategy's code"}
 
 
 def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Observer) -> Comparison:
@@ -40,7 +40,7 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         jobs = [
             Job(
                 row.label,
-                row.config.model_copy(update={"seed": seed}),
+                Recipe(row.config.model_copy(update={"seed": seed})),
                 run_directory(directory, row.folder, seed),
             )
             for seed in plan.seeds
@@ -68,7 +68,7 @@ def _run(
         demand, at_once = fit(plan.config.cluster, len(jobs))
         _write_index(plan, directory)
         for job in jobs:
-            _move_aside(job.directory)
+            move_aside(job.directory)
         observer.stage("Running")
         observer.progress(0, len(jobs), f"Running {at_once} at a time.")
         with closing(Workers(setup, demand, at_once, plan.config.compare.keep_models).run(jobs)) as ended:
@@ -78,9 +78,9 @@ def _run(
                     f"{key} {figure(summary['final'][key])}" for key in ("ukr", "ekg", "far", "okg")
                 )
                 outcome = finals if summary["status"] == "completed" else "failed"
-                observer.progress(done, len(jobs), f"{job.label}, seed {job.config.seed}: {outcome}")
+                observer.progress(done, len(jobs), f"{job.name}: {outcome}")
                 if "error" in summary:
-                    observer.warn(f"{job.label}, seed {job.config.seed}: {summary['error']}")
+                    observer.warn(f"{job.name}: {summary['error']}")
 
 
 def _write_index(plan: ComparisonPlan, directory: Path) -> None:
@@ -94,19 +94,12 @@ def _write_index(plan: ComparisonPlan, directory: Path) -> None:
 def _is_finished(job: Job, setup: Setup) -> bool:
     if not (job.directory / SUMMARY).is_file() or not (run := Run(job.directory)).completed:
         return False
-    saved, now = run.summary["fingerprints"], setup.fingerprints(job.config)
-    change = changed_settings(run.config, job.config, ("cluster", "pretrain", "strategy")) or "; ".join(
-        f"{name} has changed" for key, name in FINGERPRINTS.items() if saved[key] != now[key]
-    )
+    saved, now = run.summary["fingerprints"], setup.fingerprints(job.recipe)
+    ignored = ("cluster", "strategy", *COMMAND_SECTIONS)
+    change = changed_settings(run.config, job.recipe.config, ignored) or changed_inputs(saved, now)
     if change:
         raise InputError(
             f"The finished run {job.directory} does not belong to this comparison: {change}. "
             "Give --out a new folder, or move that row's runs away."
         )
     return True
-
-
-def _move_aside(unfinished: Path) -> None:
-    if unfinished.exists():
-        names = (unfinished.with_name(f"{unfinished.name}.try-{number}") for number in itertools.count(1))
-        unfinished.rename(next(name for name in names if not name.exists()))

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from cluster.placement import Demand
+from cluster.placement import Demand, Placement
 from sim.actors.team import Team
-from sim.config.schema import Config
+from sim.config.recipe import Recipe
 from sim.results.writer import RunWriter
 from sim.simulation.loop import Simulation
-from sim.simulation.observer import Observer
+from sim.simulation.observer import Silent
 from sim.simulation.setup import Setup
 
 SECONDS_TO_STOP = 10
@@ -23,8 +23,12 @@ SECONDS_TO_STOP = 10
 @dataclass(frozen=True)
 class Job:
     label: str
-    config: Config
+    recipe: Recipe
     directory: Path
+
+    @property
+    def name(self) -> str:
+        return f"{self.label}, seed {self.recipe.config.seed}"
 
 
 class Workers:
@@ -64,7 +68,8 @@ class Workers:
             while not self._stopping.is_set():
                 job = self._waiting.get_nowait()
                 if slot not in self._teams:
-                    self._teams[slot] = Team(self._demand)
+                    self._teams[slot] = Team(Placement(self._demand, "compare"))
+                self._teams[slot].hand_to(job.name)
                 self._carry_out(job, slot)
                 self._ended.put(job)
         except Empty:
@@ -76,11 +81,11 @@ class Workers:
 
     def _carry_out(self, job: Job, slot: int) -> None:
         job.directory.mkdir(parents=True)
-        writer = RunWriter(job.directory, job.config, time.time())
+        writer = RunWriter(job.directory, job.recipe, time.time())
         try:
             with writer:
                 try:
-                    Simulation(job.config, self._setup, self._teams[slot], writer, _Silent()).run(
+                    Simulation(job.recipe, self._setup, self._teams[slot], writer, Silent()).run(
                         self._keep_models
                     )
                 except Exception:
@@ -94,8 +99,3 @@ class Workers:
     def _close(self, slot: int) -> None:
         with suppress(KeyError):
             self._teams.pop(slot).close()
-
-
-class _Silent(Observer):
-    def warn(self, text: str) -> None:
-        """Every run would say the same; each keeps it in its summary."""

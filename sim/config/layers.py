@@ -27,16 +27,20 @@ def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> Tree:
         )
     if file.resolve() in chain:
         raise InputError(f"{file} is its own `base`.")
-    if file.stat().st_size > MOST_BYTES:
-        raise InputError(f"{file} is too large for a config: the limit is {MOST_BYTES:,} bytes.")
-    try:
-        tree = _parse(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise InputError(f"Cannot read the config {file}: {_one_line(error)}") from error
+    tree = read_yaml(file, "config")
     base = tree.pop("base", None)
     if base is None and not (isinstance(tree.get("model"), dict) and "name" in tree["model"]):
         base = "demo"
     return tree if base is None else merge(read_config(str(base), (*chain, file.resolve())), tree)
+
+
+def read_yaml(file: Path, kind: str) -> Tree:
+    if file.stat().st_size > MOST_BYTES:
+        raise InputError(f"{file} is too large for a {kind}: the limit is {MOST_BYTES:,} bytes.")
+    try:
+        return _parse(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise InputError(f"Cannot read the {kind} {file}: {_one_line(error)}") from error
 
 
 def read_overrides(overrides: Overrides) -> Tree:

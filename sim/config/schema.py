@@ -12,6 +12,8 @@ from cluster.config import ClusterConfig, Section, UpdateConfig
 DEMO_MODEL = "demo"
 GENERATED = "generated:"
 ROLES = ("upstream", "upstream_test", "evolving", "ood")
+COMMAND_SECTIONS = ("pretrain", "compare", "sweep")
+"""Each is read by its own command, and changes no run."""
 
 
 def absolute(path: str) -> str:
@@ -147,6 +149,54 @@ class CompareConfig(Section):
     """Save each run's final model."""
 
 
+class WeightsConfig(Section):
+    ukr: float = 1.0
+    """The weight of `ukr` in the `weighted` objective."""
+    ekg: float = 1.0
+    """That of `ekg`."""
+    far: float = Field(-1.0, le=0)
+    """That of `far`, which counts against a trial."""
+    okg: float = 1.0
+    """That of `okg`."""
+
+
+class SweepConfig(Section):
+    trials: int | None = Field(None, ge=1, le=10_000)
+    """How many trials, unless `--trials` is given; null for 12, or for a whole grid."""
+    search: Literal["optuna", "random", "grid"] = "optuna"
+    """How values are chosen. `optuna` is its TPE sampler."""
+    grid_points: int = Field(3, ge=2, le=1000)
+    """The values that a grid takes from a range."""
+    objective: Literal["budget", "weighted", "pareto"] = "budget"
+    """What makes a trial good."""
+    budget: float = Field(3.0, ge=0)
+    """The most points of `ukr` that a trial may lose."""
+    min_gain: float = Field(2.0, ge=0)
+    """The least rise of `ekg` − `far` + `okg` that counts as learning."""
+    weights: WeightsConfig = WeightsConfig()
+    asha: bool = True
+    """Stop the less promising trials early. The `pareto` objective never does."""
+    grace: float = Field(25.0, gt=0, le=100)
+    """The percentage of the stream's non-upstream queries that a trial serves before it can be stopped."""
+    checkpoint_minutes: float = Field(10.0, ge=0)
+    """A trial saves its state at the first evaluation after this much work."""
+    test: bool = True
+    """Run the best config on the test sets, at the end."""
+    mlflow: dict[str, Any] | None = None
+    """Arguments of Tune's `MLflowLoggerCallback`; null for none."""
+    wandb: dict[str, Any] | None = None
+    """Arguments of Tune's `WandbLoggerCallback`; null for none."""
+
+    @field_validator("mlflow", "wandb")
+    @classmethod
+    def _keep_secrets_out(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
+        if {"api_key", "tracking_token"} & set(arguments or ()):
+            raise ValueError(
+                "configs are saved with results, so put the secret in the service's own variable"
+            )
+        return arguments
+
+
 class Config(Section):
     seed: int = 0
     """Fixes the stream and the training."""
@@ -162,3 +212,4 @@ class Config(Section):
     cluster: ClusterConfig = ClusterConfig()
     pretrain: PretrainConfig = PretrainConfig()
     compare: CompareConfig = CompareConfig()
+    sweep: SweepConfig = SweepConfig()

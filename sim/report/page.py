@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from sim.config.schema import COMMAND_SECTIONS
 from sim.errors import InputError
 from sim.metrics import METRICS
 from sim.report.charts import draw_charts
@@ -68,7 +69,7 @@ def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
     run = next((run for run in runs if run.completed), runs[0] if runs else None)
     if run is None:
         return {"label": label, "pen": pen, "run": None}
-    settings = {name: value for name, value in run.config.items() if name not in ("compare", "pretrain")}
+    settings = {name: value for name, value in run.config.items() if name not in COMMAND_SECTIONS}
     config = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
     return {"label": label, "pen": pen, "run": run, "examples": examples(run), "config": config}
 

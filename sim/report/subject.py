@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from sim.config.layers import flatten
+from sim.config.schema import COMMAND_SECTIONS
 from sim.data.records import digest
 from sim.errors import InputError
 from sim.results.comparison import Comparison, load
@@ -18,7 +19,7 @@ from sim.results.run import Run
 from sim.results.statistics import Rows, paired_differences, summarise
 
 TEST_SECTIONS = ("model", "data", "stream", "eval")
-IDLE_SECTIONS = ("seed", "compare", "pretrain", "cluster")
+IDLE_SECTIONS = ("seed", "cluster", *COMMAND_SECTIONS)
 """These do not make two runs different methods."""
 
 

@@ -15,6 +15,7 @@ CLAIM = "config.yaml"
 LOG = "run.log"
 REPORT = "report.html"
 SUMMARY = "summary.json"
+DRAFT = ".draft"
 
 
 @contextmanager
@@ -48,6 +49,8 @@ def alone_in(directory: Path) -> Iterator[None]:
 
 
 def claim(out: str | Path | None, name: str) -> Path:
+    if is_uri(out):
+        raise InputError(f"--out {out} is a URI, which only `sweep` takes. Give a folder.")
     try:
         if out is None:
             stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{slug(name)}"
@@ -61,6 +64,24 @@ def claim(out: str | Path | None, name: str) -> Path:
         return directory
     except OSError as error:
         raise InputError(f"Cannot write results to {error.filename}: {error.strerror}.") from error
+
+
+def is_uri(out: str | Path | None) -> bool:
+    return isinstance(out, str) and bool(re.match(r"\w+://", out))
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """In one step, so that a reader never meets half a file."""
+    draft = path.with_name(path.name + DRAFT)
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def move_aside(directory: Path) -> None:
+    """Make room for another try, and keep the last."""
+    if directory.exists():
+        names = (directory.with_name(f"{directory.name}.try-{number}") for number in itertools.count(1))
+        directory.rename(next(name for name in names if not name.exists()))
 
 
 def slug(strategy: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
@@ -11,15 +12,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import yaml
 
-from cluster.shipping import Files, unpack
+from cluster.shipping import Files, pack, unpack
 from sim.actors.messages import Answers
 from sim.actors.simulator import Outcome
-from sim.config.layers import flatten
-from sim.config.load import parts_of
+from sim.config.recipe import Recipe
 from sim.config.schema import Config
 from sim.metrics import METRICS, Metrics
-from sim.results.directory import CLAIM, SUMMARY
-from sim.results.run import FORMAT
+from sim.results.directory import CLAIM, SUMMARY, write_whole
+from sim.results.run import FORMAT, Run
 from sim.version import VERSION
 
 if TYPE_CHECKING:  # It imports torch, which bad input should not wait for.
@@ -28,38 +28,28 @@ if TYPE_CHECKING:  # It imports torch, which bad input should not wait for.
 LIBRARIES = ("torch", "transformers", "deepspeed", "ray", "datasets")
 
 
+def as_yaml(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
 def write_config(directory: Path, config: Config) -> None:
-    text = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-    (directory / CLAIM).write_text(text, encoding="utf-8")
+    write_whole(directory / CLAIM, as_yaml(config).encode())
 
 
 def write_json(path: Path, content: Any) -> None:
-    """In one step, so that a reader never meets half a file."""
-    draft = path.with_suffix(".tmp")
-    draft.write_text(json.dumps(content, indent=2) + "\n")
-    draft.replace(path)
-
-
-def changed_settings(saved: Mapping[str, Any], config: Config, ignored: Sequence[str]) -> str:
-    """How `config` differs from a saved one outside the `ignored` keys and sections, if it does."""
-    old, new = flatten(saved), flatten(config.model_dump(mode="json"))
-    return "; ".join(
-        f"{key} was {old[key]!r}, and is now {value!r}"
-        for key, value in new.items()
-        if old.get(key, value) != value and not {key, key.partition(".")[0]} & set(ignored)
-    )
+    write_whole(path, (json.dumps(content, indent=2) + "\n").encode())
 
 
 class RunWriter:
     """Leaving its `with` block records how the run ended."""
 
-    def __init__(self, directory: Path, config: Config, started: float) -> None:
-        self.directory, self.started = directory, started
+    def __init__(self, directory: Path, recipe: Recipe, started: float) -> None:
+        self.directory, self.started, config = directory, started, recipe.config
         self.history: list[Metrics] = []
         self.seconds = dict.fromkeys(("total", "startup", "serve", "update", "evaluate"), 0.0)
         self.facts: dict[str, Any] = {
             "strategy": config.strategy,
-            "parts": list(parts_of(config)),
+            "parts": list(recipe.parts),
             "seed": config.seed,
         }
         self.versions = {"evolvesim": VERSION} | {name: version(name) for name in LIBRARIES}
@@ -121,6 +111,20 @@ class RunWriter:
 
     def add_model(self, files: Files) -> None:
         unpack(files, self.directory / "model")
+
+    def files(self) -> Files:
+        """What has been written so far, without the model."""
+        return pack(self.directory)
+
+    def take_over(self, files: Files) -> Run:
+        """Go on from the `files` of an earlier attempt at this run, in place of those written so far."""
+        unpack(files, self.directory)
+        earlier = Run(self.directory)
+        rows = earlier.metrics.to_dict("records")
+        self.history = [{key: None if math.isnan(row[key]) else row[key] for key in METRICS} for row in rows]
+        self.started -= earlier.summary["seconds"]["total"]
+        self.seconds = {name: own + earlier.summary["seconds"][name] for name, own in self.seconds.items()}
+        return earlier
 
     def _summarise(self, status: str) -> None:
         missing: Metrics = dict.fromkeys(METRICS)

@@ -1,6 +1,7 @@
 """Whoever watches a run."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -29,3 +30,11 @@ class Observer:
 
     def progress(self, done: int, total: int, text: str) -> None:
         """One more of several like pieces of work is over."""
+
+    def standings(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        """A table that is out of date with the next one."""
+
+
+class Silent(Observer):
+    def warn(self, text: str) -> None:
+        """Each of many runs would say the same; each keeps it in its summary."""

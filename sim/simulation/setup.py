@@ -6,13 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from cluster.plugins import users_code
+from cluster.rank import Fishers
 from cluster.ranks import Ranks
 from sim.actors.messages import Query
-from sim.config.load import parts_of
+from sim.config.recipe import Recipe
 from sim.config.schema import DEMO_MODEL, GENERATED, Config
 from sim.data.pools import build_pools
-from sim.data.records import Item, digest
+from sim.data.records import Item
 from sim.data.sources import Corpus, fingerprints
 from sim.data.split import split_corpus
 from sim.simulation.observer import Observer
@@ -22,12 +22,13 @@ from sim.tasks.seq2seq import Seq2SeqQA
 from strategies import Example
 
 SET_NAMES = {"ukr": "upstream", "ekg": "unanswerable", "far": "answerable", "okg": "OOD"}
+_GETTING_READY = threading.Lock()
 
 
 class Setup:
-    """Building it loads no weights, so that bad data shows early. Runs in several threads may share it."""
+    """Building it loads no weights, so that bad data shows early. Threads and actors may share it."""
 
-    def __init__(self, config: Config, corpus: Corpus) -> None:
+    def __init__(self, config: Config, corpus: Corpus, for_many_runs: bool = True) -> None:
         self._config = config
         self._is_demo = config.model.name == DEMO_MODEL
         if self._is_demo:
@@ -47,12 +48,12 @@ class Setup:
         self.warnings = list(self._shortcomings(corpus))
         self.baseline: dict[Query, str] = {}
         """f_0's answers on the test sets, once a run has them."""
-        self._lock, self._ready = threading.Lock(), False
+        self.fishers: Fishers | None = {} if for_many_runs else None
+        self._ready = False
 
-    def fingerprints(self, config: Config) -> dict[str, Any]:
+    def fingerprints(self, recipe: Recipe) -> dict[str, Any]:
         """Of all that shapes a run and is not in its config."""
-        code = users_code(part for part, _ in parts_of(config).values())
-        return self._fingerprints | {"code": digest(code) if code else None}
+        return self._fingerprints | {"code": recipe.code_fingerprint}
 
     def report(self, observer: Observer) -> None:
         kept, shortened, skipped = (
@@ -67,13 +68,18 @@ class Setup:
 
     def make_ready(self, ranks: Ranks, observer: Observer) -> None:
         """See that f_0 exists, and that every node can reach it."""
-        with self._lock:
+        with _GETTING_READY:
             if self._ready:
                 return
             if self._is_demo:
                 self.task = demo_model.open_trained(self._config.model, ranks, observer.stage)
             self.task.share()
             self._ready = True
+
+    def share(self) -> None:
+        """Call this before sending it to an actor, which may not see the model's folder."""
+        if not self._is_demo:  # `make_ready` can make the demo's model anywhere.
+            self.task.share()
 
     def _examples(self, items: Sequence[Item]) -> list[Example]:
         return [self.task.example(item.question, item.context, item.answers) for item in items]

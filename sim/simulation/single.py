@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from cluster.placement import fit
+from cluster.placement import Placement, fit
+from sim.config.recipe import Recipe
 from sim.config.schema import Config
 from sim.data.sources import read_corpus
 from sim.results.directory import new_directory
@@ -14,8 +15,9 @@ from sim.simulation.session import on_cluster
 def run_simulation(config: Config, out: str | Path | None, observer: Observer, started: float) -> Path:
     """`started` is the moment, on the wall clock, from which the run's seconds count."""
     with new_directory(out, config.strategy) as directory, observer.working_in(directory):
-        with RunWriter(directory, config, started) as writer:
-            _simulate(config, writer, observer)
+        recipe = Recipe(config)
+        with RunWriter(directory, recipe, started) as writer:
+            _simulate(recipe, writer, observer)
         observer.stage("Writing the report")
         from sim.report.page import write_report  # matplotlib is slow to import.
 
@@ -24,7 +26,8 @@ def run_simulation(config: Config, out: str | Path | None, observer: Observer, s
     return directory
 
 
-def _simulate(config: Config, writer: RunWriter, observer: Observer) -> None:
+def _simulate(recipe: Recipe, writer: RunWriter, observer: Observer) -> None:
+    config = recipe.config
     observer.stage("Reading the data")
     corpus = read_corpus(config.data)
     observer.stage("Starting Ray")
@@ -35,8 +38,8 @@ def _simulate(config: Config, writer: RunWriter, observer: Observer) -> None:
         from sim.simulation.loop import Simulation
         from sim.simulation.setup import Setup
 
-        with Team(demand) as team:
+        with Team(Placement(demand, "run")) as team:
             observer.stage("Building the pools")
-            setup = Setup(config, corpus)
+            setup = Setup(config, corpus, for_many_runs=False)
             setup.report(observer)
-            Simulation(config, setup, team, writer, observer).run()
+            Simulation(recipe, setup, team, writer, observer).run()

@@ -9,7 +9,7 @@ import psutil
 from ray.cluster_utils import Cluster
 
 if __name__ == "__main__":
-    node = {"num_cpus": 1, "object_store_memory": 200 * 2**20}
+    node = {"num_cpus": 1, "object_store_memory": 200 * 2**20, "dashboard_agent_listen_port": 0}
     cluster = Cluster()
     try:
         head = cluster.add_node(**node, include_dashboard=True, dashboard_port=0)
