@@ -10,7 +10,7 @@ from cluster.errors import TrainingError
 
 
 def call(owner: str, actor: Any, method: str, *arguments: Any) -> Any:
-    """Actors outlive runs and cannot be renamed, so it is each call that shows its `owner` on the dashboard."""
+    """Actors outlive runs and cannot be renamed, so each call shows its `owner` on the dashboard."""
     return getattr(actor, method).options(name=f"{owner}:{method}").remote(*arguments)
 
 

@@ -34,7 +34,7 @@ class Ranks:
     def start(
         self, plan: Plan, snapshot: Snapshot | None = None, fishers: Fishers | None = None
     ) -> EngineFacts:
-        """Begin a new run, from f_0 or from `snapshot`. It uses `fishers`, and adds those that it computes."""
+        """Begin a new run, from f_0 or from `snapshot`. It uses `fishers`, and adds any new ones."""
         fetch_all(self._joining)
         send_by_value(plan.classes)
         facts, computed = self._on_all("start", plan, snapshot, None if fishers is None else dict(fishers))

@@ -8,7 +8,7 @@ class MyStrategy(Strategy):
     """Synaptic intelligence: hold each weight in place by how much it has lowered the loss so far."""
 
     class Options(strategies.Options):
-        strength: float = Field(0.1, ge=0)
+        strength: float = Field(10.0, ge=0)
         """The penalty's weight c."""
         damping: float = Field(1e-3, gt=0)
         """ξ, which bounds the importance of a weight that barely moved."""

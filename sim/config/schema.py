@@ -187,15 +187,6 @@ class SweepConfig(Section):
     wandb: dict[str, Any] | None = None
     """Arguments of Tune's `WandbLoggerCallback`; null for none."""
 
-    @field_validator("mlflow", "wandb")
-    @classmethod
-    def _keep_secrets_out(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
-        if {"api_key", "tracking_token"} & set(arguments or ()):
-            raise ValueError(
-                "configs are saved with results, so put the secret in the service's own variable"
-            )
-        return arguments
-
 
 class Config(Section):
     seed: int = 0

@@ -17,6 +17,8 @@ update:
 eval:
   size: 200
   every: 4
+params:
+  ewc: {coefficient: 1.0e+7}
 pretrain:
   lr: 2.0e-3
   epochs: 6
