@@ -12,7 +12,7 @@ from ray import cloudpickle
 from cluster.errors import TrainingError
 from strategies import Strategy
 
-OWN_PACKAGES = ("cluster", "sim", "strategies")
+OWN_PACKAGES = ("cluster", "sim", "strategies", "tune_spaces")
 
 
 def send_by_value(parts: Iterable[type[Strategy]]) -> None:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from sim.errors import InputError, RunError
-from sim.results.comparison import Comparison, load
+from sim.results.comparison import Comparison
 from sim.results.run import Run
+from sim.results.saved import load
+from sim.results.sweep import Sweep
 from sim.simulation.observer import Observer
 
-__all__ = ["Comparison", "InputError", "Run", "RunError", "compare", "load", "simulate"]
+__all__ = ["Comparison", "InputError", "Run", "RunError", "Sweep", "compare", "load", "simulate", "sweep"]
 
 
 def simulate(
@@ -39,3 +41,18 @@ def compare(
     rows = strategies.split(",") if isinstance(strategies, str) else strategies
     plan = plan_comparison(config, settings or {}, None if rows is None else list(rows), seeds)
     return run_comparison(plan, out, Observer())
+
+
+def sweep(
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    space: str | Path | Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+) -> Sweep:
+    """Search `space`: a name, a file, or a dict of Ray Tune's domains. `config` is `demo` unless resumed."""
+    from sim.tuning.driver import Request, run_sweep
+
+    return run_sweep(Request(space, config, settings or {}, trials, out, resume), Observer())

@@ -47,7 +47,13 @@ def build_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     compare.add_argument("--strategies", metavar="A,B,...", help="default: the config's compare.strategies")
     compare.add_argument("--seeds", type=int, metavar="N", help="default: the config's compare.seeds")
 
-    report = add("report", "Write one page about saved runs or comparisons.", configured=False)
+    sweep = add("sweep", "Search for the settings that learn the most within a budget of forgetting.")
+    sweep.add_argument("--space", metavar="NAME|FILE", help="such as joint, or a YAML or Python file")
+    sweep.add_argument("--trials", type=int, metavar="N", help="default: 12, or a whole grid")
+    sweep.add_argument("--resume", action="store_true", help="go on with the sweep in --out, a folder or URI")
+    sweep.set_defaults(config=None)  # A resumed sweep keeps its own.
+
+    report = add("report", "Write one page about saved runs, comparisons or a sweep.", configured=False)
     report.add_argument("directories", nargs="+", metavar="DIR")
     report.add_argument(
         "--out", metavar="FILE", help="default: DIR/report.html, or for several a new file here"

@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
@@ -17,6 +18,9 @@ from sim.metrics import METRICS, Metrics
 from sim.results.directory import LOG
 from sim.simulation.observer import Observer
 from sim.wording import duration, figure
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PIPE_WIDTH = 200
 
@@ -28,6 +32,24 @@ def open_console(descriptor: int) -> Console:
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
 
 
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+class _Bar(Progress):
+    above: Table | None = None
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        if self.above is not None:
+            yield self.above
+        yield from super().get_renderables()
+
+
 class Terminal(Observer):
     keeps_log = True
 
@@ -35,7 +57,7 @@ class Terminal(Observer):
         self.console = open_console(1)
         self.directory: Path | None = None
         columns = (TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn())
-        self._bar = Progress(
+        self._bar = _Bar(
             SpinnerColumn(),
             *columns,
             TextColumn("{task.fields[left]}"),
@@ -81,13 +103,21 @@ class Terminal(Observer):
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
         """The columns after the first `text_columns` hold numbers. No cell is ever cut short."""
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for index, name in enumerate(header):
-            table.add_column(name, justify="left" if index < text_columns else "right")
-        for row in rows:
-            table.add_row(*map(Text, row))
+        table = _table(header, rows, text_columns)
         for line in self.console.render_lines(table, self.console.options.update_width(10_000), pad=False):
             self.note("".join(segment.text for segment in line).rstrip())
+
+    def before_and_after(self, table: "pd.DataFrame") -> None:
+        """`table` is a run's."""
+        rows = [
+            (key, METRICS[key], figure(first), figure(last), figure(last - first, signed=True), figure(mean))
+            for key, (first, mean, last) in table.iterrows()
+        ]
+        self.table(("metric", "in percent", "before", "after", "change", "mean"), rows, text_columns=2)
+
+    def standings(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        room = max(3, self.console.height // 2)
+        self._bar.above = _table(header, rows[:room], text_columns=2) if rows else None
 
     def episode(self, number: int, total: int, errors: int, metrics: Metrics) -> None:
         if number == 0:

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Sequence
 
-import pandas as pd
-
 from sim.results.comparison import Comparison
 from sim.results.display import HEADER, Display, show
+from sim.results.spreadsheet import as_csv
 
-FORMULA_START = re.compile(r"^(?=\s*[=+\-@])")
 LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -33,11 +31,6 @@ def write_tables(comparison: Comparison) -> None:
     }
     for name, text in files.items():
         (comparison.path / name).write_text(text, encoding="utf-8")
-
-
-def as_csv(table: pd.DataFrame) -> str:
-    inert = table.map(lambda cell: FORMULA_START.sub("'", cell) if isinstance(cell, str) else cell)
-    return inert.to_csv(index=False, lineterminator="\n")
 
 
 def as_markdown(display: Display) -> str:

@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from cluster.placement import Demand, Placement
 from sim.actors.team import Team
 from sim.config.recipe import Recipe
+from sim.results.directory import ERROR_LOG
 from sim.results.writer import RunWriter
 from sim.simulation.loop import Simulation
 from sim.simulation.observer import Silent
@@ -93,7 +94,7 @@ class Workers:
                         raise KeyboardInterrupt from None
                     raise
         except Exception:
-            (job.directory / "error.log").write_text(traceback.format_exc(), encoding="utf-8")
+            (job.directory / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8")
             self._close(slot)
 
     def _close(self, slot: int) -> None:

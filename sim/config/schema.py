@@ -12,6 +12,7 @@ from cluster.config import ClusterConfig, Section, UpdateConfig
 DEMO_MODEL = "demo"
 GENERATED = "generated:"
 ROLES = ("upstream", "upstream_test", "evolving", "ood")
+MOST_TRIALS = 1000
 COMMAND_SECTIONS = ("pretrain", "compare", "sweep")
 """Each is read by its own command, and changes no run."""
 
@@ -161,7 +162,7 @@ class WeightsConfig(Section):
 
 
 class SweepConfig(Section):
-    trials: int | None = Field(None, ge=1, le=10_000)
+    trials: int | None = Field(None, ge=1, le=MOST_TRIALS)
     """How many trials, unless `--trials` is given; null for 12, or for a whole grid."""
     search: Literal["optuna", "random", "grid"] = "optuna"
     """How values are chosen. `optuna` is its TPE sampler."""
@@ -186,6 +187,13 @@ class SweepConfig(Section):
     """Arguments of Tune's `MLflowLoggerCallback`; null for none."""
     wandb: dict[str, Any] | None = None
     """Arguments of Tune's `WandbLoggerCallback`; null for none."""
+
+    @field_validator("mlflow", "wandb")
+    @classmethod
+    def _keep_secrets_out(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
+        if {"api_key", "tracking_token"} & set(arguments or ()):
+            raise ValueError("configs are saved with results, so a secret belongs in an environment variable")
+        return arguments
 
 
 class Config(Section):

@@ -49,4 +49,5 @@ def _explain(problem: Any, schema: type[BaseModel], prefix: str) -> str:
     if problem["type"] in ("model_type", "dict_type"):
         return f"{key.rstrip('.')} is a group of keys, and cannot be {value!r}."
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should", 1)
-    return f"{key}={value!r:.80} cannot be used: {cause}."
+    shown = "" if isinstance(value, dict) else f"={value!r:.80}"  # A group may hold a secret.
+    return f"{key}{shown} cannot be used: {cause}."

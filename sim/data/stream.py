@@ -46,10 +46,10 @@ def draw_stream(pool: StreamPool, config: StreamConfig, seed: int) -> Stream:
     major = rng.choice(domains or [""])
     episodes = []
     for index in range(config.episodes):
-        upstream_count, evolving_count, ood_count = _mix(pool, config, index)
+        old_count, evolving_count, ood_count = _mix(pool, config, index)
         minors = [domain for domain in domains if domain != major] or [major]
         major_count = round(MAJOR_SHARE * ood_count)
-        queries = [upstream.draw() for _ in range(upstream_count)]
+        queries = [upstream.draw() for _ in range(old_count)]
         queries += [evolving.draw() for _ in range(evolving_count)]
         queries += [
             ood.draw(major if place < major_count else rng.choice(minors)) for place in range(ood_count)
@@ -61,11 +61,16 @@ def draw_stream(pool: StreamPool, config: StreamConfig, seed: int) -> Stream:
     return Stream(episodes, upstream.repeats + evolving.repeats + ood.repeats)
 
 
+def upstream_count(config: StreamConfig, index: int) -> int:
+    """In the episode with this index, from 0."""
+    return round(config.size * config.alpha**index)
+
+
 def _mix(pool: StreamPool, config: StreamConfig, index: int) -> tuple[int, int, int]:
     """Counts of upstream, evolving and OOD queries. A kind with no data leaves its share to the others."""
     if not pool.evolving and not pool.ood:
         return config.size, 0, 0
-    upstream = round(config.size * config.alpha**index)
+    upstream = upstream_count(config, index)
     gamma = config.gamma if pool.evolving and pool.ood else float(bool(pool.evolving))
     evolving = round(gamma * (config.size - upstream))
     return upstream, evolving, config.size - upstream - evolving

@@ -59,11 +59,11 @@ class Canvas:
         self._serial = itertools.count()
 
     @contextmanager
-    def chart(self, section: str, title: str, wide: bool = False) -> Iterator[Axes]:
+    def chart(self, section: str, title: str, wide: bool = False, height: float = 0) -> Iterator[Axes]:
         """A chart on which nothing is drawn is left out."""
         with matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
-            figure = Figure((7.2, 3.2) if wide else (3.5, 2.4), layout="constrained")
+            figure = Figure((7.2, height or 3.2) if wide else (3.5, height or 2.4), layout="constrained")
             axes = figure.subplots()
             yield axes
             if axes.has_data():

@@ -16,12 +16,15 @@ from sim.report.drawing import Pen
 from sim.report.examples import examples
 from sim.report.findings import findings
 from sim.report.subject import Subject, gather
-from sim.results.directory import REPORT
+from sim.results.directory import REPORT, write_whole
 from sim.results.display import HEADER, show
 from sim.results.run import Run
+from sim.results.sweep import Sweep
+from sim.tuning.ledger import LEDGER
 from sim.wording import counted, figure
 
 MOST_CURVES_AT_FIRST = 8
+SYNTHETIC = "The data is synthetic: these numbers show the machinery, not how real models behave."
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent),
     autoescape=True,
@@ -39,16 +42,21 @@ def write_report(directories: Sequence[str | Path], out: str | Path | None = Non
     path = Path(out).expanduser().absolute()
     path = path if path.suffix.lower() in (".html", ".htm") else path / REPORT
     # A lone surrogate, which JSON allows in users' text, has no UTF-8.
-    page = render(gather(directories)).encode("utf-8", errors="replace")
+    page = _render(directories).encode("utf-8", errors="replace")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(page)
+        write_whole(path, page)
     except OSError as error:
         raise InputError(f"Cannot write the report to {path}: {error.strerror}.") from error
     return path
 
 
-def render(subject: Subject) -> str:
+def _render(directories: Sequence[str | Path]) -> str:
+    if len(directories) == 1 and (Path(directories[0]).expanduser() / LEDGER).is_file():
+        from sim.report.sweep_page import sweep_content  # Only this page needs Optuna.
+
+        return TEMPLATES.get_template("sweep.html").render(sweep_content(Sweep(directories[0])))
+    subject = gather(directories)
     first = next((run for run in subject.runs if run.completed), subject.runs[0])
     return TEMPLATES.get_template("page.html").render(
         first=first,
@@ -87,8 +95,6 @@ def _cautions(subject: Subject) -> list[str]:
         )
     for run in subject.runs:
         if any(name.startswith("generated:") for name in run.summary.get("fitting", ())):
-            cautions.append(
-                "The data is synthetic: these numbers show the machinery, not how real models behave."
-            )
+            cautions.append(SYNTHETIC)
         cautions += run.summary.get("warnings", [])
     return list(dict.fromkeys(cautions))

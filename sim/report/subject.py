@@ -13,10 +13,12 @@ from sim.config.layers import flatten
 from sim.config.schema import COMMAND_SECTIONS
 from sim.data.records import digest
 from sim.errors import InputError
-from sim.results.comparison import Comparison, load
+from sim.results.comparison import Comparison
 from sim.results.directory import slug
 from sim.results.run import Run
+from sim.results.saved import load
 from sim.results.statistics import Rows, paired_differences, summarise
+from sim.results.sweep import Sweep
 
 TEST_SECTIONS = ("model", "data", "stream", "eval")
 IDLE_SECTIONS = ("seed", "cluster", *COMMAND_SECTIONS)
@@ -50,15 +52,18 @@ def gather(directories: Sequence[str | Path]) -> Subject:
         if not subject.runs:
             raise InputError(f"No run of {saved[0].path} has started.")
         return subject
-    runs = {
-        run.path: run
-        for entry in saved
-        for group in (entry.runs.values() if isinstance(entry, Comparison) else [[entry]])
-        for run in group
-    }
+    runs = {run.path: run for entry in saved for run in _runs_of(entry)}
     rows = _group(list(runs.values()))
     comparable = len(set(map(_test_of, runs.values()))) == 1
     return Subject(rows, ("er" if "er" in rows else next(iter(rows))) if comparable else None)
+
+
+def _runs_of(saved: Run | Comparison | Sweep) -> list[Run]:
+    if isinstance(saved, Sweep):
+        if saved.test is None:
+            raise InputError(f"The sweep {saved.path} has no run on the test sets to put beside others.")
+        return [saved.test]
+    return [run for runs in saved.runs.values() for run in runs] if isinstance(saved, Comparison) else [saved]
 
 
 def _group(runs: Sequence[Run]) -> Rows:

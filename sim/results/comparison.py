@@ -57,8 +57,3 @@ class Comparison:
             for run in runs
         ]
         return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
-
-
-def load(path: str | Path) -> Run | Comparison:
-    """The run or comparison that is saved in `path`."""
-    return Comparison(path) if (Path(path).expanduser() / INDEX).is_file() else Run(path)

@@ -15,7 +15,9 @@ CLAIM = "config.yaml"
 LOG = "run.log"
 REPORT = "report.html"
 SUMMARY = "summary.json"
+ERROR_LOG = "error.log"
 DRAFT = ".draft"
+LOCK = ".lock"
 
 
 @contextmanager
@@ -26,17 +28,19 @@ def new_directory(out: str | Path | None, name: str) -> Iterator[Path]:
     try:
         yield directory
     except InputError:
-        for name in (CLAIM, LOG, SUMMARY):
-            (directory / name).unlink(missing_ok=True)
-        if not existed and not any(directory.iterdir()):
-            directory.rmdir()
+        files = list(directory.iterdir())
+        if all(file.name in (CLAIM, LOG, SUMMARY) for file in files):  # With more, there are results to keep.
+            for file in files:
+                file.unlink()
+            if not existed:
+                directory.rmdir()
         raise
 
 
 @contextmanager
 def alone_in(directory: Path) -> Iterator[None]:
     """Keep other processes from resuming in `directory` meanwhile. The lock ends with its process."""
-    lock = FileLock(directory / ".lock")
+    lock = FileLock(directory / LOCK)
     try:
         lock.acquire(blocking=False)
     except Timeout as error:
@@ -70,7 +74,7 @@ def is_uri(out: str | Path | None) -> bool:
     return isinstance(out, str) and bool(re.match(r"\w+://", out))
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes | memoryview) -> None:
     """In one step, so that a reader never meets half a file."""
     draft = path.with_name(path.name + DRAFT)
     draft.write_bytes(content)

@@ -1,12 +1,21 @@
+import json
 import os
+import secrets
+import shutil
+import subprocess
 import sys
 import uuid
 from unittest.mock import patch
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import sim
-from tests.support.command import BROKEN, ROOT, call, evolvesim, succeeded, survivors
+from cluster.connection import LOOPBACK_ONLY
+from tests.support.command import BIN, BROKEN, ROOT, call, evolvesim, succeeded, survivors, wait_until
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
+NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -39,3 +48,50 @@ def comparison(tmp_path_factory, demo):
     result = evolvesim(*command)
     assert (folder / "out/report.html").exists(), result.stdout + result.stderr
     return sim.load(folder / "out"), result, command
+
+
+@pytest.fixture(scope="package")
+def cluster(tmp_path_factory):
+    """Its HOME, the variables that reach it, and its job server."""
+    home = tmp_path_factory.mktemp("cluster")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask cloud metadata services.
+    variables = LOOPBACK_ONLY | {
+        "HOME": str(home),
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    addresses = home / "addresses.json"
+    with subprocess.Popen(
+        [sys.executable, ROOT / "tests/support/two_nodes.py", addresses],
+        cwd=ROOT,
+        env=os.environ | variables,
+        stdin=subprocess.PIPE,
+    ) as process:
+        wait_until(lambda: process.poll() is not None or (addresses.exists() and addresses.read_text()))
+        found = json.loads(addresses.read_text())
+        yield home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, NO_NAMES])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page, which may ask for no other file and report no error."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+
+    def open_file(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield open_file
+    page.close()
+    assert trouble == []

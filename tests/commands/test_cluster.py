@@ -1,61 +1,19 @@
 """Commands on a cluster of two nodes that is already running."""
 
 import json
-import os
-import re
-import secrets
 import shutil
-import subprocess
-import sys
 
 import pytest
 from safetensors.torch import load_file
 
-import sim
-from cluster.connection import LOOPBACK_ONLY
-from tests.support.command import BIN, ROOT, call, evolvesim, succeeded, wait_until
-
-SHORT = ["stream.episodes=3", "stream.size=8", "stream.alpha=0.3", "update.epochs=2", "eval.size=8"]
-TINY = [
-    "data.corpus=generated",
-    "data.pool_size=50",
-    "model.max_input_tokens=64",
-    "model.max_answer_tokens=4",
-]
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """Its HOME, the variables that reach it, and its job server."""
-    home = tmp_path_factory.mktemp("cluster")
-    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask cloud metadata services.
-    variables = LOOPBACK_ONLY | {
-        "HOME": str(home),
-        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    }
-    addresses = home / "addresses.json"
-    with subprocess.Popen(
-        [sys.executable, ROOT / "tests/support/two_nodes.py", addresses],
-        cwd=ROOT,
-        env=os.environ | variables,
-        stdin=subprocess.PIPE,
-    ) as process:
-        wait_until(lambda: process.poll() is not None or (addresses.exists() and addresses.read_text()))
-        found = json.loads(addresses.read_text())
-        yield home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"]
-
-
-def submit(cluster, *arguments):
-    _, variables, jobs = cluster
-    output = succeeded(call(BIN / "ray", "job", "submit", *arguments, **variables | {"RAY_ADDRESS": jobs}))
-    return sim.load(re.search(r"Results: (.*)", output)[1])
+from tests.support.cluster import SHORT, TINY, submit
+from tests.support.command import ROOT, evolvesim, succeeded
 
 
 def test_a_job_with_a_working_dir_takes_a_users_files_to_both_nodes_and_outlives_it(
     cluster, models, tmp_path
 ):
-    for name in ("cluster", "examples", "sim", "strategies"):
+    for name in ("cluster", "examples", "sim", "strategies", "tune_spaces"):
         shutil.copytree(ROOT / name, tmp_path / "checkout" / name, ignore=shutil.ignore_patterns("*.pyc"))
     # In a folder that is on no worker's path.
     (tmp_path / "beside.py").write_text("def halve(vector): return vector / 2")

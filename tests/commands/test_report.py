@@ -1,46 +1,10 @@
 """`report.html`, in Chromium."""
 
 import json
-import os
 import shutil
 
-import pytest
-from playwright.sync_api import sync_playwright
-
 from tests.support.command import evolvesim, succeeded
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
-NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
-MARKUP = "</td><script>document.title='ran'</script><img src=x> {{ 7 * 7 }} $a$ &amp;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, NO_NAMES])
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page, which may ask for no other file and report no error."""
-    page, trouble = browser.new_page(offline=True), []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
-
-    def open_file(path):
-        page.goto(path.as_uri())
-        return page
-
-    yield open_file
-    page.close()
-    assert trouble == []
-
-
-def cells(page, table):
-    return [row.split("\t") for row in page.locator(f"#{table} tbody tr").all_inner_texts()]
+from tests.support.pages import MARKUP, cells
 
 
 def test_a_run_is_told_in_words_then_in_charts_and_examples(demo, visit):

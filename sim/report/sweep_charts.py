@@ -1,0 +1,151 @@
+"""The charts of a sweep's page."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from sim.report.drawing import COLOURS, Canvas, Chart
+from sim.tuning.ledger import Ledger
+from sim.tuning.objective import LEARNED, NOTHING, OVER_BUDGET, on_front
+from sim.tuning.search import importance
+from sim.tuning.space import Choice, Range
+from sim.tuning.tables import as_text, score_formula
+
+STOPPED = "stopped early"
+KINDS = {LEARNED: COLOURS[2], OVER_BUDGET: COLOURS[1], NOTHING: COLOURS[6], STOPPED: "#9a9a9a"}
+MOST_NUMBERED = 40
+LONGEST_LABEL = 18
+NUMBER: dict[str, Any] = {
+    "color": "white",
+    "size": 6,
+    "weight": "bold",
+    "ha": "center",
+    "va": "center_baseline",
+}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Where a key's values lie between 0 and 1."""
+
+    values: Choice | Range
+
+    def place(self, value: object) -> float:
+        values = self.values
+        if isinstance(values, Choice):
+            return (values.values.index(value) + 0.5) / len(values.values)
+        bend = math.log if values.log else float
+        assert isinstance(value, int | float)
+        return (bend(value) - bend(values.low)) / (bend(values.high) - bend(values.low))
+
+    def ticks(self) -> dict[float, str]:
+        shown = self.values.grid(4)
+        texts = {self.place(value): as_text(value) for value in shown[:: math.ceil(len(shown) / 8)]}
+        return {
+            at: text if len(text) <= LONGEST_LABEL else "…" + text[-LONGEST_LABEL:]
+            for at, text in texts.items()
+        }
+
+
+def draw_sweep(ledger: Ledger, table: pd.DataFrame) -> dict[str, list[Chart]]:
+    canvas = Canvas()
+    trials = table.assign(number=[trial.number for trial in ledger.trials])
+    trials = trials[trials["status"].isin(["completed", "stopped"])].copy()
+    if trials.empty:
+        return {}
+    trials["kind"] = trials["verdict"].where(trials["status"] == "completed", STOPPED)
+    scales = {key: Scale(values) for key, values in ledger.space.dimensions.items()}
+    for key, scale in scales.items():
+        settings = [ledger.trials[number - 1].settings for number in trials["number"]]
+        trials[key] = [scale.place(own[key]) if key in own else math.nan for own in settings]
+    _fronts(canvas, trials, ledger)
+    _coordinates(canvas, trials, scales)
+    _effects(canvas, trials, scales, importance(ledger))
+    return canvas.sections
+
+
+def _fronts(canvas: Canvas, trials: pd.DataFrame, ledger: Ledger) -> None:
+    titles = {"ekg": "Declining unanswerable questions", "score": f"The score, {score_formula(ledger)}"}
+    for y, title in titles.items():
+        if (shown := trials.dropna(subset=[y])).empty:
+            continue
+        with canvas.chart("fronts", f"{title}, against upstream accuracy", height=3.0) as axes:
+            learners = shown[shown["kind"].isin([LEARNED, OVER_BUDGET])].sort_values("ukr")
+            front = learners.loc[on_front(list(zip(learners["ukr"], learners[y], strict=True)))]
+            axes.plot(front["ukr"], front[y], color="#333333", linewidth=1, gid=f"row-front-{y}")
+            _points(axes, shown, "ukr", y, numbered=len(shown) <= MOST_NUMBERED)
+            floors = (
+                (shown["ukr"] + shown["ukr_lost"]).where(shown["status"] == "completed").round(3).dropna()
+            )
+            if ledger.rules.objective != "weighted" and floors.nunique() == 1:
+                floor = floors.iloc[0] - ledger.rules.budget
+                axes.axvline(floor, color="#333333", linestyle=":", linewidth=1, label="budget")
+            axes.set(xlabel="ukr, %", ylabel=y + ", %" * (y == "ekg"))
+            axes.margins(0.08)
+            axes.legend(
+                ncols=3,
+                loc="lower center",
+                bbox_to_anchor=(0.5, 1),
+                fontsize=7,
+                markerscale=0.6,
+                columnspacing=1,
+            )
+
+
+def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) -> None:
+    # Worst first, so that the best trials lie on top.
+    for kind, colour in reversed(KINDS.items()):
+        group = trials[trials["kind"] == kind].sort_values("rank", ascending=False)
+        for index, (_, row) in enumerate(group.iterrows()):
+            place, size = (row[x], row[y]), 10 if numbered else 6
+            layer: dict[str, Any] = {"zorder": 3 + len(axes.lines)}
+            axes.plot(
+                *place, "o", ms=size, color=colour, mec="white", mew=0.5, label=kind * (not index), **layer
+            )
+            if numbered:
+                axes.text(*place, row["number"], **NUMBER, **layer)
+
+
+def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale]) -> None:
+    placed, scales = trials.copy(), dict(scales)
+    for key in trials[["ukr", "ekg", "far", "okg"]].dropna(axis=1):
+        scales[key] = Scale(Range(low=0, high=100, step=10))
+        placed[key] = trials[key] / 100
+    with canvas.chart("coordinates", "Parallel coordinates", wide=True) as axes:
+        for _, row in placed.sort_values("rank", ascending=False, na_position="first").iterrows():
+            first = pd.notna(row["rank"]) and row["rank"] == 1
+            style = {"linewidth": 3, "alpha": 1} if first else {"linewidth": 1.2, "alpha": 0.65}
+            axes.plot(row[list(scales)].to_numpy(float), color=KINDS[row["kind"]], **style)
+        backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
+        for position, scale in enumerate(scales.values()):
+            axes.axvline(position, color="#333333", linewidth=0.8)
+            for height, text in scale.ticks().items():
+                axes.text(position + 0.04, height, text, size=7, va="center", bbox=backing)
+        names = [key.removeprefix("params.").replace(".", "\n") for key in scales]
+        axes.set(xticks=range(len(scales)), xticklabels=names, yticks=[], ylim=(-0.05, 1.05))
+        axes.grid(False)
+        axes.spines[:].set_visible(False)
+
+
+def _effects(
+    canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], shares: dict[str, float]
+) -> None:
+    if shares:
+        with canvas.chart(
+            "effects", "Importance of each value", wide=True, height=0.6 + 0.3 * len(shares)
+        ) as axes:
+            bars = axes.barh(list(shares), [100 * share for share in shares.values()], color=COLOURS[0])
+            axes.bar_label(bars, fmt="%.0f%%", padding=3)
+            axes.set(xlim=(0, 108), xticks=[])
+            axes.invert_yaxis()
+    for y in ("score", "ukr"):
+        for key, scale in scales.items():
+            with canvas.chart("effects", f"{y} by {key.removeprefix('params.')}") as axes:
+                _points(axes, trials.dropna(subset=[key]), key, y, numbered=False)
+                ticks = scale.ticks()
+                axes.set(xticks=list(ticks), xticklabels=list(ticks.values()), xlim=(-0.06, 1.06), ylabel=y)
+                if sum(map(len, ticks.values())) > 36:
+                    axes.tick_params("x", labelrotation=30)

@@ -1,0 +1,16 @@
+"""Opening whatever a directory holds."""
+
+from pathlib import Path
+
+from sim.results.comparison import INDEX, Comparison
+from sim.results.run import Run
+from sim.results.sweep import Sweep
+from sim.tuning.ledger import LEDGER
+
+
+def load(path: str | Path) -> Run | Comparison | Sweep:
+    """The run, comparison or sweep that is saved in `path`."""
+    folder = Path(path).expanduser()
+    if (folder / LEDGER).is_file():
+        return Sweep(path)
+    return Comparison(path) if (folder / INDEX).is_file() else Run(path)

@@ -1,0 +1,50 @@
+"""A saved sweep, read back."""
+
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from sim.errors import InputError
+from sim.results.directory import SUMMARY
+from sim.results.run import Run
+from sim.tuning.ledger import BEST_CONFIG, BEST_RUN, LEDGER, Ledger, trial_directory
+from sim.tuning.objective import best
+from sim.tuning.tables import conclusion, trial_table
+
+
+class Sweep:
+    """A sweep's directory. docs/results.md describes the table's columns."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if not (self.path / LEDGER).is_file():
+            raise InputError(f"{self.path} is not a sweep's directory: it has no {LEDGER}.")
+        self._ledger = Ledger.read(self.path)
+        self._best = best(self._ledger)
+        self.conclusion: str = conclusion(self._ledger)
+
+    def __repr__(self) -> str:
+        return f"Sweep({str(self.path)!r})"
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each trial, with its values and its metrics on validation data."""
+        return trial_table(self._ledger)
+
+    @property
+    def best(self) -> Path | None:
+        """The config of the best trial or, as `conclusion` then says, of the nearest."""
+        return self.path / BEST_CONFIG if self._best else None
+
+    @cached_property
+    def test(self) -> Run | None:
+        """The run of that config on the test sets."""
+        tested = self._best and self._best.number == self._ledger.tested
+        return Run(self.path / BEST_RUN) if tested else None
+
+    @cached_property
+    def runs(self) -> dict[str, Run]:
+        """The run of each trial that has reported."""
+        folders = (trial_directory(self.path, trial.number) for trial in self._ledger.trials)
+        return {folder.name: Run(folder) for folder in folders if (folder / SUMMARY).is_file()}

@@ -1,0 +1,94 @@
+"""A sweep, from its arguments to its directory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sim.config.layers import Overrides, read_yaml
+from sim.config.schema import COMMAND_SECTIONS
+from sim.errors import InputError
+from sim.results.changes import changed_settings
+from sim.results.directory import CLAIM, alone_in, is_uri, new_directory
+from sim.results.sweep import Sweep
+from sim.simulation.observer import Observer
+from sim.tuning.declarations import Declaration, read_space
+from sim.tuning.ledger import LEDGER, Ledger
+from sim.tuning.mirror import Mirror
+from sim.tuning.plan import SweepPlan, plan_sweep
+from sim.tuning.trackers import trackers
+
+
+@dataclass(frozen=True)
+class Request:
+    """To resume, `space` and `config` may be None: those of the saved sweep are taken."""
+
+    space: Declaration | None
+    config: str | Path | None
+    overrides: Overrides
+    trials: int | None
+    out: str | Path | None
+    resume: bool
+
+
+def run_sweep(request: Request, observer: Observer) -> Sweep:
+    if request.space is None and not request.resume:
+        raise InputError("Give --space: a built-in name such as joint, or a YAML or Python file.")
+    plan = None if request.resume else _plan(request)
+    mirror = Mirror(str(request.out)) if is_uri(request.out) else None
+    with _workplace(request, mirror) as directory, alone_in(directory):
+        plan = plan or _plan(request, directory)
+        ledger = Ledger(space=plan.space, rules=plan.config.sweep, planned=plan.trials)
+        callbacks = trackers(ledger.rules)
+        if request.resume:
+            _take_over(directory, plan, ledger)
+        with observer.working_in(directory):
+            from sim.tuning.course import carry_out  # Bad input need not wait for its imports.
+
+            carry_out(directory, plan, ledger, mirror, callbacks, observer)
+    return Sweep(directory)
+
+
+def _plan(request: Request, saved: Path | None = None) -> SweepPlan:
+    if request.space is None:
+        assert saved
+        space = Ledger.read(saved).space
+    else:
+        space = read_space(request.space)
+    source = request.config or (saved / CLAIM if saved else "demo")
+    return plan_sweep(source, request.overrides, space, request.trials)
+
+
+@contextmanager
+def _workplace(request: Request, mirror: Mirror | None) -> Iterator[Path]:
+    """The folder on this node. With a URI it is a new one, which the mirror follows."""
+    folder = None if mirror or request.out is None else Path(request.out).expanduser().absolute()
+    holds_sweep = LEDGER in mirror.names if mirror else bool(folder and (folder / LEDGER).is_file())
+    if request.resume and not holds_sweep:
+        raise InputError(f"--resume needs --out with the folder or URI of a sweep, which has a {LEDGER}.")
+    if not request.resume and (holds_sweep or (mirror and mirror.names)):
+        remedy = "Add --resume to go on with it, or give" if holds_sweep else "Give"
+        raise InputError(
+            f"{mirror or folder} is not empty, and is never overwritten. {remedy} another --out."
+        )
+    if folder and request.resume:
+        yield folder
+        return
+    with new_directory(folder, "sweep") as directory:
+        if mirror:
+            mirror.fetch(directory)
+        yield directory
+
+
+def _take_over(directory: Path, plan: SweepPlan, ledger: Ledger) -> None:
+    earlier = Ledger.read(directory)
+    if earlier.space.dimensions != plan.space.dimensions:
+        raise InputError(f"Cannot resume {directory}: the space has changed. Leave out --space to keep it.")
+    saved = read_yaml(directory / CLAIM, "config")
+    if change := changed_settings(saved, plan.config, ("cluster", *COMMAND_SECTIONS)):
+        raise InputError(f"Cannot resume {directory}: {change}. Leave out --config to keep its settings.")
+    ledger.trials, ledger.tested, ledger.fingerprints = earlier.trials, earlier.tested, earlier.fingerprints
+    ledger.planned = max(ledger.planned, len(ledger.trials))
+    for trial in ledger.trials:
+        if not trial.is_over:
+            trial.status = "waiting"

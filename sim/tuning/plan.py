@@ -1,0 +1,147 @@
+"""A config and a space, checked against each other before any trial starts."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from sim.config.layers import Overrides, Tree, flatten, merge, nest, read_config, read_overrides, suggestion
+from sim.config.load import complete, parts_of
+from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config
+from sim.config.validation import fields, validate
+from sim.errors import InputError
+from sim.tuning.declarations import SAMPLERS
+from sim.tuning.space import Point, Range, Space
+
+DEFAULT_TRIALS = 12
+CANNOT_VARY = {
+    **dict.fromkeys(COMMAND_SECTIONS, "no trial reads it"),
+    **dict.fromkeys(
+        ("cluster.workers", "cluster.threads", "cluster.device"),
+        "trials share their processes, and it does not change the mathematics",
+    ),
+    "eval.pool": "trials see only the validation pool",
+    "data.split_seed": "one trial's validation data would be another's test set",
+}
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    tree: Tree
+    """The settings that all trials share."""
+    space: Space
+    own_parts: set[str]
+    """Those that may have options in `tree` though a trial's strategy lacks them."""
+
+    @property
+    def config(self) -> Config:
+        """It has the first value of each searched key."""
+        return self._complete(self.corner)
+
+    @property
+    def corner(self) -> Point:
+        return {key: dimension.grid(2)[0] for key, dimension in self.space.dimensions.items()}
+
+    @property
+    def strategies(self) -> list[Point]:
+        """`corner`, with each of the strategies that are tried."""
+        searched = self.space.dimensions.get("strategy")
+        return [self.corner | {"strategy": text} for text in searched.grid(2)] if searched else [self.corner]
+
+    @property
+    def trials(self) -> int:
+        rules = self.config.sweep
+        if rules.search != "grid":
+            return rules.trials or DEFAULT_TRIALS
+        size = math.prod(len(values.grid(rules.grid_points)) for values in self.space.dimensions.values())
+        if size > MOST_TRIALS:
+            raise InputError(
+                f"The grid has {size:,} points, and the limit is {MOST_TRIALS:,}. Use sweep.search=random."
+            )
+        return min(size, rules.trials or size)
+
+    def config_at(self, point: Point, pool: str = "validation") -> Config:
+        config = self._complete(point | {"eval.pool": pool})
+        return config.model_copy(update={"params": {name: config.params[name] for name in parts_of(config)}})
+
+    def in_use(self, point: Point) -> Point:
+        """`point` without the keys that its strategy ignores."""
+        try:
+            config = self._complete(point)
+        except InputError:
+            return point  # Its trial will fail, and say why.
+        return {key: value for key, value in point.items() if not _why_ignored(key, config)}
+
+    def _complete(self, point: Point) -> Config:
+        return complete(validate(Config, merge(self.tree, nest(point))), self.own_parts)
+
+
+def plan_sweep(source: str | Path, overrides: Overrides, space: Space, trials: int | None) -> SweepPlan:
+    """The space wins over the config, and `overrides` over the space: they pin a searched key."""
+    changes, file = read_overrides(overrides), read_config(source)
+    pinned = flatten(changes)
+    space = Space(
+        dimensions={key: values for key, values in space.dimensions.items() if key not in pinned},
+        fixed={key: value for key, value in space.fixed.items() if key not in pinned},
+        is_grid=space.is_grid,
+    )
+    if not space.dimensions:
+        raise InputError("The space leaves nothing to search. Give a key a range or a list of choices.")
+    for key in space.dimensions:
+        _check_key(key)
+    tree = {"sweep": {"search": "grid"}} if space.is_grid else {}
+    for layer in (file, nest(space.fixed), changes, {} if trials is None else {"sweep": {"trials": trials}}):
+        tree = merge(tree, layer)
+    asked = merge(nest(space.fixed | dict.fromkeys(space.dimensions)), changes)
+    named = _parts_named(asked) | _parts_named(file)
+    plan = SweepPlan(tree, space, named)
+    configs = _probe(plan)
+    used = {name for config in configs for name in parts_of(config)}
+    for key in [*space.dimensions, *(key for key in space.fixed if key.startswith("params."))]:
+        reasons = [_why_ignored(key, config) for config in configs]
+        if all(reasons):
+            raise InputError(f"The space has {key}, but {reasons[0]}.")
+    # Options on the command line must be those of some part, as in a single run.
+    complete(validate(Config, merge(tree, nest(plan.corner))), named - (_parts_named(changes) - used))
+    return plan
+
+
+def _parts_named(tree: Tree) -> set[str]:
+    return set(tree["params"]) if isinstance(tree.get("params"), dict) else set()
+
+
+def _check_key(key: str) -> None:
+    if reason := CANNOT_VARY.get(key) or CANNOT_VARY.get(key.partition(".")[0]):
+        raise InputError(f"{key} cannot be searched: {reason}.")
+    owner, _, last = key.rpartition(".")
+    is_option = owner.startswith("params.") and owner.count(".") == 2
+    if is_option or (owner != "params" and owner in dict(fields(Config))):
+        raise InputError(
+            f"In the space, {owner} has '{last}', which is not a way to draw values."
+            + (suggestion(last, SAMPLERS) or f" Use one of {', '.join(SAMPLERS)}.")
+        )
+
+
+def _probe(plan: SweepPlan) -> list[Config]:
+    """For each strategy, the configs at each choice and at both ends of each range. All must be valid."""
+    configs = []
+    for corner in plan.strategies:
+        configs.append(plan.config_at(corner))
+        values = flatten(configs[-1].model_dump())
+        for key, dimension in plan.space.dimensions.items():
+            if key != "strategy":
+                configs += [plan.config_at(corner | {key: value}) for value in dimension.grid(2)[1:]]
+            if isinstance(dimension, Range) and type(values.get(key)) is int:
+                dimension.whole = True  # So that `loguniform` serves for a size too.
+    return configs
+
+
+def _why_ignored(key: str, config: Config) -> str | None:
+    section, _, rest = key.partition(".")
+    parts, part = parts_of(config), rest.partition(".")[0]
+    if section == "params" and part not in parts:
+        return f"the strategy {'+'.join(parts)} has no part '{part}' and would ignore it"
+    if section == "update" and "frozen" in parts:
+        return "the strategy frozen never updates and would ignore it"
+    if key == "params.ewc.decay" and not config.params["ewc"]["online"]:
+        return "ewc ignores it unless params.ewc.online=true"
+    return None

@@ -1,0 +1,55 @@
+"""Drawing the report and sending files to a URI, in a thread, so that no trial waits for either."""
+
+import threading
+from pathlib import Path
+
+from sim.errors import RunError
+from sim.report.page import write_report
+from sim.simulation.observer import Observer
+from sim.tuning.ledger import Ledger
+from sim.tuning.mirror import Mirror
+
+
+class Publisher:
+    def __init__(self, directory: Path, mirror: Mirror | None, observer: Observer) -> None:
+        self._directory, self._mirror, self._observer = directory, mirror, observer
+        self._wanted, self._closing = threading.Event(), False
+        self.drawing = threading.Lock()
+        """matplotlib's settings are global, so whoever else draws holds this."""
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def refresh(self) -> None:
+        self._wanted.set()
+
+    def close(self) -> None:
+        """Publish the files as they are in the end."""
+        self._closing = True
+        self._wanted.set()
+        self._thread.join()
+        write_report([self._directory])
+        if self._mirror:
+            try:
+                self._mirror.send(self._directory)
+            except OSError as error:
+                raise RunError(
+                    f"Cannot write to {self._mirror}: {error}. The results are whole in {self._directory}."
+                ) from error
+
+    def _work(self) -> None:
+        drawn, warned = None, False
+        while self._wanted.wait():
+            self._wanted.clear()
+            if self._closing:
+                return
+            if (ended := Ledger.read(self._directory).ended) != drawn:
+                with self.drawing:
+                    write_report([self._directory])
+                drawn = ended
+            try:
+                if self._mirror:
+                    self._mirror.send(self._directory)
+            except OSError as error:
+                if not warned:
+                    self._observer.warn(f"Cannot write to {self._mirror}, and will keep trying: {error}")
+                warned = True

@@ -1,0 +1,88 @@
+"""Keeping a sweep's files, and the screen, up to date as its trials start, report and end."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from sim.config.schema import COMMAND_SECTIONS
+from sim.errors import InputError
+from sim.results.directory import write_whole
+from sim.results.run import Run
+from sim.results.spreadsheet import as_csv
+from sim.simulation.observer import Observer
+from sim.tuning.events import Events
+from sim.tuning.ledger import BEST_CONFIG, CHECKPOINT, TABLE, Ledger, Report, Trial, trial_directory
+from sim.tuning.objective import best
+from sim.tuning.plan import SweepPlan
+from sim.tuning.publisher import Publisher
+from sim.tuning.tables import conclusion, outcome, standings, trial_table
+from sim.wording import figure
+
+DIED = "Its process died, or could not start. See run.log."
+
+
+class Records:
+    def __init__(
+        self, directory: Path, plan: SweepPlan, ledger: Ledger, publisher: Publisher, observer: Observer
+    ) -> None:
+        self.directory, self.plan, self.ledger = directory, plan, ledger
+        self._publisher, self._observer = publisher, observer
+        self._events: dict[int, Events] = {}
+
+    def started(self, trial: Trial) -> None:
+        trial.status, trial.started = "running", time.time()
+        self._events[trial.number] = Events(self.directory, trial, self.ledger.rules)
+        self.save()
+
+    def reported(self, trial: Trial, report: Report) -> None:
+        # A resumed trial repeats what followed its checkpoint.
+        trial.reports = [*(old for old in trial.reports if old.episode < report.episode), report]
+        self._events[trial.number].catch_up()
+        self.save()
+
+    def ended(self, trial: Trial, completed: bool) -> None:
+        trial.status = "completed" if completed else "stopped"
+        metrics = trial.reports[-1].metrics
+        figures = ", ".join(f"{key} {figure(metrics[key])}" for key in ("ukr", "ekg", "far", "okg"))
+        self._close(trial, f"{outcome(trial, self.ledger)}; {figures}")
+
+    def failed(self, trial: Trial, error: str = "") -> None:
+        """Without `error`, it takes the one that the trial left in its folder."""
+        with suppress(InputError):
+            error = error or Run(trial_directory(self.directory, trial.number)).summary.get("error", "")
+        trial.status, trial.error = "failed", error or DIED
+        self._close(trial, "failed")
+        self._observer.warn(f"{trial.name}: {trial.error}")
+
+    def set_aside(self) -> None:
+        """No trial is running any more."""
+        for events in self._events.values():
+            events.close()
+        self._events.clear()
+        for trial in self.ledger.trials:
+            if trial.status == "running":
+                trial.status = "waiting"
+        self.save()
+
+    def save(self) -> None:
+        ledger = self.ledger
+        ledger.write(self.directory)
+        write_whole(self.directory / TABLE, as_csv(trial_table(ledger)).encode())
+        if chosen := best(ledger):
+            config = self.plan.config_at(chosen.settings, "test")
+            settings = config.model_dump(mode="json", exclude=set(COMMAND_SECTIONS))
+            text = f"# {conclusion(ledger)}\n" + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+            write_whole(self.directory / BEST_CONFIG, text.encode())
+        self._observer.standings(*standings(ledger))
+        self._publisher.refresh()
+
+    def _close(self, trial: Trial, text: str) -> None:
+        trial.ended = time.time()
+        if events := self._events.pop(trial.number, None):
+            events.close()
+        self.ledger.write(self.directory)
+        (trial_directory(self.directory, trial.number) / CHECKPOINT).unlink(missing_ok=True)
+        self.save()
+        self._observer.progress(self.ledger.ended, self.ledger.planned, f"{trial.name}: {text}")

@@ -1,0 +1,43 @@
+"""Stopping the less promising trials early, by ASHA."""
+
+from types import SimpleNamespace
+
+from ray.tune.schedulers import AsyncHyperBandScheduler
+
+from sim.config.schema import StreamConfig, SweepConfig
+from sim.data.stream import upstream_count
+from sim.tuning.ledger import Ledger, Report
+from sim.tuning.objective import judge
+
+
+def progress(stream: StreamConfig, episode: int) -> float:
+    """ASHA's clock, in percent. It counts new kinds of query, since the first episodes have few to learn."""
+    new = [stream.size - upstream_count(stream, index) for index in range(stream.episodes)]
+    return 100 * (sum(new[:episode]) / sum(new) if any(new) else episode / stream.episodes)
+
+
+def for_scheduler(report: Report, rules: SweepConfig) -> dict[str, float]:
+    return {"progress": report.progress, "promise": judge(report, rules).promise}
+
+
+def scheduler(ledger: Ledger) -> AsyncHyperBandScheduler | None:
+    """It knows the trials that are over already."""
+    rules = ledger.rules
+    if not rules.asha or rules.objective == "pareto":
+        return None
+    asha = AsyncHyperBandScheduler(
+        time_attr="progress",
+        metric="promise",
+        mode="max",
+        max_t=100,
+        grace_period=rules.grace,
+        reduction_factor=2,
+        stop_last_trials=False,
+    )
+    for trial in ledger.trials:
+        if trial.is_over:
+            stand_in = SimpleNamespace(trial_id=trial.name)
+            asha.on_trial_add(None, stand_in)
+            for report in trial.reports:
+                asha.on_trial_result(None, stand_in, for_scheduler(report, rules))
+    return asha

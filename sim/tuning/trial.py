@@ -1,0 +1,110 @@
+"""A Tune trial: one simulation, on a team of actors that the next trial in this process takes over."""
+
+import shutil
+import time
+import traceback
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import ray
+from ray import tune
+
+from cluster.placement import Demand, Placement
+from sim.actors.team import Team
+from sim.config.recipe import Recipe
+from sim.results.directory import ERROR_LOG
+from sim.results.run import Run
+from sim.results.writer import RunWriter
+from sim.simulation.checkpoint import Checkpoint
+from sim.simulation.loop import Simulation
+from sim.simulation.observer import Silent
+from sim.simulation.setup import Setup
+from sim.tuning.ledger import CHECKPOINT, Report, trial_name
+from sim.tuning.stopping import for_scheduler, progress
+
+Result = dict[str, Any]
+
+
+class SimulationTrial(tune.Trainable):
+    """A step runs up to the next evaluation. After a failure, Tune replaces the process and its team."""
+
+    def setup(self, config: dict[str, Any], board: Any, demand: Demand) -> None:
+        self._board = board
+        self._team = Team(Placement(demand, "sweep", ray.util.get_current_placement_group()))
+        self._shared: tuple[ray.ObjectRef, Setup] | None = None
+        self._results = self._run(config["trial"])
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self._results = self._run(new_config["trial"])
+        return True
+
+    def step(self) -> Result:
+        return next(self._results)
+
+    def cleanup(self) -> None:
+        self._results.close()
+
+    def _run(self, number: int) -> Generator[Result, None, None]:
+        started, folder = time.time(), Path(self.logdir, "run")
+        folder.mkdir(parents=True)
+        try:
+            assignment, saved = ray.get(self._board.take.remote(number))
+            if self._shared is None or self._shared[0] != assignment.setup:
+                self._shared = assignment.setup, ray.get(assignment.setup)
+            recipe: Recipe = ray.get(assignment.recipe)
+            self._team.hand_to(trial_name(number))
+            writer = RunWriter(folder, recipe, started)
+            simulation = Simulation(recipe, self._shared[1], self._team, writer, Silent())
+            try:
+                with writer:
+                    simulation.start(None if saved is None else Checkpoint.from_bytes(saved.tobytes()))
+                    del saved
+                    yield from self._evaluations(number, simulation)
+                    simulation.finish(keep_model=False)
+            except Exception:
+                (folder / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8")
+                raise
+            finally:
+                ray.get(self._board.store.remote(number, writer.files()))
+            last = self._result(simulation)
+        finally:
+            shutil.rmtree(folder)
+        yield last
+
+    def _evaluations(self, number: int, simulation: Simulation) -> Generator[Result, None, None]:
+        """Run every episode, with a result after each evaluation but the last."""
+        saved_at = time.monotonic()
+        while not simulation.is_over:
+            simulation.advance()
+            if simulation.exam_size and not simulation.is_over:
+                files = dict(simulation.writer.files())
+                if time.monotonic() - saved_at >= 60 * simulation.config.sweep.checkpoint_minutes:
+                    files[CHECKPOINT] = np.frombuffer(simulation.checkpoint().to_bytes(), np.uint8)
+                    saved_at = time.monotonic()
+                ray.get(self._board.store.remote(number, files))
+                del files
+                yield self._result(simulation)
+
+    def _result(self, simulation: Simulation) -> Result:
+        config, summary = simulation.config, Run(simulation.writer.directory).summary
+        report = Report(
+            episode=simulation.episode,
+            progress=progress(config.stream, simulation.episode),
+            metrics=simulation.marks.metrics,
+            initial=simulation.baseline.on_first(simulation.exam_size),
+            efr_mean=summary["mean"]["efr"],
+            compute_seconds=sum(summary["seconds"][part] for part in ("serve", "update", "evaluate")),
+            team=self._team.name,
+            nodes=summary["nodes"],
+        )
+        return {
+            **{key: value for key, value in report.metrics.items() if value is not None},
+            **for_scheduler(report, config.sweep),
+            "episode": report.episode,
+            "report": report.model_dump_json(),
+            "completed": simulation.is_over,
+            "done": simulation.is_over,
+        }

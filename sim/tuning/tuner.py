@@ -1,0 +1,142 @@
+"""Having Ray Tune run the trials. The ledger, and not Tune's own state, is what lasts."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray import tune
+from ray.tune.search import Searcher
+
+from cluster.placement import Demand
+from sim.errors import InputError
+from sim.tuning.board import open_board
+from sim.tuning.ledger import Report, Trial, trial_name
+from sim.tuning.records import Records
+from sim.tuning.search import candidates
+from sim.tuning.shared import Shared
+from sim.tuning.stopping import scheduler
+from sim.tuning.trial import SimulationTrial
+
+SECONDS_TO_STOP = 2
+
+
+def run_trials(
+    records: Records, shared: Shared, demand: Demand, at_once: int, trackers: Sequence[tune.Callback]
+) -> None:
+    board = open_board(records.directory)
+    source = _Source(records, shared, board, at_once)
+    switches = {
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_FORCE_TRIAL_CLEANUP_S": str(SECONDS_TO_STOP),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(at_once),
+    }
+    try:
+        with (
+            TemporaryDirectory(prefix="evolvesim-") as storage,
+            patch.dict(os.environ, switches),
+            _own_ctrl_c(),
+        ):
+            tune.run(
+                tune.with_parameters(SimulationTrial, board=board, demand=demand),
+                name=records.directory.name,
+                search_alg=source,
+                num_samples=-1,
+                scheduler=scheduler(records.ledger),
+                # The trial's own process only waits, so it takes no share of the bundles.
+                resources_per_trial=tune.PlacementGroupFactory([{}, *demand.bundles]),
+                reuse_actors=True,
+                raise_on_failed_trial=False,
+                callbacks=[_Relay(records, board), *trackers],
+                trial_name_creator=lambda trial: trial_name(trial.config["trial"]),
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                storage_path=storage,
+                verbose=0,
+            )
+    finally:
+        ray.kill(board)
+        records.set_aside()
+    if records.ledger.ended < records.ledger.planned:
+        raise KeyboardInterrupt  # Tune caught it, to end the trials' actors.
+
+
+class _Source(Searcher):
+    """It gives Tune the unfinished trials, and then new ones."""
+
+    def __init__(self, records: Records, shared: Shared, board: Any, at_once: int) -> None:
+        super().__init__(metric="promise", mode="max")
+        self._records, self._shared, self._board, self._at_once = records, shared, board, at_once
+        self._seed = records.plan.config.seed
+        self._given: set[int] = set()
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        ledger = self._records.ledger
+        queued = sum(trial.status == "waiting" and trial.number in self._given for trial in ledger.trials)
+        # One trial waits, so that a team that comes free is kept. More would be drawn knowing less.
+        if queued >= max(1, self._at_once - ledger.count("running")):
+            return None
+        while trial := self._next():
+            self._given.add(trial.number)
+            try:
+                assignment = self._shared.assignment(self._records.plan.config_at(trial.settings))
+            except InputError as error:
+                self._records.failed(trial, str(error))
+                continue
+            ray.get(self._board.assign.remote(trial.number, assignment))
+            return {"trial": trial.number, **trial.settings}
+        return Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The ledger has it already."""
+
+    def _next(self) -> Trial | None:
+        ledger = self._records.ledger
+        for trial in ledger.trials:
+            if not trial.is_over and trial.number not in self._given:
+                return trial
+        if len(ledger.trials) < ledger.planned:
+            tried = [trial.settings for trial in ledger.trials]
+            for point in candidates(ledger, self._seed):
+                if point not in tried and (settings := self._records.plan.in_use(point)) not in tried:
+                    ledger.trials.append(Trial(number=len(tried) + 1, settings=settings))
+                    return ledger.trials[-1]
+        ledger.planned = len(ledger.trials)  # A small space may hold fewer points than were asked for.
+        return None
+
+
+class _Relay(tune.Callback):
+    def __init__(self, records: Records, board: Any) -> None:
+        self._records, self._board = records, board
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._records.started(self._entry(trial))
+
+    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
+        self._records.reported(self._entry(trial), Report.model_validate_json(result["report"]))
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._records.ended(self._entry(trial), trial.last_result["completed"])
+        self._board.forget.remote(trial.config["trial"])
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._records.failed(self._entry(trial))
+        self._board.forget.remote(trial.config["trial"])
+
+    def _entry(self, trial: Any) -> Trial:
+        return self._records.ledger.trials[trial.config["trial"] - 1]
+
+
+@contextmanager
+def _own_ctrl_c() -> Iterator[None]:
+    """Tune leaves its handler behind, which would swallow the next Ctrl-C."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)

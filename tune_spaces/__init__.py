@@ -1,0 +1,1 @@
+"""The built-in search spaces: a module with a `SPACE` for each name that `--space` takes."""
