@@ -1,4 +1,4 @@
-"""What each built-in range does from end to end, on the demo's validation data: python benchmarks/ranges.py"""
+"""Each built-in range from end to end, on the demo's validation data: python benchmarks/ranges.py"""
 
 import sim
 from sim.tuning.declarations import read_space

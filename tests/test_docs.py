@@ -8,6 +8,8 @@ import pytest
 from sim.comparison.plan import plan_comparison
 from sim.config.schema import Config
 from sim.config.validation import fields
+from sim.tuning.declarations import read_space
+from sim.tuning.plan import plan_sweep
 from strategies.registry import BUILT_IN
 from tests.support.command import ROOT
 
@@ -55,3 +57,9 @@ def test_every_config_in_the_docs_loads(tmp_path, monkeypatch):
         assert plan_comparison(
             tmp_path / "config.yaml", [], None if "strategies" in block else ["er"], 1
         ).rows
+
+
+def test_the_space_in_the_docs_loads(tmp_path):
+    (block,) = re.findall(r"```yaml space\n(.*?)```", (ROOT / "docs/sweep.md").read_text(), re.DOTALL)
+    (tmp_path / "space.yaml").write_text(block)
+    assert len(plan_sweep("demo", [], read_space(tmp_path / "space.yaml"), None).space.dimensions) == 4

@@ -84,10 +84,7 @@ def plan_sweep(source: str | Path, overrides: Overrides, space: Space, trials: i
         fixed={key: value for key, value in space.fixed.items() if key not in pinned},
         is_grid=space.is_grid,
     )
-    if not space.dimensions:
-        raise InputError("The space leaves nothing to search. Give a key a range or a list of choices.")
-    for key in space.dimensions:
-        _check_key(key)
+    _check_keys(space)
     tree = {"sweep": {"search": "grid"}} if space.is_grid else {}
     for layer in (file, nest(space.fixed), changes, {} if trials is None else {"sweep": {"trials": trials}}):
         tree = merge(tree, layer)
@@ -109,16 +106,21 @@ def _parts_named(tree: Tree) -> set[str]:
     return set(tree["params"]) if isinstance(tree.get("params"), dict) else set()
 
 
-def _check_key(key: str) -> None:
-    if reason := CANNOT_VARY.get(key) or CANNOT_VARY.get(key.partition(".")[0]):
-        raise InputError(f"{key} cannot be searched: {reason}.")
-    owner, _, last = key.rpartition(".")
-    is_option = owner.startswith("params.") and owner.count(".") == 2
-    if is_option or (owner != "params" and owner in dict(fields(Config))):
-        raise InputError(
-            f"In the space, {owner} has '{last}', which is not a way to draw values."
-            + (suggestion(last, SAMPLERS) or f" Use one of {', '.join(SAMPLERS)}.")
-        )
+def _check_keys(space: Space) -> None:
+    for key in [*space.dimensions, *space.fixed]:
+        owner, _, last = key.rpartition(".")
+        holds_a_value = owner.count(".") == 2 if key.startswith("params.") else owner in dict(fields(Config))
+        hint = suggestion(last, SAMPLERS)
+        if holds_a_value and (hint or last in ("min", "max", "low", "high")):
+            raise InputError(
+                f"In the space, {owner} has '{last}', which is not a way to draw values."
+                + (hint or f" Use one of {', '.join(SAMPLERS)}.")
+            )
+    for key in space.dimensions:
+        if reason := CANNOT_VARY.get(key) or CANNOT_VARY.get(key.partition(".")[0]):
+            raise InputError(f"{key} cannot be searched: {reason}.")
+    if not space.dimensions:
+        raise InputError("The space leaves nothing to search. Give a key a range or a list of choices.")
 
 
 def _probe(plan: SweepPlan) -> list[Config]:

@@ -109,7 +109,7 @@ def test_a_senseless_space_is_refused(space, settings, message):
 
 
 def test_a_grid_past_the_limit_is_refused_without_being_built():
-    with pytest.raises(InputError, match="The grid has [0-9,]{11,} points"):
+    with pytest.raises(InputError, match=r"The grid has [0-9,]{11,} points"):
         assert plan("joint", "sweep.search=grid", "sweep.grid_points=1000").trials
 
 
