@@ -32,6 +32,7 @@ def run_trials(
     board = open_board(records.directory)
     source = _Source(records, shared, board, at_once)
     switches = {
+        "RAY_AIR_NEW_OUTPUT": "0",  # The new one prints a heading even when told to be silent.
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_FORCE_TRIAL_CLEANUP_S": str(SECONDS_TO_STOP),
         "TUNE_MAX_PENDING_TRIALS_PG": str(at_once),
