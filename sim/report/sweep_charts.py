@@ -42,7 +42,10 @@ class Scale:
         return (bend(value) - bend(values.low)) / (bend(values.high) - bend(values.low))
 
     def ticks(self) -> dict[float, str]:
-        shown = self.values.grid(4)
+        values, shown = self.values, self.values.grid(5)
+        if isinstance(values, Range) and values.log and values.high >= 100 * values.low:
+            powers = range(math.ceil(math.log10(values.low)), math.floor(math.log10(values.high)) + 1)
+            shown = [float(f"1e{power}") for power in powers[:: math.ceil(len(powers) / 5)]]
         texts = {self.place(value): as_text(value) for value in shown[:: math.ceil(len(shown) / 8)]}
         return {
             at: text if len(text) <= LONGEST_LABEL else "…" + text[-LONGEST_LABEL:]
@@ -72,7 +75,7 @@ def _fronts(canvas: Canvas, trials: pd.DataFrame, ledger: Ledger) -> None:
     for y, title in titles.items():
         if (shown := trials.dropna(subset=[y])).empty:
             continue
-        with canvas.chart("fronts", f"{title}, against upstream accuracy", height=3.0) as axes:
+        with canvas.chart("fronts", f"{title}, against ukr", height=3.0) as axes:
             learners = shown[shown["kind"].isin([LEARNED, OVER_BUDGET])].sort_values("ukr")
             front = learners.loc[on_front(list(zip(learners["ukr"], learners[y], strict=True)))]
             axes.plot(front["ukr"], front[y], color="#333333", linewidth=1, gid=f"row-front-{y}")
@@ -112,7 +115,7 @@ def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) ->
 def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale]) -> None:
     placed, scales = trials.copy(), dict(scales)
     for key in trials[["ukr", "ekg", "far", "okg"]].dropna(axis=1):
-        scales[key] = Scale(Range(low=0, high=100, step=10))
+        scales[key] = Scale(Range(low=0, high=100))
         placed[key] = trials[key] / 100
     with canvas.chart("coordinates", "Parallel coordinates", wide=True) as axes:
         for _, row in placed.sort_values("rank", ascending=False, na_position="first").iterrows():
