@@ -6,7 +6,7 @@ from typing import Any
 import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
-from cluster.errors import TrainingError
+from cluster.errors import ProcessDiedError, TrainingError
 
 
 def call(owner: str, actor: Any, method: str, *arguments: Any) -> Any:
@@ -22,7 +22,7 @@ def fetch(result: Any) -> Any:
             raise error.cause from None
         raise
     except (RayActorError, OutOfMemoryError) as error:
-        raise TrainingError(
+        raise ProcessDiedError(
             "a process of the run died. If it ran out of memory, lower cluster.pass_tokens, "
             "cluster.serve_tokens or model.max_input_tokens"
         ) from error

@@ -8,3 +8,7 @@ class TrainingError(Exception):
 
 class DivergedError(TrainingError):
     """A loss, gradient or weight is not finite."""
+
+
+class ProcessDiedError(TrainingError):
+    """An actor ran out of memory or lost its node, so another try may succeed."""

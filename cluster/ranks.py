@@ -51,6 +51,10 @@ class Ranks:
     def snapshot(self) -> Snapshot:
         return self._on_all("snapshot")
 
+    def dismiss(self) -> None:
+        for rank in self._actors:
+            ray.kill(rank)
+
     def _on_all(self, method: str, *arguments: Any) -> Any:
         calls = [call(self.owner, rank, method, *arguments) for rank in self._actors]
         return fetch_all(calls, self._seconds)[0]

@@ -1,5 +1,6 @@
 """Folders that travel between nodes, which need share no disk."""
 
+import os
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -32,7 +33,8 @@ class Folder:
 
     def share(self) -> None:
         """Call this once Ray runs, and before the folder is sent to an actor."""
-        if self._files is None and len(ray.nodes()) > 1:
+        may_grow = "RAY_ADDRESS" in os.environ
+        if self._files is None and (may_grow or len(ray.nodes()) > 1):
             self._files = ray.put(pack(self.path))
 
     @contextmanager

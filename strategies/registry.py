@@ -6,6 +6,9 @@ import pkgutil
 import re
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -41,10 +44,21 @@ BUILT_IN: dict[str, type[Strategy]] = {
         DERpp,
     )
 }
+_KEPT: ContextVar[dict[Path, ModuleType] | None] = ContextVar("kept", default=None)
 
 
 class StrategyError(ValueError):
     """A strategy that cannot be found, loaded or combined."""
+
+
+@contextmanager
+def files_read_once() -> Iterator[None]:
+    """A block in which a strategy's file stays as it was first read, however it is edited meanwhile."""
+    token = _KEPT.set({})
+    try:
+        yield
+    finally:
+        _KEPT.reset(token)
 
 
 def known_names() -> list[str]:
@@ -103,6 +117,15 @@ def _load(reference: str) -> type[Strategy]:
 
 
 def _import_file(path: Path) -> ModuleType:
+    kept = _KEPT.get()
+    if kept is None:
+        return _import_content(path)
+    if path not in kept:
+        kept[path] = _import_content(path)
+    return kept[path]
+
+
+def _import_content(path: Path) -> ModuleType:
     # Named after its content, so that an edited file is read again and no real module is shadowed.
     name = "_evolvesim_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
     if name not in sys.modules:

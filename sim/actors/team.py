@@ -32,6 +32,12 @@ class Team:
     def simulator(self, method: str, *arguments: Any) -> Any:
         return call(self.ranks.owner, self._simulator, method, *arguments)
 
+    def dismiss(self) -> None:
+        """End the actors, and leave their placement group for another team."""
+        self.ranks.dismiss()
+        ray.kill(self._server)
+        ray.kill(self._simulator)
+
     def close(self) -> None:
         self._placement.release()
 

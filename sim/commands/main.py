@@ -93,7 +93,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"Error: {error}", file=sys.stderr)
         return 2
     except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into SystemExit.
-        kept = f" What there is so far is in {terminal.directory}" if terminal.directory else ""
+        has_results = terminal.directory and (terminal.directory / LOG).exists()
+        kept = f" What there is so far is in {terminal.directory}" if has_results else ""
         print(f"Interrupted.{kept}", file=sys.stderr)
         return 130
     except Exception as error:

@@ -8,14 +8,15 @@ from cluster.placement import fit
 from sim.comparison.export import write_tables
 from sim.comparison.plan import ComparisonPlan
 from sim.comparison.workers import Job, Workers
+from sim.config.layers import read_yaml
 from sim.config.recipe import Recipe
-from sim.config.schema import COMMAND_SECTIONS
+from sim.config.schema import COMMAND_SECTIONS, TEST_SECTIONS
 from sim.data.sources import read_corpus
 from sim.errors import InputError
 from sim.report.page import write_report
 from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, Comparison, run_directory
-from sim.results.directory import SUMMARY, alone_in, move_aside, new_directory
+from sim.results.directory import CLAIM, SUMMARY, alone_in, move_aside, new_directory
 from sim.results.run import FORMAT, Run
 from sim.results.writer import write_config, write_json
 from sim.simulation.observer import Observer
@@ -33,6 +34,7 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         alone_in(directory),
         observer.working_in(directory),
     ):
+        _check_same_test(directory, plan)
         observer.stage("Reading the data")
         setup = Setup(plan.config, read_corpus(plan.config.data))
         setup.report(observer)
@@ -58,6 +60,14 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         write_tables(comparison)
         write_report([directory])
     return comparison
+
+
+def _check_same_test(directory: Path, plan: ComparisonPlan) -> None:
+    """Or new rows would replace the tables of an earlier comparison that has nothing to do with them."""
+    if any(directory.glob(f"runs/*/*/{SUMMARY}")):
+        saved = read_yaml(directory / CLAIM, "config")
+        if change := changed_settings({name: saved[name] for name in TEST_SECTIONS}, plan.config, ()):
+            raise InputError(f"{directory} holds another comparison: {change}. Give --out a new folder.")
 
 
 def _run(

@@ -13,6 +13,8 @@ DEMO_MODEL = "demo"
 GENERATED = "generated:"
 ROLES = ("upstream", "upstream_test", "evolving", "ood")
 MOST_TRIALS = 1000
+TEST_SECTIONS = ("model", "data", "stream", "eval")
+"""Runs that agree on these can be compared."""
 COMMAND_SECTIONS = ("pretrain", "compare", "sweep")
 """Each is read by its own command, and changes no run."""
 

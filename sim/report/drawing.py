@@ -3,6 +3,7 @@
 import io
 import itertools
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ STYLE: dict[Any, Any] = {
     "svg.hashsalt": "evolvesim",
     "text.parse_math": False,
 }
+_DRAWING = threading.Lock()  # matplotlib's settings are global, and a sweep draws in a thread.
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Canvas:
     @contextmanager
     def chart(self, section: str, title: str, wide: bool = False, height: float = 0) -> Iterator[Axes]:
         """A chart on which nothing is drawn is left out."""
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        with _DRAWING, matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
             figure = Figure((7.2, height or 3.2) if wide else (3.5, height or 2.4), layout="constrained")
             axes = figure.subplots()

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from sim.config.layers import flatten
-from sim.config.schema import COMMAND_SECTIONS
+from sim.config.schema import COMMAND_SECTIONS, TEST_SECTIONS
 from sim.data.records import digest
 from sim.errors import InputError
 from sim.results.comparison import Comparison
@@ -20,7 +20,6 @@ from sim.results.saved import load
 from sim.results.statistics import Rows, paired_differences, summarise
 from sim.results.sweep import Sweep
 
-TEST_SECTIONS = ("model", "data", "stream", "eval")
 IDLE_SECTIONS = ("seed", "cluster", *COMMAND_SECTIONS)
 """These do not make two runs different methods."""
 

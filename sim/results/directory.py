@@ -22,12 +22,12 @@ LOCK = ".lock"
 
 @contextmanager
 def new_directory(out: str | Path | None, name: str) -> Iterator[Path]:
-    """`out`, which must be new or empty, or else a new folder. Refused input leaves nothing in it."""
+    """`out`, if new or empty, or else a new folder. Refused input or an early Ctrl-C leaves nothing in it."""
     existed = out is not None and Path(out).expanduser().exists()
     directory = claim(out, name)
     try:
         yield directory
-    except InputError:
+    except (InputError, KeyboardInterrupt, SystemExit):
         files = list(directory.iterdir())
         if all(file.name in (CLAIM, LOG, SUMMARY) for file in files):  # With more, there are results to keep.
             for file in files:

@@ -57,8 +57,7 @@ def carry_out(
                 observer.stage("Running trials")
                 observer.progress(ledger.ended, ledger.planned, f"Running {at_once} at a time.")
                 run_trials(records, shared, demand, at_once, trackers)
-            with publisher.drawing:
-                _test_the_best(records, observer)
+            _test_the_best(records, observer)
             observer.stage("Writing the report")
 
 

@@ -113,9 +113,13 @@ def _range(domain: Any) -> Range:
     log, whole = isinstance(sampler, sample.LogUniform), isinstance(domain, sample.Integer)
     if not isinstance(sampler, sample.Uniform | sample.LogUniform) or (log and step):
         raise ValueError(f"only these of Tune's domains can be searched: {', '.join(SAMPLERS)}")
-    # As in Tune, randint and lograndint leave out their upper end.
+    # As in Tune, randint and lograndint leave out their upper end, and qrandint gives multiples of its step.
     low, high = domain.lower, domain.upper - (whole and not step)
-    if not (math.isfinite(high - low) and low < high and (step is None or 0 < step <= high - low)):
+    if step is not None and not step > 0:
+        raise ValueError("its step must be above 0")
+    if step and whole:
+        low, high = math.ceil(low / step) * step, high // step * step
+    if not (math.isfinite(high - low) and low < high):
         raise ValueError("its range must rise from low to high, and hold more than one value")
     if whole and (low % 1 or high % 1 or (step or 0) % 1):
         raise ValueError("a range of integers needs whole numbers")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim.config.layers import Overrides, read_yaml
-from sim.config.schema import COMMAND_SECTIONS
+from sim.config.schema import COMMAND_SECTIONS, ROLES
 from sim.errors import InputError
 from sim.results.changes import changed_settings
-from sim.results.directory import CLAIM, alone_in, is_uri, new_directory
+from sim.results.directory import CLAIM, alone_in, is_uri, new_directory, slug
 from sim.results.sweep import Sweep
 from sim.simulation.observer import Observer
 from sim.tuning.declarations import Declaration, read_space
@@ -17,6 +17,10 @@ from sim.tuning.ledger import LEDGER, Ledger
 from sim.tuning.mirror import Mirror
 from sim.tuning.plan import SweepPlan, plan_sweep
 from sim.tuning.trackers import trackers
+from strategies.registry import files_read_once
+
+PATHS = ("strategy", "model.name", "data.dir", *(f"data.{role}" for role in ROLES))
+"""Files may move, as a Ray job's do. Their fingerprints show whether they are still the same."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Request:
     resume: bool
 
 
+@files_read_once()
 def run_sweep(request: Request, observer: Observer) -> Sweep:
     if request.space is None and not request.resume:
         raise InputError("Give --space: a built-in name such as joint, or a YAML or Python file.")
@@ -50,13 +55,15 @@ def run_sweep(request: Request, observer: Observer) -> Sweep:
 
 
 def _plan(request: Request, saved: Path | None = None) -> SweepPlan:
-    if request.space is None:
-        assert saved
-        space = Ledger.read(saved).space
-    else:
+    earlier = Ledger.read(saved) if saved else None
+    if request.space is not None:
         space = read_space(request.space)
+    else:
+        assert earlier
+        # The saved config holds the space's fixed values, with whole paths.
+        space = earlier.space if request.config else earlier.space.model_copy(update={"fixed": {}})
     source = request.config or (saved / CLAIM if saved else "demo")
-    return plan_sweep(source, request.overrides, space, request.trials)
+    return plan_sweep(source, request.overrides, space, request.trials, earlier.rules if earlier else None)
 
 
 @contextmanager
@@ -82,11 +89,17 @@ def _workplace(request: Request, mirror: Mirror | None) -> Iterator[Path]:
 
 def _take_over(directory: Path, plan: SweepPlan, ledger: Ledger) -> None:
     earlier = Ledger.read(directory)
+    saved, config = read_yaml(directory / CLAIM, "config"), plan.config
+    change = changed_settings(saved, config, ("cluster", *COMMAND_SECTIONS, *PATHS))
+    if (before := slug(saved["strategy"])) != slug(config.strategy):
+        change = f"strategy was {before}, and is now {slug(config.strategy)}"
     if earlier.space.dimensions != plan.space.dimensions:
-        raise InputError(f"Cannot resume {directory}: the space has changed. Leave out --space to keep it.")
-    saved = read_yaml(directory / CLAIM, "config")
-    if change := changed_settings(saved, plan.config, ("cluster", *COMMAND_SECTIONS)):
-        raise InputError(f"Cannot resume {directory}: {change}. Leave out --config to keep its settings.")
+        change = "the space has changed"
+    if change:
+        raise InputError(
+            f"Cannot resume {directory}: {change}. With only --out and --resume, it keeps its own."
+        )
+    ledger.space = earlier.space
     ledger.trials, ledger.tested, ledger.fingerprints = earlier.trials, earlier.tested, earlier.fingerprints
     ledger.planned = max(ledger.planned, len(ledger.trials))
     for trial in ledger.trials:

@@ -1,12 +1,13 @@
 """A config and a space, checked against each other before any trial starts."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from sim.config.layers import Overrides, Tree, flatten, merge, nest, read_config, read_overrides, suggestion
 from sim.config.load import complete, parts_of
-from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config
+from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config, SweepConfig
 from sim.config.validation import fields, validate
 from sim.errors import InputError
 from sim.tuning.declarations import SAMPLERS
@@ -34,8 +35,11 @@ class SweepPlan:
 
     @property
     def config(self) -> Config:
-        """It has the first value of each searched key."""
-        return self._complete(self.corner)
+        """It has the first value of each searched key, and the options of every strategy that is tried."""
+        params: Tree = {}
+        for config in (configs := list(map(self._complete, self.strategies))):
+            params |= config.params | {name: params[name] for name in params if name not in parts_of(config)}
+        return configs[0].model_copy(update={"params": params})
 
     @property
     def corner(self) -> Point:
@@ -75,8 +79,17 @@ class SweepPlan:
         return complete(validate(Config, merge(self.tree, nest(point))), self.own_parts)
 
 
-def plan_sweep(source: str | Path, overrides: Overrides, space: Space, trials: int | None) -> SweepPlan:
-    """The space wins over the config, and `overrides` over the space: they pin a searched key."""
+def plan_sweep(
+    source: str | Path,
+    overrides: Overrides,
+    space: Space,
+    trials: int | None,
+    earlier: SweepConfig | None = None,
+) -> SweepPlan:
+    """The space wins over the config, and `overrides` over the space: they pin a searched key.
+
+    A sweep that is resumed keeps those of its `earlier` rules that are not given anew.
+    """
     changes, file = read_overrides(overrides), read_config(source)
     pinned = flatten(changes)
     space = Space(
@@ -85,20 +98,27 @@ def plan_sweep(source: str | Path, overrides: Overrides, space: Space, trials: i
         is_grid=space.is_grid,
     )
     _check_keys(space)
-    tree = {"sweep": {"search": "grid"}} if space.is_grid else {}
-    for layer in (file, nest(space.fixed), changes, {} if trials is None else {"sweep": {"trials": trials}}):
+    tree = {"sweep": earlier.model_dump()} if earlier else {}
+    grid = {"sweep.search": "grid"} if space.is_grid and not earlier else {}
+    for layer in (
+        file,
+        nest(grid | space.fixed),
+        changes,
+        nest({} if trials is None else {"sweep.trials": trials}),
+    ):
         tree = merge(tree, layer)
-    asked = merge(nest(space.fixed | dict.fromkeys(space.dimensions)), changes)
-    named = _parts_named(asked) | _parts_named(file)
-    plan = SweepPlan(tree, space, named)
+    plan = SweepPlan(tree, space, _parts_named(merge(tree, nest(dict.fromkeys(space.dimensions)))))
     configs = _probe(plan)
-    used = {name for config in configs for name in parts_of(config)}
     for key in [*space.dimensions, *(key for key in space.fixed if key.startswith("params."))]:
         reasons = [_why_ignored(key, config) for config in configs]
         if all(reasons):
             raise InputError(f"The space has {key}, but {reasons[0]}.")
-    # Options on the command line must be those of some part, as in a single run.
-    complete(validate(Config, merge(tree, nest(plan.corner))), named - (_parts_named(changes) - used))
+    # Options must be those of some part. The file's may be for a class of its own that is not tried.
+    lapsed = (
+        _parts_named(file) - _parts_named(changes) if re.search("[.:]", str(file.get("strategy"))) else set()
+    )
+    used = {name for config in configs for name in parts_of(config)}
+    complete(validate(Config, merge(tree, nest(plan.corner))), used | lapsed)
     return plan
 
 
@@ -116,9 +136,11 @@ def _check_keys(space: Space) -> None:
                 f"In the space, {owner} has '{last}', which is not a way to draw values."
                 + (hint or f" Use one of {', '.join(SAMPLERS)}.")
             )
-    for key in space.dimensions:
-        if reason := CANNOT_VARY.get(key) or CANNOT_VARY.get(key.partition(".")[0]):
-            raise InputError(f"{key} cannot be searched: {reason}.")
+    for searched, values in space.dimensions.items():
+        # A choice may be a whole group of keys.
+        for key in [searched, *(key for value in values.grid(2) for key in flatten({searched: value}))]:
+            if reason := CANNOT_VARY.get(key) or CANNOT_VARY.get(key.partition(".")[0]):
+                raise InputError(f"{key} cannot be searched: {reason}.")
     if not space.dimensions:
         raise InputError("The space leaves nothing to search. Give a key a range or a list of choices.")
 

@@ -1,6 +1,7 @@
 """Drawing the report and sending files to a URI, in a thread, so that no trial waits for either."""
 
 import threading
+import traceback
 from pathlib import Path
 
 from sim.errors import RunError
@@ -14,8 +15,6 @@ class Publisher:
     def __init__(self, directory: Path, mirror: Mirror | None, observer: Observer) -> None:
         self._directory, self._mirror, self._observer = directory, mirror, observer
         self._wanted, self._closing = threading.Event(), False
-        self.drawing = threading.Lock()
-        """matplotlib's settings are global, so whoever else draws holds this."""
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -27,7 +26,7 @@ class Publisher:
         self._closing = True
         self._wanted.set()
         self._thread.join()
-        write_report([self._directory])
+        self._draw()
         if self._mirror:
             try:
                 self._mirror.send(self._directory)
@@ -36,6 +35,13 @@ class Publisher:
                     f"Cannot write to {self._mirror}: {error}. The results are whole in {self._directory}."
                 ) from error
 
+    def _draw(self) -> None:
+        try:
+            write_report([self._directory])
+        except Exception as error:  # The results matter more than their picture.
+            traceback.print_exc()
+            self._observer.warn(f"Cannot write the report: {error}")
+
     def _work(self) -> None:
         drawn, warned = None, False
         while self._wanted.wait():
@@ -43,8 +49,7 @@ class Publisher:
             if self._closing:
                 return
             if (ended := Ledger.read(self._directory).ended) != drawn:
-                with self.drawing:
-                    write_report([self._directory])
+                self._draw()
                 drawn = ended
             try:
                 if self._mirror:

@@ -1,15 +1,12 @@
 """Keeping a sweep's files, and the screen, up to date as its trials start, report and end."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
 from sim.config.schema import COMMAND_SECTIONS
-from sim.errors import InputError
 from sim.results.directory import write_whole
-from sim.results.run import Run
 from sim.results.spreadsheet import as_csv
 from sim.simulation.observer import Observer
 from sim.tuning.events import Events
@@ -19,8 +16,6 @@ from sim.tuning.plan import SweepPlan
 from sim.tuning.publisher import Publisher
 from sim.tuning.tables import conclusion, outcome, standings, trial_table
 from sim.wording import figure
-
-DIED = "Its process died, or could not start. See run.log."
 
 
 class Records:
@@ -33,6 +28,8 @@ class Records:
 
     def started(self, trial: Trial) -> None:
         trial.status, trial.started = "running", time.time()
+        if first_try := self._events.get(trial.number):
+            first_try.close()
         self._events[trial.number] = Events(self.directory, trial, self.ledger.rules)
         self.save()
 
@@ -48,11 +45,8 @@ class Records:
         figures = ", ".join(f"{key} {figure(metrics[key])}" for key in ("ukr", "ekg", "far", "okg"))
         self._close(trial, f"{outcome(trial, self.ledger)}; {figures}")
 
-    def failed(self, trial: Trial, error: str = "") -> None:
-        """Without `error`, it takes the one that the trial left in its folder."""
-        with suppress(InputError):
-            error = error or Run(trial_directory(self.directory, trial.number)).summary.get("error", "")
-        trial.status, trial.error = "failed", error or DIED
+    def failed(self, trial: Trial, error: str) -> None:
+        trial.status, trial.error = "failed", error
         self._close(trial, "failed")
         self._observer.warn(f"{trial.name}: {trial.error}")
 

@@ -1,12 +1,13 @@
 """Stopping the less promising trials early, by ASHA."""
 
 from types import SimpleNamespace
+from typing import Any
 
 from ray.tune.schedulers import AsyncHyperBandScheduler
 
 from sim.config.schema import StreamConfig, SweepConfig
 from sim.data.stream import upstream_count
-from sim.tuning.ledger import Ledger, Report
+from sim.tuning.ledger import Ledger, Report, Trial
 from sim.tuning.objective import judge
 
 
@@ -38,6 +39,11 @@ def scheduler(ledger: Ledger) -> AsyncHyperBandScheduler | None:
         if trial.is_over:
             stand_in = SimpleNamespace(trial_id=trial.name)
             asha.on_trial_add(None, stand_in)
-            for report in trial.reports:
-                asha.on_trial_result(None, stand_in, for_scheduler(report, rules))
+            recall(asha, stand_in, trial, rules)
     return asha
+
+
+def recall(asha: AsyncHyperBandScheduler, known_as: Any, trial: Trial, rules: SweepConfig) -> None:
+    """Tell ASHA what a trial reported before the sweep was resumed."""
+    for report in trial.reports:
+        asha.on_trial_result(None, known_as, for_scheduler(report, rules))

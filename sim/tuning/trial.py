@@ -1,16 +1,17 @@
 """A Tune trial: one simulation, on a team of actors that the next trial in this process takes over."""
 
-import shutil
 import time
 import traceback
 from collections.abc import Generator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import ray
 from ray import tune
 
+from cluster.errors import ProcessDiedError
 from cluster.placement import Demand, Placement
 from sim.actors.team import Team
 from sim.config.recipe import Recipe
@@ -28,11 +29,11 @@ Result = dict[str, Any]
 
 
 class SimulationTrial(tune.Trainable):
-    """A step runs up to the next evaluation. After a failure, Tune replaces the process and its team."""
+    """A step runs up to the next evaluation. It raises only if a process died, which Tune tries again."""
 
     def setup(self, config: dict[str, Any], board: Any, demand: Demand) -> None:
-        self._board = board
-        self._team = Team(Placement(demand, "sweep", ray.util.get_current_placement_group()))
+        self._board, self._demand = board, demand
+        self._team: Team | None = None
         self._shared: tuple[ray.ObjectRef, Setup] | None = None
         self._results = self._run(config["trial"])
 
@@ -42,21 +43,29 @@ class SimulationTrial(tune.Trainable):
         return True
 
     def step(self) -> Result:
-        return next(self._results)
+        try:
+            return next(self._results)
+        except Exception as error:
+            if isinstance(error.__cause__, ProcessDiedError) or self._team is None:
+                raise
+            self._team.dismiss()  # Its ranks may be out of step.
+            self._team = None
+            return {"failure": str(error).strip() or type(error).__name__, "done": True}
 
     def cleanup(self) -> None:
         self._results.close()
 
     def _run(self, number: int) -> Generator[Result, None, None]:
-        started, folder = time.time(), Path(self.logdir, "run")
-        folder.mkdir(parents=True)
-        try:
-            assignment, saved = ray.get(self._board.take.remote(number))
-            if self._shared is None or self._shared[0] != assignment.setup:
-                self._shared = assignment.setup, ray.get(assignment.setup)
-            recipe: Recipe = ray.get(assignment.recipe)
-            self._team.hand_to(trial_name(number))
-            writer = RunWriter(folder, recipe, started)
+        started = time.time()
+        if self._team is None:
+            self._team = Team(Placement(self._demand, "sweep", ray.util.get_current_placement_group()))
+        self._team.hand_to(trial_name(number))
+        assignment, saved = ray.get(self._board.take.remote(number))
+        if self._shared is None or self._shared[0] != assignment.setup:
+            self._shared = assignment.setup, ray.get(assignment.setup)
+        recipe: Recipe = ray.get(assignment.recipe)
+        with TemporaryDirectory(dir=self.logdir) as folder:
+            writer = RunWriter(Path(folder), recipe, started)
             simulation = Simulation(recipe, self._shared[1], self._team, writer, Silent())
             try:
                 with writer:
@@ -65,13 +74,11 @@ class SimulationTrial(tune.Trainable):
                     yield from self._evaluations(number, simulation)
                     simulation.finish(keep_model=False)
             except Exception:
-                (folder / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8")
+                Path(folder, ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8")
                 raise
             finally:
                 ray.get(self._board.store.remote(number, writer.files()))
             last = self._result(simulation)
-        finally:
-            shutil.rmtree(folder)
         yield last
 
     def _evaluations(self, number: int, simulation: Simulation) -> Generator[Result, None, None]:
@@ -97,7 +104,7 @@ class SimulationTrial(tune.Trainable):
             initial=simulation.baseline.on_first(simulation.exam_size),
             efr_mean=summary["mean"]["efr"],
             compute_seconds=sum(summary["seconds"][part] for part in ("serve", "update", "evaluate")),
-            team=self._team.name,
+            team=simulation.team.name,
             nodes=summary["nodes"],
         )
         return {

@@ -20,10 +20,14 @@ from sim.tuning.ledger import Report, Trial, trial_name
 from sim.tuning.records import Records
 from sim.tuning.search import candidates
 from sim.tuning.shared import Shared
-from sim.tuning.stopping import scheduler
+from sim.tuning.stopping import recall, scheduler
 from sim.tuning.trial import SimulationTrial
 
 SECONDS_TO_STOP = 2
+DIED = (
+    "A process of it died, on two tries; see run.log. If it ran out of memory, lower cluster.pass_tokens, "
+    "or raise cluster.threads so that fewer trials run at once."
+)
 
 
 def run_trials(
@@ -31,9 +35,11 @@ def run_trials(
 ) -> None:
     board = open_board(records.directory)
     source = _Source(records, shared, board, at_once)
+    asha = scheduler(records.ledger)
     switches = {
         "RAY_AIR_NEW_OUTPUT": "0",  # The new one prints a heading even when told to be silent.
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # A failure has no metrics.
         "TUNE_FORCE_TRIAL_CLEANUP_S": str(SECONDS_TO_STOP),
         "TUNE_MAX_PENDING_TRIALS_PG": str(at_once),
     }
@@ -48,12 +54,13 @@ def run_trials(
                 name=records.directory.name,
                 search_alg=source,
                 num_samples=-1,
-                scheduler=scheduler(records.ledger),
+                scheduler=asha,
                 # The trial's own process only waits, so it takes no share of the bundles.
                 resources_per_trial=tune.PlacementGroupFactory([{}, *demand.bundles]),
                 reuse_actors=True,
+                max_failures=1,
                 raise_on_failed_trial=False,
-                callbacks=[_Relay(records, board), *trackers],
+                callbacks=[_Relay(records, board, asha), *trackers],
                 trial_name_creator=lambda trial: trial_name(trial.config["trial"]),
                 trial_dirname_creator=lambda trial: trial.trial_id,
                 storage_path=storage,
@@ -111,21 +118,27 @@ class _Source(Searcher):
 
 
 class _Relay(tune.Callback):
-    def __init__(self, records: Records, board: Any) -> None:
-        self._records, self._board = records, board
+    def __init__(self, records: Records, board: Any, asha: Any) -> None:
+        self._records, self._board, self._asha = records, board, asha
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._records.started(self._entry(trial))
+        if self._asha:
+            recall(self._asha, trial, self._entry(trial), self._records.ledger.rules)
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any) -> None:
-        self._records.reported(self._entry(trial), Report.model_validate_json(result["report"]))
+        if "report" in result:
+            self._records.reported(self._entry(trial), Report.model_validate_json(result["report"]))
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._records.ended(self._entry(trial), trial.last_result["completed"])
+        if failure := trial.last_result.get("failure"):
+            self._records.failed(self._entry(trial), failure)
+        else:
+            self._records.ended(self._entry(trial), trial.last_result["completed"])
         self._board.forget.remote(trial.config["trial"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._records.failed(self._entry(trial))
+        self._records.failed(self._entry(trial), DIED)
         self._board.forget.remote(trial.config["trial"])
 
     def _entry(self, trial: Any) -> Trial:

@@ -46,4 +46,6 @@ def test_started_again_it_skips_what_is_finished_and_refuses_other_settings(comp
     refused = evolvesim(*again, "update.lr=0.5")
     assert refused.returncode == 2
     assert "update.lr was 0.001, and is now 0.5" in refused.stderr
+    unrelated = evolvesim(*again, "--strategies", "l2", "stream.size=4")
+    assert "holds another comparison: stream.size was 32" in unrelated.stderr
     assert (copy / "table.csv").read_text() == table

@@ -32,17 +32,20 @@ def resumed(cluster, models, tmp_path_factory):
     folder, variables = tmp_path_factory.mktemp("sweep"), cluster[1]
     out, gate, space = folder / "out", folder / "gate", folder / "space.yaml"
     gate.touch()
+    model = shutil.copytree(models / "t5", folder / "model")
     space.write_text(
         f"strategy: er+ewc+{GATED}:Gated\nparams.gated.gate: {gate}\n"
         f"update.lr: {{grid_search: [0.01, {DIVERGING}]}}\nparams.gated.waits: [false, true]"
     )
-    settings = [*SHORT, *TINY, f"model.name={models / 't5'}", "stream.episodes=4", "eval.every=1"]
+    settings = [*SHORT, *TINY, f"model.name={model}", "stream.episodes=4", "eval.every=1"]
     settings += ["params.ewc.fisher_size=4", "sweep.asha=false", "sweep.checkpoint_minutes=0"]
 
     def only_one_is_left():
         if not (out / "sweep.json").exists():
             return False
         ledger = Ledger.read(out)
+        if ledger.trials and model.exists():
+            model.rename(folder / "hidden")  # As on nodes that share no disk.
         return ledger.ended == 3 and any(not t.is_over and len(t.reports) == 2 for t in ledger.trials)
 
     with subprocess.Popen(
@@ -64,6 +67,7 @@ def resumed(cluster, models, tmp_path_factory):
     assert process.returncode == 130, first
     before = shutil.copytree(out, folder / "before")
     gate.unlink()
+    (folder / "hidden").rename(model)
     second = succeeded(evolvesim("sweep", "--out", out, "--resume", **variables))
     return SimpleNamespace(
         sweep=sim.load(out),

@@ -100,6 +100,7 @@ def test_a_key_counts_only_for_the_strategies_that_use_it():
         ({"strategy": ["er", "ip_reg"]}, [], "needs replayed examples"),
         ({"data.ood": ["a.jsonl", "b.jsonl"]}, [], "its value or its choices"),
         ({"eval.pool": ["test", "validation"]}, [], "only the validation pool"),
+        ({"data": [{"split_seed": 1}, {"split_seed": 2}]}, [], "data.split_seed cannot be searched"),
         ({"pretrain.lr": [1, 2]}, [], "no trial reads it"),
     ],
 )
@@ -117,3 +118,17 @@ def test_a_fault_in_a_python_space_names_its_line(tmp_path):
     (tmp_path / "space.py").write_text("SPACE = {}\nSPACE['a'] = tune.choice([1])")
     with pytest.raises(InputError, match=r"space\.py, line 2: NameError"):
         read_space(tmp_path / "space.py")
+
+
+def test_qrandint_has_the_values_that_tune_draws():
+    domain = tune.qrandint(1, 128, 16)
+    values = read_space({"update.epochs": domain}).dimensions["update.epochs"].grid(50)
+    assert values == sorted(set(domain.sample(size=500, random_state=0)))
+
+
+def test_a_config_file_keeps_no_misspelt_part_and_does_not_undo_a_grid(tmp_path):
+    (tmp_path / "c.yaml").write_text("sweep.search: optuna")
+    assert plan("paper", config=tmp_path / "c.yaml").config.sweep.search == "grid"
+    (tmp_path / "c.yaml").write_text("params.eer.buffer_size: 3")
+    with pytest.raises(InputError, match=r"Did you mean 'params\.er'"):
+        plan("er", config=tmp_path / "c.yaml")
