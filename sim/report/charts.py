@@ -9,11 +9,12 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from sim.data.records import KINDS
 from sim.metrics import METRICS
-from sim.report.drawing import COLOURS, Canvas, Chart, Pen
+from sim.report.drawing import COLOURS, NUMBER, Canvas, Chart, Pen
 from sim.report.subject import Subject
 from sim.results.run import Run
 
 PENALTY = "penalty_norm."
+MOST_POINTS_WITH_FROZEN = 6
 
 
 def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
@@ -60,13 +61,18 @@ def _trade_offs(canvas: Canvas, subject: Subject) -> None:
         ("far", "ekg"): "Declining unanswerable questions, against wrong refusals",
         ("ukr", "okg"): "OOD accuracy, against upstream accuracy",
     }
+    # A model that never changes lies far from the others, and would crowd them into a corner.
+    moving = subject.table.query("update_steps > 0")
+    table = moving if len(moving) > MOST_POINTS_WITH_FROZEN else subject.table
     for (x, y), title in pairs.items():
-        with canvas.chart("trade_offs", title) as axes:
-            for index, row in subject.table.dropna(subset=[x, y]).iterrows():
-                axes.plot(row[x], row[y], "o", markersize=12, alpha=0.85, **canvas.marks(Pen(index)))
-                number = canvas.marks(Pen(index))
-                number |= {"color": "white", "size": 7, "weight": "bold"}
-                axes.text(row[x], row[y], str(index + 1), ha="center", va="center_baseline", **number)
+        with canvas.chart("trade_offs", title, height=3.3) as axes:
+            for index, row in table.dropna(subset=[x, y]).iterrows():
+                layer = {"zorder": 3 + index}
+                axes.plot(
+                    row[x], row[y], "o", ms=11, mec="white", mew=0.5, **canvas.marks(Pen(index)) | layer
+                )
+                number = canvas.marks(Pen(index)) | layer | NUMBER
+                axes.text(row[x], row[y], str(index + 1), **number)
             axes.set(xlabel=f"{x}, %", ylabel=f"{y}, %")
             axes.margins(0.1)
 

@@ -17,6 +17,14 @@ from matplotlib.figure import Figure
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#6a3d9a", "#555555")
 DASHES = {"solid": "-", "dashed": "--", "dotted": ":"}
+NUMBER: dict[str, Any] = {
+    "color": "white",
+    "size": 6,
+    "weight": "bold",
+    "ha": "center",
+    "va": "center_baseline",
+}
+"""The style of a number on a point."""
 STYLE: dict[Any, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,

@@ -64,13 +64,20 @@ def _cost(run: Run) -> Iterator[str]:
     )
 
 
+def _updated_only_at_the_end(run: Run) -> bool:
+    return len(run.updates) == 1 and run.updates["episode"].iloc[0] > 1
+
+
 def _of_rows(subject: Subject) -> Findings:
     table = subject.table.query("seeds > 0").set_index("strategy")
-    # A model that never changes would win every contest of keeping and of cost.
-    moving = table.query("update_steps > 0")
-    table = table if moving.empty else moving
+    # The two bounds would win every contest: one never changes, and the other has the whole stream at once.
+    offline = [label for label, runs in subject.rows.items() if any(map(_updated_only_at_the_end, runs))]
+    online = table.query("update_steps > 0").drop(offline, errors="ignore")
+    table = table if online.empty else online
     initial = next(run for run in subject.runs if run.completed).summary["initial"]["ukr"]
     start = f"The deployed model got {figure(initial)}% of upstream questions right."
+
+    left_out = [f"Of the strategies that update as they serve, which leaves out {', '.join(offline)}:"]
 
     def extreme(key: str, lowest: bool, sentence: str) -> list[str]:
         values = table[key].dropna()
@@ -86,6 +93,7 @@ def _of_rows(subject: Subject) -> Findings:
 
     return {
         "Learned": [
+            *left_out * bool(offline and not online.empty),
             *extreme("efr_mean", False, "{name} fixed the most of its errors: {efr_mean}%."),
             *extreme(
                 "ekg",
@@ -97,7 +105,7 @@ def _of_rows(subject: Subject) -> Findings:
         ],
         "Forgotten": [
             *[start] * bool(subject.baseline),
-            *extreme("ukr", False, "Of the strategies that update, {name} ended highest there, at {ukr}%."),
+            *extreme("ukr", False, "After learning, {name} ended highest there, at {ukr}%."),
             *extreme("ukr", True, "{name} ended lowest, at {ukr}%."),
         ],
         "Cost": [

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sim.report.drawing import COLOURS, Canvas, Chart
+from sim.report.drawing import COLOURS, NUMBER, Canvas, Chart
 from sim.tuning.ledger import Ledger
 from sim.tuning.objective import LEARNED, NOTHING, OVER_BUDGET, on_front
 from sim.tuning.search import importance
@@ -18,13 +18,6 @@ STOPPED = "stopped early"
 KINDS = {LEARNED: COLOURS[2], OVER_BUDGET: COLOURS[1], NOTHING: COLOURS[6], STOPPED: "#9a9a9a"}
 MOST_NUMBERED = 40
 LONGEST_LABEL = 18
-NUMBER: dict[str, Any] = {
-    "color": "white",
-    "size": 6,
-    "weight": "bold",
-    "ha": "center",
-    "va": "center_baseline",
-}
 
 
 @dataclass(frozen=True)
@@ -109,7 +102,7 @@ def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) ->
                 *place, "o", ms=size, color=colour, mec="white", mew=0.5, label=kind * (not index), **layer
             )
             if numbered:
-                axes.text(*place, row["number"], **NUMBER, **layer)
+                axes.text(row[x], row[y], row["number"], **NUMBER, **layer)
 
 
 def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale]) -> None:

@@ -166,7 +166,7 @@ def test_the_report_follows_the_trials_and_sorts_its_table(resumed, visit):
     rates = []
     for _ in range(2):
         page.get_by_role("button", name="update.lr").click()
-        rates.append([float(row[4]) for row in cells(page, "trials")])
+        rates.append([float(row[5]) for row in cells(page, "trials")])
     assert rates == [[0.01, 0.01, DIVERGING, DIVERGING], [DIVERGING, DIVERGING, 0.01, 0.01]]
 
 
@@ -179,31 +179,49 @@ def test_users_text_stays_text_in_the_report(resumed, visit, tmp_path):
     ledger.write(copy)
     succeeded(evolvesim("report", copy))
     page = visit(copy / "report.html")
-    assert {row[5] for row in cells(page, "trials")} == {MARKUP}
+    assert {row[4] for row in cells(page, "trials")} == {MARKUP}
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
 
 
-def test_a_job_spreads_a_trial_over_both_nodes_reuses_it_and_leaves_results_in_a_bucket(
-    cluster, models, tmp_path
-):
-    settings = [*SHORT, *TINY, f"model.name={models / 't5'}", "cluster.workers=2", "sweep.test=false"]
-    with seaweed_bucket(tmp_path) as (uri, system):
+@pytest.fixture(scope="module")
+def job(cluster, models, tmp_path_factory):
+    """Three trials of two ranks, as a job that writes to a bucket. Only the first ever abstains."""
+    folder = tmp_path_factory.mktemp("job")
+    (folder / "space.yaml").write_text("model.abstention: {grid_search: [cats, tea, unanswerable]}")
+    settings = [*SHORT, *TINY, f"model.name={models / 't5'}", "cluster.workers=2", "update.lr=1e-6"]
+    settings += ["strategy=er+ip_reg+ewc", "params.ewc.fisher_size=4", "eval.every=1", "sweep.test=false"]
+    settings += ["sweep.objective=weighted", "sweep.weights.far=0"]
+    with seaweed_bucket(folder) as (uri, system):
         variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
         local = submit(
             cluster,
-            *("--runtime-env-json", json.dumps({"env_vars": variables}), "--"),
-            *("env", f"--chdir={tmp_path}", "evolvesim", "sweep", "--space", "joint", "--trials", "2"),
-            *("--out", uri("joint"), "params.ewc.fisher_size=4", *settings),
+            *("--runtime-env-json", json.dumps({"env_vars": variables}), "--", "env", f"--chdir={folder}"),
+            *("evolvesim", "sweep", "--space", "space.yaml", "--out", uri("sweep"), *settings),
         )
-        (tmp_path / "copy").mkdir()
-        fs.copy_files("results/joint", str(tmp_path / "copy"), source_filesystem=system)
-        sweep = sim.load(tmp_path / "copy")
-        pd.testing.assert_frame_equal(sweep.table, local.table)
-        assert [len(set(run.summary["nodes"])) for run in sweep.runs.values()] == [2, 2]
-        assert sweep.table["team"].nunique() == 1
-        assert sweep.best.read_text() == local.best.read_text()
+        yield SimpleNamespace(local=local, uri=uri("sweep"), system=system)
 
-        shutil.rmtree(local.path)
-        again = succeeded(evolvesim("sweep", "--out", uri("joint"), "--resume", cwd=tmp_path, **cluster[1]))
-        assert "2 of 2 trials are already over" in again
-        assert sim.load(re.search(r"Results: (.*)", again)[1]).runs.keys() == sweep.runs.keys()
+
+def test_a_trials_ranks_span_both_nodes(job):
+    assert [len(set(run.summary["nodes"])) for run in job.local.runs.values()] == [2, 2, 2]
+
+
+def test_asha_stops_the_worse_trials_and_their_team_goes_on(job):
+    table = job.local.table
+    assert table["model.abstention"][0] == "unanswerable"
+    assert table[["status", "episode"]].to_numpy().tolist() == [
+        ["completed", 3],
+        ["stopped", 2],
+        ["stopped", 2],
+    ]
+    assert table["team"].nunique() == 1
+
+
+def test_the_bucket_holds_the_results_and_is_enough_to_resume(job, cluster, tmp_path):
+    fs.copy_files("results/sweep", str(tmp_path), source_filesystem=job.system)
+    for name in ("trials.csv", "best.yaml", "report.html", "trials/trial-001/queries.jsonl"):
+        assert (tmp_path / name).read_bytes() == (job.local.path / name).read_bytes()
+    again = succeeded(evolvesim("sweep", "--out", job.uri, "--resume", cwd=tmp_path, **cluster[1]))
+    assert "3 of 3 trials are already over" in again
+    resumed = sim.load(re.search(r"Results: (.*)", again)[1])
+    assert resumed.path != job.local.path
+    pd.testing.assert_frame_equal(resumed.table, job.local.table)
