@@ -1,4 +1,4 @@
-"""Ranges that run from no effect to too much. docs/sweep.md has the measurements."""
+"""Ranges that run from no effect to too much, or to no more effect. docs/sweep.md has the figures."""
 
 from ray import tune
 

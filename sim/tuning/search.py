@@ -1,6 +1,7 @@
 """Choosing the next trial's values. It needs only the ledger, so a resumed sweep has no state to restore."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +41,7 @@ def candidates(ledger: Ledger, seed: int) -> Iterator[Point]:
                     n_startup_trials=max(LEAST_RANDOM_TRIALS, len(dimensions) + 1),
                     multivariate=True,
                     constant_liar=True,
+                    gamma=_good_trials,
                     seed=rng.getrandbits(32),
                 )
             else:
@@ -88,6 +90,11 @@ def _study(ledger: Ledger, pareto: bool) -> optuna.Study:
         else:
             add(trial, values=[WORST, WORST])
     return study
+
+
+def _good_trials(count: int) -> int:
+    """Optuna's tenth would be a single trial in a short sweep, and send the next ones to empty corners."""
+    return min(math.ceil(count / 4), 25)
 
 
 def _distribution(values: Choice | Range) -> BaseDistribution:
