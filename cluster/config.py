@@ -14,6 +14,8 @@ class Section(Options):
 class UpdateConfig(Section):
     lr: float = Field(1e-4, gt=0)
     """The learning rate η."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """`cosine` anneals η to 0 over the whole run, giving each episode an equal stretch."""
     epochs: int = Field(4, ge=1)
     """Passes over an episode's errors."""
     batch_size: int = Field(8, ge=1)

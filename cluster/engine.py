@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -81,6 +82,17 @@ class Engine:
         if not caught:  # DeepSpeed skips such a step without a word.
             raise DivergedError("the gradient is not finite")
         return caught[0]
+
+    def squared_gradients(self, passes: Sequence[Callable[[], Tensor]]) -> Tensor:
+        """As `gradient`, but each pass's gradient is squared on its own rank, before ZeRO can add them up."""
+
+        def square(gradient: Tensor) -> Tensor:
+            return gradient.square().div_(self.world_size)  # The loss's factor is in it twice.
+
+        with ExitStack() as hooks:
+            for parameter in self.parameters.values():
+                hooks.enter_context(parameter.register_hook(square))
+            return self.gradient(passes)
 
     def publish(self) -> None:
         """Make the model on every rank compute with `weights`."""

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 from random import Random
@@ -98,7 +98,7 @@ def _train_on_rank(given: dict[str, Any]) -> None:
     torch.set_num_threads(demand.threads)
     meeting = Meeting(train.get_context().get_world_rank(), demand.workers, demand.on_gpu)
     meeting.join(broadcast_from_rank_zero(meeting.open() if meeting.rank == 0 else None))
-    trainer = Trainer(schedule.plan)
+    trainer = Trainer(replace(schedule.plan, episodes=schedule.steps))
     learner = trainer.learner
     if checkpoint := train.get_checkpoint():
         with checkpoint.as_directory() as folder:

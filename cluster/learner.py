@@ -1,14 +1,17 @@
 """`strategies.Learner`, on a ZeRO engine."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -17,6 +20,7 @@ from cluster.engine import Engine
 from cluster.errors import TrainingError
 from cluster.optimizer import ShardOptimizer
 from cluster.passes import deal
+from cluster.shipping import Folder
 from cluster.task import Task
 from strategies import Example, Output, Vector
 
@@ -26,8 +30,18 @@ RowLoss = Callable[[Example, Output], Tensor]
 
 
 class ZeroLearner:
-    def __init__(self, task: Task, update: UpdateConfig, cluster: ClusterConfig, seed: int) -> None:
+    def __init__(
+        self,
+        task: Task,
+        update: UpdateConfig,
+        cluster: ClusterConfig,
+        seed: int,
+        fisher_files: Mapping[str, Folder],
+    ) -> None:
         self.task, self.config, self.seed = task, update, seed
+        self.progress = 0.0
+        """The share of the run that lies before the next step."""
+        self._fisher_files = fisher_files
         self.pass_tokens = cluster.pass_tokens
         self.engine = Engine(task.load_model(), cluster.zero_stage)
         self.layout = self.engine.layout
@@ -38,7 +52,8 @@ class ZeroLearner:
 
     @property
     def lr(self) -> float:
-        return self.config.lr
+        annealed = self.config.schedule == "cosine"
+        return self.config.lr * ((1 + math.cos(math.pi * self.progress)) / 2 if annealed else 1)
 
     def weights(self) -> Vector:
         return Vector(self.engine.weights.clone(), self.layout)
@@ -76,6 +91,19 @@ class ZeroLearner:
         self._new_fishers[key] = self._estimate_fisher(rows)
         return self._new_fishers[key].copy()
 
+    def saved_fisher(self, path: str) -> Vector:
+        if path not in self._fisher_files:
+            raise TrainingError(f"saved_fisher was given {path}, which no option named fisher_file holds")
+        with self._fisher_files[path].opened() as folder:
+            whole = load_file(folder / Path(path).name)  # Mapped, so a rank reads only its own shard.
+            shapes = {segment.name: segment.shape for segment in self.layout.segments}
+            if {name: tensor.shape for name, tensor in whole.items()} != shapes:
+                raise TrainingError(f"the tensors in {path} are not the model's trainable ones")
+            fisher = Vector(self.layout.scatter(whole), self.layout)
+        if not math.isfinite(fisher.sum()) or (fisher < 0).sum():
+            raise TrainingError(f"{path} is damaged: it has values that are negative or not finite")
+        return fisher
+
     @contextmanager
     def sharing_fishers(self, known: Mapping[str, Callable[[], Weights]]) -> Iterator[dict[str, Vector]]:
         """A block in which a Fisher of f_0 is fetched if it is `known`. It yields those that were not."""
@@ -90,7 +118,7 @@ class ZeroLearner:
 
     def losses(self, rows: Sequence[Example]) -> list[float]:
         reduce = torch.mean if self.config.reduction == "mean" else torch.sum
-        return self.measure(rows, lambda output: reduce(output.token_losses).item())
+        return self.measure(rows, lambda out: (reduce(out.token_losses) + (out.choice_loss or 0)).item())
 
     def correct(self, rows: Sequence[Example]) -> list[bool]:
         model = self.engine.model.eval()
@@ -108,21 +136,28 @@ class ZeroLearner:
             self.engine.publish()
 
     def step(self, gradient: Vector, frozen: Vector | None = None) -> None:
-        self.optimizer.step(gradient._shard, None if frozen is None else frozen._shard)
+        self.optimizer.step(gradient._shard, None if frozen is None else frozen._shard, self.lr)
         self.engine.publish()
 
     def _estimate_fisher(self, rows: Sequence[Example]) -> Vector:
-        total = torch.zeros_like(self.engine.weights)
-        # One example at a time, since ZeRO averages the ranks' gradients before they can be squared.
-        for row in rows:
-            gradient = self._differentiate([row], partial(self._loss, self._training_loss([row]), False))
-            total.addcmul_(gradient._shard, gradient._shard, value=1 / len(rows))
-        return Vector(total, self.layout)
+        def own_loss(alone: Sequence[Example]) -> Tensor:
+            return self._loss(self._training_loss(alone), False, alone)
+
+        total = self._differentiate(rows, own_loss, squared=True)
+        total *= 1 / max(len(rows), 1)
+        return total
 
     def _training_loss(self, rows: Sequence[Example]) -> RowLoss:
-        # The whole batch's token count, so that the result does not depend on how the batch is cut.
-        tokens = sum(len(row.targets) for row in rows) if self.config.reduction == "mean" else 1
-        return lambda row, output: output.token_losses.sum() / tokens
+        # The whole batch's counts, so that the result does not depend on how the batch is cut.
+        mean = self.config.reduction == "mean"
+        tokens = sum(len(row.targets) for row in rows) if mean else 1
+        choices = max(1, sum(bool(row.distractors) for row in rows)) if mean else 1
+
+        def row_loss(row: Example, output: Output) -> Tensor:
+            loss = output.token_losses.sum() / tokens
+            return loss if output.choice_loss is None else loss + output.choice_loss / choices
+
+        return row_loss
 
     def _loss(self, row_loss: RowLoss, dropout: bool, group: Sequence[Example]) -> Tensor:
         outputs = self._outputs(group, dropout)
@@ -135,7 +170,10 @@ class ZeroLearner:
             generator.manual_seed(hash((self.seed, self.optimizer.steps, *(row.inputs for row in group))))
         return self.task.outputs(self.engine.model.train(dropout), group, self.config.label_smoothing)
 
-    def _differentiate(self, rows: Sequence[Example], loss: Callable[[Sequence[Example]], Tensor]) -> Vector:
+    def _differentiate(
+        self, rows: Sequence[Example], loss: Callable[[Sequence[Example]], Tensor], squared: bool = False
+    ) -> Vector:
+        """The gradient of the sum of the passes' losses or, if `squared`, the sum of each row's square."""
         if not rows:
             return Vector(torch.zeros_like(self.engine.weights), self.layout)
 
@@ -143,8 +181,9 @@ class ZeroLearner:
             # A rank without rows must still join the pass, with one that counts for nothing.
             return loss([rows[index] for index in group]) if group else 0 * loss(rows[:1])
 
+        passes = [partial(forward, group) for group in self._my_groups(rows, one_by_one=squared)]
         with torch.enable_grad():
-            shard = self.engine.gradient([partial(forward, group) for group in self._my_groups(rows)])
+            shard = self.engine.squared_gradients(passes) if squared else self.engine.gradient(passes)
         return Vector(shard, self.layout)
 
     def _collect(self, rows: Sequence[Example], compute: Callable[[Sequence[Example]], list[T]]) -> list[T]:
@@ -159,6 +198,6 @@ class ZeroLearner:
         merged = {index: result for results in gathered for index, result in results.items()}
         return [merged[index] for index in range(len(rows))]
 
-    def _my_groups(self, rows: Sequence[Example]) -> list[list[int]]:
-        lengths = [len(row.inputs) for row in rows]
-        return deal(lengths, self.pass_tokens, self.engine.rank, self.engine.world_size)
+    def _my_groups(self, rows: Sequence[Example], one_by_one: bool = False) -> list[list[int]]:
+        lengths = list(map(self.task.length, rows))
+        return deal(lengths, 0 if one_by_one else self.pass_tokens, self.engine.rank, self.engine.world_size)

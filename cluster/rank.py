@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from cluster.meeting import Meeting, Place
 from cluster.plugins import blaming
 from cluster.snapshot import Snapshot, capture, restore
 from cluster.trainer import Plan, Trainer
-from strategies import Episode, Vector
+from strategies import Episode, Example, Vector
 
 Fishers = dict[str, ray.ObjectRef]
 """Fishers of f_0 in Ray's object store, which runs on any ranks can share."""
@@ -98,6 +99,9 @@ class Rank:
 
     def weights(self) -> Weights:
         return self._whole(self.trainer.learner.engine.weights)
+
+    def fisher(self, rows: Sequence[Example]) -> Weights:
+        return self._whole(self.trainer.learner.fisher(rows)._shard)
 
     def snapshot(self) -> Snapshot:
         with blaming(self.trainer.plan.classes):

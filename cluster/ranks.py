@@ -1,5 +1,6 @@
 """A run's trainer ranks, driven as one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import ray
@@ -11,7 +12,7 @@ from cluster.plugins import send_by_value
 from cluster.rank import EngineFacts, Fishers, Rank, Update
 from cluster.snapshot import Snapshot
 from cluster.trainer import Plan
-from strategies import Episode
+from strategies import Episode, Example
 
 
 class Ranks:
@@ -47,6 +48,9 @@ class Ranks:
 
     def weights(self) -> Weights:
         return self._on_all("weights")
+
+    def fisher(self, rows: Sequence[Example]) -> Weights:
+        return self._on_all("fisher", rows)
 
     def snapshot(self) -> Snapshot:
         return self._on_all("snapshot")

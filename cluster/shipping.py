@@ -14,8 +14,9 @@ Files = Mapping[str, np.ndarray]
 """File contents by name. Arrays, since Ray moves those without a copy."""
 
 
-def pack(folder: Path) -> Files:
-    return {file.name: np.fromfile(file, np.uint8) for file in folder.iterdir() if file.is_file()}
+def pack(folder: Path, only: str | None = None) -> Files:
+    files = [folder / only] if only else folder.iterdir()
+    return {file.name: np.fromfile(file, np.uint8) for file in files if file.is_file()}
 
 
 def unpack(files: Files, folder: Path) -> None:
@@ -25,21 +26,23 @@ def unpack(files: Files, folder: Path) -> None:
 
 
 class Folder:
-    """A folder of this machine that actors on any node can read."""
+    """A folder of this machine, or `only` one file of it, that actors on any node can read."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._host = path, socket.gethostname()
+    def __init__(self, path: Path, only: str | None = None) -> None:
+        self.path, self.only, self._host = path, only, socket.gethostname()
         self._files = None
 
     def share(self) -> None:
         """Call this once Ray runs, and before the folder is sent to an actor."""
         may_grow = "RAY_ADDRESS" in os.environ
         if self._files is None and (may_grow or len(ray.nodes()) > 1):
-            self._files = ray.put(pack(self.path))
+            self._files = ray.put(pack(self.path, self.only))
 
     @contextmanager
     def opened(self) -> Iterator[Path]:
-        if self._files is None or (socket.gethostname() == self._host and self.path.is_dir()):
+        if self._files is None or (
+            socket.gethostname() == self._host and (self.path / (self.only or "")).exists()
+        ):
             yield self.path
             return
         with TemporaryDirectory(prefix="evolvesim-") as copy:

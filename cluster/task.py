@@ -13,7 +13,10 @@ class Task(Protocol):
     """Equal for tasks that compute alike from the same f_0."""
 
     def load_model(self) -> nn.Module:
-        """f_0, in fp32 on the CPU."""
+        """f_0, in fp32 on the CPU. Only the weights that require a gradient are trained."""
+
+    def length(self, row: Example) -> int:
+        """The tokens that `row` takes up in a pass."""
 
     def outputs(self, model: nn.Module, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         """One teacher-forced pass over `rows`."""

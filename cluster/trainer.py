@@ -1,7 +1,7 @@
 """The training loop. Every strategy and every kind of job goes through it, on every rank alike."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
@@ -9,6 +9,7 @@ from cluster.config import ClusterConfig, UpdateConfig
 from cluster.diagnostics import Diagnostics
 from cluster.errors import DivergedError, TrainingError
 from cluster.learner import ZeroLearner
+from cluster.shipping import Folder
 from cluster.task import Task
 from strategies import Batch, Episode, Example, Options, Step, Strategy, Vector
 
@@ -24,6 +25,9 @@ class Plan:
     parts: Mapping[str, tuple[type[Strategy], Options]]
     upstream: Sequence[Example] = ()
     calibration: Sequence[Example] = ()
+    episodes: int = 1
+    """The length of the run, for the learning rate's schedule."""
+    fisher_files: Mapping[str, Folder] = field(default_factory=dict)
 
     @property
     def classes(self) -> list[type[Strategy]]:
@@ -33,7 +37,7 @@ class Plan:
 class Trainer:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.learner = ZeroLearner(plan.task, plan.update, plan.cluster, plan.seed)
+        self.learner = ZeroLearner(plan.task, plan.update, plan.cluster, plan.seed, plan.fisher_files)
         self.parts = {
             name: part(options, self.learner, plan.upstream, plan.calibration)
             for name, (part, options) in plan.parts.items()
@@ -47,7 +51,8 @@ class Trainer:
     def update(self, episode: Episode) -> Diagnostics:
         parts, diagnostics = self.parts.values(), Diagnostics()
         self._seed_parts(episode.number)
-        rows = episode.errors
+        self._schedule(episode, 0)
+        rows, epochs = episode.errors, self.plan.update.epochs
         for name, part in self.parts.items():
             rows = part.select(episode, rows)
             _expect(rows, Sequence, name, "select", "a list of examples")
@@ -55,9 +60,10 @@ class Trainer:
             for part in parts:
                 part.before_update(episode)
             order = Random(f"{self.plan.seed}/order/{episode.number}")
-            for epoch in range(self.plan.update.epochs):
+            for epoch in range(epochs):
                 batches = self.learner.batches(order.sample(rows, len(rows)))
                 for index, batch in enumerate(batches):
+                    self._schedule(episode, (epoch + index / len(batches)) / epochs)
                     self._step(Batch(batch, epoch, index, len(batches)), diagnostics)
             if not self.learner.layout.tensor_sums(self.learner.engine.weights).isfinite().all():
                 raise DivergedError("the weights are not finite")
@@ -92,6 +98,12 @@ class Trainer:
             gradient = part.rule(step, gradient)
             _expect(gradient, Vector, name, "rule", "a Vector")
         learner.step(gradient, step.frozen)
+
+    def _schedule(self, episode: Episode, share_done: float) -> None:
+        only_update = any(part.updates_once for part in self.parts.values())
+        self.learner.progress = (
+            share_done if only_update else (episode.number - 1 + share_done) / self.plan.episodes
+        )
 
     def _seed_parts(self, episode: int) -> None:
         # A generator each, so that adding a part changes no other part's draws.

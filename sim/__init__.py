@@ -4,9 +4,33 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sim.api import Comparison, InputError, Run, RunError, Sweep, compare, load, simulate, sweep
+    from sim.api import (
+        Comparison,
+        Fisher,
+        InputError,
+        Run,
+        RunError,
+        Sweep,
+        compare,
+        fisher,
+        load,
+        simulate,
+        sweep,
+    )
 
-__all__ = ["Comparison", "InputError", "Run", "RunError", "Sweep", "compare", "load", "simulate", "sweep"]
+__all__ = [
+    "Comparison",
+    "Fisher",
+    "InputError",
+    "Run",
+    "RunError",
+    "Sweep",
+    "compare",
+    "fisher",
+    "load",
+    "simulate",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,12 +7,25 @@ from typing import Any
 
 from sim.errors import InputError, RunError
 from sim.results.comparison import Comparison
+from sim.results.fisher import Fisher
 from sim.results.run import Run
 from sim.results.saved import load
 from sim.results.sweep import Sweep
 from sim.simulation.observer import Observer
 
-__all__ = ["Comparison", "InputError", "Run", "RunError", "Sweep", "compare", "load", "simulate", "sweep"]
+__all__ = [
+    "Comparison",
+    "Fisher",
+    "InputError",
+    "Run",
+    "RunError",
+    "Sweep",
+    "compare",
+    "fisher",
+    "load",
+    "simulate",
+    "sweep",
+]
 
 
 def simulate(
@@ -56,3 +69,13 @@ def sweep(
     from sim.tuning.driver import Request, run_sweep
 
     return run_sweep(Request(space, config, settings or {}, trials, out, resume), Observer())
+
+
+def fisher(
+    config: str | Path = "demo", settings: Mapping[str, Any] | None = None, *, out: str | Path | None = None
+) -> Fisher:
+    """Compute, save and analyse f_0's Fisher, on `params.ewc.fisher_size` upstream examples."""
+    from sim.config.load import load_config
+    from sim.fisher_analysis.driver import compute_fisher
+
+    return compute_fisher(load_config(config, settings or {}), out, Observer())

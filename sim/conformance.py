@@ -19,7 +19,7 @@ from sim.config.load import Parts, load_config
 from sim.data import generated
 from sim.simulation.observer import Observer
 from sim.tasks import demo_model
-from sim.tasks.seq2seq import Seq2SeqQA
+from sim.tasks.qa import QA
 from strategies import Episode, Example
 
 # Not AdamW, which turns a gradient's rounding error into a full step. A rank gets no row of the last batch.
@@ -101,7 +101,7 @@ class _Bench:
 class _Course:
     """Four short episodes, one of them without errors."""
 
-    def __init__(self, task: Seq2SeqQA) -> None:
+    def __init__(self, task: QA) -> None:
         def examples(source: str, count: int) -> list[Example]:
             return [
                 task.example(row.question, row.context, row.answers)

@@ -24,7 +24,7 @@ from sim.simulation.observer import Observer
 from sim.simulation.session import on_cluster
 from sim.tasks import demo_model
 from sim.tasks.opening import open_task
-from sim.tasks.seq2seq import Seq2SeqQA
+from sim.tasks.qa import QA
 from strategies import Options
 from strategies.finetune import Finetune
 
@@ -32,12 +32,16 @@ RECORD = "pretrain.json"
 VALIDATION_SIZE = 64
 FREE_TO_CHANGE = (
     *("pretrain.epochs", "pretrain.max_steps", "pretrain.checkpoint_every", "update.lr", "update.epochs"),
-    *("update.batch_size", "cluster", "strategy", "params", "stream", "eval", "compare", "sweep"),
+    *("update.batch_size", "cluster", "strategy", "params", "stream", "eval", "compare", "sweep", "fisher"),
 )
 
 
 def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Observer) -> Path:
     """Returns the model's folder."""
+    if config.task != "qa":
+        raise InputError(
+            "`pretrain` makes an f_0 for question answering. A GPT-2 is the dialogue task's f_0."
+        )
     with (
         nullcontext(_resumable(out)) if resume else new_directory(out, "pretrain") as directory,
         alone_in(directory),
@@ -84,7 +88,7 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
     return directory / "model"
 
 
-def _schedule(config: Config, corpus: Corpus, task: Seq2SeqQA) -> Schedule:
+def _schedule(config: Config, corpus: Corpus, task: QA) -> Schedule:
     seed, settings = config.data.split_seed, config.pretrain
     rows, validation = (
         [task.example(item.question, item.context, item.answers) for item in items]

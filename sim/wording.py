@@ -3,10 +3,10 @@
 import math
 
 
-def figure(value: float | None, missing: str = "–", signed: bool = False) -> str:
+def figure(value: float | None, missing: str = "–", signed: bool = False, decimals: int = 1) -> str:
     if value is None or math.isnan(value):
         return missing
-    return f"{value:+z.1f}" if signed else f"{value:z.1f}"
+    return f"{value:+z.{decimals}f}" if signed else f"{value:z.{decimals}f}"
 
 
 def duration(seconds: float) -> str:

@@ -14,6 +14,8 @@ class EWC(Strategy):
         """The penalty's weight c. Fisher values are tiny, so search it over decades."""
         fisher_size: int = Field(128, ge=1)
         """At most this many examples go into each estimate of F."""
+        fisher_file: str | None = Field(None, min_length=1)
+        """Take f_0's Fisher from what `evolvesim fisher` wrote: its file or its folder."""
         online: bool = False
         """After each episode, add the Fisher of its errors to F and move the anchor to θ_t."""
         decay: float = Field(0.95, ge=0, le=1)
@@ -23,7 +25,10 @@ class EWC(Strategy):
 
     def start(self) -> None:
         self.anchor = self.learner.weights()
-        self.fisher = self.learner.fisher(self.upstream[: self.options.fisher_size])
+        if self.options.fisher_file:
+            self.fisher = self.learner.saved_fisher(self.options.fisher_file)
+        else:
+            self.fisher = self.learner.fisher(self.upstream[: self.options.fisher_size])
 
     def penalty(self, step: Step) -> Vector:
         gradient = self.learner.weights()

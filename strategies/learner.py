@@ -23,6 +23,8 @@ class Example:
     targets: tuple[int, ...]
     answers: tuple[str, ...]
     """Every answer that counts as right; none if the question is unanswerable."""
+    distractors: tuple[tuple[int, ...], ...] = ()
+    """Wrong replies, where the task is also to choose `targets` among them."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Output:
     """The training loss of each target token."""
     features: Tensor
     """Hidden features of the input, of a fixed length. They do not depend on the target."""
+    choice_loss: Tensor | None = None
+    """The training loss of choosing the target among the distractors, in a task that has any."""
 
 
 class Learner(Protocol):
@@ -46,7 +50,7 @@ class Learner(Protocol):
 
     @property
     def lr(self) -> float:
-        """The learning rate η."""
+        """The learning rate η, where `update.schedule` has it now."""
 
     def weights(self) -> Vector:
         """A copy of the current weights θ."""
@@ -64,6 +68,9 @@ class Learner(Protocol):
 
     def fisher(self, rows: Sequence[Example]) -> Vector:
         """The empirical Fisher: the mean of per-example squared gradients, without dropout."""
+
+    def saved_fisher(self, path: str) -> Vector:
+        """The Fisher in `path`, which must be the value of a part's option named `fisher_file`."""
 
     def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
         """`read` of each row's output, without dropout or gradient. Results travel: keep them small."""

@@ -18,12 +18,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    """A folder that holds a tiny random `t5` and `bart`."""
-    from tests.support.tiny import write_bart, write_t5
+    """A folder that holds a tiny random `t5`, `bart`, `gpt2` and `chat` model."""
+    from tests.support.tiny import write_bart, write_chat_model, write_gpt2, write_t5
 
     folder = tmp_path_factory.mktemp("models")
     write_t5(folder / "t5")
     write_bart(folder / "bart")
+    write_gpt2(folder / "gpt2")
+    write_chat_model(folder / "chat")
     return folder
 
 

@@ -9,13 +9,12 @@ from typing import Any
 
 import torch
 
-from cluster.passes import by_length
 from cluster.rank import Update
 from cluster.ranks import Ranks
 from cluster.shipping import Files, pack
-from sim.actors.messages import Answers, Feedback, Query
-from sim.tasks.seq2seq import Seq2SeqQA
-from strategies import Episode, Example
+from sim.actors.messages import Answers, Feedback
+from sim.tasks.base import ModelTask
+from strategies import Episode
 
 
 class Server:
@@ -26,12 +25,12 @@ class Server:
 
     def start(
         self,
-        task: Seq2SeqQA,
+        task: ModelTask,
         ranks: Ranks,
         batch_tokens: int,
         last_episode: int,
         updates_once: bool,
-        known: Mapping[Query, str],
+        known: Mapping[Any, Any],
     ) -> None:
         """Begin a new run with f_0, whose answers to some queries may be `known` from another run."""
         self.task, self.ranks, self.batch_tokens = task, ranks, batch_tokens
@@ -41,22 +40,23 @@ class Server:
         self.known = dict(known)
         self.pending: list[Feedback] = []
 
-    def answer(self, queries: Sequence[Query]) -> Answers:
+    def answer(self, queries: Sequence[Any]) -> Answers:
         started = time.perf_counter()
         new = [query for query in dict.fromkeys(queries) if query not in self.known]
-        prompts = [self.task.prompt_ids(query.question, query.context) for query in new]
-        for batch in by_length(list(map(len, prompts)), self.batch_tokens):
-            texts = self.task.generate(self.model, [prompts[index] for index in batch])
-            self.known.update(zip((new[index] for index in batch), texts, strict=True))
+        self.known.update(zip(new, self.task.answer(self.model, new, self.batch_tokens), strict=True))
         return Answers([self.known[query] for query in queries], self.version, time.perf_counter() - started)
+
+    def answered(self) -> dict[Any, Any]:
+        """All that the live version has answered."""
+        return self.known
 
     def learn(self, episode: int, feedback: Sequence[Feedback]) -> Update | None:
         """Take an episode's feedback. If an update is due, run it and go live with the result."""
         self.pending += feedback
         if episode < self.first_update:
             return None
-        errors = [self._example(entry) for entry in self.pending if not entry.correct]
-        successes = [self._example(entry) for entry in self.pending if entry.correct]
+        errors = [self.task.lesson(entry.query, entry.answers) for entry in self.pending if not entry.correct]
+        successes = [self.task.lesson(entry.query, entry.answers) for entry in self.pending if entry.correct]
         self.pending = []
         update = self.ranks.update(Episode(episode, errors, successes))
         if update.moved:
@@ -70,7 +70,7 @@ class Server:
         self.version, self.known = version, {}
 
     def weight_shift(self) -> list[dict[str, Any]]:
-        """How far each parameter tensor now is from f_0's."""
+        """How far each trainable tensor now is from f_0's."""
         return [
             {
                 "parameter": name,
@@ -80,12 +80,10 @@ class Server:
                 "mean_shift": shift.abs().mean().item(),
             }
             for name, initial in self.task.load_model().named_parameters()
+            if initial.requires_grad
         ]
 
     def export(self) -> Files:
         with TemporaryDirectory(prefix="evolvesim-") as folder:
             self.task.save_model(self.model, Path(folder))
             return pack(Path(folder))
-
-    def _example(self, feedback: Feedback) -> Example:
-        return self.task.example(feedback.query.question, feedback.query.context, feedback.answers)

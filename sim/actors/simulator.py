@@ -1,12 +1,12 @@
-"""The simulator actor: it plays the users, holds every label and keeps the score."""
+"""The simulator actor: it plays the users who ask questions, holds every label and keeps the score."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from sim.actors.messages import Answers, Feedback, Query
-from sim.config.schema import StreamConfig
+from sim.actors.messages import Answers, Feedback, Marks, Query
+from sim.config.schema import Config
 from sim.data.pools import StreamPool
 from sim.data.records import Item
 from sim.data.stream import draw_stream
@@ -23,9 +23,6 @@ class Outcome:
     correct: bool
     abstained: bool
 
-    def feedback(self) -> Feedback:
-        return Feedback(as_query(self.item), self.item.answers, self.correct)
-
     def row(self) -> dict[str, Any]:
         return vars(self.item) | {
             "prediction": self.prediction,
@@ -33,38 +30,23 @@ class Outcome:
             "abstained": self.abstained,
         }
 
-
-@dataclass(frozen=True)
-class Marks:
-    metrics: Metrics
-    held_out: dict[str, list[Outcome]]
-    version: int
-
-    def on_first(self, size: int) -> Metrics:
-        """The test sets' metrics, had the exam been of this smaller size."""
-        return {key: _metric(key, outcomes[:size]) for key, outcomes in self.held_out.items()}
+    def as_initial(self) -> dict[str, Any]:
+        return {"initial_prediction": self.prediction, "initial_correct": self.correct}
 
 
-def _metric(key: str, outcomes: Sequence[Outcome]) -> float | None:
-    return percent([outcome.abstained if key == "far" else outcome.correct for outcome in outcomes])
+def _measure(key: str, outcomes: Sequence[Outcome]) -> Metrics:
+    return {key: percent([outcome.abstained if key == "far" else outcome.correct for outcome in outcomes])}
 
 
-def as_query(item: Item) -> Query:
+def _as_query(item: Item) -> Query:
     return Query(item.question, item.context)
 
 
 class Simulator:
-    def start(
-        self,
-        pool: StreamPool,
-        held_out: Mapping[str, Sequence[Item]],
-        stream: StreamConfig,
-        seed: int,
-        abstention: str,
-    ) -> int:
+    def start(self, pool: StreamPool, held_out: Mapping[str, Sequence[Item]], config: Config) -> int:
         """Begin a new run, and return how many of its queries will be repeats."""
-        self.held_out, self.seed, self.abstention = held_out, seed, abstention
-        self.stream = draw_stream(pool, stream, seed)
+        self.held_out, self.seed, self.abstention = held_out, config.seed, config.model.abstention
+        self.stream = draw_stream(pool, config.stream, config.seed)
         self.episode = 0
         self.served: list[Outcome] = []
         self.open_errors: list[Item] = []
@@ -73,14 +55,19 @@ class Simulator:
 
     def emit(self) -> list[Query]:
         self.episode += 1
-        return list(map(as_query, self.stream.episodes[self.episode - 1]))
+        return list(map(_as_query, self.stream.episodes[self.episode - 1]))
 
     def grade(self, answers: Answers) -> list[Outcome]:
         """How the episode that was last emitted went."""
-        outcomes = list(map(self._judge, self.stream.episodes[self.episode - 1], answers.texts))
+        outcomes = list(map(self._judge, self.stream.episodes[self.episode - 1], answers.replies))
         self.served += outcomes
         self.open_errors += [outcome.item for outcome in outcomes if not outcome.correct]
         return outcomes
+
+    def feedback(self) -> list[Feedback]:
+        """On the episode that was last graded."""
+        outcomes = self.served[-len(self.stream.episodes[self.episode - 1]) :]
+        return [Feedback(_as_query(each.item), each.item.answers, each.correct) for each in outcomes]
 
     def set_exam(self, after_update: bool, size: int) -> list[Query]:
         """The errors that an update has just had, and up to `size` queries for each other metric."""
@@ -92,17 +79,17 @@ class Simulator:
             )
         if after_update:
             self.exam_sets["efr"], self.open_errors = self.open_errors, []
-        return [as_query(item) for items in self.exam_sets.values() for item in items]
+        return [_as_query(item) for items in self.exam_sets.values() for item in items]
 
     def mark(self, answers: Answers) -> Marks:
         """The metrics of the exam that was last set."""
-        texts = iter(answers.texts)
+        texts = iter(answers.replies)
         outcomes = {
             key: [self._judge(item, next(texts)) for item in items] for key, items in self.exam_sets.items()
         }
         outcomes["csr"] = self.served
-        metrics = {key: _metric(key, outcomes.get(key, [])) for key in METRICS}
-        return Marks(metrics, {key: outcomes[key] for key in self.held_out}, answers.version)
+        metrics = {key: _measure(key, outcomes.get(key, []))[key] for key in METRICS}
+        return Marks(metrics, {key: outcomes[key] for key in self.held_out}, answers.version, _measure)
 
     def catch_up(self, episode: int, predictions: Sequence[str]) -> None:
         """Go on after the update of `episode`, up to which the queries were given these answers."""

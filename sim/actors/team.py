@@ -7,20 +7,23 @@ import ray
 from cluster.calls import call
 from cluster.placement import Placement
 from cluster.ranks import Ranks
+from sim.actors.dialogue_simulator import DialogueSimulator
 from sim.actors.server import Server
 from sim.actors.simulator import Simulator
+
+SIMULATORS = {"qa": Simulator, "dialogue": DialogueSimulator}
 
 
 class Team:
     """It serves one run after another, so that processes start once. After a failed run, close it."""
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: Placement, task: str) -> None:
         self._placement, self.name, demand = placement, placement.name, placement.demand
         self.ranks = Ranks(placement)
         self._server = (
             ray.remote(Server).options(**placement.for_server()).remote(demand.threads, demand.on_gpu)
         )
-        self._simulator = ray.remote(Simulator).options(**placement.for_simulator()).remote()
+        self._simulator = ray.remote(SIMULATORS[task]).options(**placement.for_simulator()).remote()
 
     def hand_to(self, owner: str) -> None:
         """From now on, Ray's dashboard shows the actors' work under this name."""

@@ -5,7 +5,7 @@ from argparse import Namespace
 from sim.commands.terminal import Terminal
 from sim.comparison.plan import plan_comparison
 from sim.results.directory import REPORT
-from sim.results.display import HEADER, show
+from sim.results.display import show
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
@@ -16,7 +16,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     comparison = run_comparison(plan, arguments.out, terminal)
     for display in show(comparison.table, comparison.differences):
         terminal.note(f"\n{display.caption}")
-        terminal.table(HEADER, display.lines())
+        terminal.table(display.header, display.lines())
     terminal.note(f"Results: {comparison.path}\nReport:  {comparison.path / REPORT}")
     failed = comparison.table.query("status != 'completed'")["strategy"]
     if len(failed):

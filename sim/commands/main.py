@@ -53,7 +53,11 @@ def build_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     sweep.add_argument("--resume", action="store_true", help="go on with the sweep in --out, a folder or URI")
     sweep.set_defaults(config=None)  # A resumed sweep keeps its own.
 
-    report = add("report", "Write one page about saved runs, comparisons or a sweep.", configured=False)
+    add("fisher", "Compute, save and analyse f_0's Fisher, on params.ewc.fisher_size upstream examples.")
+
+    report = add(
+        "report", "Write one page about saved runs, comparisons, a sweep or a Fisher.", configured=False
+    )
     report.add_argument("directories", nargs="+", metavar="DIR")
     report.add_argument(
         "--out", metavar="FILE", help="default: DIR/report.html, or for several a new file here"

@@ -14,10 +14,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-from sim.metrics import METRICS, Metrics
+from sim.metrics import Metrics, reading, scorecard_of
 from sim.results.directory import LOG
 from sim.simulation.observer import Observer
-from sim.wording import duration, figure
+from sim.wording import duration
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,24 +109,28 @@ class Terminal(Observer):
 
     def before_and_after(self, table: "pd.DataFrame") -> None:
         """`table` is a run's."""
+        card = scorecard_of(table.index)
         rows = [
-            (key, METRICS[key], figure(first), figure(last), figure(last - first, signed=True), figure(mean))
+            (
+                *(key, card.meanings[key], reading(key, first), reading(key, last)),
+                *(reading(key, last - first, signed=True), reading(key, mean)),
+            )
             for key, (first, mean, last) in table.iterrows()
         ]
-        self.table(("metric", "in percent", "before", "after", "change", "mean"), rows, text_columns=2)
+        self.table(("metric", card.heading, "before", "after", "change", "mean"), rows, text_columns=2)
 
     def standings(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         room = max(3, self.console.height // 2)
         self._bar.above = _table(header, rows[:room], text_columns=2) if rows else None
 
-    def episode(self, number: int, total: int, errors: int, metrics: Metrics) -> None:
+    def episode(self, number: int, total: int, lessons: int, metrics: Metrics) -> None:
+        card, widths = scorecard_of(metrics), {key: max(5, len(key)) for key in metrics}
         if number == 0:
-            self.console.print(
-                "episode errors" + "".join(f"{key:>6}" for key in METRICS) + "     left", style="bold"
-            )
-        cells = "".join(f"{figure(metrics[key], missing=''):>6}" for key in METRICS)
+            names = "".join(f" {key:>{width}}" for key, width in widths.items())
+            self.console.print(f"{card.episode:>7}{card.lessons:>7}{names}     left", style="bold")
+        cells = "".join(f" {reading(key, metrics[key], ''):>{width}}" for key, width in widths.items())
         left = self._advance(number, total)
-        self.note(f"{f'{number}/{total}':>7}{errors if number else '':>7}{cells}{left:>9}".rstrip())
+        self.note(f"{f'{number}/{total}':>7}{lessons if number else '':>7}{cells}{left:>9}".rstrip())
 
     def progress(self, done: int, total: int, text: str) -> None:
         left = self._advance(done, total)

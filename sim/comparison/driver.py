@@ -11,8 +11,9 @@ from sim.comparison.workers import Job, Workers
 from sim.config.layers import read_yaml
 from sim.config.recipe import Recipe
 from sim.config.schema import COMMAND_SECTIONS, TEST_SECTIONS
-from sim.data.sources import read_corpus
+from sim.data.reading import read_data
 from sim.errors import InputError
+from sim.metrics import SCORECARDS
 from sim.report.page import write_report
 from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, Comparison, run_directory
@@ -22,7 +23,7 @@ from sim.results.writer import write_config, write_json
 from sim.simulation.observer import Observer
 from sim.simulation.session import on_cluster
 from sim.simulation.setup import Setup
-from sim.wording import figure
+from sim.simulation.task_setups import build_setup
 
 
 def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Observer) -> Comparison:
@@ -36,7 +37,7 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
     ):
         _check_same_test(directory, plan)
         observer.stage("Reading the data")
-        setup = Setup(plan.config, read_corpus(plan.config.data))
+        setup = build_setup(plan.config, read_data(plan.config))
         setup.report(observer)
         # Seed by seed, so that a comparison that is cut short has all of its rows.
         jobs = [
@@ -48,6 +49,8 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
             for seed in plan.seeds
             for row in plan.rows
         ]
+        for job in jobs:
+            setup.admit(job.recipe)
         left = [job for job in jobs if not _is_finished(job, setup)]
         if len(left) < len(jobs):
             observer.note(f"{len(jobs) - len(left)} of {len(jobs)} runs are already finished.")
@@ -84,9 +87,7 @@ def _run(
         with closing(Workers(setup, demand, at_once, plan.config.compare.keep_models).run(jobs)) as ended:
             for done, job in enumerate(ended, 1):
                 summary = Run(job.directory).summary
-                finals = ", ".join(
-                    f"{key} {figure(summary['final'][key])}" for key in ("ukr", "ekg", "far", "okg")
-                )
+                finals = SCORECARDS[plan.config.task].in_brief(summary["final"])
                 outcome = finals if summary["status"] == "completed" else "failed"
                 observer.progress(done, len(jobs), f"{job.name}: {outcome}")
                 if "error" in summary:

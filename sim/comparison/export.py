@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from sim.results.comparison import Comparison
-from sim.results.display import HEADER, Display, show
+from sim.results.display import Display, show
 from sim.results.spreadsheet import as_csv
 
 LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
@@ -40,8 +40,8 @@ def as_markdown(display: Display) -> str:
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(map(escape, cells))} |\n"
 
-    rule = ["---", *["---:"] * (len(HEADER) - 1)]
-    return f"{escape(display.caption)}\n\n" + "".join(map(line, [HEADER, rule, *display.lines()]))
+    rule = ["---", *["---:"] * (len(display.header) - 1)]
+    return f"{escape(display.caption)}\n\n" + "".join(map(line, [display.header, rule, *display.lines()]))
 
 
 def as_latex(display: Display) -> str:
@@ -54,9 +54,9 @@ def as_latex(display: Display) -> str:
     lines = [
         r"\begin{table}",
         rf"\caption{{{escape(display.caption)}}}",
-        rf"\resizebox{{\linewidth}}{{!}}{{\begin{{tabular}}{{l{'r' * (len(HEADER) - 1)}}}",
+        rf"\resizebox{{\linewidth}}{{!}}{{\begin{{tabular}}{{l{'r' * (len(display.header) - 1)}}}",
         r"\toprule",
-        line(HEADER),
+        line(display.header),
         r"\midrule",
         *map(line, display.lines()),
         r"\bottomrule",

@@ -69,7 +69,7 @@ class Workers:
             while not self._stopping.is_set():
                 job = self._waiting.get_nowait()
                 if slot not in self._teams:
-                    self._teams[slot] = Team(Placement(self._demand, "compare"))
+                    self._teams[slot] = Team(Placement(self._demand, "compare"), job.recipe.config.task)
                 self._teams[slot].hand_to(job.name)
                 self._carry_out(job, slot)
                 self._ended.put(job)

@@ -7,6 +7,7 @@ from sim.config.layers import Overrides, Tree, merge, read_config, read_override
 from sim.config.schema import Config
 from sim.config.validation import validate
 from sim.errors import InputError
+from sim.fisher_analysis.file import FISHER_OPTION, locate_fisher
 from strategies import Options, Strategy
 from strategies.combination import resolve
 from strategies.registry import StrategyError, find, known_names, split
@@ -47,10 +48,14 @@ def parts_of(config: Config) -> Parts:
         classes = resolve(config.strategy, config.cluster.zero_stage)
     except StrategyError as error:
         raise InputError(str(error)) from error
-    return {
-        name: (part, validate(part.Options, config.params.get(name, {}), f"params.{name}."))
-        for name, part in classes.items()
-    }
+    return {name: (part, _options(name, part, config.params.get(name, {}))) for name, part in classes.items()}
+
+
+def _options(name: str, part: type[Strategy], settings: Tree) -> Options:
+    options = validate(part.Options, settings, f"params.{name}.")
+    if path := getattr(options, FISHER_OPTION, None):
+        return options.model_copy(update={FISHER_OPTION: locate_fisher(path)})
+    return options
 
 
 def _find(name: str) -> type[Strategy]:

@@ -1,9 +1,13 @@
-"""A config with its strategy's classes, so that a node without the user's files can run it."""
+"""A config with the user's files that it names, so that a node without them can run it."""
+
+from pathlib import Path
 
 from cluster.plugins import users_code
+from cluster.shipping import Folder
 from sim.config.load import parts_of
 from sim.config.schema import Config
 from sim.data.records import digest
+from sim.fisher_analysis.file import FISHER_OPTION, read_label
 
 
 class Recipe:
@@ -11,4 +15,15 @@ class Recipe:
         self.config, self.parts = config, parts_of(config)
         self.classes = [part for part, _ in self.parts.values()]
         self.updates_once = any(part.updates_once for part in self.classes)
-        self.code_fingerprint = digest(code) if (code := users_code(self.classes)) else None
+        paths = [
+            path for _, options in self.parts.values() if (path := getattr(options, FISHER_OPTION, None))
+        ]
+        self.fisher_labels = {path: read_label(Path(path)) for path in paths}
+        self.fisher_files = {path: Folder(Path(path).parent, only=Path(path).name) for path in paths}
+        code, labels = users_code(self.classes), [label.model_dump() for label in self.fisher_labels.values()]
+        self.code_fingerprint = digest(code, *labels) if code or labels else None
+
+    def share(self) -> None:
+        """Call this once Ray runs, and before the recipe is sent to an actor."""
+        for file in self.fisher_files.values():
+            file.share()

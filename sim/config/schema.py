@@ -11,17 +11,27 @@ from cluster.config import ClusterConfig, Section, UpdateConfig
 
 DEMO_MODEL = "demo"
 GENERATED = "generated:"
-ROLES = ("upstream", "upstream_test", "evolving", "ood")
+ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood")
+TaskName = Literal["qa", "dialogue"]
 MOST_TRIALS = 1000
-TEST_SECTIONS = ("model", "data", "stream", "eval")
+TEST_SECTIONS = ("task", "model", "data", "dialogue", "stream", "eval")
 """Runs that agree on these can be compared."""
-COMMAND_SECTIONS = ("pretrain", "compare", "sweep")
+COMMAND_SECTIONS = ("pretrain", "compare", "sweep", "fisher")
 """Each is read by its own command, and changes no run."""
 
 
 def absolute(path: str) -> str:
     """Paths are stored whole, so that a saved config runs from any folder."""
     return str(Path(path).expanduser().absolute())
+
+
+class LoraConfig(Section):
+    rank: int | None = Field(None, ge=1, le=4096)
+    """Train only LoRA adapters of this rank; null trains every weight."""
+    alpha: float = Field(16.0, gt=0)
+    """An adapter's output is scaled by `alpha` ÷ `rank`."""
+    targets: list[str] | None = Field(None, min_length=1)
+    """How the names of the adapted layers end; null for every linear layer but the output."""
 
 
 class ModelConfig(Section):
@@ -39,6 +49,7 @@ class ModelConfig(Section):
     """The model's input."""
     abstention: str = "unanswerable"
     """What the model says when a question has no answer."""
+    lora: LoraConfig = LoraConfig()
 
     @field_validator("name")
     @classmethod
@@ -61,6 +72,8 @@ class HubSource(Section):
     config: str | None = None
     subsets: list[str] | None = None
     """Keep only the rows whose `subset` column is one of these."""
+    rows: int | None = Field(None, ge=1)
+    """Stream only this many rows, and do not download the rest."""
 
 
 def _as_sources(value: Any) -> Any:
@@ -89,11 +102,13 @@ class DataConfig(Section):
     upstream_test: Sources | None = None
     """Held-out upstream data. If empty, the test set is split from `data.upstream`."""
     evolving: Sources | None = None
-    """Answerable and unanswerable questions. May be empty."""
+    """Answerable and unanswerable questions, which may be empty; or the dialogues."""
+    evolving_test: Sources | None = None
+    """Held-out dialogues. If empty, they are split from `data.evolving`."""
     ood: Sources | None = None
     """Out-of-distribution questions, a domain for each source. May be empty."""
     dir: Annotated[str, AfterValidator(absolute)] | None = None
-    """A folder of dataset files, which supplies each of the four lists that is null."""
+    """A folder of dataset files, which supplies each of these lists that is null."""
     corpus: Literal["none", "generated", "hub"] = "none"
     """What supplies a null list when there is no `data.dir`."""
     split_seed: int = 0
@@ -102,11 +117,22 @@ class DataConfig(Section):
     """The most items that a pool takes from one source."""
 
 
+class DialogueConfig(Section):
+    history: int = Field(5, ge=1)
+    """The most utterances that come before a reply."""
+    distractors: int = Field(3, ge=1, le=100)
+    """Wrong replies beside the true one, in training."""
+    test_distractors: int = Field(19, ge=1, le=100)
+    """The same, in the held-out turns."""
+    choice_weight: float = Field(1.0, ge=0)
+    """The weight of the choice head's loss, beside the reply's."""
+
+
 class StreamConfig(Section):
     episodes: int = Field(20, ge=1, le=100_000)
-    """T."""
-    size: int = Field(32, ge=1, le=100_000)
-    """K, the queries in an episode."""
+    """T. In the dialogue task, the epochs."""
+    size: int = Field(32, ge=1, le=1_000_000)
+    """K, the queries in an episode. In the dialogue task, the most turns to train on."""
     alpha: float = Field(0.7, ge=0, le=1)
     """α: episode t has round(K·α^(t−1)) upstream queries."""
     gamma: float = Field(0.5, ge=0, le=1)
@@ -161,6 +187,12 @@ class WeightsConfig(Section):
     """That of `far`, which counts against a trial."""
     okg: float = 1.0
     """That of `okg`."""
+    choice_acc: float = 1.0
+    """That of `choice_acc`, in the dialogue task."""
+    reply_ppl: float = Field(-1.0, le=0)
+    """That of `reply_ppl`."""
+    web_ppl: float = Field(-1.0, le=0)
+    """That of `web_ppl`."""
 
 
 class SweepConfig(Section):
@@ -173,9 +205,9 @@ class SweepConfig(Section):
     objective: Literal["budget", "weighted", "pareto"] = "budget"
     """What makes a trial good."""
     budget: float = Field(3.0, ge=0)
-    """The most points of `ukr` that a trial may lose."""
+    """The most points of `ukr` that a trial may lose, or the most percent that `web_ppl` may rise."""
     min_gain: float = Field(2.0, ge=0)
-    """The least rise of `ekg` − `far` + `okg` that counts as learning."""
+    """The least rise of the score that counts as learning."""
     weights: WeightsConfig = WeightsConfig()
     asha: bool = True
     """Stop the less promising trials early. The `pareto` objective never does."""
@@ -198,7 +230,16 @@ class SweepConfig(Section):
         return arguments
 
 
+class FisherConfig(Section):
+    quantile: float = Field(0.999, gt=0, lt=1)
+    """The report counts the weights whose Fisher is above this quantile of all of them."""
+    threshold: float | None = Field(None, gt=0)
+    """Or those above this value."""
+
+
 class Config(Section):
+    task: TaskName = "qa"
+    """Question answering, or dialogue."""
     seed: int = 0
     """Fixes the stream and the training."""
     strategy: str = "er"
@@ -207,6 +248,7 @@ class Config(Section):
     """Each part's options, as `params.PART.OPTION`. `evolvesim strategies` lists them."""
     model: ModelConfig
     data: DataConfig = DataConfig()
+    dialogue: DialogueConfig = DialogueConfig()
     stream: StreamConfig = StreamConfig()
     update: UpdateConfig = UpdateConfig()
     eval: EvalConfig = EvalConfig()
@@ -214,3 +256,4 @@ class Config(Section):
     pretrain: PretrainConfig = PretrainConfig()
     compare: CompareConfig = CompareConfig()
     sweep: SweepConfig = SweepConfig()
+    fisher: FisherConfig = FisherConfig()

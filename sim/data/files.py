@@ -6,7 +6,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +21,19 @@ MOST_LINES_ABOVE_HEADER = 50
 NOT_SPACE = re.compile(r"\S")
 
 
-def read_rows(path: Path) -> Rows:
+def read_rows(path: Path, readers: Mapping[str, Callable[[bytes], Rows]] | None = None) -> Rows:
+    """`readers` are by suffix, and raise ValueError for what is malformed."""
+    readers = readers or READERS
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists():
         raise InputError(f"The data file {path} does not exist.")
     if path.is_dir():
         raise InputError(f"{path} is a folder. List its files, or give it as data.dir.")
-    if suffix not in READERS:
-        raise InputError(f"{path} must end in one of {', '.join(READERS)}, with or without .gz.")
+    if suffix not in readers:
+        raise InputError(f"{path} must end in one of {', '.join(readers)}, with or without .gz.")
     try:
         content = path.read_bytes()
-        yield from READERS[suffix](gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
+        yield from readers[suffix](gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from error
@@ -107,10 +109,5 @@ def _parquet_rows(content: bytes) -> Rows:
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
 
-READERS = {
-    ".json": _json_rows,
-    ".jsonl": _json_rows,
-    ".csv": _table_rows,
-    ".tsv": _table_rows,
-    ".parquet": _parquet_rows,
-}
+STRUCTURED = {".json": _json_rows, ".jsonl": _json_rows, ".parquet": _parquet_rows}
+READERS = STRUCTURED | {".csv": _table_rows, ".tsv": _table_rows}

@@ -24,7 +24,11 @@ def read_hub_rows(source: HubSource) -> Rows:
             patch.object(datasets.config, "HF_HUB_OFFLINE", unreachable is not None),
             patch.object(huggingface_hub.constants, "HF_HUB_OFFLINE", unreachable is not None),
         ):
-            dataset = datasets.load_dataset(source.hub, source.config, split=source.split)
+            dataset = datasets.load_dataset(
+                source.hub, source.config, split=source.split, streaming=source.rows is not None
+            )
+            if source.rows:
+                dataset = list(dataset.take(source.rows))
     except Exception as error:
         cause = str(unreachable or error).partition("\n")[0]
         raise InputError(

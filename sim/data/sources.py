@@ -1,9 +1,10 @@
-"""Which datasets fill the four roles, and reading them."""
+"""Which datasets fill the roles of question answering, and reading them."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from sim.config.schema import GENERATED, ROLES, DataConfig, HubSource
+from sim.config.schema import GENERATED, DataConfig, HubSource
 from sim.data import generated
 from sim.data.files import read_rows
 from sim.data.hub import read_hub_rows
@@ -38,21 +39,13 @@ ON_HUB = {
 
 
 def read_corpus(data: DataConfig) -> Corpus:
-    sources = {role: sources_of(data, role) for role in ROLES}
-    if not sources["upstream"]:
-        raise InputError(
-            "data.upstream is empty. List the data that the model was trained on, or set data.dir."
-        )
-    corpus: Corpus = {role: {} for role in ROLES}
-    # Files first: a mistake in one shows before any download.
-    listed = [(role, source) for role in ROLES for source in sources[role]]
-    for role, source in sorted(listed, key=lambda entry: isinstance(entry[1], HubSource)):
-        if sources[role].count(source) > 1:
-            raise InputError(f"data.{role} lists {source} twice.")
-        name, records = _read(source)
+    if data.evolving_test:
+        raise InputError("Only the dialogue task reads data.evolving_test. Put questions in data.evolving.")
+    corpus: Corpus = {role: {} for role in IN_DIR}
+    for role, source in listed_sources(data, IN_DIR, ON_HUB):
         domains = defaultdict(list)
-        for record in records:
-            domains[record.domain or name].append(record)
+        for record in _read(source):
+            domains[record.domain or source_name(source)].append(record)
         for domain, members in domains.items():
             while domain in corpus[role]:
                 domain += "'"
@@ -60,17 +53,38 @@ def read_corpus(data: DataConfig) -> Corpus:
     return corpus
 
 
-def sources_of(data: DataConfig, role: str) -> list[str | HubSource]:
-    if (given := getattr(data, role)) is not None:
-        return given
-    if data.dir is not None:
-        if not Path(data.dir).is_dir():
-            raise InputError(f"data.dir={data.dir} is not a folder.")
-        zipped = [Path(data.dir, name) for name in IN_DIR[role]]
-        return [str(file.with_suffix("") if file.with_suffix("").exists() else file) for file in zipped]
-    if data.corpus == "generated":
-        return [GENERATED + name for name in generated.BY_ROLE[role]]
-    return list(ON_HUB[role]) if data.corpus == "hub" else []
+def listed_sources(
+    data: DataConfig, in_dir: Mapping[str, Sequence[str]], on_hub: Mapping[str, Sequence[HubSource]]
+) -> Iterator[tuple[str, str | HubSource]]:
+    """Each role of a task with each of its sources. Files come first: a mistake shows before any download."""
+
+    def sources_of(role: str) -> Sequence[str | HubSource]:
+        if (given := getattr(data, role)) is not None:
+            return given
+        if data.dir is not None:
+            if not Path(data.dir).is_dir():
+                raise InputError(f"data.dir={data.dir} is not a folder.")
+            zipped = [Path(data.dir, name) for name in in_dir[role]]
+            return [str(file.with_suffix("") if file.with_suffix("").exists() else file) for file in zipped]
+        if data.corpus == "generated":
+            return [GENERATED + name for name in generated.BY_ROLE.get(role, ())]
+        return on_hub[role] if data.corpus == "hub" else []
+
+    listed = [(role, source) for role in in_dir for source in sources_of(role)]
+    if all(role != "upstream" for role, _ in listed):
+        raise InputError(
+            "data.upstream is empty. List the data that the model was trained on, or set data.dir."
+        )
+    for role, source in sorted(listed, key=lambda entry: isinstance(entry[1], HubSource)):
+        if listed.count((role, source)) > 1:
+            raise InputError(f"data.{role} lists {source} twice.")
+        yield role, source
+
+
+def source_name(source: str | HubSource) -> str:
+    if isinstance(source, HubSource):
+        return f"{source.hub}:{source.split}"
+    return source if source.startswith(GENERATED) else Path(Path(source).name.removesuffix(".gz")).stem
 
 
 def fingerprints(corpus: Corpus) -> dict[str, dict[str, str]]:
@@ -84,10 +98,9 @@ def fingerprints(corpus: Corpus) -> dict[str, dict[str, str]]:
     }
 
 
-def _read(source: str | HubSource) -> tuple[str, list[Record]]:
+def _read(source: str | HubSource) -> list[Record]:
     if isinstance(source, HubSource):
-        return f"{source.hub}:{source.split}", to_records(read_hub_rows(source), source.hub)
+        return to_records(read_hub_rows(source), source.hub)
     if source.startswith(GENERATED):
-        return source, generated.records(source.removeprefix(GENERATED))
-    path = Path(source)
-    return Path(path.name.removesuffix(".gz")).stem, to_records(read_rows(path), source)
+        return generated.records(source.removeprefix(GENERATED))
+    return to_records(read_rows(Path(source)), source)

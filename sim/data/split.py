@@ -42,7 +42,7 @@ def split_corpus(corpus: Corpus, seed: int) -> Split:
             free = {key: record for key, record in zip(keys, records, strict=True) if key not in claimed}
             order = sorted(free, key=lambda key: digest(seed, key))
             pools = dict.fromkeys(_test_articles(free, order, seed), "test") if role == "evolving" else {}
-            pools |= _deal([key for key in order if key not in pools], role_shares)
+            pools |= deal([key for key in order if key not in pools], role_shares)
             claimed |= {key: (role, pool) for key, pool in pools.items()}
             shuffled = sorted(
                 zip(keys, records, strict=True), key=lambda pair: digest(seed, pair[0], pair[1].question)
@@ -64,7 +64,7 @@ def _test_articles(records: Mapping[str, Record], order: Sequence[str], seed: in
     return [key for key in order if articles[key] in held_out]
 
 
-def _deal(keys: Sequence[str], shares: Mapping[str, float]) -> dict[str, str]:
+def deal(keys: Sequence[str], shares: Mapping[str, float]) -> dict[str, str]:
     """Each key goes to the pool that is furthest below its share, so that even a few keys spread out."""
     counts: Counter[str] = Counter()
     pools = {}

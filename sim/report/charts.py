@@ -1,6 +1,5 @@
 """The report's charts. A row's curve is the mean of its seeds."""
 
-import re
 from collections.abc import Callable, Iterator
 
 import pandas as pd
@@ -8,10 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from sim.data.records import KINDS
-from sim.metrics import METRICS
+from sim.metrics import PERPLEXITIES, with_unit
 from sim.report.drawing import COLOURS, NUMBER, Canvas, Chart, Pen
 from sim.report.subject import Subject
 from sim.results.run import Run
+from sim.tasks.anatomy import place_of
 
 PENALTY = "penalty_norm."
 MOST_POINTS_WITH_FROZEN = 6
@@ -26,12 +26,6 @@ def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
     _stream(canvas, subject)
     _gradients(canvas, subject)
     return canvas.sections
-
-
-def layer_of(parameter: str) -> str:
-    if block := re.search(r"(enc|dec)oder\.(?:block|layers?)\.(\d+)\.", parameter):
-        return f"{block[1]} {int(block[2]) + 1}"
-    return "embed" if re.search(r"shared|embed_|lm_head", parameter) else "other"
 
 
 def _tables(subject: Subject, read: Callable[[Run], pd.DataFrame]) -> Iterator[tuple[Pen, pd.DataFrame]]:
@@ -51,7 +45,7 @@ def _curves(
             style = canvas.line(pen)
             style |= {"linestyle": "none", "markersize": 5} if len(curve) < 3 else {}
             axes.plot(curve.index, curve.to_numpy(), **style)
-    axes.set_xlabel("episode")
+    axes.set_xlabel(subject.card.episode)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
 
@@ -60,11 +54,15 @@ def _trade_offs(canvas: Canvas, subject: Subject) -> None:
         ("ukr", "ekg"): "Declining unanswerable questions, against upstream accuracy",
         ("far", "ekg"): "Declining unanswerable questions, against wrong refusals",
         ("ukr", "okg"): "OOD accuracy, against upstream accuracy",
+        ("web_ppl", "reply_ppl"): "Writing replies, against forgetting web text",
+        ("web_ppl", "choice_acc"): "Choosing replies, against forgetting web text",
     }
     # A model that never changes lies far from the others, and would crowd them into a corner.
     moving = subject.table.query("update_steps > 0")
     table = moving if len(moving) > MOST_POINTS_WITH_FROZEN else subject.table
     for (x, y), title in pairs.items():
+        if x not in table:
+            continue
         with canvas.chart("trade_offs", title, height=3.3) as axes:
             for index, row in table.dropna(subset=[x, y]).iterrows():
                 layer = {"zorder": 3 + index}
@@ -73,15 +71,18 @@ def _trade_offs(canvas: Canvas, subject: Subject) -> None:
                 )
                 number = canvas.marks(Pen(index)) | layer | NUMBER
                 axes.text(row[x], row[y], str(index + 1), **number)
-            axes.set(xlabel=f"{x}, %", ylabel=f"{y}, %")
+            axes.set(xlabel=with_unit(x), ylabel=with_unit(y))
             axes.margins(0.1)
 
 
 def _metrics(canvas: Canvas, subject: Subject) -> None:
-    for key, meaning in METRICS.items():
+    for key, meaning in subject.card.meanings.items():
         with canvas.chart("metrics", f"{key}: {meaning}") as axes:
             _curves(canvas, axes, subject, lambda run: run.metrics, key)
-            axes.set(ylim=(-3, 103), ylabel="%")
+            if key in PERPLEXITIES:
+                _logarithmic_if_wide(axes)
+            else:
+                axes.set(ylim=(-3, 103), ylabel="%")
 
 
 def _weight_shift(canvas: Canvas, subject: Subject) -> None:
@@ -90,7 +91,8 @@ def _weight_shift(canvas: Canvas, subject: Subject) -> None:
     ) as axes:
         for pen, table in _tables(subject, lambda run: run.weight_shift):
             layers = table.assign(
-                total=table["mean_shift"] * table["size"], layer=table["parameter"].map(layer_of)
+                total=table["mean_shift"] * table["size"],
+                layer=table["parameter"].map(lambda name: place_of(name).block),
             )
             sums = layers.groupby("layer", sort=False)[["total", "size"]].sum()
             order = sorted(sums.index, key=lambda layer: layer == "other")
@@ -124,7 +126,12 @@ def _gradients(canvas: Canvas, subject: Subject) -> None:
     for key, title in titles.items():
         with canvas.chart("gradients", title) as axes:
             _curves(canvas, axes, subject, lambda run: run.updates, key)
-            if "norm" in key and axes.has_data() and axes.dataLim.ymax > 30 * axes.dataLim.minposy:
-                axes.set_yscale("log", nonpositive="mask")
-                axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-                axes.yaxis.set_minor_formatter(NullFormatter())
+            if "norm" in key:
+                _logarithmic_if_wide(axes)
+
+
+def _logarithmic_if_wide(axes: Axes) -> None:
+    if axes.has_data() and axes.dataLim.ymax > 30 * axes.dataLim.minposy:
+        axes.set_yscale("log", nonpositive="mask")
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())

@@ -18,6 +18,8 @@ class Examples:
 
 
 def examples(run: Run) -> list[Examples]:
+    if run.config["task"] == "dialogue":
+        return _of_dialogues(run)
     groups = []
     if len(run.queries):
         errors = run.queries[~run.queries["correct"]]
@@ -37,3 +39,25 @@ def examples(run: Run) -> list[Examples]:
             by_turns = rows.groupby("set").cumcount().sort_values(kind="stable").index
             groups.append(Examples(title, len(rows), rows.loc[by_turns[:SHOWN]].to_dict("records")))
     return groups
+
+
+def _of_dialogues(run: Run) -> list[Examples]:
+    """In a question's columns: the last utterance asks, and the persona and history are its context."""
+    turns = [
+        turn
+        | {
+            "kind": "turn",
+            "question": turn["history"][-1] if turn["history"] else "(It speaks first.)",
+            "context": " / ".join([*turn["persona"], *turn["history"]]),
+            "answers": [turn["reply"]],
+        }
+        for turn in run.held_out.to_dict("records")
+        if turn["set"] == "dialogue"
+    ]
+    chosen = {
+        "Learned: the true reply is chosen only in the end": [
+            turn for turn in turns if turn["correct"] and not turn["initial_correct"]
+        ],
+        "A distractor is chosen in the end": [turn for turn in turns if not turn["correct"]],
+    }
+    return [Examples(title, len(rows), rows[:SHOWN]) for title, rows in chosen.items() if turns]

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from sim.metrics import DIALOGUE, reading
 from sim.report.subject import Subject
 from sim.results.display import CLEAR_VERDICTS
 from sim.results.run import Run
@@ -16,12 +17,17 @@ PAIRED = {
     "ekg": "declining unanswerable questions",
     "far": "wrong refusals",
     "okg": "OOD accuracy",
+    "web_ppl": "web-text perplexity",
+    "reply_ppl": "reply perplexity",
+    "choice_acc": "choosing the true reply",
 }
 
 
 def findings(subject: Subject) -> Findings:
     if not any(run.completed for run in subject.runs):
         return {}
+    if subject.card is DIALOGUE:
+        return _of_dialogues(subject)
     if len(subject.runs) == 1:
         (run,) = subject.runs
         return {"Learned": list(_learned(run)), "Forgotten": list(_forgotten(run)), "Cost": list(_cost(run))}
@@ -87,7 +93,7 @@ def _of_rows(subject: Subject) -> Findings:
         ties = (values == values[label]).sum() - 1
         name = f"{label} (tied with {counted(ties, 'other')})" if ties else label
         numbers: dict[str, Any] = {
-            measure: figure(table.loc[label, measure]) for measure in (*PAIRED, "efr_mean")
+            measure: figure(table.loc[label, measure]) for measure in subject.card.compared
         }
         return [sentence.format(name=name, time=duration(table.loc[label, "update_seconds"]), **numbers)]
 
@@ -113,6 +119,26 @@ def _of_rows(subject: Subject) -> Findings:
             *extreme("update_seconds", False, "{name} trained for the most: {time} a run.")[: len(table) - 1],
         ],
     } | _against_baseline(subject.differences)
+
+
+def _of_dialogues(subject: Subject) -> Findings:
+    table = subject.table.query("seeds > 0").set_index("strategy")
+    told: Findings = {"Learned": [], "Forgotten": [], "Cost": []}
+    for label, row in table.iterrows():
+        runs = [run for run in subject.rows[str(label)] if run.completed]
+        before = pd.DataFrame([run.summary["initial"] for run in runs]).mean()
+        reply, web = (
+            f"from {reading(key, before[key])} to {reading(key, row[key])}"
+            for key in ("reply_ppl", "web_ppl")
+        )
+        chance = 100 / (1 + runs[0].config["dialogue"]["test_distractors"])
+        told["Learned"].append(
+            f"With {label}, the perplexity of replies went {reply}. The model chooses the true reply in "
+            f"{figure(row['choice_acc'])}% of turns, where chance gets {chance:.0f}%."
+        )
+        told["Forgotten"].append(f"With {label}, the perplexity of web text went {web}.")
+        told["Cost"].append(f"{label} trained for {duration(row['update_seconds'])} a run.")
+    return told | _against_baseline(subject.differences)
 
 
 def _against_baseline(differences: pd.DataFrame) -> Findings:

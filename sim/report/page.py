@@ -10,18 +10,20 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sim.config.schema import COMMAND_SECTIONS
 from sim.errors import InputError
-from sim.metrics import METRICS
+from sim.metrics import reading
 from sim.report.charts import draw_charts
 from sim.report.drawing import Pen
 from sim.report.examples import examples
 from sim.report.findings import findings
+from sim.report.fisher_page import fisher_content
 from sim.report.subject import Subject, gather
 from sim.results.directory import REPORT, write_whole
-from sim.results.display import HEADER, show
+from sim.results.display import show
+from sim.results.fisher import FACTS, Fisher
 from sim.results.run import Run
 from sim.results.sweep import Sweep
 from sim.tuning.ledger import LEDGER
-from sim.wording import counted, figure
+from sim.wording import counted
 
 MOST_CURVES_AT_FIRST = 8
 SYNTHETIC = "The data is synthetic: these numbers show the machinery, not how real models behave."
@@ -32,7 +34,8 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(figure=figure, counted=counted)
+TEMPLATES.filters.update(counted=counted)
+TEMPLATES.globals.update(reading=reading)
 
 
 def write_report(directories: Sequence[str | Path], out: str | Path | None = None) -> Path:
@@ -56,6 +59,8 @@ def _render(directories: Sequence[str | Path]) -> str:
         from sim.report.sweep_page import sweep_content  # Only this page needs Optuna.
 
         return TEMPLATES.get_template("sweep.html").render(sweep_content(Sweep(directories[0])))
+    if len(directories) == 1 and (Path(directories[0]).expanduser() / FACTS).is_file():
+        return TEMPLATES.get_template("fisher.html").render(fisher_content(Fisher(directories[0])))
     subject = gather(directories)
     first = next((run for run in subject.runs if run.completed), subject.runs[0])
     return TEMPLATES.get_template("page.html").render(
@@ -64,9 +69,8 @@ def _render(directories: Sequence[str | Path]) -> str:
         seeds=len({run.summary["seed"] for run in subject.runs}),
         cautions=_cautions(subject),
         findings=findings(subject),
-        header=HEADER,
         displays=show(subject.table, subject.differences),
-        metrics=METRICS,
+        card=subject.card,
         charts=draw_charts(subject),
         rows=[_row(Pen(index), label, runs) for index, (label, runs) in enumerate(subject.rows.items())],
         most_curves=MOST_CURVES_AT_FIRST,

@@ -13,11 +13,13 @@ from sim.config.layers import flatten
 from sim.config.schema import COMMAND_SECTIONS, TEST_SECTIONS
 from sim.data.records import digest
 from sim.errors import InputError
+from sim.metrics import Scorecard
 from sim.results.comparison import Comparison
 from sim.results.directory import slug
+from sim.results.fisher import Fisher
 from sim.results.run import Run
 from sim.results.saved import load
-from sim.results.statistics import Rows, paired_differences, summarise
+from sim.results.statistics import Rows, paired_differences, scorecard, summarise
 from sim.results.sweep import Sweep
 
 IDLE_SECTIONS = ("seed", "cluster", *COMMAND_SECTIONS)
@@ -34,6 +36,10 @@ class Subject:
     @cached_property
     def runs(self) -> list[Run]:
         return [run for runs in self.rows.values() for run in runs]
+
+    @property
+    def card(self) -> Scorecard:
+        return scorecard(self.rows)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -52,12 +58,16 @@ def gather(directories: Sequence[str | Path]) -> Subject:
             raise InputError(f"No run of {saved[0].path} has started.")
         return subject
     runs = {run.path: run for entry in saved for run in _runs_of(entry)}
+    if len({run.config["task"] for run in runs.values()}) > 1:
+        raise InputError("These runs are of two tasks, which share no metric. Make a report of each.")
     rows = _group(list(runs.values()))
     comparable = len(set(map(_test_of, runs.values()))) == 1
     return Subject(rows, ("er" if "er" in rows else next(iter(rows))) if comparable else None)
 
 
-def _runs_of(saved: Run | Comparison | Sweep) -> list[Run]:
+def _runs_of(saved: Run | Comparison | Sweep | Fisher) -> list[Run]:
+    if isinstance(saved, Fisher):
+        raise InputError(f"{saved.path} holds a Fisher, which has a report of its own. Give it alone.")
     if isinstance(saved, Sweep):
         if saved.test is None:
             raise InputError(f"The sweep {saved.path} has no run on the test sets to put beside others.")

@@ -7,15 +7,17 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from sim.metrics import PERPLEXITIES, with_unit
 from sim.report.drawing import COLOURS, NUMBER, Canvas, Chart
 from sim.tuning.ledger import Ledger
 from sim.tuning.objective import LEARNED, NOTHING, OVER_BUDGET, on_front
 from sim.tuning.search import importance
 from sim.tuning.space import Choice, Range
-from sim.tuning.tables import as_text, score_formula
+from sim.tuning.tables import as_text, score_formula, upward
 
 STOPPED = "stopped early"
 KINDS = {LEARNED: COLOURS[2], OVER_BUDGET: COLOURS[1], NOTHING: COLOURS[6], STOPPED: "#9a9a9a"}
+LEARNING = {"ekg": "Declining unanswerable questions", "reply_ppl": "Perplexity of replies"}
 MOST_NUMBERED = 40
 LONGEST_LABEL = 18
 
@@ -58,28 +60,26 @@ def draw_sweep(ledger: Ledger, table: pd.DataFrame) -> dict[str, list[Chart]]:
         settings = [ledger.trials[number - 1].settings for number in trials["number"]]
         trials[key] = [scale.place(own[key]) if key in own else math.nan for own in settings]
     _fronts(canvas, trials, ledger)
-    _coordinates(canvas, trials, scales)
-    _effects(canvas, trials, scales, importance(ledger))
+    _coordinates(canvas, trials, scales, ledger)
+    _effects(canvas, trials, scales, importance(ledger), ledger.card.kept)
     return canvas.sections
 
 
 def _fronts(canvas: Canvas, trials: pd.DataFrame, ledger: Ledger) -> None:
-    titles = {"ekg": "Declining unanswerable questions", "score": f"The score, {score_formula(ledger)}"}
+    x, learned = ledger.card.kept, ledger.card.learned
+    titles = {learned: LEARNING[learned], "score": f"The score, {score_formula(ledger)}"}
     for y, title in titles.items():
         if (shown := trials.dropna(subset=[y])).empty:
             continue
-        with canvas.chart("fronts", f"{title}, against ukr", height=3.0) as axes:
-            learners = shown[shown["kind"].isin([LEARNED, OVER_BUDGET])].sort_values("ukr")
-            front = learners.loc[on_front(list(zip(learners["ukr"], learners[y], strict=True)))]
-            axes.plot(front["ukr"], front[y], color="#333333", linewidth=1, gid=f"row-front-{y}")
-            _points(axes, shown, "ukr", y, numbered=len(shown) <= MOST_NUMBERED)
-            floors = (
-                (shown["ukr"] + shown["ukr_lost"]).where(shown["status"] == "completed").round(3).dropna()
-            )
-            if ledger.rules.objective != "weighted" and floors.nunique() == 1:
-                floor = floors.iloc[0] - ledger.rules.budget
-                axes.axvline(floor, color="#333333", linestyle=":", linewidth=1, label="budget")
-            axes.set(xlabel="ukr, %", ylabel=y + ", %" * (y == "ekg"))
+        with canvas.chart("fronts", f"{title}, against {x}", height=3.0) as axes:
+            learners = shown[shown["kind"].isin([LEARNED, OVER_BUDGET])].sort_values(x)
+            points = zip(upward(x) * learners[x], upward(y) * learners[y], strict=True)
+            front = learners.loc[on_front(list(points))]
+            axes.plot(front[x], front[y], color="#333333", linewidth=1, gid=f"row-front-{y}")
+            _points(axes, shown, x, y, numbered=len(shown) <= MOST_NUMBERED)
+            if (limit := _budget_limit(ledger)) is not None:
+                axes.axvline(limit, color="#333333", linestyle=":", linewidth=1, label="budget")
+            axes.set(xlabel=with_unit(x), ylabel=y if y == "score" else with_unit(y))
             axes.margins(0.08)
             axes.legend(
                 ncols=3,
@@ -89,6 +89,16 @@ def _fronts(canvas: Canvas, trials: pd.DataFrame, ledger: Ledger) -> None:
                 markerscale=0.6,
                 columnspacing=1,
             )
+
+
+def _budget_limit(ledger: Ledger) -> float | None:
+    """Where the budget ends, if that is the same for all completed trials."""
+    key, budget = ledger.card.kept, ledger.rules.budget
+    starts = {trial.reports[-1].initial[key] for trial in ledger.trials if trial.status == "completed"}
+    if ledger.rules.objective == "weighted" or len(starts) != 1:
+        return None
+    start = starts.pop() or 0
+    return start * (1 + budget / 100) if key in PERPLEXITIES else start - budget
 
 
 def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) -> None:
@@ -105,11 +115,13 @@ def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) ->
                 axes.text(row[x], row[y], row["number"], **NUMBER, **layer)
 
 
-def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale]) -> None:
+def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], ledger: Ledger) -> None:
     placed, scales = trials.copy(), dict(scales)
-    for key in trials[["ukr", "ekg", "far", "okg"]].dropna(axis=1):
-        scales[key] = Scale(Range(low=0, high=100))
-        placed[key] = trials[key] / 100
+    for key in trials[list(ledger.card.headline)].dropna(axis=1):
+        low, high = math.floor(trials[key].min()), math.floor(trials[key].max()) + 1
+        span = Range(low=low, high=high, log=True) if key in PERPLEXITIES else Range(low=0, high=100)
+        scales[key] = Scale(span)
+        placed[key] = trials[key].map(scales[key].place)
     with canvas.chart("coordinates", "Parallel coordinates", wide=True) as axes:
         for _, row in placed.sort_values("rank", ascending=False, na_position="first").iterrows():
             first = pd.notna(row["rank"]) and row["rank"] == 1
@@ -127,7 +139,7 @@ def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale])
 
 
 def _effects(
-    canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], shares: dict[str, float]
+    canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], shares: dict[str, float], kept: str
 ) -> None:
     if shares:
         with canvas.chart(
@@ -137,7 +149,7 @@ def _effects(
             axes.bar_label(bars, fmt="%.0f%%", padding=3)
             axes.set(xlim=(0, 108), xticks=[])
             axes.invert_yaxis()
-    for y in ("score", "ukr"):
+    for y in ("score", kept):
         for key, scale in scales.items():
             with canvas.chart("effects", f"{y} by {key.removeprefix('params.')}") as axes:
                 _points(axes, trials.dropna(subset=[key]), key, y, numbered=False)

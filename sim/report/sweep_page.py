@@ -9,7 +9,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from sim.config.layers import read_yaml
-from sim.metrics import METRICS
+from sim.metrics import reading, with_unit
 from sim.report.sweep_charts import draw_sweep
 from sim.results.directory import CLAIM, slug
 from sim.results.run import Run
@@ -17,14 +17,9 @@ from sim.results.sweep import Sweep
 from sim.tuning.ledger import Ledger, Trial
 from sim.tuning.objective import LEARNED, best, ranked
 from sim.tuning.tables import as_text, outcome, score_formula
-from sim.wording import figure
 
 SCRIPT = (Path(__file__).parent / "sort.js").read_text()
-SHOWN_METRICS = ("ukr", "ekg", "far", "okg")
-FIGURES = {key: key for key in ("score", *SHOWN_METRICS)} | {
-    "efr_mean": "mean efr",
-    "compute_seconds": "compute s",
-}
+HEADINGS = {"efr_mean": "mean efr", "compute_seconds": "compute s"}
 
 
 def sweep_content(sweep: Sweep) -> dict[str, Any]:
@@ -36,7 +31,7 @@ def sweep_content(sweep: Sweep) -> dict[str, Any]:
     if chosen:
         findings["Its values"] = [f"{key} = {as_text(value)}" for key, value in chosen.settings.items()]
     if sweep.test:
-        findings["On the test sets"] = _test_lines(sweep.test)
+        findings["On the test sets"] = _test_lines(sweep.test, ledger)
     table = sweep.table.set_index("trial")
     names = [key.removeprefix("params.") for key in keys]
     in_order = [*ranked(ledger), *(trial for trial in ledger.trials if not trial.is_over)]
@@ -47,9 +42,18 @@ def sweep_content(sweep: Sweep) -> dict[str, Any]:
         "findings": findings,
         "charts": draw_sweep(ledger, sweep.table),
         "formula": score_formula(ledger),
-        "header": ["trial", "outcome", "rank", "front", *names, *FIGURES.values()],
+        "header": [
+            "trial",
+            "outcome",
+            "rank",
+            "front",
+            *names,
+            *(HEADINGS.get(key, key) for key in _figures(ledger)),
+        ],
         "rows": [_row(trial, table.loc[trial.name], ledger) for trial in in_order],
-        "metrics": {key: METRICS[key] for key in (*SHOWN_METRICS, "efr")},
+        "metrics": {
+            key: text for key, text in ledger.card.meanings.items() if key in (*ledger.card.headline, "efr")
+        },
         "failures": [trial for trial in ledger.trials if trial.status == "failed"],
         "script": Markup(SCRIPT),
         "script_hash": base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
@@ -67,11 +71,15 @@ def _progress(ledger: Ledger) -> str:
     return f"Trials: {listed}. Search: {ledger.rules.search}. Objective: {ledger.rules.objective}."
 
 
-def _test_lines(run: Run) -> list[str]:
+def _figures(ledger: Ledger) -> list[str]:
+    return ["score", *ledger.card.headline, *ledger.card.means, "compute_seconds"]
+
+
+def _test_lines(run: Run, ledger: Ledger) -> list[str]:
     initial, final = run.summary["initial"], run.summary["final"]
     return [
-        f"{key}: {figure(initial[key])}% before, {figure(final[key])}% after"
-        for key in SHOWN_METRICS
+        f"{with_unit(key)}: {reading(key, initial[key])} before, {reading(key, final[key])} after"
+        for key in ledger.card.headline
         if final[key] is not None
     ]
 
@@ -83,7 +91,7 @@ def _row(trial: Trial, row: pd.Series, ledger: Ledger) -> dict[str, Any]:
         as_text(trial.settings[key]) if key in trial.settings else "" for key in ledger.space.dimensions
     ]
     texts = [trial.name, outcome(trial, ledger), rank, "yes" * bool(row["pareto"]), *values]
-    figures = [(figure(row[key]), "" if pd.isna(row[key]) else row[key]) for key in FIGURES]
+    figures = [(reading(key, row[key]), "" if pd.isna(row[key]) else row[key]) for key in _figures(ledger)]
     return {
         "cells": [*((text, text) for text in texts), *figures],
         "wins": rank == "1" and row["verdict"] == LEARNED,

@@ -9,7 +9,6 @@ import pandas as pd
 import yaml
 
 from sim.errors import InputError
-from sim.metrics import METRICS
 from sim.results.directory import CLAIM, SUMMARY
 
 FORMAT = 1
@@ -59,7 +58,10 @@ class Run:
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """A row for each episode."""
-        path, types = self.path / "metrics.csv", {"episode": int} | dict.fromkeys(METRICS, float)
+        path, types = (
+            self.path / "metrics.csv",
+            {"episode": int} | dict.fromkeys(self.summary["final"], float),
+        )
         if not path.exists():
             return pd.DataFrame(columns=list(types)).astype(types)
         try:
@@ -79,12 +81,12 @@ class Run:
 
     @cached_property
     def held_out(self) -> pd.DataFrame:
-        """A row for each test question, with the first and the last version's answer."""
+        """A row for each test item, with the first and the last version's answer."""
         return self._lines("held_out.jsonl")
 
     @cached_property
     def weight_shift(self) -> pd.DataFrame:
-        """A row for each parameter tensor, with its distance from f_0's."""
+        """A row for each trainable tensor, with its distance from f_0's."""
         return self._lines("weight_shift.jsonl")
 
     def _lines(self, name: str) -> pd.DataFrame:

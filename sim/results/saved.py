@@ -3,14 +3,17 @@
 from pathlib import Path
 
 from sim.results.comparison import INDEX, Comparison
+from sim.results.fisher import FACTS, Fisher
 from sim.results.run import Run
 from sim.results.sweep import Sweep
 from sim.tuning.ledger import LEDGER
 
 
-def load(path: str | Path) -> Run | Comparison | Sweep:
-    """The run, comparison or sweep that is saved in `path`."""
+def load(path: str | Path) -> Run | Comparison | Sweep | Fisher:
+    """The run, comparison, sweep or Fisher that is saved in `path`."""
     folder = Path(path).expanduser()
     if (folder / LEDGER).is_file():
         return Sweep(path)
+    if (folder / FACTS).is_file():
+        return Fisher(path)
     return Comparison(path) if (folder / INDEX).is_file() else Run(path)

@@ -7,13 +7,12 @@ from statistics import fmean, stdev
 import pandas as pd
 from scipy.special import stdtrit
 
-from sim.metrics import METRICS
+from sim.metrics import LOWER_IS_BETTER, QA, Scorecard, scorecard_of
 from sim.results.run import Run
 
 Rows = Mapping[str, Sequence[Run]]
 """Each row's runs, one for each seed that has started."""
-MEASURES = ("efr_mean", *METRICS, "update_seconds", "update_steps")
-LOWER_IS_BETTER = ("far", "update_seconds", "update_steps")
+COSTS = ("update_seconds", "update_steps")
 DIFFERENCE_COLUMNS = ["strategy", "baseline", "metric", "seeds", "difference", "low", "high", "verdict"]
 
 
@@ -24,8 +23,17 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
     return fmean(values), stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values))
 
 
+def scorecard(rows: Rows) -> Scorecard:
+    return next((scorecard_of(run.summary["final"]) for runs in rows.values() for run in runs), QA)
+
+
+def measures(rows: Rows) -> list[str]:
+    card = scorecard(rows)
+    return [*card.means, *card.meanings, *COSTS]
+
+
 def by_seed(runs: Sequence[Run], measure: str) -> dict[int, float]:
-    values = {run.summary["seed"]: _measures(run)[measure] for run in runs if run.completed}
+    values = {run.summary["seed"]: _values(run)[measure] for run in runs if run.completed}
     return {seed: value for seed, value in values.items() if value is not None}
 
 
@@ -37,7 +45,7 @@ def summarise(rows: Rows, seeds: int | None = None) -> pd.DataFrame:
         errors = [run.summary["error"] for run in runs if "error" in run.summary]
         status = "partial" if finished else "failed" if errors else "unfinished"
         row = {"strategy": label, "status": "completed" if finished == (seeds or len(runs)) else status}
-        means = {measure: interval(list(by_seed(runs, measure).values())) for measure in MEASURES}
+        means = {measure: interval(list(by_seed(runs, measure).values())) for measure in measures(rows)}
         table.append(
             row
             | {"seeds": finished}
@@ -52,11 +60,11 @@ def paired_differences(rows: Rows, baseline: str) -> pd.DataFrame:
     """Each other row minus `baseline`, seed by seed, so that a stream's luck cancels."""
     table = []
     for label in [label for label in rows if label != baseline]:
-        for measure in MEASURES:
+        for measure in measures(rows):
             own, other = by_seed(rows[label], measure), by_seed(rows[baseline], measure)
             if gaps := [own[seed] - other[seed] for seed in own if seed in other]:
                 mean, width = interval(gaps)
-                verdict = _verdict(-mean if measure in LOWER_IS_BETTER else mean, width)
+                verdict = _verdict(-mean if measure in (*LOWER_IS_BETTER, *COSTS) else mean, width)
                 table.append((label, baseline, measure, len(gaps), mean, mean - width, mean + width, verdict))
     return pd.DataFrame(table, columns=DIFFERENCE_COLUMNS)
 
@@ -69,9 +77,9 @@ def _verdict(gain: float, width: float) -> str:
     return "better" if gain > 0 else "worse"
 
 
-def _measures(run: Run) -> dict[str, float | None]:
+def _values(run: Run) -> dict[str, float | None]:
     return run.summary["final"] | {
-        "efr_mean": run.summary["mean"]["efr"],
+        "efr_mean": run.summary["mean"].get("efr"),
         "update_seconds": run.summary["seconds"]["update"],
         "update_steps": float(run.updates["steps"].sum()),
     }

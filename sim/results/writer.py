@@ -17,7 +17,7 @@ from sim.actors.messages import Answers
 from sim.actors.simulator import Outcome
 from sim.config.recipe import Recipe
 from sim.config.schema import Config
-from sim.metrics import METRICS, Metrics
+from sim.metrics import SCORECARDS, Metrics
 from sim.results.directory import CLAIM, SUMMARY, write_whole
 from sim.results.run import FORMAT, Run
 from sim.version import VERSION
@@ -45,9 +45,11 @@ class RunWriter:
 
     def __init__(self, directory: Path, recipe: Recipe, started: float) -> None:
         self.directory, self.started, config = directory, started, recipe.config
+        self.card = SCORECARDS[config.task]
         self.history: list[Metrics] = []
         self.seconds = dict.fromkeys(("total", "startup", "serve", "update", "evaluate"), 0.0)
         self.facts: dict[str, Any] = {
+            "task": config.task,
             "strategy": config.strategy,
             "parts": list(recipe.parts),
             "seed": config.seed,
@@ -73,7 +75,7 @@ class RunWriter:
     def begin(self, **facts: Any) -> None:
         self.facts |= facts
         self.seconds["startup"] = time.time() - self.started
-        self._append_csv("metrics.csv", [["episode", *METRICS]])
+        self._append_csv("metrics.csv", [["episode", *self.card.meanings]])
 
     def add_queries(self, episode: int, outcomes: Sequence[Outcome], answers: Answers) -> None:
         self.seconds["serve"] += answers.seconds
@@ -88,19 +90,12 @@ class RunWriter:
     def add_metrics(self, episode: int, metrics: Metrics, seconds: float) -> None:
         self.seconds["evaluate"] += seconds
         self.history.append(metrics)
-        self._append_csv("metrics.csv", [[episode, *(metrics[key] for key in METRICS)]])
+        self._append_csv("metrics.csv", [[episode, *(metrics[key] for key in self.card.meanings)]])
         self._summarise("running")
 
-    def add_held_out(
-        self, before: Mapping[str, Sequence[Outcome]], after: Mapping[str, Sequence[Outcome]]
-    ) -> None:
+    def add_held_out(self, before: Mapping[str, Sequence[Any]], after: Mapping[str, Sequence[Any]]) -> None:
         rows = (
-            {
-                "set": key,
-                **last.row(),
-                "initial_prediction": first.prediction,
-                "initial_correct": first.correct,
-            }
+            {"set": key, **last.row(), **first.as_initial()}
             for key in before
             for first, last in zip(before[key], after[key], strict=True)
         )
@@ -121,15 +116,18 @@ class RunWriter:
         unpack(files, self.directory)
         earlier = Run(self.directory)
         rows = earlier.metrics.to_dict("records")
-        self.history = [{key: None if math.isnan(row[key]) else row[key] for key in METRICS} for row in rows]
+        self.history = [
+            {key: None if math.isnan(row[key]) else row[key] for key in self.card.meanings} for row in rows
+        ]
         self.started -= earlier.summary["seconds"]["total"]
         self.seconds = {name: own + earlier.summary["seconds"][name] for name, own in self.seconds.items()}
         return earlier
 
     def _summarise(self, status: str) -> None:
-        missing: Metrics = dict.fromkeys(METRICS)
+        missing: Metrics = dict.fromkeys(self.card.meanings)
         later = {
-            key: [value for row in self.history[1:] if (value := row[key]) is not None] for key in METRICS
+            key: [value for row in self.history[1:] if (value := row[key]) is not None]
+            for key in self.card.meanings
         }
         self.seconds["total"] = time.time() - self.started
         summary = {

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from cluster.calls import fetch
 from cluster.errors import DivergedError, TrainingError
 from cluster.trainer import Plan
-from sim.actors.simulator import Marks, as_query
+from sim.actors.messages import Marks
 from sim.actors.team import Team
 from sim.config.recipe import Recipe
 from sim.errors import RunError
@@ -49,10 +49,9 @@ class Simulation:
         with _explained("At start-up"):
             self._start_actors(checkpoint)
             self.observer.stage("Evaluating the model as it was deployed")
-            self._examine(errors=0, after_update=False)
+            self._examine(lessons=0, after_update=False)
             self.baseline = self.marks
-            outcomes = [outcome for outcomes in self.baseline.held_out.values() for outcome in outcomes]
-            self.setup.baseline |= {as_query(outcome.item): outcome.prediction for outcome in outcomes}
+            self.setup.baseline |= fetch(self.team.server("answered"))
             if checkpoint:
                 self._catch_up(checkpoint)
 
@@ -60,15 +59,17 @@ class Simulation:
         """One episode."""
         simulator, server = self.team.simulator, self.team.server
         self.episode = episode = self.episode + 1
-        self.observer.stage(f"Episode {episode}")
-        with _explained(f"In episode {episode}"):
+        self.observer.stage(f"{self.writer.card.episode.capitalize()} {episode}")
+        with _explained(f"In {self.writer.card.episode} {episode}"):
             answers = fetch(server("answer", simulator("emit")))
-            outcomes = fetch(simulator("grade", answers))
-            self.writer.add_queries(episode, outcomes, answers)
-            update = fetch(server("learn", episode, [outcome.feedback() for outcome in outcomes]))
+            self.writer.add_queries(episode, fetch(simulator("grade", answers)), answers)
+            feedback = simulator("feedback")
+            update = fetch(server("learn", episode, feedback))
             if update:
                 self.writer.add_update(episode, update)
-            self._examine(sum(not outcome.correct for outcome in outcomes), after_update=update is not None)
+            self._examine(
+                sum(not entry.correct for entry in fetch(feedback)), after_update=update is not None
+            )
 
     def finish(self, keep_model: bool) -> None:
         self.observer.stage("Saving the results")
@@ -90,9 +91,8 @@ class Simulation:
         setup.make_ready(team.ranks, self.observer)
         self.observer.stage("Loading the model")
         pools, task = setup.pools, setup.task
-        drawing = team.simulator(
-            "start", pools.stream, pools.held_out, config.stream, config.seed, config.model.abstention
-        )
+        self.recipe.share()
+        drawing = team.simulator("start", pools.stream, pools.held_out, config)
         serving = (config.cluster.serve_tokens, config.stream.episodes, self.recipe.updates_once)
         loading = team.server("start", task, team.ranks, *serving, dict(setup.baseline))
         plan = Plan(
@@ -103,6 +103,8 @@ class Simulation:
             self.recipe.parts,
             setup.memory,
             setup.calibration,
+            config.stream.episodes,
+            self.recipe.fisher_files,
         )
         engine = team.ranks.start(plan, checkpoint.trainer if checkpoint else None, setup.fishers)
         fetch(loading)
@@ -122,16 +124,16 @@ class Simulation:
     def _catch_up(self, checkpoint: Checkpoint) -> None:
         self.episode = checkpoint.episode
         earlier = self.writer.take_over(checkpoint.results)
-        fetch(self.team.simulator("catch_up", self.episode, list(earlier.queries["prediction"])))
+        fetch(self.team.simulator("catch_up", self.episode, list(earlier.queries.get("prediction", []))))
         fetch(self.team.server("go_live", checkpoint.version))
 
-    def _examine(self, errors: int, after_update: bool) -> None:
+    def _examine(self, lessons: int, after_update: bool) -> None:
         simulator, server = self.team.simulator, self.team.server
         started = time.perf_counter()
         answers = fetch(server("answer", simulator("set_exam", after_update, self.exam_size)))
         self.marks: Marks = fetch(simulator("mark", answers))
         self.writer.add_metrics(self.episode, self.marks.metrics, time.perf_counter() - started)
-        self.observer.episode(self.episode, self.config.stream.episodes, errors, self.marks.metrics)
+        self.observer.episode(self.episode, self.config.stream.episodes, lessons, self.marks.metrics)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ class Observer:
     def warn(self, text: str) -> None:
         warnings.warn(text, stacklevel=2)
 
-    def episode(self, number: int, total: int, errors: int, metrics: Metrics) -> None:
+    def episode(self, number: int, total: int, lessons: int, metrics: Metrics) -> None:
         """Episode 0 is the baseline."""
 
     def progress(self, done: int, total: int, text: str) -> None:

@@ -1,59 +1,58 @@
 """What all runs on one model and one dataset have in common."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cluster.rank import Fishers
 from cluster.ranks import Ranks
-from sim.actors.messages import Query
 from sim.config.recipe import Recipe
-from sim.config.schema import DEMO_MODEL, GENERATED, Config
-from sim.data.pools import build_pools
-from sim.data.records import Item
-from sim.data.sources import Corpus, fingerprints
-from sim.data.split import split_corpus
+from sim.config.schema import Config
+from sim.errors import InputError
+from sim.fisher_analysis.file import Subject
 from sim.simulation.observer import Observer
-from sim.tasks import demo_model
-from sim.tasks.opening import open_task
-from sim.tasks.seq2seq import Seq2SeqQA
+from sim.tasks.base import ModelTask
 from strategies import Example
 
-SET_NAMES = {"ukr": "upstream", "ekg": "unanswerable", "far": "answerable", "okg": "OOD"}
 _GETTING_READY = threading.Lock()
 
 
 class Setup:
     """Building it loads no weights, so that bad data shows early. Threads and actors may share it."""
 
-    def __init__(self, config: Config, corpus: Corpus, for_many_runs: bool = True) -> None:
+    task: ModelTask
+    pools: Any
+    """With `stream` and `held_out` for the task's simulator, and the counts of `fitting`."""
+    memory: Sequence[Example]
+    calibration: Sequence[Example]
+    revision: str
+    data_fingerprints: Mapping[str, Any]
+
+    def __init__(self, config: Config, for_many_runs: bool) -> None:
         self._config = config
-        self._is_demo = config.model.name == DEMO_MODEL
-        if self._is_demo:
-            with TemporaryDirectory() as folder:  # Only its tokenizer is used until `make_ready`.
-                self.task: Seq2SeqQA = open_task(demo_model.write_untrained(config.model, Path(folder)))
-        else:
-            self.task = open_task(config.model)
-        data = config.data
-        split = split_corpus(corpus, data.split_seed)
-        self.pools = build_pools(split, self.task, data.split_seed, data.pool_size, config.eval.pool)
-        revision = demo_model.cache_folder(config.model).name if self._is_demo else self.task.revision
-        self._fingerprints = {"model": revision, "data": fingerprints(corpus)}
-        self.memory, self.calibration = (
-            self._examples(self.pools.memory),
-            self._examples(self.pools.calibration),
-        )
-        self.warnings = list(self._shortcomings(corpus))
-        self.baseline: dict[Query, str] = {}
+        self.warnings: list[str] = []
+        self.baseline: dict[Any, Any] = {}
         """f_0's answers on the test sets, once a run has them."""
         self.fishers: Fishers | None = {} if for_many_runs else None
         self._ready = False
 
+    @property
+    def subject(self) -> Subject:
+        """Whose Fisher it would be."""
+        config = self._config
+        adapters = config.model.lora if config.model.lora.rank else None
+        return Subject(name=config.model.name, revision=self.revision, task=config.task, lora=adapters)
+
+    def admit(self, recipe: Recipe) -> None:
+        for path, label in recipe.fisher_labels.items():
+            if difference := label.model.differs_from(self.subject):
+                raise InputError(
+                    f"{path} is the Fisher of {difference}. Make another with `evolvesim fisher`."
+                )
+
     def fingerprints(self, recipe: Recipe) -> dict[str, Any]:
         """Of all that shapes a run and is not in its config."""
-        return self._fingerprints | {"code": recipe.code_fingerprint}
+        return {"model": self.revision, "data": self.data_fingerprints, "code": recipe.code_fingerprint}
 
     def report(self, observer: Observer) -> None:
         kept, shortened, skipped = (
@@ -69,33 +68,22 @@ class Setup:
     def make_ready(self, ranks: Ranks, observer: Observer) -> None:
         """See that f_0 exists, and that every node can reach it."""
         with _GETTING_READY:
-            if self._ready:
-                return
-            if self._is_demo:
-                self.task = demo_model.open_trained(self._config.model, ranks, observer.stage)
-            self.task.share()
-            self._ready = True
+            if not self._ready:
+                self._make_model(ranks, observer)
+                self.task.share()
+                self._ready = True
 
     def share(self) -> None:
         """Call this before sending it to an actor, which may not see the model's folder."""
-        if not self._is_demo:  # `make_ready` can make the demo's model anywhere.
-            self.task.share()
+        self.task.share()
 
-    def _examples(self, items: Sequence[Item]) -> list[Example]:
-        return [self.task.example(item.question, item.context, item.answers) for item in items]
+    def _make_model(self, ranks: Ranks, observer: Observer) -> None:
+        """Most models are there already."""
 
-    def _shortcomings(self, corpus: Corpus) -> Iterator[str]:
-        if self._is_demo and any(
-            not name.startswith(GENERATED) for sources in corpus.values() for name in sources
-        ):
-            yield "The demo's model knows only generated words. For real data, use --config small."
-        sizes = {key: len(items) for key, items in self.pools.held_out.items()}
-        wanted = self._config.eval.size
-        if short := [f"{size} {SET_NAMES[key]}" for key, size in sizes.items() if 0 < size < wanted]:
-            yield f"Some test sets are smaller than eval.size={wanted}: {', '.join(short)}."
-        if empty := [key for key, size in sizes.items() if not size]:
-            yield f"The data has no held-out questions for {', '.join(empty)}, which will be missing."
-        stream = self.pools.stream
-        for role, items in (("evolving", stream.evolving), ("ood", stream.ood)):
-            if not items and (stream.evolving or stream.ood or corpus[role]):
-                yield f"The stream has no data.{role} queries; the other kinds take their share."
+    def _warn_of_small_sets(self, names: Mapping[str, str]) -> None:
+        wanted, sizes = (
+            self._config.eval.size,
+            {key: len(items) for key, items in self.pools.held_out.items()},
+        )
+        if short := [f"{size} {names[key]}" for key, size in sizes.items() if 0 < size < wanted]:
+            self.warnings.append(f"Some test sets are smaller than eval.size={wanted}: {', '.join(short)}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 from cluster.placement import Placement, fit
 from sim.config.recipe import Recipe
 from sim.config.schema import Config
-from sim.data.sources import read_corpus
+from sim.data.reading import read_data
 from sim.results.directory import new_directory
 from sim.results.writer import RunWriter
 from sim.simulation.observer import Observer
@@ -29,17 +29,18 @@ def run_simulation(config: Config, out: str | Path | None, observer: Observer, s
 def _simulate(recipe: Recipe, writer: RunWriter, observer: Observer) -> None:
     config = recipe.config
     observer.stage("Reading the data")
-    corpus = read_corpus(config.data)
+    corpus = read_data(config)
     observer.stage("Starting Ray")
     with on_cluster(observer):
         demand, _ = fit(config.cluster)
         # These import transformers, whose seconds bad input should not wait for.
         from sim.actors.team import Team
         from sim.simulation.loop import Simulation
-        from sim.simulation.setup import Setup
+        from sim.simulation.task_setups import build_setup
 
-        with Team(Placement(demand, "run")) as team:
+        with Team(Placement(demand, "run"), config.task) as team:
             observer.stage("Building the pools")
-            setup = Setup(config, corpus, for_many_runs=False)
+            setup = build_setup(config, corpus, for_many_runs=False)
+            setup.admit(recipe)
             setup.report(observer)
             Simulation(recipe, setup, team, writer, observer).run()

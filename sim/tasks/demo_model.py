@@ -20,7 +20,7 @@ from sim.config.schema import ModelConfig
 from sim.data import generated
 from sim.data.records import digest
 from sim.tasks.opening import open_task
-from sim.tasks.seq2seq import Seq2SeqQA
+from sim.tasks.qa import QA
 from strategies import Episode, Options
 from strategies.finetune import Finetune
 
@@ -60,7 +60,7 @@ def word_tokenizer(words: Sequence[str]) -> Any:
     )
 
 
-def open_trained(config: ModelConfig, ranks: Ranks, announce: Callable[[str], None]) -> Seq2SeqQA:
+def open_trained(config: ModelConfig, ranks: Ranks, announce: Callable[[str], None]) -> QA:
     folder = cache_folder(config)
     if not folder.exists():
         announce("Training the demo's model on its upstream data (only this once)")

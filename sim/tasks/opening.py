@@ -4,17 +4,62 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from transformers import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoTokenizer,
+)
 from transformers.utils import cached_file
 
 from cluster.shipping import Folder
-from sim.config.schema import ModelConfig
+from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.errors import InputError
+from sim.tasks.causal import CausalQA
+from sim.tasks.dialogue import DialogueTask
+from sim.tasks.qa import QA
 from sim.tasks.scoring import normalise
 from sim.tasks.seq2seq import Seq2SeqQA
 
 
-def open_task(config: ModelConfig) -> Seq2SeqQA:
+def open_task(config: ModelConfig) -> QA:
+    """Question answering, on whichever kind of model `config` names."""
+    tokenizer, architecture, weights, revision = _open(config)
+    kind = type(architecture)
+    is_encoder = kind in MODEL_FOR_MASKED_LM_MAPPING and not getattr(architecture, "is_decoder", False)
+    task: QA
+    if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+        _check_positions(config, architecture, shared=False)
+        task = Seq2SeqQA(config, tokenizer, architecture, weights, revision)
+    elif kind in MODEL_FOR_CAUSAL_LM_MAPPING and not (is_encoder or architecture.is_encoder_decoder):
+        _check_positions(config, architecture, shared=True)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        task = CausalQA(config, tokenizer, architecture, weights, revision)
+    else:
+        raise InputError(
+            f"model.name={config.name} is a {architecture.model_type} model, which cannot write answers. "
+            "A sequence-to-sequence or a decoder-only one is needed, such as T5, BART or GPT-2."
+        )
+    if tokenizer.eos_token is None:
+        raise InputError(f"The tokenizer of model.name={config.name} has no token that ends a text.")
+    _check_abstention(task)
+    return task
+
+
+def open_dialogue_task(config: ModelConfig, choice_weight: float) -> DialogueTask:
+    needed = "The dialogue task needs a GPT-2, such as distilbert/distilgpt2; see --config dialogue."
+    if config.name == DEMO_MODEL:
+        raise InputError(f"The demo's model is a t5 model. {needed}")
+    tokenizer, architecture, weights, revision = _open(config)
+    if architecture.model_type != "gpt2":
+        raise InputError(f"model.name={config.name} is a {architecture.model_type} model. {needed}")
+    _check_positions(config, architecture, shared=True)
+    return DialogueTask(config, tokenizer, architecture, weights, revision, choice_weight)
+
+
+def _open(config: ModelConfig) -> tuple[Any, Any, Folder | str, str]:
+    """The tokenizer, the architecture, the address of the weights, and their revision."""
     folder = _model_folder(Path(config.name)) if Path(config.name).is_absolute() else None
     source = str(folder or config.name)
     try:
@@ -22,23 +67,19 @@ def open_task(config: ModelConfig) -> Seq2SeqQA:
     except Exception as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"Cannot load model.name={config.name}: {cause}") from error
-    if type(architecture) not in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
-        raise InputError(
-            f"model.name={config.name} is a {architecture.model_type} model. "
-            "A sequence-to-sequence one is needed, such as T5 or BART."
-        )
-    positions = getattr(architecture, "max_position_embeddings", None)
-    for key in ("max_input_tokens", "max_answer_tokens"):
-        if positions and getattr(config, key) > positions:
-            raise InputError(
-                f"model.{key}={getattr(config, key)} is more than the model's {positions} positions."
-            )
     _set_dropout(architecture, config.dropout)
     # The hub's cache names a folder after each commit.
     revision = _content_hash(folder) if folder else Path(cached_file(source, "config.json")).parent.name
-    task = Seq2SeqQA(config, tokenizer, architecture, Folder(folder) if folder else source, revision)
-    _check_abstention(task)
-    return task
+    return tokenizer, architecture, Folder(folder) if folder else source, revision
+
+
+def _check_positions(config: ModelConfig, architecture: Any, shared: bool) -> None:
+    """In a decoder-only model, the prompt and the answer have `shared` positions."""
+    positions = getattr(architecture, "max_position_embeddings", None)
+    limits = {f"model.{key}": getattr(config, key) for key in ("max_input_tokens", "max_answer_tokens")}
+    for keys, tokens in ({" + ".join(limits): sum(limits.values())} if shared else limits).items():
+        if positions and tokens > positions:
+            raise InputError(f"{keys} is {tokens}, which is more than the model's {positions} positions.")
 
 
 def _model_folder(path: Path) -> Path:
@@ -63,11 +104,11 @@ def _set_dropout(architecture: Any, rate: float | None) -> None:
             _set_dropout(value, rate)
         elif "layerdrop" in name:
             setattr(architecture, name, 0.0)  # Ranks that skipped different layers would wait for each other.
-        elif rate is not None and "dropout" in name and isinstance(value, float):
+        elif rate is not None and ("dropout" in name or name.endswith("pdrop")) and isinstance(value, float):
             setattr(architecture, name, rate)
 
 
-def _check_abstention(task: Seq2SeqQA) -> None:
+def _check_abstention(task: QA) -> None:
     abstention = task.config.abstention
     if not normalise(abstention):
         raise InputError(f"model.abstention={abstention!r} is empty without its punctuation and articles.")

@@ -63,7 +63,8 @@ def carry_out(
 
 def _check_inputs(directory: Path, shared: Shared, ledger: Ledger) -> None:
     setup = shared.setup
-    if ledger.rules.min_gain and not (setup.pools.held_out["ekg"] or setup.pools.held_out["okg"]):
+    held_out = setup.pools.held_out
+    if ledger.task == "qa" and ledger.rules.min_gain and not (held_out["ekg"] or held_out["okg"]):
         raise InputError(
             "The validation pool has no unanswerable and no OOD questions, so no trial could show that it "
             "learned. Add data.evolving or data.ood, or set sweep.objective=weighted sweep.min_gain=0."

@@ -43,7 +43,7 @@ def run_sweep(request: Request, observer: Observer) -> Sweep:
     mirror = Mirror(str(request.out)) if is_uri(request.out) else None
     with _workplace(request, mirror) as directory, alone_in(directory):
         plan = plan or _plan(request, directory)
-        ledger = Ledger(space=plan.space, rules=plan.config.sweep, planned=plan.trials)
+        ledger = Ledger(task=plan.config.task, space=plan.space, rules=plan.config.sweep, planned=plan.trials)
         callbacks = trackers(ledger.rules)
         if request.resume:
             _take_over(directory, plan, ledger)

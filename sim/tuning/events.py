@@ -7,10 +7,8 @@ from pathlib import Path
 from tensorboardX import SummaryWriter
 from tensorboardX.summary import hparams
 
-from sim.config.schema import SweepConfig
-from sim.metrics import METRICS
 from sim.results.run import Run
-from sim.tuning.ledger import Trial, trial_directory
+from sim.tuning.ledger import Ledger, Trial, trial_directory
 from sim.tuning.objective import judge
 from sim.tuning.tables import as_cell
 
@@ -18,19 +16,20 @@ from sim.tuning.tables import as_cell
 class Events:
     """Those of one trial. A trial that is resumed has its curves written anew."""
 
-    def __init__(self, sweep: Path, trial: Trial, rules: SweepConfig) -> None:
-        self._trial, self._rules, self._run = trial, rules, trial_directory(sweep, trial.number)
+    def __init__(self, sweep: Path, trial: Trial, ledger: Ledger) -> None:
+        self._trial, self._rules, self._run = trial, ledger.rules, trial_directory(sweep, trial.number)
+        self._keys = list(ledger.card.meanings)
         folder = sweep / "tensorboard" / trial.name
         shutil.rmtree(folder, ignore_errors=True)
         self._writer, self._written = SummaryWriter(str(folder), flush_secs=2), -1
         values = {key: as_cell(value) for key, value in trial.settings.items()}
-        experiment, session, _ = hparams(values, dict.fromkeys(["score", *METRICS], 0))
+        experiment, session, _ = hparams(values, dict.fromkeys(["score", *self._keys], 0))
         for summary in (experiment, session):
             self._writer.file_writer.add_summary(summary)
 
     def catch_up(self) -> None:
         for row in Run(self._run).metrics.query(f"episode > {self._written}").to_dict("records"):
-            for key in METRICS:
+            for key in self._keys:
                 if not math.isnan(row[key]):
                     self._writer.add_scalar(key, row[key], row["episode"])
         for report in self._trial.reports:

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from sim.config.schema import SweepConfig
+from sim.config.schema import SweepConfig, TaskName
 from sim.errors import InputError
-from sim.metrics import Metrics
+from sim.metrics import SCORECARDS, Metrics, Scorecard
 from sim.results.directory import write_whole
 from sim.results.run import FORMAT, read_versioned
 from sim.tuning.space import Point, Space
@@ -62,6 +62,7 @@ class Trial(BaseModel):
 
 class Ledger(BaseModel):
     format: int = FORMAT
+    task: TaskName = "qa"
     space: Space
     rules: SweepConfig
     planned: int
@@ -83,6 +84,10 @@ class Ledger(BaseModel):
 
     def count(self, *statuses: str) -> int:
         return sum(trial.status in statuses for trial in self.trials)
+
+    @property
+    def card(self) -> Scorecard:
+        return SCORECARDS[self.task]
 
     @property
     def ended(self) -> int:

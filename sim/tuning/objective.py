@@ -1,15 +1,14 @@
 """What makes a trial good: it learns the most within a budget of forgetting."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sim.config.schema import SweepConfig
-from sim.metrics import Metrics
+from sim.metrics import Metrics, Scorecard, scorecard_of
 from sim.tuning.ledger import Ledger, Report, Trial
 
-LEARNING = {"ekg": 1.0, "far": -1.0, "okg": 1.0}
 OVERSHOOT_COST = 10
-"""In a trial that is under way, a point of `ukr` beyond the budget cancels this many points of its score."""
+"""In a trial that is under way, a point beyond the budget cancels this many points of its score."""
 LEARNED, OVER_BUDGET, NOTHING = VERDICTS = ("learned", "over budget", "learned nothing")
 
 
@@ -17,9 +16,9 @@ LEARNED, OVER_BUDGET, NOTHING = VERDICTS = ("learned", "over budget", "learned n
 class Judgement:
     score: float
     gain: float
-    """The rise of ekg − far + okg."""
+    """The rise of the task's own score, whatever the objective."""
     lost: float
-    """Points of ukr."""
+    """In the budget's unit."""
     overshoot: float
     verdict: str
 
@@ -29,15 +28,24 @@ class Judgement:
         return self.score - OVERSHOOT_COST * self.overshoot
 
 
+def score_weights(card: Scorecard, rules: SweepConfig) -> Mapping[str, float]:
+    if rules.objective != "weighted":
+        return card.learning
+    return {key: weight for key, weight in rules.weights if key in card.meanings and weight}
+
+
 def judge(report: Report, rules: SweepConfig) -> Judgement:
     now, initial, weighted = report.metrics, report.initial, rules.objective == "weighted"
+    card = scorecard_of(now)
     # Rounded, so that losing exactly the budget keeps it.
-    gain = round(_sum(now, LEARNING) - _sum(initial, LEARNING), 6)
-    lost = round((initial["ukr"] or 0) - (now["ukr"] or 0), 6)
+    gain = round(_sum(now, card.learning) - _sum(initial, card.learning), 6)
+    lost = round(card.lost(initial, now), 6)
     overshoot = 0.0 if weighted else max(0.0, lost - rules.budget)
     # Without answerable test questions there is no `far`, and only `ukr` shows a model that always abstains.
-    verdict = NOTHING if gain < rules.min_gain or not now["ukr"] else OVER_BUDGET if overshoot else LEARNED
-    score = round(_sum(now, rules.weights.model_dump() if weighted else LEARNING), 6)
+    verdict = (
+        NOTHING if gain < rules.min_gain or not now[card.kept] else OVER_BUDGET if overshoot else LEARNED
+    )
+    score = round(_sum(now, score_weights(card, rules)), 6)
     return Judgement(score, gain, lost, overshoot, verdict)
 
 
@@ -66,5 +74,5 @@ def on_front(points: Sequence[tuple[float, float]]) -> list[bool]:
     return [not any(a >= x and b >= y and (a, b) != (x, y) for a, b in points) for x, y in points]
 
 
-def _sum(metrics: Metrics, weights: dict[str, float]) -> float:
+def _sum(metrics: Metrics, weights: Mapping[str, float]) -> float:
     return sum(weight * (metrics[key] or 0) for key, weight in weights.items())

@@ -20,8 +20,20 @@ CANNOT_VARY = {
         ("cluster.workers", "cluster.threads", "cluster.device"),
         "trials share their processes, and it does not change the mathematics",
     ),
+    "task": "its metrics are what the trials are compared by",
     "eval.pool": "trials see only the validation pool",
     "data.split_seed": "one trial's validation data would be another's test set",
+}
+IGNORED_BY_TASK = {
+    "qa": ("dialogue",),
+    "dialogue": (
+        "stream.alpha",
+        "stream.beta",
+        "stream.gamma",
+        "model.abstention",
+        "model.beams",
+        "model.prompt",
+    ),
 }
 
 
@@ -166,6 +178,10 @@ def _why_ignored(key: str, config: Config) -> str | None:
         return f"the strategy {'+'.join(parts)} has no part '{part}' and would ignore it"
     if section == "update" and "frozen" in parts:
         return "the strategy frozen never updates and would ignore it"
+    if {key, section} & set(IGNORED_BY_TASK[config.task]):
+        return f"the {config.task} task would ignore it"
+    if key in ("model.lora.alpha", "model.lora.targets") and not config.model.lora.rank:
+        return "it is ignored unless model.lora.rank is set"
     if key == "params.ewc.decay" and not config.params["ewc"]["online"]:
         return "ewc ignores it unless params.ewc.online=true"
     return None

@@ -15,7 +15,6 @@ from sim.tuning.objective import best
 from sim.tuning.plan import SweepPlan
 from sim.tuning.publisher import Publisher
 from sim.tuning.tables import conclusion, outcome, standings, trial_table
-from sim.wording import figure
 
 
 class Records:
@@ -30,7 +29,7 @@ class Records:
         trial.status, trial.started = "running", time.time()
         if first_try := self._events.get(trial.number):
             first_try.close()
-        self._events[trial.number] = Events(self.directory, trial, self.ledger.rules)
+        self._events[trial.number] = Events(self.directory, trial, self.ledger)
         self.save()
 
     def reported(self, trial: Trial, report: Report) -> None:
@@ -41,8 +40,7 @@ class Records:
 
     def ended(self, trial: Trial, completed: bool) -> None:
         trial.status = "completed" if completed else "stopped"
-        metrics = trial.reports[-1].metrics
-        figures = ", ".join(f"{key} {figure(metrics[key])}" for key in ("ukr", "ekg", "far", "okg"))
+        figures = self.ledger.card.in_brief(trial.reports[-1].metrics)
         self._close(trial, f"{outcome(trial, self.ledger)}; {figures}")
 
     def failed(self, trial: Trial, error: str) -> None:

@@ -5,15 +5,18 @@ from typing import Any
 
 from ray.tune.schedulers import AsyncHyperBandScheduler
 
-from sim.config.schema import StreamConfig, SweepConfig
+from sim.config.schema import Config, SweepConfig
 from sim.data.stream import upstream_count
 from sim.tuning.ledger import Ledger, Report, Trial
 from sim.tuning.objective import judge
 
 
-def progress(stream: StreamConfig, episode: int) -> float:
+def progress(config: Config, episode: int) -> float:
     """ASHA's clock, in percent. It counts new kinds of query, since the first episodes have few to learn."""
-    new = [stream.size - upstream_count(stream, index) for index in range(stream.episodes)]
+    stream = config.stream
+    new = [
+        stream.size - upstream_count(stream, index) for index in range(stream.episodes) if config.task == "qa"
+    ]
     return 100 * (sum(new[:episode]) / sum(new) if any(new) else episode / stream.episodes)
 
 

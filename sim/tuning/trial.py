@@ -31,8 +31,8 @@ Result = dict[str, Any]
 class SimulationTrial(tune.Trainable):
     """A step runs up to the next evaluation. It raises only if a process died, which Tune tries again."""
 
-    def setup(self, config: dict[str, Any], board: Any, demand: Demand) -> None:
-        self._board, self._demand = board, demand
+    def setup(self, config: dict[str, Any], board: Any, demand: Demand, task: str) -> None:
+        self._board, self._demand, self._task = board, demand, task
         self._team: Team | None = None
         self._shared: tuple[ray.ObjectRef, Setup] | None = None
         self._results = self._run(config["trial"])
@@ -58,7 +58,8 @@ class SimulationTrial(tune.Trainable):
     def _run(self, number: int) -> Generator[Result, None, None]:
         started = time.time()
         if self._team is None:
-            self._team = Team(Placement(self._demand, "sweep", ray.util.get_current_placement_group()))
+            group = ray.util.get_current_placement_group()
+            self._team = Team(Placement(self._demand, "sweep", group), self._task)
         self._team.hand_to(trial_name(number))
         assignment, saved = ray.get(self._board.take.remote(number))
         if self._shared is None or self._shared[0] != assignment.setup:
@@ -99,10 +100,10 @@ class SimulationTrial(tune.Trainable):
         config, summary = simulation.config, Run(simulation.writer.directory).summary
         report = Report(
             episode=simulation.episode,
-            progress=progress(config.stream, simulation.episode),
+            progress=progress(config, simulation.episode),
             metrics=simulation.marks.metrics,
             initial=simulation.baseline.on_first(simulation.exam_size),
-            efr_mean=summary["mean"]["efr"],
+            efr_mean=summary["mean"].get("efr"),
             compute_seconds=sum(summary["seconds"][part] for part in ("serve", "update", "evaluate")),
             team=simulation.team.name,
             nodes=summary["nodes"],

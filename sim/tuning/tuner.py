@@ -50,7 +50,7 @@ def run_trials(
             _own_ctrl_c(),
         ):
             tune.run(
-                tune.with_parameters(SimulationTrial, board=board, demand=demand),
+                tune.with_parameters(SimulationTrial, board=board, demand=demand, task=records.ledger.task),
                 name=records.directory.name,
                 search_alg=source,
                 num_samples=-1,

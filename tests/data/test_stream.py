@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from sim.actors.messages import Answers
 from sim.actors.simulator import Simulator
+from sim.config.load import load_config
 from sim.config.schema import StreamConfig
 from sim.data.pools import StreamPool
 from sim.data.records import Item
@@ -76,7 +77,9 @@ def test_metrics_against_a_count_by_hand():
         "okg": [],
     }
     simulator = Simulator()
-    simulator.start(pool_of(9), held_out, StreamConfig(episodes=2, size=4, alpha=0), 0, "unanswerable")
+    simulator.start(
+        pool_of(9), held_out, load_config("demo", {"stream": {"episodes": 2, "size": 4, "alpha": 0}})
+    )
 
     def reply(queries, abstain_on):
         return Answers(["Unanswerable." if abstain_on(query.question) else "yes" for query in queries], 0, 0)

@@ -1,7 +1,10 @@
 """The product's trainer on real DeepSpeed ranks, without Ray. As a program, it is one of two such ranks."""
 
 import sys
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -12,7 +15,8 @@ from cluster.snapshot import capture, restore
 from cluster.trainer import Plan, Trainer
 from strategies.combination import resolve
 from tests.support import scenarios
-from tests.support.tiny import task_of
+
+FISHERS = ("ewc", "dialogue", "decoder-only")
 
 
 def join(folder, rank, world_size):
@@ -60,21 +64,33 @@ def move_between_stages(task):
     return second
 
 
+def fisher_of(scenario, models, stage):
+    """That of five examples, how many of its numbers this rank holds, and how many rows it ran."""
+    task = scenario.task(models)
+    learner = trainer_of(replace(scenario, strategy="finetune"), task, stage).learner
+    with patch.object(task, "outputs", wraps=task.outputs) as outputs:
+        shard = learner.fisher(scenarios.upstream(task)[:5])._shard
+    rows = sum(len(call.args[1]) for call in outputs.call_args_list)
+    return dict(learner.layout.gather(shard)), shard.numel(), rows
+
+
 def main(models, out, rank):
     torch.set_num_threads(1)
     join(out, rank, 2)
-    tasks = {name: task_of(models / name) for name in ("t5", "bart")}
+    t5 = scenarios.SCENARIOS["ewc"].task(models)
     results = {}
     for name, scenario in scenarios.SCENARIOS.items():
         for stage in scenario.stages:
-            trainer = train(scenario, tasks[scenario.model], stage)
+            trainer = train(scenario, scenario.task(models), stage)
             engine = trainer.learner.engine
             assert (engine.world_size, engine.zero_stage) == (2, stage)
             results[name, stage] = weights_of(trainer)
             engine.close()
-    moved = move_between_stages(tasks["t5"])
+    for name, stage in product(FISHERS, (1, 2, 3)):
+        results["fisher", name, stage] = fisher_of(scenarios.SCENARIOS[name], models, stage)
+    moved = move_between_stages(t5)
     results["moved"] = weights_of(moved)
-    results["correct"] = moved.learner.correct(scenarios.upstream(tasks["t5"])[:7])
+    results["correct"] = moved.learner.correct(scenarios.upstream(t5)[:7])
     if rank == 0:
         torch.save(results, out / "results.pt")
 

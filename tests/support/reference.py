@@ -9,29 +9,54 @@ from random import Random
 
 import torch
 from torch.nn.functional import cross_entropy
-from transformers import AutoModelForSeq2SeqLM
 
 from strategies import ReplayMemory, Reservoir
 from strategies.registry import BUILT_IN
 from tests.support.scenarios import SEED
+from tests.support.tiny import CHOICE_WEIGHT
 
 
-def load(folder):
-    return AutoModelForSeq2SeqLM.from_pretrained(folder, attn_implementation="eager").double().eval()
+def load(task):
+    model = task.load_model().double().eval()
+    model.set_attn_implementation("eager")
+    return model
+
+
+def trainable(model):
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
+def parameters(model):
+    return list(trainable(model).values())
+
+
+def has_two_heads(model):
+    return hasattr(model, "multiple_choice_head")
 
 
 def logits(model, row):
-    return model(input_ids=torch.tensor([row.inputs]), labels=torch.tensor([row.targets])).logits[0]
+    if model.config.is_encoder_decoder:
+        return model(input_ids=torch.tensor([row.inputs]), labels=torch.tensor([row.targets])).logits[0]
+    every = model(input_ids=torch.tensor([row.inputs + row.targets])).logits[0, len(row.inputs) - 1 : -1]
+    return every[:, :-2] if has_two_heads(model) else every
+
+
+def choice_scores(model, row):
+    """Each candidate in a sequence of its own, as transformers' two-headed GPT-2 is meant to be used."""
+    sequences = (torch.tensor([row.inputs + candidate]) for candidate in (row.targets, *row.distractors))
+    return torch.cat([model(input_ids=ids).mc_logits for ids in sequences])
 
 
 def loss(model, rows, update):
     every = torch.cat([logits(model, row) for row in rows])
     targets = torch.tensor([token for row in rows for token in row.targets])
-    return cross_entropy(every, targets, reduction=update.reduction, label_smoothing=update.label_smoothing)
+    total = cross_entropy(every, targets, reduction=update.reduction, label_smoothing=update.label_smoothing)
+    choices = [cross_entropy(choice_scores(model, row), torch.tensor(0)) for row in rows if row.distractors]
+    return total + CHOICE_WEIGHT * sum(choices) / len(choices) if choices else total
 
 
 def gradients(model, value, **settings):
-    return torch.autograd.grad(value, list(model.parameters()), materialize_grads=True, **settings)
+    return torch.autograd.grad(value, parameters(model), materialize_grads=True, **settings)
 
 
 def dot(first, second):
@@ -44,7 +69,7 @@ def fisher(model, rows, update):
 
 
 def weights(model):
-    return [parameter.detach().clone() for parameter in model.parameters()]
+    return [parameter.detach().clone() for parameter in parameters(model)]
 
 
 def in_batches(rows, size):
@@ -53,7 +78,7 @@ def in_batches(rows, size):
 
 class Optimiser:
     def __init__(self, model, update):
-        self.parameters, self.clip = list(model.parameters()), update.clip
+        self.parameters, self.clip = parameters(model), update.clip
         groups = [
             {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": update.weight_decay},
             {"params": [p for p in self.parameters if p.ndim == 1], "weight_decay": 0.0},
@@ -85,8 +110,8 @@ def most_interfered(model, candidates, errors, update, count):
 
 
 class Reference:
-    def __init__(self, scenario, folder, upstream):
-        self.update, self.upstream, self.model = scenario.update, upstream, load(folder)
+    def __init__(self, scenario, task, upstream):
+        self.update, self.upstream, self.model = scenario.update, upstream, load(task)
         self.parts = {
             name: BUILT_IN[name].Options(**scenario.options(name)) for name in scenario.strategy.split("+")
         }
@@ -115,7 +140,7 @@ class Reference:
             if rows:
                 self.train(rows, Random(f"{SEED}/order/{episode.number}"))
             self.remember(episode.errors)
-        return {name: parameter.detach() for name, parameter in self.model.named_parameters()}
+        return {name: parameter.detach() for name, parameter in trainable(self.model).items()}
 
     def draw(self, count):
         return self.memory.draw(count, self.rngs[self.keeper])
@@ -145,10 +170,10 @@ class Reference:
         if "ip_reg" in parts:
             total = total + parts["ip_reg"].lam * torch.relu(-update.lr * dot(a, b))
         if "l2" in parts:
-            moved = [p - start for p, start in zip(model.parameters(), self.start, strict=True)]
+            moved = [p - start for p, start in zip(parameters(model), self.start, strict=True)]
             total = total + parts["l2"].lam * dot(moved, moved)
         if "ewc" in parts:
-            squares = [(p - anchor) ** 2 for p, anchor in zip(model.parameters(), self.anchor, strict=True)]
+            squares = [(p - anchor) ** 2 for p, anchor in zip(parameters(model), self.anchor, strict=True)]
             total = total + parts["ewc"].coefficient / 2 * dot(self.fisher, squares)
         if "derpp" in parts:
             gaps = [

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from cluster.config import UpdateConfig
 from strategies import Episode
-from tests.support.tiny import examples
+from tests.support.tiny import dialogue_task_of, examples, task_of
 
 SEED = 5
 MEMORY = {"buffer_size": 10, "replay_size": 3}
@@ -28,6 +28,11 @@ class Scenario:
     update: UpdateConfig = ADAMW
     model: str = "t5"
     changes: dict = field(default_factory=dict)
+    lora: int | None = None
+
+    def task(self, models):
+        open_task, name = (dialogue_task_of, "gpt2") if self.model == "dialogue" else (task_of, self.model)
+        return open_task(models / name, lora={"rank": self.lora, "alpha": 4})
 
     def options(self, part):
         return OPTIONS.get(part, {}) | self.changes.get(part, {})
@@ -57,6 +62,11 @@ SCENARIOS = {
         "bart",
         {"er": {"fresh": True}, "ewc": {"coefficient": 3.0}},
     ),
+    # By SGD: some of these gradients are 0 but for rounding, which AdamW would magnify.
+    "dialogue": Scenario("er+l2+ewc", SGD, "dialogue", {"ewc": {"coefficient": 30.0}}),
+    "dialogue with lora": Scenario("er+ewc", SGD, "dialogue", {"ewc": {"coefficient": 900.0}}, lora=2),
+    "decoder-only": Scenario("mir+l2", SGD, "chat"),
+    "t5 with lora": Scenario("mir+ewc", lora=2),
 }
 
 

@@ -1,16 +1,31 @@
 """Tiny random models, and examples for them."""
 
 import torch
-from transformers import BartConfig, BartForConditionalGeneration
+from tokenizers import ByteLevelBPETokenizer
+from transformers import (
+    BartConfig,
+    BartForConditionalGeneration,
+    GPT2Config,
+    GPT2LMHeadModel,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+)
 
 from sim.config.schema import ModelConfig
 from sim.data import generated
 from sim.tasks.demo_model import word_tokenizer, write_untrained
-from sim.tasks.opening import open_task
+from sim.tasks.opening import open_dialogue_task, open_task
+from strategies import Example
 
 # Odd sizes, so that tensors do not divide evenly among ranks.
 T5_SHAPE = {"d_model": 15, "d_kv": 5, "d_ff": 17, "num_layers": 1, "num_heads": 3, "dropout_rate": 0.0}
 LIMITS = {"max_input_tokens": 64, "max_answer_tokens": 6}
+CHOICE_WEIGHT = 0.7
+TEMPLATE = (
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|stop|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
 
 
 def write_t5(folder):
@@ -47,12 +62,75 @@ def write_bart(folder):
     return folder
 
 
+def byte_tokenizer(*special):
+    """As GPT-2's, it keeps spaces and line breaks and has no token for padding."""
+    texts = [
+        f"question: {row.question} context: {row.context}" for row in generated.records("upstream")[:200]
+    ]
+    pieces = ByteLevelBPETokenizer()
+    pieces.train_from_iterator(
+        [*texts, *["unanswerable unanswerable\nanswer:"] * 99], 600, show_progress=False
+    )
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, eos_token="<|endoftext|>")
+    tokenizer.add_tokens(list(special), special_tokens=True)
+    return tokenizer
+
+
+def write_gpt2(folder):
+    tokenizer = byte_tokenizer()
+    ends = {"bos_token_id": tokenizer.eos_token_id, "eos_token_id": tokenizer.eos_token_id}
+    shape = {"n_embd": 15, "n_layer": 2, "n_head": 3, "n_positions": 100, "initializer_range": 0.2}
+    torch.manual_seed(0)
+    GPT2LMHeadModel(GPT2Config(vocab_size=len(tokenizer), **shape, **ends)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def write_chat_model(folder):
+    tokenizer = byte_tokenizer("<|user|>", "<|assistant|>", "<|stop|>")
+    tokenizer.chat_template = TEMPLATE
+    shape = {"hidden_size": 18, "intermediate_size": 17, "num_hidden_layers": 1, "num_attention_heads": 3}
+    torch.manual_seed(0)
+    LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.2, **shape)).save_pretrained(
+        folder
+    )
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def task_of(folder, **settings):
-    return open_task(ModelConfig(name=str(folder), **LIMITS | settings))
+    return open_task(ModelConfig(name=str(folder), **LIMITS | {"dropout": 0.0} | settings))
+
+
+def dialogue_task_of(folder, **settings):
+    config = ModelConfig(name=str(folder), **LIMITS | {"dropout": 0.0, "max_answer_tokens": 24} | settings)
+    return open_dialogue_task(config, CHOICE_WEIGHT)
+
+
+def dialogue_examples(task, source, count):
+    """Web pages if `source` is upstream, and otherwise turns with one to three distractors."""
+    records = generated.records(source)[: count + 3]
+    if source == "upstream":
+        return [
+            Example((task.end,), task.text_ids(row.context)[: 5 + n], ())
+            for n, row in enumerate(records[:count])
+        ]
+    replies = [(*task.text_ids(row.context)[: 2 + n % 4], task.end) for n, row in enumerate(records)]
+    return [
+        Example(
+            (task.end, task.partner, *task.text_ids(records[n].question + " tea" * n), task.speaker),
+            replies[n],
+            ("",),
+            tuple(replies[n + 1 : n + 2 + n % 3]),
+        )
+        for n in range(count)
+    ]
 
 
 def examples(task, source, count):
     """Inputs and targets of uneven length."""
+    if not hasattr(task, "example"):
+        return dialogue_examples(task, source, count)
     return [
         task.example(
             record.question,

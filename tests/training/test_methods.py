@@ -41,7 +41,7 @@ def test_ip_reg_has_the_gradient_of_float64_autograd(models, name):
     task = task_of(models / name)
     trainer = trainer_of(SCENARIOS["er+ip_reg"], task)
     part, step = trainer.parts["ip_reg"], find_step(trainer.learner, task, conflicting=True)
-    model = reference.load(models / name)
+    model = reference.load(task)
     a, b = (
         reference.gradients(model, reference.loss(model, rows, ADAMW), create_graph=True)
         for rows in (step.batch.rows, step.replay)
@@ -97,9 +97,7 @@ def test_mir_picks_what_brute_force_picks(models, task):
     trainer = trainer_of(Scenario("mir", changes={"mir": options}), task)
     trainer.start()
     errors = scenarios.episodes(task)[2].errors
-    wanted = reference.most_interfered(
-        reference.load(models / "t5"), scenarios.upstream(task), errors, ADAMW, 3
-    )
+    wanted = reference.most_interfered(reference.load(task), scenarios.upstream(task), errors, ADAMW, 3)
     assert set(trainer.parts["mir"].most_interfered(errors)) == set(wanted)
 
 
@@ -120,13 +118,13 @@ def test_mirs_virtual_update_leaves_no_trace(task, stage):
 def test_fisher_squares_each_example_and_has_no_dropout(models):
     task = task_of(models / "t5", dropout=0.5)
     learner, rows = trainer_of(SCENARIOS["ewc"], task).learner, scenarios.upstream(task)
-    wanted = joined(reference.fisher(reference.load(models / "t5"), rows, ADAMW))
+    wanted = joined(reference.fisher(reference.load(task), rows, ADAMW))
     assert (flat(learner, learner.fisher(rows)) - wanted).norm() < 1e-4 * wanted.norm()
 
 
 def test_an_update_records_conflict_cosine_and_norms(models, task):
     scenario = SCENARIOS["er+ip_reg"]
-    plain = reference.Reference(scenario, models / "t5", scenarios.upstream(task))
+    plain = reference.Reference(scenario, task, scenarios.upstream(task))
     trainer, conflicts = trainer_of(scenario, task), 0
     trainer.start()
     for episode in filter(lambda episode: episode.errors, scenarios.episodes(task)):

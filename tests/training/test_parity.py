@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,9 +12,8 @@ import torch
 
 from strategies.registry import BUILT_IN
 from tests.support import ranks, scenarios
-from tests.support.reference import Reference, load
-from tests.support.scenarios import SCENARIOS, Scenario
-from tests.support.tiny import task_of
+from tests.support.reference import Reference, fisher, load, trainable
+from tests.support.scenarios import SCENARIOS
 
 TOLERANCE = 1e-3
 """Of the distance that training moved the weights."""
@@ -39,8 +39,8 @@ def two_ranks(models, tmp_path_factory):
 
 
 def run_reference(models, scenario):
-    task = task_of(models / scenario.model)
-    reference = Reference(scenario, models / scenario.model, scenarios.upstream(task))
+    task = scenario.task(models)
+    reference = Reference(scenario, task, scenarios.upstream(task))
     return reference.run(scenarios.episodes(task)), reference
 
 
@@ -55,7 +55,7 @@ def distance(first, second):
 
 
 def allowed(models, name):
-    initial = dict(load(models / SCENARIOS[name].model).named_parameters())
+    initial = trainable(load(SCENARIOS[name].task(models)))
     return TOLERANCE * distance(expected(models, name)[0], initial)
 
 
@@ -69,7 +69,7 @@ def test_two_ranks(two_ranks, models, name, stage):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_one_rank(one_rank, models, name):
     scenario = SCENARIOS[name]
-    trainer = ranks.train(scenario, task_of(models / scenario.model), scenario.stages[-1])
+    trainer = ranks.train(scenario, scenario.task(models), scenario.stages[-1])
     assert distance(ranks.weights_of(trainer), expected(models, name)[0]) <= allowed(models, name)
 
 
@@ -81,6 +81,19 @@ def test_stage_3_generates_with_uneven_rows(two_ranks, task):
     model = task.load_model()
     model.load_state_dict(two_ranks["moved"], strict=False)
     assert two_ranks["correct"] == task.correct(model, scenarios.upstream(task)[:7], lockstep=False)
+
+
+@pytest.mark.parametrize("stage", [1, 2, 3])
+@pytest.mark.parametrize("name", ranks.FISHERS)
+def test_two_ranks_share_out_the_fisher_of_single_examples(two_ranks, models, name, stage):
+    task = SCENARIOS[name].task(models)
+    model = load(task)
+    wanted = fisher(model, scenarios.upstream(task)[:5], SCENARIOS[name].update)
+    found, held, seen = two_ranks["fisher", name, stage]
+    for part, (parameter, own) in zip(wanted, found.items(), strict=True):
+        torch.testing.assert_close(own.double(), part, rtol=1e-3, atol=1e-9, msg=parameter)
+    assert held == pytest.approx(sum(map(torch.numel, wanted)) / 2, rel=0.01)
+    assert seen == 3
 
 
 def test_every_part_has_a_scenario():
@@ -95,6 +108,6 @@ def test_each_part_matters_far_beyond_the_tolerance(models, name):
     for dropped in parts:
         rest = [part for part in parts if part != dropped] or ["finetune"]
         if not any(BUILT_IN[part].needs_replay for part in rest) or {"er", "mir"} & set(rest):
-            without = Scenario("+".join(rest), scenario.update, scenario.model, scenario.changes)
+            without = replace(scenario, strategy="+".join(rest))
             gap = distance(run_reference(models, without)[0], expected(models, name)[0])
             assert gap > 10 * allowed(models, name), dropped

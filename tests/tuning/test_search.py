@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sim.config.schema import StreamConfig
+from sim.config.load import load_config
 from sim.tuning.ledger import Ledger
 from sim.tuning.search import candidates, importance
 from sim.tuning.stopping import for_scheduler, progress, scheduler
@@ -53,9 +53,10 @@ def test_importance_finds_the_value_that_matters():
 
 
 def test_the_grace_period_counts_new_queries_and_ends_within_the_run():
-    stream = StreamConfig(episodes=4, size=8, alpha=0.5)  # 0, 4, 6 and 7 of them are new.
-    assert [progress(stream, episode) for episode in (1, 2, 4)] == [0, pytest.approx(400 / 17), 100]
-    assert progress(StreamConfig(episodes=1), 1) == 100
+    config = load_config("demo", {"stream": {"episodes": 4, "size": 8, "alpha": 0.5}})  # 0, 4, 6, 7 are new.
+    assert [progress(config, episode) for episode in (1, 2, 4)] == [0, pytest.approx(400 / 17), 100]
+    assert progress(load_config("demo", {"stream.episodes": 1}), 1) == 100
+    assert progress(load_config("dialogue", {"stream.episodes": 4}), 1) == 25
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,25 @@
+"""`evolvesim fisher`."""
+
+import shlex
+from argparse import Namespace
+
+from sim.commands.terminal import Terminal
+from sim.config.load import load_config
+from sim.results.directory import REPORT
+
+
+def execute(arguments: Namespace, terminal: Terminal) -> int:
+    config = load_config(arguments.config, arguments.settings)
+    # Bad input need not wait for these imports.
+    from sim.fisher_analysis.driver import compute_fisher
+    from sim.report.fisher_page import FAMILY_HEADER, family_rows, fisher_findings
+
+    fisher = compute_fisher(config, arguments.out, terminal)
+    terminal.table(FAMILY_HEADER, family_rows(fisher))
+    for heading, sentences in fisher_findings(fisher).items():
+        terminal.note(f"{heading.rstrip('?')}: {' '.join(sentences)}")
+    setting = shlex.quote(f"params.ewc.fisher_file={fisher.file}")
+    terminal.note(
+        f"\nResults: {fisher.path}\nReport:  {fisher.path / REPORT}\nUse it:  strategy=ewc {setting}"
+    )
+    return 0

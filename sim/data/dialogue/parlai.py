@@ -1,0 +1,47 @@
+"""ParlAI's text format, as rows in the hub's columns."""
+
+import io
+import re
+
+from sim.data.files import Rows
+
+NUMBERED = re.compile(r"\s*(\d{1,9}) (.*)", re.DOTALL)
+OWN_PERSONA, PARTNERS_PERSONA = "your persona:", "partner's persona:"
+
+
+def parlai_rows(content: bytes) -> Rows:
+    dialogue = last = 0
+    persona: list[str] = []
+    history: list[str] = []
+    for index, line in enumerate(io.StringIO(content.decode("utf-8-sig"), newline=None), 1):
+        if not line.strip():
+            continue
+        if not (numbered := NUMBERED.fullmatch(line)):
+            raise ValueError(f"line {index} does not start with its number in the dialogue and a space")
+        number, text = int(numbered[1]), numbered[2].rstrip()
+        if number not in (1, last + 1):
+            expected = f"1 or {last + 1}" if last else "1"
+            raise ValueError(f"line {index} has the number {number}, where {expected} should be")
+        if number == 1:
+            dialogue, persona, history = dialogue + 1, [], []
+        last = number
+        if text.lower().startswith(OWN_PERSONA):
+            persona = [*persona, text[len(OWN_PERSONA) :]]
+        elif not text.lower().startswith(PARTNERS_PERSONA):
+            said, reply, distractors = _exchange(text, index)
+            row = {"personality": persona, "history": [*history, said], "candidates": [*distractors, reply]}
+            yield f"line {index}", row | {"conv_id": dialogue}
+            history = [*history, said, reply]
+
+
+def _exchange(text: str, index: int) -> tuple[str, str, list[str]]:
+    cells = [cell.strip() for cell in text.split("\t")]
+    if len(cells) not in (2, 4) or not cells[1]:
+        raise ValueError(
+            f"line {index} is neither '{OWN_PERSONA} ...' nor an utterance, a tab and the reply, "
+            "perhaps with two more tabs and the candidates"
+        )
+    candidates = [candidate.strip() for cell in cells[3:] for candidate in cell.split("|")]
+    if candidates and cells[1] not in candidates:
+        raise ValueError(f"on line {index}, the reply is not among the candidates")
+    return cells[0], cells[1], candidates

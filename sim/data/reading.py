@@ -1,0 +1,12 @@
+"""The data of a config's task. Reading it needs no model, so that a bad file shows at once."""
+
+from typing import Any
+
+from sim.config.schema import Config
+from sim.data.dialogue.sources import read_dialogue_corpus
+from sim.data.sources import read_corpus
+
+
+def read_data(config: Config) -> Any:
+    """A corpus, for that task's `Setup`."""
+    return {"qa": read_corpus, "dialogue": read_dialogue_corpus}[config.task](config.data)

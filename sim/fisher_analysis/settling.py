@@ -1,0 +1,52 @@
+"""A Fisher that grows by doubling its sample, and how far its ranking of the weights has settled."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.stats import spearmanr
+
+MOST_WATCHED = 1_000_000
+TOP_SHARE = 0.01
+Tensors = Mapping[str, np.ndarray]
+
+
+def doublings(total: int) -> Iterator[slice]:
+    """Parts of a sample: one example, and then as many as there were before, as far as they reach."""
+    done = 0
+    while done < total:
+        yield slice(done, done := min(total, max(1, 2 * done)))
+
+
+class GrowingFisher:
+    def __init__(self) -> None:
+        self.samples = 0
+        self.tensors: dict[str, np.ndarray] = {}
+        self.settling: list[dict[str, Any]] = []
+
+    def add(self, part: Tensors, samples: int) -> None:
+        """`part` is the Fisher of `samples` more examples."""
+        if samples == self.samples:
+            # Against as many other examples: a sample agrees with one that holds it even where all is noise.
+            self.settling.append({"samples": samples, **agreement(self.tensors, part)})
+        self.samples += samples
+        for name, values in part.items():
+            mean = self.tensors.setdefault(name, np.zeros_like(values))
+            mean += (values - mean) * (samples / self.samples)
+
+
+def agreement(first: Tensors, second: Tensors) -> dict[str, float]:
+    share = min(1.0, MOST_WATCHED / sum(values.size for values in first.values()))
+    rng = np.random.default_rng(0)
+    watched = {
+        name: rng.choice(values.size, round(values.size * share), replace=False)
+        for name, values in first.items()
+    }
+    a, b = (np.concatenate([own[name].ravel()[watched[name]] for name in first]) for own in (first, second))
+    top = max(1, round(len(a) * TOP_SHARE))
+    means = ([own[name].mean() for name in first] for own in (first, second))
+    return {
+        "weights": spearmanr(a, b).statistic,
+        "top_overlap": len(np.intersect1d(*(np.argpartition(own, -top)[-top:] for own in (a, b)))) / top,
+        "tensors": spearmanr(*means).statistic,
+    }

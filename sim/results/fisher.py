@@ -1,0 +1,49 @@
+"""A saved Fisher and its analysis, read back."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sim.errors import InputError
+from sim.fisher_analysis.file import FILE
+from sim.results.run import read_versioned
+
+FACTS = "fisher.json"
+SETTLING_COLUMNS = ["samples", "weights", "top_overlap", "tensors"]
+
+
+class Fisher:
+    """A Fisher's directory. docs/results.md describes each table's columns."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if not (self.path / FACTS).is_file():
+            raise InputError(f"{self.path} is not a Fisher's directory: it has no {FACTS}.")
+        self.summary: dict[str, Any] = read_versioned(self.path / FACTS)
+        self.file = self.path / FILE
+
+    def __repr__(self) -> str:
+        return f"Fisher({str(self.path)!r})"
+
+    @cached_property
+    def layers(self) -> pd.DataFrame:
+        """A row for each trainable tensor."""
+        return self._table("layers")
+
+    @cached_property
+    def thresholds(self) -> pd.DataFrame:
+        """A row for each threshold and tensor, with the count above it."""
+        return self._table("thresholds")
+
+    @cached_property
+    def settling(self) -> pd.DataFrame:
+        """A row for each sample size, with how far two disjoint samples of that size agree."""
+        return self._table("settling")
+
+    def _table(self, name: str) -> pd.DataFrame:
+        try:
+            return pd.read_csv(self.path / f"{name}.csv", float_precision="round_trip")
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {self.path / name}.csv: {error}") from error

@@ -1,0 +1,81 @@
+"""Each task's `Setup`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from cluster.ranks import Ranks
+from sim.config.schema import DEMO_MODEL, GENERATED, Config
+from sim.data.dialogue.pools import build_dialogue_pools
+from sim.data.dialogue.sources import DialogueCorpus, dialogue_fingerprints
+from sim.data.pools import build_pools
+from sim.data.sources import Corpus, fingerprints
+from sim.data.split import split_corpus
+from sim.simulation.observer import Observer
+from sim.simulation.setup import Setup
+from sim.tasks import demo_model
+from sim.tasks.opening import open_dialogue_task, open_task
+
+
+def build_setup(config: Config, corpus: Any, for_many_runs: bool = True) -> Setup:
+    return {"qa": QASetup, "dialogue": DialogueSetup}[config.task](config, corpus, for_many_runs)
+
+
+class QASetup(Setup):
+    def __init__(self, config: Config, corpus: Corpus, for_many_runs: bool) -> None:
+        super().__init__(config, for_many_runs)
+        self._is_demo = config.model.name == DEMO_MODEL
+        if self._is_demo:
+            with TemporaryDirectory() as folder:  # Only its tokenizer is used until `make_ready`.
+                task = open_task(demo_model.write_untrained(config.model, Path(folder)))
+        else:
+            task = open_task(config.model)
+        self.task, data = task, config.data
+        self.revision = demo_model.cache_folder(config.model).name if self._is_demo else task.revision
+        split = split_corpus(corpus, data.split_seed)
+        self.pools = build_pools(split, task, data.split_seed, data.pool_size, config.eval.pool)
+        self.data_fingerprints = fingerprints(corpus)
+        self.memory, self.calibration = (
+            [task.example(item.question, item.context, item.answers) for item in items]
+            for items in (self.pools.memory, self.pools.calibration)
+        )
+        self._warn_of_small_sets(
+            {"ukr": "upstream", "ekg": "unanswerable", "far": "answerable", "okg": "OOD"}
+        )
+        self.warnings += self._shortcomings(corpus)
+
+    def share(self) -> None:
+        if not self._is_demo:  # `make_ready` can make the demo's model anywhere.
+            super().share()
+
+    def _make_model(self, ranks: Ranks, observer: Observer) -> None:
+        if self._is_demo:
+            self.task = demo_model.open_trained(self._config.model, ranks, observer.stage)
+
+    def _shortcomings(self, corpus: Corpus) -> Iterator[str]:
+        if self._is_demo and any(
+            not name.startswith(GENERATED) for sources in corpus.values() for name in sources
+        ):
+            yield "The demo's model knows only generated words. For real data, use --config small."
+        if empty := [key for key, items in self.pools.held_out.items() if not items]:
+            yield f"The data has no held-out questions for {', '.join(empty)}, which will be missing."
+        stream = self.pools.stream
+        for role, items in (("evolving", stream.evolving), ("ood", stream.ood)):
+            if not items and (stream.evolving or stream.ood or corpus[role]):
+                yield f"The stream has no data.{role} queries; the other kinds take their share."
+
+
+class DialogueSetup(Setup):
+    def __init__(self, config: Config, corpus: DialogueCorpus, for_many_runs: bool) -> None:
+        super().__init__(config, for_many_runs)
+        self.task = task = open_dialogue_task(config.model, config.dialogue.choice_weight)
+        self.revision, self.data_fingerprints = task.revision, dialogue_fingerprints(corpus)
+        self.pools = pools = build_dialogue_pools(corpus, task, config)
+        self.memory, self.calibration = (
+            [sample.example for sample in samples] for samples in (pools.memory, pools.calibration)
+        )
+        self._warn_of_small_sets({"dialogue": "turns", "web": "web pages"})
+        wanted = config.dialogue.test_distractors
+        if short := sum(len(sample.example.distractors) < wanted for sample in pools.held_out["dialogue"]):
+            self.warnings.append(f"{short} held-out turns have fewer than {wanted} distractors.")

@@ -1,0 +1,30 @@
+"""Where in a transformer a parameter lies, as far as its name tells."""
+
+import re
+from dataclasses import dataclass
+
+BLOCK = re.compile(r"(?:(enc|dec)oder\.)?\b(?:block|layers?|h)\.(\d+)\.(?:layer\.\d+\.)?(.*)")
+FAMILIES = {
+    # The first that fits counts: `self_attn_layer_norm` is a norm.
+    "norm": r"norm|\bln_",
+    "attention": r"attn|attention",
+    "feed-forward": r"mlp|dense|\bfc\d|ffn",
+    "embedding": r"shared|embed_|lm_head|\bw[tp]e\b",
+}
+
+
+@dataclass(frozen=True)
+class Place:
+    block: str
+    """Such as `enc 1` or `block 6`; or else `embed` or `other`."""
+    kind: str
+    """Its name within its block, such as `attn.c_attn.weight`."""
+    family: str
+
+
+def place_of(parameter: str) -> Place:
+    name = parameter.replace(".default.", ".")  # peft's name for a model's only adapter.
+    family = next((family for family, sign in FAMILIES.items() if re.search(sign, name.lower())), "other")
+    if found := BLOCK.search(name):
+        return Place(f"{found[1] or 'block'} {int(found[2]) + 1}", found[3], family)
+    return Place("embed" if family == "embedding" else "other", name, family)

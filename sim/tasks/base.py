@@ -1,0 +1,109 @@
+"""What every task does with a transformers model: loading it, adapting it and saving it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers.utils import logging
+
+from cluster.errors import TrainingError
+from cluster.passes import by_length
+from cluster.shipping import Folder
+from sim.config.schema import ModelConfig
+from sim.data.records import digest
+from sim.tasks import lora
+from strategies import Example, Output
+
+T = TypeVar("T")
+Result = TypeVar("Result")
+logging.disable_progress_bar()  # They would only fill the log.
+
+
+class ModelTask(ABC):
+    """It travels to every actor, so it holds the tokenizer and only the address of the weights."""
+
+    model_class: Any
+
+    def __init__(
+        self, config: ModelConfig, tokenizer: Any, architecture: Any, weights: Folder | str, revision: str
+    ) -> None:
+        self.config, self.tokenizer, self.architecture = config, tokenizer, architecture
+        self.weights, self.revision = weights, revision
+        self.fingerprint = digest(type(self).__name__, revision, config.model_dump(exclude={"name"}))
+
+    @abstractmethod
+    def length(self, row: Example) -> int: ...
+
+    @abstractmethod
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]: ...
+
+    @abstractmethod
+    def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]: ...
+
+    @abstractmethod
+    def answer(self, model: Any, queries: Sequence[Any], batch_tokens: int) -> list[Any]:
+        """What the server gives back for each of the simulator's queries."""
+
+    @abstractmethod
+    def lesson(self, query: Any, answers: Sequence[str]) -> Example:
+        """What the ranks get for a query and its feedback."""
+
+    @abstractmethod
+    def prepare(self, model: Any) -> None:
+        """Fit the model, as it was stored, to the task."""
+
+    def adapt(self, model: Any) -> None:
+        lora.inject(model, self.config.lora)
+
+    def share(self) -> None:
+        """Let every node of the running cluster reach the weights."""
+        if isinstance(self.weights, Folder):
+            self.weights.share()
+
+    def load_model(self) -> Any:
+        stored = self.weights.opened() if isinstance(self.weights, Folder) else nullcontext(self.weights)
+        # New heads and adapters start alike in every process, and in every run.
+        with stored as source, torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            try:
+                model = self.model_class.from_pretrained(
+                    source, config=self.architecture, dtype=torch.float32
+                )
+            except Exception as error:
+                raise TrainingError(f"the weights of {self.config.name} do not load: {error}") from error
+            self.prepare(model)
+            if self.config.lora.rank:
+                self.adapt(model)
+        return model
+
+    def save_model(self, model: Any, folder: Path) -> None:
+        (lora.merged(model) if self.config.lora.rank else model).save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+
+    def save_weights(self, weights: Mapping[str, Any], folder: Path) -> None:
+        """Save f_0 with its trainable weights replaced by these tensors or arrays."""
+        model = self.load_model().requires_grad_(False)
+        for name, values in weights.items():
+            model.get_parameter(name).copy_(torch.asarray(values, copy=True))
+        self.save_model(model, folder)
+
+
+def padded(rows: Sequence[Sequence[int]], padding: int, model: nn.Module, side: str = "right") -> Tensor:
+    tensors = [torch.tensor(row) for row in rows]
+    together = pad_sequence(tensors, batch_first=True, padding_value=padding, padding_side=side)
+    return together.to(next(model.parameters()).device)
+
+
+def in_batches(
+    rows: Sequence[T], length: Callable[[T], int], tokens: int, compute: Callable[[list[T]], list[Result]]
+) -> list[Result]:
+    """A result for each row, in their order, computed in batches of like length."""
+    results: dict[int, Result] = {}
+    for batch in by_length(list(map(length, rows)), tokens):
+        results.update(zip(batch, compute([rows[index] for index in batch]), strict=True))
+    return [results[index] for index in range(len(rows))]

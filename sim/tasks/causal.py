@@ -1,0 +1,103 @@
+"""Question answering with a decoder-only model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForCausalLM, GenerationConfig
+
+from sim.tasks.base import padded
+from sim.tasks.qa import QA
+from strategies import Example, Output
+
+CUE = "\nanswer:"
+"""It follows the prompt of a model without a chat template, which would otherwise go on with the context."""
+
+
+class CausalQA(QA):
+    model_class = AutoModelForCausalLM
+
+    def prompt_ids(self, question: str, context: str) -> tuple[int, ...]:
+        prompt, tokenizer = self._prompt(question, context), self.tokenizer
+        if tokenizer.chat_template:
+            return self._ids(self._chat([prompt], add_generation_prompt=True))
+        ids = tokenizer(prompt + CUE, verbose=False)["input_ids"]
+        return tuple(ids[:-1] if ids[-1] == tokenizer.eos_token_id else ids)
+
+    def answer_ids(self, answer: str) -> tuple[int, ...]:
+        line = " ".join(self._as_text(answer).split())
+        return (*self._ids(line if self.tokenizer.chat_template else f" {line}"), self._end_of_answer)
+
+    def length(self, row: Example) -> int:
+        return len(row.inputs) + len(row.targets)
+
+    def prepare(self, model: Any) -> None:
+        # A chat model's own settings would sample, and penalise the copying that an answer needs.
+        model.generation_config = GenerationConfig(
+            bos_token_id=self.tokenizer.bos_token_id,
+            eos_token_id=sorted(self._stops),
+            pad_token_id=self.tokenizer.pad_token_id,
+            max_new_tokens=self.config.max_answer_tokens,
+            num_beams=self.config.beams,
+        )
+
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        inputs = self._inputs([row.inputs + row.targets[:-1] for row in rows], model)
+        in_prompt = padded([[1] * len(row.inputs) + [0] * (len(row.targets) - 1) for row in rows], 0, model)
+        predicts = padded([[0] * (len(row.inputs) - 1) + [1] * len(row.targets) for row in rows], 0, model)
+        states: list[Tensor] = []
+
+        def answers_only(_: Any, arguments: tuple[Tensor]) -> Tensor:
+            states.extend(arguments)
+            return arguments[0][predicts.bool()].unsqueeze(0)
+
+        # The prompt's logits would cost more than the rest of a small model, and nothing reads them.
+        with model.get_output_embeddings().register_forward_pre_hook(answers_only):
+            logits = model(**inputs, use_cache=False).logits[0]
+        labels = torch.tensor([token for row in rows for token in row.targets], device=logits.device)
+        losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
+        pooled = (states[0] * in_prompt.unsqueeze(2)).sum(1) / in_prompt.sum(1, keepdim=True)
+        features = torch.cat([pooled, states[0][(in_prompt * predicts).bool()]], dim=1)
+        lengths = [len(row.targets) for row in rows]
+        return list(map(Output, logits.split(lengths), losses.split(lengths), features))
+
+    def generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool = False) -> list[str]:
+        inputs = self._inputs(prompts, model, side="left")
+        generated = model.generate(**inputs, synced_gpus=lockstep)[:, inputs["input_ids"].shape[1] :]
+        return [self.decode(ids) for ids in generated.tolist()]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        end = len(list(takewhile(lambda token: token not in self._stops, ids)))
+        text = self.tokenizer.decode(ids[: end + 1], skip_special_tokens=True)
+        return (text if self.tokenizer.chat_template else text.partition("\n")[0]).strip()
+
+    def _ids(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _chat(self, turns: Sequence[str], **settings: bool) -> str:
+        messages = [
+            {"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)
+        ]
+        return self.tokenizer.apply_chat_template(messages, tokenize=False, enable_thinking=False, **settings)
+
+    @cached_property
+    def _end_of_answer(self) -> int:
+        """The special token with which the template closes the assistant's turn, or else the end of text."""
+        tokenizer = self.tokenizer
+        closing = self._chat(["?", "ANSWER"]).rpartition("ANSWER")[2] if tokenizer.chat_template else ""
+        found = self._special_tokens.search(closing)
+        return tokenizer.convert_tokens_to_ids(found[0]) if found else tokenizer.eos_token_id
+
+    @cached_property
+    def _stops(self) -> frozenset[int]:
+        """A model without a chat template has never been taught to end an answer, so its line does."""
+        tokenizer = self.tokenizer
+        texts = (
+            [] if tokenizer.chat_template else tokenizer.batch_decode([[i] for i in range(len(tokenizer))])
+        )
+        line_ends = (token for token, text in enumerate(texts) if "\n" in text)
+        return frozenset([self._end_of_answer, tokenizer.eos_token_id, *line_ends])
