@@ -1,0 +1,173 @@
+"""Saved Fishers and their analysis. test_parity.py has the Fisher at two ranks."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import save_file
+
+from cluster.errors import TrainingError
+from cluster.trainer import Trainer
+from sim.config.load import load_config
+from sim.config.recipe import Recipe
+from sim.config.schema import FisherConfig
+from sim.data.reading import read_data
+from sim.errors import InputError
+from sim.fisher_analysis.file import FILE, Label, write_fisher
+from sim.fisher_analysis.settling import GrowingFisher, agreement, doublings
+from sim.fisher_analysis.tables import analyse
+from sim.simulation.task_setups import build_setup
+from sim.tasks.anatomy import place_of
+from tests.support import reference, scenarios
+from tests.support.cluster import TINY
+from tests.support.ranks import train, trainer_of, weights_of
+from tests.support.scenarios import ADAMW, SCENARIOS
+
+
+def whole(learner, rows):
+    return {name: part.numpy() for name, part in learner.layout.gather(learner.fisher(rows)._shard)}
+
+
+def setup_of(model, *settings):
+    config = load_config("demo", [*TINY, f"model.name={model}", *settings])
+    return build_setup(config, read_data(config))
+
+
+def recipe_with(path):
+    return Recipe(load_config("demo", {"strategy": "ewc", "params.ewc.fisher_file": str(path)}))
+
+
+@pytest.fixture
+def saved(one_rank, models, task, tmp_path):
+    """Writes the Fisher that the `ewc` scenario would compute, after `change` to its tensors."""
+    tensors = whole(trainer_of(SCENARIOS["ewc"], task).learner, scenarios.upstream(task)[:3])
+    facts = {"samples": 3, "reduction": "mean", "label_smoothing": 0, "data_fingerprint": ""}
+
+    def write(change=dict):
+        write_fisher(tmp_path / FILE, change(tensors), Label(model=setup_of(models / "t5").subject, **facts))
+        return recipe_with(tmp_path)
+
+    return write
+
+
+def started_from(recipe, task):
+    plan = trainer_of(SCENARIOS["ewc"], task).plan
+    part, options = plan.parts["ewc"]
+    options = options.model_copy(update={"fisher_file": next(iter(recipe.fisher_files))})
+    trainer = Trainer(
+        replace(plan, parts={"ewc": (part, options)}, upstream=[], fisher_files=recipe.fisher_files)
+    )
+    trainer.start()
+    return trainer
+
+
+def test_ewc_with_a_saved_fisher_trains_as_with_its_own(saved, task):
+    trainer = started_from(saved(), task)
+    for episode in scenarios.episodes(task):
+        trainer.update(episode)
+    torch.testing.assert_close(weights_of(trainer), weights_of(train(SCENARIOS["ewc"], task)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tensors: dict(list(tensors.items())[1:]), "not the model's trainable ones"),
+        (lambda tensors: {name: -part for name, part in tensors.items()}, "damaged"),
+        (lambda tensors: {name: part * np.nan for name, part in tensors.items()}, "damaged"),
+    ],
+)
+def test_an_edited_file_is_refused(saved, task, change, message):
+    with pytest.raises(TrainingError, match=message):
+        started_from(saved(change), task)
+
+
+def test_a_file_of_another_model_is_refused_but_not_one_of_a_copy(saved, models, tmp_path):
+    recipe = saved()
+    setup_of(shutil.copytree(models / "t5", tmp_path / "moved"), "model.dropout=0.3").admit(recipe)
+    with pytest.raises(InputError, match=f"another model: {models / 't5'} .*, not {models / 'bart'}"):
+        setup_of(models / "bart").admit(recipe)
+    with pytest.raises(InputError, match=r"other settings under model\.lora"):
+        setup_of(models / "t5", "model.lora.rank=2").admit(recipe)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: None, "does not exist"),
+        (lambda path: path.write_text("text"), "Cannot read the Fisher file"),
+        (lambda path: save_file({"a": np.ones(2)}, path, {"format": "pt"}), "was not written by"),
+        (lambda path: save_file({"a": np.ones(2)}, path, {"format": "2"}), "has format 2"),
+    ],
+)
+def test_what_is_not_a_fisher_file(tmp_path, write, message):
+    write(tmp_path / FILE)
+    with pytest.raises(InputError, match=message):
+        recipe_with(tmp_path / FILE)
+
+
+def test_grown_in_parts_it_is_the_fisher_of_the_whole_sample(one_rank, task):
+    learner, rows, grown = (
+        trainer_of(SCENARIOS["ewc"], task).learner,
+        scenarios.upstream(task)[:7],
+        GrowingFisher(),
+    )
+    for part in doublings(7):
+        grown.add(whole(learner, rows[part]), len(rows[part]))
+    for found, wanted in zip(
+        grown.tensors.values(), reference.fisher(reference.load(task), rows, ADAMW), strict=True
+    ):
+        np.testing.assert_allclose(found, wanted.numpy(), rtol=1e-3, atol=1e-9)
+    assert [row["samples"] for row in grown.settling] == [1, 2]
+
+
+def test_agreement_is_whole_for_one_ranking_and_none_for_noise():
+    rng = np.random.default_rng(0)
+    first, second = (
+        {name: rng.random(700_000) * scale for name, scale in (("a", 1), ("b", 1.001))} for _ in "12"
+    )
+    alike = agreement(first, {name: values**3 for name, values in first.items()})
+    assert (alike["weights"], alike["top_overlap"]) == pytest.approx((1, 1))
+    noise = agreement(first, second)
+    assert (noise["weights"], noise["top_overlap"]) == pytest.approx((0, 0.01), abs=0.005)
+
+
+def test_counts_against_a_count_by_hand():
+    fisher = {"h.0.ln_1.weight": np.array([50.0, 4]), "h.0.attn.c_attn.weight": np.arange(8.0).reshape(2, 4)}
+    threshold, layers, counts = analyse(fisher, FisherConfig(quantile=0.5))
+    assert threshold == 4
+    assert layers[["mean", "above", "share"]].to_numpy().tolist() == [[27, 1, 0.5], [3.5, 3, 0.375]]
+    totals = counts[counts["quantile"].isna()].groupby("threshold")["above"].sum()
+    assert totals[[0.1, 1, 10]].tolist() == [9, 8, 1]
+    assert analyse(fisher, FisherConfig(threshold=6.5))[1]["above"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        ("transformer.h.11.attn.c_attn.weight", ("block 12", "attn.c_attn.weight", "attention")),
+        (
+            "transformer.h.0.mlp.c_fc.lora_B.default.weight",
+            ("block 1", "mlp.c_fc.lora_B.weight", "feed-forward"),
+        ),
+        ("transformer.ln_f.bias", ("other", "transformer.ln_f.bias", "norm")),
+        ("transformer.wpe.weight", ("embed", "transformer.wpe.weight", "embedding")),
+        (
+            "decoder.block.2.layer.1.EncDecAttention.q.weight",
+            ("dec 3", "EncDecAttention.q.weight", "attention"),
+        ),
+        (
+            "encoder.block.0.layer.1.DenseReluDense.wi.weight",
+            ("enc 1", "DenseReluDense.wi.weight", "feed-forward"),
+        ),
+        ("model.encoder.layers.5.self_attn_layer_norm.bias", ("enc 6", "self_attn_layer_norm.bias", "norm")),
+        ("model.decoder.layers.0.fc1.weight", ("dec 1", "fc1.weight", "feed-forward")),
+        (
+            "model.layers.3.post_attention_layernorm.weight",
+            ("block 4", "post_attention_layernorm.weight", "norm"),
+        ),
+    ],
+)
+def test_a_parameters_place(name, place):
+    assert tuple(vars(place_of(name)).values()) == place
