@@ -83,7 +83,7 @@ def main(data, ranks="1"):
         ratios = [own / plain for own, plain in zip(seconds[way][1:], seconds["finetune"][1:], strict=True)]
         low, middle, high = quantiles(ratios)
         print(
-            f"{way:12} step {median(seconds[way][1:]):.2f} s, ×{middle:.2f} (quartiles {low:.2f} to {high:.2f}); "
+            f"{way:12} {median(seconds[way][1:]):.2f} s, ×{middle:.2f} (quartiles {low:.2f} to {high:.2f}); "
             f"peak {peaks[way]:.2f} GiB, {peaks[way] - peaks['finetune']:+.2f}"
         )
 

@@ -44,9 +44,10 @@ def agreement(first: Tensors, second: Tensors) -> dict[str, float]:
     }
     a, b = (np.concatenate([own[name].ravel()[watched[name]] for name in first]) for own in (first, second))
     top = max(1, round(len(a) * TOP_SHARE))
+    top_a, top_b = (np.argpartition(own, -top)[-top:] for own in (a, b))
     means = ([own[name].mean() for name in first] for own in (first, second))
     return {
         "weights": spearmanr(a, b).statistic,
-        "top_overlap": len(np.intersect1d(*(np.argpartition(own, -top)[-top:] for own in (a, b)))) / top,
+        "top_overlap": len(np.intersect1d(top_a, top_b)) / top,
         "tensors": spearmanr(*means).statistic,
     }

@@ -46,6 +46,7 @@ def _heatmap(canvas: Canvas, section: str, title: str, table: pd.DataFrame, numb
             np.ma.masked_where(~(values > 0), values), norm=scale, cmap="YlGnBu", ec="white"
         )
         bar = axes.figure.colorbar(mesh, format="%g", aspect=30)
+        assert bar.solids
         bar.solids.set(rasterized=False, edgecolor="face")  # The page allows no embedded image.
         bar.minorticks_off()
         axes.set_xticks(np.arange(table.shape[1]) + 0.5, table.columns, rotation=45 * (table.shape[1] > 8))
