@@ -6,7 +6,8 @@ import math
 def figure(value: float | None, missing: str = "–", signed: bool = False, decimals: int = 1) -> str:
     if value is None or math.isnan(value):
         return missing
-    return f"{value:+z.{decimals}f}" if signed else f"{value:z.{decimals}f}"
+    form = f".{decimals}f" if abs(value) < 1e6 else ".3g"
+    return format(value, f"{'+' * signed}z{form}")
 
 
 def duration(seconds: float) -> str:

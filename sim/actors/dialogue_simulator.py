@@ -12,8 +12,8 @@ from sim.data.dialogue.encoding import Sample
 from sim.metrics import DIALOGUE, Metrics, percent
 from strategies import Example
 
-LARGEST_LOSS = 700
-"""Of a token, on average. Beyond it, a perplexity is too large for a float."""
+LARGEST_LOSS = 200
+"""Of a token, on average. Beyond it, the variance of perplexities would overflow."""
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,6 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         _check_same_test(directory, plan)
         observer.stage("Reading the data")
         setup = build_setup(plan.config, read_data(plan.config))
-        setup.report(observer)
         # Seed by seed, so that a comparison that is cut short has all of its rows.
         jobs = [
             Job(
@@ -51,6 +50,7 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         ]
         for job in jobs:
             setup.admit(job.recipe)
+        setup.report(observer)
         left = [job for job in jobs if not _is_finished(job, setup)]
         if len(left) < len(jobs):
             observer.note(f"{len(jobs) - len(left)} of {len(jobs)} runs are already finished.")

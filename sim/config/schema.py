@@ -70,6 +70,9 @@ class HubSource(Section):
     hub: str
     split: str = "train"
     config: str | None = None
+    revision: str | None = None
+    folder: str | None = None
+    """Read only this folder of the dataset's repository."""
     subsets: list[str] | None = None
     """Keep only the rows whose `subset` column is one of these."""
     rows: int | None = Field(None, ge=1)

@@ -25,7 +25,12 @@ def read_hub_rows(source: HubSource) -> Rows:
             patch.object(huggingface_hub.constants, "HF_HUB_OFFLINE", unreachable is not None),
         ):
             dataset = datasets.load_dataset(
-                source.hub, source.config, split=source.split, streaming=source.rows is not None
+                source.hub,
+                source.config,
+                split=source.split,
+                revision=source.revision,
+                data_dir=source.folder,
+                streaming=source.rows is not None,
             )
             if source.rows:
                 dataset = list(dataset.take(source.rows))

@@ -11,9 +11,8 @@ from cluster.ranks import Ranks
 from cluster.trainer import Plan
 from sim.config.schema import Config
 from sim.data.reading import read_data
-from sim.data.records import digest
 from sim.errors import RunError
-from sim.fisher_analysis.file import FILE, Label, write_fisher
+from sim.fisher_analysis.file import FILE, Label, fingerprint_of, write_fisher
 from sim.fisher_analysis.settling import GrowingFisher, doublings
 from sim.fisher_analysis.tables import analyse
 from sim.report.page import write_report
@@ -47,7 +46,7 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
             reduction=config.update.reduction,
             label_smoothing=config.update.label_smoothing,
             model=setup.subject,
-            data_fingerprint=digest([(row.inputs, row.targets) for row in rows]),
+            data_fingerprint=fingerprint_of(rows),
         )
         write_fisher(directory / (FILE + DRAFT), fisher.tensors, label)
         (directory / (FILE + DRAFT)).replace(directory / FILE)

@@ -1,6 +1,6 @@
 """`fisher.safetensors`: a tensor for each trainable parameter, and a label that says whose they are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from sim.config.schema import LoraConfig, absolute
+from sim.data.records import digest
 from sim.errors import InputError
+from strategies import Example
 
 FILE = "fisher.safetensors"
 FORMAT = 1
@@ -47,6 +49,10 @@ class Label(BaseModel):
     model: Subject
     data_fingerprint: str
     """Of the examples' token ids."""
+
+
+def fingerprint_of(rows: Sequence[Example]) -> str:
+    return digest([(row.inputs, row.targets) for row in rows])
 
 
 def locate_fisher(path: str) -> str:

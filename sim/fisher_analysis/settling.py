@@ -36,6 +36,8 @@ class GrowingFisher:
 
 
 def agreement(first: Tensors, second: Tensors) -> dict[str, float]:
+    # Those that the data never reaches, such as a LoRA adapter's first matrix, would agree for nothing.
+    first = {name: values for name, values in first.items() if values.any() or second[name].any()}
     share = min(1.0, MOST_WATCHED / sum(values.size for values in first.values()))
     rng = np.random.default_rng(0)
     watched = {
@@ -43,6 +45,8 @@ def agreement(first: Tensors, second: Tensors) -> dict[str, float]:
         for name, values in first.items()
     }
     a, b = (np.concatenate([own[name].ravel()[watched[name]] for name in first]) for own in (first, second))
+    reached = (a > 0) | (b > 0)
+    a, b = a[reached], b[reached]
     top = max(1, round(len(a) * TOP_SHARE))
     top_a, top_b = (np.argpartition(own, -top)[-top:] for own in (a, b))
     means = ([own[name].mean() for name in first] for own in (first, second))

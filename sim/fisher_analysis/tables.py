@@ -22,7 +22,9 @@ def analyse(
     at_quantile = dict(zip(quantiles, np.quantile(every, quantiles, method="lower").tolist(), strict=True))
     main = config.threshold or at_quantile[config.quantile]
     top = math.floor(math.log10(every.max() or 1))
-    fixed = {float(f"1e{top - down}") for down in range(MOST_DECADES)} | ({main} if config.threshold else set())
+    fixed = {float(f"1e{top - down}") for down in range(MOST_DECADES)} | (
+        {main} if config.threshold else set()
+    )
     thresholds = [*at_quantile.items(), *((math.nan, value) for value in fixed)]
 
     def above(values: np.ndarray, threshold: float) -> int:

@@ -118,7 +118,7 @@ def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) ->
 def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], ledger: Ledger) -> None:
     placed, scales = trials.copy(), dict(scales)
     for key in trials[list(ledger.card.headline)].dropna(axis=1):
-        low, high = math.floor(trials[key].min()), math.floor(trials[key].max()) + 1
+        low, high = trials[key].min() * 0.98, trials[key].max() * 1.02
         span = Range(low=low, high=high, log=True) if key in PERPLEXITIES else Range(low=0, high=100)
         scales[key] = Scale(span)
         placed[key] = trials[key].map(scales[key].place)

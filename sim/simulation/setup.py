@@ -6,10 +6,12 @@ from typing import Any
 
 from cluster.rank import Fishers
 from cluster.ranks import Ranks
+from cluster.shipping import Folder
 from sim.config.recipe import Recipe
 from sim.config.schema import Config
+from sim.config.unused import set_in_vain
 from sim.errors import InputError
-from sim.fisher_analysis.file import Subject
+from sim.fisher_analysis.file import Subject, fingerprint_of
 from sim.simulation.observer import Observer
 from sim.tasks.base import ModelTask
 from strategies import Example
@@ -30,10 +32,11 @@ class Setup:
 
     def __init__(self, config: Config, for_many_runs: bool) -> None:
         self._config = config
-        self.warnings: list[str] = []
+        self.warnings = set_in_vain(config)
         self.baseline: dict[Any, Any] = {}
         """f_0's answers on the test sets, once a run has them."""
         self.fishers: Fishers | None = {} if for_many_runs else None
+        self._fisher_files: dict[str, Folder] = {}
         self._ready = False
 
     @property
@@ -44,11 +47,21 @@ class Setup:
         return Subject(name=config.model.name, revision=self.revision, task=config.task, lora=adapters)
 
     def admit(self, recipe: Recipe) -> None:
+        """Check its Fisher files, and see that all runs share one copy of each."""
         for path, label in recipe.fisher_labels.items():
-            if difference := label.model.differs_from(self.subject):
+            difference = label.model.differs_from(self.subject)
+            if not difference and label.reduction != recipe.config.update.reduction:
+                difference = f"a loss with update.reduction={label.reduction}, which has another scale"
+            if difference:
                 raise InputError(
                     f"{path} is the Fisher of {difference}. Make another with `evolvesim fisher`."
                 )
+            is_ours = label.data_fingerprint == fingerprint_of(self.memory[: label.samples])
+            if not is_ours and path not in self._fisher_files:
+                self.warnings.append(
+                    f"{path} is from other examples than this run's, and may have seen its tests."
+                )
+            recipe.fisher_files[path] = self._fisher_files.setdefault(path, recipe.fisher_files[path])
 
     def fingerprints(self, recipe: Recipe) -> dict[str, Any]:
         """Of all that shapes a run and is not in its config."""

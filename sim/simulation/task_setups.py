@@ -76,6 +76,10 @@ class DialogueSetup(Setup):
             [sample.example for sample in samples] for samples in (pools.memory, pools.calibration)
         )
         self._warn_of_small_sets({"dialogue": "turns", "web": "web pages"})
+        if config.stream.size > len(pools.stream) == config.data.pool_size:
+            self.warnings.append(f"data.pool_size leaves {len(pools.stream):,} turns for stream.size.")
+        if not any(sample.passage.persona for sample in pools.stream):
+            self.warnings.append("No training turn has a persona.")
         wanted = config.dialogue.test_distractors
         if short := sum(len(sample.example.distractors) < wanted for sample in pools.held_out["dialogue"]):
             self.warnings.append(f"{short} held-out turns have fewer than {wanted} distractors.")

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections import Counter
 from typing import Any
 
 from cluster.errors import TrainingError
@@ -12,10 +13,16 @@ def inject(model: Any, config: LoraConfig, spared: list[str] | None = None) -> N
     """Freeze `model`, and give it adapters that change nothing yet. The `spared` layers get none."""
     import peft  # Slow to import, and most runs do without it.
 
-    names = [name for name, _ in model.named_modules()]
+    uses = Counter(id(tensor) for _, tensor in model.named_parameters(remove_duplicate=False))
     for target in config.targets or ():
-        if not any(f".{name}".endswith(f".{target}") for name in names):
+        layers = [layer for name, layer in model.named_modules() if f".{name}".endswith(f".{target}")]
+        if not layers:
             raise TrainingError(f"model.lora.targets has '{target}', and no layer's name ends so")
+        # Merging its adapter would change the other layer too, and `model/` would not be what was served.
+        if any(uses[id(tensor)] > 1 for layer in layers for tensor in layer.parameters()):
+            raise TrainingError(
+                f"model.lora.targets has '{target}', whose weights are tied to another layer's"
+            )
     settings = peft.LoraConfig(
         r=config.rank,
         lora_alpha=config.alpha,

@@ -8,6 +8,7 @@ from pathlib import Path
 from sim.config.layers import Overrides, Tree, flatten, merge, nest, read_config, read_overrides, suggestion
 from sim.config.load import complete, parts_of
 from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config, SweepConfig
+from sim.config.unused import why_unused
 from sim.config.validation import fields, validate
 from sim.errors import InputError
 from sim.tuning.declarations import SAMPLERS
@@ -21,19 +22,9 @@ CANNOT_VARY = {
         "trials share their processes, and it does not change the mathematics",
     ),
     "task": "its metrics are what the trials are compared by",
+    "dialogue.test_distractors": "it sets how hard the test is",
     "eval.pool": "trials see only the validation pool",
     "data.split_seed": "one trial's validation data would be another's test set",
-}
-IGNORED_BY_TASK = {
-    "qa": ("dialogue",),
-    "dialogue": (
-        "stream.alpha",
-        "stream.beta",
-        "stream.gamma",
-        "model.abstention",
-        "model.beams",
-        "model.prompt",
-    ),
 }
 
 
@@ -178,10 +169,12 @@ def _why_ignored(key: str, config: Config) -> str | None:
         return f"the strategy {'+'.join(parts)} has no part '{part}' and would ignore it"
     if section == "update" and "frozen" in parts:
         return "the strategy frozen never updates and would ignore it"
-    if {key, section} & set(IGNORED_BY_TASK[config.task]):
-        return f"the {config.task} task would ignore it"
-    if key in ("model.lora.alpha", "model.lora.targets") and not config.model.lora.rank:
-        return "it is ignored unless model.lora.rank is set"
     if key == "params.ewc.decay" and not config.params["ewc"]["online"]:
         return "ewc ignores it unless params.ewc.online=true"
-    return None
+    if (
+        key == "params.ewc.fisher_size"
+        and config.params["ewc"]["fisher_file"]
+        and not config.params["ewc"]["online"]
+    ):
+        return "ewc ignores it once params.ewc.fisher_file is set"
+    return why_unused(key, config)

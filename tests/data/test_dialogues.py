@@ -13,6 +13,8 @@ from sim.data.dialogue.pools import build_dialogue_pools
 from sim.data.dialogue.sources import Passage, dialogue_fingerprints, read_dialogue_corpus
 from sim.data.reading import read_data
 from sim.errors import InputError
+from sim.metrics import reading
+from sim.simulation.task_setups import build_setup
 from tests.support.dialogues import parlai, write_data
 from tests.support.tiny import dialogue_task_of
 
@@ -165,3 +167,21 @@ def test_questions_are_not_taken_for_web_text(tmp_path):
     (tmp_path / "qa.jsonl").write_text(json.dumps({"question": "a", "context": "b"}))
     with pytest.raises(InputError, match="line 1: `text` is missing"):
         read_dialogue_corpus(DataConfig(upstream=[tmp_path / "qa.jsonl"]))
+
+
+def test_settings_that_do_less_than_they_say_bring_a_warning(tmp_path, models):
+    settings = write_data(tmp_path) | {"model.name": str(models / "gpt2"), "model.max_input_tokens": 64}
+    config = load_config("dialogue", settings | {"eval.size": 3, "stream.size": 9})
+    assert build_setup(config, read_data(config)).warnings == []
+    config = load_config(
+        "dialogue", settings | {"eval.size": 3, "data.pool_size": 9, "model.beams": 2, "model.lora.alpha": 1}
+    )
+    assert build_setup(config, read_data(config)).warnings == [
+        "model.beams is set, but the dialogue task ignores it.",
+        "model.lora.alpha is set, but it is ignored unless model.lora.rank is set.",
+        "data.pool_size leaves 9 turns for stream.size.",
+    ]
+
+
+def test_a_perplexity_that_blew_up_stays_readable():
+    assert [reading("web_ppl", value) for value in (14598.4, 3.14159e80)] == ["14598.40", "3.14e+80"]

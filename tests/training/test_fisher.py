@@ -92,6 +92,17 @@ def test_a_file_of_another_model_is_refused_but_not_one_of_a_copy(saved, models,
         setup_of(models / "t5", "model.lora.rank=2").admit(recipe)
 
 
+def test_another_scale_is_refused_and_other_examples_bring_a_warning(saved, models):
+    setup, recipe, twin = setup_of(models / "t5"), saved(), saved()
+    for each in (recipe, twin):
+        setup.admit(each)
+    assert sum("is from other examples" in warning for warning in setup.warnings) == 1
+    assert recipe.fisher_files == twin.fisher_files
+    summed = recipe.config.model_copy(update={"update": ADAMW.model_copy(update={"reduction": "sum"})})
+    with pytest.raises(InputError, match="reduction=mean, which has another scale"):
+        setup.admit(Recipe(summed))
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
@@ -129,7 +140,8 @@ def test_agreement_is_whole_for_one_ranking_and_none_for_noise():
     )
     alike = agreement(first, {name: values**3 for name, values in first.items()})
     assert (alike["weights"], alike["top_overlap"]) == pytest.approx((1, 1))
-    noise = agreement(first, second)
+    unreached = {"c": np.zeros(500_000)}
+    noise = agreement(first | unreached, second | unreached)
     assert (noise["weights"], noise["top_overlap"]) == pytest.approx((0, 0.01), abs=0.005)
 
 

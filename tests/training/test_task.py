@@ -65,7 +65,8 @@ def test_a_trained_model_loads_with_transformers_alone(one_rank, folder, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("target", "message"), [("query", "no layer's name ends so"), ("ln_1", "cannot adapt")]
+    ("target", "message"),
+    [("query", "no layer's name ends so"), ("ln_1", "cannot adapt"), ("lm_head", "are tied")],
 )
 def test_lora_targets_that_cannot_be_adapted(models, target, message):
     with pytest.raises(TrainingError, match=message):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from sim.config.schema import GENERATED, DataConfig, HubSource
 from sim.data.dialogue.parlai import parlai_rows
@@ -23,11 +23,13 @@ IN_DIR = {
     "evolving": ["personachat/valid_self_original.txt.gz"],
     "evolving_test": [],
 }
+# Its main branch has a loading script, which `datasets` no longer runs.
+PERSONA_CHAT = HubSource(hub="bavard/personachat_truecased", revision="refs/convert/parquet", folder="full")
 ON_HUB = {
     "upstream": [HubSource(hub="Skylion007/openwebtext", rows=50_000)],
     "upstream_test": [],
-    "evolving": [HubSource(hub="bavard/personachat_truecased")],
-    "evolving_test": [HubSource(hub="bavard/personachat_truecased", split="validation")],
+    "evolving": [PERSONA_CHAT],
+    "evolving_test": [PERSONA_CHAT.model_copy(update={"split": "validation"})],
 }
 
 
@@ -58,7 +60,7 @@ class _Page(_Row):
 
 
 class _Turn(_Row):
-    personality: list[str] = []
+    personality: list[str] = Field([], validation_alias=AliasChoices("personality", "persona"))
     history: list[str]
     candidates: list[str] = Field(min_length=1)
     conv_id: str
