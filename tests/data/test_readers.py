@@ -155,6 +155,15 @@ def test_hub_columns_through_datasets(real_data, tmp_path, no_hub, pattern):
         assert any(record.answers and record.answers[0] in record.context for record in records)
 
 
+def test_the_first_rows_of_one_folder_of_a_hub_dataset(no_hub, tmp_path):
+    for folder in ("full", "another"):
+        (tmp_path / "set" / folder).mkdir(parents=True)
+        rows = (json.dumps({"text": f"{folder} {number}"}) for number in range(5))
+        (tmp_path / "set" / folder / "train.jsonl").write_text("\n".join(rows))
+    source = HubSource(hub=str(tmp_path / "set"), folder="full", rows=2)
+    assert [row["text"] for _, row in read_hub_rows(source)] == ["full 0", "full 1"]
+
+
 def test_a_hub_out_of_reach_points_to_files(no_hub):
     with pytest.raises(InputError, match=r"rajpurkar/squad.*data\.dir"):
         read_corpus(DataConfig(corpus="hub"))
