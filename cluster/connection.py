@@ -26,6 +26,8 @@ LOOPBACK_ONLY = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
+"""torch's own switch. Each step takes fresh memory for vectors as large as the model, a page at a time."""
 
 
 @contextmanager
@@ -71,7 +73,7 @@ def _private_ray(settings: dict[str, int]) -> Iterator[None]:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         try:
-            with patch.dict(os.environ, LOOPBACK_ONLY | private):
+            with patch.dict(os.environ, HUGE_PAGES | dict(os.environ) | LOOPBACK_ONLY | private):
                 ray.init("local", include_dashboard=False, runtime_env={"env_vars": user_home}, **settings)
             daemons = set(psutil.Process().children()) - older
             yield

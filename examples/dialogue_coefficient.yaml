@@ -1,6 +1,6 @@
 # Choosing EWC's coefficient on validation data: evolvesim compare --config examples/dialogue_coefficient.yaml
 base: dialogue
-eval: {pool: validation, every: 2}
+eval: {pool: validation, size: 100, every: 2}
 compare:
   strategies: [finetune, ewc@1e5, ewc@1e6, ewc@1e7]
   seeds: 1

@@ -27,7 +27,7 @@ cluster:
   pass_tokens: 8192
   serve_tokens: 8192
 params:
-  ewc: {coefficient: 1000, fisher_size: 16384}
+  ewc: {coefficient: 1.0e+6, fisher_size: 16384}
 compare:
   strategies: [finetune, ewc]
   seeds: 1

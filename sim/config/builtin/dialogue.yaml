@@ -22,12 +22,12 @@ update:
   epochs: 1
   batch_size: 8
 eval:
-  size: 100
+  size: 80
   every: 1
 cluster:
   serve_tokens: 1024
 params:
-  ewc: {coefficient: 1000, fisher_size: 64}
+  ewc: {coefficient: 1.0e+6, fisher_size: 64}
   er: {replay_size: 32, upstream_share: 1.0, fresh: true}
 compare:
   strategies: [finetune, ewc]
