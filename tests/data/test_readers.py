@@ -56,7 +56,7 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_the_plain_record_however_it_is_saved(tmp_path, name, zipped):
     path, content = tmp_path / (name + ".gz" * zipped), SAVED[name].encode()
-    path.write_bytes(gzip.compress(content) if zipped else content)
+    path.write_bytes(gzip.compress(content, mtime=0) if zipped else content)
     assert read(path) == WANTED
 
 
@@ -108,7 +108,7 @@ def test_mrqa_spans_are_inclusive_and_give_the_target(tmp_path):
         ("a.csv", "question,context,answer,Answer\nq,c,a,b\n", "two columns"),
         ("a.csv", "q,c,a\n", "no header row"),
         ("a.csv.gz", table(), "Not a gzipped file"),
-        ("a.csv.gz", gzip.compress(table().encode())[:-12], "ended before"),
+        ("a.csv.gz", gzip.compress(table().encode(), mtime=0)[:-12], "ended before"),
         ("a.parquet", table(), "Cannot read"),
         ("a.xlsx", "", "must end in one of"),
     ],
