@@ -1,12 +1,17 @@
 """Calling actors, and turning their failures into errors that a user can act on."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayActorError, RayTaskError
 
 from cluster.errors import ProcessDiedError, TrainingError
+
+DEATHS = (RayActorError, OutOfMemoryError, NodeDiedError, ObjectLostError)
+PEER_DIED = re.compile(r"gloo.*(Connection (closed|reset)|Broken pipe)|remote process exited", re.DOTALL)
+"""What a rank says when another has gone, often before Ray has noticed."""
 
 
 def call(owner: str, actor: Any, method: str, *arguments: Any) -> Any:
@@ -17,11 +22,12 @@ def call(owner: str, actor: Any, method: str, *arguments: Any) -> Any:
 def fetch(result: Any) -> Any:
     try:
         return ray.get(result)
-    except RayTaskError as error:
-        if isinstance(error.cause, TrainingError):
-            raise error.cause from None
-        raise
-    except (RayActorError, OutOfMemoryError) as error:
+    except (RayTaskError, *DEATHS) as error:
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if not (isinstance(cause, DEATHS) or PEER_DIED.search(str(cause))):
+            if isinstance(cause, TrainingError):
+                raise cause from None
+            raise
         raise ProcessDiedError(
             "a process of the run died. If it ran out of memory, lower cluster.pass_tokens, "
             "cluster.serve_tokens or model.max_input_tokens"

@@ -30,6 +30,8 @@ class UpdateConfig(Section):
     """How a loss gathers a batch's target tokens. Penalty weights do not carry over between the two."""
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     """The share of each target token's probability that is spread over the vocabulary."""
+    lag: int = Field(0, ge=0)
+    """Episodes that the old version goes on serving while an update trains."""
 
 
 class ClusterConfig(Section):

@@ -41,6 +41,8 @@ class ZeroLearner:
         self.task, self.config, self.seed = task, update, seed
         self.progress = 0.0
         """The share of the run that lies before the next step."""
+        self.tokens = 0
+        """How many have gone through the model, on all ranks, without padding."""
         self._fisher_files = fisher_files
         self.pass_tokens = cluster.pass_tokens
         self.engine = Engine(task.load_model(), cluster.zero_stage)
@@ -200,4 +202,5 @@ class ZeroLearner:
 
     def _my_groups(self, rows: Sequence[Example], one_by_one: bool = False) -> list[list[int]]:
         lengths = list(map(self.task.length, rows))
+        self.tokens += sum(lengths)
         return deal(lengths, 0 if one_by_one else self.pass_tokens, self.engine.rank, self.engine.world_size)

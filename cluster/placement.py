@@ -64,7 +64,7 @@ class Placement:
 
     def __init__(self, demand: Demand, purpose: str, group: Any = None) -> None:
         """`group` is a placement group that already holds `demand.bundles`."""
-        self.demand, self.name = demand, f"{purpose}-{uuid.uuid4().hex[:6]}"
+        self.demand, self.purpose, self.name = demand, purpose, f"{purpose}-{uuid.uuid4().hex[:6]}"
         self._group = group or placement_group(demand.bundles, strategy="PACK", name=self.name)
         if not self._group.wait(demand.wait_seconds):
             self.release()

@@ -1,4 +1,4 @@
-"""Users' strategy classes on the cluster: getting them to each node, and explaining their failures."""
+"""Users' strategies and triggers on the cluster: getting them to each node, and explaining their failures."""
 
 import inspect
 import sys
@@ -10,12 +10,12 @@ from pathlib import Path
 from ray import cloudpickle
 
 from cluster.errors import TrainingError
-from strategies import Strategy
+from strategies import Strategy, Trigger
 
 OWN_PACKAGES = ("cluster", "sim", "strategies", "tune_spaces")
 
 
-def send_by_value(parts: Iterable[type[Strategy]]) -> None:
+def send_by_value(parts: Iterable[type]) -> None:
     """Make Ray send the code of users' classes, and of the modules beside them, and not just their names."""
     for part in _users_classes(parts):
         if (module := sys.modules.get(part.__module__)) is None:
@@ -34,7 +34,7 @@ def send_by_value(parts: Iterable[type[Strategy]]) -> None:
                 cloudpickle.register_pickle_by_value(other)
 
 
-def users_code(parts: Iterable[type[Strategy]]) -> list[str]:
+def users_code(parts: Iterable[type]) -> list[str]:
     """The source of the modules that define users' classes; of the class alone, in a script or notebook."""
     sources = []
     for part in _users_classes(parts):
@@ -46,7 +46,7 @@ def users_code(parts: Iterable[type[Strategy]]) -> list[str]:
 
 
 @contextmanager
-def blaming(parts: Iterable[type[Strategy]]) -> Iterator[None]:
+def blaming(parts: Iterable[type], culprit: str = "strategy") -> Iterator[None]:
     """Report an exception that passed through a user's class by that user's own files and lines."""
     try:
         yield
@@ -61,9 +61,9 @@ def blaming(parts: Iterable[type[Strategy]]) -> Iterator[None]:
         if not own:
             raise
         lines = "".join(traceback.format_list(own)).rstrip()
-        raise TrainingError(f"the strategy raised {type(error).__name__}: {error}\n{lines}") from error
+        raise TrainingError(f"the {culprit} raised {type(error).__name__}: {error}\n{lines}") from error
 
 
-def _users_classes(parts: Iterable[type[Strategy]]) -> list[type]:
-    classes = [base for part in parts for base in part.__mro__ if issubclass(base, Strategy)]
+def _users_classes(parts: Iterable[type]) -> list[type]:
+    classes = [base for part in parts for base in part.__mro__ if issubclass(base, Strategy | Trigger)]
     return [base for base in classes if base.__module__.partition(".")[0] not in OWN_PACKAGES]

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from cluster.learner import Weights
 from cluster.meeting import Meeting, Place
 from cluster.plugins import blaming
+from cluster.savepoint import Savepoint
 from cluster.snapshot import Snapshot, capture, restore
 from cluster.trainer import Plan, Trainer
 from strategies import Episode, Example, Vector
@@ -38,14 +39,21 @@ class Update:
     moved: bool
     """Whether there are new weights. A strategy may step outside the loop's own `steps`."""
     seconds: float
+    tokens: int
     diagnostics: dict[str, float]
+
+
+def threads_of(cores: int, lag: int) -> int:
+    """For a rank or the server. With a lag they work at once, and threads that share a core crawl."""
+    return max(1, cores // 2) if lag else cores
 
 
 class Rank:
     def __init__(self, rank: int, world_size: int, threads: int, on_gpu: bool) -> None:
         self.rank, self._meeting = rank, Meeting(rank, world_size, on_gpu)
-        torch.set_num_threads(threads)  # Ray would leave it one thread.
+        self._threads = threads
         self._trainer: Trainer | None = None
+        self._savepoint: Savepoint | None = None
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Fishers are only read.
 
     def open_meeting(self) -> Place:
@@ -60,7 +68,8 @@ class Rank:
         """Given `fishers`, it also returns those that it had to compute."""
         if self._trainer:
             self._trainer.learner.engine.close()
-            self._trainer = None
+            self._trainer = self._savepoint = None
+        torch.set_num_threads(threads_of(self._threads, plan.update.lag))  # Ray would leave it one.
         computed: dict[str, Vector] = {}
         with blaming(plan.classes):
             self._trainer = trainer = Trainer(plan)
@@ -85,17 +94,27 @@ class Rank:
         assert self._trainer, "start comes first"
         return self._trainer
 
-    def update(self, episode: Episode) -> Update:
-        optimizer = self.trainer.learner.optimizer
-        started, steps_before = time.perf_counter(), optimizer.steps
+    def update(self, episode: Episode, undoable: bool) -> Update:
+        learner = self.trainer.learner
         with blaming(self.trainer.plan.classes):
+            self._savepoint = None  # Free the last before making the next.
+            if undoable:
+                self._savepoint = Savepoint(self.trainer)
+            started, steps, tokens = time.perf_counter(), learner.optimizer.steps, learner.tokens
             diagnostics = self.trainer.update(episode)
         return Update(
             diagnostics.steps,
-            optimizer.steps > steps_before,
+            learner.optimizer.steps > steps,
             time.perf_counter() - started,
+            learner.tokens - tokens,
             diagnostics.means(),
         )
+
+    def undo(self) -> None:
+        assert self._savepoint, "only an undoable update can be undone"
+        with blaming(self.trainer.plan.classes):
+            self._savepoint.roll_back()
+        self._savepoint = None
 
     def weights(self) -> Weights:
         return self._whole(self.trainer.learner.engine.weights)

@@ -1,6 +1,6 @@
 """A run's trainer ranks, driven as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ray
@@ -44,7 +44,15 @@ class Ranks:
         return facts
 
     def update(self, episode: Episode) -> Update:
-        return self._on_all("update", episode)
+        return self.begin_update(episode)()
+
+    def begin_update(self, episode: Episode, undoable: bool = False) -> Callable[[], Update]:
+        """Set the ranks to work. Calling the result waits for them."""
+        return self._begin("update", episode, undoable)
+
+    def undo(self) -> None:
+        """Bring the weights, the optimiser and the strategy back to where the last update found them."""
+        self._on_all("undo")
 
     def weights(self) -> Weights:
         return self._on_all("weights")
@@ -60,5 +68,8 @@ class Ranks:
             ray.kill(rank)
 
     def _on_all(self, method: str, *arguments: Any) -> Any:
+        return self._begin(method, *arguments)()
+
+    def _begin(self, method: str, *arguments: Any) -> Callable[[], Any]:
         calls = [call(self.owner, rank, method, *arguments) for rank in self._actors]
-        return fetch_all(calls, self._seconds)[0]
+        return lambda: fetch_all(calls, self._seconds)[0]

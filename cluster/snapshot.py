@@ -1,6 +1,7 @@
 """A trainer's whole state, as JSON and named tensors. It holds for any number of ranks and any stage."""
 
 import json
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,14 @@ class Snapshot:
     tree: Any
     tensors: dict[str, Tensor]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Ray moves arrays without a copy, and tensors five times slower.
+        travelling = {
+            name: tensor.numpy() if tensor.dtype == torch.float32 else tensor
+            for name, tensor in self.tensors.items()
+        }
+        return _arrived, (self.tree, travelling)
+
     def save(self, folder: Path) -> None:
         (folder / "state.json").write_text(json.dumps({"format": FORMAT, "state": self.tree}))
         save_file(self.tensors, folder / "state.safetensors")
@@ -44,6 +53,12 @@ class Snapshot:
             for name, whole in self.tensors.items()
             if name.startswith(prefix)
         }
+
+
+def _arrived(tree: Any, travelling: dict[str, Any]) -> Snapshot:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # They are only read.
+        return Snapshot(tree, {name: torch.as_tensor(values) for name, values in travelling.items()})
 
 
 def capture(trainer: Trainer) -> Snapshot:

@@ -38,9 +38,12 @@ class Trainer:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.learner = ZeroLearner(plan.task, plan.update, plan.cluster, plan.seed, plan.fisher_files)
-        self.parts = {
-            name: part(options, self.learner, plan.upstream, plan.calibration)
-            for name, (part, options) in plan.parts.items()
+        self.parts = self.new_parts()
+
+    def new_parts(self) -> dict[str, Strategy]:
+        return {
+            name: part(options, self.learner, self.plan.upstream, self.plan.calibration)
+            for name, (part, options) in self.plan.parts.items()
         }
 
     def start(self) -> None:

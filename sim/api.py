@@ -20,6 +20,7 @@ __all__ = [
     "Run",
     "RunError",
     "Sweep",
+    "ask",
     "compare",
     "fisher",
     "load",
@@ -29,14 +30,25 @@ __all__ = [
 
 
 def simulate(
-    config: str | Path = "demo", settings: Mapping[str, Any] | None = None, *, out: str | Path | None = None
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    out: str | Path | None = None,
+    resume: bool = False,
 ) -> Run:
-    """Run one simulation. `settings` has dotted keys, such as `{"update.lr": 1e-4}`."""
+    """Run one simulation. `settings` has dotted keys. `config` is `demo` unless resumed."""
     started = time.time()
-    from sim.config.load import load_config
-    from sim.simulation.single import run_simulation
+    from sim.simulation.single import config_of_run, run_simulation
 
-    return Run(run_simulation(load_config(config, settings or {}), out, Observer(), started))
+    checked = config_of_run(config, settings or {}, out, resume)
+    return Run(run_simulation(checked, out, Observer(), started, resume))
+
+
+def ask(run: Run | str | Path, question: str, context: str) -> dict[str, str]:
+    """The answers of a completed run's `first` and `final` version."""
+    from sim.asking import ask_both
+
+    return ask_both(run if isinstance(run, Run) else Run(run), question, context, Observer())
 
 
 def compare(

@@ -3,6 +3,7 @@
 from strategies.base import Batch, Episode, Options, Step, Strategy
 from strategies.learner import Example, Learner, Output
 from strategies.memory import MemoryOptions, MemoryStrategy, ReplayMemory, Reservoir
+from strategies.triggers import Trigger
 from strategies.vector import Vector
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "Reservoir",
     "Step",
     "Strategy",
+    "Trigger",
     "Vector",
 ]

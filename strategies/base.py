@@ -30,7 +30,7 @@ class Episode:
     """The feedback that one update learns from."""
 
     number: int
-    """Counted from 1."""
+    """The episode after which the update was decided on, counted from 1."""
     errors: Sequence[Example]
     successes: Sequence[Example]
     """The queries that were answered rightly."""
@@ -117,7 +117,7 @@ class Strategy:
         return gradient
 
     def after_update(self, episode: Episode) -> None:
-        """Remember what later updates need. It runs after every episode, steps or none."""
+        """Remember what later updates need. It ends every update, steps or none."""
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint must hold: by default, every attribute that the hooks have set.

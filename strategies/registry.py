@@ -1,4 +1,4 @@
-"""From the text `er+my_file.py:Mine` to strategy classes."""
+"""From the text `er+my_file.py:Mine` to the classes of strategies and triggers."""
 
 import hashlib
 import importlib.util
@@ -13,6 +13,7 @@ from difflib import get_close_matches
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
 from strategies.agem import AGEM
 from strategies.base import Options, Strategy
@@ -26,6 +27,7 @@ from strategies.ip_reg import InnerProductRegularisation
 from strategies.l2 import L2
 from strategies.mir import MIR
 from strategies.offline import Offline
+from strategies.triggers import Drift, ErrorRate, Errors, Every, Trigger
 
 ENTRY_POINT_GROUP = "evolvesim.strategies"
 BUILT_IN: dict[str, type[Strategy]] = {
@@ -44,11 +46,13 @@ BUILT_IN: dict[str, type[Strategy]] = {
         DERpp,
     )
 }
+TRIGGERS: dict[str, type[Trigger]] = {part.name: part for part in (Every, Errors, ErrorRate, Drift)}
+Part = TypeVar("Part", Strategy, Trigger)
 _KEPT: ContextVar[dict[Path, ModuleType] | None] = ContextVar("kept", default=None)
 
 
 class StrategyError(ValueError):
-    """A strategy that cannot be found, loaded or combined."""
+    """A strategy or trigger that cannot be found, loaded or combined."""
 
 
 @contextmanager
@@ -82,22 +86,32 @@ def find(reference: str) -> tuple[str, type[Strategy]]:
         return reference, BUILT_IN[reference]
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if reference in installed.names:
-        return reference, _load(installed[reference].value)
+        return reference, _load(installed[reference].value, Strategy)
+    return _find_own(reference, Strategy, known_names())
+
+
+def find_trigger(reference: str) -> tuple[str, type[Trigger]]:
+    if reference in TRIGGERS:
+        return reference, TRIGGERS[reference]
+    return _find_own(reference, Trigger, list(TRIGGERS))
+
+
+def _find_own(reference: str, base: type[Part], known: list[str]) -> tuple[str, type[Part]]:
     if reference.endswith(".py"):
-        raise StrategyError(f"Name the class too, as in {reference}:MyStrategy.")
+        raise StrategyError(f"Name the class too, as in {reference}:My{base.__name__}.")
     if "." not in reference and ":" not in reference:
-        nearest = get_close_matches(reference.lower(), known_names(), n=1)
+        nearest = get_close_matches(reference.lower(), known, n=1)
         hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
         raise StrategyError(
-            f"Unknown strategy '{reference}'.{hint} "
-            f"Choose from {', '.join(known_names())}, or give my_file.py:MyStrategy."
+            f"Unknown {base.__name__.lower()} '{reference}'.{hint} "
+            f"Choose from {', '.join(known)}, or give my_file.py:My{base.__name__}."
         )
-    part = _load(reference)
+    part = _load(reference, base)
     # An inherited name would share its options with the parent's.
     return vars(part).get("name") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", part.__name__).lower(), part
 
 
-def _load(reference: str) -> type[Strategy]:
+def _load(reference: str, base: type[Part]) -> type[Part]:
     file, _, class_name = reference.rpartition(":")
     try:
         if file.endswith(".py"):
@@ -108,9 +122,9 @@ def _load(reference: str) -> type[Strategy]:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         cause = re.sub(r"module '_evolvesim_\w+'", "the file", f"{type(error).__name__}{place}: {error}")
-        raise StrategyError(f"Cannot load the strategy {reference}. {cause}") from error
-    if not (isinstance(part, type) and issubclass(part, Strategy)):
-        raise StrategyError(f"{reference} is not a subclass of strategies.Strategy.")
+        raise StrategyError(f"Cannot load the {base.__name__.lower()} {reference}. {cause}") from error
+    if not (isinstance(part, type) and issubclass(part, base)):
+        raise StrategyError(f"{reference} is not a subclass of strategies.{base.__name__}.")
     if not issubclass(part.Options, Options):
         raise StrategyError(f"The Options of {reference} must be a subclass of strategies.Options.")
     return part

@@ -12,7 +12,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 def pytest_collection_modifyitems(items):
     """Tests that share a slow fixture run in one process."""
     for item in items:
-        for fixture in {"demo", "cluster", "two_ranks"} & set(item.fixturenames):
+        for fixture in {"demo", "cluster", "two_ranks", "crashed"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(fixture))
 
 

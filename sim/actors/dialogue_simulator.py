@@ -63,7 +63,7 @@ class DialogueSimulator:
     def feedback(self) -> list[Feedback]:
         return [Feedback(turn.example, turn.example.answers, correct=False) for turn in self.turns]
 
-    def set_exam(self, after_update: bool, size: int) -> list[Example]:
+    def set_exam(self, update: int | None, size: int) -> list[Example]:
         self.exam_sets = {name: samples[:size] for name, samples in self.held_out.items()}
         return [sample.example for samples in self.exam_sets.values() for sample in samples]
 
@@ -76,5 +76,5 @@ class DialogueSimulator:
         metrics = _measure("dialogue", outcomes["dialogue"]) | _measure("web", outcomes["web"])
         return Marks({key: metrics[key] for key in DIALOGUE.meanings}, outcomes, answers.version, _measure)
 
-    def catch_up(self, episode: int, predictions: Sequence[str]) -> None:
+    def catch_up(self, predictions: Sequence[str], last_update: int) -> None:
         """Every epoch is alike."""

@@ -1,11 +1,14 @@
 """What the simulator, the server and the loop tell each other."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from sim.metrics import Metrics
-from strategies import Example
+from strategies import Episode, Example
+
+if TYPE_CHECKING:  # It imports torch, which the simulator does without.
+    from cluster.rank import Update
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,82 @@ class Answers:
     """Texts, or `Rating`s."""
     version: int
     seconds: float
+    latencies: Sequence[float] = ()
+    """For each query that the version had not answered before, the seconds of its batch."""
 
 
 @dataclass(frozen=True)
 class Feedback:
+    """What the server is told of a query. Of an error that nobody reports, it gets None instead."""
+
     query: Query | Example
     answers: tuple[str, ...]
     correct: bool
+
+
+@dataclass(frozen=True)
+class Release:
+    """How an update ended."""
+
+    episode: int
+    """The one after which it was decided on."""
+    ended: int
+    errors: int
+    update: "Update"
+    version: int
+    """The one that serves from now on."""
+    verdict: "Verdict | None"
+    """The gate's, if there is one and it had new weights to judge."""
+
+    @property
+    def refused(self) -> bool:
+        return self.verdict is not None and not self.verdict.passed
+
+    def refusal(self) -> str:
+        assert self.verdict
+        return (
+            f"The gate refused the update of episode {self.episode}: calibration accuracy "
+            f"{self.verdict.accuracy:.1f}, where it needs {self.verdict.floor:.1f}."
+        )
+
+    def row(self) -> dict[str, Any]:
+        update = self.update
+        row = {"episode": self.episode, "ended": self.ended, "errors": self.errors, "version": self.version}
+        row |= {"refused": self.refused, "steps": update.steps, "tokens": update.tokens}
+        gate = (
+            {"gate_accuracy": self.verdict.accuracy, "gate_floor": self.verdict.floor} if self.verdict else {}
+        )
+        return {**row, "seconds": update.seconds, **gate, **update.diagnostics}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    accuracy: float
+    floor: float
+
+    @property
+    def passed(self) -> bool:
+        return round(self.accuracy - self.floor, 9) >= 0
+
+
+@dataclass
+class Backlog:
+    """The feedback that the ranks have not had yet."""
+
+    errors: list[Example] = field(default_factory=list)
+    successes: list[Example] = field(default_factory=list)
+    decided: Episode | None = None
+    """An update that has not been begun."""
+    journal: list[tuple[str, bool]] = field(default_factory=list)
+    """For each episode, what the triggers saw, as 0s and 1s, and whether they were then reset."""
+
+
+@dataclass(frozen=True)
+class ServerState:
+    version: int
+    known: dict[str, str | Rating]
+    """Without it, a resumed run would batch its queries otherwise, and round otherwise."""
+    backlog: Backlog
 
 
 @dataclass(frozen=True)

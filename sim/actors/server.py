@@ -2,72 +2,88 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
-from cluster.rank import Update
+from cluster.rank import Update, threads_of
 from cluster.ranks import Ranks
 from cluster.shipping import Files, pack
-from sim.actors.messages import Answers, Feedback
+from sim.actors.gate import Gate
+from sim.actors.messages import Answers, Backlog, Feedback, Release, ServerState
+from sim.actors.schedule import Schedule
+from sim.config.recipe import Recipe
+from sim.data.records import digest
 from sim.tasks.base import ModelTask
-from strategies import Episode
+from strategies import Episode, Example
 
 
 class Server:
-    def __init__(self, threads: int, on_gpu: bool) -> None:
-        torch.set_num_threads(threads)
-        self.device = "cuda" if on_gpu else "cpu"
+    """It takes one call at a time, so no query meets a version that is half swapped or not yet judged."""
+
+    def __init__(self, cores: int, on_gpu: bool) -> None:
+        self.cores, self.device = cores, "cuda" if on_gpu else "cpu"
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Weights are only read.
 
     def start(
         self,
         task: ModelTask,
         ranks: Ranks,
-        batch_tokens: int,
-        last_episode: int,
-        updates_once: bool,
-        known: Mapping[Any, Any],
+        recipe: Recipe,
+        calibration: Sequence[Example],
+        known: Mapping[str, Any],
     ) -> None:
         """Begin a new run with f_0, whose answers to some queries may be `known` from another run."""
-        self.task, self.ranks, self.batch_tokens = task, ranks, batch_tokens
-        self.first_update = last_episode if updates_once else 1
+        config = recipe.config
+        torch.set_num_threads(threads_of(self.cores, config.update.lag))
+        self.task, self.ranks, self.recipe = task, ranks, recipe
+        self.batch_tokens = config.cluster.serve_tokens
         self.model = task.load_model().to(self.device).eval().requires_grad_(False)
-        self.version = 0
-        self.known = dict(known)
-        self.pending: list[Feedback] = []
+        self.version, self.known = 0, dict(known)
+        self.schedule = Schedule(recipe, task, Backlog())
+        self.training: tuple[Episode, Callable[[], Update]] | None = None
+        budget = config.gate.budget
+        self.gate = None if budget is None else Gate(task, calibration, self.batch_tokens, self.model, budget)
+
+    def serve(self, queries: Sequence[Any]) -> Answers:
+        """Answer an episode's queries, while the ranks train."""
+        # Not begun any sooner, so that there is a moment between two updates for a checkpoint.
+        self._begin_update()
+        return self.answer(queries)
 
     def answer(self, queries: Sequence[Any]) -> Answers:
-        started = time.perf_counter()
-        new = [query for query in dict.fromkeys(queries) if query not in self.known]
-        self.known.update(zip(new, self.task.answer(self.model, new, self.batch_tokens), strict=True))
-        return Answers([self.known[query] for query in queries], self.version, time.perf_counter() - started)
+        started, keys = time.perf_counter(), list(map(digest, queries))
+        new = {key: query for key, query in zip(keys, queries, strict=True) if key not in self.known}
+        results = self.task.answer(self.model, list(new.values()), self.batch_tokens)
+        self.known.update({key: reply for key, (reply, _) in zip(new, results, strict=True)})
+        replies, latencies = [self.known[key] for key in keys], [seconds for _, seconds in results]
+        return Answers(replies, self.version, time.perf_counter() - started, latencies)
 
-    def answered(self) -> dict[Any, Any]:
+    def answered(self) -> dict[str, Any]:
         """All that the live version has answered."""
         return self.known
 
-    def learn(self, episode: int, feedback: Sequence[Feedback]) -> Update | None:
-        """Take an episode's feedback. If an update is due, run it and go live with the result."""
-        self.pending += feedback
-        if episode < self.first_update:
-            return None
-        errors = [self.task.lesson(entry.query, entry.answers) for entry in self.pending if not entry.correct]
-        successes = [self.task.lesson(entry.query, entry.answers) for entry in self.pending if entry.correct]
-        self.pending = []
-        update = self.ranks.update(Episode(episode, errors, successes))
-        if update.moved:
-            self.go_live(self.version + 1)
-        return update
+    def learn(self, episode: int, feedback: Sequence[Feedback | None]) -> Release | None:
+        """End an episode: release the update whose lag is over, and decide on the next."""
+        release = self._end_update(episode)
+        self.schedule.hear(episode, feedback, ranks_are_free=self.training is None)
+        if self.recipe.lag:
+            return release
+        self._begin_update()
+        return self._end_update(episode)
 
-    def go_live(self, version: int) -> None:
-        """Serve the ranks' present weights, as `version`."""
-        for name, array in self.ranks.weights().items():
-            self.model.get_parameter(name).copy_(torch.from_numpy(array))
-        self.version, self.known = version, {}
+    def state(self) -> ServerState | None:
+        """None while the ranks train."""
+        return None if self.training else ServerState(self.version, self.known, self.schedule.backlog)
+
+    def resume(self, state: ServerState) -> None:
+        """The ranks must have been restored."""
+        self._load_weights()
+        self.version, self.known = state.version, state.known
+        self.schedule = Schedule(self.recipe, self.task, state.backlog)
 
     def weight_shift(self) -> list[dict[str, Any]]:
         """How far each trainable tensor now is from f_0's."""
@@ -87,3 +103,28 @@ class Server:
         with TemporaryDirectory(prefix="evolvesim-") as folder:
             self.task.save_model(self.model, Path(folder))
             return pack(Path(folder))
+
+    def _begin_update(self) -> None:
+        backlog = self.schedule.backlog
+        if backlog.decided:
+            self.training = backlog.decided, self.ranks.begin_update(backlog.decided, self.gate is not None)
+            backlog.decided = None
+
+    def _end_update(self, episode: int) -> Release | None:
+        if self.training is None or episode < self.training[0].number + self.recipe.lag:
+            return None
+        (lessons, wait), self.training = self.training, None
+        update, verdict = wait(), None
+        if update.moved:
+            self._load_weights()
+            verdict = self.gate.judge(self.model) if self.gate else None
+            if verdict is None or verdict.passed:
+                self.version, self.known = self.version + 1, {}
+            else:
+                self.ranks.undo()
+                self._load_weights()
+        return Release(lessons.number, episode, len(lessons.errors), update, self.version, verdict)
+
+    def _load_weights(self) -> None:
+        for name, array in self.ranks.weights().items():
+            self.model.get_parameter(name).copy_(torch.from_numpy(array))

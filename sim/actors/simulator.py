@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from random import Random
 from typing import Any
 
+from sim.actors.feedback import Reporters
 from sim.actors.messages import Answers, Feedback, Marks, Query
 from sim.config.schema import Config
 from sim.data.pools import StreamPool
-from sim.data.records import Item
+from sim.data.records import KINDS, Item
 from sim.data.stream import draw_stream
 from sim.metrics import METRICS, Metrics, percent
 from sim.tasks.scoring import is_correct
@@ -47,38 +49,43 @@ class Simulator:
         """Begin a new run, and return how many of its queries will be repeats."""
         self.held_out, self.seed, self.abstention = held_out, config.seed, config.model.abstention
         self.stream = draw_stream(pool, config.stream, config.seed)
-        self.episode = 0
-        self.served: list[Outcome] = []
-        self.open_errors: list[Item] = []
+        self.reporters, self.delay = Reporters(self.stream.episodes, config), config.feedback.delay
+        self.served: list[list[Outcome]] = []
+        self.seen: dict[str, list[Item]] = {kind: [] for kind in KINDS}
+        self.right = 0
+        self.learned_from = 0
+        """The episodes whose feedback an update has had."""
         self.exam_sets: dict[str, Sequence[Item]] = {}
         return self.stream.repeats
 
     def emit(self) -> list[Query]:
-        self.episode += 1
-        return list(map(_as_query, self.stream.episodes[self.episode - 1]))
+        return list(map(_as_query, self.stream.episodes[len(self.served)]))
 
     def grade(self, answers: Answers) -> list[Outcome]:
         """How the episode that was last emitted went."""
-        outcomes = list(map(self._judge, self.stream.episodes[self.episode - 1], answers.replies))
-        self.served += outcomes
-        self.open_errors += [outcome.item for outcome in outcomes if not outcome.correct]
+        outcomes = list(map(self._judge, self.stream.episodes[len(self.served)], answers.replies))
+        self.served.append(outcomes)
+        for outcome in outcomes:
+            self.seen[outcome.item.kind].append(outcome.item)
+            self.right += outcome.correct
         return outcomes
 
-    def feedback(self) -> list[Feedback]:
-        """On the episode that was last graded."""
-        outcomes = self.served[-len(self.stream.episodes[self.episode - 1]) :]
-        return [Feedback(_as_query(each.item), each.item.answers, each.correct) for each in outcomes]
+    def feedback(self) -> list[Feedback | None]:
+        """What arrives after the episode that was last graded."""
+        episode = len(self.served) - self.delay
+        outcomes = enumerate(self.served[episode - 1] if episode > 0 else [])
+        return [self.reporters.report(each.item, each.prediction, episode, place) for place, each in outcomes]
 
-    def set_exam(self, after_update: bool, size: int) -> list[Query]:
-        """The errors that an update has just had, and up to `size` queries for each other metric."""
+    def set_exam(self, update: int | None, size: int) -> list[Query]:
+        """Up to `size` queries a metric, and the true errors behind the update of episode `update`."""
         self.exam_sets = {key: items[:size] for key, items in self.held_out.items()}
         for key, kind in SEEN_KINDS.items():
-            seen = [outcome.item for outcome in self.served if outcome.item.kind == kind]
-            self.exam_sets[key] = Random(f"{self.seed}/{key}/{self.episode}").sample(
-                seen, min(size, len(seen))
-            )
-        if after_update:
-            self.exam_sets["efr"], self.open_errors = self.open_errors, []
+            rng, seen = Random(f"{self.seed}/{key}/{len(self.served)}"), self.seen[kind]
+            self.exam_sets[key] = rng.sample(seen, min(size, len(seen)))
+        if update:
+            first, self.learned_from = self.learned_from, max(0, update - self.delay)
+            outcomes = chain.from_iterable(self.served[first : self.learned_from])
+            self.exam_sets["efr"] = [outcome.item for outcome in outcomes if not outcome.correct]
         return [_as_query(item) for items in self.exam_sets.values() for item in items]
 
     def mark(self, answers: Answers) -> Marks:
@@ -87,14 +94,17 @@ class Simulator:
         outcomes = {
             key: [self._judge(item, next(texts)) for item in items] for key, items in self.exam_sets.items()
         }
-        outcomes["csr"] = self.served
         metrics = {key: _measure(key, outcomes.get(key, []))[key] for key in METRICS}
+        if self.served:
+            metrics["csr"] = 100 * self.right / sum(map(len, self.seen.values()))
         return Marks(metrics, {key: outcomes[key] for key in self.held_out}, answers.version, _measure)
 
-    def catch_up(self, episode: int, predictions: Sequence[str]) -> None:
-        """Go on after the update of `episode`, up to which the queries were given these answers."""
-        asked = [item for items in self.stream.episodes[:episode] for item in items]
-        self.episode, self.served = episode, list(map(self._judge, asked, predictions))
+    def catch_up(self, predictions: Sequence[str], last_update: int) -> None:
+        """Go on from the episodes that were given these answers, and from the update of `last_update`."""
+        start = 0
+        while start < len(predictions):
+            start += len(self.grade(Answers(list(predictions[start : start + len(self.emit())]), 0, 0)))
+        self.learned_from = max(0, last_update - self.delay)
 
     def _judge(self, item: Item, prediction: str) -> Outcome:
         correct, abstained = (

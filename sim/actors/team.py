@@ -18,12 +18,8 @@ class Team:
     """It serves one run after another, so that processes start once. After a failed run, close it."""
 
     def __init__(self, placement: Placement, task: str) -> None:
-        self._placement, self.name, demand = placement, placement.name, placement.demand
-        self.ranks = Ranks(placement)
-        self._server = (
-            ray.remote(Server).options(**placement.for_server()).remote(demand.threads, demand.on_gpu)
-        )
-        self._simulator = ray.remote(SIMULATORS[task]).options(**placement.for_simulator()).remote()
+        self._task, self.is_closed = task, False
+        self._hire(placement)
 
     def hand_to(self, owner: str) -> None:
         """From now on, Ray's dashboard shows the actors' work under this name."""
@@ -41,7 +37,17 @@ class Team:
         ray.kill(self._server)
         ray.kill(self._simulator)
 
+    def renew(self) -> None:
+        """Replace all actors, on whichever nodes have room now. Ranks cannot take in a new member."""
+        old, owner = self._placement, self.ranks.owner
+        old.release()
+        self._hire(Placement(old.demand, old.purpose))
+        self.hand_to(owner)
+        if self.is_closed:  # By another thread, meanwhile.
+            self.close()
+
     def close(self) -> None:
+        self.is_closed = True
         self._placement.release()
 
     def __enter__(self) -> Self:
@@ -49,3 +55,11 @@ class Team:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _hire(self, placement: Placement) -> None:
+        self._placement, self.name, demand = placement, placement.name, placement.demand
+        self.ranks = Ranks(placement)
+        self._server = (
+            ray.remote(Server).options(**placement.for_server()).remote(demand.threads, demand.on_gpu)
+        )
+        self._simulator = ray.remote(SIMULATORS[self._task]).options(**placement.for_simulator()).remote()

@@ -5,6 +5,7 @@ import sys
 import traceback
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -41,7 +42,16 @@ def build_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
             )
         return command
 
-    add("run", "Run one simulation.")
+    run = add("run", "Run one simulation.")
+    run.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    run.set_defaults(config=None)  # A resumed run keeps its own.
+
+    ask = add("ask", "Put a question to a run's first and final version.", configured=False)
+    ask.add_argument("run", metavar="RUN", help="the directory of a completed run")
+    ask.add_argument("--question", metavar="TEXT", help="asked for, if left out")
+    context = ask.add_mutually_exclusive_group()
+    context.add_argument("--context", metavar="TEXT", help="asked for, if left out")
+    context.add_argument("--context-file", metavar="FILE", help="a UTF-8 text file that holds the context")
 
     compare = add("compare", "Run strategies × seeds on identical streams. Given --out again, it resumes.")
     compare.add_argument("--strategies", metavar="A,B,...", help="default: the config's compare.strategies")
@@ -66,7 +76,7 @@ def build_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     pretrain = add("pretrain", "Make f_0: train model.name on the upstream data.")
     pretrain.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
 
-    listing = add("strategies", "List the strategy parts and their options.", configured=False)
+    listing = add("strategies", "List the strategy parts and triggers, with their options.", configured=False)
     listing.add_argument("parts", nargs="*", metavar="PART", help="default: all that are installed")
 
     check = add("check-strategy", "Test strategies on a tiny model and real ranks.", configured=False)
@@ -108,6 +118,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         last_line = str(error).strip().rpartition("\n")[2]
         print(f"Error: {error if expected else f'{type(error).__name__}: {last_line}'}", file=sys.stderr)
         print(f"Details: {terminal.directory / LOG}", file=sys.stderr)
-        with (terminal.directory / LOG).open("a") as log:
+        with suppress(OSError), (terminal.directory / LOG).open("a") as log:  # The disk may be full.
             traceback.print_exc(file=log)
         return 1

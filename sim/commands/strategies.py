@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from sim.commands.terminal import Terminal
 from sim.errors import InputError
-from strategies.registry import StrategyError, find, known_names, split
+from strategies.registry import TRIGGERS, StrategyError, find, find_trigger, known_names, split
 
 TRAITS = {
     "alone": "Combines with no other part.",
@@ -16,17 +16,20 @@ TRAITS = {
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
-    for reference in [part for text in arguments.parts for part in split(text)] or known_names():
+    for reference in [part for text in arguments.parts for part in split(text)] or [
+        *known_names(),
+        *TRIGGERS,
+    ]:
         try:
-            name, part = find(reference)
+            name, part = find_trigger(reference) if reference in TRIGGERS else find(reference)
         except StrategyError as error:
             if arguments.parts:
                 raise InputError(str(error)) from error
             terminal.warn(str(error))  # One broken package should not hide the others.
             continue
         summary = inspect.cleandoc(part.__doc__ or "").partition("\n")[0]
-        traits = [text for trait, text in TRAITS.items() if getattr(part, trait)]
-        terminal.console.print(name, style="bold")
+        traits = [text for trait, text in TRAITS.items() if getattr(part, trait, False)]
+        terminal.console.print(f"trigger={name}" if name in TRIGGERS else name, style="bold")
         terminal.note("  " + " ".join([summary, *traits]))
         for option, field in part.Options.model_fields.items():
             default = "(required)" if field.is_required() else field.get_default(call_default_factory=True)

@@ -126,11 +126,17 @@ class Terminal(Observer):
     def episode(self, number: int, total: int, lessons: int, metrics: Metrics) -> None:
         card, widths = scorecard_of(metrics), {key: max(5, len(key)) for key in metrics}
         if number == 0:
+            self._first_progress = None  # After a restart, the pace so far says nothing.
             names = "".join(f" {key:>{width}}" for key, width in widths.items())
             self.console.print(f"{card.episode:>7}{card.lessons:>7}{names}     left", style="bold")
         cells = "".join(f" {reading(key, metrics[key], ''):>{width}}" for key, width in widths.items())
         left = self._advance(number, total)
         self.note(f"{f'{number}/{total}':>7}{lessons if number else '':>7}{cells}{left:>9}".rstrip())
+
+    def resumed(self, number: int, total: int, baseline: Metrics) -> None:
+        self.episode(0, total, 0, baseline)
+        self.note(f"Going on from the checkpoint after {scorecard_of(baseline).episode} {number}.")
+        self._first_progress = time.monotonic(), number
 
     def progress(self, done: int, total: int, text: str) -> None:
         left = self._advance(done, total)

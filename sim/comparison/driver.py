@@ -10,14 +10,14 @@ from sim.comparison.plan import ComparisonPlan
 from sim.comparison.workers import Job, Workers
 from sim.config.layers import read_yaml
 from sim.config.recipe import Recipe
-from sim.config.schema import COMMAND_SECTIONS, TEST_SECTIONS
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, TEST_SECTIONS
 from sim.data.reading import read_data
 from sim.errors import InputError
 from sim.metrics import SCORECARDS
 from sim.report.page import write_report
 from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, Comparison, run_directory
-from sim.results.directory import CLAIM, SUMMARY, alone_in, move_aside, new_directory
+from sim.results.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, move_aside, new_directory
 from sim.results.run import FORMAT, Run
 from sim.results.writer import write_config, write_json
 from sim.simulation.observer import Observer
@@ -81,7 +81,8 @@ def _run(
         demand, at_once = fit(plan.config.cluster, len(jobs))
         _write_index(plan, directory)
         for job in jobs:
-            move_aside(job.directory)
+            if not any(job.directory.glob(f"{CHECKPOINTS}/*")) or _change(Run(job.directory), job, setup):
+                move_aside(job.directory)
         observer.stage("Running")
         observer.progress(0, len(jobs), f"Running {at_once} at a time.")
         with closing(Workers(setup, demand, at_once, plan.config.compare.keep_models).run(jobs)) as ended:
@@ -105,12 +106,15 @@ def _write_index(plan: ComparisonPlan, directory: Path) -> None:
 def _is_finished(job: Job, setup: Setup) -> bool:
     if not (job.directory / SUMMARY).is_file() or not (run := Run(job.directory)).completed:
         return False
-    saved, now = run.summary["fingerprints"], setup.fingerprints(job.recipe)
-    ignored = ("cluster", "strategy", *COMMAND_SECTIONS)
-    change = changed_settings(run.config, job.recipe.config, ignored) or changed_inputs(saved, now)
-    if change:
+    if change := _change(run, job, setup):
         raise InputError(
             f"The finished run {job.directory} does not belong to this comparison: {change}. "
             "Give --out a new folder, or move that row's runs away."
         )
     return True
+
+
+def _change(run: Run, job: Job, setup: Setup) -> str:
+    saved, now = run.summary.get("fingerprints", {}), setup.fingerprints(job.recipe)
+    ignored = ("strategy", *MACHINE_SECTIONS, *COMMAND_SECTIONS)
+    return changed_settings(run.config, job.recipe.config, ignored) or changed_inputs(saved, now)

@@ -1,19 +1,20 @@
 """The rows of a comparison, each with the config of its runs."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from sim.config.layers import Overrides, Tree, merge, nest, read_config, read_overrides
-from sim.config.load import complete, parts_of
+from sim.config.load import complete, without_idle_options
 from sim.config.schema import Config
 from sim.config.validation import validate
 from sim.data.records import digest
 from sim.errors import InputError
 from sim.results.directory import slug
-from strategies.registry import StrategyError, find, split
+from strategies.registry import StrategyError, find, find_trigger, split
 
-ROW_SECTIONS = ("update", "params")
+ROW_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
 Key = tuple[tuple[str, ...], str]
 """A row's parts, in one order however they are spelt, and its tag."""
 
@@ -55,7 +56,9 @@ def plan_comparison(
             raise InputError(f"'{by_key[_key(label)]}' and '{label}' are one row. Name it once.")
         by_key[_key(label)] = label
     settings = _row_settings(config)
-    own_parts = {_name(part) for parts, _ in [*by_key, *settings] for part in parts}
+    triggers = [config.trigger, *(str(tree["trigger"]) for tree in settings.values() if "trigger" in tree)]
+    own_parts = {_name(find, part) for parts, _ in [*by_key, *settings] for part in parts}
+    own_parts |= {_name(find_trigger, part) for text in triggers for part in split(text)}
     rows = [_row(label, config, settings, own_parts) for label in labels]
     wanted = config.compare.baseline
     if wanted is not None and _key(wanted) not in by_key:
@@ -73,9 +76,9 @@ def _key(label: str) -> Key:
     return tuple(sorted(split(strategy))) if strategy else (), tag
 
 
-def _name(reference: str) -> str:
+def _name(finder: Callable[[str], tuple[str, type]], reference: str) -> str:
     try:
-        return find(reference)[0]
+        return finder(reference)[0]
     except StrategyError as error:
         raise InputError(str(error)) from error
 
@@ -87,7 +90,7 @@ def _row_settings(config: Config) -> dict[Key, Tree]:
         if shared := [section for section in tree if section not in ROW_SECTIONS]:
             raise InputError(
                 f"compare.settings gives '{label}' its own '{shared[0]}'. Rows may differ only under "
-                "`update` and `params`, so that they share one model, stream and test."
+                f"{', '.join(ROW_SECTIONS)}, so that they share one model, stream and test."
             )
         settings[_key(label)] = merge(settings.get(_key(label), {}), tree)
     return settings
@@ -101,10 +104,9 @@ def _row(label: str, shared: Config, settings: dict[Key, Tree], own_parts: set[s
     for key in ((parts, ""), ((), tag), (parts, tag)):
         tree = merge(tree, settings.get(key, {}))
     try:
-        config = complete(validate(Config, tree), may_be_unused=own_parts)
+        config = without_idle_options(complete(validate(Config, tree), may_be_unused=own_parts))
     except InputError as error:
         raise InputError(f"In the row '{label}': {error}") from error
-    config = config.model_copy(update={"params": {name: config.params[name] for name in parts_of(config)}})
     folder = "+".join(sorted(slug(strategy).split("+"), key=str.lower)) + f"@{tag}" * bool(tag)
     # Classes of one name in two files must not share a folder.
     return Row(label, folder + f"-{digest(parts)[:6]}" * (":" in strategy), config)

@@ -12,10 +12,11 @@ from queue import Empty, SimpleQueue
 from cluster.placement import Demand, Placement
 from sim.actors.team import Team
 from sim.config.recipe import Recipe
-from sim.results.directory import ERROR_LOG
+from sim.results.directory import ERROR_LOG, drop_checkpoints
 from sim.results.writer import RunWriter
 from sim.simulation.loop import Simulation
 from sim.simulation.observer import Silent
+from sim.simulation.recovery import run_to_end
 from sim.simulation.setup import Setup
 
 SECONDS_TO_STOP = 10
@@ -81,14 +82,13 @@ class Workers:
             self._close(slot)
 
     def _carry_out(self, job: Job, slot: int) -> None:
-        job.directory.mkdir(parents=True)
+        job.directory.mkdir(parents=True, exist_ok=True)
         writer = RunWriter(job.directory, job.recipe, time.time())
         try:
             with writer:
                 try:
-                    Simulation(job.recipe, self._setup, self._teams[slot], writer, Silent()).run(
-                        self._keep_models
-                    )
+                    simulation = Simulation(job.recipe, self._setup, self._teams[slot], writer, Silent())
+                    run_to_end(simulation, self._keep_models)
                 except Exception:
                     if self._stopping.is_set():  # Its actors were ended on purpose.
                         raise KeyboardInterrupt from None
@@ -96,6 +96,8 @@ class Workers:
         except Exception:
             (job.directory / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8")
             self._close(slot)
+        else:
+            drop_checkpoints(job.directory)
 
     def _close(self, slot: int) -> None:
         with suppress(KeyError):

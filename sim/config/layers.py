@@ -13,6 +13,7 @@ from sim.errors import InputError
 
 BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
 MOST_BYTES = 1_000_000
+MOST_LEVELS = 32
 Tree = dict[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -54,7 +55,7 @@ def read_overrides(overrides: Overrides) -> Tree:
         try:
             # A prompt holds ": " and braces, which YAML would read as structure.
             literal = key == "model.prompt" and not text.startswith(("'", '"'))
-            value = text if literal else _plain(OmegaConf.from_dotlist([f"value={text}"]))["value"]
+            value = text if literal else _parse_value(text)
         except (ValueError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
             raise InputError(f"Cannot read the value of {key}: {_one_line(error)}") from error
         tree = merge(tree, nest({key.strip(): value}))
@@ -65,6 +66,8 @@ def nest(settings: Mapping[str, Any]) -> Tree:
     """`{"update.lr": 1}` as `{"update": {"lr": 1}}`."""
     tree: Tree = {}
     for key, value in settings.items():
+        if str(key).count(".") >= MOST_LEVELS:
+            raise InputError(f"The key {key:.40}... has more than {MOST_LEVELS} levels, which is the limit.")
         for name in reversed(str(key).split(".")):
             value = {name: value}
         tree = merge(tree, value)
@@ -93,7 +96,21 @@ def suggestion(word: str, known: Sequence[str]) -> str:
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
+def _parse_value(text: str) -> Any:
+    _check_levels(text)
+    return _plain(OmegaConf.from_dotlist([f"value={text}"]))["value"]
+
+
+def _check_levels(text: str) -> None:
+    level = 0
+    for event in yaml.parse(text):
+        level += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if level > MOST_LEVELS:
+            raise RecursionError
+
+
 def _parse(text: str) -> Tree:
+    _check_levels(text)
     if not isinstance(yaml.compose(text), yaml.MappingNode | None):
         raise ValueError("it must hold `key: value` lines")
     return nest(_plain(OmegaConf.create(text)))
@@ -106,7 +123,7 @@ def _plain(config: Any) -> Any:
 
 def _one_line(error: BaseException) -> str:
     if isinstance(error, RecursionError):
-        return "it is nested too deeply"
+        return f"it is nested too deeply: the limit is {MOST_LEVELS} levels"
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"line {error.problem_mark.line + 1}: {error.problem}"
     return str(error).partition("\n")[0]

@@ -1,65 +1,94 @@
-"""The checked config of a run, with its strategy's classes and options."""
+"""The checked config of a run, with the classes and options of its strategy and triggers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from sim.config.layers import Overrides, Tree, merge, read_config, read_overrides, suggestion
 from sim.config.schema import Config
+from sim.config.unused import refuse_unsupported
 from sim.config.validation import validate
 from sim.errors import InputError
 from sim.fisher_analysis.file import FISHER_OPTION, locate_fisher
-from strategies import Options, Strategy
+from strategies import Options, Strategy, Trigger
 from strategies.combination import resolve
-from strategies.registry import StrategyError, find, known_names, split
+from strategies.registry import TRIGGERS, StrategyError, find, find_trigger, known_names, split
 
 Parts = Mapping[str, tuple[type[Strategy], Options]]
+Triggers = Mapping[str, tuple[type[Trigger], Options]]
 
 
 def load_config(source: str | Path = "demo", overrides: Overrides = ()) -> Config:
     tree, changes = read_config(source), read_overrides(overrides)
     config = validate(Config, merge(tree, changes))
     # The file's options for a class of its own lapse once an override takes that class away.
-    lapsed = (
-        set(tree.get("params") or ()) - set(changes.get("params") or ()) if "strategy" in changes else set()
-    )
-    return complete(config, may_be_unused=lapsed)
+    lapsed = set(tree.get("params") or ()) - set(changes.get("params") or ())
+    return complete(config, may_be_unused=lapsed if {"strategy", "trigger"} & set(changes) else set())
 
 
 def complete(config: Config, may_be_unused: set[str]) -> Config:
-    """`config` with whole paths in its strategy, and with every option of that strategy's parts spelt out."""
-    params: Tree = {name: options.model_dump(mode="json") for name, (_, options) in parts_of(config).items()}
+    """`config` with whole paths, with every option in use spelt out, and with the length of its log."""
+    refuse_unsupported(config)
+    params: Tree = {name: options.model_dump(mode="json") for name, options in options_in_use(config).items()}
     for name, settings in config.params.items():
         if name in params:
             continue
-        if name in known_names():
-            validate(_find(name).Options, settings, f"params.{name}.")
+        if name in (names := [*known_names(), *TRIGGERS]):
+            with _as_input_error():
+                validate((TRIGGERS.get(name) or find(name)[1]).Options, settings, f"params.{name}.")
             params[name] = settings
         elif name not in may_be_unused:
-            known = [f"params.{part}" for part in [*params, *known_names()]]
+            known = [f"params.{part}" for part in [*params, *names]]
             raise InputError(
-                f"Unknown key 'params.{name}': no strategy part has that name."
+                f"Unknown key 'params.{name}': no strategy part or trigger has that name."
                 + suggestion(f"params.{name}", known)
             )
-    return config.model_copy(update={"strategy": "+".join(split(config.strategy)), "params": params})
+    changes: Tree = {key: "+".join(split(getattr(config, key))) for key in ("strategy", "trigger")}
+    if config.stream.log:
+        from sim.data.log import episodes_in_log  # Only then is pyarrow worth its import.
+
+        changes["stream"] = config.stream.model_copy(update={"episodes": episodes_in_log(config.stream)})
+    return config.model_copy(update=changes | {"params": params})
+
+
+def without_idle_options(config: Config) -> Config:
+    """`config` must be complete."""
+    return config.model_copy(
+        update={"params": {name: config.params[name] for name in options_in_use(config)}}
+    )
+
+
+def options_in_use(config: Config) -> dict[str, Options]:
+    parts, triggers = parts_of(config), triggers_of(config)
+    if shared := set(parts) & set(triggers):
+        raise InputError(f"A strategy and a trigger are both named '{shared.pop()}'. Set another `name`.")
+    return {name: options for group in (parts, triggers) for name, (_, options) in group.items()}
 
 
 def parts_of(config: Config) -> Parts:
-    try:
+    with _as_input_error():
         classes = resolve(config.strategy, config.cluster.zero_stage)
-    except StrategyError as error:
-        raise InputError(str(error)) from error
-    return {name: (part, _options(name, part, config.params.get(name, {}))) for name, part in classes.items()}
+    return {name: (part, _options(name, part.Options, config)) for name, part in classes.items()}
 
 
-def _options(name: str, part: type[Strategy], settings: Tree) -> Options:
-    options = validate(part.Options, settings, f"params.{name}.")
+def triggers_of(config: Config) -> Triggers:
+    with _as_input_error():
+        found = list(map(find_trigger, split(config.trigger)))
+    if len(dict(found)) < len(found):
+        raise InputError(f"trigger={config.trigger} has two triggers of one name.")
+    return {name: (trigger, _options(name, trigger.Options, config)) for name, trigger in found}
+
+
+def _options(name: str, schema: type[Options], config: Config) -> Options:
+    options = validate(schema, config.params.get(name, {}), f"params.{name}.")
     if path := getattr(options, FISHER_OPTION, None):
         return options.model_copy(update={FISHER_OPTION: locate_fisher(path)})
     return options
 
 
-def _find(name: str) -> type[Strategy]:
+@contextmanager
+def _as_input_error() -> Iterator[None]:
     try:
-        return find(name)[1]
+        yield
     except StrategyError as error:
         raise InputError(str(error)) from error

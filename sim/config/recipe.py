@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from cluster.plugins import users_code
+from cluster.plugins import send_by_value, users_code
 from cluster.shipping import Folder
-from sim.config.load import parts_of
+from sim.config.load import parts_of, triggers_of
 from sim.config.schema import Config
 from sim.data.records import digest
 from sim.fisher_analysis.file import FISHER_OPTION, read_label
@@ -12,9 +12,10 @@ from sim.fisher_analysis.file import FISHER_OPTION, read_label
 
 class Recipe:
     def __init__(self, config: Config) -> None:
-        self.config, self.parts = config, parts_of(config)
-        self.classes = [part for part, _ in self.parts.values()]
-        self.updates_once = any(part.updates_once for part in self.classes)
+        self.config, self.parts, self.triggers = config, parts_of(config), triggers_of(config)
+        self.classes = [part for group in (self.parts, self.triggers) for part, _ in group.values()]
+        self.updates_once = any(part.updates_once for part, _ in self.parts.values())
+        self.lag = 0 if self.updates_once else config.update.lag
         paths = [
             path for _, options in self.parts.values() if (path := getattr(options, FISHER_OPTION, None))
         ]
@@ -25,5 +26,6 @@ class Recipe:
 
     def share(self) -> None:
         """Call this once Ray runs, and before the recipe is sent to an actor."""
+        send_by_value(self.classes)
         for file in self.fisher_files.values():
             file.share()

@@ -14,10 +14,13 @@ GENERATED = "generated:"
 ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood")
 TaskName = Literal["qa", "dialogue"]
 MOST_TRIALS = 1000
+MOST_EPISODES = 100_000
 TEST_SECTIONS = ("task", "model", "data", "dialogue", "stream", "eval")
 """Runs that agree on these can be compared."""
 COMMAND_SECTIONS = ("pretrain", "compare", "sweep", "fisher")
 """Each is read by its own command, and changes no run."""
+MACHINE_SECTIONS = ("cluster", "checkpoint")
+"""They say how a run is carried out, and not what it computes."""
 
 
 def absolute(path: str) -> str:
@@ -132,7 +135,7 @@ class DialogueConfig(Section):
 
 
 class StreamConfig(Section):
-    episodes: int = Field(20, ge=1, le=100_000)
+    episodes: int = Field(20, ge=1, le=MOST_EPISODES)
     """T. In the dialogue task, the epochs."""
     size: int = Field(32, ge=1, le=1_000_000)
     """K, the queries in an episode. In the dialogue task, the most turns to train on."""
@@ -142,6 +145,31 @@ class StreamConfig(Section):
     """γ, the evolving share of the other queries. The rest are out of distribution."""
     beta: float = Field(0.5, ge=0, le=1)
     """β, the chance that the major OOD domain stays major for another episode."""
+    log: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
+    """Your own queries, replayed in order. The file then sets `episodes`, and α, β and γ are unused."""
+
+
+class FeedbackConfig(Section):
+    share: float = Field(1.0, ge=0, le=1)
+    """The chance that an error is reported."""
+    delay: int = Field(0, ge=0)
+    """Episodes that pass before feedback arrives."""
+    wrong: float = Field(0.0, ge=0, le=1)
+    """The chance that a query's label is that of another query."""
+
+
+class GateConfig(Section):
+    budget: float | None = Field(None, ge=0, le=100)
+    """The most points of calibration accuracy that a version may lie below f_0; null for no gate."""
+    size: int = Field(200, ge=1)
+    """The most calibration questions that the gate asks."""
+
+
+class CheckpointConfig(Section):
+    every: int | None = Field(None, ge=0)
+    """Episodes between checkpoints; 0 for none, and null for as often as takes 3% of the time."""
+    restarts: int = Field(3, ge=0)
+    """How often a run replaces its actors after one has died."""
 
 
 class EvalConfig(Section):
@@ -176,7 +204,7 @@ class CompareConfig(Section):
     baseline: str | None = None
     """The row that the others are paired with; null for `er`, or else the first."""
     settings: dict[str, dict[str, Any]] = {}
-    """For a row, or for every row with one `@TAG`: its own `update` and `params` keys."""
+    """For a row, or for every row with one `@TAG`: its own keys, of those that rows may differ in."""
     keep_models: bool = False
     """Save each run's final model."""
 
@@ -247,15 +275,20 @@ class Config(Section):
     """Fixes the stream and the training."""
     strategy: str = "er"
     """Parts joined by `+`: built-in names, `my_file.py:MyStrategy`, or import paths."""
+    trigger: str = "every"
+    """When to update: `every`, `errors`, `error_rate`, `drift` or your own class. With `+`, any of them."""
     params: dict[str, dict[str, Any]] = {}
-    """Each part's options, as `params.PART.OPTION`. `evolvesim strategies` lists them."""
+    """Each part's or trigger's options, as `params.PART.OPTION`. `evolvesim strategies` lists them."""
     model: ModelConfig
     data: DataConfig = DataConfig()
     dialogue: DialogueConfig = DialogueConfig()
     stream: StreamConfig = StreamConfig()
+    feedback: FeedbackConfig = FeedbackConfig()
     update: UpdateConfig = UpdateConfig()
+    gate: GateConfig = GateConfig()
     eval: EvalConfig = EvalConfig()
     cluster: ClusterConfig = ClusterConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
     pretrain: PretrainConfig = PretrainConfig()
     compare: CompareConfig = CompareConfig()
     sweep: SweepConfig = SweepConfig()

@@ -3,6 +3,7 @@
 from sim.config.layers import flatten
 from sim.config.schema import Config
 from sim.config.validation import fields
+from sim.errors import InputError
 
 IGNORED_BY_TASK = {
     "qa": ("dialogue",),
@@ -15,6 +16,14 @@ IGNORED_BY_TASK = {
         "model.prompt",
     ),
 }
+ABOUT_SERVING = ("stream.log", "feedback", "trigger", "update.lag", "gate")
+
+
+def refuse_unsupported(config: Config) -> None:
+    if config.task == "dialogue":
+        for key in _changed(config):
+            if {key, key.partition(".")[0]} & set(ABOUT_SERVING):
+                raise InputError(f"{key} is for question answering: the dialogue task serves no queries.")
 
 
 def why_unused(key: str, config: Config) -> str | None:
@@ -22,13 +31,16 @@ def why_unused(key: str, config: Config) -> str | None:
         return f"the {config.task} task ignores it"
     if key in ("model.lora.alpha", "model.lora.targets") and not config.model.lora.rank:
         return "it is ignored unless model.lora.rank is set"
+    if key == "gate.size" and config.gate.budget is None:
+        return "there is no gate unless gate.budget is set"
     return None
 
 
 def set_in_vain(config: Config) -> list[str]:
+    reasons = {key: why_unused(key, config) for key in _changed(config)}
+    return [f"{key} is set, but {reason}." for key, reason in reasons.items() if reason]
+
+
+def _changed(config: Config) -> list[str]:
     values = flatten(config.model_dump())
-    return [
-        f"{key} is set, but {reason}."
-        for key, field in fields(Config)
-        if (reason := why_unused(key, config)) and values[key] != field.default
-    ]
+    return [key for key, field in fields(Config) if values.get(key, field.default) != field.default]

@@ -16,7 +16,10 @@ from sim.errors import InputError
 
 Rows = Iterator[tuple[str, Any]]
 DELIMITERS = ",;\t|"
-MOST_CELL_CHARACTERS = 10_000_000
+MOST_CHARACTERS = 10_000_000
+"""In a record."""
+TOO_LONG = f"longer than the limit of {MOST_CHARACTERS:,} characters"
+COLUMNS = ("id", "question", "context", "answer", "answers", "kind")
 MOST_LINES_ABOVE_HEADER = 50
 NOT_SPACE = re.compile(r"\S")
 
@@ -70,11 +73,9 @@ def _json_rows(content: bytes) -> Rows:
 
 def _table_rows(content: bytes) -> Rows:
     lines = io.StringIO(content.decode("utf-8-sig"), newline=None).readlines()
-    csv.field_size_limit(MOST_CELL_CHARACTERS)
+    csv.field_size_limit(MOST_CHARACTERS)
     above, delimiter, header = _find_header(lines)
-    if repeated := {
-        name for name in ("id", "question", "context", "answer", "answers") if header.count(name) > 1
-    }:
+    if repeated := {name for name in COLUMNS if header.count(name) > 1}:
         raise ValueError(f"two columns are named '{repeated.pop()}'")
     reader = csv.reader(lines[above + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
@@ -82,6 +83,8 @@ def _table_rows(content: bytes) -> Rows:
         try:
             cells = next(reader, None)
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise ValueError(f"the row on {place} is {TOO_LONG}; check its quotes") from error
             raise ValueError(f"the row on {place} is malformed ({error}); check its quotes") from error
         if cells is None:
             return
@@ -96,9 +99,8 @@ def _table_rows(content: bytes) -> Rows:
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     for index, line in enumerate(lines[:MOST_LINES_ABOVE_HEADER]):
         for delimiter in DELIMITERS:
-            names = list(
-                map(column_name, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-            )
+            cells = next(csv.reader([line[:MOST_CHARACTERS]], delimiter=delimiter, skipinitialspace=True))
+            names = list(map(column_name, cells))
             if {"question", "context"} <= set(names):
                 return index, delimiter, names
     raise ValueError("no header row names both a 'question' and a 'context' column")

@@ -45,6 +45,16 @@ def fit_window(record: Record, ruler: Ruler, rng: Random) -> str | None:
     return widest(window, len(context), record.question, ruler)
 
 
+def fit_beginnings(question: str, context: str, ruler: Ruler) -> tuple[str, str]:
+    """As much of both as fits. A question that leaves its context no room is cut to half of the prompt."""
+    room = ruler.spare_tokens("", "")
+    question, reserved = question[: room * LONGEST_TOKEN], room // 2 if context else 0
+    if ruler.spare_tokens(question, "") < bool(context):
+        while question and (spare := ruler.spare_tokens(question, "")) < reserved:
+            question = question[: min(len(question) - 1, len(question) * (room - reserved) // (room - spare))]
+    return question, widest(lambda width: context[:width], len(context), question, ruler) or ""
+
+
 def widest(build: Callable[[int], str | None], width: int, question: str, ruler: Ruler) -> str | None:
     """What `build` makes of at most `width` characters, narrowed until the prompt fits."""
     room = ruler.spare_tokens(question, "")

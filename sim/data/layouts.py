@@ -18,8 +18,8 @@ from pydantic import (
     field_validator,
 )
 
-from sim.data.files import column_name
-from sim.data.records import Paragraph, Record
+from sim.data.files import MOST_CHARACTERS, TOO_LONG, column_name
+from sim.data.records import KINDS, Paragraph, Record
 from sim.errors import InputError
 from sim.tasks.scoring import normalise
 
@@ -116,6 +116,24 @@ class Plain(Question):
         yield self.record(self.context, article, str(self.subset or "") if self.detected_answers else "")
 
 
+class Logged(Plain):
+    """A query of a user's log, which is served even if it came without a context."""
+
+    context: Annotated[str, BeforeValidator(lambda cell: "" if cell is None else cell)]
+    kind: Any = None
+
+    @field_validator("kind")
+    @classmethod
+    def _check_kind(cls, cell: Any) -> str | None:
+        kind = "" if cell is None else str(cell).strip().lower()
+        if kind and kind not in KINDS:
+            raise ValueError(f"{cell!r:.40} is none of {', '.join(KINDS)}; rename the column to ignore it")
+        return kind or None
+
+    def records(self) -> Iterator[Record]:
+        yield replace(self.record(self.context), kind=self.kind)
+
+
 class Passage(Layout):
     context: Text
     qas: list[Question]
@@ -154,7 +172,7 @@ LAYOUTS: dict[str, type[Article | Passage | Hotpot]] = {
 }
 
 
-def to_records(rows: Iterable[tuple[str, Any]], origin: str) -> list[Record]:
+def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] = Plain) -> list[Record]:
     """The records of `rows`. One without an id gets its number."""
     records: list[Record] = []
     labelled = False
@@ -164,13 +182,18 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str) -> list[Record]:
         row = {column_name(name): value for name, value in row.items()}
         if all(value in (None, "") for value in row.values()):
             continue
-        layout: Any = next((layout for key, layout in LAYOUTS.items() if key in row), Plain)
-        labelled = labelled or layout is not Plain or "answers" in row or "answer" in row
+        layout: Any = next((layout for key, layout in LAYOUTS.items() if key in row), plain)
+        labelled = labelled or layout is not plain or "answers" in row or "answer" in row
         try:
-            records += layout.model_validate(row).records()
+            found = list(layout.model_validate(row).records())
         except ValidationError as error:
             name = f" (id {row['id']})" if row.get("id") else ""
             raise InputError(f"{origin}, {place}{name}: {_explain(error)}.") from error
+        if any(
+            sum(map(len, (each.question, each.context, *each.answers))) > MOST_CHARACTERS for each in found
+        ):
+            raise InputError(f"{origin}, {place}: the record is {TOO_LONG}.")
+        records += found
     if not records:
         raise InputError(f"{origin} holds no records.")
     if not labelled:

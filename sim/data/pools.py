@@ -1,17 +1,20 @@
 """The labelled sets of a run: the split's records, fitted to the model."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, product, zip_longest
 from random import Random
+from typing import TypeVar
 
-from sim.data.fitting import Ruler, fit_window
+from sim.data.fitting import LONGEST_TOKEN, Ruler, fit_beginnings, fit_window
 from sim.data.hotpot import fit_paragraphs
 from sim.data.records import Item, Kind, Record, digest
-from sim.data.split import Split
+from sim.data.split import Split, context_key
 from sim.errors import InputError
 
+LOG = "stream.log"
+Entry = TypeVar("Entry", Record, Item)
 BySource = Mapping[str, Sequence[Item]]
 
 
@@ -20,6 +23,8 @@ class StreamPool:
     upstream: Sequence[Item]
     evolving: Sequence[Item]
     ood: BySource
+    log: Sequence[Item] = ()
+    """If there is one, it is the whole stream."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Pools:
     calibration: Sequence[Item]
     fitting: Mapping[str, Mapping[str, int]]
     """For each source, how many records were kept whole, shortened and skipped."""
+    seen_in_log: int = 0
+    """The questions that left the test sets and the calibration pool, because the log has their context."""
 
 
 class Fitter:
@@ -52,6 +59,24 @@ class Fitter:
                 kind = "answerable" if answers else "unanswerable"
             yield Item(record.id, kind, source, record.question, context, answers)
 
+    def logged(self, record: Record) -> Item:
+        """Whatever its length. Where no window holds its answer, it keeps its beginning."""
+        answers = () if any(map(self.ruler.abstains, record.answers)) else record.answers
+        kind: Kind = "answerable" if answers else "unanswerable"
+        if record.kind in ("answerable", "unanswerable") and record.kind != kind:
+            raise InputError(
+                f"In {LOG}, the row with the id {record.id} is of the kind {record.kind}, "
+                f"but has {'an' if answers else 'no'} answer."
+            )
+        may_fit = len(record.question) <= self.ruler.spare_tokens("", "") * LONGEST_TOKEN
+        if may_fit and (fitted := self._fit(record)):
+            question, (context, answers) = record.question, fitted
+        else:
+            question, context = fit_beginnings(record.question, record.context, self.ruler)
+        counts = self.counts.setdefault(LOG, Counter(whole=0, shortened=0, skipped=0))
+        counts["whole" if (question, context) == (record.question, record.context) else "shortened"] += 1
+        return Item(record.id, record.kind or kind, LOG, question, context, answers)
+
     def _fit(self, record: Record) -> tuple[str, tuple[str, ...]] | None:
         if any(map(self.ruler.abstains, record.answers)):
             record = replace(record, answers=(), paragraphs=())
@@ -64,15 +89,28 @@ class Fitter:
         return None if context is None else (context, record.answers)
 
 
-def build_pools(split: Split, ruler: Ruler, seed: int, size: int, held_out_pool: str) -> Pools:
+def build_pools(
+    split: Split, ruler: Ruler, seed: int, size: int, held_out_pool: str, log: Sequence[Record] = ()
+) -> Pools:
     fitter = Fitter(ruler, seed)
+    logged = list(map(fitter.logged, log))
+    # Both before and after shortening, since either side may be a shortened copy of the other.
+    in_log = {*map(context_key, log), *map(context_key, logged)}
+    dropped: list[Record | Item] = []
+
+    def unseen(entries: Iterable[Entry], pool: str) -> Iterator[Entry]:
+        for entry in entries:
+            if in_log and pool != "memory" and context_key(entry) in in_log:
+                dropped.append(entry)
+            else:
+                yield entry
 
     def take(pool: str, *roles: str) -> BySource:
         return {
             source: items
             for role in roles
             for source, records in split[pool][role].items()
-            if (items := list(islice(fitter.items(role, source, records), size)))
+            if (items := list(islice(unseen(fitter.items(role, source, unseen(records, pool)), pool), size)))
         }
 
     evolving = take(held_out_pool, "evolving")
@@ -85,16 +123,19 @@ def build_pools(split: Split, ruler: Ruler, seed: int, size: int, held_out_pool:
         "okg": _interleave(take(held_out_pool, "ood")),
     }
     stream_pool = "stream" if held_out_pool == "test" else "validation_stream"
-    stream = StreamPool(
-        _interleave(take(stream_pool, "upstream")),
-        _interleave(take(stream_pool, "evolving")),
-        take(stream_pool, "ood"),
-    )
+    if logged:
+        stream = StreamPool((), (), {}, logged)
+    else:
+        stream = StreamPool(
+            _interleave(take(stream_pool, "upstream")),
+            _interleave(take(stream_pool, "evolving")),
+            take(stream_pool, "ood"),
+        )
     memory = _interleave(take("memory", "upstream"))
     calibration = _interleave(take("calibration", "upstream", "upstream_test", "evolving"))
     needed = {held_out_pool: held_out["ukr"], "stream": stream.upstream, "replay memory": memory}
     for name, items in needed.items():
-        if not items:
+        if not items and not logged:
             skipped = sum(counts["skipped"] for counts in fitter.counts.values())
             cause = (
                 f"{skipped} records do not fit model.max_input_tokens or model.max_answer_tokens"
@@ -103,7 +144,9 @@ def build_pools(split: Split, ruler: Ruler, seed: int, size: int, held_out_pool:
             )
             raise InputError(f"The {name} pool has no upstream item: {cause}.")
     counts = {source: dict(counts) for source, counts in fitter.counts.items()}
-    return Pools(held_out, stream, memory, [item for item in calibration if item.answers], counts)
+    return Pools(
+        held_out, stream, memory, [item for item in calibration if item.answers], counts, len(dropped)
+    )
 
 
 def upstream_training_items(

@@ -9,4 +9,6 @@ from sim.data.sources import read_corpus
 
 def read_data(config: Config) -> Any:
     """A corpus, for that task's `Setup`."""
-    return {"qa": read_corpus, "dialogue": read_dialogue_corpus}[config.task](config.data)
+    if config.task == "dialogue":
+        return read_dialogue_corpus(config.data)
+    return read_corpus(config.data, needs_upstream=not config.stream.log)

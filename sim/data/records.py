@@ -32,6 +32,8 @@ class Record:
     """Set where one source holds several."""
     paragraphs: tuple[Paragraph, ...] = ()
     """HotpotQA's, from which a context is built. `context` is then the supporting ones."""
+    kind: Kind | None = None
+    """As a log states it."""
 
 
 @dataclass(frozen=True)

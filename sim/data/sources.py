@@ -38,11 +38,11 @@ ON_HUB = {
 }
 
 
-def read_corpus(data: DataConfig) -> Corpus:
+def read_corpus(data: DataConfig, needs_upstream: bool = True) -> Corpus:
     if data.evolving_test:
         raise InputError("Only the dialogue task reads data.evolving_test. Put questions in data.evolving.")
     corpus: Corpus = {role: {} for role in IN_DIR}
-    for role, source in listed_sources(data, IN_DIR, ON_HUB):
+    for role, source in listed_sources(data, IN_DIR, ON_HUB, needs_upstream):
         domains = defaultdict(list)
         for record in _read(source):
             domains[record.domain or source_name(source)].append(record)
@@ -54,7 +54,10 @@ def read_corpus(data: DataConfig) -> Corpus:
 
 
 def listed_sources(
-    data: DataConfig, in_dir: Mapping[str, Sequence[str]], on_hub: Mapping[str, Sequence[HubSource]]
+    data: DataConfig,
+    in_dir: Mapping[str, Sequence[str]],
+    on_hub: Mapping[str, Sequence[HubSource]],
+    needs_upstream: bool = True,
 ) -> Iterator[tuple[str, str | HubSource]]:
     """Each role of a task with each of its sources. Files come first: a mistake shows before any download."""
 
@@ -71,7 +74,7 @@ def listed_sources(
         return on_hub[role] if data.corpus == "hub" else []
 
     listed = [(role, source) for role in in_dir for source in sources_of(role)]
-    if all(role != "upstream" for role, _ in listed):
+    if needs_upstream and all(role != "upstream" for role, _ in listed):
         raise InputError(
             "data.upstream is empty. List the data that the model was trained on, or set data.dir."
         )
@@ -90,12 +93,13 @@ def source_name(source: str | HubSource) -> str:
 def fingerprints(corpus: Corpus) -> dict[str, dict[str, str]]:
     """A hash of each source's records, whatever the form of its file."""
     return {
-        role: {
-            name: digest([(record.id, record.question, record.context, record.answers) for record in records])
-            for name, records in sources.items()
-        }
+        role: {name: fingerprint(records) for name, records in sources.items()}
         for role, sources in corpus.items()
     }
+
+
+def fingerprint(records: Sequence[Record]) -> str:
+    return digest([(record.id, record.question, record.context, record.answers) for record in records])
 
 
 def _read(source: str | HubSource) -> list[Record]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from sim.data.records import Record, digest
+from sim.data.records import Item, Record, digest
 from sim.data.sources import Corpus
 
 Split = dict[str, Corpus]
@@ -28,7 +28,7 @@ UPSTREAM_ALONE = {
 EVOLVING_TEST_SHARE = 0.2
 
 
-def context_key(record: Record) -> str:
+def context_key(record: Record | Item) -> str:
     return " ".join(record.context.casefold().split())
 
 

@@ -38,6 +38,8 @@ class _Deck:
 
 
 def draw_stream(pool: StreamPool, config: StreamConfig, seed: int) -> Stream:
+    if log := list(pool.log):
+        return Stream([log[start : start + config.size] for start in range(0, len(log), config.size)], 0)
     rng = Random(f"{seed}/stream")
     upstream, evolving, ood = (
         _Deck(sources, rng) for sources in ({"": pool.upstream}, {"": pool.evolving}, pool.ood)

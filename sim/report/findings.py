@@ -7,6 +7,7 @@ import pandas as pd
 
 from sim.metrics import DIALOGUE, reading
 from sim.report.subject import Subject
+from sim.results.costs import costs_in_words
 from sim.results.display import CLEAR_VERDICTS
 from sim.results.run import Run
 from sim.wording import counted, duration, figure
@@ -45,7 +46,7 @@ def _learned(run: Run) -> Iterator[str]:
     errors, fixed = int((~run.queries["correct"]).sum()), run.summary["mean"]["efr"]
     yield f"It got {errors:,} of {counted(len(run.queries), 'live query', 'live queries')} wrong."
     if fixed is not None:
-        yield f"On average, an update fixed {figure(fixed)}% of the errors that it was given."
+        yield f"On average, an update fixed {figure(fixed)}% of the errors that led to it."
     if change := _change(run, "ekg"):
         yield f"Of unanswerable questions that it never saw, it now declines {change}."
     if change := _change(run, "okg"):
@@ -53,25 +54,28 @@ def _learned(run: Run) -> Iterator[str]:
 
 
 def _forgotten(run: Run) -> Iterator[str]:
-    upstream = run.held_out.query("set == 'ukr'")
-    known = upstream[upstream["initial_correct"]]
-    yield f"Of upstream questions, it gets right {_change(run, 'ukr')}."
-    yield f"It has lost {(~known['correct']).sum()} of the {len(known)} that it used to get right."
+    if change := _change(run, "ukr"):
+        known = run.held_out.query("set == 'ukr' and initial_correct")
+        yield f"Of upstream questions, it gets right {change}."
+        yield f"It has lost {int((~known['correct']).sum())} of the {len(known)} that it used to get right."
+    else:
+        yield "There were no upstream questions to tell by."
     if change := _change(run, "far"):
         yield f"Of questions that do have an answer, it wrongly declines {change}."
 
 
 def _cost(run: Run) -> Iterator[str]:
-    summary, steps = run.summary, run.updates["steps"]
+    summary = run.summary
+    yield from costs_in_words(run)
     yield (
-        f"{counted((steps > 0).sum(), 'update')} took {counted(steps.sum(), 'step')} and "
-        f"{duration(summary['seconds']['update'])} of training, on {counted(summary['world_size'], 'rank')} "
+        f"It trained for {duration(summary['seconds']['update'])} "
+        f"on {counted(summary['world_size'], 'rank')} "
         f"({summary['device'].upper()}, ZeRO stage {summary['zero_stage']})."
     )
 
 
 def _updated_only_at_the_end(run: Run) -> bool:
-    return len(run.updates) == 1 and run.updates["episode"].iloc[0] > 1
+    return len(run.updates) == 1 and 1 < run.updates["episode"].iloc[0] == run.config["stream"]["episodes"]
 
 
 def _of_rows(subject: Subject) -> Findings:
@@ -110,7 +114,7 @@ def _of_rows(subject: Subject) -> Findings:
             *extreme("okg", False, "{name} did best on unseen out-of-distribution questions: {okg}%."),
         ],
         "Forgotten": [
-            *[start] * bool(subject.baseline),
+            *[start] * bool(subject.baseline and initial is not None),
             *extreme("ukr", False, "After learning, {name} ended highest there, at {ukr}%."),
             *extreme("ukr", True, "{name} ended lowest, at {ukr}%."),
         ],

@@ -23,7 +23,7 @@ from sim.results.fisher import FACTS, Fisher
 from sim.results.run import Run
 from sim.results.sweep import Sweep
 from sim.tuning.ledger import LEDGER
-from sim.wording import counted
+from sim.wording import counted, figure
 
 MOST_CURVES_AT_FIRST = 8
 SYNTHETIC = "The data is synthetic: these numbers show the machinery, not how real models behave."
@@ -70,6 +70,7 @@ def _render(directories: Sequence[str | Path]) -> str:
         cautions=_cautions(subject),
         findings=findings(subject),
         displays=show(subject.table, subject.differences),
+        refusals=_refusals(subject),
         card=subject.card,
         charts=draw_charts(subject),
         rows=[_row(Pen(index), label, runs) for index, (label, runs) in enumerate(subject.rows.items())],
@@ -84,6 +85,19 @@ def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
     settings = {name: value for name, value in run.config.items() if name not in COMMAND_SECTIONS}
     config = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
     return {"label": label, "pen": pen, "run": run, "examples": examples(run), "config": config}
+
+
+def _refusals(subject: Subject) -> list[tuple[str, list[Any]]]:
+    return [
+        (
+            label,
+            [run.summary["seed"], row.episode, row.errors, figure(row.gate_accuracy), figure(row.gate_floor)],
+        )
+        for label, runs in subject.rows.items()
+        for run in runs
+        for row in run.updates.itertuples()
+        if row.refused
+    ]
 
 
 def _cautions(subject: Subject) -> list[str]:

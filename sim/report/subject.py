@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from sim.config.layers import flatten
-from sim.config.schema import COMMAND_SECTIONS, TEST_SECTIONS
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, TEST_SECTIONS
 from sim.data.records import digest
 from sim.errors import InputError
 from sim.metrics import Scorecard
@@ -22,7 +22,7 @@ from sim.results.saved import load
 from sim.results.statistics import Rows, paired_differences, scorecard, summarise
 from sim.results.sweep import Sweep
 
-IDLE_SECTIONS = ("seed", "cluster", *COMMAND_SECTIONS)
+IDLE_SECTIONS = ("seed", *MACHINE_SECTIONS, *COMMAND_SECTIONS)
 """These do not make two runs different methods."""
 
 
@@ -100,7 +100,8 @@ def _cannot_join(run: Run, other: Run) -> bool:
 
 def _settings(run: Run) -> dict[str, Any]:
     config = {name: value for name, value in run.config.items() if name not in IDLE_SECTIONS}
-    own = {name: options for name, options in config["params"].items() if name in run.summary["parts"]}
+    in_use = run.summary["parts"] + run.summary["triggers"]
+    own = {name: options for name, options in config["params"].items() if name in in_use}
     return flatten(config | {"params": own})
 
 

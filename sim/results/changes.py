@@ -6,7 +6,7 @@ from typing import Any
 from sim.config.layers import flatten
 from sim.config.schema import Config
 
-FINGERPRINTS = {"model": "the model", "data": "the data", "code": "the strategy's code or Fisher file"}
+FINGERPRINTS = {"model": "the model", "data": "the data", "code": "your own code or Fisher file"}
 
 
 def changed_settings(saved: Mapping[str, Any], config: Config, ignored: Sequence[str]) -> str:

@@ -1,7 +1,9 @@
 """Claiming a directory for results, without ever overwriting one."""
 
 import itertools
+import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +20,7 @@ SUMMARY = "summary.json"
 ERROR_LOG = "error.log"
 DRAFT = ".draft"
 LOCK = ".lock"
+CHECKPOINTS = "checkpoints"
 
 
 @contextmanager
@@ -44,7 +47,7 @@ def alone_in(directory: Path) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout as error:
-        raise InputError(f"Another process is working in {directory}.") from error
+        raise InputError(f"Another process is working in {directory}. Wait for it, or stop it.") from error
     try:
         yield
     finally:
@@ -62,8 +65,12 @@ def claim(out: str | Path | None, name: str) -> Path:
             return next(filter(_take, (_default_parent() / name for name in names)))
         directory = Path(out).expanduser().absolute()
         if not _take(directory):
+            if (directory / LOCK).exists():
+                with alone_in(directory):  # If it is in use, that is the better message.
+                    pass
             raise InputError(
-                f"{directory} already exists, and is never overwritten. Give --out a new folder."
+                f"{directory} already exists, and is never overwritten. Give --out a new folder"
+                + (", or add --resume." if (directory / SUMMARY).exists() else ".")
             )
         return directory
     except OSError as error:
@@ -77,8 +84,28 @@ def is_uri(out: str | Path | None) -> bool:
 def write_whole(path: Path, content: bytes | memoryview) -> None:
     """In one step, so that a reader never meets half a file."""
     draft = path.with_name(path.name + DRAFT)
-    draft.write_bytes(content)
-    draft.replace(path)
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """See that a file, or a folder's list of names, would outlive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def drop_checkpoints(directory: Path) -> None:
+    """Those of a completed run, once its results are safe."""
+    if (directory / CHECKPOINTS).exists():
+        for path in [*directory.glob("model/*"), *directory.iterdir(), directory]:
+            flush(path)
+        shutil.rmtree(directory / CHECKPOINTS)
 
 
 def move_aside(directory: Path) -> None:

@@ -5,8 +5,18 @@ from dataclasses import dataclass
 import pandas as pd
 
 from sim.metrics import Scorecard, reading, scorecard_of
+from sim.results.statistics import COSTS
+from sim.wording import figure
 
 HEADINGS = {"efr_mean": "mean efr", "update_seconds": "update s"}
+COST_HEADINGS = {
+    "released": "versions",
+    "refused": "refused",
+    "update_steps": "steps",
+    "update_tokens": "tokens",
+    "latency_median_ms": "median ms",
+    "latency_p95_ms": "95th pct ms",
+}
 CLEAR_VERDICTS = ("better", "worse")
 
 
@@ -22,6 +32,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Display:
+    name: str
     caption: str
     header: list[str]
     rows: dict[str, list[Cell]]
@@ -50,7 +61,7 @@ def _results(table: pd.DataFrame, card: Scorecard) -> Display:
     spread = (
         f"Means of {seeds} seeds ± a 95% interval." if seeds > 1 else "One seed, so there are no intervals."
     )
-    return Display(f"{card.caption} {spread}", _header(card), rows)
+    return Display("results", f"{card.caption} {spread}", _header(card), rows)
 
 
 def _differences(differences: pd.DataFrame, card: Scorecard) -> Display | None:
@@ -73,10 +84,26 @@ def _differences(differences: pd.DataFrame, card: Scorecard) -> Display | None:
         else "One seed cannot tell a gap from noise."
     )
     return Display(
-        f"Differences from {differences['baseline'].iloc[0]}, paired by seed. {meaning}", _header(card), rows
+        "differences",
+        f"Differences from {differences['baseline'].iloc[0]}, paired by seed. {meaning}",
+        _header(card),
+        rows,
     )
+
+
+def _costs(table: pd.DataFrame) -> Display | None:
+    if "released" not in table:
+        return None
+    rows = {
+        row["strategy"]: [Cell(figure(row[key], decimals=int(key not in COSTS))) for key in COST_HEADINGS]
+        for row in table.to_dict("records")
+    }
+    caption = (
+        "Means of a run's new versions, of the gate's refusals, of training's work and of serving latency."
+    )
+    return Display("costs", caption, ["strategy", *COST_HEADINGS.values()], rows)
 
 
 def show(table: pd.DataFrame, differences: pd.DataFrame) -> list[Display]:
     card = scorecard_of(table.columns)
-    return [display for display in (_results(table, card), _differences(differences, card)) if display]
+    return list(filter(None, (_results(table, card), _differences(differences, card), _costs(table))))

@@ -80,6 +80,11 @@ class Run:
         return self._lines("updates.jsonl")
 
     @cached_property
+    def serving(self) -> pd.DataFrame:
+        """A row for each batch of live queries, with the time that it took."""
+        return self._lines("serving.jsonl")
+
+    @cached_property
     def held_out(self) -> pd.DataFrame:
         """A row for each test item, with the first and the last version's answer."""
         return self._lines("held_out.jsonl")

@@ -12,7 +12,8 @@ from sim.results.run import Run
 
 Rows = Mapping[str, Sequence[Run]]
 """Each row's runs, one for each seed that has started."""
-COSTS = ("update_seconds", "update_steps")
+COSTS = ("update_seconds", "update_steps", "update_tokens")
+SERVING = ("released", "refused", "latency_median_ms", "latency_p95_ms")
 DIFFERENCE_COLUMNS = ["strategy", "baseline", "metric", "seeds", "difference", "low", "high", "verdict"]
 
 
@@ -29,7 +30,7 @@ def scorecard(rows: Rows) -> Scorecard:
 
 def measures(rows: Rows) -> list[str]:
     card = scorecard(rows)
-    return [*card.means, *card.meanings, *COSTS]
+    return [*card.means, *card.meanings, *COSTS, *SERVING * (card is QA)]
 
 
 def by_seed(runs: Sequence[Run], measure: str) -> dict[int, float]:
@@ -60,7 +61,7 @@ def paired_differences(rows: Rows, baseline: str) -> pd.DataFrame:
     """Each other row minus `baseline`, seed by seed, so that a stream's luck cancels."""
     table = []
     for label in [label for label in rows if label != baseline]:
-        for measure in measures(rows):
+        for measure in [measure for measure in measures(rows) if measure not in SERVING]:
             own, other = by_seed(rows[label], measure), by_seed(rows[baseline], measure)
             if gaps := [own[seed] - other[seed] for seed in own if seed in other]:
                 mean, width = interval(gaps)
@@ -78,8 +79,14 @@ def _verdict(gain: float, width: float) -> str:
 
 
 def _values(run: Run) -> dict[str, float | None]:
+    updates, latency = run.summary["updates"], run.summary["latency_ms"]
     return run.summary["final"] | {
         "efr_mean": run.summary["mean"].get("efr"),
         "update_seconds": run.summary["seconds"]["update"],
-        "update_steps": float(run.updates["steps"].sum()),
+        "update_steps": updates["steps"],
+        "update_tokens": updates["tokens"],
+        "released": updates["released"],
+        "refused": updates["refused"],
+        "latency_median_ms": latency["median"],
+        "latency_p95_ms": latency["p95"],
     }

@@ -3,16 +3,17 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from cluster.calls import fetch
 from cluster.errors import DivergedError, TrainingError
 from cluster.trainer import Plan
-from sim.actors.messages import Marks
+from sim.actors.messages import Marks, Release
 from sim.actors.team import Team
 from sim.config.recipe import Recipe
 from sim.errors import RunError
 from sim.results.writer import RunWriter
-from sim.simulation.checkpoint import Checkpoint
+from sim.simulation.checkpoint import Checkpoint, Progress
 from sim.simulation.observer import Observer
 from sim.simulation.setup import Setup
 
@@ -24,12 +25,6 @@ class Simulation:
         self.recipe, self.config = recipe, recipe.config
         self.setup, self.team, self.writer, self.observer = setup, team, writer, observer
         self.episode = 0
-
-    def run(self, keep_model: bool = True) -> None:
-        self.start()
-        while not self.is_over:
-            self.advance()
-        self.finish(keep_model)
 
     @property
     def is_over(self) -> bool:
@@ -46,14 +41,19 @@ class Simulation:
         return min(evaluation.size, evaluation.interim_size or evaluation.size)
 
     def start(self, checkpoint: Checkpoint | None = None) -> None:
+        self.episode = 0
         with _explained("At start-up"):
-            self._start_actors(checkpoint)
+            if checkpoint:
+                self.setup.baseline |= checkpoint.progress.baseline
+            self.writer.begin(self._start_actors(checkpoint))
             self.observer.stage("Evaluating the model as it was deployed")
-            self._examine(lessons=0, after_update=False)
-            self.baseline = self.marks
+            self.baseline, seconds = self._examine(None)
             self.setup.baseline |= fetch(self.team.server("answered"))
             if checkpoint:
                 self._catch_up(checkpoint)
+            else:
+                self.writer.start_over()
+                self._record(self.baseline, seconds, lessons=0)
 
     def advance(self) -> None:
         """One episode."""
@@ -61,15 +61,16 @@ class Simulation:
         self.episode = episode = self.episode + 1
         self.observer.stage(f"{self.writer.card.episode.capitalize()} {episode}")
         with _explained(f"In {self.writer.card.episode} {episode}"):
-            answers = fetch(server("answer", simulator("emit")))
+            answers = fetch(server("serve", simulator("emit")))
             self.writer.add_queries(episode, fetch(simulator("grade", answers)), answers)
             feedback = simulator("feedback")
-            update = fetch(server("learn", episode, feedback))
-            if update:
-                self.writer.add_update(episode, update)
-            self._examine(
-                sum(not entry.correct for entry in fetch(feedback)), after_update=update is not None
-            )
+            release: Release | None = fetch(server("learn", episode, feedback))
+            if release:
+                self.writer.add_update(release)
+                if release.refused:
+                    self.observer.note(release.refusal())
+            errors = sum(not entry.correct for entry in fetch(feedback) if entry)
+            self._record(*self._examine(release), errors)
 
     def finish(self, keep_model: bool) -> None:
         self.observer.stage("Saving the results")
@@ -79,22 +80,25 @@ class Simulation:
             if keep_model:
                 self.writer.add_model(fetch(self.team.server("export")))
 
-    def checkpoint(self) -> Checkpoint:
-        """Valid right after an update, when the server holds no feedback."""
-        with _explained(f"After episode {self.episode}"):
-            return Checkpoint(
-                self.episode, self.marks.version, self.team.ranks.snapshot(), self.writer.files()
-            )
+    def checkpoint(self) -> Checkpoint | None:
+        """None while the ranks train."""
+        with _explained(f"After {self.writer.card.episode} {self.episode}"):
+            if (server := fetch(self.team.server("state"))) is None:
+                return None
+            fingerprints, tally = self.setup.fingerprints(self.recipe), self.writer.tally_so_far()
+            progress = Progress(self.episode, fingerprints, dict(self.setup.baseline), server, tally)
+            return Checkpoint(progress, self.team.ranks.snapshot(), self.writer.rows_so_far())
 
-    def _start_actors(self, checkpoint: Checkpoint | None) -> None:
+    def _start_actors(self, checkpoint: Checkpoint | None) -> dict[str, Any]:
+        """It returns what the summary says of them."""
         config, setup, team = self.config, self.setup, self.team
         setup.make_ready(team.ranks, self.observer)
         self.observer.stage("Loading the model")
         pools, task = setup.pools, setup.task
         self.recipe.share()
         drawing = team.simulator("start", pools.stream, pools.held_out, config)
-        serving = (config.cluster.serve_tokens, config.stream.episodes, self.recipe.updates_once)
-        loading = team.server("start", task, team.ranks, *serving, dict(setup.baseline))
+        for_gate = setup.calibration[: config.gate.size]
+        loading = team.server("start", task, team.ranks, self.recipe, for_gate, dict(setup.baseline))
         plan = Plan(
             task,
             config.update,
@@ -112,28 +116,34 @@ class Simulation:
         if repeats := fetch(drawing):
             warnings.append(f"{repeats:,} queries of the stream are repeats, because their pool ran out.")
             self.observer.warn(warnings[-1])
-        self.writer.begin(
-            **vars(engine),
-            fingerprints=setup.fingerprints(self.recipe),
-            test_sizes={key: min(len(items), config.eval.size) for key, items in pools.held_out.items()},
-            fitting=pools.fitting,
-            repeats=repeats,
-            warnings=warnings,
-        )
+        return vars(engine) | {
+            "fingerprints": setup.fingerprints(self.recipe),
+            "test_sizes": {key: min(len(items), config.eval.size) for key, items in pools.held_out.items()},
+            "fitting": pools.fitting,
+            "repeats": repeats,
+            "warnings": warnings,
+        }
 
     def _catch_up(self, checkpoint: Checkpoint) -> None:
-        self.episode = checkpoint.episode
-        earlier = self.writer.take_over(checkpoint.results)
-        fetch(self.team.simulator("catch_up", self.episode, list(earlier.queries.get("prediction", []))))
-        fetch(self.team.server("go_live", checkpoint.version))
+        progress = checkpoint.progress
+        self.episode = progress.episode
+        earlier = self.writer.take_over(checkpoint.results, progress.tally)
+        last_update = int(max(earlier.updates.get("episode", [0])))
+        fetch(self.team.simulator("catch_up", list(earlier.queries.get("prediction", [])), last_update))
+        fetch(self.team.server("resume", progress.server))
+        self.observer.resumed(self.episode, self.config.stream.episodes, self.baseline.metrics)
 
-    def _examine(self, lessons: int, after_update: bool) -> None:
-        simulator, server = self.team.simulator, self.team.server
-        started = time.perf_counter()
-        answers = fetch(server("answer", simulator("set_exam", after_update, self.exam_size)))
-        self.marks: Marks = fetch(simulator("mark", answers))
-        self.writer.add_metrics(self.episode, self.marks.metrics, time.perf_counter() - started)
-        self.observer.episode(self.episode, self.config.stream.episodes, lessons, self.marks.metrics)
+    def _examine(self, release: Release | None) -> tuple[Marks, float]:
+        simulator, started = self.team.simulator, time.perf_counter()
+        exam = simulator("set_exam", release and release.episode, self.exam_size)
+        return fetch(
+            simulator("mark", fetch(self.team.server("answer", exam)))
+        ), time.perf_counter() - started
+
+    def _record(self, marks: Marks, seconds: float, lessons: int) -> None:
+        self.marks = marks
+        self.writer.add_metrics(self.episode, marks.metrics, seconds)
+        self.observer.episode(self.episode, self.config.stream.episodes, lessons, marks.metrics)
 
 
 @contextmanager

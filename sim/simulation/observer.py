@@ -28,6 +28,9 @@ class Observer:
     def episode(self, number: int, total: int, lessons: int, metrics: Metrics) -> None:
         """Episode 0 is the baseline."""
 
+    def resumed(self, number: int, total: int, baseline: Metrics) -> None:
+        """The run goes on from the checkpoint after this episode."""
+
     def progress(self, done: int, total: int, text: str) -> None:
         """One more of several like pieces of work is over."""
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from math import ceil
 from typing import Any
 
 from cluster.rank import Fishers
@@ -33,7 +34,7 @@ class Setup:
     def __init__(self, config: Config, for_many_runs: bool) -> None:
         self._config = config
         self.warnings = set_in_vain(config)
-        self.baseline: dict[Any, Any] = {}
+        self.baseline: dict[str, Any] = {}
         """f_0's answers on the test sets, once a run has them."""
         self.fishers: Fishers | None = {} if for_many_runs else None
         self._fisher_files: dict[str, Folder] = {}
@@ -47,7 +48,21 @@ class Setup:
         return Subject(name=config.model.name, revision=self.revision, task=config.task, lora=adapters)
 
     def admit(self, recipe: Recipe) -> None:
-        """Check its Fisher files, and see that all runs share one copy of each."""
+        """Check that it can run here, and see that all runs share one copy of each Fisher file."""
+        config = recipe.config
+        if config.gate.budget is not None and not self.calibration:
+            raise InputError(
+                "The gate needs calibration questions, and the data leaves none. Add data.upstream."
+            )
+        if (
+            config.stream.log
+            and ceil(len(self.pools.stream.log) / config.stream.size) != config.stream.episodes
+        ):
+            raise InputError(f"{config.stream.log} changed while it was being read. Use a copy of it.")
+        wait = config.feedback.delay + recipe.lag
+        too_late = "With this feedback.delay and update.lag, the stream ends before anything can be learned."
+        if wait >= config.stream.episodes and too_late not in self.warnings:
+            self.warnings.append(too_late)
         for path, label in recipe.fisher_labels.items():
             difference = label.model.differs_from(self.subject)
             if not difference and label.reduction != recipe.config.update.reduction:

@@ -1,29 +1,84 @@
 """One run, from its config to its directory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from cluster.placement import Placement, fit
+from sim.config.layers import Overrides
+from sim.config.load import load_config
 from sim.config.recipe import Recipe
 from sim.config.schema import Config
 from sim.data.reading import read_data
-from sim.results.directory import new_directory
+from sim.errors import RunError
+from sim.results.directory import SUMMARY, alone_in, drop_checkpoints, new_directory
+from sim.results.run import Run
 from sim.results.writer import RunWriter
 from sim.simulation.observer import Observer
+from sim.simulation.resuming import reopened, saved_config
 from sim.simulation.session import on_cluster
 
 
-def run_simulation(config: Config, out: str | Path | None, observer: Observer, started: float) -> Path:
-    """`started` is the moment, on the wall clock, from which the run's seconds count."""
-    with new_directory(out, config.strategy) as directory, observer.working_in(directory):
-        recipe = Recipe(config)
-        with RunWriter(directory, recipe, started) as writer:
-            _simulate(recipe, writer, observer)
-        observer.stage("Writing the report")
-        from sim.report.page import write_report  # matplotlib is slow to import.
+def config_of_run(
+    source: str | Path | None, overrides: Overrides, out: str | Path | None, resume: bool
+) -> Config:
+    """A run that is resumed keeps its own config, unless another is named."""
+    saved = saved_config(out) if resume else None
+    return load_config(source or saved or "demo", overrides)
 
-        write_report([directory])
-        writer.finish()
+
+def run_simulation(
+    config: Config, out: str | Path | None, observer: Observer, started: float, resume: bool = False
+) -> Path:
+    """`started` is the moment, on the wall clock, from which the run's seconds count."""
+    with (
+        _directory(config, out, resume, observer) as directory,
+        _explaining_disk_errors(directory),
+        observer.working_in(directory),
+    ):
+        if (directory / SUMMARY).exists() and Run(directory).completed:
+            observer.note("The run is already complete.")
+            _write_report(directory, observer)
+        else:
+            recipe = Recipe(config)
+            with RunWriter(directory, recipe, started) as writer:
+                _simulate(recipe, writer, observer)
+            _write_report(directory, observer)
+            writer.finish()
+        drop_checkpoints(directory)
     return directory
+
+
+@contextmanager
+def _directory(config: Config, out: str | Path | None, resume: bool, observer: Observer) -> Iterator[Path]:
+    earlier = Path(out).expanduser().absolute() if resume and out is not None else None
+    if earlier and earlier.exists():
+        with reopened(earlier, config) as directory:
+            yield directory
+    else:
+        if earlier:
+            observer.note(f"There is no run in {earlier} yet, so it starts from the beginning.")
+        with new_directory(out, config.strategy) as directory, alone_in(directory):
+            yield directory
+
+
+@contextmanager
+def _explaining_disk_errors(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not any(words in str(error) for words in ("No space left", "quota exceeded")):
+            raise
+        raise RunError(
+            f"The disk is full: {error.strerror}. Make room, and go on with --out {directory} --resume."
+        ) from error
+
+
+def _write_report(directory: Path, observer: Observer) -> None:
+    observer.stage("Writing the report")
+    from sim.report.page import write_report  # matplotlib is slow to import.
+
+    write_report([directory])
 
 
 def _simulate(recipe: Recipe, writer: RunWriter, observer: Observer) -> None:
@@ -36,6 +91,7 @@ def _simulate(recipe: Recipe, writer: RunWriter, observer: Observer) -> None:
         # These import transformers, whose seconds bad input should not wait for.
         from sim.actors.team import Team
         from sim.simulation.loop import Simulation
+        from sim.simulation.recovery import run_to_end
         from sim.simulation.task_setups import build_setup
 
         with Team(Placement(demand, "run"), config.task) as team:
@@ -43,4 +99,4 @@ def _simulate(recipe: Recipe, writer: RunWriter, observer: Observer) -> None:
             setup = build_setup(config, corpus, for_many_runs=False)
             setup.admit(recipe)
             setup.report(observer)
-            Simulation(recipe, setup, team, writer, observer).run()
+            run_to_end(Simulation(recipe, setup, team, writer, observer))

@@ -9,13 +9,18 @@ from cluster.ranks import Ranks
 from sim.config.schema import DEMO_MODEL, GENERATED, Config
 from sim.data.dialogue.pools import build_dialogue_pools
 from sim.data.dialogue.sources import DialogueCorpus, dialogue_fingerprints
+from sim.data.log import read_log
 from sim.data.pools import build_pools
-from sim.data.sources import Corpus, fingerprints
+from sim.data.records import digest
+from sim.data.sources import Corpus, fingerprint, fingerprints
 from sim.data.split import split_corpus
+from sim.errors import InputError
 from sim.simulation.observer import Observer
 from sim.simulation.setup import Setup
 from sim.tasks import demo_model
 from sim.tasks.opening import open_dialogue_task, open_task
+from sim.tasks.qa import QA
+from sim.wording import counted
 
 
 def build_setup(config: Config, corpus: Any, for_many_runs: bool = True) -> Setup:
@@ -34,8 +39,12 @@ class QASetup(Setup):
         self.task, data = task, config.data
         self.revision = demo_model.cache_folder(config.model).name if self._is_demo else task.revision
         split = split_corpus(corpus, data.split_seed)
-        self.pools = build_pools(split, task, data.split_seed, data.pool_size, config.eval.pool)
-        self.data_fingerprints = fingerprints(corpus)
+        if task.spare_tokens("", "") <= 0:
+            raise InputError("model.prompt alone fills model.max_input_tokens. Raise that limit.")
+        log = read_log(config.stream.log) if config.stream.log else []
+        self.pools = build_pools(split, task, data.split_seed, data.pool_size, config.eval.pool, log)
+        of_log = {"log": digest(fingerprint(log), [record.kind for record in log])} if log else {}
+        self.data_fingerprints = fingerprints(corpus) | of_log
         self.memory, self.calibration = (
             [task.example(item.question, item.context, item.answers) for item in items]
             for items in (self.pools.memory, self.pools.calibration)
@@ -43,7 +52,7 @@ class QASetup(Setup):
         self._warn_of_small_sets(
             {"ukr": "upstream", "ekg": "unanswerable", "far": "answerable", "okg": "OOD"}
         )
-        self.warnings += self._shortcomings(corpus)
+        self.warnings += self._shortcomings(corpus, task)
 
     def share(self) -> None:
         if not self._is_demo:  # `make_ready` can make the demo's model anywhere.
@@ -53,17 +62,32 @@ class QASetup(Setup):
         if self._is_demo:
             self.task = demo_model.open_trained(self._config.model, ranks, observer.stage)
 
-    def _shortcomings(self, corpus: Corpus) -> Iterator[str]:
-        if self._is_demo and any(
-            not name.startswith(GENERATED) for sources in corpus.values() for name in sources
+    def _shortcomings(self, corpus: Corpus, task: QA) -> Iterator[str]:
+        stream, unknown = self.pools.stream, task.tokenizer.unk_token_id
+        if self._is_demo and (
+            any(not name.startswith(GENERATED) for sources in corpus.values() for name in sources)
+            or any(unknown in task.prompt_ids(item.question, item.context) for item in stream.log)
         ):
             yield "The demo's model knows only generated words. For real data, use --config small."
         if empty := [key for key, items in self.pools.held_out.items() if not items]:
             yield f"The data has no held-out questions for {', '.join(empty)}, which will be missing."
-        stream = self.pools.stream
+        if stream.log:
+            yield from self._shortcomings_of_log(task)
+            return
         for role, items in (("evolving", stream.evolving), ("ood", stream.ood)):
             if not items and (stream.evolving or stream.ood or corpus[role]):
                 yield f"The stream has no data.{role} queries; the other kinds take their share."
+
+    def _shortcomings_of_log(self, task: QA) -> Iterator[str]:
+        if seen := self.pools.seen_in_log:
+            yield f"The log shares a context with {counted(seen, 'held-out question')}, now left out."
+        if long := sum(not task.can_say(item.answers[0]) for item in self.pools.stream.log if item.answers):
+            yield (
+                f"In {counted(long, 'row')} of the log, the answer is longer than model.max_answer_tokens: "
+                "the model cannot give it, and is trained on its beginning."
+            )
+        if not self.memory:
+            yield "There is no upstream data to replay, or to take a Fisher from."
 
 
 class DialogueSetup(Setup):

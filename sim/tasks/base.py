@@ -1,5 +1,6 @@
 """What every task does with a transformers model: loading it, adapting it and saving it."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -46,8 +47,8 @@ class ModelTask(ABC):
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]: ...
 
     @abstractmethod
-    def answer(self, model: Any, queries: Sequence[Any], batch_tokens: int) -> list[Any]:
-        """What the server gives back for each of the simulator's queries."""
+    def answer(self, model: Any, queries: Sequence[Any], batch_tokens: int) -> list[tuple[Any, float]]:
+        """What the server gives back for each of the simulator's queries, and the seconds of its batch."""
 
     @abstractmethod
     def lesson(self, query: Any, answers: Sequence[str]) -> Example:
@@ -107,3 +108,13 @@ def in_batches(
     for batch in by_length(list(map(length, rows)), tokens):
         results.update(zip(batch, compute([rows[index] for index in batch]), strict=True))
     return [results[index] for index in range(len(rows))]
+
+
+def timed(compute: Callable[[list[T]], list[Result]]) -> Callable[[list[T]], list[tuple[Result, float]]]:
+    def with_seconds(batch: list[T]) -> list[tuple[Result, float]]:
+        started = time.perf_counter()
+        results = compute(batch)
+        seconds = time.perf_counter() - started
+        return [(result, seconds) for result in results]
+
+    return with_seconds

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from sim.actors.messages import Query
-from sim.tasks.base import ModelTask, in_batches, padded
+from sim.tasks.base import ModelTask, in_batches, padded, timed
 from sim.tasks.scoring import is_correct, normalise
 from strategies import Example
 
@@ -27,7 +27,8 @@ class QA(ModelTask):
 
     def example(self, question: str, context: str, answers: Sequence[str]) -> Example:
         target = answers[0] if answers else self.config.abstention
-        return Example(self.prompt_ids(question, context), self.answer_ids(target), tuple(answers))
+        targets = self.answer_ids(target)[: self.config.max_answer_tokens]
+        return Example(self.prompt_ids(question, context), targets, tuple(answers))
 
     def spare_tokens(self, question: str, context: str) -> int:
         return self.config.max_input_tokens - len(self.prompt_ids(question, context))
@@ -41,9 +42,9 @@ class QA(ModelTask):
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=True).strip()
 
-    def answer(self, model: Any, queries: Sequence[Query], batch_tokens: int) -> list[str]:
+    def answer(self, model: Any, queries: Sequence[Query], batch_tokens: int) -> list[tuple[str, float]]:
         prompts = [self.prompt_ids(query.question, query.context) for query in queries]
-        return in_batches(prompts, len, batch_tokens, partial(self.generate, model))
+        return in_batches(prompts, len, batch_tokens, timed(partial(self.generate, model)))
 
     def lesson(self, query: Query, answers: Sequence[str]) -> Example:
         return self.example(query.question, query.context, answers)

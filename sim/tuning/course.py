@@ -69,6 +69,8 @@ def _check_inputs(directory: Path, shared: Shared, ledger: Ledger) -> None:
             "The validation pool has no unanswerable and no OOD questions, so no trial could show that it "
             "learned. Add data.evolving or data.ood, or set sweep.objective=weighted sweep.min_gain=0."
         )
+    if ledger.task == "qa" and not held_out["ukr"]:
+        raise InputError("The validation pool has no upstream questions, so no trial could show forgetting.")
     code = [recipe.code_fingerprint for recipe in shared.recipes]
     fingerprints = setup.fingerprints(shared.recipes[0]) | {"code": code}
     if ledger.trials and (change := changed_inputs(ledger.fingerprints, fingerprints)):

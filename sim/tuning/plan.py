@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim.config.layers import Overrides, Tree, flatten, merge, nest, read_config, read_overrides, suggestion
-from sim.config.load import complete, parts_of
+from sim.config.load import complete, options_in_use, parts_of, without_idle_options
 from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config, SweepConfig
 from sim.config.unused import why_unused
 from sim.config.validation import fields, validate
 from sim.errors import InputError
 from sim.tuning.declarations import SAMPLERS
 from sim.tuning.space import Point, Range, Space
+from strategies.registry import TRIGGERS
 
 DEFAULT_TRIALS = 12
 CANNOT_VARY = {
-    **dict.fromkeys(COMMAND_SECTIONS, "no trial reads it"),
+    **dict.fromkeys((*COMMAND_SECTIONS, "checkpoint"), "no trial reads it"),
     **dict.fromkeys(
         ("cluster.workers", "cluster.threads", "cluster.device"),
         "trials share their processes, and it does not change the mathematics",
@@ -41,7 +42,8 @@ class SweepPlan:
         """It has the first value of each searched key, and the options of every strategy that is tried."""
         params: Tree = {}
         for config in (configs := list(map(self._complete, self.strategies))):
-            params |= config.params | {name: params[name] for name in params if name not in parts_of(config)}
+            in_use = options_in_use(config)
+            params |= config.params | {name: params[name] for name in params if name not in in_use}
         return configs[0].model_copy(update={"params": params})
 
     @property
@@ -67,8 +69,7 @@ class SweepPlan:
         return min(size, rules.trials or size)
 
     def config_at(self, point: Point, pool: str = "validation") -> Config:
-        config = self._complete(point | {"eval.pool": pool})
-        return config.model_copy(update={"params": {name: config.params[name] for name in parts_of(config)}})
+        return without_idle_options(self._complete(point | {"eval.pool": pool}))
 
     def in_use(self, point: Point) -> Point:
         """`point` without the keys that its strategy ignores."""
@@ -120,7 +121,7 @@ def plan_sweep(
     lapsed = (
         _parts_named(file) - _parts_named(changes) if re.search("[.:]", str(file.get("strategy"))) else set()
     )
-    used = {name for config in configs for name in parts_of(config)}
+    used = {name for config in configs for name in options_in_use(config)}
     complete(validate(Config, merge(tree, nest(plan.corner))), used | lapsed)
     return plan
 
@@ -165,7 +166,11 @@ def _probe(plan: SweepPlan) -> list[Config]:
 def _why_ignored(key: str, config: Config) -> str | None:
     section, _, rest = key.partition(".")
     parts, part = parts_of(config), rest.partition(".")[0]
-    if section == "params" and part not in parts:
+    if section == "params" and part in TRIGGERS and part not in options_in_use(config):
+        return f"the trigger is {config.trigger}, which would ignore it"
+    if config.stream.log and key in ("stream.episodes", "stream.alpha", "stream.beta", "stream.gamma"):
+        return "stream.log takes its place"
+    if section == "params" and part not in options_in_use(config):
         return f"the strategy {'+'.join(parts)} has no part '{part}' and would ignore it"
     if section == "update" and "frozen" in parts:
         return "the strategy frozen never updates and would ignore it"

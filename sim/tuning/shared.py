@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 import ray
 
 from cluster.placement import Demand, Placement
-from cluster.plugins import send_by_value
 from sim.actors.team import Team
 from sim.config.recipe import Recipe
 from sim.config.schema import Config
@@ -52,7 +51,6 @@ class Shared:
         (setup, stored), recipe = self._stored[key], Recipe(config)
         setup.admit(recipe)
         recipe.share()
-        send_by_value(recipe.classes)
         return Assignment(ray.put(recipe), stored)
 
     def _start(self, recipe: Recipe, team: Team) -> None:
@@ -63,4 +61,4 @@ class Shared:
 
 def _inputs(config: Config) -> str:
     """Equal for configs that can share a `Setup`."""
-    return config.model_dump_json(include={"model", "data", "dialogue"})
+    return config.model_dump_json(include={"model": True, "data": True, "dialogue": True, "stream": {"log"}})

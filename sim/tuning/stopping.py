@@ -14,9 +14,8 @@ from sim.tuning.objective import judge
 def progress(config: Config, episode: int) -> float:
     """ASHA's clock, in percent. It counts new kinds of query, since the first episodes have few to learn."""
     stream = config.stream
-    new = [
-        stream.size - upstream_count(stream, index) for index in range(stream.episodes) if config.task == "qa"
-    ]
+    is_drawn = config.task == "qa" and not stream.log
+    new = [stream.size - upstream_count(stream, index) for index in range(stream.episodes) if is_drawn]
     return 100 * (sum(new[:episode]) / sum(new) if any(new) else episode / stream.episodes)
 
 

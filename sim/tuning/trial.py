@@ -18,7 +18,7 @@ from sim.config.recipe import Recipe
 from sim.results.directory import ERROR_LOG
 from sim.results.run import Run
 from sim.results.writer import RunWriter
-from sim.simulation.checkpoint import Checkpoint
+from sim.simulation.checkpoint import Checkpoint, DamagedError
 from sim.simulation.loop import Simulation
 from sim.simulation.observer import Silent
 from sim.simulation.setup import Setup
@@ -70,7 +70,7 @@ class SimulationTrial(tune.Trainable):
             simulation = Simulation(recipe, self._shared[1], self._team, writer, Silent())
             try:
                 with writer:
-                    simulation.start(None if saved is None else Checkpoint.from_bytes(saved.tobytes()))
+                    simulation.start(_opened(saved))
                     del saved
                     yield from self._evaluations(number, simulation)
                     simulation.finish(keep_model=False)
@@ -89,8 +89,10 @@ class SimulationTrial(tune.Trainable):
             simulation.advance()
             if simulation.exam_size and not simulation.is_over:
                 files = dict(simulation.writer.files())
-                if time.monotonic() - saved_at >= 60 * simulation.config.sweep.checkpoint_minutes:
-                    files[CHECKPOINT] = np.frombuffer(simulation.checkpoint().to_bytes(), np.uint8)
+                is_due = time.monotonic() - saved_at >= 60 * simulation.config.sweep.checkpoint_minutes
+                if is_due and (checkpoint := simulation.checkpoint()):
+                    files[CHECKPOINT] = np.frombuffer(checkpoint.to_bytes(), np.uint8)
+                    del checkpoint
                     saved_at = time.monotonic()
                 ray.get(self._board.store.remote(number, files))
                 del files
@@ -116,3 +118,10 @@ class SimulationTrial(tune.Trainable):
             "completed": simulation.is_over,
             "done": simulation.is_over,
         }
+
+
+def _opened(saved: np.ndarray | None) -> Checkpoint | None:
+    try:
+        return None if saved is None else Checkpoint.from_bytes(saved.tobytes())
+    except DamagedError:
+        return None  # The trial starts over.

@@ -1,8 +1,5 @@
-import json
 import os
-import secrets
 import shutil
-import subprocess
 import sys
 import uuid
 from unittest.mock import patch
@@ -11,8 +8,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import sim
-from cluster.connection import LOOPBACK_ONLY
-from tests.support.command import BIN, BROKEN, ROOT, call, evolvesim, succeeded, survivors, wait_until
+from tests.support.cluster import running_cluster
+from tests.support.command import BROKEN, ROOT, call, evolvesim, succeeded, survivors
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
 NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
@@ -53,23 +50,8 @@ def comparison(tmp_path_factory, demo):
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
     """Its HOME, the variables that reach it, and its job server."""
-    home = tmp_path_factory.mktemp("cluster")
-    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask cloud metadata services.
-    variables = LOOPBACK_ONLY | {
-        "HOME": str(home),
-        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    }
-    addresses = home / "addresses.json"
-    with subprocess.Popen(
-        [sys.executable, ROOT / "tests/support/two_nodes.py", addresses],
-        cwd=ROOT,
-        env=os.environ | variables,
-        stdin=subprocess.PIPE,
-    ) as process:
-        wait_until(lambda: process.poll() is not None or (addresses.exists() and addresses.read_text()))
-        found = json.loads(addresses.read_text())
-        yield home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"]
+    with running_cluster(tmp_path_factory.mktemp("cluster"), 2) as found:
+        yield found
 
 
 @pytest.fixture(scope="module")

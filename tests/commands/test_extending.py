@@ -9,8 +9,8 @@ TUTORIAL = "examples/my_strategy.py:MyStrategy"
 
 
 def test_the_list_has_every_part_and_a_users_options():
-    listed = succeeded(evolvesim("strategies", "+".join(BUILT_IN), TUTORIAL))
-    assert re.findall(r"^\S+", listed, re.MULTILINE) == [*BUILT_IN, "my_strategy"]
+    listed = succeeded(evolvesim("strategies", "+".join(BUILT_IN), TUTORIAL, "drift"))
+    assert re.findall(r"^\S+", listed, re.MULTILINE) == [*BUILT_IN, "my_strategy", "trigger=drift"]
     assert re.search(r"params\.er\.buffer_size=1024 +The most examples", listed)
     assert re.search(r"params\.my_strategy\.damping=0\.001 +ξ", listed)
 

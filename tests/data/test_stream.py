@@ -88,8 +88,6 @@ def test_metrics_against_a_count_by_hand():
     for _ in range(2):
         simulator.grade(reply(simulator.emit(), lambda question: False))
     declined = ("unanswerable", "upstream 0", "answerable 1", "answerable 2", "ood")
-    marks = simulator.mark(
-        reply(simulator.set_exam(True, 99), lambda question: question.startswith(declined))
-    )
+    marks = simulator.mark(reply(simulator.set_exam(2, 99), lambda question: question.startswith(declined)))
     wanted = {"efr": 100, "ukr": 75, "ekr": 100, "ekg": 100, "okr": 0, "okg": None, "csr": 75, "far": 40}
     assert marks.metrics == wanted

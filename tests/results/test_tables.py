@@ -19,10 +19,11 @@ def save(folder, rows):
             metrics = dict.fromkeys(METRICS, score) | {"okg": None}
             summary = {"format": 1, "seed": seed, "mean": metrics, "final": metrics, "seconds": {"update": 1}}
             summary |= {"status": "failed", "error": "-1 rank"} if score is None else {"status": "completed"}
+            summary["updates"] = {"released": 2, "refused": 0, "steps": 3, "tokens": 90}
+            summary["latency_ms"] = {"median": 4.0, "p95": 9.0}
             directory = run_directory(folder, str(number), seed)
             directory.mkdir(parents=True)
             (directory / "summary.json").write_text(json.dumps(summary))
-            (directory / "updates.jsonl").write_text('{"steps": 3}\n')
     folders = {label: str(number) for number, label in enumerate(rows)}
     index = {"format": 1, "rows": folders, "seeds": list(range(len(scores))), "baseline": next(iter(rows))}
     (folder / "comparison.json").write_text(json.dumps(index))

@@ -1,9 +1,16 @@
-"""Short runs, as jobs on the `cluster` fixture."""
+"""A cluster on this machine, and short runs as jobs on it."""
 
+import json
+import os
 import re
+import secrets
+import subprocess
+import sys
+from contextlib import contextmanager
 
 import sim
-from tests.support.command import BIN, call, succeeded
+from cluster.connection import LOOPBACK_ONLY
+from tests.support.command import BIN, ROOT, call, succeeded, wait_until
 
 SHORT = ["stream.episodes=3", "stream.size=8", "stream.alpha=0.3", "update.epochs=2", "eval.size=8"]
 TINY = [
@@ -12,6 +19,26 @@ TINY = [
     "model.max_input_tokens=64",
     "model.max_answer_tokens=4",
 ]
+
+
+@contextmanager
+def running_cluster(home, nodes):
+    (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask cloud metadata services.
+    variables = LOOPBACK_ONLY | {
+        "HOME": str(home),
+        "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    addresses = home / "addresses.json"
+    with subprocess.Popen(
+        [sys.executable, ROOT / "tests/support/nodes.py", addresses, str(nodes)],
+        cwd=ROOT,
+        env=os.environ | variables,
+        stdin=subprocess.PIPE,
+    ) as process:
+        wait_until(lambda: process.poll() is not None or (addresses.exists() and addresses.read_text()))
+        found = json.loads(addresses.read_text())
+        yield home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"]
 
 
 def submit(cluster, *arguments):

@@ -30,7 +30,8 @@ def marks_of(task, model, turns, pages):
     held_out = {"dialogue": turns, "web": pages}
     samples = {name: [Sample(None, row) for row in rows] for name, rows in held_out.items()}
     simulator.start([], samples, load_config("dialogue"))
-    return simulator.mark(Answers(task.answer(model, simulator.set_exam(True, 99), 60), 0, 0))
+    ratings = [rating for rating, _ in task.answer(model, simulator.set_exam(1, 99), 60)]
+    return simulator.mark(Answers(ratings, 0, 0))
 
 
 def perplexity(model, rows):

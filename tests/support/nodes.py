@@ -1,4 +1,4 @@
-"""A Ray cluster of two one-core nodes with a job server. It writes its addresses, and ends with its input."""
+"""A Ray cluster of one-core nodes with a job server. It writes its addresses, and ends with its input."""
 
 import json
 import sys
@@ -13,8 +13,9 @@ if __name__ == "__main__":
     cluster = Cluster()
     try:
         head = cluster.add_node(**node, include_dashboard=True, dashboard_port=0)
-        # Or the two would unpack a job's files over each other.
-        cluster.add_node(**node, runtime_env_dir_name="second_runtime_resources")
+        for number in range(1, int(sys.argv[2])):
+            # Or they would unpack a job's files over each other.
+            cluster.add_node(**node, runtime_env_dir_name=f"node_{number}_runtime_resources")
         Path(sys.argv[1]).write_text(json.dumps({"ray": cluster.address, "jobs": f"http://{head.webui_url}"}))
         sys.stdin.read()
     finally:

@@ -1,0 +1,36 @@
+"""`evolvesim ask`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from sim.asking import ask_both, check_askable
+from sim.commands.terminal import Terminal
+from sim.errors import InputError
+from sim.results.run import Run
+
+
+def execute(arguments: Namespace, terminal: Terminal) -> int:
+    run = Run(arguments.run)
+    check_askable(run)
+    question = _given_or_typed(arguments.question, "question")
+    if arguments.context_file is None:
+        context = _given_or_typed(arguments.context, "context")
+    else:
+        try:
+            context = Path(arguments.context_file).expanduser().read_text(encoding="utf-8-sig").strip()
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"Cannot read {arguments.context_file} as UTF-8 text: {error}") from error
+    answers = ask_both(run, question, context, terminal)
+    header = ["first version (0)", f"final version ({run.summary['updates']['released']})"]
+    terminal.table(header, [list(answers.values())], text_columns=2)
+    return 0
+
+
+def _given_or_typed(given: str | None, name: str) -> str:
+    try:
+        text = input(f"{name.capitalize()}: ") if given is None else given
+        return text.encode().decode()
+    except EOFError as error:
+        raise InputError(f"No {name} was given. Use --{name}.") from error
+    except UnicodeError as error:
+        raise InputError(f"The {name} is not UTF-8.") from error

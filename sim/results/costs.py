@@ -1,0 +1,36 @@
+"""What a run's serving and updating cost."""
+
+from typing import Any
+
+import numpy as np
+
+from sim.results.run import Run
+from sim.wording import counted, figure
+
+
+def costs(run: Run) -> dict[str, Any]:
+    """For its summary."""
+    updates = run.updates.reindex(columns=["version", "refused", "steps", "tokens"])
+    serving = run.serving.reindex(columns=["seconds", "queries"])
+    latencies = np.repeat(1000 * serving["seconds"], serving["queries"].astype(int))
+    return {
+        "updates": {"released": int(max(updates["version"], default=0))}
+        | {name: int(updates[name].sum()) for name in ("refused", "steps", "tokens")},
+        "latency_ms": {
+            name: round(float(np.percentile(latencies, rank)), 2) if len(latencies) else None
+            for name, rank in (("median", 50), ("p95", 95))
+        },
+    }
+
+
+def costs_in_words(run: Run) -> list[str]:
+    updates, latency = run.summary["updates"], run.summary["latency_ms"]
+    refused = (
+        f", and the gate refused {updates['refused']}" if run.config["gate"]["budget"] is not None else ""
+    )
+    return [
+        f"{counted(updates['released'], 'new version')} went live{refused}.",
+        f"Training took {counted(updates['steps'], 'step')} and {counted(updates['tokens'], 'token')}.",
+        f"Serving latency: median {figure(latency['median'])} ms, "
+        f"95th percentile {figure(latency['p95'])} ms.",
+    ]

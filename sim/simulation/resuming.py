@@ -1,0 +1,45 @@
+"""What a folder holds of an earlier attempt at a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, ROLES, Config
+from sim.errors import InputError
+from sim.results.changes import changed_settings
+from sim.results.directory import CHECKPOINTS, CLAIM, DRAFT, LOCK, LOG, SUMMARY, alone_in
+from sim.results.run import Run
+
+PATHS = ("model.name", "stream.log", "data.dir", *(f"data.{role}" for role in ROLES))
+"""These files may move between two attempts, since a checkpoint has fingerprints of their content."""
+OF_A_BARELY_BEGUN_RUN = {CLAIM, LOCK, LOG, SUMMARY + DRAFT}
+
+
+def saved_config(out: str | Path | None) -> Path | None:
+    if out is None:
+        raise InputError("--resume needs --out, the folder of the run.")
+    directory = Path(out).expanduser().absolute()
+    return directory / CLAIM if (directory / SUMMARY).is_file() and _has_text(directory / CLAIM) else None
+
+
+@contextmanager
+def reopened(directory: Path, config: Config) -> Iterator[Path]:
+    """`directory`, locked, if a run of `config` may go on in it."""
+    is_run = (directory / SUMMARY).is_file()
+    is_blank = directory.is_dir() and {file.name for file in directory.iterdir()} <= OF_A_BARELY_BEGUN_RUN
+    if not is_run and (not is_blank or _has_text(directory / CLAIM)):
+        raise InputError(f"Cannot resume {directory}: it is not the folder of a run.")
+    with alone_in(directory):
+        if saved_config(directory):
+            ignored = (*MACHINE_SECTIONS, *COMMAND_SECTIONS, *PATHS * _has_checkpoint(directory))
+            if change := changed_settings(Run(directory).config, config, ignored):
+                raise InputError(f"Cannot resume {directory} with other settings: {change}.")
+        yield directory
+
+
+def _has_checkpoint(directory: Path) -> bool:
+    return any((directory / CHECKPOINTS).glob("*.safetensors"))
+
+
+def _has_text(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0

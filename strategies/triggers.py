@@ -1,0 +1,119 @@
+"""Triggers decide when the server asks for an update."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from strategies import base
+
+
+class Trigger:
+    """It sees only the feedback. It needs no saved state: a resumed run repeats the calls to a new one."""
+
+    name: ClassVar[str]
+    """Its key under `params`. By default, the class's name in snake case."""
+    Options: ClassVar[type[Any]] = base.Options
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    def reset(self) -> None:
+        """Begin anew. It runs at the start, and whenever an update has taken the feedback so far."""
+
+    def observe(self, errors: Sequence[bool]) -> None:
+        """After each episode: for each query whose feedback is due, whether an error was reported."""
+
+    def is_due(self) -> bool:
+        """Whether to update now. It must change nothing, and is not asked while the ranks are busy."""
+        raise NotImplementedError("a trigger must define is_due")
+
+
+class Every(Trigger):
+    """Update after every k episodes."""
+
+    name = "every"
+
+    class Options(base.Options):
+        episodes: int = Field(1, ge=1)
+        """k."""
+
+    def reset(self) -> None:
+        self.episodes = 0
+
+    def observe(self, errors: Sequence[bool]) -> None:
+        self.episodes += 1
+
+    def is_due(self) -> bool:
+        return self.episodes >= self.options.episodes
+
+
+class Errors(Trigger):
+    """Update once n errors have been reported."""
+
+    name = "errors"
+
+    class Options(base.Options):
+        count: int = Field(32, ge=1)
+        """n."""
+
+    def reset(self) -> None:
+        self.count = 0
+
+    def observe(self, errors: Sequence[bool]) -> None:
+        self.count += sum(errors)
+
+    def is_due(self) -> bool:
+        return self.count >= self.options.count
+
+
+class ErrorRate(Trigger):
+    """Update when the share of reported errors among the latest queries reaches a limit."""
+
+    name = "error_rate"
+
+    class Options(base.Options):
+        limit: float = Field(0.25, gt=0, le=1)
+        """The share of the window that sets off an update."""
+        window: int = Field(64, ge=1, le=10_000_000)
+        """The queries that the rate is taken over. It has to fill again after each update."""
+
+    def reset(self) -> None:
+        self.window: deque[bool] = deque(maxlen=self.options.window)
+
+    def observe(self, errors: Sequence[bool]) -> None:
+        self.window.extend(errors)
+
+    def is_due(self) -> bool:
+        size = self.options.window
+        return len(self.window) == size and sum(self.window) / size >= self.options.limit
+
+
+class Drift(Trigger):
+    """Update when River's ADWIN detector finds that the rate of reported errors has risen."""
+
+    name = "drift"
+
+    class Options(base.Options):
+        delta: float = Field(0.05, gt=0, lt=1)
+        """ADWIN's significance. A larger one reacts sooner, and more often to chance."""
+
+    def __init__(self, options: Any) -> None:
+        from river.drift import ADWIN  # It takes seconds to import.
+
+        super().__init__(options)
+        # It outlives updates, or it would have no earlier rate to compare with.
+        self.detector = ADWIN(delta=options.delta, clock=8)
+
+    def reset(self) -> None:
+        self.has_risen = False
+
+    def observe(self, errors: Sequence[bool]) -> None:
+        for error in errors:
+            before = self.detector.estimation
+            self.detector.update(int(error))
+            self.has_risen |= self.detector.drift_detected and self.detector.estimation > before
+
+    def is_due(self) -> bool:
+        return self.has_risen

@@ -1,0 +1,124 @@
+"""A log, imperfect feedback, triggers, lag and the gate: one comparison on the demo's model. And `ask`."""
+
+import numpy as np
+import pytest
+
+import sim
+from sim.data.log import read_log
+from tests.support.command import ROOT, evolvesim, succeeded
+from tests.support.pages import cells
+
+LOG = ROOT / "examples/queries.csv"
+STUDY = f"""
+stream: {{log: {LOG}, size: 64}}
+update: {{epochs: 2}}
+eval: {{size: 20}}
+compare:
+  seeds: 1
+  strategies: [er, frozen, er@lag, er@late, er@silent, er@batch, er@open, er@ruinous, finetune@gated]
+  settings:
+    "@lag": {{update.lag: 2}}
+    "@late": {{feedback.delay: 2}}
+    "@silent": {{feedback.share: 0}}
+    "@batch": {{trigger: errors, params.errors.count: 50}}
+    "@open": {{gate.budget: 100}}
+    "@ruinous": {{gate.budget: 3, update.lr: 0.3}}
+    "@gated": {{gate.budget: 10}}
+"""
+
+
+@pytest.fixture(scope="module")
+def study(demo, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("deployment")
+    (folder / "study.yaml").write_text(STUDY)
+    succeeded(evolvesim("compare", "--config", folder / "study.yaml", "--out", folder / "out"))
+    return sim.load(folder / "out")
+
+
+@pytest.fixture(scope="module")
+def runs(study):
+    return {label: run for label, (run,) in study.runs.items()}
+
+
+def versions(run):
+    """That of each episode, which has only one."""
+    by_episode = run.queries.groupby("episode")["version"].unique()
+    return [version for (version,) in by_episode]
+
+
+def test_every_row_of_the_log_is_served_in_order(runs):
+    queries = runs["er"].queries
+    assert queries["id"].tolist() == [record.id for record in read_log(str(LOG))]
+    assert queries.groupby("episode").size().tolist() == [64] * 9 + [24]
+    assert set(queries["context"]).isdisjoint(runs["er"].held_out["context"])
+
+
+def test_the_old_version_serves_until_the_lag_is_over(runs):
+    run, frozen = runs["er@lag"], runs["frozen"]
+    assert run.updates[["episode", "ended"]].to_numpy().tolist() == [[1, 3], [3, 5], [5, 7], [7, 9]]
+    released = dict(zip(run.updates["ended"], run.updates["version"], strict=True))
+    wanted = [max([0, *(v for ended, v in released.items() if ended < t)]) for t in range(1, 11)]
+    assert versions(run) == wanted
+    assert wanted[-1] >= 3
+    old = run.queries["version"] == 0
+    assert run.queries["prediction"][old].equals(frozen.queries["prediction"][old])
+    assert not run.queries["prediction"].equals(frozen.queries["prediction"])
+
+
+def test_late_feedback_brings_the_errors_of_an_earlier_episode(runs):
+    run = runs["er@late"]
+    errors = (~run.queries["correct"]).groupby(run.queries["episode"]).sum()
+    assert run.updates.set_index("episode")["errors"].to_dict() == {t + 2: errors[t] for t in range(1, 9)}
+
+
+def test_unreported_errors_teach_nothing_and_still_count(runs):
+    assert runs["er@silent"].queries.equals(runs["frozen"].queries)
+    assert runs["er@silent"].summary["final"]["csr"] < 80
+
+
+def test_a_trigger_gathers_errors_until_there_are_enough(runs):
+    run, gathered, wanted = runs["er@batch"], 0, {}
+    for episode, errors in (~run.queries["correct"]).groupby(run.queries["episode"]).sum().items():
+        if (gathered := gathered + errors) >= 50:
+            wanted[episode], gathered = gathered, 0
+    assert run.updates.set_index("episode")["errors"].to_dict() == wanted
+    assert 1 < len(wanted) < 8
+
+
+def test_a_gate_that_passes_all_changes_nothing_and_one_that_refuses_all_leaves_f0(runs):
+    assert runs["er@open"].queries.equals(runs["er"].queries)
+    ruinous = runs["er@ruinous"]
+    assert ruinous.queries.equals(runs["frozen"].queries)
+    assert ruinous.summary["updates"]["refused"] == (ruinous.updates["steps"] > 0).sum() > 3
+    assert ruinous.weight_shift["shift_norm"].sum() == 0
+
+
+def test_the_report_shows_each_refusal(study, runs, visit):
+    wanted = []
+    for label in ("er@ruinous", "finetune@gated"):
+        judged = runs[label].updates.dropna(subset="gate_accuracy")
+        assert judged["refused"].tolist() == (judged["gate_accuracy"] < judged["gate_floor"]).tolist()
+        wanted += [(label, str(episode)) for episode in judged.query("refused")["episode"]]
+    assert [(row[0], row[2]) for row in cells(visit(study.path / "report.html"), "refusals")] == wanted
+
+
+def test_latency_is_that_of_each_querys_batch(study, runs):
+    serving = runs["er"].serving
+    each = np.array([1000 * row.seconds for row in serving.itertuples() for _ in range(row.queries)])
+    assert len(each) >= 590
+    row = study.table.set_index("strategy").loc["er"]
+    wanted = np.quantile(each, [0.5, 0.95])
+    assert [row["latency_median_ms"], row["latency_p95_ms"]] == pytest.approx(wanted, abs=0.01)
+
+
+def test_ask_gives_the_answers_that_were_scored(demo, tmp_path):
+    row = demo[0].held_out.query("prediction != initial_prediction").iloc[0]
+    (tmp_path / "context.txt").write_text(f"{row.context}\r\n", encoding="utf-8-sig")
+    arguments = ["--question", row.question, "--context-file", tmp_path / "context.txt"]
+    output = succeeded(evolvesim("ask", demo[0].path, *arguments))
+    assert output.split()[-2:] == [row.initial_prediction, row.prediction]
+
+
+def test_ask_says_why_it_cannot(runs):
+    with pytest.raises(sim.InputError, match=r"compare\.keep_models"):
+        sim.ask(runs["er"], "who?", "")

@@ -1,0 +1,123 @@
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sim.config.load import load_config
+from sim.data.files import MOST_CHARACTERS
+from sim.data.fitting import fit_beginnings
+from sim.data.log import read_log
+from sim.data.reading import read_data
+from sim.data.stream import draw_stream
+from sim.errors import InputError
+from sim.simulation.task_setups import build_setup
+from tests.support.tiny import LIMITS
+
+ROWS = [
+    {"id": "007", "question": "who?", "context": "ada;\nben", "answer": "007", "kind": "ood"},
+    {"id": "1e5", "question": "what?", "context": "", "answer": "NA", "kind": ""},
+    {"id": "None", "question": "why?", "context": "eli " * 500, "answer": "None", "kind": " Upstream"},
+    {"id": "d", "question": "where " * 500, "context": "oslo", "answer": "", "kind": ""},
+    {"id": "e", "question": "what?", "context": "tea " * 99, "answer": "tea " * 50, "kind": ""},
+]
+WRITERS = {
+    "log.csv": lambda table, path: table.to_csv(path, index=False, sep=";", encoding="utf-8-sig"),
+    "log.tsv": lambda table, path: table.rename(columns=str.title).to_csv(path, index=False, sep="\t"),
+    "log.jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "log.parquet": lambda table, path: table.to_parquet(path),
+}
+
+
+@pytest.fixture
+def set_up(models, tmp_path):
+    def set_up(rows, name="log.jsonl", **settings):
+        WRITERS[name](pd.DataFrame(rows), tmp_path / name)
+        model = {"name": str(models / "t5"), **LIMITS}
+        config = load_config(
+            "demo", {"model": model, "stream.log": str(tmp_path / name), "stream.size": 2} | settings
+        )
+        return config, build_setup(config, read_data(config))
+
+    return set_up
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_row_is_served_in_order_under_its_id_and_fits(set_up, name):
+    config, setup = set_up(ROWS, name, **{"data.corpus": "none"})
+    episodes = draw_stream(setup.pools.stream, config.stream, 0).episodes
+    assert config.stream.episodes == 3
+    assert [[item.id for item in items] for items in episodes] == [["007", "1e5"], ["None", "d"], ["e"]]
+    log = setup.pools.stream.log
+    assert [item.kind for item in log] == ["ood", "answerable", "upstream", "unanswerable", "answerable"]
+    assert [item.answers for item in log[:4]] == [("007",), ("NA",), ("None",), ()]
+    assert log[3].context == "oslo"
+    for item in log:
+        lesson = setup.task.example(item.question, item.context, item.answers)
+        assert len(lesson.inputs) <= LIMITS["max_input_tokens"]
+        assert len(lesson.targets) <= LIMITS["max_answer_tokens"]
+    assert not any(setup.pools.held_out.values())
+    assert any("In 1 row of the log, the answer is longer" in warning for warning in setup.warnings)
+
+
+def test_a_context_of_the_log_leaves_the_test_sets_and_the_gates_pool(set_up):
+    def contexts(rows):
+        pools = set_up(rows, **{"data.pool_size": 60})[1].pools
+        return [[item.context for item in items] for items in (*pools.held_out.values(), pools.calibration)]
+
+    before = contexts(ROWS)
+    shared = [pool[0] for pool in before]
+    after = contexts(
+        [{"question": "other?", "context": f" {text.upper()}", "answer": "x"} for text in shared]
+    )
+    for old, new in zip(before, after, strict=True):
+        assert set(new).isdisjoint(shared)
+        assert old[1] in new
+
+
+class Words:
+    def spare_tokens(self, question, context):
+        return 12 - len(question.split()) - len(context.split())
+
+
+@given(st.text("ab ", max_size=400), st.text("ab ", max_size=400))
+def test_any_query_can_be_made_to_fit(question, context):
+    kept = fit_beginnings(question, context, Words())
+    assert Words().spare_tokens(*kept) >= 0
+    assert question.startswith(kept[0]) and context.startswith(kept[1])
+    if len(question + context) <= 200 and Words().spare_tokens(question, context) > 0:
+        assert kept == (question, context)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"kind": "billing"}, r"log.jsonl, line 1 \(id 007\).*'billing' is none of upstream"),
+        ({"kind": "unanswerable"}, "id 007 is of the kind unanswerable, but has an answer"),
+        ({"question": " "}, "'question' is empty"),
+    ],
+)
+def test_an_ambiguous_row_is_named(set_up, change, message):
+    with pytest.raises(InputError, match=message):
+        set_up([ROWS[0] | change], **{"data.corpus": "none"})
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_record_past_the_limit_is_refused(tmp_path, name):
+    WRITERS[name](pd.DataFrame([ROWS[0] | {"context": "x" * (MOST_CHARACTERS + 1)}]), tmp_path / name)
+    with pytest.raises(InputError, match=r"(line|row) [12].*limit of 10,000,000 characters"):
+        read_log(str(tmp_path / name))
+
+
+@pytest.mark.parametrize("setting", ["seed=" + "[" * 33 + "]" * 33, "a." * 33 + "b=1"])
+def test_a_setting_that_is_nested_past_the_limit_is_refused(setting):
+    with pytest.raises(InputError, match="32 levels"):
+        load_config("demo", [setting])
+
+
+def test_an_edited_log_is_read_again(tmp_path):
+    path = tmp_path / "log.jsonl"
+    for count in (2, 3):
+        path.write_text("".join(json.dumps(row) + "\n" for row in ROWS[:count]))
+        assert load_config("demo", {"stream.log": str(path), "stream.size": 1}).stream.episodes == count

@@ -1,0 +1,97 @@
+from random import Random
+
+import pytest
+
+from sim.actors.messages import Backlog, Feedback
+from sim.actors.schedule import Schedule
+from sim.config.load import load_config
+from sim.config.recipe import Recipe
+from sim.errors import InputError
+
+
+class Echo:
+    def lesson(self, query, answers):
+        return query
+
+
+def schedule_of(settings, backlog=None):
+    return Schedule(
+        Recipe(load_config("demo", {"stream.episodes": 999} | settings)), Echo(), backlog or Backlog()
+    )
+
+
+def decisions(schedule, episodes, first=1):
+    """An episode is a text: x for a reported error, . for a right answer, and ? for an unreported error."""
+    decided = []
+    for number, marks in enumerate(episodes, first):
+        schedule.hear(number, [None if m == "?" else Feedback(m, (), m == ".") for m in marks], True)
+        if schedule.backlog.decided:
+            decided.append((number, len(schedule.backlog.decided.errors)))
+            schedule.backlog.decided = None
+    return decided
+
+
+def noisy(*rates):
+    rng = Random(0)
+    return ["".join("x" if rng.random() < rate else "." for _ in range(32)) for rate in rates]
+
+
+EPISODES = ["x...", "x?x.", "....", "xxx.", "xx..", "x???"]
+RATE = {"params.error_rate.window": 6, "params.error_rate.limit": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ({}, [(1, 1), (2, 2), (3, 0), (4, 3), (5, 2), (6, 1)]),
+        ({"params.every.episodes": 4}, [(4, 6)]),
+        ({"trigger": "errors", "params.errors.count": 3}, [(2, 3), (4, 3), (6, 3)]),
+        ({"trigger": "error_rate"} | RATE, [(4, 6)]),
+        ({"trigger": "every+errors", "params.every.episodes": 3, "params.errors.count": 5}, [(3, 3), (5, 5)]),
+        ({"stream.episodes": 6, "update.lag": 4}, [(1, 1), (2, 2)]),
+        ({"stream.episodes": 6, "update.lag": 4, "strategy": "offline"}, [(6, 9)]),
+    ],
+)
+def test_decisions_against_a_count_by_hand(settings, wanted):
+    assert decisions(schedule_of(settings), EPISODES) == wanted
+
+
+def test_drift_reacts_to_a_rise_and_not_to_a_steady_rate_or_a_fall():
+    episodes = noisy(*[0.5] * 20, *[0.1] * 20, *[0.6] * 3)
+    assert decisions(schedule_of({"trigger": "drift"}), episodes)[0][0] in (41, 42)
+
+
+@pytest.mark.parametrize("trigger", ["every", "errors", "error_rate", "drift"])
+def test_a_new_schedule_goes_on_from_the_backlog_alone(trigger):
+    settings, episodes = {"trigger": trigger, "params.every.episodes": 5}, noisy(*[0.1] * 12, *[0.7] * 9)
+    whole, first = decisions(schedule_of(settings), episodes), schedule_of(settings)
+    before = decisions(first, episodes[:12])
+    after = decisions(schedule_of(settings, first.backlog), episodes[12:], first=13)
+    assert after
+    assert before + after == whole
+
+
+def test_a_users_trigger_has_options_and_its_faults_are_traced_to_its_line(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import strategies\nclass Divide(strategies.Trigger):\n"
+        "    class Options(strategies.Options):\n        by: int = 1\n"
+        "    def is_due(self): return 1 / self.options.by > 0"
+    )
+    settings = {"trigger": f"{tmp_path}/mine.py:Divide"}
+    assert decisions(schedule_of(settings), ["x"]) == [(1, 1)]
+    with pytest.raises(Exception, match=r"(?s)the trigger raised ZeroDivisionError.*mine.py\", line 5"):
+        decisions(schedule_of(settings | {"params.divide.by": 0}), ["x"])
+
+
+@pytest.mark.parametrize(
+    ("config", "settings", "message"),
+    [
+        ("demo", {"trigger": "eror_rate"}, "Did you mean 'error_rate'"),
+        ("demo", {"params.errors.cuont": 3}, "Did you mean 'params.errors.count'"),
+        ("demo", {"trigger": "strategies.er:ER"}, "not a subclass of strategies.Trigger"),
+        ("dialogue", {"gate.budget": 3}, "gate.budget is for question answering"),
+    ],
+)
+def test_bad_settings_are_named(config, settings, message):
+    with pytest.raises(InputError, match=message):
+        load_config(config, settings)
