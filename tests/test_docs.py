@@ -10,14 +10,16 @@ from sim.config.schema import Config
 from sim.config.validation import fields
 from sim.tuning.declarations import read_space
 from sim.tuning.plan import plan_sweep
-from strategies.registry import BUILT_IN
+from strategies.registry import BUILT_IN, TRIGGERS
 from tests.support.command import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def reference_rows():
-    options = [row for name, part in BUILT_IN.items() for row in fields(part.Options, f"params.{name}.")]
+    options = [
+        row for name, part in (BUILT_IN | TRIGGERS).items() for row in fields(part.Options, f"params.{name}.")
+    ]
     for key, field in [*fields(Config), *options]:
         default = "required" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
         yield f"| `{key}` | {default} | {field.description} |"

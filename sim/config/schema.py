@@ -41,7 +41,7 @@ class ModelConfig(Section):
     name: str = Field(min_length=1)
     """f_0: a hub name, a folder, or `demo` for a tiny model that is trained on the spot."""
     max_input_tokens: int = Field(256, ge=8)
-    """The longest prompt. Contexts are shortened to fit; questions never are."""
+    """The longest prompt. Contexts are shortened to fit."""
     max_answer_tokens: int = Field(32, ge=2)
     """The longest answer, with its end token."""
     dropout: float | None = Field(None, ge=0, lt=1)
