@@ -12,3 +12,7 @@ class DivergedError(TrainingError):
 
 class ProcessDiedError(TrainingError):
     """An actor ran out of memory or lost its node, so another try may succeed."""
+
+
+class UnsavableError(TrainingError):
+    """A strategy holds something that no checkpoint can. The ranks are still in step."""

@@ -11,6 +11,7 @@ import ray
 import torch
 import torch.distributed as dist
 
+from cluster.errors import DivergedError
 from cluster.learner import Weights
 from cluster.meeting import Meeting, Place
 from cluster.plugins import blaming
@@ -41,6 +42,8 @@ class Update:
     seconds: float
     tokens: int
     diagnostics: dict[str, float]
+    diverged: bool = False
+    """Only an update that can be undone ends so. Any other raises."""
 
 
 def threads_of(cores: int, lag: int) -> int:
@@ -101,7 +104,15 @@ class Rank:
             if undoable:
                 self._savepoint = Savepoint(self.trainer)
             started, steps, tokens = time.perf_counter(), learner.optimizer.steps, learner.tokens
-            diagnostics = self.trainer.update(episode)
+            try:
+                diagnostics = self.trainer.update(episode)
+            except DivergedError:
+                if not undoable:
+                    raise
+                seconds = time.perf_counter() - started
+                return Update(
+                    learner.optimizer.steps - steps, False, seconds, learner.tokens - tokens, {}, True
+                )
         return Update(
             diagnostics.steps,
             learner.optimizer.steps > steps,

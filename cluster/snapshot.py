@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from cluster.errors import TrainingError
+from cluster.errors import UnsavableError
 from cluster.layout import Layout
 from cluster.trainer import Trainer
 from strategies import Example, ReplayMemory, Reservoir, Vector
@@ -139,7 +139,7 @@ class _Encoder:
         if kind is torch.Tensor:
             self._store(key, value.detach().clone(memory_format=torch.contiguous_format))
             return {"Tensor": {"key": key, "gpu": value.is_cuda}}
-        raise TrainingError(
+        raise UnsavableError(
             f"{owner}, with a {kind.__name__} that cannot be saved. "
             "Keep plain values there, or override `state` and `load_state`"
         )

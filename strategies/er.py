@@ -13,14 +13,14 @@ class ER(MemoryStrategy):
 
     class Options(MemoryOptions):
         every: int = Field(1, ge=1)
-        """Replay in every k-th episode."""
+        """Replay in every k-th update."""
         fresh: bool = False
         """Draw anew for each step, and not once an episode."""
 
     options: Options
 
     def before_update(self, episode: Episode) -> None:
-        due = episode.number % self.options.every == 0
+        due = (self.updates + 1) % self.options.every == 0
         self.drawn = self.memory.draw(self.options.replay_size, self.rng) if due else []
 
     def replay(self, batch: Batch) -> Sequence[Example]:

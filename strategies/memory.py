@@ -66,6 +66,8 @@ class MemoryStrategy(Strategy):
     """A strategy whose `self.memory` starts with upstream examples and gains each episode's errors."""
 
     Options = MemoryOptions
+    updates = 0
+    """How many have ended."""
 
     def start(self) -> None:
         size, share = self.options.buffer_size, self.options.upstream_share
@@ -75,3 +77,4 @@ class MemoryStrategy(Strategy):
 
     def after_update(self, episode: Episode) -> None:
         self.memory.errors.add(episode.errors, self.rng)
+        self.updates += 1

@@ -12,14 +12,14 @@ class MIR(MemoryStrategy):
 
     class Options(MemoryOptions):
         every: int = Field(1, ge=1)
-        """Replay in every k-th episode."""
+        """Replay in every k-th update."""
         candidates: int = Field(256, ge=1)
         """Examples drawn from the memory and scored, of which `replay_size` are replayed."""
 
     options: Options
 
     def before_update(self, episode: Episode) -> None:
-        due = episode.number % self.options.every == 0
+        due = (self.updates + 1) % self.options.every == 0
         self.drawn = self.most_interfered(episode.errors) if due else []
 
     def most_interfered(self, errors: Sequence[Example]) -> list[Example]:

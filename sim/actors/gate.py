@@ -15,10 +15,10 @@ class Gate:
     ) -> None:
         """`first` is f_0."""
         self._task, self._rows, self._batch_tokens = task, rows, batch_tokens
-        self._floor = self._accuracy(first) - budget
+        self.floor = self._accuracy(first) - budget
 
     def judge(self, model: Any) -> Verdict:
-        return Verdict(self._accuracy(model), self._floor)
+        return Verdict(self._accuracy(model), self.floor)
 
     def _accuracy(self, model: Any) -> float:
         correct = partial(self._task.correct, model, lockstep=False)

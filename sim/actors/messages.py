@@ -66,10 +66,13 @@ class Release:
 
     def refusal(self) -> str:
         assert self.verdict
-        return (
-            f"The gate refused the update of episode {self.episode}: calibration accuracy "
-            f"{self.verdict.accuracy:.1f}, where it needs {self.verdict.floor:.1f}."
+        accuracy, floor = self.verdict.accuracy, self.verdict.floor
+        cause = (
+            "training diverged"
+            if accuracy is None
+            else f"accuracy {accuracy:.1f}, where it needs {floor:.1f}"
         )
+        return f"The gate refused the update of episode {self.episode}: {cause}."
 
     def row(self) -> dict[str, Any]:
         update = self.update
@@ -83,12 +86,13 @@ class Release:
 
 @dataclass(frozen=True)
 class Verdict:
-    accuracy: float
+    accuracy: float | None
+    """None if training diverged."""
     floor: float
 
     @property
     def passed(self) -> bool:
-        return round(self.accuracy - self.floor, 9) >= 0
+        return self.accuracy is not None and round(self.accuracy - self.floor, 9) >= 0
 
 
 @dataclass

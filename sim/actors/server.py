@@ -13,7 +13,7 @@ from cluster.rank import Update, threads_of
 from cluster.ranks import Ranks
 from cluster.shipping import Files, pack
 from sim.actors.gate import Gate
-from sim.actors.messages import Answers, Backlog, Feedback, Release, ServerState
+from sim.actors.messages import Answers, Backlog, Feedback, Release, ServerState, Verdict
 from sim.actors.schedule import Schedule
 from sim.config.recipe import Recipe
 from sim.data.records import digest
@@ -115,7 +115,10 @@ class Server:
             return None
         (lessons, wait), self.training = self.training, None
         update, verdict = wait(), None
-        if update.moved:
+        if self.gate and update.diverged:
+            verdict = Verdict(None, self.gate.floor)
+            self.ranks.undo()
+        elif update.moved:
             self._load_weights()
             verdict = self.gate.judge(self.model) if self.gate else None
             if verdict is None or verdict.passed:

@@ -17,7 +17,16 @@ from sim.metrics import SCORECARDS
 from sim.report.page import write_report
 from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, Comparison, run_directory
-from sim.results.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, move_aside, new_directory
+from sim.results.directory import (
+    CHECKPOINTS,
+    CLAIM,
+    SUMMARY,
+    alone_in,
+    drop_checkpoints,
+    is_blank,
+    move_aside,
+    new_directory,
+)
 from sim.results.run import FORMAT, Run
 from sim.results.writer import write_config, write_json
 from sim.simulation.observer import Observer
@@ -30,7 +39,7 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
     earlier = Path(out).expanduser().absolute() if out is not None else None
     with (
         nullcontext(earlier)
-        if earlier and (earlier / INDEX).is_file()
+        if earlier and ((earlier / INDEX).is_file() or is_blank(earlier))
         else new_directory(out, "compare") as directory,
         alone_in(directory),
         observer.working_in(directory),
@@ -111,6 +120,7 @@ def _is_finished(job: Job, setup: Setup) -> bool:
             f"The finished run {job.directory} does not belong to this comparison: {change}. "
             "Give --out a new folder, or move that row's runs away."
         )
+    drop_checkpoints(job.directory)  # A kill may have come just before that.
     return True
 
 

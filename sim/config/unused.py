@@ -16,12 +16,13 @@ IGNORED_BY_TASK = {
         "model.prompt",
     ),
 }
-ABOUT_SERVING = ("stream.log", "feedback", "trigger", "update.lag", "gate")
+ABOUT_SERVING = ("stream.log", "feedback", "trigger", "params.every.episodes", "update.lag", "gate")
 
 
 def refuse_unsupported(config: Config) -> None:
     if config.task == "dialogue":
-        for key in _changed(config):
+        spaced = config.params.get("every", {}).get("episodes", 1) != 1
+        for key in _changed(config) + ["params.every.episodes"] * spaced:
             if {key, key.partition(".")[0]} & set(ABOUT_SERVING):
                 raise InputError(f"{key} is for question answering: the dialogue task serves no queries.")
 
@@ -31,8 +32,6 @@ def why_unused(key: str, config: Config) -> str | None:
         return f"the {config.task} task ignores it"
     if key in ("model.lora.alpha", "model.lora.targets") and not config.model.lora.rank:
         return "it is ignored unless model.lora.rank is set"
-    if key == "gate.size" and config.gate.budget is None:
-        return "there is no gate unless gate.budget is set"
     return None
 
 

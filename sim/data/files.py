@@ -21,6 +21,7 @@ MOST_CHARACTERS = 10_000_000
 TOO_LONG = f"longer than the limit of {MOST_CHARACTERS:,} characters"
 COLUMNS = ("id", "question", "context", "answer", "answers", "kind")
 MOST_LINES_ABOVE_HEADER = 50
+LONGEST_HEADER_LINE = 100_000
 NOT_SPACE = re.compile(r"\S")
 
 
@@ -63,12 +64,16 @@ def _json_rows(content: bytes) -> Rows:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise ValueError(f"the JSON that starts on line {line} is malformed ({error})") from error
-        if isinstance(value, dict) and isinstance(value.get("data"), list):
+        if isinstance(value, dict) and isinstance(value.get("data"), list) and not _is_record(value):
             value = value["data"]
         if isinstance(value, list):
             yield from ((f"record {number}", row) for number, row in enumerate(value, 1))
         elif not (isinstance(value, dict) and list(value) == ["header"]):
             yield f"line {line}", value
+
+
+def _is_record(value: dict[str, Any]) -> bool:
+    return "question" in map(column_name, value)
 
 
 def _table_rows(content: bytes) -> Rows:
@@ -93,22 +98,34 @@ def _table_rows(content: bytes) -> Rows:
                 f"{place} has more cells than the header; quote any text that holds {delimiter!r}"
             )
         if any(map(str.strip, cells)) and list(map(column_name, cells)) != header:
+            if missing := [name for name in header[len(cells) :] if name in ("context", "answer", "answers")]:
+                raise ValueError(
+                    f"{place} ends before its '{missing[0]}' cell. If that is empty, end the line with "
+                    f"{delimiter!r}; if it is no record, delete it"
+                )
             yield place, dict(zip(header, cells + [""] * len(header), strict=False))
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(lines[:MOST_LINES_ABOVE_HEADER]):
+    """The index of its last line, since a name may hold a line break; its delimiter; and its names."""
+    for index in range(MOST_LINES_ABOVE_HEADER):
+        near = [line[:LONGEST_HEADER_LINE] for line in lines[index : index + MOST_LINES_ABOVE_HEADER]]
         for delimiter in DELIMITERS:
-            cells = next(csv.reader([line[:MOST_CHARACTERS]], delimiter=delimiter, skipinitialspace=True))
-            names = list(map(column_name, cells))
+            reader = csv.reader(near, delimiter=delimiter, skipinitialspace=True)
+            names = list(map(column_name, next(reader, [])))
             if {"question", "context"} <= set(names):
-                return index, delimiter, names
+                return index + reader.line_num - 1, delimiter, names
     raise ValueError("no header row names both a 'question' and a 'context' column")
 
 
 def _parquet_rows(content: bytes) -> Rows:
     rows = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read().to_pylist()
-    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    for number, row in enumerate(rows, 1):
+        # pandas makes floats of a column of whole numbers that has a gap.
+        whole = {
+            name: int(cell) for name, cell in row.items() if isinstance(cell, float) and cell.is_integer()
+        }
+        yield f"row {number}", row | whole
 
 
 STRUCTURED = {".json": _json_rows, ".jsonl": _json_rows, ".parquet": _parquet_rows}

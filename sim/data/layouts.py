@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AliasChoices,
@@ -16,6 +16,7 @@ from pydantic import (
     Field,
     ValidationError,
     field_validator,
+    model_validator,
 )
 
 from sim.data.files import MOST_CHARACTERS, TOO_LONG, column_name
@@ -23,6 +24,7 @@ from sim.data.records import KINDS, Paragraph, Record
 from sim.errors import InputError
 from sim.tasks.scoring import normalise
 
+HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 
 
@@ -119,6 +121,7 @@ class Plain(Question):
 class Logged(Plain):
     """A query of a user's log, which is served even if it came without a context."""
 
+    id: str | None = Field(None, validation_alias=AliasChoices("id", "qid", "_id"))
     context: Annotated[str, BeforeValidator(lambda cell: "" if cell is None else cell)]
     kind: Any = None
 
@@ -129,6 +132,12 @@ class Logged(Plain):
         if kind and kind not in KINDS:
             raise ValueError(f"{cell!r:.40} is none of {', '.join(KINDS)}; rename the column to ignore it")
         return kind or None
+
+    @model_validator(mode="after")
+    def _refuse_a_footer(self) -> Self:
+        if not (self.id or self.context.strip() or self.answer or self.answers or self.kind):
+            raise ValueError("it has only a question. If it is a query, give it an id; if not, delete it")
+        return self
 
     def records(self) -> Iterator[Record]:
         yield replace(self.record(self.context), kind=self.kind)
@@ -189,10 +198,13 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] 
         except ValidationError as error:
             name = f" (id {row['id']})" if row.get("id") else ""
             raise InputError(f"{origin}, {place}{name}: {_explain(error)}.") from error
-        if any(
-            sum(map(len, (each.question, each.context, *each.answers))) > MOST_CHARACTERS for each in found
-        ):
-            raise InputError(f"{origin}, {place}: the record is {TOO_LONG}.")
+        for texts in ((each.question, each.context, *each.answers) for each in found):
+            if sum(map(len, texts)) > MOST_CHARACTERS:
+                raise InputError(f"{origin}, {place}: the record is {TOO_LONG}.")
+            if any(not text.isascii() and HALF_A_CHARACTER.search(text) for text in texts):
+                raise InputError(
+                    f"{origin}, {place}: the text holds half of a character, such as a cut emoji."
+                )
         records += found
     if not records:
         raise InputError(f"{origin} holds no records.")
@@ -200,14 +212,18 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] 
         raise InputError(
             f"{origin} has no 'answer' or 'answers' column. If no question has an answer, add an empty one."
         )
+    prefix = "record-" * any(record.id for record in records)  # Or it could be another record's id.
     return [
-        record if record.id else replace(record, id=str(number)) for number, record in enumerate(records, 1)
+        record if record.id else replace(record, id=f"{prefix}{number}")
+        for number, record in enumerate(records, 1)
     ]
 
 
 def _explain(error: ValidationError) -> str:
     problem = error.errors()[0]
     field = ".".join(map(str, problem["loc"]))
+    if not field:
+        return problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "missing":
         return f"'{field}' is missing"
     if problem["type"] == "string_pattern_mismatch" or problem["input"] is None:

@@ -91,7 +91,13 @@ def _refusals(subject: Subject) -> list[tuple[str, list[Any]]]:
     return [
         (
             label,
-            [run.summary["seed"], row.episode, row.errors, figure(row.gate_accuracy), figure(row.gate_floor)],
+            [
+                run.summary["seed"],
+                row.episode,
+                row.errors,
+                figure(row.gate_accuracy, "diverged"),
+                figure(row.gate_floor),
+            ],
         )
         for label, runs in subject.rows.items()
         for run in runs

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sim.config.layers import flatten
-from sim.config.schema import Config
+from sim.config.schema import ROLES, Config
 
+PATHS = ("model.name", "stream.log", "data.dir", *(f"data.{role}" for role in ROLES))
+"""Files may move, as a Ray job's do. Their fingerprints show whether they are still the same."""
 FINGERPRINTS = {"model": "the model", "data": "the data", "code": "your own code or Fisher file"}
 
 

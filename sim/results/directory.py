@@ -77,6 +77,14 @@ def claim(out: str | Path | None, name: str) -> Path:
         raise InputError(f"Cannot write results to {error.filename}: {error.strerror}.") from error
 
 
+def is_blank(directory: Path) -> bool:
+    """Whether it holds nothing but what a command leaves when it is killed at its very start."""
+    if not directory.is_dir():
+        return False
+    names = {file.name for file in directory.iterdir() if file.name != CLAIM or file.stat().st_size}
+    return names <= {LOCK, LOG, SUMMARY + DRAFT}
+
+
 def is_uri(out: str | Path | None) -> bool:
     return isinstance(out, str) and bool(re.match(r"\w+://", out))
 

@@ -112,16 +112,21 @@ class Simulation:
         )
         engine = team.ranks.start(plan, checkpoint.trainer if checkpoint else None, setup.fishers)
         fetch(loading)
-        warnings = list(setup.warnings)
+        warnings = []
         if repeats := fetch(drawing):
             warnings.append(f"{repeats:,} queries of the stream are repeats, because their pool ran out.")
-            self.observer.warn(warnings[-1])
+        if config.feedback.delay + self.recipe.lag >= config.stream.episodes:
+            warnings.append(
+                "With this feedback.delay and update.lag, the stream ends before any update does."
+            )
+        for warning in warnings:
+            self.observer.warn(warning)
         return vars(engine) | {
             "fingerprints": setup.fingerprints(self.recipe),
             "test_sizes": {key: min(len(items), config.eval.size) for key, items in pools.held_out.items()},
             "fitting": pools.fitting,
             "repeats": repeats,
-            "warnings": warnings,
+            "warnings": setup.warnings + warnings,
         }
 
     def _catch_up(self, checkpoint: Checkpoint) -> None:

@@ -4,15 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, ROLES, Config
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, Config
 from sim.errors import InputError
-from sim.results.changes import changed_settings
-from sim.results.directory import CHECKPOINTS, CLAIM, DRAFT, LOCK, LOG, SUMMARY, alone_in
+from sim.results.changes import PATHS, changed_settings
+from sim.results.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, is_blank
 from sim.results.run import Run
-
-PATHS = ("model.name", "stream.log", "data.dir", *(f"data.{role}" for role in ROLES))
-"""These files may move between two attempts, since a checkpoint has fingerprints of their content."""
-OF_A_BARELY_BEGUN_RUN = {CLAIM, LOCK, LOG, SUMMARY + DRAFT}
 
 
 def saved_config(out: str | Path | None) -> Path | None:
@@ -25,9 +21,7 @@ def saved_config(out: str | Path | None) -> Path | None:
 @contextmanager
 def reopened(directory: Path, config: Config) -> Iterator[Path]:
     """`directory`, locked, if a run of `config` may go on in it."""
-    is_run = (directory / SUMMARY).is_file()
-    is_blank = directory.is_dir() and {file.name for file in directory.iterdir()} <= OF_A_BARELY_BEGUN_RUN
-    if not is_run and (not is_blank or _has_text(directory / CLAIM)):
+    if not ((directory / SUMMARY).is_file() or is_blank(directory)):
         raise InputError(f"Cannot resume {directory}: it is not the folder of a run.")
     with alone_in(directory):
         if saved_config(directory):

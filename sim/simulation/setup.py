@@ -59,10 +59,6 @@ class Setup:
             and ceil(len(self.pools.stream.log) / config.stream.size) != config.stream.episodes
         ):
             raise InputError(f"{config.stream.log} changed while it was being read. Use a copy of it.")
-        wait = config.feedback.delay + recipe.lag
-        too_late = "With this feedback.delay and update.lag, the stream ends before anything can be learned."
-        if wait >= config.stream.episodes and too_late not in self.warnings:
-            self.warnings.append(too_late)
         for path, label in recipe.fisher_labels.items():
             difference = label.model.differs_from(self.subject)
             if not difference and label.reduction != recipe.config.update.reduction:

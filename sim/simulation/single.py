@@ -10,7 +10,7 @@ from sim.config.load import load_config
 from sim.config.recipe import Recipe
 from sim.config.schema import Config
 from sim.data.reading import read_data
-from sim.errors import RunError
+from sim.errors import InputError, RunError
 from sim.results.directory import SUMMARY, alone_in, drop_checkpoints, new_directory
 from sim.results.run import Run
 from sim.results.writer import RunWriter
@@ -24,6 +24,10 @@ def config_of_run(
 ) -> Config:
     """A run that is resumed keeps its own config, unless another is named."""
     saved = saved_config(out) if resume else None
+    if resume and not (source or saved or overrides):
+        raise InputError(
+            f"{out} holds no saved settings. Give them again with --resume, or say --config demo."
+        )
     return load_config(source or saved or "demo", overrides)
 
 

@@ -30,7 +30,13 @@ TRAINING = UpdateConfig(lr=2e-3, epochs=6, batch_size=64)
 
 def cache_folder(config: ModelConfig) -> Path:
     """Named after all that shapes the model, so that a stale one is never used."""
-    recipe = [SHAPE, TRAINING.model_dump(), inspect.getsource(generated), config.prompt, config.abstention]
+    recipe = [
+        SHAPE,
+        TRAINING.model_dump(exclude_defaults=True),
+        inspect.getsource(generated),
+        config.prompt,
+        config.abstention,
+    ]
     return user_cache_path("evolvesim") / f"demo-{digest(*recipe)}"
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sim.config.layers import Overrides, read_yaml
-from sim.config.schema import COMMAND_SECTIONS, ROLES
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS
 from sim.errors import InputError
-from sim.results.changes import changed_settings
-from sim.results.directory import CLAIM, alone_in, is_uri, new_directory, slug
+from sim.results.changes import PATHS, changed_settings
+from sim.results.directory import CLAIM, alone_in, is_blank, is_uri, new_directory, slug
 from sim.results.sweep import Sweep
 from sim.simulation.observer import Observer
 from sim.tuning.declarations import Declaration, read_space
@@ -18,9 +18,6 @@ from sim.tuning.mirror import Mirror
 from sim.tuning.plan import SweepPlan, plan_sweep
 from sim.tuning.trackers import trackers
 from strategies.registry import files_read_once
-
-PATHS = ("strategy", "model.name", "data.dir", *(f"data.{role}" for role in ROLES))
-"""Files may move, as a Ray job's do. Their fingerprints show whether they are still the same."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,7 @@ def _workplace(request: Request, mirror: Mirror | None) -> Iterator[Path]:
         raise InputError(
             f"{mirror or folder} is not empty, and is never overwritten. {remedy} another --out."
         )
-    if folder and request.resume:
+    if folder and (request.resume or is_blank(folder)):
         yield folder
         return
     with new_directory(folder, "sweep") as directory:
@@ -90,7 +87,7 @@ def _workplace(request: Request, mirror: Mirror | None) -> Iterator[Path]:
 def _take_over(directory: Path, plan: SweepPlan, ledger: Ledger) -> None:
     earlier = Ledger.read(directory)
     saved, config = read_yaml(directory / CLAIM, "config"), plan.config
-    change = changed_settings(saved, config, ("cluster", *COMMAND_SECTIONS, *PATHS))
+    change = changed_settings(saved, config, ("strategy", *MACHINE_SECTIONS, *COMMAND_SECTIONS, *PATHS))
     if (before := slug(saved["strategy"])) != slug(config.strategy):
         change = f"strategy was {before}, and is now {slug(config.strategy)}"
     if earlier.space.dimensions != plan.space.dimensions:

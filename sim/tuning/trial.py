@@ -84,18 +84,21 @@ class SimulationTrial(tune.Trainable):
 
     def _evaluations(self, number: int, simulation: Simulation) -> Generator[Result, None, None]:
         """Run every episode, with a result after each evaluation but the last."""
-        saved_at = time.monotonic()
+        saved_at, is_due = time.monotonic(), False
         while not simulation.is_over:
             simulation.advance()
-            if simulation.exam_size and not simulation.is_over:
-                files = dict(simulation.writer.files())
+            if simulation.is_over:
+                return
+            if simulation.exam_size:
+                ray.get(self._board.store.remote(number, simulation.writer.files()))
                 is_due = time.monotonic() - saved_at >= 60 * simulation.config.sweep.checkpoint_minutes
-                if is_due and (checkpoint := simulation.checkpoint()):
-                    files[CHECKPOINT] = np.frombuffer(checkpoint.to_bytes(), np.uint8)
-                    del checkpoint
-                    saved_at = time.monotonic()
-                ray.get(self._board.store.remote(number, files))
-                del files
+            # With a lag, the ranks may be busy at every evaluation.
+            if is_due and (checkpoint := simulation.checkpoint()):
+                content = np.frombuffer(checkpoint.to_bytes(), np.uint8)
+                ray.get(self._board.store.remote(number, {CHECKPOINT: content}))
+                del checkpoint, content
+                saved_at, is_due = time.monotonic(), False
+            if simulation.exam_size:
                 yield self._result(simulation)
 
     def _result(self, simulation: Simulation) -> Result:

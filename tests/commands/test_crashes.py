@@ -146,5 +146,10 @@ def test_restarts_are_bounded(crashed, models, tmp_path):
 def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path):
     (tmp_path / "config.yaml").write_text("seed: 3")
     with pytest.raises(sim.InputError, match="not the folder of a run"):
-        sim.simulate(out=tmp_path, resume=True)
+        sim.simulate("demo", out=tmp_path, resume=True)
     assert contents(tmp_path) == {tmp_path / "config.yaml": b"seed: 3"}
+
+
+def test_without_saved_settings_the_demo_is_not_run_in_their_place(tmp_path):
+    with pytest.raises(sim.InputError, match="holds no saved settings"):
+        sim.simulate(out=tmp_path / "never begun", resume=True)

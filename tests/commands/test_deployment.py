@@ -15,7 +15,7 @@ update: {{epochs: 2}}
 eval: {{size: 20}}
 compare:
   seeds: 1
-  strategies: [er, frozen, er@lag, er@late, er@silent, er@batch, er@open, er@ruinous, finetune@gated]
+  strategies: [er, frozen, er@lag, er@late, er@silent, er@batch, er@open, er@ruinous, er@wild, finetune@gated]
   settings:
     "@lag": {{update.lag: 2}}
     "@late": {{feedback.delay: 2}}
@@ -23,6 +23,7 @@ compare:
     "@batch": {{trigger: errors, params.errors.count: 50}}
     "@open": {{gate.budget: 100}}
     "@ruinous": {{gate.budget: 3, update.lr: 0.3}}
+    "@wild": {{gate.budget: 100, update.lr: 1e30}}
     "@gated": {{gate.budget: 10}}
 """
 
@@ -91,15 +92,17 @@ def test_a_gate_that_passes_all_changes_nothing_and_one_that_refuses_all_leaves_
     assert ruinous.queries.equals(runs["frozen"].queries)
     assert ruinous.summary["updates"]["refused"] == (ruinous.updates["steps"] > 0).sum() > 3
     assert ruinous.weight_shift["shift_norm"].sum() == 0
+    assert runs["er@wild"].queries.equals(runs["frozen"].queries)
 
 
 def test_the_report_shows_each_refusal(study, runs, visit):
-    wanted = []
-    for label in ("er@ruinous", "finetune@gated"):
-        judged = runs[label].updates.dropna(subset="gate_accuracy")
-        assert judged["refused"].tolist() == (judged["gate_accuracy"] < judged["gate_floor"]).tolist()
-        wanted += [(label, str(episode)) for episode in judged.query("refused")["episode"]]
-    assert [(row[0], row[2]) for row in cells(visit(study.path / "report.html"), "refusals")] == wanted
+    judged = runs["finetune@gated"].updates.dropna(subset="gate_accuracy")
+    assert judged["refused"].tolist() == (judged["gate_accuracy"] < judged["gate_floor"]).tolist()
+    shown = cells(visit(study.path / "report.html"), "refusals")
+    assert [(row[0], int(row[2])) for row in shown] == [
+        (label, episode) for label, run in runs.items() for episode in run.updates.query("refused")["episode"]
+    ]
+    assert {row[4] for row in shown if row[0] == "er@wild"} == {"diverged"}
 
 
 def test_latency_is_that_of_each_querys_batch(study, runs):

@@ -41,6 +41,8 @@ SAVED = {
     "plain.csv": table(),
     "excel.csv": "\ufeff" + table(";", ending="\r\n"),
     "titled.csv": "Export of May\n\n" + table(header=(" ID", "Question ", "CONTEXT", "Answer")) + ",,,\n\n",
+    "tall header.csv": table(header=(*ROWS[0], "model\noutput")),
+    "with data.jsonl": lines(row | {"data": []} for row in ROWS),
     "tabs.tsv": table("\t"),
     "plain.jsonl": lines(ROWS),
     "windows.JSONL": "\ufeff" + lines(ROWS).replace("\n", "\r\n\r\n"),
@@ -70,6 +72,12 @@ def test_lists_of_answers_as_pandas_writes_them(tmp_path, writer):
 def test_a_number_as_an_answer_keeps_its_spelling(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"question": "q", "context": "1.50", "answer": 1.50}')
     assert read(tmp_path / "a.jsonl") == [("1", "q", "1.50", ("1.50",))]
+
+
+def test_whole_numbers_with_a_gap_stay_whole_and_a_missing_id_is_no_others(tmp_path):
+    columns = {"id": [None, 1], "question": ["q"] * 2, "context": ["c"] * 2, "answer": [1999, None]}
+    pd.DataFrame(columns).to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet") == [("record-1", "q", "c", ("1999",)), ("1", "q", "c", ())]
 
 
 def test_squad_v2(tmp_path):
@@ -106,6 +114,8 @@ def test_mrqa_spans_are_inclusive_and_give_the_target(tmp_path):
         ("a.csv", "question,context,answer\nq,one, two,a\n", "line 2 has more cells"),
         ("a.csv", 'question,context,answer\nq,"open,a\n', "line 2 is malformed"),
         ("a.csv", "question,context,answer,Answer\nq,c,a,b\n", "two columns"),
+        ("a.csv", "question,context,answer\nq,cut sho", "line 2 ends before its 'answer' cell"),
+        ("a.jsonl", json.dumps(ROWS[0] | {"answer": "\ud83d"}), "line 1: "),
         ("a.csv", "q,c,a\n", "no header row"),
         ("a.csv.gz", table(), "Not a gzipped file"),
         ("a.csv.gz", gzip.compress(table().encode(), mtime=0)[:-12], "ended before"),

@@ -95,6 +95,7 @@ def test_any_query_can_be_made_to_fit(question, context):
     [
         ({"kind": "billing"}, r"log.jsonl, line 1 \(id 007\).*'billing' is none of upstream"),
         ({"kind": "unanswerable"}, "id 007 is of the kind unanswerable, but has an answer"),
+        (dict.fromkeys(("id", "context", "answer", "kind"), ""), "line 1: it has only a question"),
         ({"question": " "}, "'question' is empty"),
     ],
 )

@@ -1,0 +1,67 @@
+"""What earlier versions stored still opens, whole."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+import sim
+from sim.config.load import load_config
+from sim.config.recipe import Recipe
+from sim.data.reading import read_data
+from sim.report.page import write_report
+from sim.simulation.task_setups import build_setup
+from tests.support.command import ROOT, evolvesim, succeeded
+
+
+@pytest.fixture(params=sorted((ROOT / "tests/fixtures").glob("format-*")), ids=lambda folder: folder.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_a_run_has_all_of_its_rows_and_its_config_loads(stored):
+    run = sim.load(stored / "run")
+    for table in ("queries", "serving", "updates", "held_out", "weight_shift"):
+        assert len(getattr(run, table)) == (run.path / f"{table}.jsonl").read_text().count("\n") > 0
+    assert run.table["final"].dropna().to_dict() == run.metrics.iloc[-1].drop("episode").dropna().to_dict()
+    assert load_config(run.path / "config.yaml").params["errors"] == {"count": 2}
+
+
+@pytest.mark.parametrize(("name", "file"), [("comparison", "table.csv"), ("sweep", "trials.csv")])
+def test_a_table_is_what_was_saved(stored, name, file):
+    saved = pd.read_csv(stored / name / file).select_dtypes("number").dropna(axis=1)
+    pd.testing.assert_frame_equal(sim.load(stored / name).table[list(saved)], saved, check_dtype=False)
+    assert "ukr" in saved
+
+
+@pytest.mark.parametrize("name", ["run", "unfinished", "comparison", "sweep", "fisher"])
+def test_each_has_a_report(stored, name):
+    assert "<svg" in write_report([stored / name]).read_text()
+
+
+def test_a_fisher_is_accepted_for_its_model(stored):
+    settings = {
+        "model.name": str(stored / "f0"),
+        "strategy": "ewc",
+        "params.ewc.fisher_file": str(stored / "fisher"),
+    }
+    config = load_config(stored / "fisher/config.yaml", settings)
+    setup, recipe = build_setup(config, read_data(config)), Recipe(config)
+    setup.admit(recipe)
+    assert [label.samples for label in recipe.fisher_labels.values()] == [4]
+    assert not any("other examples" in warning for warning in setup.warnings)
+
+
+def test_a_checkpoint_resumes_to_the_stored_run_and_only_on_its_own_model(stored, models):
+    out, before = stored / "unfinished", (stored / "unfinished/summary.json").read_text()
+    refused = evolvesim("run", "--out", out, "--resume", f"model.name={models / 'bart'}")
+    assert (refused.returncode, "the model has changed" in refused.stderr) == (2, True), refused.stderr
+    assert json.loads((out / "summary.json").read_text()) == json.loads(before)
+    output = succeeded(evolvesim("run", "--out", out, "--resume", f"model.name={stored / 'f0'}"))
+    assert "Going on from the checkpoint" in output
+    resumed, whole = sim.load(out), sim.load(stored / "run")
+    assert resumed.queries.equals(whole.queries)
+    assert list(resumed.weight_shift["shift_norm"]) == pytest.approx(
+        list(whole.weight_shift["shift_norm"]), rel=1e-3
+    )
