@@ -4,27 +4,27 @@ import numpy as np
 import pytest
 
 import sim
-from sim.data.log import read_log
 from tests.support.command import ROOT, evolvesim, succeeded
 from tests.support.pages import cells
 
-LOG = ROOT / "examples/queries.csv"
-STUDY = f"""
-stream: {{log: {LOG}, size: 64}}
-update: {{epochs: 2}}
-eval: {{size: 20}}
+STUDY = """
+stream: {log: log.csv, size: 16}
+data: {pool_size: 100}
+update: {epochs: 1}
+eval: {size: 10, every: 99}
+gate: {size: 30}
 compare:
   seeds: 1
   strategies: [er, frozen, er@lag, er@late, er@silent, er@batch, er@open, er@ruinous, er@wild, finetune@gated]
   settings:
-    "@lag": {{update.lag: 2}}
-    "@late": {{feedback.delay: 2}}
-    "@silent": {{feedback.share: 0}}
-    "@batch": {{trigger: errors, params.errors.count: 50}}
-    "@open": {{gate.budget: 100}}
-    "@ruinous": {{gate.budget: 3, update.lr: 0.3}}
-    "@wild": {{gate.budget: 100, update.lr: 1e30}}
-    "@gated": {{gate.budget: 10}}
+    "@lag": {update.lag: 2}
+    "@late": {feedback.delay: 2}
+    "@silent": {feedback.share: 0}
+    "@batch": {trigger: errors, params.errors.count: 20}
+    "@open": {gate.budget: 100}
+    "@ruinous": {gate.budget: 3, update.lr: 0.3}
+    "@wild": {gate.budget: 100, update.lr: 1e30}
+    "@gated": {gate.budget: 10}
 """
 
 
@@ -32,7 +32,9 @@ compare:
 def study(demo, tmp_path_factory):
     folder = tmp_path_factory.mktemp("deployment")
     (folder / "study.yaml").write_text(STUDY)
-    succeeded(evolvesim("compare", "--config", folder / "study.yaml", "--out", folder / "out"))
+    lines = (ROOT / "examples/queries.csv").read_bytes().splitlines(keepends=True)
+    (folder / "log.csv").write_bytes(b"".join(lines[:3] + lines[203:353]))
+    succeeded(evolvesim("compare", "--config", "study.yaml", "--out", "out", cwd=folder))
     return sim.load(folder / "out")
 
 
@@ -49,8 +51,8 @@ def versions(run):
 
 def test_every_row_of_the_log_is_served_in_order(runs):
     queries = runs["er"].queries
-    assert queries["id"].tolist() == [record.id for record in read_log(str(LOG))]
-    assert queries.groupby("episode").size().tolist() == [64] * 9 + [24]
+    assert queries["id"].tolist() == [f"{number:04}" for number in range(201, 351)]
+    assert queries.groupby("episode").size().tolist() == [16] * 9 + [6]
     assert set(queries["context"]).isdisjoint(runs["er"].held_out["context"])
 
 
@@ -80,7 +82,7 @@ def test_unreported_errors_teach_nothing_and_still_count(runs):
 def test_a_trigger_gathers_errors_until_there_are_enough(runs):
     run, gathered, wanted = runs["er@batch"], 0, {}
     for episode, errors in (~run.queries["correct"]).groupby(run.queries["episode"]).sum().items():
-        if (gathered := gathered + errors) >= 50:
+        if (gathered := gathered + errors) >= 20:
             wanted[episode], gathered = gathered, 0
     assert run.updates.set_index("episode")["errors"].to_dict() == wanted
     assert 1 < len(wanted) < 8
@@ -108,7 +110,7 @@ def test_the_report_shows_each_refusal(study, runs, visit):
 def test_latency_is_that_of_each_querys_batch(study, runs):
     serving = runs["er"].serving
     each = np.array([1000 * row.seconds for row in serving.itertuples() for _ in range(row.queries)])
-    assert len(each) >= 590
+    assert len(each) == 150
     row = study.table.set_index("strategy").loc["er"]
     wanted = np.quantile(each, [0.5, 0.95])
     assert [row["latency_median_ms"], row["latency_p95_ms"]] == pytest.approx(wanted, abs=0.01)
