@@ -48,6 +48,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
+def test_the_how_to_shows_the_config_that_it_runs():
+    settings = (ROOT / "examples/decision.yaml").read_text().partition("\n")[2]
+    assert settings in (ROOT / "docs/deciding.md").read_text()
+
+
 def test_every_config_in_the_docs_loads(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     blocks = [

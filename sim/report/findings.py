@@ -82,7 +82,7 @@ def _of_rows(subject: Subject) -> Findings:
     table = subject.table.query("seeds > 0").set_index("strategy")
     # The two bounds would win every contest: one never changes, and the other has the whole stream at once.
     offline = [label for label, runs in subject.rows.items() if any(map(_updated_only_at_the_end, runs))]
-    online = table.query("update_steps > 0").drop(offline, errors="ignore")
+    online = table.query("released > 0").drop(offline, errors="ignore")
     table = table if online.empty else online
     initial = next(run for run in subject.runs if run.completed).summary["initial"]["ukr"]
     start = f"The deployed model got {figure(initial)}% of upstream questions right."
