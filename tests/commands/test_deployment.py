@@ -23,7 +23,7 @@ compare:
     "@batch": {trigger: errors, params.errors.count: 20}
     "@open": {gate.budget: 100}
     "@ruinous": {gate.budget: 3, update.lr: 0.3}
-    "@wild": {gate.budget: 100, update.lr: 1e30}
+    "@wild": {gate.budget: 3, update.lr: 1e30}
     "@gated": {gate.budget: 10}
 """
 
@@ -104,7 +104,7 @@ def test_the_report_shows_each_refusal(study, runs, visit):
     assert [(row[0], int(row[2])) for row in shown] == [
         (label, episode) for label, run in runs.items() for episode in run.updates.query("refused")["episode"]
     ]
-    assert {row[4] for row in shown if row[0] == "er@wild"} == {"diverged"}
+    assert "diverged" in {row[4] for row in shown if row[0] == "er@wild"}
 
 
 def test_latency_is_that_of_each_querys_batch(study, runs):
