@@ -13,7 +13,7 @@ from sim.data.hotpot import fit_paragraphs
 from sim.data.pools import build_pools, upstream_training_items
 from sim.data.records import Paragraph, Record
 from sim.data.sources import read_corpus
-from sim.data.split import split_corpus
+from sim.data.split import SHARES, split_corpus
 from sim.errors import InputError
 from sim.tasks.scoring import normalise
 
@@ -60,7 +60,7 @@ def real_corpus(real_data):
     return read_corpus(DataConfig(dir=str(real_data)))
 
 
-@given(st.fixed_dictionaries(dict.fromkeys(ROLES, st.sets(st.integers(0, 50)))), st.integers())
+@given(st.fixed_dictionaries(dict.fromkeys(SHARES, st.sets(st.integers(0, 50)))), st.integers())
 def test_every_context_is_in_exactly_one_pool(contexts, seed):
     found = pools_of_each_context(split_corpus(corpus_of(**contexts), seed))
     assert [len(pools) for pools in found.values()] == [1] * len(set().union(*contexts.values()))

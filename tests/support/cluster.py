@@ -6,7 +6,8 @@ import re
 import secrets
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryDirectory
 
 import sim
 from cluster.connection import LOOPBACK_ONLY
@@ -30,12 +31,13 @@ def running_cluster(home, nodes):
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
     addresses = home / "addresses.json"
-    with subprocess.Popen(
-        [sys.executable, ROOT / "tests/support/nodes.py", addresses, str(nodes)],
-        cwd=ROOT,
-        env=os.environ | variables,
-        stdin=subprocess.PIPE,
-    ) as process:
+    command = [sys.executable, ROOT / "tests/support/nodes.py", addresses, str(nodes)]
+    with ExitStack() as stack:
+        # Jobs find their cluster through a file there, so no two may share it. Sockets need it short.
+        variables["RAY_TMPDIR"] = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+        process = stack.enter_context(
+            subprocess.Popen(command, cwd=ROOT, env=os.environ | variables, stdin=subprocess.PIPE)
+        )
         wait_until(lambda: process.poll() is not None or (addresses.exists() and addresses.read_text()))
         found = json.loads(addresses.read_text())
         yield home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"]

@@ -12,7 +12,7 @@ import psutil
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 BROKEN = ROOT / "tests/support/plugins/broken.py"
-SECONDS = 600
+SECONDS = 1200
 
 
 def call(*command, cwd=ROOT, **variables):

@@ -105,9 +105,10 @@ def test_a_decoder_only_model_stops_at_the_end_of_its_answer(one_rank, models, n
 def test_a_special_token_in_a_users_text_stays_text(folder):
     task = task_of(folder)
     ends = [task.tokenizer.eos_token, *["<|stop|>"] * (folder.name == "chat")]
-    plain, hostile = (task.example("why?", text, [text]) for text in ("tea", " tea ".join(["", *ends, ""])))
+    texts = ("tea", " tea ".join(["", *ends, ""]))
+    plain, hostile = (task.prompt_ids("why?", text) + task.answer_ids(text) for text in texts)
     for token in task.tokenizer.convert_tokens_to_ids(ends):
-        assert (hostile.inputs + hostile.targets).count(token) == (plain.inputs + plain.targets).count(token)
+        assert hostile.count(token) == plain.count(token)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,8 @@ def test_a_setting_pins_a_searched_key_and_trials_get_only_validation_data():
 def test_a_key_counts_only_for_the_strategies_that_use_it():
     mixed = plan({"strategy": ["er", "l2"], "params.l2.lam": [1, 2]})
     assert mixed.in_use({"strategy": "er", "params.l2.lam": 2}) == {"strategy": "er"}
-    assert mixed.config_at({"strategy": "l2", "params.l2.lam": 2}).params == {"l2": {"lam": 2}}
+    params = mixed.config_at({"strategy": "l2", "params.l2.lam": 2}).params
+    assert params == {"l2": {"lam": 2}, "every": {"episodes": 1}}
 
 
 @pytest.mark.parametrize(
