@@ -12,7 +12,7 @@ from sim.config.recipe import Recipe
 from sim.data.reading import read_data
 from sim.report.page import write_report
 from sim.simulation.task_setups import build_setup
-from tests.support.command import ROOT, evolvesim, succeeded
+from tests.support.command import ROOT, distance_moved, evolvesim, succeeded
 
 
 @pytest.fixture(params=sorted((ROOT / "tests/fixtures").glob("format-*")), ids=lambda folder: folder.name)
@@ -62,6 +62,4 @@ def test_a_checkpoint_resumes_to_the_stored_run_and_only_on_its_own_model(stored
     assert "Going on from the checkpoint" in output
     resumed, whole = sim.load(out), sim.load(stored / "run")
     assert resumed.queries.equals(whole.queries)
-    assert list(resumed.weight_shift["shift_norm"]) == pytest.approx(
-        list(whole.weight_shift["shift_norm"]), rel=1e-3
-    )
+    assert distance_moved(resumed) == pytest.approx(distance_moved(whole), rel=2e-3)

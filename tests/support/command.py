@@ -35,6 +35,11 @@ def succeeded(result):
     return result.stdout
 
 
+def distance_moved(run):
+    """Over all tensors, since AdamW magnifies rounding in any one whose gradient is nearly 0."""
+    return (run.weight_shift["shift_norm"] ** 2).sum() ** 0.5
+
+
 def survivors(marker):
     """The live processes that inherited the variable MARKER with this value."""
     found = []
