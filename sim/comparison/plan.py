@@ -1,18 +1,17 @@
 """The rows of a comparison, each with the config of its runs."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from sim.config.layers import Overrides, Tree, merge, nest, read_config, read_overrides
-from sim.config.load import complete, without_idle_options
+from sim.config.load import as_input_error, complete, without_idle_options
 from sim.config.schema import Config
 from sim.config.validation import validate
 from sim.data.records import digest
 from sim.errors import InputError
 from sim.results.directory import slug
-from strategies.registry import StrategyError, find, find_trigger, split
+from strategies.registry import find, find_trigger, split
 
 ROW_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
 Key = tuple[tuple[str, ...], str]
@@ -57,8 +56,9 @@ def plan_comparison(
         by_key[_key(label)] = label
     settings = _row_settings(config)
     triggers = [config.trigger, *(str(tree["trigger"]) for tree in settings.values() if "trigger" in tree)]
-    own_parts = {_name(find, part) for parts, _ in [*by_key, *settings] for part in parts}
-    own_parts |= {_name(find_trigger, part) for text in triggers for part in split(text)}
+    with as_input_error():
+        own_parts = {find(part)[0] for parts, _ in [*by_key, *settings] for part in parts}
+        own_parts |= {find_trigger(part)[0] for text in triggers for part in split(text)}
     rows = [_row(label, config, settings, own_parts) for label in labels]
     wanted = config.compare.baseline
     if wanted is not None and _key(wanted) not in by_key:
@@ -74,13 +74,6 @@ def _parse(label: str) -> tuple[str, str]:
 def _key(label: str) -> Key:
     strategy, tag = _parse(label)
     return tuple(sorted(split(strategy))) if strategy else (), tag
-
-
-def _name(finder: Callable[[str], tuple[str, type]], reference: str) -> str:
-    try:
-        return finder(reference)[0]
-    except StrategyError as error:
-        raise InputError(str(error)) from error
 
 
 def _row_settings(config: Config) -> dict[Key, Tree]:

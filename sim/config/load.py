@@ -34,7 +34,7 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
         if name in params:
             continue
         if name in (names := [*known_names(), *TRIGGERS]):
-            with _as_input_error():
+            with as_input_error():
                 validate((TRIGGERS.get(name) or find(name)[1]).Options, settings, f"params.{name}.")
             params[name] = settings
         elif name not in may_be_unused:
@@ -66,13 +66,13 @@ def options_in_use(config: Config) -> dict[str, Options]:
 
 
 def parts_of(config: Config) -> Parts:
-    with _as_input_error():
+    with as_input_error():
         classes = resolve(config.strategy, config.cluster.zero_stage)
     return {name: (part, _options(name, part.Options, config)) for name, part in classes.items()}
 
 
 def triggers_of(config: Config) -> Triggers:
-    with _as_input_error():
+    with as_input_error():
         found = list(map(find_trigger, split(config.trigger)))
     if len(dict(found)) < len(found):
         raise InputError(f"trigger={config.trigger} has two triggers of one name.")
@@ -87,7 +87,7 @@ def _options(name: str, schema: type[Options], config: Config) -> Options:
 
 
 @contextmanager
-def _as_input_error() -> Iterator[None]:
+def as_input_error() -> Iterator[None]:
     try:
         yield
     except StrategyError as error:

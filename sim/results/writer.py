@@ -12,7 +12,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
-import numpy as np
 import yaml
 
 from cluster.shipping import Files, pack, unpack
@@ -145,8 +144,7 @@ class RunWriter:
         return pack(self.directory)
 
     def rows_so_far(self) -> Files:
-        present = [name for name in GROWING if (self.directory / name).exists()]
-        return {name: np.fromfile(self.directory / name, np.uint8) for name in present}
+        return {name: rows for file in GROWING for name, rows in pack(self.directory, only=file).items()}
 
     def tally_so_far(self) -> Tally:
         self.tally.seconds["total"] = time.time() - self.started

@@ -141,9 +141,8 @@ class Simulation:
     def _examine(self, release: Release | None) -> tuple[Marks, float]:
         simulator, started = self.team.simulator, time.perf_counter()
         exam = simulator("set_exam", release and release.episode, self.exam_size)
-        return fetch(
-            simulator("mark", fetch(self.team.server("answer", exam)))
-        ), time.perf_counter() - started
+        answers = fetch(self.team.server("answer", exam))
+        return fetch(simulator("mark", answers)), time.perf_counter() - started
 
     def _record(self, marks: Marks, seconds: float, lessons: int) -> None:
         self.marks = marks
