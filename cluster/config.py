@@ -18,6 +18,8 @@ class UpdateConfig(Section):
     """`cosine` anneals η to 0 over the whole run, giving each episode an equal stretch."""
     epochs: int = Field(4, ge=1)
     """Passes over an episode's errors."""
+    until_fixed: bool = False
+    """After each pass, leave out the errors that are now answered rightly; stop when none is left."""
     batch_size: int = Field(8, ge=1)
     """Errors in a step, over all ranks. Replayed examples come on top."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
@@ -43,8 +45,14 @@ class ClusterConfig(Section):
     """`auto` takes GPUs if the cluster has any."""
     threads: int | None = Field(None, ge=1)
     """CPU cores for each rank; null shares out the free ones, up to 8 each."""
-    pass_tokens: int = Field(1024, ge=1)
-    """Padded tokens in one forward pass of a rank. Fewer save memory; the gradient stays the same."""
+    matmul: Literal["auto", "torch", "onednn"] = "auto"
+    """The CPU's back end for matrix products. `auto` takes the faster, and a run's config records which."""
+    offload_optimizer: bool = False
+    """Keep AdamW's moments in main memory, and not on the GPU."""
+    activation_checkpointing: bool = False
+    """Compute each block's activations again in the backward pass, to save memory."""
+    pass_tokens: int = Field(2048, ge=1)
+    """Tokens, padding included, in a rank's forward pass. Fewer save memory; the gradient stays the same."""
     serve_tokens: int = Field(4096, ge=1)
     """Padded tokens in one batch of the server."""
     wait_seconds: float = Field(60, gt=0)

@@ -113,6 +113,7 @@ def _config(zero_stage: int) -> dict[str, Any]:
         "zero_allow_untested_optimizer": True,
         "zero_optimization": {
             "stage": zero_stage,
+            "compute_grad_norm": zero_stage == 3,  # Nothing reads it, but stage 3 insists.
             "reduce_bucket_size": BUCKET_ELEMENTS,
             "sub_group_size": 2**62,  # One flat shard.
             "stage3_param_persistence_threshold": 0,  # A tensor that stayed whole would miss `publish`.

@@ -12,12 +12,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray
-import torch
 from ray import train
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
+from cluster.arithmetic import chosen_backend, prepare_process
 from cluster.errors import TrainingError
 from cluster.meeting import Meeting
 from cluster.placement import Demand
@@ -95,7 +95,7 @@ def run_job(schedule: Schedule, demand: Demand, storage: Path, watch: Callable[[
 def _train_on_rank(given: dict[str, Any]) -> None:
     schedule: Schedule = ray.get(given["schedule"])
     demand: Demand = given["demand"]
-    torch.set_num_threads(demand.threads)
+    prepare_process(demand.threads, chosen_backend(schedule.plan.cluster.matmul, demand.on_gpu))
     meeting = Meeting(train.get_context().get_world_rank(), demand.workers, demand.on_gpu)
     meeting.join(broadcast_from_rank_zero(meeting.open() if meeting.rank == 0 else None))
     trainer = Trainer(replace(schedule.plan, episodes=schedule.steps))

@@ -45,9 +45,15 @@ class ZeroLearner:
         """How many have gone through the model, on all ranks, without padding."""
         self._fisher_files = fisher_files
         self.pass_tokens = cluster.pass_tokens
-        self.engine = Engine(task.load_model(), cluster.zero_stage)
+        model = task.load_model()
+        if cluster.activation_checkpointing:
+            task.recompute_activations(model)
+        self.engine = Engine(model, cluster.zero_stage)
         self.layout = self.engine.layout
-        self.optimizer = ShardOptimizer(self.engine.weights, self.layout, update)
+        self._new_optimizer = partial(
+            ShardOptimizer, self.engine.weights, self.layout, update, cluster.offload_optimizer
+        )
+        self.optimizer = self._new_optimizer()
         self._in_trial = False
         self._known_fishers: Mapping[str, Callable[[], Weights]] | None = None
         self._new_fishers: dict[str, Vector] = {}
@@ -75,12 +81,12 @@ class ZeroLearner:
         row_loss = self._training_loss(rows)
 
         def slope(group: Sequence[Example]) -> Tensor:
-            with sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
-                loss = self._loss(row_loss, True, group)
+            loss = self._loss(row_loss, True, group)
             gradients = torch.autograd.grad(loss, parameters, create_graph=True, materialize_grads=True)
             return torch.stack([(g * v).sum() for g, v in zip(gradients, direction, strict=True)]).sum()
 
-        return self._differentiate(rows, slope)
+        with sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
+            return self._differentiate(rows, slope)
 
     def fisher(self, rows: Sequence[Example]) -> Vector:
         if self._known_fishers is None or self.optimizer.steps or self._in_trial:
@@ -129,7 +135,7 @@ class ZeroLearner:
     @contextmanager
     def trial(self) -> Iterator[None]:
         weights, optimizer, nested = self.engine.weights.clone(), self.optimizer, self._in_trial
-        self.optimizer, self._in_trial = ShardOptimizer(self.engine.weights, self.layout, self.config), True
+        self.optimizer, self._in_trial = self._new_optimizer(), True
         try:
             yield
         finally:
@@ -203,4 +209,5 @@ class ZeroLearner:
     def _my_groups(self, rows: Sequence[Example], one_by_one: bool = False) -> list[list[int]]:
         lengths = list(map(self.task.length, rows))
         self.tokens += sum(lengths)
-        return deal(lengths, 0 if one_by_one else self.pass_tokens, self.engine.rank, self.engine.world_size)
+        tokens = 0 if one_by_one else self.pass_tokens
+        return deal(lengths, tokens, self.task.pads, self.engine.rank, self.engine.world_size)

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
+from torch.optim.adamw import adamw
 
 from cluster.config import UpdateConfig
 from cluster.errors import DivergedError
@@ -12,56 +12,57 @@ from cluster.layout import Layout
 
 
 class ShardOptimizer:
-    def __init__(self, weights: Tensor, layout: Layout, config: UpdateConfig) -> None:
+    """It goes tensor by tensor, so that no copy is as large as the shard."""
+
+    def __init__(self, weights: Tensor, layout: Layout, config: UpdateConfig, offload: bool = False) -> None:
         self.weights, self.layout, self.config = weights, layout, config
+        self.home = torch.device("cpu") if offload else weights.device
+        """Where the moments lie between steps."""
         self.steps = 0
         self.moments: dict[str, Tensor] = {}
-        self._decayed = [weights[part.in_shard] for part in layout.segments if len(part.shape) > 1]
 
     def step(self, gradient: Tensor, frozen: Tensor | None, lr: float) -> None:
         """Elements where `frozen` is not 0 keep their weight and moments, and take no part in clipping."""
-        if self.config.optimizer == "adamw" and not self.moments:
-            self.moments = {name: torch.zeros_like(self.weights) for name in ("mean", "square")}
-        if frozen is None:
-            self._move(gradient, lr)
-            return
-        still = frozen != 0
-        tensors = [self.weights, *self.moments.values()]
-        before = [tensor.clone() for tensor in tensors]
-        self._move(gradient.masked_fill(still, 0), lr)
-        for tensor, kept in zip(tensors, before, strict=True):
-            torch.where(still, kept, tensor, out=tensor)
-
-    def _move(self, gradient: Tensor, lr: float) -> None:
         config = self.config
+        if config.optimizer == "adamw" and not self.moments:
+            self.moments = {
+                name: torch.zeros(self.layout.size, device=self.home) for name in ("mean", "square")
+            }
+        still = None if frozen is None else frozen != 0
+        if still is not None:
+            gradient = gradient.masked_fill(still, 0)
         norm = self.layout.tensor_sums(gradient, gradient).sum().sqrt().item()
         if not math.isfinite(norm):
             raise DivergedError("the gradient, with its penalties and rules, is not finite")
-        if config.clip is not None and norm > config.clip:
-            gradient = gradient * (config.clip / norm)
-        if config.weight_decay:
-            for weights in self._decayed:
-                weights.mul_(1 - lr * config.weight_decay)
-        if config.optimizer == "sgd":
-            self.weights.sub_(gradient, alpha=lr)
-        else:
-            self._adam(gradient, lr)
+        scale = config.clip / norm if config.clip is not None and norm > config.clip else None
+        for segment in self.layout.segments:
+            place, decay = segment.in_shard, config.weight_decay * (len(segment.shape) > 1)
+            stored = [tensor[place] for tensor in (self.weights, *self.moments.values())]
+            moved = [tensor.to(self.weights.device, copy=still is not None) for tensor in stored]
+            self._move(moved, gradient[place] if scale is None else gradient[place] * scale, lr, decay)
+            for old, new in zip(stored, moved, strict=True):
+                if new is not old:
+                    old.copy_(new if still is None else torch.where(still[place], old.to(new.device), new))
         self.steps += 1
 
-    def _adam(self, gradient: Tensor, lr: float) -> None:
-        adam(
-            [self.weights],
-            [gradient],
-            [self.moments["mean"]],
-            [self.moments["square"]],
-            [],
-            [torch.tensor(float(self.steps), device=gradient.device)],
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=lr,
-            weight_decay=0.0,
-            eps=1e-8,
-            maximize=False,
-        )
+    def _move(self, state: list[Tensor], gradient: Tensor, lr: float, decay: float) -> None:
+        if self.config.optimizer == "sgd":
+            state[0].mul_(1 - lr * decay).sub_(gradient, alpha=lr)
+        elif len(gradient):
+            weights, mean, square = state
+            adamw(
+                [weights],
+                [gradient],
+                [mean],
+                [square],
+                [],
+                [torch.tensor(float(self.steps), device=gradient.device)],
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=lr,
+                weight_decay=decay,
+                eps=1e-8,
+                maximize=False,
+            )

@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import ray
 import torch
 import torch.distributed as dist
 
+from cluster.arithmetic import Backend, chosen_backend, prepare_process
 from cluster.errors import DivergedError
 from cluster.learner import Weights
 from cluster.meeting import Meeting, Place
@@ -29,6 +30,8 @@ class EngineFacts:
     world_size: int
     zero_stage: int
     device: str
+    precision: str
+    matmul: str
     threads: int
     nodes: list[str]
     """The start of the id of each rank's node."""
@@ -65,6 +68,9 @@ class Rank:
     def join(self, place: Place) -> None:
         self._meeting.join(place)
 
+    def backend(self, wanted: Backend | Literal["auto"]) -> Backend:
+        return chosen_backend(wanted, self._meeting.on_gpu)
+
     def start(
         self, plan: Plan, snapshot: Snapshot | None, fishers: Fishers | None
     ) -> tuple[EngineFacts, dict[str, Weights]]:
@@ -72,7 +78,8 @@ class Rank:
         if self._trainer:
             self._trainer.learner.engine.close()
             self._trainer = self._savepoint = None
-        torch.set_num_threads(threads_of(self._threads, plan.update.lag))  # Ray would leave it one.
+        matmul = self.backend(plan.cluster.matmul)
+        prepare_process(threads_of(self._threads, plan.update.lag), matmul)
         computed: dict[str, Vector] = {}
         with blaming(plan.classes):
             self._trainer = trainer = Trainer(plan)
@@ -87,8 +94,9 @@ class Rank:
         engine = trainer.learner.engine
         nodes: list[Any] = [None] * engine.world_size
         dist.all_gather_object(nodes, ray.get_runtime_context().get_node_id()[:8])
+        device, threads = engine.layout.device.type, torch.get_num_threads()
         facts = EngineFacts(
-            engine.world_size, engine.zero_stage, engine.layout.device.type, torch.get_num_threads(), nodes
+            engine.world_size, engine.zero_stage, device, plan.task.precision(device), matmul, threads, nodes
         )
         return facts, {key: self._whole(fisher._shard) for key, fisher in computed.items()}
 

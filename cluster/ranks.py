@@ -5,7 +5,8 @@ from typing import Any
 
 import ray
 
-from cluster.calls import call, fetch_all
+from cluster.arithmetic import Backend
+from cluster.calls import call, fetch, fetch_all
 from cluster.learner import Weights
 from cluster.placement import Placement
 from cluster.plugins import send_by_value
@@ -31,6 +32,10 @@ class Ranks:
         ]
         place = self._actors[0].open_meeting.remote()
         self._joining = [rank.join.remote(place) for rank in self._actors]
+
+    def backend(self, wanted: str) -> Backend:
+        """What `cluster.matmul` comes to on the first rank's node."""
+        return fetch(call(self.owner, self._actors[0], "backend", wanted))
 
     def start(
         self, plan: Plan, snapshot: Snapshot | None = None, fishers: Fishers | None = None

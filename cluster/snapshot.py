@@ -105,7 +105,9 @@ def restore(trainer: Trainer, snapshot: Snapshot) -> None:
     learner.engine.weights.copy_(decode(tree["weights"])._shard)
     learner.engine.publish()
     learner.optimizer.steps = tree["steps"]
-    learner.optimizer.moments = {name: vector._shard for name, vector in decode(tree["moments"]).items()}
+    learner.optimizer.moments = {
+        name: vector._shard.to(learner.optimizer.home) for name, vector in decode(tree["moments"]).items()
+    }
     for name, part in trainer.parts.items():
         part.load_state({key: decode(value) for key, value in tree["parts"][name].items()})
 

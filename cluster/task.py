@@ -11,9 +11,17 @@ from strategies import Example, Output
 class Task(Protocol):
     fingerprint: str
     """Equal for tasks that compute alike from the same f_0."""
+    pads: bool
+    """Whether each row of a pass takes as much room as the longest."""
 
     def load_model(self) -> nn.Module:
         """f_0, in fp32 on the CPU. Only the weights that require a gradient are trained."""
+
+    def precision(self, device: str) -> str:
+        """That of its matrix products there: `fp32` or `bf16`."""
+
+    def recompute_activations(self, model: nn.Module) -> None:
+        """Have `model` keep only each block's input for the backward pass."""
 
     def length(self, row: Example) -> int:
         """The tokens that `row` takes up in a pass."""

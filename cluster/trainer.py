@@ -64,6 +64,10 @@ class Trainer:
                 part.before_update(episode)
             order = Random(f"{self.plan.seed}/order/{episode.number}")
             for epoch in range(epochs):
+                if epoch and self.plan.update.until_fixed:
+                    rows = [
+                        row for row, right in zip(rows, self.learner.correct(rows), strict=True) if not right
+                    ]
                 batches = self.learner.batches(order.sample(rows, len(rows)))
                 for index, batch in enumerate(batches):
                     self._schedule(episode, (epoch + index / len(batches)) / epochs)
@@ -84,9 +88,8 @@ class Trainer:
         step = Step(batch, replay, learner.gradient(batch.rows), learner.gradient(replay) if replay else None)
         diagnostics.record_losses(step)
 
-        gradient = step.error_gradient.copy()
-        if step.replay_gradient is not None:
-            gradient += step.replay_gradient
+        errors, replayed = step.error_gradient, step.replay_gradient
+        gradient = errors.copy() if replayed is None else errors + replayed
         for name, part in self.parts.items():
             if type(part).penalty is not Strategy.penalty:
                 penalty = part.penalty(step)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from cluster.arithmetic import Backend, prepare_process
 from cluster.rank import Update, threads_of
 from cluster.ranks import Ranks
 from cluster.shipping import Files, pack
@@ -35,10 +36,11 @@ class Server:
         recipe: Recipe,
         calibration: Sequence[Example],
         known: Mapping[str, Any],
+        matmul: Backend,
     ) -> None:
         """Begin a new run with f_0, whose answers to some queries may be `known` from another run."""
         config = recipe.config
-        torch.set_num_threads(threads_of(self.cores, config.update.lag))
+        prepare_process(threads_of(self.cores, recipe.lag), matmul)
         self.task, self.ranks, self.recipe = task, ranks, recipe
         self.batch_tokens = config.cluster.serve_tokens
         self.model = task.load_model().to(self.device).eval().requires_grad_(False)

@@ -14,6 +14,12 @@ from sim.errors import InputError
 BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
 MOST_BYTES = 1_000_000
 MOST_LEVELS = 32
+FAST = {
+    "model.precision": ("fp32", "auto"),
+    "model.train_embeddings": (True, False),
+    "update.until_fixed": (False, True),
+}
+"""What `fast=false` and `fast=true` stand for."""
 Tree = dict[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -28,7 +34,7 @@ def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> Tree:
         )
     if file.resolve() in chain:
         raise InputError(f"{file} is its own `base`.")
-    tree = read_yaml(file, "config")
+    tree = _spell_out_fast(read_yaml(file, "config"))
     base = tree.pop("base", None)
     if base is None and not (isinstance(tree.get("model"), dict) and "name" in tree["model"]):
         base = "demo"
@@ -46,7 +52,7 @@ def read_yaml(file: Path, kind: str) -> Tree:
 
 def read_overrides(overrides: Overrides) -> Tree:
     if isinstance(overrides, Mapping):
-        return nest(overrides)
+        return _spell_out_fast(nest(overrides))
     tree: Tree = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
@@ -59,7 +65,7 @@ def read_overrides(overrides: Overrides) -> Tree:
         except (ValueError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
             raise InputError(f"Cannot read the value of {key}: {_one_line(error)}") from error
         tree = merge(tree, nest({key.strip(): value}))
-    return tree
+    return _spell_out_fast(tree)
 
 
 def nest(settings: Mapping[str, Any]) -> Tree:
@@ -94,6 +100,15 @@ def merge(under: Tree, over: Tree) -> Tree:
 def suggestion(word: str, known: Sequence[str]) -> str:
     nearest = get_close_matches(word.lower(), known, n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def _spell_out_fast(tree: Tree) -> Tree:
+    """Keys that are given beside `fast` win over it."""
+    if "fast" not in tree:
+        return tree
+    if not isinstance(fast := tree.pop("fast"), bool):
+        raise InputError(f"fast={fast!r}: it should be true or false.")
+    return merge(nest({key: values[fast] for key, values in FAST.items()}), tree)
 
 
 def _parse_value(text: str) -> Any:

@@ -52,7 +52,18 @@ class ModelConfig(Section):
     """The model's input."""
     abstention: str = "unanswerable"
     """What the model says when a question has no answer."""
+    precision: Literal["fp32", "bf16", "auto"] = "fp32"
+    """That of matrix products; weights and optimiser stay fp32. `auto` is bf16 where the hardware has it."""
+    train_embeddings: bool = True
+    """`false` freezes the embeddings of tokens and positions, and the output layer."""
     lora: LoraConfig = LoraConfig()
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _refuse_fp16(cls, precision: Any) -> Any:
+        if precision in ("fp16", "float16"):
+            raise ValueError("fp16 is not offered, since T5's activations overflow in it. Use bf16")
+        return precision
 
     @field_validator("name")
     @classmethod

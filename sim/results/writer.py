@@ -88,6 +88,8 @@ class RunWriter:
 
     def begin(self, facts: Mapping[str, Any]) -> None:
         self.facts |= facts
+        cluster = self.config.cluster.model_copy(update={"matmul": facts["matmul"]})
+        self.config = self.config.model_copy(update={"cluster": cluster})  # So that it runs alike elsewhere.
         self._startup = self.tally.seconds["startup"] or time.time() - self.started
 
     def start_over(self) -> None:

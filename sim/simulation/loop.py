@@ -98,11 +98,12 @@ class Simulation:
         self.recipe.share()
         drawing = team.simulator("start", pools.stream, pools.held_out, config)
         for_gate = setup.calibration[: config.gate.size]
-        loading = team.server("start", task, team.ranks, self.recipe, for_gate, dict(setup.baseline))
+        matmul = team.ranks.backend(config.cluster.matmul)
+        loading = team.server("start", task, team.ranks, self.recipe, for_gate, dict(setup.baseline), matmul)
         plan = Plan(
             task,
-            config.update,
-            config.cluster,
+            config.update.model_copy(update={"lag": self.recipe.lag}),
+            config.cluster.model_copy(update={"matmul": matmul}),
             config.seed,
             self.recipe.parts,
             setup.memory,

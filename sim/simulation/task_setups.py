@@ -7,10 +7,11 @@ from typing import Any
 
 from cluster.ranks import Ranks
 from sim.config.schema import DEMO_MODEL, GENERATED, Config
+from sim.data.cache import cached_pools
 from sim.data.dialogue.pools import build_dialogue_pools
 from sim.data.dialogue.sources import DialogueCorpus, dialogue_fingerprints
 from sim.data.log import read_log
-from sim.data.pools import build_pools
+from sim.data.pools import Pools, build_pools
 from sim.data.records import digest
 from sim.data.sources import Corpus, fingerprint, fingerprints
 from sim.data.split import split_corpus
@@ -38,11 +39,21 @@ class QASetup(Setup):
             task = open_task(config.model)
         self.task, data = task, config.data
         self.revision = demo_model.cache_folder(config.model).name if self._is_demo else task.revision
-        split = split_corpus(corpus, data.split_seed)
         if task.spare_tokens("", "") <= 0:
             raise InputError("model.prompt alone fills model.max_input_tokens. Raise that limit.")
         log = read_log(config.stream.log) if config.stream.log else []
-        self.pools = build_pools(split, task, data.split_seed, data.pool_size, config.eval.pool, log)
+        rules = (data.split_seed, data.pool_size, config.eval.pool, log)
+
+        def build() -> Pools:
+            return build_pools(split_corpus(corpus, data.split_seed), task, *rules)
+
+        limits = config.model.model_dump(
+            include={"max_input_tokens", "max_answer_tokens", "prompt", "abstention"}
+        )
+        # A log is private, and the demo is quick.
+        self.pools = (
+            build() if log or self._is_demo else cached_pools((corpus, task.revision, limits, rules), build)
+        )
         of_log = {"log": digest(fingerprint(log), [record.kind for record in log])} if log else {}
         self.data_fingerprints = fingerprints(corpus) | of_log
         self.memory, self.calibration = (

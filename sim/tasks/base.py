@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers.utils import logging
 
+from cluster.arithmetic import has_native_bf16
 from cluster.errors import TrainingError
 from cluster.passes import by_length
 from cluster.shipping import Folder
@@ -29,6 +30,7 @@ class ModelTask(ABC):
     """It travels to every actor, so it holds the tokenizer and only the address of the weights."""
 
     model_class: Any
+    pads = True
 
     def __init__(
         self, config: ModelConfig, tokenizer: Any, architecture: Any, weights: Folder | str, revision: str
@@ -41,7 +43,7 @@ class ModelTask(ABC):
     def length(self, row: Example) -> int: ...
 
     @abstractmethod
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]: ...
+    def _outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]: ...
 
     @abstractmethod
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]: ...
@@ -57,6 +59,20 @@ class ModelTask(ABC):
     @abstractmethod
     def prepare(self, model: Any) -> None:
         """Fit the model, as it was stored, to the task."""
+
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        with self._in_precision(model):
+            return self._outputs(model, rows, label_smoothing)
+
+    def precision(self, device: str) -> str:
+        """What `model.precision` comes to on this machine."""
+        wanted = self.config.precision
+        return wanted if wanted != "auto" else "bf16" if has_native_bf16(device) else "fp32"
+
+    def recompute_activations(self, model: Any) -> None:
+        if not model.supports_gradient_checkpointing:
+            raise TrainingError(f"{self.config.name} does not support cluster.activation_checkpointing")
+        model.gradient_checkpointing_enable({"use_reentrant": False})
 
     def adapt(self, model: Any) -> None:
         lora.inject(model, self.config.lora)
@@ -80,6 +96,8 @@ class ModelTask(ABC):
             self.prepare(model)
             if self.config.lora.rank:
                 self.adapt(model)
+        if not self.config.train_embeddings:
+            _freeze_embeddings(model)
         return model
 
     def save_model(self, model: Any, folder: Path) -> None:
@@ -92,6 +110,17 @@ class ModelTask(ABC):
         for name, values in weights.items():
             model.get_parameter(name).copy_(torch.asarray(values, copy=True))
         self.save_model(model, folder)
+
+    def _in_precision(self, model: Any) -> torch.autocast:
+        device = model.device.type
+        return torch.autocast(device, torch.bfloat16, enabled=self.precision(device) == "bf16")
+
+
+def _freeze_embeddings(model: Any) -> None:
+    """Those of tokens and of positions, and the output layer, which is an embedding read backwards."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Embedding) or layer is model.get_output_embeddings():
+            layer.requires_grad_(False)
 
 
 def padded(rows: Sequence[Sequence[int]], padding: int, model: nn.Module, side: str = "right") -> Tensor:

@@ -45,7 +45,7 @@ class CausalQA(QA):
             num_beams=self.config.beams,
         )
 
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+    def _outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         inputs = self._inputs([row.inputs + row.targets[:-1] for row in rows], model)
         in_prompt = padded([[1] * len(row.inputs) + [0] * (len(row.targets) - 1) for row in rows], 0, model)
         predicts = padded([[0] * (len(row.inputs) - 1) + [1] * len(row.targets) for row in rows], 0, model)
@@ -65,10 +65,9 @@ class CausalQA(QA):
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
-    def generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool = False) -> list[str]:
+    def _generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool) -> list[list[int]]:
         inputs = self._inputs(prompts, model, side="left")
-        generated = model.generate(**inputs, synced_gpus=lockstep)[:, inputs["input_ids"].shape[1] :]
-        return [self.decode(ids) for ids in generated.tolist()]
+        return model.generate(**inputs, synced_gpus=lockstep)[:, inputs["input_ids"].shape[1] :].tolist()
 
     def decode(self, ids: Sequence[int]) -> str:
         end = len(list(takewhile(lambda token: token not in self._stops, ids)))

@@ -90,7 +90,7 @@ class DialogueTask(ModelTask):
         lora.inject(model, self.config.lora, spared=["multiple_choice_head.summary"])
         model.multiple_choice_head.requires_grad_(True)
 
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+    def _outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         return [output for output, _ in self._forward(model, rows, label_smoothing)]
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
@@ -103,7 +103,7 @@ class DialogueTask(ModelTask):
         return query
 
     def _rate(self, model: Any, rows: Sequence[Example]) -> list[Rating]:
-        with torch.no_grad():
+        with torch.no_grad(), self._in_precision(model):
             # From the end, so that a tie goes against the true reply, which is always first.
             return [
                 Rating(output.token_losses.sum().item(), len(scores) - 1 - int(scores.flip(0).argmax()))

@@ -21,6 +21,7 @@ from sim.tasks.dialogue import DialogueTask
 from sim.tasks.qa import QA
 from sim.tasks.scoring import normalise
 from sim.tasks.seq2seq import Seq2SeqQA
+from sim.tasks.t5 import T5QA
 
 
 def open_task(config: ModelConfig) -> QA:
@@ -31,7 +32,8 @@ def open_task(config: ModelConfig) -> QA:
     task: QA
     if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
         _check_positions(config, architecture, shared=False)
-        task = Seq2SeqQA(config, tokenizer, architecture, weights, revision)
+        task_class = T5QA if architecture.model_type == "t5" else Seq2SeqQA
+        task = task_class(config, tokenizer, architecture, weights, revision)
     elif kind in MODEL_FOR_CAUSAL_LM_MAPPING and not (is_encoder or architecture.is_encoder_decoder):
         _check_positions(config, architecture, shared=True)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sim.actors.messages import Query
@@ -23,7 +24,11 @@ class QA(ModelTask):
         """With the token that ends it."""
 
     @abstractmethod
-    def generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool = False) -> list[str]: ...
+    def _generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool) -> list[list[int]]: ...
+
+    def generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool = False) -> list[str]:
+        with torch.no_grad(), self._in_precision(model):
+            return list(map(self.decode, self._generate(model, prompts, lockstep)))
 
     def example(self, question: str, context: str, answers: Sequence[str]) -> Example:
         target = answers[0] if answers else self.config.abstention

@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
 from sim.tasks.base import padded
+from sim.tasks.greedy import decode_greedily
 from sim.tasks.qa import QA
 from strategies import Example, Output
 
@@ -40,7 +41,7 @@ class Seq2SeqQA(QA):
             num_beams=self.config.beams,
         )
 
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+    def _outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         inputs = self._inputs([row.inputs for row in rows], model)
         labels = padded([row.targets for row in rows], IGNORED_LABEL, model)
         result = model(**inputs, labels=labels, output_hidden_states=True, use_cache=False)
@@ -53,6 +54,11 @@ class Seq2SeqQA(QA):
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
-    def generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool = False) -> list[str]:
-        generated = model.generate(**self._inputs(prompts, model), synced_gpus=lockstep)
-        return [self.decode(ids) for ids in generated.tolist()]
+    def _generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool) -> list[list[int]]:
+        if lockstep or self.config.beams > 1:
+            return model.generate(**self._inputs(prompts, model), synced_gpus=lockstep).tolist()
+        return decode_greedily(model, **self._encode(model, prompts))
+
+    def _encode(self, model: Any, prompts: Sequence[Sequence[int]]) -> dict[str, Any]:
+        inputs = self._inputs(prompts, model)
+        return {"encoder_outputs": model.get_encoder()(**inputs), "attention_mask": inputs["attention_mask"]}

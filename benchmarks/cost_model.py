@@ -1,0 +1,83 @@
+"""Estimates of an update's arithmetic and memory: python benchmarks/cost_model.py
+
+docs/speed.md has the formulas, and how near they come to what was measured.
+"""
+
+from dataclasses import dataclass
+
+GIB = 2**30
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A transformer. One without an encoder reads the prompt with its decoder."""
+
+    width: int
+    feed_forward: int
+    encoder_layers: int
+    decoder_layers: int
+    heads: int
+    vocabulary: int
+    feed_forward_matrices: int = 2
+
+    @property
+    def layer(self):
+        return 4 * self.width**2 + self.feed_forward_matrices * self.width * self.feed_forward
+
+    @property
+    def weights(self):
+        across = 4 * self.width**2 * self.decoder_layers * bool(self.encoder_layers)
+        return (
+            (self.encoder_layers + self.decoder_layers) * self.layer + across + self.vocabulary * self.width
+        )
+
+    def forward_flops(self, prompt, answer):
+        """Of one row's matrix products, without padding. Training takes three times as many."""
+
+        def stack(layers, tokens):
+            return layers * tokens * (self.layer + 2 * tokens * self.width)
+
+        products = answer * self.vocabulary * self.width
+        if not self.encoder_layers:
+            return 2 * (products + stack(self.decoder_layers, prompt + answer))
+        across = 2 * (prompt + answer) * self.width**2 + 2 * prompt * answer * self.width
+        products += stack(self.encoder_layers, prompt) + stack(self.decoder_layers, answer)
+        return 2 * (products + self.decoder_layers * across)
+
+    def rank_bytes(self, ranks, stage, pass_tokens, prompt, checkpointing=False):
+        """For `er`. The shards are ZeRO's weights, two moments, two gradients, their sum and ZeRO's own."""
+        whole = {1: 2, 2: 1, 3: 0}[stage]
+        shards = 7 + (stage == 3)
+        layers = self.encoder_layers or self.decoder_layers
+        a_layer = 12 * self.width + self.feed_forward_matrices * self.feed_forward + 2 * self.heads * prompt
+        activations = layers * self.width + a_layer if checkpointing else layers * a_layer
+        return 4 * (self.weights * (whole + shards / ranks) + pass_tokens * activations)
+
+
+T5_SMALL = Shape(512, 2048, 6, 6, 8, 32128)
+BART_BASE = Shape(768, 3072, 6, 6, 12, 50265)
+SEVEN_BILLION = Shape(4096, 11008, 0, 32, 32, 32000, feed_forward_matrices=3)
+
+
+def run_flops(shape, prompt, answer, episodes, epochs, trained, answered):
+    """`trained` rows in each epoch, and `answered` ones an episode, those of evaluations included."""
+    return episodes * (3 * epochs * trained + answered) * shape.forward_flops(prompt, answer)
+
+
+def main():
+    paper = {"prompt": 360, "answer": 6, "episodes": 100, "epochs": 20, "trained": 30 + 32, "answered": 400}
+    for name, shape, ranks, stage, tflops in [
+        ("BART-base, fp32, one GPU", BART_BASE, 1, 2, 12),
+        ("BART-base, bf16, one GPU", BART_BASE, 1, 2, 50),
+        ("7B, bf16, eight GPUs", SEVEN_BILLION, 8, 3, 100),
+    ]:
+        flops = run_flops(shape, **paper)
+        memory = shape.rank_bytes(ranks, stage, 8192, 888, checkpointing=stage == 3)
+        print(
+            f"{name}: {flops / 1e15:.0f} PFLOP, {flops / (ranks * tflops * 1e12) / 3600:.1f} h at "
+            f"{tflops} TFLOPS each; {memory / GIB:.0f} GiB a rank, {4 * shape.weights / GIB:.1f} GiB the server"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,214 @@
+"""evolvesim against a plain loop, Avalanche and the machine's limit: python benchmarks/speed.py DATA_DIR
+
+Each round gives every side, in turn, the same episode of t5-small's real stream, starting from f_0. Ours goes
+through the real server and rank, on Ray. Avalanche is installed into an environment of its own.
+"""
+
+import argparse
+import json
+import math
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from itertools import chain
+from pathlib import Path
+from statistics import median
+
+import torch
+from cost_model import T5_SMALL
+from platformdirs import user_cache_path
+
+from cluster.arithmetic import cpu_name, product_rates
+from cluster.calls import fetch
+from cluster.connection import connect
+from cluster.placement import Placement, fit
+from cluster.trainer import Plan
+from sim.actors.messages import Feedback, Query
+from sim.actors.team import Team
+from sim.config.load import load_config
+from sim.config.recipe import Recipe
+from sim.data.reading import read_data
+from sim.data.stream import draw_stream
+from sim.simulation.task_setups import build_setup
+from sim.tasks.opening import open_task
+from sim.tasks.scoring import is_correct
+
+BATCH, EPOCHS, METHODS = 8, 4, ("finetune", "er", "ewc", "mir")
+AVALANCHE = ("avalanche-lib==0.6.0", "torch==2.14.1", "torchvision==0.29.1")  # A pair that imports.
+SETTINGS = {
+    "model.max_input_tokens": 512,
+    "stream.episodes": 30,
+    "checkpoint.every": 0,
+    "params.er": {"replay_size": BATCH, "fresh": False},
+    "params.mir": {"replay_size": BATCH, "candidates": 2 * BATCH},
+    "params.ewc.fisher_size": 1,
+}
+VARIANTS = {"fp32": {}, "fast": {"fast": True}, "fast with LoRA": {"fast": True, "model.lora.rank": 16}}
+
+
+class Ours:
+    def __init__(self, team, data):
+        self.team, self.settings = team, SETTINGS | {"data.dir": data}
+
+    def start(self, settings, memory):
+        config = load_config("small", self.settings | settings)
+        recipe, task, ranks = Recipe(config), open_task(config.model), self.team.ranks
+        facts = ranks.start(Plan(task, config.update, config.cluster, 0, recipe.parts, memory))
+        fetch(self.team.server("start", task, ranks, recipe, [], {}, facts.matmul))
+        return facts
+
+    def answer(self, items):
+        return fetch(
+            self.team.server("answer", [Query(item.question, item.context) for item in items])
+        ).replies
+
+    def learn(self, errors):
+        feedback = [Feedback(Query(item.question, item.context), item.answers, False) for item in errors]
+        return fetch(self.team.server("learn", 1, feedback)).update
+
+    def episode(self, queries, errors):
+        started = time.perf_counter()
+        self.answer(queries)
+        served = time.perf_counter()
+        update = self.learn(errors)
+        transfer = time.perf_counter() - served - update.seconds
+        self.answer(errors)
+        return time.perf_counter() - started, update.seconds, transfer
+
+    def shift(self):
+        return math.hypot(*(row["shift_norm"] for row in fetch(self.team.server("weight_shift"))))
+
+
+@contextmanager
+def rival(python, name):
+    command = [python, Path(__file__).with_name("rivals.py"), name]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def carry_out(job):
+            print(json.dumps(job, default=asdict), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield carry_out
+
+
+def avalanche_python(folder):
+    if not (folder / "ready").exists():
+        wanted = [*AVALANCHE, f"transformers=={version('transformers')}"]
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "-q", *wanted], check=True)
+        (folder / "ready").touch()
+    return folder / "bin/python"
+
+
+def rounds_of(ours, setup, config, count):
+    """Episodes with a full batch of f_0's errors, each with upstream rows and earlier errors to replay."""
+    ours.start({}, setup.memory)
+    found, past = [], []
+    for queries in draw_stream(setup.pools.stream, config.stream, 0).episodes[1:]:
+        answers = zip(queries, ours.answer(queries), strict=True)
+        errors = [
+            item for item, text in answers if not is_correct(text, item.answers, config.model.abstention)
+        ]
+        if len(errors) >= BATCH and len(past) >= BATCH:
+            old = setup.memory[len(found) * BATCH :][:BATCH]
+            memory = [row for pair in zip(old, past[-BATCH:], strict=True) for row in pair]
+            found.append((queries, errors[:BATCH], memory))
+        if len(found) == count:
+            break
+        past += as_rows(setup, errors)
+    return found
+
+
+def as_rows(setup, items):
+    return [setup.task.example(item.question, item.context, item.answers) for item in items]
+
+
+def best_rate(precision):
+    rates = product_rates(torch.bfloat16 if precision == "bf16" else torch.float32, rounds=20)
+    return 1e9 * max(rates.values())
+
+
+def against_plain(ours, plain, job, queries, errors):
+    theirs = plain(job | {"epochs": EPOCHS})
+    yield "plain loop, seconds an episode", theirs["seconds"]
+    for name, settings in VARIANTS.items():
+        facts = ours.start(settings | {"update.epochs": EPOCHS}, job["memory"])
+        seconds, update, transfer = ours.episode(queries, errors)
+        yield f"{name}: times as fast as the plain loop", theirs["seconds"] / seconds
+        if name == "fp32":
+            rows = job["errors"] + job["memory"]
+            flops = (
+                3 * EPOCHS * sum(T5_SMALL.forward_flops(len(row.inputs), len(row.targets)) for row in rows)
+            )
+            rate = best_rate(facts.precision)
+            yield f"best GFLOPS (we use {facts.matmul})", rate / 1e9
+            yield "fp32: percent of the limit", 100 * flops / update / rate
+            yield "fp32: percent of an episode in weight transfer", 100 * transfer / seconds
+            yield "fp32: weight shift, in percent of the plain loop's", 100 * ours.shift() / theirs["shift"]
+
+
+def against_avalanche(ours, avalanche, job, errors, candidates):
+    """One step of each method. A longer update would favour us: Avalanche's MIR scores on every step."""
+    seconds = {}
+    for method in (*METHODS, "er+ip_reg"):
+        memory = candidates if method == "mir" else job["memory"]
+        ours.start({"strategy": method, "update.epochs": 1}, memory)
+        started = time.perf_counter()
+        update = ours.learn(errors)
+        seconds[method] = time.perf_counter() - started
+        if method in METHODS:
+            theirs = avalanche(job | {"strategy": method, "memory": memory, "epochs": 1})
+            assert theirs["rows"] >= BATCH * (1 + (method in ("er", "mir"))), "Avalanche did not replay"
+            yield f"{method}: times as fast as Avalanche", theirs["seconds"] / seconds[method]
+    yield "mir: times er's step, scoring included", seconds["mir"] / seconds["er"]
+    conflict = "with" if update.diagnostics["conflict"] else "without"
+    yield f"er+ip_reg: times er's step, {conflict} conflict", seconds["er+ip_reg"] / seconds["er"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=["plain", "avalanche"])
+    parser.add_argument("--avalanche-env", type=Path, default=user_cache_path("evolvesim") / "avalanche")
+    arguments = parser.parse_args()
+    config = load_config("small", SETTINGS | {"data.dir": arguments.data})
+    setup, results = build_setup(config, read_data(config)), defaultdict(list)
+    shared = {
+        "model": config.model.name,
+        "lr": config.update.lr,
+        "batch_size": BATCH,
+        "input_tokens": config.model.max_input_tokens,
+        "answer_tokens": config.model.max_answer_tokens,
+    }
+    with ExitStack() as stack:
+        plain = stack.enter_context(rival(sys.executable, "plain"))
+        if arguments.only != "plain":
+            avalanche = stack.enter_context(rival(avalanche_python(arguments.avalanche_env), "avalanche"))
+        stack.enter_context(connect())
+        ours = Ours(
+            stack.enter_context(Team(Placement(fit(config.cluster)[0], "speed"), "qa")), arguments.data
+        )
+        for queries, errors, memory in rounds_of(ours, setup, config, arguments.rounds):
+            job = shared | {
+                "queries": as_rows(setup, queries),
+                "errors": as_rows(setup, errors),
+                "memory": memory[:BATCH],
+            }
+            for name, value in chain(
+                against_plain(ours, plain, job, queries, errors) if arguments.only != "avalanche" else (),
+                against_avalanche(ours, avalanche, job, errors, memory) if arguments.only != "plain" else (),
+            ):
+                results[name].append(value)
+                print(f"  {name}: {value:.2f}", file=sys.stderr, flush=True)
+    print(f"{cpu_name()}, {torch.get_num_threads()} cores. Median (lowest to highest):")
+    for name, values in results.items():
+        print(f"{name}: {median(values):.2f} ({min(values):.2f} to {max(values):.2f}), n={len(values)}")
+
+
+if __name__ == "__main__":
+    main()

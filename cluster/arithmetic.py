@@ -1,0 +1,126 @@
+"""Setting a process up to compute fast on its machine."""
+
+import ctypes
+import json
+import platform
+import time
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Literal
+
+import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
+from torch import Tensor
+
+from cluster.errors import TrainingError
+
+Backend = Literal["torch", "onednn"]
+LEAST_GAIN = 1.25
+"""How much faster oneDNN must be. Near a tie, noise would give like machines different roundings."""
+LEAST_PRODUCT = 2**22
+"""Multiplications, below which oneDNN's set-up costs more than it saves."""
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+_overrides: list[torch.library.Library] = []
+
+
+def prepare_process(threads: int, backend: Backend) -> None:
+    torch.set_num_threads(threads)  # Ray would leave it one.
+    _keep_freed_memory()
+    use_backend(backend)
+
+
+def use_backend(backend: Backend) -> None:
+    """For every product of two matrices in this process. Autograd's rules, and so its derivatives, stay."""
+    while _overrides:
+        _overrides.pop()._destroy()
+    if backend == "onednn":
+        if not torch.backends.mkldnn.is_available():
+            raise TrainingError("cluster.matmul=onednn needs a build of torch with oneDNN")
+        _overrides.append(library := torch.library.Library("aten", "IMPL"))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That a kernel is overridden.
+            library.impl("mm", _mm, "CPU")
+            library.impl("addmm", _addmm, "CPU")
+
+
+def chosen_backend(wanted: Backend | Literal["auto"], on_gpu: bool) -> Backend:
+    """`auto` is measured once for each kind of CPU and release of torch, and then read from the cache."""
+    if wanted != "auto":
+        return wanted
+    if on_gpu or not torch.backends.mkldnn.is_available():
+        return "torch"
+    file = user_cache_path("evolvesim", ensure_exists=True) / "matmul.json"
+    machine = f"{cpu_name()}, {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}"
+    with FileLock(file.with_suffix(".lock")):
+        known = json.loads(file.read_text()) if file.exists() else {}
+        if machine not in known:
+            known[machine] = product_rates()
+            file.with_suffix(".draft").write_text(json.dumps(known, indent=2))
+            file.with_suffix(".draft").replace(file)
+    return "onednn" if known[machine]["onednn"] > LEAST_GAIN * known[machine]["torch"] else "torch"
+
+
+def product_rates(dtype: torch.dtype = torch.float32, rounds: int = 5) -> dict[str, float]:
+    """Each back end's best GFLOPS on a linear layer's three products: forward, and both gradients."""
+    inputs, weight, errors = (
+        torch.ones(shape, dtype=dtype) for shape in [(1024, 512), (2048, 512), (1024, 2048)]
+    )
+    ways: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"torch": _default_mm, "onednn": _onednn_mm}
+    rates = dict.fromkeys(ways, 0.0)
+    for _ in range(rounds):
+        for name, multiply in ways.items():
+            started = time.perf_counter()
+            for pair in ((inputs, weight.T), (errors, weight), (errors.T, inputs)):
+                multiply(*pair)
+            rates[name] = max(
+                rates[name], 6e-9 * len(inputs) * weight.numel() / (time.perf_counter() - started)
+            )
+    return rates
+
+
+@cache
+def has_native_bf16(device: str) -> bool:
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def cpu_name() -> str:
+    return str(torch.cpu.get_capabilities().get("cpu_name", platform.machine()))
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, and each step would fault them in again, page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    is_plain = left.dtype == right.dtype == torch.float32 and left.dim() == right.dim() == 2
+    return is_plain and left.numel() * right.shape[1] >= LEAST_PRODUCT
+
+
+def _mm(left: Tensor, right: Tensor) -> Tensor:
+    return (_onednn_mm if _suits_onednn(left, right) else _default_mm)(left, right)
+
+
+def _addmm(bias: Tensor, left: Tensor, right: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    if beta == alpha == 1 and _suits_onednn(left, right):
+        return _onednn_mm(left, right).add_(bias)
+    return torch.addmm(bias, left, right, beta=beta, alpha=alpha, out=left.new_empty(0))
+
+
+def _default_mm(left: Tensor, right: Tensor) -> Tensor:
+    return torch.mm(left, right, out=left.new_empty(0))  # With `out`, it is another kernel than ours.
+
+
+def _onednn_mm(left: Tensor, right: Tensor) -> Tensor:
+    # Private, but torch has no public way to oneDNN's fp32 product for dense tensors.
+    weight = right.T if right.is_contiguous() else right.T.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(left, weight, None, "none", [], "")

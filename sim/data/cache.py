@@ -1,0 +1,36 @@
+"""Pools, kept on disk between commands: fitting their contexts tokenises each several times."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+from pydantic import TypeAdapter
+
+from sim.data.pools import Pools
+from sim.data.records import digest
+from sim.results.directory import write_whole
+
+MOST_KEPT = 16
+CODE = [
+    file for folder in ("data", "tasks") for file in sorted((Path(__file__).parents[1] / folder).glob("*.py"))
+]
+
+
+def cached_pools(inputs: object, build: Callable[[], Pools]) -> Pools:
+    """`inputs` is all that `build` depends on, but for code."""
+    key = digest(inputs, [file.read_text(encoding="utf-8") for file in CODE], version("transformers"))
+    folder, codec = user_cache_path("evolvesim") / "pools", TypeAdapter(Pools)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds users' data.
+    file, lock = folder / f"{key}.json", FileLock(folder / ".lock")
+    with lock:
+        if file.exists():
+            file.touch()
+            return codec.validate_json(file.read_bytes())
+    pools = build()
+    with lock:
+        write_whole(file, codec.dump_json(pools))
+        for stale in sorted(folder.glob("*.json"), key=lambda kept: -kept.stat().st_mtime)[MOST_KEPT:]:
+            stale.unlink()
+    return pools

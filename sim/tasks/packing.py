@@ -1,0 +1,75 @@
+"""T5 without padding: a pass's rows are joined into one sequence, and each attends to itself alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import dropout, scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+
+NAME = "evolvesim_packed"
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Of the rows in the encoder's sequence, and in the decoder's."""
+
+    inputs: list[int]
+    targets: list[int]
+
+
+def enable(model: Any) -> None:
+    """From now on, the model takes `packed=Lengths(...)`. Calls without that are as before."""
+    AttentionInterface.register(NAME, _attend)
+    AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
+    for stack in (model.encoder, model.decoder):
+        stack.config._attn_implementation = NAME
+        stack.block[0].layer[0].SelfAttention.register_forward_pre_hook(_give_biases, with_kwargs=True)
+
+
+def joined(rows: Sequence[Sequence[int]], model: Any) -> Tensor:
+    return torch.tensor([list(chain.from_iterable(rows))], device=model.device)
+
+
+def _give_biases(attention: Any, _: Any, named: dict[str, Any]) -> None:
+    """A square of position biases for each row, where T5 would make one for the whole sequence."""
+    if packed := named.get("packed"):
+        lengths = packed.targets if attention.is_decoder else packed.inputs
+        longest = max(lengths)
+        # A bias depends on the distance alone, so each row of the square is a window on one line.
+        line = attention.compute_bias(1, 2 * longest - 1, past_seen_tokens=longest - 1)[0, :, 0].contiguous()
+        if attention.is_decoder:
+            line = line.masked_fill(torch.arange(2 * longest - 1, device=line.device) >= longest, -torch.inf)
+        squares = {
+            size: line[:, longest - size : longest + size - 1].unfold(1, size, 1).flip(1).contiguous()
+            for size in sorted(set(lengths))
+        }
+        named["position_bias"] = [squares[size] for size in lengths]
+
+
+def _attend(
+    attention: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, packed: Any = None, **named: Any
+) -> tuple[Tensor, None]:
+    if packed is None:
+        return AttentionInterface()["sdpa"](attention, query, key, value, mask, **named)
+    across = attention.is_decoder and not attention.is_causal
+    asking = packed.targets if attention.is_decoder else packed.inputs
+    asked = packed.inputs if across else asking
+
+    def by_row(states: Tensor, lengths: list[int]) -> list[Tensor]:
+        # Split as they lie in memory, or the backward pass would copy them twice.
+        return [row.transpose(0, 1) for row in states.transpose(1, 2).squeeze(0).split(lengths)]
+
+    biases = [None] * len(asking) if across else named["position_bias"]
+    rows = zip(by_row(query, asking), by_row(key, asked), by_row(value, asked), biases, strict=True)
+    return torch.cat([_within_row(*row, named["dropout"]).transpose(0, 1) for row in rows])[None], None
+
+
+def _within_row(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, rate: float) -> Tensor:
+    if bias is not None and bias.requires_grad:  # Fused attention gives a bias no gradient.
+        return dropout(torch.baddbmm(bias, query, key.mT).softmax(2), rate, training=rate > 0) @ value
+    mask = None if bias is None else bias[None]
+    return scaled_dot_product_attention(query[None], key[None], value[None], mask, rate, scale=1.0)[0]
