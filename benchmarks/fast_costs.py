@@ -1,0 +1,90 @@
+"""What each short cut costs in quality: python benchmarks/fast_costs.py DATA_DIR OUT [VARIANT ...]
+
+It runs `er` on a shortened `small`, on validation data, with three seeds, and pairs each variant with the
+exact run of the same seed. Finished runs in OUT are kept.
+"""
+
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from queue import SimpleQueue
+from statistics import fmean
+
+from cluster.connection import connect
+from cluster.placement import Placement, fit
+from sim.actors.team import Team
+from sim.config.load import load_config
+from sim.config.recipe import Recipe
+from sim.data.reading import read_data
+from sim.results.run import Run
+from sim.results.statistics import by_seed, interval
+from sim.results.writer import RunWriter
+from sim.simulation.loop import Simulation
+from sim.simulation.observer import Silent
+from sim.simulation.recovery import run_to_end
+from sim.simulation.task_setups import build_setup
+
+SEEDS = range(3)
+SHORT = {
+    "model.max_input_tokens": 128,
+    "data.pool_size": 200,
+    "stream": {"episodes": 6, "size": 12, "alpha": 0.3, "gamma": 0.75},
+    "eval": {"pool": "validation", "size": 80, "every": 6},
+    "params.er.replay_size": 6,
+    "checkpoint.every": 0,
+    "cluster.threads": 1,
+}
+VARIANTS = {
+    "exact": {},
+    "until_fixed": {"update.until_fixed": True},
+    "frozen_embeddings": {"model.train_embeddings": False},
+    "lora": {"model.lora.rank": 16, "update.lr": 3e-3},
+    "bf16": {"model.precision": "bf16"},
+    "fast": {"fast": True},
+}
+
+
+def run_all(data, out, names):
+    def config(name, seed=0):
+        return load_config("small", SHORT | VARIANTS[name] | {"data.dir": data, "seed": seed})
+
+    def carry_out(name, seed):
+        directory, recipe = out / name / f"seed-{seed}", Recipe(config(name, seed))
+        if not ((directory / "summary.json").exists() and Run(directory).completed):
+            directory.mkdir(parents=True, exist_ok=True)
+            team = idle.get()
+            try:
+                with RunWriter(directory, recipe, time.time()) as writer:
+                    run_to_end(Simulation(recipe, setups[name], team, writer, Silent()), keep_model=False)
+            finally:
+                idle.put(team)
+        return Run(directory)
+
+    corpus, idle = read_data(config("exact")), SimpleQueue()
+    setups = {name: build_setup(config(name), corpus) for name in names}
+    with connect(), ExitStack() as teams:
+        demand, at_once = fit(config("exact").cluster, len(names) * len(SEEDS))
+        for _ in range(at_once):
+            idle.put(teams.enter_context(Team(Placement(demand, "costs"), "qa")))
+        with ThreadPoolExecutor(at_once) as threads:
+            runs = {name: [threads.submit(carry_out, name, seed) for seed in SEEDS] for name in names}
+            return {name: [run.result() for run in own] for name, own in runs.items()}
+
+
+def main(data, out, *names):
+    rows = run_all(data, Path(out).absolute(), list(dict.fromkeys(["exact", *(names or VARIANTS)])))
+    print("The exact runs' means, and each variant's paired difference ± a 95% interval:")
+    for name, runs in rows.items():
+        cells = []
+        for measure in ("efr_mean", "ukr", "ekg", "far", "update_seconds"):
+            own, exact = by_seed(runs, measure), by_seed(rows["exact"], measure)
+            gap, width = interval([own[seed] - exact[seed] for seed in SEEDS])
+            value = f"{fmean(own.values()):.1f}" if name == "exact" else f"{gap:+.1f} ±{width:.1f}"
+            cells.append(f"{measure} {value}")
+        print(f"{name:18}", ", ".join(cells))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
