@@ -1,12 +1,14 @@
 """Pools, kept on disk between commands: fitting their contexts tokenises each several times."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from sim.data.pools import Pools
 from sim.data.records import digest
@@ -24,10 +26,9 @@ def cached_pools(inputs: object, build: Callable[[], Pools]) -> Pools:
     folder, codec = user_cache_path("evolvesim") / "pools", TypeAdapter(Pools)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds users' data.
     file, lock = folder / f"{key}.json", FileLock(folder / ".lock")
-    with lock:
-        if file.exists():
-            file.touch()
-            return codec.validate_json(file.read_bytes())
+    with lock, suppress(FileNotFoundError, ValidationError):  # A power cut can leave an empty file.
+        os.utime(file)
+        return codec.validate_json(file.read_bytes())
     pools = build()
     with lock:
         write_whole(file, codec.dump_json(pools))

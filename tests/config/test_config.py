@@ -109,3 +109,23 @@ def test_a_file_that_fails_to_load_shows_its_line(tmp_path):
     (tmp_path / "broken.py").write_text("x = 1\ny = undefined\n")
     with pytest.raises(InputError, match=r"NameError at .*broken.py, line 2"):
         load_config("demo", [f"strategy={tmp_path}/broken.py:Mine"])
+
+
+def test_fast_stands_for_its_keys_and_yields_to_those_beside_it(tmp_path):
+    def shortcuts(config):
+        return config.model.precision, config.model.train_embeddings
+
+    (tmp_path / "fast.yaml").write_text("base: small\nfast: true\n")
+    assert shortcuts(load_config(tmp_path / "fast.yaml")) == ("auto", False)
+    assert shortcuts(load_config("small", ["model.precision=fp32", "fast=true"])) == ("fp32", False)
+    assert load_config(tmp_path / "fast.yaml", ["fast=false"]) == load_config("small")
+    assert shortcuts(load_config("paper")) == ("fp32", True)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("model.precision=fp16", "T5's activations overflow"), ("fast=2", "true or false")],
+)
+def test_a_shortcut_that_is_refused(setting, message):
+    with pytest.raises(InputError, match=message):
+        load_config("small", [setting])

@@ -28,14 +28,18 @@ def environment(rank, world_size):
     return {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": "0", "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def trainer_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None):
+def plan_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None, **settings):
     parts = {
         name: (part, part.Options(**scenario.options(name)))
         for name, part in (resolve(scenario.strategy, stage) | (extra_parts or {})).items()
     }
     # Few tokens a pass, so that a rank accumulates over several.
-    cluster = ClusterConfig(zero_stage=stage, pass_tokens=60)
-    return Trainer(Plan(task, scenario.update, cluster, seed, parts, scenarios.upstream(task)))
+    cluster = ClusterConfig(zero_stage=stage, pass_tokens=60, **settings)
+    return Plan(task, scenario.update, cluster, seed, parts, scenarios.upstream(task))
+
+
+def trainer_of(*arguments, **settings):
+    return Trainer(plan_of(*arguments, **settings))
 
 
 def weights_of(trainer):

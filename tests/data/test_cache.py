@@ -1,0 +1,60 @@
+"""Pools from the cache are the pools that would be built."""
+
+import json
+from unittest.mock import patch
+
+import pytest
+
+from sim.config.load import load_config
+from sim.data import cache, generated
+from sim.data.reading import read_data
+from sim.simulation import task_setups
+
+
+@pytest.fixture
+def pools(models, tmp_path, monkeypatch):
+    """The pools of some settings, and whether they had to be built."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def pools(settings):
+        config = load_config("demo", {"model.name": str(models / "t5"), "data.pool_size": 20} | settings)
+        with patch.object(task_setups, "build_pools", wraps=task_setups.build_pools) as build:
+            return task_setups.build_setup(config, read_data(config)).pools, build.called
+
+    return pools
+
+
+def test_only_what_shapes_the_pools_builds_them_again(pools, models):
+    first, built = pools({})
+    assert built
+    assert pools({"seed": 1, "fast": True}) == (first, False)
+    for settings in (
+        {"data.split_seed": 1},
+        {"data.pool_size": 21},
+        {"eval.pool": "validation"},
+        {"model.max_input_tokens": 30},
+        {"model.name": str(models / "gpt2")},
+    ):
+        assert pools(settings)[1], settings
+
+
+def test_an_edited_file_is_read_anew_and_any_text_survives(pools, tmp_path):
+    for answer in ("007", 'é\u2028"\\'):
+        rows = [
+            {"question": row.question, "context": f"{answer} {row.context}", "answer": answer}
+            for row in generated.records("music")[:30]
+        ]
+        (tmp_path / "own.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        (built, _), (cached, again) = (pools({"data.ood": str(tmp_path / "own.jsonl")}) for _ in range(2))
+        assert (cached, again) == (built, False)
+        assert {item.answers for item in cached.held_out["okg"]} == {(answer,)}
+
+
+def test_the_cache_is_bounded_and_a_damaged_file_is_replaced(pools, tmp_path):
+    with patch.object(cache, "MOST_KEPT", 2):
+        last = [pools({"data.split_seed": seed})[0] for seed in range(3)][-1]
+    files = list(tmp_path.glob("evolvesim/pools/*.json"))
+    assert len(files) == 2
+    for file in files:
+        file.write_text("")
+    assert pools({"data.split_seed": 2}) == (last, True)
