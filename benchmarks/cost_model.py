@@ -75,7 +75,8 @@ def main():
         memory = shape.rank_bytes(ranks, stage, 8192, 888, checkpointing=stage == 3)
         print(
             f"{name}: {flops / 1e15:.0f} PFLOP, {flops / (ranks * tflops * 1e12) / 3600:.1f} h at "
-            f"{tflops} TFLOPS each; {memory / GIB:.0f} GiB a rank, {4 * shape.weights / GIB:.1f} GiB the server"
+            f"{tflops} TFLOPS each; {memory / GIB:.0f} GiB a rank, "
+            f"{4 * shape.weights / GIB:.1f} GiB the server"
         )
 
 

@@ -44,7 +44,8 @@ def measure(workers, stage, checkpointing, rows):
     planned = T5_SMALL.rank_bytes(workers, stage, ROWS * TOKENS // workers, TOKENS, checkpointing)
     print(
         f"{workers} ranks, stage {stage}{', checkpointing' * checkpointing}: {found / GIB:.2f} GiB, of which "
-        f"{idle / GIB:.2f} idle; planned {(idle + planned) / GIB:.2f}; {update.seconds / update.steps:.1f} s a step",
+        f"{idle / GIB:.2f} idle; planned {(idle + planned) / GIB:.2f}; "
+        f"{update.seconds / update.steps:.1f} s a step",
         flush=True,
     )
 

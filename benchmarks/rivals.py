@@ -94,7 +94,7 @@ class TokenMean:
 
 def avalanche_update(model, job):
     from avalanche.benchmarks import benchmark_from_datasets
-    from avalanche.benchmarks.utils import as_taskaware_classification_dataset
+    from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
     from avalanche.training import Naive, plugins
 
     def dataset(rows, label):
@@ -102,8 +102,9 @@ def avalanche_update(model, job):
         ids = pad(ids, (0, job["input_tokens"] - ids.shape[1]))
         labels = pad(labels, (0, job["answer_tokens"] - labels.shape[1]), value=IGNORED)
         data = torch.utils.data.TensorDataset(torch.cat([ids, labels], dim=1), torch.full([len(rows)], label))
-        data.targets = [label] * len(rows)
-        return as_taskaware_classification_dataset(data)
+        classes = DataAttribute([label] * len(rows), "targets")
+        tasks = DataAttribute([0] * len(rows), "targets_task_labels", use_in_getitem=True)
+        return AvalancheDataset([data], data_attributes=[classes, tasks])
 
     size, kept = job["batch_size"], len(job["memory"])
     parts = {

@@ -28,6 +28,17 @@ class Rating:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """An answer, and how near the model was to abstaining."""
+
+    answer: str
+    other: str
+    """Its best answer that is not the abstention."""
+    margin: float
+    """log p(abstention) − log p(`other`)."""
+
+
+@dataclass(frozen=True)
 class Answers:
     replies: list[Any]
     """Texts, or `Rating`s."""
@@ -110,7 +121,7 @@ class Backlog:
 @dataclass(frozen=True)
 class ServerState:
     version: int
-    known: dict[str, str | Rating]
+    known: dict[str, str | Rating | Doubt]
     """Without it, a resumed run would batch its queries otherwise, and round otherwise."""
     backlog: Backlog
 

@@ -14,11 +14,12 @@ from cluster.rank import Update, threads_of
 from cluster.ranks import Ranks
 from cluster.shipping import Files, pack
 from sim.actors.gate import Gate
-from sim.actors.messages import Answers, Backlog, Feedback, Release, ServerState, Verdict
+from sim.actors.messages import Answers, Backlog, Doubt, Feedback, Query, Release, ServerState, Verdict
 from sim.actors.schedule import Schedule
 from sim.config.recipe import Recipe
 from sim.data.records import digest
 from sim.tasks.base import ModelTask
+from sim.tasks.qa import QA
 from strategies import Episode, Example
 
 
@@ -63,6 +64,17 @@ class Server:
         self.known.update({key: reply for key, (reply, _) in zip(new, results, strict=True)})
         replies, latencies = [self.known[key] for key in keys], [seconds for _, seconds in results]
         return Answers(replies, self.version, time.perf_counter() - started, latencies)
+
+    def weigh(self, queries: Sequence[Query]) -> list[Doubt]:
+        """It answers them on the way, so that an exam which follows need not."""
+        assert isinstance(self.task, QA)
+        keys = [digest("doubt", query) for query in queries]
+        new = {key: query for key, query in zip(keys, queries, strict=True) if key not in self.known}
+        doubts = self.task.doubts(self.model, list(new.values()), self.batch_tokens)
+        for (key, query), doubt in zip(new.items(), doubts, strict=True):
+            self.known[key] = doubt
+            self.known.setdefault(digest(query), doubt.answer)
+        return [self.known[key] for key in keys]
 
     def answered(self) -> dict[str, Any]:
         """All that the live version has answered."""

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from sim.actors.feedback import Reporters
-from sim.actors.messages import Answers, Feedback, Marks, Query
+from sim.actors.messages import Answers, Doubt, Feedback, Marks, Query
 from sim.config.schema import Config
 from sim.data.pools import StreamPool
 from sim.data.records import KINDS, Item
@@ -48,6 +48,7 @@ class Simulator:
     def start(self, pool: StreamPool, held_out: Mapping[str, Sequence[Item]], config: Config) -> int:
         """Begin a new run, and return how many of its queries will be repeats."""
         self.held_out, self.seed, self.abstention = held_out, config.seed, config.model.abstention
+        self.test_size = config.eval.size
         self.stream = draw_stream(pool, config.stream, config.seed)
         self.reporters, self.delay = Reporters(self.stream.episodes, config), config.feedback.delay
         self.served: list[list[Outcome]] = []
@@ -99,12 +100,33 @@ class Simulator:
             metrics["csr"] = 100 * self.right / sum(map(len, self.seen.values()))
         return Marks(metrics, {key: outcomes[key] for key in self.held_out}, answers.version, _measure)
 
+    def frontier_exam(self) -> list[Query]:
+        return [_as_query(item) for _, item in self._on_frontier()]
+
+    def mark_frontier(self, doubts: Sequence[Doubt]) -> list[dict[str, Any]]:
+        """A row for each question of `frontier_exam`."""
+        return [
+            {
+                "set": key,
+                "id": item.id,
+                "source": item.source,
+                "answerable": bool(item.answers),
+                "margin": doubt.margin,
+                "other": doubt.other,
+                "other_correct": self._judge(item, doubt.other).correct,
+            }
+            for (key, item), doubt in zip(self._on_frontier(), doubts, strict=True)
+        ]
+
     def catch_up(self, predictions: Sequence[str], last_update: int) -> None:
         """Go on from the episodes that were given these answers, and from the update of `last_update`."""
         start = 0
         while start < len(predictions):
             start += len(self.grade(Answers(list(predictions[start : start + len(self.emit())]), 0, 0)))
         self.learned_from = max(0, last_update - self.delay)
+
+    def _on_frontier(self) -> list[tuple[str, Item]]:
+        return [(key, item) for key in ("ukr", "ekg", "far") for item in self.held_out[key][: self.test_size]]
 
     def _judge(self, item: Item, prediction: str) -> Outcome:
         correct, abstained = (

@@ -14,7 +14,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     from sim.comparison.driver import run_comparison  # Bad input need not wait for its imports.
 
     comparison = run_comparison(plan, arguments.out, terminal)
-    for display in show(comparison.table, comparison.differences):
+    for display in show(comparison.runs, comparison.table, comparison.differences):
         terminal.note(f"\n{display.caption}")
         terminal.table(display.header, display.lines())
     terminal.note(f"Results: {comparison.path}\nReport:  {comparison.path / REPORT}")

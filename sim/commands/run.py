@@ -7,6 +7,7 @@ import psutil
 from sim.commands.terminal import Terminal
 from sim.results.costs import costs_in_words
 from sim.results.directory import REPORT
+from sim.results.display import show_frontier
 from sim.results.run import Run
 from sim.simulation.single import config_of_run, run_simulation
 from sim.wording import duration
@@ -17,6 +18,9 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     started = psutil.Process().create_time()
     run = Run(run_simulation(config, arguments.out, terminal, started, arguments.resume))
     terminal.before_and_after(run.table)
+    if frontier := show_frontier({"final": [run]}):
+        terminal.note(frontier.caption)
+        terminal.table(["model", *frontier.header[1:]], frontier.lines())
     took = "Took {total}: start-up {startup}, serving {serve}, updates {update}, evaluation {evaluate}."
     terminal.note(took.format(**{name: duration(value) for name, value in run.summary["seconds"].items()}))
     if run.config["task"] == "qa":

@@ -22,7 +22,7 @@ LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 
 
 def write_tables(comparison: Comparison) -> None:
-    displays = show(comparison.table, comparison.differences)
+    displays = show(comparison.runs, comparison.table, comparison.differences)
     files = {
         "table.csv": as_csv(comparison.table),
         "differences.csv": as_csv(comparison.differences),

@@ -190,6 +190,8 @@ class EvalConfig(Section):
     """Episodes between evaluations. The last episode is always evaluated."""
     interim_size: int | None = Field(None, ge=1)
     """A smaller cap for the evaluations between the first and the last."""
+    frontier: bool = True
+    """Also measure how near the first and the last version come to abstaining, for the frontier."""
     pool: Literal["test", "validation"] = "test"
     """`validation` uses other held-out sets and another stream: choose settings there."""
 

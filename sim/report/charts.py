@@ -21,6 +21,7 @@ def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
     canvas = Canvas()
     if len(subject.rows) > 1:
         _trade_offs(canvas, subject)
+    _frontiers(canvas, subject)
     _metrics(canvas, subject)
     _weight_shift(canvas, subject)
     _stream(canvas, subject)
@@ -73,6 +74,27 @@ def _trade_offs(canvas: Canvas, subject: Subject) -> None:
                 axes.text(row[x], row[y], str(index + 1), **number)
             axes.set(xlabel=with_unit(x), ylabel=with_unit(y))
             axes.margins(0.1)
+
+
+def _frontiers(canvas: Canvas, subject: Subject) -> None:
+    runs = [
+        (Pen(index), run)
+        for index, own in enumerate(subject.rows.values())
+        for run in own
+        if len(run.margins)
+    ]
+    for x, title in {"ukr": "upstream accuracy", "far": "wrong refusals"}.items():
+        if not runs or runs[0][1].frontier[x].isna().all():
+            continue
+        with canvas.chart(
+            "frontiers", f"Declining unanswerable questions, against {title}", height=3.3
+        ) as axes:
+            axes.plot(x, "ekg", data=runs[0][1].frontier.query("model == 'initial'"), color="black", zorder=3)
+            for pen, run in runs:
+                style = canvas.line(pen) | {"marker": None, "linewidth": 1}
+                axes.plot(x, "ekg", data=run.frontier.query("model == 'final'"), **style)
+                axes.plot(run.table["final"][x], run.table["final"]["ekg"], "o", ms=5, **canvas.marks(pen))
+            axes.set(xlabel=with_unit(x), ylabel=with_unit("ekg"))
 
 
 def _metrics(canvas: Canvas, subject: Subject) -> None:

@@ -63,13 +63,15 @@ def _render(directories: Sequence[str | Path]) -> str:
         return TEMPLATES.get_template("fisher.html").render(fisher_content(Fisher(directories[0])))
     subject = gather(directories)
     first = next((run for run in subject.runs if run.completed), subject.runs[0])
+    displays = show(subject.rows, subject.table, subject.differences)
     return TEMPLATES.get_template("page.html").render(
         first=first,
         single=len(subject.runs) == 1 and len(subject.rows) == 1,
         seeds=len({run.summary["seed"] for run in subject.runs}),
         cautions=_cautions(subject),
         findings=findings(subject),
-        displays=show(subject.table, subject.differences),
+        displays=[each for each in displays if each.name != "frontier"],
+        frontier=next((each for each in displays if each.name == "frontier"), None),
         refusals=_refusals(subject),
         card=subject.card,
         charts=draw_charts(subject),

@@ -1,11 +1,14 @@
 """A comparison's tables as people read them, for the terminal, Markdown, LaTeX and the report alike."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pandas as pd
 
 from sim.metrics import Scorecard, reading, scorecard_of
-from sim.results.statistics import COSTS
+from sim.results.frontier import AT_DROPS, KEYS
+from sim.results.statistics import COSTS, Rows, by_seed, interval
 from sim.wording import figure
 
 HEADINGS = {"efr_mean": "mean efr", "update_seconds": "update s"}
@@ -104,6 +107,31 @@ def _costs(table: pd.DataFrame) -> Display | None:
     return Display("costs", caption, ["strategy", *COST_HEADINGS.values()], rows)
 
 
-def show(table: pd.DataFrame, differences: pd.DataFrame) -> list[Display]:
+def show_frontier(rows: Rows) -> Display | None:
+    """The deployed model's scores on the frontier, and then each row's."""
+    first = next((run for runs in rows.values() for run in runs if run.completed and len(run.margins)), None)
+    if first is None:
+        return None
+
+    def cells(spreads: Iterable[tuple[float, float]]) -> list[Cell]:
+        return [
+            Cell(figure(mean, decimals=decimals), figure(width, "", decimals=decimals))
+            for decimals, (mean, width) in zip([2] + [1] * len(AT_DROPS), spreads, strict=True)
+        ]
+
+    lines = {"as deployed": cells((value, math.nan) for value in first.frontier_table.loc["initial"])}
+    for label, runs in rows.items():
+        lines[label] = cells(interval(list(by_seed(runs, key).values())) for key in KEYS)
+    caption = (
+        "The frontier: the best ekg, and its far, that a threshold on abstaining gives within a drop of 1, 3 "
+        "and 5 points of ukr. A dash: even without abstaining, a run loses more."
+    )
+    return Display(
+        "frontier", caption, ["strategy", "AUROC", *(key.replace("_", " ") for key in AT_DROPS)], lines
+    )
+
+
+def show(rows: Rows, table: pd.DataFrame, differences: pd.DataFrame) -> list[Display]:
     card = scorecard_of(table.columns)
-    return list(filter(None, (_results(table, card), _differences(differences, card), _costs(table))))
+    displays = (_results(table, card), _differences(differences, card), show_frontier(rows), _costs(table))
+    return list(filter(None, displays))

@@ -1,6 +1,7 @@
 """A saved run, read back."""
 
 import json
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 import yaml
 
 from sim.errors import InputError
+from sim.results import frontier
 from sim.results.directory import CLAIM, SUMMARY
 
 FORMAT = 1
@@ -90,9 +92,30 @@ class Run:
         return self._lines("held_out.jsonl")
 
     @cached_property
+    def margins(self) -> pd.DataFrame:
+        """A row for each test item on the frontier, for the `initial` and for the `final` model."""
+        return self._lines("margins.jsonl")
+
+    @cached_property
+    def frontier(self) -> pd.DataFrame:
+        """A row for each of those models and each threshold, with its `ukr`, `ekg` and `far`."""
+        curves = [frontier.curve(own).assign(model=model) for model, own in self._margins_by_model()]
+        return pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
+
+    @cached_property
+    def frontier_table(self) -> pd.DataFrame:
+        """A row for each of those models: its AUROC, and `ekg` and `far` at each drop of `ukr`."""
+        ukr = self.summary["initial"].get("ukr")
+        rows = {model: frontier.scores(own, ukr) for model, own in self._margins_by_model()}
+        return pd.DataFrame.from_dict(rows, orient="index", columns=frontier.KEYS, dtype=float)
+
+    @cached_property
     def weight_shift(self) -> pd.DataFrame:
         """A row for each trainable tensor, with its distance from f_0's."""
         return self._lines("weight_shift.jsonl")
+
+    def _margins_by_model(self) -> Iterable[tuple[Any, pd.DataFrame]]:
+        return self.margins.groupby("model", sort=False) if len(self.margins) else ()
 
     def _lines(self, name: str) -> pd.DataFrame:
         # Not pandas' reader, which would turn the answer "007" into a number.

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from sim.metrics import LOWER_IS_BETTER, QA, Scorecard, scorecard_of
+from sim.results import frontier
 from sim.results.run import Run
 
 Rows = Mapping[str, Sequence[Run]]
@@ -30,12 +31,14 @@ def scorecard(rows: Rows) -> Scorecard:
 
 def measures(rows: Rows) -> list[str]:
     card = scorecard(rows)
-    return [*card.means, *card.meanings, *COSTS, *SERVING * (card is QA)]
+    return [*card.means, *card.meanings, *COSTS, *(*SERVING, *frontier.KEYS) * (card is QA)]
 
 
 def by_seed(runs: Sequence[Run], measure: str) -> dict[int, float]:
-    values = {run.summary["seed"]: _values(run)[measure] for run in runs if run.completed}
-    return {seed: value for seed, value in values.items() if value is not None}
+    values = {run.summary["seed"]: _values(run).get(measure) for run in runs if run.completed}
+    found = {seed: value for seed, value in values.items() if value is not None}
+    # A mean of only the seeds that stayed within a drop would flatter.
+    return {} if measure in frontier.AT_DROPS and len(found) < len(values) else found
 
 
 def summarise(rows: Rows, seeds: int | None = None) -> pd.DataFrame:
@@ -65,7 +68,8 @@ def paired_differences(rows: Rows, baseline: str) -> pd.DataFrame:
             own, other = by_seed(rows[label], measure), by_seed(rows[baseline], measure)
             if gaps := [own[seed] - other[seed] for seed in own if seed in other]:
                 mean, width = interval(gaps)
-                verdict = _verdict(-mean if measure in (*LOWER_IS_BETTER, *COSTS) else mean, width)
+                is_loss = measure.partition("_at_")[0] in (*LOWER_IS_BETTER, *COSTS)
+                verdict = _verdict(-mean if is_loss else mean, width)
                 table.append((label, baseline, measure, len(gaps), mean, mean - width, mean + width, verdict))
     return pd.DataFrame(table, columns=DIFFERENCE_COLUMNS)
 
@@ -80,13 +84,18 @@ def _verdict(gain: float, width: float) -> str:
 
 def _values(run: Run) -> dict[str, float | None]:
     updates, latency = run.summary["updates"], run.summary["latency_ms"]
-    return run.summary["final"] | {
-        "efr_mean": run.summary["mean"].get("efr"),
-        "update_seconds": run.summary["seconds"]["update"],
-        "update_steps": updates["steps"],
-        "update_tokens": updates["tokens"],
-        "released": updates["released"],
-        "refused": updates["refused"],
-        "latency_median_ms": latency["median"],
-        "latency_p95_ms": latency["p95"],
-    }
+    on_frontier = run.frontier_table.reindex(["final"]).iloc[0].dropna().to_dict()
+    return (
+        run.summary["final"]
+        | on_frontier
+        | {
+            "efr_mean": run.summary["mean"].get("efr"),
+            "update_seconds": run.summary["seconds"]["update"],
+            "update_steps": updates["steps"],
+            "update_tokens": updates["tokens"],
+            "released": updates["released"],
+            "refused": updates["refused"],
+            "latency_median_ms": latency["median"],
+            "latency_p95_ms": latency["p95"],
+        }
+    )

@@ -135,6 +135,10 @@ class RunWriter:
         )
         self._append_json("held_out.jsonl", rows)
 
+    def add_margins(self, by_model: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+        if rows := [{"model": model, **row} for model, own in by_model.items() for row in own]:
+            self._append_json("margins.jsonl", rows)
+
     def add_weight_shift(self, rows: Sequence[Mapping[str, Any]]) -> None:
         self._append_json("weight_shift.jsonl", rows)
 
@@ -160,7 +164,7 @@ class RunWriter:
     def _rewind(self, rows: Files, tally: Tally) -> None:
         self.tally = tally
         self._take_charge()
-        for name in (*GROWING, "held_out.jsonl", "weight_shift.jsonl", REPORT, ERROR_LOG):
+        for name in (*GROWING, "held_out.jsonl", "margins.jsonl", "weight_shift.jsonl", REPORT, ERROR_LOG):
             (self.directory / name).unlink(missing_ok=True)
         unpack(rows, self.directory)
 

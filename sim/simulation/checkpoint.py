@@ -14,7 +14,7 @@ from safetensors.torch import load, save
 
 from cluster.shipping import Files
 from cluster.snapshot import FORMAT, Snapshot
-from sim.actors.messages import Rating, ServerState
+from sim.actors.messages import Doubt, Rating, ServerState
 from sim.errors import InputError
 from sim.results.writer import Tally
 
@@ -31,7 +31,7 @@ class Progress:
 
     episode: int
     fingerprints: dict[str, Any]
-    baseline: dict[str, str | Rating]
+    baseline: dict[str, str | Rating | Doubt]
     server: ServerState
     tally: Tally
 

@@ -25,6 +25,8 @@ class Simulation:
         self.recipe, self.config = recipe, recipe.config
         self.setup, self.team, self.writer, self.observer = setup, team, writer, observer
         self.episode = 0
+        self.margins: dict[str, list[dict[str, Any]]] = {}
+        self._has_frontier = self.config.eval.frontier and bool(setup.pools.held_out.get("ekg"))
 
     @property
     def is_over(self) -> bool:
@@ -76,6 +78,7 @@ class Simulation:
         self.observer.stage("Saving the results")
         with _explained("After the last episode"):
             self.writer.add_held_out(self.baseline.held_out, self.marks.held_out)
+            self.writer.add_margins(self.margins)
             self.writer.add_weight_shift(fetch(self.team.server("weight_shift")))
             if keep_model:
                 self.writer.add_model(fetch(self.team.server("export")))
@@ -141,6 +144,9 @@ class Simulation:
 
     def _examine(self, release: Release | None) -> tuple[Marks, float]:
         simulator, started = self.team.simulator, time.perf_counter()
+        if self.episode in (0, self.config.stream.episodes) and self._has_frontier:
+            doubts = fetch(self.team.server("weigh", simulator("frontier_exam")))
+            self.margins["final" if self.episode else "initial"] = fetch(simulator("mark_frontier", doubts))
         exam = simulator("set_exam", release and release.episode, self.exam_size)
         answers = fetch(self.team.server("answer", exam))
         return fetch(simulator("mark", answers)), time.perf_counter() - started

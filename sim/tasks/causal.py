@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import takewhile
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from transformers import AutoModelForCausalLM, GenerationConfig
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList
 
 from sim.tasks.base import padded
-from sim.tasks.qa import QA
+from sim.tasks.decoding import Ban, Ids
+from sim.tasks.qa import QA, Reading
 from strategies import Example, Output
 
 CUE = "\nanswer:"
@@ -65,13 +66,33 @@ class CausalQA(QA):
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
-    def _generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool) -> list[list[int]]:
+    def _read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
         inputs = self._inputs(prompts, model, side="left")
-        return model.generate(**inputs, synced_gpus=lockstep)[:, inputs["input_ids"].shape[1] :].tolist()
+        return inputs["input_ids"], inputs["attention_mask"]
+
+    def _write(
+        self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = (), lockstep: bool = False
+    ) -> list[list[int]]:
+        tokens, mask = reading
+        processors = LogitsProcessorList([Ban(banned, tokens.shape[1])] if banned else [])
+        written = model.generate(
+            tokens, attention_mask=mask, logits_processor=processors, synced_gpus=lockstep
+        )
+        return written[:, tokens.shape[1] :].tolist()
+
+    def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
+        return self._write(model, self._read(model, prompts), lockstep=True)
+
+    def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
+        prompts = [tuple(tokens[mask.bool()].tolist()) for tokens, mask in zip(*reading, strict=True)]
+        rows = [Example(prompt, tuple(answer), ()) for prompt, answer in zip(prompts, answers, strict=True)]
+        return pad_sequence([output.logits for output in self._outputs(model, rows, 0.0)], batch_first=True)
+
+    def _ends_answer(self, token: int) -> bool:
+        return token in self._stops
 
     def decode(self, ids: Sequence[int]) -> str:
-        end = len(list(takewhile(lambda token: token not in self._stops, ids)))
-        text = self.tokenizer.decode(ids[: end + 1], skip_special_tokens=True)
+        text = self.tokenizer.decode(self._to_end(ids), skip_special_tokens=True)
         return (text if self.tokenizer.chat_template else text.partition("\n")[0]).strip()
 
     def _ids(self, text: str) -> tuple[int, ...]:

@@ -8,11 +8,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from sim.actors.messages import Query
+from sim.actors.messages import Doubt, Query
 from sim.tasks.base import ModelTask, in_batches, padded, timed
+from sim.tasks.decoding import Ids
 from sim.tasks.scoring import is_correct, normalise
 from strategies import Example
+
+IGNORED_LABEL = -100
+MOST_SPELLINGS = 8
+"""Of the abstention. A model that knows more is taken to have no other answer."""
+Reading = tuple[Tensor, Tensor]
+"""What a model makes of a batch of prompts before it answers, and their mask."""
 
 
 class QA(ModelTask):
@@ -24,11 +32,36 @@ class QA(ModelTask):
         """With the token that ends it."""
 
     @abstractmethod
-    def _generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool) -> list[list[int]]: ...
+    def _read(self, model: Any, prompts: Sequence[Ids]) -> Reading: ...
 
-    def generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool = False) -> list[str]:
+    @abstractmethod
+    def _write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
+        """An answer for each row, which begins with none of that row's `banned` openings."""
+
+    @abstractmethod
+    def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
+        """Rows × the longest answer's tokens × vocabulary."""
+
+    def generate(self, model: Any, prompts: Sequence[Ids], lockstep: bool = False) -> list[str]:
         with torch.no_grad(), self._in_precision(model):
-            return list(map(self.decode, self._generate(model, prompts, lockstep)))
+            if lockstep:
+                return list(map(self.decode, self._write_in_lockstep(model, prompts)))
+            return list(map(self.decode, self._write(model, self._read(model, prompts))))
+
+    def weigh(self, model: Any, prompts: Sequence[Ids]) -> list[Doubt]:
+        with torch.no_grad(), self._in_precision(model):
+            reading = self._read(model, prompts)
+            answers = self._write(model, reading)
+            others = self._other_answers(model, reading, answers)
+            abstention = self._log_p(model, reading, [self.answer_ids(self.config.abstention)] * len(prompts))
+            margins = (abstention - self._log_p(model, reading, others)).tolist()
+        return [
+            Doubt(self.decode(answer), self.decode(other), margin)
+            for answer, other, margin in zip(answers, others, margins, strict=True)
+        ]
 
     def example(self, question: str, context: str, answers: Sequence[str]) -> Example:
         target = answers[0] if answers else self.config.abstention
@@ -51,6 +84,10 @@ class QA(ModelTask):
         prompts = [self.prompt_ids(query.question, query.context) for query in queries]
         return in_batches(prompts, len, batch_tokens, timed(partial(self.generate, model)))
 
+    def doubts(self, model: Any, queries: Sequence[Query], batch_tokens: int) -> list[Doubt]:
+        prompts = [self.prompt_ids(query.question, query.context) for query in queries]
+        return in_batches(prompts, len, batch_tokens, partial(self.weigh, model))
+
     def lesson(self, query: Query, answers: Sequence[str]) -> Example:
         return self.example(query.question, query.context, answers)
 
@@ -60,6 +97,35 @@ class QA(ModelTask):
         return [
             is_correct(text, row.answers, abstention) for text, row in zip(predictions, rows, strict=True)
         ]
+
+    def _other_answers(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> list[Ids]:
+        """Where an answer abstains, ban its opening and ask again: `Unanswerable` is no other answer."""
+        others = list(map(self._to_end, answers))
+        banned: list[list[Ids]] = [[] for _ in answers]
+        for _ in range(MOST_SPELLINGS):
+            if not (rows := [row for row, ids in enumerate(others) if self.abstains(self.decode(ids))]):
+                return others
+            for row in rows:
+                ids = others[row]
+                banned[row].append(
+                    next(ids[:end] for end in range(1, len(ids) + 1) if self.decode(ids[:end]))
+                )
+            written = self._write(model, (reading[0][rows], reading[1][rows]), [banned[row] for row in rows])
+            for row, ids in zip(rows, written, strict=True):
+                others[row] = self._to_end(ids)
+        return [self.answer_ids("") if self.abstains(self.decode(ids)) else ids for ids in others]
+
+    def _log_p(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
+        logits = self._logits(model, reading, answers).float()
+        labels = padded(answers, IGNORED_LABEL, model)
+        return -cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels).sum(1)
+
+    def _to_end(self, ids: Ids) -> Ids:
+        """Without the padding after the token that ends it."""
+        return ids[: next((place for place, token in enumerate(ids, 1) if self._ends_answer(token)), None)]
+
+    def _ends_answer(self, token: int) -> bool:
+        return token == self.tokenizer.eos_token_id
 
     def _prompt(self, question: str, context: str) -> str:
         return self.config.prompt.format(question=self._as_text(question), context=self._as_text(context))

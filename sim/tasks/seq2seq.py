@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.functional import cross_entropy
-from transformers import AutoModelForSeq2SeqLM, GenerationConfig
+from transformers import AutoModelForSeq2SeqLM, GenerationConfig, LogitsProcessorList
+from transformers.modeling_outputs import BaseModelOutput
 
 from sim.tasks.base import padded
-from sim.tasks.greedy import decode_greedily
-from sim.tasks.qa import QA
+from sim.tasks.decoding import Ban, Ids, decode_greedily
+from sim.tasks.qa import IGNORED_LABEL, QA, Reading
 from strategies import Example, Output
-
-IGNORED_LABEL = -100
 
 
 class Seq2SeqQA(QA):
@@ -54,11 +54,27 @@ class Seq2SeqQA(QA):
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
-    def _generate(self, model: Any, prompts: Sequence[Sequence[int]], lockstep: bool) -> list[list[int]]:
-        if lockstep or self.config.beams > 1:
-            return model.generate(**self._inputs(prompts, model), synced_gpus=lockstep).tolist()
-        return decode_greedily(model, **self._encode(model, prompts))
-
-    def _encode(self, model: Any, prompts: Sequence[Sequence[int]]) -> dict[str, Any]:
+    def _read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
         inputs = self._inputs(prompts, model)
-        return {"encoder_outputs": model.get_encoder()(**inputs), "attention_mask": inputs["attention_mask"]}
+        return model.get_encoder()(**inputs).last_hidden_state, inputs["attention_mask"]
+
+    def _write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
+        states, mask = reading
+        if self.config.beams == 1 and not banned:
+            return decode_greedily(model, states, mask)
+        processors = LogitsProcessorList([Ban(banned, start=1)] if banned else [])
+        written = model.generate(
+            encoder_outputs=BaseModelOutput(states), attention_mask=mask, logits_processor=processors
+        )
+        return written[:, 1:].tolist()
+
+    def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
+        return model.generate(**self._inputs(prompts, model), synced_gpus=True).tolist()
+
+    def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
+        states, mask = reading
+        shifted = [(model.config.decoder_start_token_id, *answer[:-1]) for answer in answers]
+        tokens = padded(shifted, self.tokenizer.pad_token_id, model)
+        return model(
+            encoder_outputs=(states,), attention_mask=mask, decoder_input_ids=tokens, use_cache=False
+        ).logits

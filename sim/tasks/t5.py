@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
-from transformers.modeling_outputs import BaseModelOutput
 
 from sim.tasks import packing
+from sim.tasks.decoding import Ids
+from sim.tasks.qa import Reading
 from sim.tasks.seq2seq import Seq2SeqQA
 from strategies import Example, Output
 
@@ -43,12 +43,8 @@ class T5QA(Seq2SeqQA):
         features = [torch.cat([row.mean(0), own[0]]) for row, own in zip(encoded, decoded, strict=True)]
         return list(map(Output, logits.split(lengths.targets), losses.split(lengths.targets), features))
 
-    def _encode(self, model: Any, prompts: Sequence[Sequence[int]]) -> dict[str, Any]:
+    def _read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
         lengths = list(map(len, prompts))
-        states: Tensor = model.encoder(
-            input_ids=packing.joined(prompts, model), packed=packing.Lengths(lengths, [])
-        ).last_hidden_state
-        return {
-            "encoder_outputs": BaseModelOutput(pad_sequence(states[0].split(lengths), batch_first=True)),
-            "attention_mask": self._inputs(prompts, model)["attention_mask"],
-        }
+        encoded = model.encoder(input_ids=packing.joined(prompts, model), packed=packing.Lengths(lengths, []))
+        states = pad_sequence(encoded.last_hidden_state[0].split(lengths), batch_first=True)
+        return states, self._inputs(prompts, model)["attention_mask"]

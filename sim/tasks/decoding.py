@@ -1,13 +1,35 @@
-"""Greedy decoding for sequence-to-sequence models. Unlike in `generate`, a finished row leaves the batch."""
+"""Choosing an answer's tokens, where transformers' `generate` alone will not do."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+Ids = Sequence[int]
 
-def decode_greedily(model: Any, encoder_outputs: Any, attention_mask: Tensor) -> list[list[int]]:
-    settings, states, mask = model.generation_config, encoder_outputs.last_hidden_state, attention_mask
+
+@dataclass(frozen=True)
+class Ban:
+    """A logits processor under which each row's answer begins with none of its own `openings`."""
+
+    openings: Sequence[Sequence[Ids]]
+    start: int
+    """Where the answer begins in a row's tokens."""
+
+    def __call__(self, tokens: Tensor, scores: Tensor) -> Tensor:
+        beams, scores = len(tokens) // len(self.openings), scores.clone()
+        for row, so_far in enumerate(tokens[:, self.start :].tolist()):
+            for *before, last in self.openings[row // beams]:
+                if before == so_far:
+                    scores[row, last] = -torch.inf
+        return scores
+
+
+def decode_greedily(model: Any, states: Tensor, mask: Tensor) -> list[list[int]]:
+    """From an encoder's states. Unlike in `generate`, a finished row leaves the batch."""
+    settings = model.generation_config
     answers: list[list[int]] = [[] for _ in states]
     unfinished, cache = answers, None
     tokens = torch.full((len(states),), model.config.decoder_start_token_id, device=states.device)

@@ -1,0 +1,51 @@
+"""What a model would score if it were made more or less ready to abstain. docs/method.md defines it."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+DROPS = (1, 3, 5)
+AT_DROPS = [f"{key}_at_{drop}" for drop in DROPS for key in ("ekg", "far")]
+KEYS = ["auroc", *AT_DROPS]
+
+
+def curve(margins: pd.DataFrame) -> pd.DataFrame:
+    """Of one model: a row for each `threshold` that matters. It abstains where the margin is higher."""
+    thresholds = np.append(np.unique(margins["margin"])[::-1], -np.inf)
+
+    def percent_above(key: str, weights: pd.Series) -> np.ndarray:
+        """The sum of `weights` over the set's questions that it abstains on, in percent of the set."""
+        own = margins[margins["set"] == key].sort_values("margin")
+        from_top = np.append(weights[own.index].to_numpy(float)[::-1].cumsum()[::-1], 0)
+        return 100 * from_top[own["margin"].searchsorted(thresholds, "right")] / (len(own) or math.nan)
+
+    each, answering = pd.Series(1, margins.index), margins["other_correct"].astype(int)
+    # Abstaining loses a right answer, or wins a question that has none.
+    change = percent_above("ukr", (~margins["answerable"]).astype(int) - answering)
+    return pd.DataFrame(
+        {
+            "threshold": thresholds,
+            "ukr": 100 * answering[margins["set"] == "ukr"].mean() + change,
+            "ekg": percent_above("ekg", each),
+            "far": percent_above("far", each),
+        }
+    )
+
+
+def auroc(margins: pd.DataFrame) -> float:
+    """The chance that an unanswerable question has a higher margin than an answerable one. A tie is half."""
+    both = margins[margins["set"].isin(["ekg", "far"])]
+    ranks = both["margin"].rank()[both["set"] == "ekg"]
+    pairs = len(ranks) * (len(both) - len(ranks))
+    return (ranks.sum() - len(ranks) * (len(ranks) + 1) / 2) / pairs if pairs else math.nan
+
+
+def scores(margins: pd.DataFrame, initial_ukr: float | None) -> dict[str, float]:
+    """NaN at a drop that the model exceeds at every threshold."""
+    points, found = curve(margins), {"auroc": auroc(margins)}
+    for drop in DROPS:
+        floor = math.nan if initial_ukr is None else initial_ukr - drop - 1e-9
+        best = points[points["ukr"] >= floor].sort_values(["ekg", "far"], ascending=[False, True])
+        found |= {f"{key}_at_{drop}": best[key].iloc[0] if len(best) else math.nan for key in ("ekg", "far")}
+    return found
