@@ -131,6 +131,9 @@ def avalanche_update(model, job):
         part.after_training_exp = lambda *_, **__: (
             None
         )  # Or EWC would take a new Fisher, which ours does not.
+    for each in model.parameters():
+        each.grad = torch.zeros_like(each)
+    strategy.optimizer.step()  # So that it is not timed allocating its moments.
     strategy.train_epochs, rows = job["epochs"], []
     model.register_forward_hook(lambda _, __, result: rows.append(len(result.logits)))
     started = time.perf_counter()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -69,11 +69,14 @@ class Engine:
     def gradient(self, passes: Sequence[Callable[[], Tensor]]) -> Tensor:
         """This rank's shard of the gradient of the sum of all ranks' losses. Each runs as many passes."""
         total = torch.zeros((), device=self.layout.device)
-        for number, forward in enumerate(passes, 1):
-            self._engine.set_gradient_accumulation_boundary(number == len(passes))
-            loss = forward()
-            self._engine.backward(loss * self.world_size)  # ZeRO averages over the ranks.
-            total += loss.detach()
+        # Stage 2 reduces after each pass to keep only a shard. On one rank that saves nothing.
+        in_one_go = (self.zero_stage, self.world_size) == (2, 1)
+        with self._engine.coalesce_grad_reduction() if in_one_go else nullcontext():
+            for number, forward in enumerate(passes, 1):
+                self._engine.set_gradient_accumulation_boundary(number == len(passes))
+                loss = forward()
+                self._engine.backward(loss * self.world_size)  # ZeRO averages over the ranks.
+                total += loss.detach()
         self._engine.step()
         dist.all_reduce(total)
         caught, self._tap.caught = self._tap.caught, []

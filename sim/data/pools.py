@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice, product, zip_longest
 from random import Random
 from typing import TypeVar
@@ -23,7 +23,7 @@ class StreamPool:
     upstream: Sequence[Item]
     evolving: Sequence[Item]
     ood: BySource
-    log: Sequence[Item] = ()
+    log: Sequence[Item] = field(default_factory=list)
     """If there is one, it is the whole stream."""
 
 

@@ -91,7 +91,8 @@ def _frontiers(canvas: Canvas, subject: Subject) -> None:
         ) as axes:
             axes.plot(x, "ekg", data=runs[0][1].frontier.query("model == 'initial'"), color="black", zorder=3)
             for pen, run in runs:
-                style = canvas.line(pen) | {"marker": None, "linewidth": 1}
+                style = canvas.line(pen)
+                style |= {"marker": None, "linewidth": 1}
                 axes.plot(x, "ekg", data=run.frontier.query("model == 'final'"), **style)
                 axes.plot(run.table["final"][x], run.table["final"]["ekg"], "o", ms=5, **canvas.marks(pen))
             axes.set(xlabel=with_unit(x), ylabel=with_unit("ekg"))

@@ -72,7 +72,7 @@ class ModelTask(ABC):
     def recompute_activations(self, model: Any) -> None:
         if not model.supports_gradient_checkpointing:
             raise TrainingError(f"{self.config.name} does not support cluster.activation_checkpointing")
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable({"use_reentrant": False})
 
     def adapt(self, model: Any) -> None:
         lora.inject(model, self.config.lora)

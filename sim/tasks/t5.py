@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from sim.tasks import packing
+from sim.tasks import cross_attention, packing
 from sim.tasks.decoding import Ids
 from sim.tasks.qa import Reading
 from sim.tasks.seq2seq import Seq2SeqQA
@@ -20,6 +20,7 @@ class T5QA(Seq2SeqQA):
     def prepare(self, model: Any) -> None:
         super().prepare(model)
         packing.enable(model)
+        cross_attention.enable(model)
 
     def _outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         lengths = packing.Lengths([len(row.inputs) for row in rows], [len(row.targets) for row in rows])

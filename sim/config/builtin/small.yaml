@@ -19,6 +19,8 @@ eval:
   size: 80
   every: 4
   interim_size: 32
+cluster:
+  pass_tokens: 4096
 params:
   er: {replay_size: 12, fresh: true}
   mir: {replay_size: 12, candidates: 32}
