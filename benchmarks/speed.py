@@ -47,7 +47,11 @@ SETTINGS = {
     "params.mir": {"replay_size": BATCH, "candidates": 2 * BATCH},
     "params.ewc.fisher_size": 1,
 }
-VARIANTS = {"fp32": {}, "fast": {"fast": True}, "fast with LoRA": {"fast": True, "model.lora.rank": 16, "update.lr": 3e-3}}
+VARIANTS = {
+    "fp32": {},
+    "fast": {"fast": True},
+    "fast with LoRA": {"fast": True, "model.lora.rank": 16, "update.lr": 3e-3},
+}
 
 
 class Ours:

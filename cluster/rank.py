@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from cluster.arithmetic import Backend, chosen_backend, prepare_process
 from cluster.errors import DivergedError
+from cluster.importing import import_at_once
 from cluster.learner import Weights
 from cluster.meeting import Meeting, Place
 from cluster.plugins import blaming
@@ -67,6 +68,9 @@ class Rank:
 
     def join(self, place: Place) -> None:
         self._meeting.join(place)
+
+    def preload(self, module: str) -> None:
+        import_at_once(module)
 
     def backend(self, wanted: Backend | Literal["auto"]) -> Backend:
         return chosen_backend(wanted, self._meeting.on_gpu)

@@ -33,6 +33,11 @@ class Ranks:
         place = self._actors[0].open_meeting.remote()
         self._joining = [rank.join.remote(place) for rank in self._actors]
 
+    def preload(self, module: str) -> None:
+        """Have them import what a plan will need, without waiting for that."""
+        for rank in self._actors:
+            rank.preload.remote(module)
+
     def backend(self, wanted: str) -> Backend:
         """What `cluster.matmul` comes to on the first rank's node."""
         return fetch(call(self.owner, self._actors[0], "backend", wanted))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from cluster.arithmetic import Backend, prepare_process
+from cluster.importing import import_at_once
 from cluster.rank import Update, threads_of
 from cluster.ranks import Ranks
 from cluster.shipping import Files, pack
@@ -29,6 +30,9 @@ class Server:
     def __init__(self, cores: int, on_gpu: bool) -> None:
         self.cores, self.device = cores, "cuda" if on_gpu else "cpu"
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Weights are only read.
+
+    def preload(self, module: str) -> None:
+        import_at_once(module)
 
     def start(
         self,

@@ -12,6 +12,7 @@ from sim.actors.server import Server
 from sim.actors.simulator import Simulator
 
 SIMULATORS = {"qa": Simulator, "dialogue": DialogueSimulator}
+TASKS = "sim.tasks.opening"
 
 
 class Team:
@@ -63,3 +64,5 @@ class Team:
             ray.remote(Server).options(**placement.for_server()).remote(demand.threads, demand.on_gpu)
         )
         self._simulator = ray.remote(SIMULATORS[self._task]).options(**placement.for_simulator()).remote()
+        self.ranks.preload(TASKS)
+        self._server.preload.remote(TASKS)

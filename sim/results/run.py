@@ -105,7 +105,10 @@ class Run:
     @cached_property
     def frontier_table(self) -> pd.DataFrame:
         """A row for each of those models: its AUROC, and `ekg` and `far` at each drop of `ukr`."""
-        rows = {model: frontier.scores(own, self.summary["initial"]["ukr"]) for model, own in self._margins_by_model()}
+        rows = {
+            model: frontier.scores(own, self.summary["initial"]["ukr"])
+            for model, own in self._margins_by_model()
+        }
         return pd.DataFrame.from_dict(rows, orient="index", columns=frontier.KEYS, dtype=float)
 
     @cached_property

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from cluster.importing import import_at_once
 from cluster.placement import Placement, fit
 from sim.config.layers import Overrides
 from sim.config.load import load_config
@@ -93,13 +94,15 @@ def _simulate(recipe: Recipe, writer: RunWriter, observer: Observer) -> None:
     with on_cluster(observer):
         demand, _ = fit(config.cluster)
         # These import transformers, whose seconds bad input should not wait for.
-        from sim.actors.team import Team
-        from sim.simulation.loop import Simulation
-        from sim.simulation.recovery import run_to_end
-        from sim.simulation.task_setups import build_setup
+        from sim.actors.team import TASKS, Team
 
         with Team(Placement(demand, "run"), config.task) as team:
             observer.stage("Building the pools")
+            import_at_once(TASKS)  # While the actors start.
+            from sim.simulation.loop import Simulation
+            from sim.simulation.recovery import run_to_end
+            from sim.simulation.task_setups import build_setup
+
             setup = build_setup(config, corpus, for_many_runs=False)
             setup.admit(recipe)
             setup.report(observer)

@@ -29,7 +29,9 @@ class CrossAttention(T5Attention):
         keys, values = (_matrix(layer).unflatten(0, heads) for layer in (self.k, self.v))
         queries = torch.einsum("bthk,hkd->bthd", self.q(asking).unflatten(2, heads), keys)
         if packed := named.get("packed"):
-            rows = zip(queries.split(packed.targets, 1), key_value_states.split(packed.inputs, 1), strict=True)
+            rows = zip(
+                queries.split(packed.targets, 1), key_value_states.split(packed.inputs, 1), strict=True
+            )
             mixed = torch.cat([self._mix(own, states, None) for own, states in rows], dim=1)
         else:
             mixed = self._mix(queries, key_value_states, None if mask is None else mask[:, :, :1])

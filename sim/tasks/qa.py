@@ -99,16 +99,16 @@ class QA(ModelTask):
         ]
 
     def _other_answers(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> list[Ids]:
-        """Where an answer abstains, ban its opening and ask again: `Unanswerable` is no other answer."""
+        """Where an answer abstains, ban its first word piece and ask again, until it is no `Unanswerable`."""
         others = list(map(self._to_end, answers))
         banned: list[list[Ids]] = [[] for _ in answers]
         for _ in range(MOST_SPELLINGS):
             if not (rows := [row for row, ids in enumerate(others) if self.abstains(self.decode(ids))]):
                 return others
             for row in rows:
-                ids = others[row]
+                ids, special = others[row], self.tokenizer.all_special_ids
                 banned[row].append(
-                    next(ids[:end] for end in range(1, len(ids) + 1) if self.decode(ids[:end]))
+                    ids[: next((n for n, token in enumerate(ids, 1) if token not in special), 1)]
                 )
             written = self._write(model, (reading[0][rows], reading[1][rows]), [banned[row] for row in rows])
             for row, ids in zip(rows, written, strict=True):

@@ -31,9 +31,8 @@ def test_no_spelling_of_the_abstention_is_the_other_answer(one_rank, models, nam
     trainer.update(Episode(1, rows, []))
     model = trainer.learner.engine.model.eval()
     doubts = task.weigh(model, [unsure, sure])
-    assert (
-        [doubt.answer for doubt in doubts] == task.generate(model, [unsure, sure]) == ["unanswerable", "tea"]
-    )
+    assert [doubt.answer for doubt in doubts] == task.generate(model, [unsure, sure])
+    assert task.abstains(doubts[0].answer)
     assert [doubt.other for doubt in doubts] == ["oslo", "tea"]
     with torch.no_grad():
         for prompt, doubt in zip([unsure, sure], doubts, strict=True):

@@ -1,0 +1,13 @@
+# As `small`, with a stream long enough to learn when to abstain, and test sets large enough to show it.
+base: small
+data:
+  pool_size: 700
+stream:
+  episodes: 26
+  size: 32
+  alpha: 0.6
+  gamma: 0.7
+eval:
+  size: 400
+  every: 13
+  interim_size: 64
