@@ -53,7 +53,7 @@ class ClusterConfig(Section):
     """Compute each block's activations again in the backward pass, to save memory."""
     pass_tokens: int = Field(2048, ge=1)
     """Tokens, padding included, in a rank's forward pass. Fewer save memory; the gradient stays the same."""
-    serve_tokens: int = Field(4096, ge=1)
-    """Padded tokens in one batch of the server."""
+    serve_tokens: int = Field(16384, ge=1)
+    """Padded tokens in a batch that is being answered."""
     wait_seconds: float = Field(60, gt=0)
     """How long to wait for a busy cluster."""

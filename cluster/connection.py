@@ -13,6 +13,7 @@ from unittest.mock import patch
 import psutil
 import ray
 from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
 
 from cluster.errors import CapacityError
 
@@ -72,6 +73,8 @@ def _private_ray(settings: dict[str, int]) -> Iterator[None]:
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
+        tokens = AuthenticationTokenLoader.instance()
+        tokens.reset_cache()  # Ray would go on with the token of this process's last cluster.
         try:
             with patch.dict(os.environ, HUGE_PAGES | dict(os.environ) | LOOPBACK_ONLY | private):
                 ray.init("local", include_dashboard=False, runtime_env={"env_vars": user_home}, **settings)
@@ -79,6 +82,7 @@ def _private_ray(settings: dict[str, int]) -> Iterator[None]:
             yield
         finally:
             _stop(set(psutil.Process().children()) - older if daemons is None else daemons)
+            tokens.reset_cache()
 
 
 def _stop(daemons: set[psutil.Process]) -> None:

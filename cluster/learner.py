@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,7 +22,7 @@ from cluster.optimizer import ShardOptimizer
 from cluster.passes import deal
 from cluster.shipping import Folder
 from cluster.task import Task
-from strategies import Example, Output, Vector
+from strategies import Draft, Example, Output, Vector
 
 T = TypeVar("T")
 Weights = dict[str, np.ndarray]
@@ -44,7 +44,7 @@ class ZeroLearner:
         self.tokens = 0
         """How many have gone through the model, on all ranks, without padding."""
         self._fisher_files = fisher_files
-        self.pass_tokens = cluster.pass_tokens
+        self.pass_tokens, self._serve_tokens = cluster.pass_tokens, cluster.serve_tokens
         model = task.load_model()
         if cluster.activation_checkpointing:
             task.recompute_activations(model)
@@ -122,7 +122,9 @@ class ZeroLearner:
             self._known_fishers, self._new_fishers = None, {}
 
     def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
-        return self._collect(rows, lambda group: [read(output) for output in self._outputs(group, False)])
+        return self._collect(
+            rows, lambda group: list(map(read, self._outputs(group, False))), self.pass_tokens
+        )
 
     def losses(self, rows: Sequence[Example]) -> list[float]:
         reduce = torch.mean if self.config.reduction == "mean" else torch.sum
@@ -130,7 +132,18 @@ class ZeroLearner:
 
     def correct(self, rows: Sequence[Example]) -> list[bool]:
         model = self.engine.model.eval()
-        return self._collect(rows, partial(self.task.correct, model, lockstep=self.engine.zero_stage == 3))
+        correct = partial(self.task.correct, model, lockstep=self.engine.zero_stage == 3)
+        return self._collect(rows, correct, self._serve_tokens)
+
+    def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
+        mine = range(len(rows))[self.engine.rank :: self.engine.world_size]
+        self.tokens += sum(map(self.task.length, rows))
+        drafts = self.task.drafts(self._first, [rows[index] for index in mine], probe, self._serve_tokens)
+        return self._from_all(dict(zip(mine, drafts, strict=True)))
+
+    @cached_property
+    def _first(self) -> torch.nn.Module:
+        return self.task.load_to_serve(str(self.layout.device), adapted=False)
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -189,25 +202,31 @@ class ZeroLearner:
             # A rank without rows must still join the pass, with one that counts for nothing.
             return loss([rows[index] for index in group]) if group else 0 * loss(rows[:1])
 
-        passes = [partial(forward, group) for group in self._my_groups(rows, one_by_one=squared)]
+        passes = [
+            partial(forward, group) for group in self._my_groups(rows, 0 if squared else self.pass_tokens)
+        ]
         with torch.enable_grad():
             shard = self.engine.squared_gradients(passes) if squared else self.engine.gradient(passes)
         return Vector(shard, self.layout)
 
-    def _collect(self, rows: Sequence[Example], compute: Callable[[Sequence[Example]], list[T]]) -> list[T]:
+    def _collect(
+        self, rows: Sequence[Example], compute: Callable[[Sequence[Example]], list[T]], tokens: int
+    ) -> list[T]:
         """One result a row, each computed on one rank and known to all."""
         mine: dict[int, T] = {}
         with torch.no_grad():
-            for group in self._my_groups(rows):
+            for group in self._my_groups(rows, tokens):
                 results = compute([rows[index] for index in group] or rows[:1])
                 mine.update(zip(group, results, strict=False))
+        return self._from_all(mine)
+
+    def _from_all(self, mine: dict[int, T]) -> list[T]:
         gathered: list[Any] = [None] * self.engine.world_size
         dist.all_gather_object(gathered, mine)
         merged = {index: result for results in gathered for index, result in results.items()}
-        return [merged[index] for index in range(len(rows))]
+        return [merged[index] for index in range(len(merged))]
 
-    def _my_groups(self, rows: Sequence[Example], one_by_one: bool = False) -> list[list[int]]:
+    def _my_groups(self, rows: Sequence[Example], tokens: int) -> list[list[int]]:
         lengths = list(map(self.task.length, rows))
         self.tokens += sum(lengths)
-        tokens = 0 if one_by_one else self.pass_tokens
         return deal(lengths, tokens, self.task.pads, self.engine.rank, self.engine.world_size)

@@ -7,7 +7,9 @@ MOST_PADDING = 400
 """Tokens of padding in a pass, beyond which another pass is cheaper."""
 
 
-def by_length(lengths: Sequence[int], tokens: int, most_rows: int | None = None) -> list[list[int]]:
+def by_length(
+    lengths: Sequence[int], tokens: int, most_rows: int | None = None, most_padding: int = MOST_PADDING
+) -> list[list[int]]:
     """Indices in groups of like length, each within `tokens` once padded. A longer row goes alone."""
     groups: list[list[int]] = []
     padding = 0
@@ -15,7 +17,7 @@ def by_length(lengths: Sequence[int], tokens: int, most_rows: int | None = None)
         last = groups[-1] if groups else []
         width = lengths[last[0]] if last else 0
         padding += width - lengths[index]
-        if last and len(last) != most_rows and (len(last) + 1) * width <= tokens and padding <= MOST_PADDING:
+        if last and len(last) != most_rows and (len(last) + 1) * width <= tokens and padding <= most_padding:
             last.append(index)
         else:
             groups.append([index])

@@ -20,7 +20,7 @@ from cluster.plugins import blaming
 from cluster.savepoint import Savepoint
 from cluster.snapshot import Snapshot, capture, restore
 from cluster.trainer import Plan, Trainer
-from strategies import Episode, Example, Vector
+from strategies import Episode, Example, Policy, Vector
 
 Fishers = dict[str, ray.ObjectRef]
 """Fishers of f_0 in Ray's object store, which runs on any ranks can share."""
@@ -42,7 +42,7 @@ class EngineFacts:
 class Update:
     steps: int
     moved: bool
-    """Whether there are new weights. A strategy may step outside the loop's own `steps`."""
+    """Whether weights or policy are new. A strategy may step outside the loop's own `steps`."""
     seconds: float
     tokens: int
     diagnostics: dict[str, float]
@@ -127,7 +127,7 @@ class Rank:
                 )
         return Update(
             diagnostics.steps,
-            learner.optimizer.steps > steps,
+            learner.optimizer.steps > steps or self.policy() is not None,
             time.perf_counter() - started,
             learner.tokens - tokens,
             diagnostics.means(),
@@ -141,6 +141,10 @@ class Rank:
 
     def weights(self) -> Weights:
         return self._whole(self.trainer.learner.engine.weights)
+
+    def policy(self) -> Policy | None:
+        with blaming(self.trainer.plan.classes):
+            return self.trainer.policy()
 
     def fisher(self, rows: Sequence[Example]) -> Weights:
         return self._whole(self.trainer.learner.fisher(rows)._shard)

@@ -13,7 +13,7 @@ from cluster.plugins import send_by_value
 from cluster.rank import EngineFacts, Fishers, Rank, Update
 from cluster.snapshot import Snapshot
 from cluster.trainer import Plan
-from strategies import Episode, Example
+from strategies import Episode, Example, Policy
 
 
 class Ranks:
@@ -66,6 +66,9 @@ class Ranks:
 
     def weights(self) -> Weights:
         return self._on_all("weights")
+
+    def policy(self) -> Policy | None:
+        return fetch(call(self.owner, self._actors[0], "policy"))
 
     def fisher(self, rows: Sequence[Example]) -> Weights:
         return self._on_all("fisher", rows)

@@ -13,11 +13,11 @@ from torch import Tensor
 from cluster.errors import UnsavableError
 from cluster.layout import Layout
 from cluster.trainer import Trainer
-from strategies import Example, ReplayMemory, Reservoir, Vector
+from strategies import Example, Kernel, Policy, ReplayMemory, Reservoir, Vector
 
 FORMAT = 1
 COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-RECORDS = {kind.__name__: kind for kind in (Example, ReplayMemory, Reservoir)}
+RECORDS = {kind.__name__: kind for kind in (Example, Kernel, Policy, ReplayMemory, Reservoir)}
 
 
 @dataclass(frozen=True)

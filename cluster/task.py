@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import nn
 
-from strategies import Example, Output
+from strategies import Draft, Example, Output
 
 
 class Task(Protocol):
@@ -31,3 +31,11 @@ class Task(Protocol):
 
     def correct(self, model: nn.Module, rows: Sequence[Example], lockstep: bool) -> list[bool]:
         """Whether the model answers each row rightly. In `lockstep`, all ranks decode equally long."""
+
+    def load_to_serve(self, device: str, adapted: bool = True) -> nn.Module:
+        """f_0, ready to answer. Unless `adapted`, it has no adapters."""
+
+    def drafts(
+        self, first: nn.Module, rows: Sequence[Example], probe: str | None, batch_tokens: int
+    ) -> list[Draft]:
+        """`first` is f_0, whole on this rank."""

@@ -11,7 +11,7 @@ from cluster.errors import DivergedError, TrainingError
 from cluster.learner import ZeroLearner
 from cluster.shipping import Folder
 from cluster.task import Task
-from strategies import Batch, Episode, Example, Options, Step, Strategy, Vector
+from strategies import Batch, Episode, Example, Options, Policy, Step, Strategy, Vector
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,13 @@ class Trainer:
         for part in parts:
             part.after_update(episode)
         return diagnostics
+
+    def policy(self) -> Policy | None:
+        for name, part in self.parts.items():
+            if (policy := part.policy()) is not None:
+                _expect(policy, Policy, name, "policy", "a Policy, or None")
+                return policy
+        return None
 
     def _step(self, batch: Batch, diagnostics: Diagnostics) -> None:
         learner = self.learner

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sim.asking import Model, ask_both
 from sim.errors import InputError, RunError
 from sim.results.comparison import Comparison
 from sim.results.fisher import Fisher
@@ -17,6 +18,7 @@ __all__ = [
     "Comparison",
     "Fisher",
     "InputError",
+    "Model",
     "Run",
     "RunError",
     "Sweep",
@@ -46,8 +48,6 @@ def simulate(
 
 def ask(run: Run | str | Path, question: str, context: str) -> dict[str, str]:
     """The answers of a completed run's `first` and `final` version."""
-    from sim.asking import ask_both
-
     return ask_both(run if isinstance(run, Run) else Run(run), question, context, Observer())
 
 

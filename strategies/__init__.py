@@ -1,20 +1,24 @@
 """Continual-learning strategies. The names in `__all__` are the public interface; see docs/strategies.md."""
 
 from strategies.base import Batch, Episode, Options, Step, Strategy
-from strategies.learner import Example, Learner, Output
+from strategies.learner import Draft, Example, Learner, Output
 from strategies.memory import MemoryOptions, MemoryStrategy, ReplayMemory, Reservoir
+from strategies.policy import Kernel, Policy
 from strategies.triggers import Trigger
 from strategies.vector import Vector
 
 __all__ = [
     "Batch",
+    "Draft",
     "Episode",
     "Example",
+    "Kernel",
     "Learner",
     "MemoryOptions",
     "MemoryStrategy",
     "Options",
     "Output",
+    "Policy",
     "ReplayMemory",
     "Reservoir",
     "Step",

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator
 
 from strategies.learner import Example, Learner
+from strategies.policy import Policy
 from strategies.vector import Vector
 
 
@@ -75,6 +76,8 @@ class Strategy:
     Options: ClassVar[type[Any]] = Options
     needs_replay: ClassVar[bool] = False
     """It makes sense only beside a part that replays."""
+    needs_calibration: ClassVar[bool] = False
+    """It cannot run on data that leaves no calibration questions."""
     second_order: ClassVar[bool] = False
     """It calls `learner.hessian_product`, which ZeRO stage 3 cannot do."""
     alone: ClassVar[bool] = False
@@ -119,11 +122,15 @@ class Strategy:
     def after_update(self, episode: Episode) -> None:
         """Remember what later updates need. It ends every update, steps or none."""
 
+    def policy(self) -> Policy | None:
+        """Return what is to stand in front of the weights, in the version that this update made."""
+        return None
+
     def state(self) -> dict[str, Any]:
         """What a checkpoint must hold: by default, every attribute that the hooks have set.
 
-        Values are numbers, text, None, examples, vectors, tensors, reservoirs and replay memories, or
-        lists, tuples, sets and dicts of those.
+        Values are numbers, text, None, examples, vectors, tensors, reservoirs, replay memories, kernels
+        and policies, or lists, tuples, sets and dicts of those.
         """
         given = ("options", "learner", "upstream", "calibration", "rng")
         return {name: value for name, value in vars(self).items() if name not in given}

@@ -1,7 +1,13 @@
 """Which parts may be joined with `+`."""
 
+from collections.abc import Mapping
+
 from strategies.base import Strategy
 from strategies.registry import StrategyError, find, split
+
+
+def with_policy(parts: Mapping[str, type[Strategy]]) -> list[str]:
+    return [name for name, part in parts.items() if part.policy is not Strategy.policy]
 
 
 def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
@@ -19,12 +25,12 @@ def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
             raise StrategyError(f"'{text}' names '{name}' twice. Use '{without()}'.")
         if part.alone and len(parts) > 1:
             raise StrategyError(f"'{name}' combines with no other part. Use '{name}' or '{without(name)}'.")
-    if len(replaying) > 1:
-        first, second = replaying[:2]
-        raise StrategyError(
-            f"'{first}' and '{second}' both choose what to replay. "
-            f"Use '{without(second)}' or '{without(first)}'."
-        )
+    for job, rivals in (("choose what to replay", replaying), ("set a serving policy", with_policy(parts))):
+        if len(rivals) > 1:
+            first, second = rivals[:2]
+            raise StrategyError(
+                f"'{first}' and '{second}' both {job}. Use '{without(second)}' or '{without(first)}'."
+            )
     for name, part in parts.items():
         if part.needs_replay and not replaying:
             raise StrategyError(f"'{name}' needs replayed examples. Use 'er+{text}' or 'mir+{text}'.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from strategies.vector import Vector
@@ -25,6 +25,18 @@ class Example:
     """Every answer that counts as right; none if the question is unanswerable."""
     distractors: tuple[tuple[int, ...], ...] = ()
     """Wrong replies, where the task is also to choose `targets` among them."""
+    question: str = field(default="", compare=False, repr=False)
+    context: str = field(default="", compare=False, repr=False)
+    """The text behind `inputs`, in question answering."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What f_0 makes of a query."""
+
+    features: Tensor
+    """On the CPU, and of a fixed length. They are what a `Policy` reads, and do not depend on the label."""
+    correct: bool
 
 
 @dataclass(frozen=True)
@@ -80,6 +92,9 @@ class Learner(Protocol):
 
     def correct(self, rows: Sequence[Example]) -> list[bool]:
         """Whether the model now generates a right answer for each row."""
+
+    def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
+        """f_0's, however the weights have changed. A `probe` is a second prompt, which adds features."""
 
     def trial(self) -> AbstractContextManager[None]:
         """A block in which `step` uses a fresh optimiser, and after which nothing has changed."""

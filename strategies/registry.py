@@ -22,6 +22,7 @@ from strategies.er import ER
 from strategies.ewc import EWC
 from strategies.finetune import Finetune
 from strategies.frozen import Frozen
+from strategies.guarded import Guarded
 from strategies.ip_optim import InnerProductOptimisation
 from strategies.ip_reg import InnerProductRegularisation
 from strategies.l2 import L2
@@ -44,6 +45,7 @@ BUILT_IN: dict[str, type[Strategy]] = {
         Offline,
         AGEM,
         DERpp,
+        Guarded,
     )
 }
 TRIGGERS: dict[str, type[Trigger]] = {part.name: part for part in (Every, Errors, ErrorRate, Drift)}

@@ -1,29 +1,19 @@
 """The release gate. It is given calibration questions, and nothing else."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
 from sim.actors.messages import Verdict
-from sim.tasks.base import ModelTask, in_batches
+from sim.tasks.version import Version
 from strategies import Example
 
 
 class Gate:
-    def __init__(
-        self, task: ModelTask, rows: Sequence[Example], batch_tokens: int, first: Any, budget: float
-    ) -> None:
-        """`first` is f_0."""
-        self._task, self._rows, self._batch_tokens = task, rows, batch_tokens
+    def __init__(self, rows: Sequence[Example], first: Version, budget: float) -> None:
+        self._rows = rows
         self.floor = self._accuracy(first) - budget
 
-    def judge(self, model: Any) -> Verdict:
-        return Verdict(self._accuracy(model), self.floor)
+    def judge(self, version: Version) -> Verdict:
+        return Verdict(self._accuracy(version), self.floor)
 
-    def _accuracy(self, model: Any) -> float:
-        correct = partial(self._task.correct, model, lockstep=False)
-        return (
-            100
-            * sum(in_batches(self._rows, self._task.length, self._batch_tokens, correct))
-            / len(self._rows)
-        )
+    def _accuracy(self, version: Version) -> float:
+        return 100 * sum(version.correct(self._rows)) / len(self._rows)

@@ -35,7 +35,7 @@ class Doubt:
     other: str
     """Its best answer that is not the abstention."""
     margin: float
-    """log p(abstention) − log p(`other`)."""
+    """log p(abstention) − log p(`other`); or under a policy, its score less its threshold."""
 
 
 @dataclass(frozen=True)

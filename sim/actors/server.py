@@ -21,6 +21,7 @@ from sim.config.recipe import Recipe
 from sim.data.records import digest
 from sim.tasks.base import ModelTask
 from sim.tasks.qa import QA
+from sim.tasks.version import PolicyVersion, Version
 from strategies import Episode, Example
 
 
@@ -48,12 +49,13 @@ class Server:
         prepare_process(threads_of(self.cores, recipe.lag), matmul)
         self.task, self.ranks, self.recipe = task, ranks, recipe
         self.batch_tokens = config.cluster.serve_tokens
-        self.model = task.load_model().to(self.device).eval().requires_grad_(False)
+        self.model, self.first = task.load_to_serve(self.device), None
+        self.live = Version(task, self.model, self.batch_tokens)
         self.version, self.known = 0, dict(known)
         self.schedule = Schedule(recipe, task, Backlog())
         self.training: tuple[Episode, Callable[[], Update]] | None = None
         budget = config.gate.budget
-        self.gate = None if budget is None else Gate(task, calibration, self.batch_tokens, self.model, budget)
+        self.gate = None if budget is None else Gate(calibration, self.live, budget)
 
     def serve(self, queries: Sequence[Any]) -> Answers:
         """Answer an episode's queries, while the ranks train."""
@@ -64,17 +66,16 @@ class Server:
     def answer(self, queries: Sequence[Any]) -> Answers:
         started, keys = time.perf_counter(), list(map(digest, queries))
         new = {key: query for key, query in zip(keys, queries, strict=True) if key not in self.known}
-        results = self.task.answer(self.model, list(new.values()), self.batch_tokens)
+        results = self.live.answer(list(new.values()))
         self.known.update({key: reply for key, (reply, _) in zip(new, results, strict=True)})
         replies, latencies = [self.known[key] for key in keys], [seconds for _, seconds in results]
         return Answers(replies, self.version, time.perf_counter() - started, latencies)
 
     def weigh(self, queries: Sequence[Query]) -> list[Doubt]:
         """It answers them on the way, so that an exam which follows need not."""
-        assert isinstance(self.task, QA)
         keys = [digest("doubt", query) for query in queries]
         new = {key: query for key, query in zip(keys, queries, strict=True) if key not in self.known}
-        doubts = self.task.doubts(self.model, list(new.values()), self.batch_tokens)
+        doubts = self.live.doubts(list(new.values()))
         for (key, query), doubt in zip(new.items(), doubts, strict=True):
             self.known[key] = doubt
             self.known.setdefault(digest(query), doubt.answer)
@@ -99,7 +100,7 @@ class Server:
 
     def resume(self, state: ServerState) -> None:
         """The ranks must have been restored."""
-        self._load_weights()
+        self._load_version()
         self.version, self.known = state.version, state.known
         self.schedule = Schedule(self.recipe, self.task, state.backlog)
 
@@ -119,7 +120,7 @@ class Server:
 
     def export(self) -> Files:
         with TemporaryDirectory(prefix="evolvesim-") as folder:
-            self.task.save_model(self.model, Path(folder))
+            self.live.save(Path(folder))
             return pack(Path(folder))
 
     def _begin_update(self) -> None:
@@ -137,15 +138,21 @@ class Server:
             verdict = Verdict(None, self.gate.floor)
             self.ranks.undo()
         elif update.moved:
-            self._load_weights()
-            verdict = self.gate.judge(self.model) if self.gate else None
+            self._load_version()
+            verdict = self.gate.judge(self.live) if self.gate else None
             if verdict is None or verdict.passed:
                 self.version, self.known = self.version + 1, {}
             else:
                 self.ranks.undo()
-                self._load_weights()
+                self._load_version()
         return Release(lessons.number, episode, len(lessons.errors), update, self.version, verdict)
 
-    def _load_weights(self) -> None:
+    def _load_version(self) -> None:
         for name, array in self.ranks.weights().items():
-            self.model.get_parameter(name).copy_(torch.from_numpy(array))
+            self.model.get_parameter(name).detach().copy_(torch.from_numpy(array))
+        if policy := self.ranks.policy():
+            assert isinstance(self.task, QA)
+            self.first = self.first or self.task.load_to_serve(self.device, adapted=False)
+            self.live = PolicyVersion(self.task, self.model, self.batch_tokens, self.first, policy)
+        else:
+            self.live = Version(self.task, self.model, self.batch_tokens)

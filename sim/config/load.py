@@ -11,7 +11,7 @@ from sim.config.validation import validate
 from sim.errors import InputError
 from sim.fisher_analysis.file import FISHER_OPTION, locate_fisher
 from strategies import Options, Strategy, Trigger
-from strategies.combination import resolve
+from strategies.combination import resolve, with_policy
 from strategies.registry import TRIGGERS, StrategyError, find, find_trigger, known_names, split
 
 Parts = Mapping[str, tuple[type[Strategy], Options]]
@@ -68,6 +68,8 @@ def options_in_use(config: Config) -> dict[str, Options]:
 def parts_of(config: Config) -> Parts:
     with as_input_error():
         classes = resolve(config.strategy, config.cluster.zero_stage)
+    if config.task == "dialogue" and (serving := with_policy(classes)):
+        raise InputError(f"'{serving[0]}' is for question answering: the dialogue task serves no queries.")
     return {name: (part, _options(name, part.Options, config)) for name, part in classes.items()}
 
 

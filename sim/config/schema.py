@@ -2,12 +2,12 @@
 
 import re
 from pathlib import Path
-from string import Formatter
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
 
 from cluster.config import ClusterConfig, Section, UpdateConfig
+from strategies.policy import checked_prompt
 
 DEMO_MODEL = "demo"
 GENERATED = "generated:"
@@ -48,7 +48,7 @@ class ModelConfig(Section):
     """Replaces every dropout rate of the model; null keeps them."""
     beams: int = Field(1, ge=1)
     """Beams in decoding; 1 is greedy."""
-    prompt: str = "question: {question} context: {context}"
+    prompt: Annotated[str, AfterValidator(checked_prompt)] = "question: {question} context: {context}"
     """The model's input."""
     abstention: str = "unanswerable"
     """What the model says when a question has no answer."""
@@ -70,14 +70,6 @@ class ModelConfig(Section):
     def _locate_folder(cls, name: str) -> str:
         is_folder = name.startswith(("/", ".", "~")) or (name != DEMO_MODEL and Path(name).is_dir())
         return absolute(name) if is_folder else name
-
-    @field_validator("prompt")
-    @classmethod
-    def _check_fields(cls, prompt: str) -> str:
-        fields = sorted(field for _, field, _, _ in Formatter().parse(prompt) if field is not None)
-        if fields != ["context", "question"]:
-            raise ValueError("it must hold {question} and {context}, once each, and no other field")
-        return prompt
 
 
 class HubSource(Section):

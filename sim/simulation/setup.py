@@ -50,9 +50,11 @@ class Setup:
     def admit(self, recipe: Recipe) -> None:
         """Check that it can run here, and see that all runs share one copy of each Fisher file."""
         config = recipe.config
-        if config.gate.budget is not None and not self.calibration:
+        needy = [f"'{name}'" for name, (part, _) in recipe.parts.items() if part.needs_calibration]
+        needy += ["The gate"] * (config.gate.budget is not None)
+        if needy and not self.calibration:
             raise InputError(
-                "The gate needs calibration questions, and the data leaves none. Add data.upstream."
+                f"{needy[0]} needs calibration questions, and the data leaves none. Add data.upstream."
             )
         if (
             config.stream.log

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from cluster.ranks import Ranks
+from cluster.shipping import Folder
 from sim.config.schema import DEMO_MODEL, GENERATED, Config
 from sim.data.cache import cached_pools
 from sim.data.dialogue.pools import build_dialogue_pools
@@ -21,6 +22,7 @@ from sim.simulation.setup import Setup
 from sim.tasks import demo_model
 from sim.tasks.opening import open_dialogue_task, open_task
 from sim.tasks.qa import QA
+from sim.tasks.version import POLICY
 from sim.wording import counted
 
 
@@ -80,6 +82,8 @@ class QASetup(Setup):
             or any(unknown in task.prompt_ids(item.question, item.context) for item in stream.log)
         ):
             yield "The demo's model knows only generated words. For real data, use --config small."
+        if isinstance(task.weights, Folder) and (task.weights.path / POLICY).exists():
+            yield "model.name has a serving policy, which is left out: f_0 is the weights behind it."
         if empty := [key for key, items in self.pools.held_out.items() if not items]:
             yield f"The data has no held-out questions for {', '.join(empty)}, which will be missing."
         if stream.log:

@@ -14,12 +14,12 @@ from transformers.utils import logging
 
 from cluster.arithmetic import has_native_bf16
 from cluster.errors import TrainingError
-from cluster.passes import by_length
+from cluster.passes import MOST_PADDING, by_length
 from cluster.shipping import Folder
 from sim.config.schema import ModelConfig
 from sim.data.records import digest
 from sim.tasks import lora
-from strategies import Example, Output
+from strategies import Draft, Example, Output
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -64,6 +64,25 @@ class ModelTask(ABC):
         with self._in_precision(model):
             return self._outputs(model, rows, label_smoothing)
 
+    def drafts(
+        self, first: Any, rows: Sequence[Example], probe: str | None, batch_tokens: int
+    ) -> list[Draft]:
+        raise TrainingError("`drafts` is for question answering")
+
+    def in_batches(
+        self,
+        rows: Sequence[T],
+        length: Callable[[T], int],
+        tokens: int,
+        compute: Callable[[list[T]], list[Result]],
+    ) -> list[Result]:
+        """A result for each row, in their order, computed in batches of like length."""
+        results: dict[int, Result] = {}
+        # Where padding costs little, large batches share their steps of decoding.
+        for batch in by_length(list(map(length, rows)), tokens, None, MOST_PADDING if self.pads else tokens):
+            results.update(zip(batch, compute([rows[index] for index in batch]), strict=True))
+        return [results[index] for index in range(len(rows))]
+
     def precision(self, device: str) -> str:
         """What `model.precision` comes to on this machine."""
         wanted = self.config.precision
@@ -82,7 +101,7 @@ class ModelTask(ABC):
         if isinstance(self.weights, Folder):
             self.weights.share()
 
-    def load_model(self) -> Any:
+    def load_model(self, adapted: bool = True) -> Any:
         stored = self.weights.opened() if isinstance(self.weights, Folder) else nullcontext(self.weights)
         # New heads and adapters start alike in every process, and in every run.
         with stored as source, torch.random.fork_rng(devices=[]):
@@ -94,11 +113,15 @@ class ModelTask(ABC):
             except Exception as error:
                 raise TrainingError(f"the weights of {self.config.name} do not load: {error}") from error
             self.prepare(model)
-            if self.config.lora.rank:
+            if adapted and self.config.lora.rank:
                 self.adapt(model)
         if not self.config.train_embeddings:
             _freeze_embeddings(model)
         return model
+
+    def load_to_serve(self, device: str, adapted: bool = True) -> Any:
+        # Autocast casts a weight once a batch if it requires a gradient, and otherwise at each token.
+        return self.load_model(adapted).to(device).eval().requires_grad_(True)
 
     def save_model(self, model: Any, folder: Path) -> None:
         (lora.merged(model) if self.config.lora.rank else model).save_pretrained(folder)
@@ -127,16 +150,6 @@ def padded(rows: Sequence[Sequence[int]], padding: int, model: nn.Module, side: 
     tensors = [torch.tensor(row) for row in rows]
     together = pad_sequence(tensors, batch_first=True, padding_value=padding, padding_side=side)
     return together.to(next(model.parameters()).device)
-
-
-def in_batches(
-    rows: Sequence[T], length: Callable[[T], int], tokens: int, compute: Callable[[list[T]], list[Result]]
-) -> list[Result]:
-    """A result for each row, in their order, computed in batches of like length."""
-    results: dict[int, Result] = {}
-    for batch in by_length(list(map(length, rows)), tokens):
-        results.update(zip(batch, compute([rows[index] for index in batch]), strict=True))
-    return [results[index] for index in range(len(rows))]
 
 
 def timed(compute: Callable[[list[T]], list[Result]]) -> Callable[[list[T]], list[tuple[Result, float]]]:

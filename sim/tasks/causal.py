@@ -22,8 +22,8 @@ CUE = "\nanswer:"
 class CausalQA(QA):
     model_class = AutoModelForCausalLM
 
-    def prompt_ids(self, question: str, context: str) -> tuple[int, ...]:
-        prompt, tokenizer = self._prompt(question, context), self.tokenizer
+    def _encode(self, prompt: str) -> tuple[int, ...]:
+        tokenizer = self.tokenizer
         if tokenizer.chat_template:
             return self._ids(self._chat([prompt], add_generation_prompt=True))
         ids = tokenizer(prompt + CUE, verbose=False)["input_ids"]
@@ -66,11 +66,11 @@ class CausalQA(QA):
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
-    def _read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
         inputs = self._inputs(prompts, model, side="left")
         return inputs["input_ids"], inputs["attention_mask"]
 
-    def _write(
+    def write(
         self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = (), lockstep: bool = False
     ) -> list[list[int]]:
         tokens, mask = reading
@@ -80,8 +80,17 @@ class CausalQA(QA):
         )
         return written[:, tokens.shape[1] :].tolist()
 
+    def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
+        tokens, mask = reading
+        places = (mask.cumsum(1) - 1).clamp(min=0)
+        layers = model.base_model(
+            tokens, attention_mask=mask, position_ids=places, use_cache=False, output_hidden_states=True
+        ).hidden_states
+        states = [own[real.bool()] for own, real in zip(layers[-1], mask, strict=True)]
+        return states, layers[len(layers) // 2][:, -1]
+
     def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
-        return self._write(model, self._read(model, prompts), lockstep=True)
+        return self.write(model, self.read(model, prompts), lockstep=True)
 
     def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
         prompts = [tuple(tokens[mask.bool()].tolist()) for tokens, mask in zip(*reading, strict=True)]

@@ -15,7 +15,7 @@ from sim.actors.messages import Rating
 from sim.config.schema import ModelConfig
 from sim.data.records import digest
 from sim.tasks import lora
-from sim.tasks.base import ModelTask, in_batches, padded, timed
+from sim.tasks.base import ModelTask, padded, timed
 from strategies import Example, Output
 
 SPEAKERS = {"<|partner|>": "\nYou:", "<|self|>": "\nMe:"}
@@ -97,7 +97,7 @@ class DialogueTask(ModelTask):
         return [rating.choice == 0 for rating in self._rate(model, rows)]
 
     def answer(self, model: Any, queries: Sequence[Example], batch_tokens: int) -> list[tuple[Rating, float]]:
-        return in_batches(queries, self.length, batch_tokens, timed(partial(self._rate, model)))
+        return self.in_batches(queries, self.length, batch_tokens, timed(partial(self._rate, model)))
 
     def lesson(self, query: Example, answers: Sequence[str]) -> Example:
         return query

@@ -2,7 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,10 +12,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from sim.actors.messages import Doubt, Query
-from sim.tasks.base import ModelTask, in_batches, padded, timed
+from sim.tasks import drafting
+from sim.tasks.base import ModelTask, padded, timed
 from sim.tasks.decoding import Ids
 from sim.tasks.scoring import is_correct, normalise
-from strategies import Example
+from strategies import Draft, Example
 
 IGNORED_LABEL = -100
 MOST_SPELLINGS = 8
@@ -25,17 +27,17 @@ Reading = tuple[Tensor, Tensor]
 
 class QA(ModelTask):
     @abstractmethod
-    def prompt_ids(self, question: str, context: str) -> tuple[int, ...]: ...
+    def _encode(self, prompt: str) -> tuple[int, ...]: ...
 
     @abstractmethod
     def answer_ids(self, answer: str) -> tuple[int, ...]:
         """With the token that ends it."""
 
     @abstractmethod
-    def _read(self, model: Any, prompts: Sequence[Ids]) -> Reading: ...
+    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading: ...
 
     @abstractmethod
-    def _write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
+    def write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
         """An answer for each row, which begins with none of that row's `banned` openings."""
 
     @abstractmethod
@@ -45,16 +47,44 @@ class QA(ModelTask):
     def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
         """Rows × the longest answer's tokens × vocabulary."""
 
-    def generate(self, model: Any, prompts: Sequence[Ids], lockstep: bool = False) -> list[str]:
+    @abstractmethod
+    def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
+        """The last layer's states of each prompt's tokens, and the middle layer's where an answer begins."""
+
+    def prompt_ids(self, question: str, context: str, prompt: str | None = None) -> tuple[int, ...]:
+        texts = {"question": self._as_text(question), "context": self._as_text(context)}
+        return self._encode((prompt or self.config.prompt).format(**texts))
+
+    @contextmanager
+    def inferring(self, model: Any) -> Iterator[None]:
         with torch.no_grad(), self._in_precision(model):
+            yield
+
+    def draft(self, first: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
+        return drafting.draft(self, first, queries, probe)
+
+    def drafts(
+        self, first: Any, rows: Sequence[Example], probe: str | None, batch_tokens: int
+    ) -> list[Draft]:
+        def of_batch(batch: list[Example]) -> list[Draft]:
+            found = self.draft(first, [Query(row.question, row.context) for row in batch], probe)
+            return [
+                Draft(features.clone(), is_correct(answer, row.answers, self.config.abstention))
+                for (answer, features), row in zip(found, batch, strict=True)
+            ]
+
+        return self.in_batches(rows, self.length, batch_tokens, of_batch)
+
+    def generate(self, model: Any, prompts: Sequence[Ids], lockstep: bool = False) -> list[str]:
+        with self.inferring(model):
             if lockstep:
                 return list(map(self.decode, self._write_in_lockstep(model, prompts)))
-            return list(map(self.decode, self._write(model, self._read(model, prompts))))
+            return list(map(self.decode, self.write(model, self.read(model, prompts))))
 
     def weigh(self, model: Any, prompts: Sequence[Ids]) -> list[Doubt]:
-        with torch.no_grad(), self._in_precision(model):
-            reading = self._read(model, prompts)
-            answers = self._write(model, reading)
+        with self.inferring(model):
+            reading = self.read(model, prompts)
+            answers = self.write(model, reading)
             others = self._other_answers(model, reading, answers)
             abstention = self._log_p(model, reading, [self.answer_ids(self.config.abstention)] * len(prompts))
             margins = (abstention - self._log_p(model, reading, others)).tolist()
@@ -66,7 +96,7 @@ class QA(ModelTask):
     def example(self, question: str, context: str, answers: Sequence[str]) -> Example:
         target = answers[0] if answers else self.config.abstention
         targets = self.answer_ids(target)[: self.config.max_answer_tokens]
-        return Example(self.prompt_ids(question, context), targets, tuple(answers))
+        return Example(self.prompt_ids(question, context), targets, tuple(answers), (), question, context)
 
     def spare_tokens(self, question: str, context: str) -> int:
         return self.config.max_input_tokens - len(self.prompt_ids(question, context))
@@ -82,11 +112,11 @@ class QA(ModelTask):
 
     def answer(self, model: Any, queries: Sequence[Query], batch_tokens: int) -> list[tuple[str, float]]:
         prompts = [self.prompt_ids(query.question, query.context) for query in queries]
-        return in_batches(prompts, len, batch_tokens, timed(partial(self.generate, model)))
+        return self.in_batches(prompts, len, batch_tokens, timed(partial(self.generate, model)))
 
     def doubts(self, model: Any, queries: Sequence[Query], batch_tokens: int) -> list[Doubt]:
         prompts = [self.prompt_ids(query.question, query.context) for query in queries]
-        return in_batches(prompts, len, batch_tokens, partial(self.weigh, model))
+        return self.in_batches(prompts, len, batch_tokens, partial(self.weigh, model))
 
     def lesson(self, query: Query, answers: Sequence[str]) -> Example:
         return self.example(query.question, query.context, answers)
@@ -110,7 +140,7 @@ class QA(ModelTask):
                 banned[row].append(
                     ids[: next((n for n, token in enumerate(ids, 1) if token not in special), 1)]
                 )
-            written = self._write(model, (reading[0][rows], reading[1][rows]), [banned[row] for row in rows])
+            written = self.write(model, (reading[0][rows], reading[1][rows]), [banned[row] for row in rows])
             for row, ids in zip(rows, written, strict=True):
                 others[row] = self._to_end(ids)
         return [self.answer_ids("") if self.abstains(self.decode(ids)) else ids for ids in others]
@@ -126,9 +156,6 @@ class QA(ModelTask):
 
     def _ends_answer(self, token: int) -> bool:
         return token == self.tokenizer.eos_token_id
-
-    def _prompt(self, question: str, context: str) -> str:
-        return self.config.prompt.format(question=self._as_text(question), context=self._as_text(context))
 
     def _as_text(self, text: str) -> str:
         """With a space in each special token, so that a user's `</s>` or `<|im_end|>` ends nothing."""

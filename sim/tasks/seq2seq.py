@@ -18,8 +18,8 @@ from strategies import Example, Output
 class Seq2SeqQA(QA):
     model_class = AutoModelForSeq2SeqLM
 
-    def prompt_ids(self, question: str, context: str) -> tuple[int, ...]:
-        return tuple(self.tokenizer(self._prompt(question, context), verbose=False)["input_ids"])
+    def _encode(self, prompt: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer(prompt, verbose=False)["input_ids"])
 
     def answer_ids(self, answer: str) -> tuple[int, ...]:
         ids = self.tokenizer(text_target=self._as_text(answer), verbose=False)["input_ids"]
@@ -54,11 +54,11 @@ class Seq2SeqQA(QA):
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
-    def _read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
         inputs = self._inputs(prompts, model)
         return model.get_encoder()(**inputs).last_hidden_state, inputs["attention_mask"]
 
-    def _write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
+    def write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
         states, mask = reading
         if self.config.beams == 1 and not banned:
             return decode_greedily(model, states, mask)
@@ -67,6 +67,18 @@ class Seq2SeqQA(QA):
             encoder_outputs=BaseModelOutput(states), attention_mask=mask, logits_processor=processors
         )
         return written[:, 1:].tolist()
+
+    def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
+        states, mask = reading
+        start = torch.full_like(mask[:, :1], model.config.decoder_start_token_id)
+        layers = model(
+            encoder_outputs=(states,),
+            attention_mask=mask,
+            decoder_input_ids=start,
+            use_cache=False,
+            output_hidden_states=True,
+        ).decoder_hidden_states
+        return [own[real.bool()] for own, real in zip(*reading, strict=True)], layers[len(layers) // 2][:, 0]
 
     def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
         return model.generate(**self._inputs(prompts, model), synced_gpus=True).tolist()

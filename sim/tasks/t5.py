@@ -4,14 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
+from cluster.passes import packed
 from sim.tasks import cross_attention, packing
 from sim.tasks.decoding import Ids
 from sim.tasks.qa import Reading
 from sim.tasks.seq2seq import Seq2SeqQA
 from strategies import Example, Output
+
+ENCODER_TOKENS = 2048
+"""At a time, so that a large batch's activations stay in the processor's cache."""
 
 
 class T5QA(Seq2SeqQA):
@@ -44,8 +49,16 @@ class T5QA(Seq2SeqQA):
         features = [torch.cat([row.mean(0), own[0]]) for row, own in zip(encoded, decoded, strict=True)]
         return list(map(Output, logits.split(lengths.targets), losses.split(lengths.targets), features))
 
-    def _read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
-        lengths = list(map(len, prompts))
-        encoded = model.encoder(input_ids=packing.joined(prompts, model), packed=packing.Lengths(lengths, []))
-        states = pad_sequence(encoded.last_hidden_state[0].split(lengths), batch_first=True)
+    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+        encoded: dict[int, Tensor] = {}
+        for group in packed(list(map(len, prompts)), ENCODER_TOKENS, world_size=1):
+            tokens, lengths = (
+                packing.joined([prompts[i] for i in group], model),
+                [len(prompts[i]) for i in group],
+            )
+            together = model.encoder(input_ids=tokens, packed=packing.Lengths(lengths, [])).last_hidden_state
+            encoded.update(zip(group, together[0].split(lengths), strict=True))
+        states = pad_sequence([encoded[index] for index in range(len(prompts))], batch_first=True)
+        if torch.is_autocast_enabled(states.device.type):  # Once, and not in each layer at each token.
+            states = states.bfloat16()
         return states, self._inputs(prompts, model)["attention_mask"]

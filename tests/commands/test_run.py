@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import uuid
 
 import pytest
@@ -12,7 +13,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import sim
 from sim.metrics import METRICS
-from tests.support.command import BIN, SECONDS, evolvesim, survivors, wait_until
+from tests.support.command import BIN, SECONDS, call, evolvesim, succeeded, survivors, wait_until
 
 
 def test_the_demo_learns(demo):
@@ -49,6 +50,39 @@ def test_the_run_directory_agrees_with_itself(demo):
     assert summary["final"]["csr"] == pytest.approx(100 * queries["correct"].mean())
     updated = ~queries.groupby("episode")["correct"].all()
     assert queries.groupby("episode")["version"].max().tolist() == (updated.cumsum() - updated).tolist()
+
+
+def test_the_config_names_the_back_end_that_was_chosen(demo):
+    assert demo[0].config["cluster"]["matmul"] == demo[0].summary["matmul"] != "auto"
+
+
+def test_the_frontier_passes_near_what_was_served(demo):
+    run = demo[0]
+    final = run.margins.query("model == 'final' and set == 'ekg'")
+    assert 100 * (final["margin"] > 0).mean() == pytest.approx(run.summary["final"]["ekg"], abs=3)
+    assert run.frontier_table.loc["final", "auroc"] > 0.9
+
+
+def test_guarded_keeps_its_budget_and_its_saved_model_gives_the_answers_that_were_scored(demo, tmp_path):
+    settings = {"strategy": "guarded", "stream.episodes": 8, "stream.alpha": 0.5, "eval.size": 100}
+    script = (  # Twice in one process, as a notebook would.
+        "import sim; sim.simulate(settings={'stream.episodes': 1, 'eval.size': 4}, out='before'); "
+        f"sim.simulate(settings={settings | {'gate.budget': 5, 'checkpoint.every': 4}}, out='run')"
+    )
+    succeeded(call(sys.executable, "-c", script, cwd=tmp_path))
+    run = sim.load(tmp_path / "run")
+    before, after = run.summary["initial"], run.summary["final"]
+    assert after["ukr"] >= before["ukr"] - 8  # Three points on other questions, and the test set's luck.
+    assert after["ekg"] > after["far"] + 20
+    assert run.summary["mean"]["efr"] >= 70
+    assert run.summary["updates"]["refused"] == 0
+    assert 100 * (
+        run.margins.query("model == 'final' and set == 'ekg'")["margin"] > 0
+    ).mean() == pytest.approx(after["ekg"])
+    model, rows = sim.Model(run), run.held_out.groupby("set").head(15)
+    assert [model.answer(row.question, row.context) for row in rows.itertuples()] == list(rows["prediction"])
+    refused = rows.query("abstained").iloc[0]
+    assert sim.ask(run, refused["question"], refused["context"])["final"] == "unanswerable"
 
 
 def test_transformers_alone_repeats_the_final_answers(demo):

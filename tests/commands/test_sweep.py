@@ -128,7 +128,8 @@ def test_only_the_chosen_config_meets_the_test_sets(resumed):
         for name, value in sweep.test.config.items()
         if name not in ("compare", "pretrain", "sweep")
     }
-    assert load_config(sweep.best).model_dump(mode="json", include=set(ran)) == ran
+    matmul = {"cluster.matmul": sweep.test.summary["matmul"]}
+    assert load_config(sweep.best, matmul).model_dump(mode="json", include=set(ran)) == ran
     assert (ran["update"]["lr"], ran["eval"]["pool"]) == (0.01, "test")
 
 

@@ -15,6 +15,7 @@ from cluster.snapshot import capture, restore
 from cluster.trainer import Plan, Trainer
 from strategies.combination import resolve
 from tests.support import scenarios
+from tests.support.tiny import examples
 
 FISHERS = ("ewc", "dialogue", "decoder-only")
 
@@ -35,7 +36,8 @@ def plan_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None, **se
     }
     # Few tokens a pass, so that a rank accumulates over several.
     cluster = ClusterConfig(zero_stage=stage, pass_tokens=60, **settings)
-    return Plan(task, scenario.update, cluster, seed, parts, scenarios.upstream(task))
+    calibration = examples(task, "upstream_test", 7)
+    return Plan(task, scenario.update, cluster, seed, parts, scenarios.upstream(task), calibration)
 
 
 def trainer_of(*arguments, **settings):
@@ -53,6 +55,11 @@ def train(scenario, task, stage=2, **settings):
     for episode in scenarios.episodes(task):
         trainer.update(episode)
     return trainer
+
+
+def decisions_of(trainer):
+    policy = trainer.policy()
+    return {"heads": policy.weights, "centres": policy.centres, **weights_of(trainer)}
 
 
 def move_between_stages(task):
@@ -92,6 +99,7 @@ def main(models, out, rank):
             engine.close()
     for name, stage in product(FISHERS, (1, 2, 3)):
         results["fisher", name, stage] = fisher_of(scenarios.SCENARIOS[name], models, stage)
+    results["guarded"] = decisions_of(train(scenarios.GUARDED, t5, stage=3))
     moved = move_between_stages(t5)
     results["moved"] = weights_of(moved)
     results["correct"] = moved.learner.correct(scenarios.upstream(t5)[:7])

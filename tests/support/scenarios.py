@@ -68,6 +68,12 @@ SCENARIOS = {
     "decoder-only": Scenario("mir+l2", SGD, "chat"),
     "t5 with lora": Scenario("mir+ewc", lora=2),
 }
+GUARDED = Scenario(
+    "guarded",
+    SGD.model_copy(update={"lr": 0.1, "epochs": 3}),
+    changes={"guarded": {"budget": 100, "probe": "{context} {question}"}},
+)
+"""Its weights learn as `er`'s do. Its heads have a reference of their own."""
 
 
 def upstream(task):

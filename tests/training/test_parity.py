@@ -77,6 +77,11 @@ def test_a_snapshot_goes_on_under_another_stage(two_ranks, models):
     assert distance(two_ranks["moved"], expected(models, "ewc")[0]) <= allowed(models, "ewc")
 
 
+def test_guarded_learns_the_same_on_two_ranks_as_on_one(two_ranks, one_rank, task):
+    alone = ranks.decisions_of(ranks.train(scenarios.GUARDED, task))
+    torch.testing.assert_close(two_ranks["guarded"], alone, atol=1e-3, rtol=1e-3)
+
+
 def test_stage_3_generates_with_uneven_rows(two_ranks, task):
     model = task.load_model()
     model.load_state_dict(two_ranks["moved"], strict=False)
@@ -97,7 +102,8 @@ def test_two_ranks_share_out_the_fisher_of_single_examples(two_ranks, models, na
 
 
 def test_every_part_has_a_scenario():
-    assert {part for scenario in SCENARIOS.values() for part in scenario.strategy.split("+")} == set(BUILT_IN)
+    every = [*SCENARIOS.values(), scenarios.GUARDED]
+    assert {part for scenario in every for part in scenario.strategy.split("+")} == set(BUILT_IN)
 
 
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "finetune"])

@@ -1,0 +1,72 @@
+"""f_0's answer to a query, with the hidden features that a serving policy reads."""
+
+import re
+from collections.abc import Sequence
+from operator import eq
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import rms_norm
+
+from sim.actors.messages import Query
+from sim.tasks.decoding import Ids
+
+if TYPE_CHECKING:
+    from sim.tasks.qa import QA
+
+SENTENCE_END = re.compile(r"(?<=[.?!])\s+")
+
+
+def draft(task: "QA", first: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
+    """One batch. Saved policies rest on these features: a change to them needs a new policy format."""
+    prompts = [task.prompt_ids(query.question, query.context) for query in queries]
+    with task.inferring(first):
+        reading = task.read(first, prompts)
+        answers = list(map(task.decode, task.write(first, reading)))
+        states, start = task.hidden(first, reading)
+        pooled = [
+            _pooled(_unit(own), prompt, task.prompt_ids("", query.context))
+            for own, prompt, query in zip(states, prompts, queries, strict=True)
+        ]
+        parts = [torch.stack(pooled), _unit(start)]
+        if probe:
+            probes = [
+                task.prompt_ids(query.question, _evidence(query, answer), probe)[
+                    : task.config.max_input_tokens
+                ]
+                for query, answer in zip(queries, answers, strict=True)
+            ]
+            parts.append(_unit(task.hidden(first, task.read(first, probes))[1]))
+    return list(zip(answers, torch.cat(parts, dim=1).cpu(), strict=True))
+
+
+def _pooled(states: Tensor, prompt: Ids, without_question: Ids) -> Tensor:
+    """Over the question, over those of its tokens that the rest of the prompt lacks, and over the rest."""
+    begin = _shared_length(prompt, without_question)
+    end = len(prompt) - _shared_length(prompt[begin:][::-1], without_question[begin:][::-1])
+    rest = {*prompt[:begin], *prompt[end:]}
+    asked = states.new_tensor([begin <= place < end for place in range(len(prompt))])
+    unmatched = states.new_tensor([token not in rest for token in prompt])
+    length = max(end - begin, 1)
+    sums = (torch.stack([asked, unmatched, 1 - asked]).unsqueeze(2) * states).sum(1)
+    return torch.cat([sums[0] / length, sums[1] / length, _unit(sums[2])])
+
+
+def _shared_length(first: Ids, second: Ids) -> int:
+    """Of the beginning that they have in common."""
+    return [*map(eq, first, second), False].index(False)
+
+
+def _evidence(query: Query, answer: str) -> str:
+    """The sentence that holds the answer; of several or none, that with most of the question's words."""
+    words = set(query.question.casefold().split())
+
+    def fit(sentence: str) -> tuple[bool, int]:
+        return answer.casefold() in sentence.casefold(), len(words & set(sentence.casefold().split()))
+
+    return max(SENTENCE_END.split(query.context), key=fit)
+
+
+def _unit(states: Tensor) -> Tensor:
+    return rms_norm(states.float(), states.shape[-1:])

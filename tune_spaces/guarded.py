@@ -1,0 +1,12 @@
+"""Learning within a budget."""
+
+from ray import tune
+
+from tune_spaces._ranges import LR
+
+SPACE = {
+    "strategy": "guarded",
+    "update.lr": LR,
+    "params.guarded.ridge": tune.loguniform(0.03, 3),
+    "params.guarded.route_above": tune.uniform(0.1, 0.9),
+}
