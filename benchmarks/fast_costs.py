@@ -31,7 +31,7 @@ SHORT = {
     "model.max_input_tokens": 128,
     "data.pool_size": 200,
     "stream": {"episodes": 6, "size": 12, "alpha": 0.3, "gamma": 0.75},
-    "eval": {"pool": "validation", "size": 80, "every": 6},
+    "eval": {"pool": "validation", "size": 80, "every": 6, "frontier": False},
     "params.er.replay_size": 6,
     "checkpoint.every": 0,
     "cluster.threads": 1,
