@@ -14,9 +14,8 @@ from strategies.policy import checked_prompt
 if TYPE_CHECKING:
     from torch import Tensor
 
-WIDE = (1.0, 2.0)
-NARROW_WIDTH = 0.05
-"""Only a near-copy of a question comes this close to it."""
+WIDE, NARROW = 2.0, 0.05
+"""The kernel's widths. Only a near-copy of a question comes within the second."""
 JITTER = 1e-3
 LEAST_THRESHOLD = 0.05
 """So that a head which has learned nothing does not spend the budget on noise."""
@@ -33,37 +32,30 @@ class Guarded(Strategy):
         """The most points of accuracy that a version may lose on the calibration questions."""
         probe: Annotated[str, AfterValidator(checked_prompt)] | None = None
         """A second prompt whose features the heads read; its `{context}` is the sentence of f_0's answer."""
-        buffer_size: int = Field(2048, ge=1, le=16384)
+        buffer_size: int = Field(2048, ge=1, le=8192)
         """The latest queries with feedback that the heads are fitted to."""
-        upstream_size: int = Field(200, ge=0, le=4096)
-        """Upstream examples that join them."""
-        calibration_size: int = Field(600, ge=1)
+        calibration_size: int = Field(1000, ge=1)
         """The most calibration questions that the thresholds are set on."""
         replay_size: int = Field(6, ge=0)
-        """Answerable examples from those that are replayed in each epoch."""
+        """Earlier answerable queries that are replayed in each epoch."""
         ridge: float = Field(0.3, gt=0)
         """How little the heads conclude about other queries from each one."""
         exact: bool = True
         """Also fit the heads exactly at the queries with feedback."""
-        route_above: float = Field(0.3, gt=0)
-        """The least score at which the new weights answer. A query that f_0 got wrong has 1."""
+        route_above: float = Field(0.15, gt=0)
+        """How much likelier than f_0 the new weights must be to be right, for them to answer."""
 
     options: Options
 
     def start(self) -> None:
         import torch
 
-        options = self.options
-        upstream = self.upstream[: options.upstream_size]
-        drafts = self.learner.drafts([*self.checks, *upstream], options.probe)
-        features, count = torch.stack([draft.features for draft in drafts]), len(self.checks)
-        bumps = (WIDE, (options.ridge, NARROW_WIDTH)) if options.exact else (WIDE,)
-        self.kernel = Kernel(features.mean(0), features.std(0, correction=0) + 1e-3, bumps)
-        self.check_features = features[:count].clone()
-        self.first_right = torch.tensor([draft.correct for draft in drafts[:count]])
-        self.anchors = dict(zip(upstream, self.kernel.points(features[count:]), strict=True))
-        self.heard: dict[Example, tuple[Tensor, bool]] = {}
-        """Each query's point, and whether it needs the new weights."""
+        drafts = self.learner.drafts(self.checks, self.options.probe)
+        self.check_features = features = torch.stack([draft.features for draft in drafts])
+        self.first_right = torch.tensor([draft.correct for draft in drafts])
+        self.kernel = Kernel(features.mean(0), features.std(0, correction=0) + 1e-3, (WIDE, NARROW))
+        self.heard: dict[Example, tuple[Tensor, bool, int]] = {}
+        """Each query's point, whether f_0 lacks its answer, and the new weights' gain before they met it."""
         self.fitted: Policy | None = None
 
     @property
@@ -72,12 +64,14 @@ class Guarded(Strategy):
 
     def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
         """The weights learn only answers that f_0 lacks. When to abstain is left to a head."""
-        self.earlier = [row for row in (*self.anchors, *self.heard) if row.answers]
-        feedback = [*episode.successes, *episode.errors]
-        for row, draft in zip(feedback, self.learner.drafts(feedback, self.options.probe), strict=True):
-            self.heard.pop(row, None)
+        self.earlier = [row for row in self.heard if row.answers]
+        fresh = [row for row in dict.fromkeys([*episode.successes, *episode.errors]) if row not in self.heard]
+        answerable = [row for row in fresh if row.answers]
+        now_right = dict(zip(answerable, self.learner.correct(answerable), strict=True))
+        for row, draft in zip(fresh, self.learner.drafts(fresh, self.options.probe), strict=True):
+            gain = now_right[row] - draft.correct if row.answers else 0
             point = self.kernel.points(draft.features[None])[0]
-            self.heard[row] = point, bool(row.answers) and not draft.correct
+            self.heard[row] = point, bool(row.answers) and not draft.correct, gain
         lacking = [row for row in rows if row in self.heard and self.heard[row][1]]
         self.heard = dict(list(self.heard.items())[-self.options.buffer_size :])
         return lacking
@@ -94,16 +88,17 @@ class Guarded(Strategy):
         return self.fitted
 
     def heads(self) -> Policy:
-        """Kernel ridge regression. If `exact`, the narrow bump stands in for the ridge."""
+        """Kernel ridge regression for unseen queries. A narrow kernel then makes up the rest at seen ones."""
         import torch
 
-        options = self.options
-        known = {row: (point, False) for row, point in self.anchors.items()} | self.heard
-        centres = torch.stack([point for point, _ in known.values()])
-        targets = torch.tensor([[not row.answers, routed] for row, (_, routed) in known.items()])
-        gram = self.kernel(centres, centres).double()
-        gram.diagonal().add_(JITTER + options.ridge * (not options.exact))
-        weights = torch.linalg.solve(gram, targets.double()).float().contiguous()
+        options, heard = self.options, self.heard.items()
+        centres = torch.stack([point for _, (point, _, _) in heard])
+        for_unseen = torch.tensor([[not row.answers, gain] for row, (_, _, gain) in heard]).double()
+        for_seen = torch.tensor([[not row.answers, lacks] for row, (_, lacks, _) in heard]).double()
+        (wide, narrow), identity = self.kernel(centres, centres).double(), torch.eye(len(centres))
+        general = torch.linalg.solve(wide + options.ridge * identity, for_unseen)
+        particular = torch.linalg.solve(narrow + JITTER * identity, for_seen - wide @ general)
+        weights = torch.stack([general, particular * options.exact]).float()
         return Policy(self.kernel, centres, weights, LEAST_THRESHOLD, options.route_above, options.probe)
 
     def calibrated(self, heads: Policy) -> Policy:

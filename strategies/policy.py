@@ -19,12 +19,11 @@ def checked_prompt(prompt: str) -> str:
 
 @dataclass(frozen=True)
 class Kernel:
-    """The likeness of two queries: Σ height·exp(−d²/width), for their distance d on the unit sphere."""
+    """The likeness of two queries at each width: exp(−d²/width), for their distance d on the unit sphere."""
 
     mean: Tensor
     spread: Tensor
-    bumps: tuple[tuple[float, float], ...]
-    """Heights and widths."""
+    widths: tuple[float, ...]
 
     def points(self, features: Tensor) -> Tensor:
         """Each row of `features`, standardised and scaled to length 1."""
@@ -32,8 +31,9 @@ class Kernel:
         return standard / standard.norm(dim=1, keepdim=True).clamp(min=1e-12)
 
     def __call__(self, points: Tensor, centres: Tensor) -> Tensor:
+        """Widths × points × centres."""
         squares = (2 - 2 * points @ centres.T).clamp(min=0)
-        return sum((height * (-squares / width).exp() for height, width in self.bumps), 0 * squares)
+        return (-squares / squares.new_tensor(self.widths).view(-1, 1, 1)).exp()
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Policy:
     centres: Tensor
     """Points of `kernel`, one a row."""
     weights: Tensor
-    """For each centre, its weight in the score for abstaining, and in that for the new weights."""
+    """Widths × centres × 2: in the score for abstaining, and in that for the new weights."""
     abstain_above: float
     route_above: float
     probe: str | None = None
@@ -52,5 +52,5 @@ class Policy:
 
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's score for abstaining, and for the new weights."""
-        both = self.kernel(self.kernel.points(features), self.centres) @ self.weights
+        both = (self.kernel(self.kernel.points(features), self.centres) @ self.weights).sum(0)
         return both[:, 0], both[:, 1]

@@ -8,5 +8,5 @@ SPACE = {
     "strategy": "guarded",
     "update.lr": LR,
     "params.guarded.ridge": tune.loguniform(0.03, 3),
-    "params.guarded.route_above": tune.uniform(0.1, 0.9),
+    "params.guarded.route_above": tune.uniform(0.02, 0.6),
 }

@@ -106,7 +106,7 @@ def load_version(task: QA, folder: Path, batch_tokens: int) -> Version:
             saved = json.loads(file.metadata()["policy"]) | load_file(folder / POLICY)
         if (found := saved.pop("format")) != FORMAT:
             raise ValueError(f"it has format {found}, and this evolvesim reads {FORMAT}")
-        kernel = Kernel(saved.pop("mean"), saved.pop("spread"), tuple(map(tuple, saved.pop("bumps"))))
+        kernel = Kernel(saved.pop("mean"), saved.pop("spread"), tuple(saved.pop("widths")))
         load_model(first, folder / FIRST)
         return PolicyVersion(task, model, batch_tokens, first, Policy(kernel, **saved))
     except Exception as error:

@@ -23,7 +23,8 @@ from tests.support.tiny import examples, task_of
 class World:
     """Questions with noisy features: the first hints at a missing answer, the second at f_0's failing."""
 
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, skill=0.5):
+        self.skill = skill
         self.rng, self.features, self.first, self.new = Random(seed), {}, {}, {}
 
     def rows(self, count, unanswerable=0.0):
@@ -31,7 +32,7 @@ class World:
         for _ in range(count):
             row = Example((len(self.features),), (1,), () if self.rng.random() < unanswerable else ("yes",))
             self.first[row] = bool(row.answers) and self.rng.random() < 0.6
-            self.new[row] = self.rng.random() < 0.2
+            self.new[row] = self.rng.random() < self.skill
             hints = [not row.answers, not self.first[row], *[0] * 30]
             self.features[row] = torch.tensor([self.rng.gauss(hint, 1) for hint in hints])
             rows.append(row)
@@ -54,7 +55,7 @@ class World:
         return sum(self.first[row] for row in rows) - sum(served)
 
     def learned(self, feedback, **options):
-        guarded = Guarded(Guarded.Options(**options), self, self.rows(20), self.rows(200))
+        guarded = Guarded(Guarded.Options(**options), self, [], self.rows(200))
         guarded.start()
         errors = [row for row in feedback if not self.first[row]]
         episode = Episode(1, errors, [row for row in feedback if self.first[row]])
@@ -68,7 +69,7 @@ def test_the_heads_are_kernel_ridge_regression(exact):
     world = World()
     feedback, unseen = world.rows(40, 0.5), world.rows(10, 0.5)
     guarded = world.learned(feedback, exact=exact)
-    every = np.array([world.features[row].numpy() for row in [*guarded.calibration, *guarded.upstream]])
+    every = np.array([world.features[row].numpy() for row in guarded.calibration])
 
     def point(row):
         standard = (world.features[row].numpy() - every.mean(0)) / (every.std(0) + 1e-3)
@@ -77,15 +78,21 @@ def test_the_heads_are_kernel_ridge_regression(exact):
     def likeness(rows, others):
         return np.array([[np.exp(-np.sum((point(a) - point(b)) ** 2) / 2) for b in others] for a in rows])
 
-    known = [*guarded.upstream, *feedback]
-    targets = [
-        [not row.answers, row in feedback and bool(row.answers) and not world.first[row]] for row in known
-    ]
-    weights = np.linalg.inv(likeness(known, known) + 0.301 * np.eye(len(known))) @ np.array(targets, float)
+    gains = [[not row.answers, bool(row.answers) * (world.new[row] - world.first[row])] for row in feedback]
+    weights = np.linalg.inv(likeness(feedback, feedback) + 0.3 * np.eye(len(feedback))) @ np.array(gains)
     found = np.transpose(world.scores(guarded.policy(), unseen))
-    np.testing.assert_allclose(found, likeness(unseen, known) @ weights, atol=1e-4)
-    miss = np.abs(np.transpose(world.scores(guarded.policy(), known)) - targets).max()
+    np.testing.assert_allclose(found, likeness(unseen, feedback) @ weights, atol=1e-4)
+    targets = [[not row.answers, bool(row.answers) and not world.first[row]] for row in feedback]
+    miss = np.abs(np.transpose(world.scores(guarded.policy(), feedback)) - targets).max()
     assert miss < 0.01 if exact else miss > 0.1
+
+
+@pytest.mark.parametrize(("skill", "routed"), [(0.0, False), (1.0, True)])
+def test_unseen_queries_go_to_the_new_weights_only_if_those_have_proved_better(skill, routed):
+    world = World(skill=skill)
+    policy = world.learned(world.rows(200)).policy()
+    share = np.mean(np.array(world.scores(policy, world.rows(100))[1]) > policy.route_above)
+    assert share > 0.7 if routed else share < 0.05
 
 
 @pytest.mark.parametrize("budget", [0, 1, 3, 10])
@@ -110,11 +117,10 @@ def test_the_weights_see_only_answerable_questions_and_the_heads_only_the_latest
     feedback = world.rows(60, 0.5)
     guarded = world.learned(feedback, buffer_size=25, replay_size=99)
     assert world.selected == [row for row in feedback if row.answers and not world.first[row]]
-    assert len(guarded.policy().centres) == 20 + 25
+    assert len(guarded.policy().centres) == 25
     guarded.select(Episode(2, [], []), [])
     replayed = guarded.replay(Batch([], 0, 0, 1))
-    assert len(replayed) > 20
-    assert all(row.answers and row not in guarded.calibration for row in replayed)
+    assert set(replayed) == {row for row in guarded.heard if row.answers} != set()
 
 
 def test_the_question_is_pooled_apart_from_its_context():
