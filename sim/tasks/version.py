@@ -64,7 +64,7 @@ class PolicyVersion(Version):
     def save(self, folder: Path) -> None:
         super().save(folder)
         save_model(self.first, str(folder / FIRST))
-        settings = vars(self.policy) | vars(self.policy.kernel) | {"format": FORMAT}
+        settings: dict[str, Any] = vars(self.policy) | vars(self.policy.kernel) | {"format": FORMAT}
         del settings["kernel"]
         names = [name for name, value in settings.items() if isinstance(value, torch.Tensor)]
         tensors = {name: settings.pop(name).contiguous() for name in names}
