@@ -18,7 +18,7 @@ from sim.results.statistics import interval
 from sim.simulation.task_setups import build_setup
 from sim.tasks.scoring import is_correct
 from sim.tasks.version import POLICY, Version
-from strategies.guarded import Guarded
+from strategies.guarded import Guarded, affordable
 
 BATCH_TOKENS = 16384
 
@@ -31,7 +31,7 @@ class Calibration:
         self.first_right = sum(
             Version(self.task, self.task.load_to_serve("cpu"), BATCH_TOKENS).correct(self.rows)
         )
-        self.allowed = options.budget / 100 * len(self.rows)
+        self.allowed = affordable(options.budget, len(self.rows))
 
     def threshold(self, run):
         """Infinite, so that it never abstains, if its wrong answers alone exceed the budget."""
@@ -42,7 +42,7 @@ class Calibration:
             for doubt, row in zip(doubts, self.rows, strict=True)
             if is_correct(doubt.other, row.answers, self.task.config.abstention)
         ]
-        refusable = math.floor(self.allowed - max(0, self.first_right - len(right)) + 1e-9)
+        refusable = self.allowed - max(0, self.first_right - len(right))
         return sorted(right, reverse=True)[refusable] if refusable >= 0 else math.inf
 
 
@@ -55,7 +55,8 @@ def as_served(run):
         "mean efr": run.summary["mean"]["efr"],
         "okg change": last["okg"] - first["okg"],
         "100 × auroc": 100 * run.frontier_table.loc["final", "auroc"],
-        "seconds": run.summary["seconds"]["total"],
+        "seconds serving and updating": run.summary["seconds"]["serve"] + run.summary["seconds"]["update"],
+        "seconds in all": run.summary["seconds"]["total"],
     }
 
 
@@ -83,7 +84,7 @@ def show(rows):
         return f"{mean:.1f}" + ("" if math.isnan(width) else f" ± {width:.1f}")
 
     table = pd.DataFrame({label: pd.DataFrame(runs).agg(cell) for label, runs in rows.items()})
-    print(table.reindex(next(iter(rows.values()))[0]).T.fillna("").to_markdown(), end="\n\n")
+    print(table.reindex(next(iter(rows.values()))[0]).T.fillna("").to_string(), end="\n\n")
 
 
 def main(folder):

@@ -22,7 +22,7 @@ import torch
 from cost_model import T5_SMALL
 from platformdirs import user_cache_path
 
-from cluster.arithmetic import cpu_name, product_rates
+from cluster.arithmetic import cpu_name, prepare_process, product_rates
 from cluster.calls import fetch
 from cluster.connection import connect
 from cluster.placement import Placement, fit
@@ -38,6 +38,7 @@ from sim.tasks.opening import open_task
 from sim.tasks.scoring import is_correct
 
 BATCH, EPOCHS, METHODS = 8, 4, ("finetune", "er", "ewc", "mir")
+SIDES = ("plain", "avalanche", "limit")
 AVALANCHE = ("avalanche-lib==0.6.0", "torch==2.14.1", "torchvision==0.29.1")  # A pair that imports.
 SETTINGS = {
     "model.max_input_tokens": 512,
@@ -81,7 +82,7 @@ class Ours:
         update = self.learn(errors)
         transfer = time.perf_counter() - served - update.seconds
         self.answer(errors)
-        return time.perf_counter() - started, update.seconds, transfer
+        return time.perf_counter() - started, transfer
 
     def shift(self):
         return math.hypot(*(row["shift_norm"] for row in fetch(self.team.server("weight_shift"))))
@@ -131,55 +132,58 @@ def as_rows(setup, items):
     return [setup.task.example(item.question, item.context, item.answers) for item in items]
 
 
-def best_rate(precision):
-    rates = product_rates(torch.bfloat16 if precision == "bf16" else torch.float32, rounds=20)
-    return 1e9 * max(rates.values())
-
-
 def against_plain(ours, plain, job, queries, errors):
     theirs = plain(job | {"epochs": EPOCHS})
     yield "plain loop, seconds an episode", theirs["seconds"]
     for name, settings in VARIANTS.items():
-        facts = ours.start(settings | {"update.epochs": EPOCHS}, job["memory"])
-        seconds, update, transfer = ours.episode(queries, errors)
+        ours.start(settings | {"update.epochs": EPOCHS}, job["memory"])
+        seconds, transfer = ours.episode(queries, errors)
         yield f"{name}: times as fast as the plain loop", theirs["seconds"] / seconds
         if name == "fp32":
-            rows = job["errors"] + job["memory"]
-            flops = (
-                3 * EPOCHS * sum(T5_SMALL.forward_flops(len(row.inputs), len(row.targets)) for row in rows)
-            )
-            rate = best_rate(facts.precision)
-            yield f"best GFLOPS (we use {facts.matmul})", rate / 1e9
-            yield "fp32: percent of the limit", 100 * flops / update / rate
             yield "fp32: percent of an episode in weight transfer", 100 * transfer / seconds
             yield "fp32: weight shift, in percent of the plain loop's", 100 * ours.shift() / theirs["shift"]
 
 
 def against_avalanche(ours, avalanche, job, errors, candidates):
-    """One step of each method. A longer update would favour us: Avalanche's MIR scores on every step."""
-    seconds = {}
-    for method in (*METHODS, "er+ip_reg"):
+    """One step of each method, with its set-up and our transfer of the weights."""
+    for method in METHODS:
         memory = candidates if method == "mir" else job["memory"]
         ours.start({"strategy": method, "update.epochs": 1}, memory)
         started = time.perf_counter()
-        update = ours.learn(errors)
-        seconds[method] = time.perf_counter() - started
-        if method in METHODS:
-            theirs = avalanche(job | {"strategy": method, "memory": memory, "epochs": 1})
-            assert theirs["rows"] >= BATCH * (1 + (method in ("er", "mir"))), "Avalanche did not replay"
-            yield f"{method}: times as fast as Avalanche", theirs["seconds"] / seconds[method]
-    yield "mir: times er's step, scoring included", seconds["mir"] / seconds["er"]
-    conflict = "with" if update.diagnostics["conflict"] else "without"
-    yield f"er+ip_reg: times er's step, {conflict} conflict", seconds["er+ip_reg"] / seconds["er"]
+        ours.learn(errors)
+        seconds = time.perf_counter() - started
+        theirs = avalanche(job | {"strategy": method, "memory": memory, "epochs": 1})
+        assert theirs["rows"] >= BATCH * (1 + (method in ("er", "mir"))), "Avalanche did not replay"
+        yield f"{method}: times as fast as Avalanche", theirs["seconds"] / seconds
+
+
+def against_limit(ours, job, errors, candidates):
+    """The ranks' time for an update, in fp32."""
+    updates = {}
+    for method in ("er", "mir", "er+ip_reg"):
+        ours.start(
+            {"strategy": method, "update.epochs": EPOCHS}, candidates if method == "mir" else job["memory"]
+        )
+        updates[method] = ours.learn(errors)
+        if method == "er":
+            rates = product_rates(rounds=20)
+    rows, seconds = job["errors"] + job["memory"], updates["er"].seconds
+    flops = 3 * EPOCHS * sum(T5_SMALL.forward_flops(len(row.inputs), len(row.targets)) for row in rows)
+    yield from ((f"GFLOPS of {name}", rate) for name, rate in rates.items())
+    yield "er: percent of the limit", 100 * flops / seconds / (1e9 * max(rates.values()))
+    yield "mir: times er's update", updates["mir"].seconds / seconds
+    yield "er+ip_reg: times er's update", updates["er+ip_reg"].seconds / seconds
+    yield "er+ip_reg: percent of steps in conflict", 100 * updates["er+ip_reg"].diagnostics["conflict"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["plain", "avalanche"])
+    parser.add_argument("--against", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--avalanche-env", type=Path, default=user_cache_path("evolvesim") / "avalanche")
-    arguments = parser.parse_args()
+    sides = (arguments := parser.parse_args()).against
+    prepare_process(torch.get_num_threads(), "torch")  # So that the limit is measured as the ranks compute.
     config = load_config("small", SETTINGS | {"data.dir": arguments.data})
     setup, results = build_setup(config, read_data(config)), defaultdict(list)
     shared = {
@@ -191,7 +195,7 @@ def main():
     }
     with ExitStack() as stack:
         plain = stack.enter_context(rival(sys.executable, "plain"))
-        if arguments.only != "plain":
+        if "avalanche" in sides:
             avalanche = stack.enter_context(rival(avalanche_python(arguments.avalanche_env), "avalanche"))
         stack.enter_context(connect())
         ours = Ours(
@@ -204,8 +208,9 @@ def main():
                 "memory": memory[:BATCH],
             }
             for name, value in chain(
-                against_plain(ours, plain, job, queries, errors) if arguments.only != "avalanche" else (),
-                against_avalanche(ours, avalanche, job, errors, memory) if arguments.only != "plain" else (),
+                against_plain(ours, plain, job, queries, errors) if "plain" in sides else (),
+                against_avalanche(ours, avalanche, job, errors, memory) if "avalanche" in sides else (),
+                against_limit(ours, job, errors, memory) if "limit" in sides else (),
             ):
                 results[name].append(value)
                 print(f"  {name}: {value:.2f}", file=sys.stderr, flush=True)

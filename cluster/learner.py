@@ -104,9 +104,11 @@ class ZeroLearner:
             raise TrainingError(f"saved_fisher was given {path}, which no option named fisher_file holds")
         with self._fisher_files[path].opened() as folder:
             whole = load_file(folder / Path(path).name)  # Mapped, so a rank reads only its own shard.
-            shapes = {segment.name: segment.shape for segment in self.layout.segments}
-            if {name: tensor.shape for name, tensor in whole.items()} != shapes:
-                raise TrainingError(f"the tensors in {path} are not the model's trainable ones")
+            for segment in self.layout.segments:  # It may also hold embeddings that are now frozen.
+                if segment.name not in whole or whole[segment.name].shape != segment.shape:
+                    raise TrainingError(
+                        f"the tensors in {path} are not the model's trainable ones: it lacks {segment.name}"
+                    )
             fisher = Vector(self.layout.scatter(whole), self.layout)
         if not math.isfinite(fisher.sum()) or (fisher < 0).sum():
             raise TrainingError(f"{path} is damaged: it has values that are negative or not finite")

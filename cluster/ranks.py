@@ -68,7 +68,7 @@ class Ranks:
         return self._on_all("weights")
 
     def policy(self) -> Policy | None:
-        return fetch(call(self.owner, self._actors[0], "policy"))
+        return self._on_all("policy")
 
     def fisher(self, rows: Sequence[Example]) -> Weights:
         return self._on_all("fisher", rows)

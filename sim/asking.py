@@ -76,7 +76,8 @@ def _check_question(question: str) -> None:
 def _model_config(run: Run, name: str) -> ModelConfig:
     # Adapters start as zero, and are merged into the exported weights.
     config = validate(ModelConfig, run.config["model"], "model.")
-    return config.model_copy(update={"name": name, "lora": LoraConfig()})
+    precision = run.summary["precision"] if config.precision == "auto" else config.precision
+    return config.model_copy(update={"name": name, "lora": LoraConfig(), "precision": precision})
 
 
 @contextmanager

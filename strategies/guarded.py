@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import ceil
+from math import ceil, floor
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
@@ -21,6 +21,11 @@ LEAST_THRESHOLD = 0.05
 """So that a head which has learned nothing does not spend the budget on noise."""
 
 
+def affordable(budget: float, questions: int) -> int:
+    """A threshold that loses k of n calibration questions is expected to lose (k+1)/(n+1) of new ones."""
+    return max(0, floor(budget / 100 * (questions + 1) + 1e-9) - 1)
+
+
 class Guarded(Strategy):
     """Learn within a budget: heads on f_0's features decide when to abstain, and when new weights answer."""
 
@@ -29,7 +34,7 @@ class Guarded(Strategy):
 
     class Options(strategies.Options):
         budget: float = Field(3.0, ge=0, le=100)
-        """The most points of accuracy that a version may lose on the calibration questions."""
+        """The points of accuracy that a version may lose on questions like the calibration pool's."""
         probe: Annotated[str, AfterValidator(checked_prompt)] | None = None
         """A second prompt whose features the heads read; its `{context}` is the sentence of f_0's answer."""
         buffer_size: int = Field(2048, ge=1, le=8192)
@@ -64,8 +69,13 @@ class Guarded(Strategy):
 
     def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
         """The weights learn only answers that f_0 lacks. When to abstain is left to a head."""
+        latest = {row.inputs: row for row in [*episode.successes, *episode.errors]}
+        again = {row: self.heard[row] for row in latest.values() if row in self.heard}
+        # A query that returns is among the latest again, and its new label replaces the old.
+        self.heard = {row: known for row, known in self.heard.items() if row.inputs not in latest}
         self.earlier = [row for row in self.heard if row.answers]
-        fresh = [row for row in dict.fromkeys([*episode.successes, *episode.errors]) if row not in self.heard]
+        self.heard |= again
+        fresh = [row for row in latest.values() if row not in again]
         answerable = [row for row in fresh if row.answers]
         now_right = dict(zip(answerable, self.learner.correct(answerable), strict=True))
         for row, draft in zip(fresh, self.learner.drafts(fresh, self.options.probe), strict=True):
@@ -103,17 +113,17 @@ class Guarded(Strategy):
 
     def calibrated(self, heads: Policy) -> Policy:
         """The lowest thresholds within the budget. Routing may take half of it, and abstaining the rest."""
-        allowed = self.options.budget / 100 * len(self.checks) + 1e-9
+        allowed = affordable(self.options.budget, len(self.checks))
         abstain, route = heads.scores(self.check_features)
         ranked = route.argsort(descending=True, stable=True)[: int((route > heads.route_above).sum())]
-        right = self.first_right.clone()
-        right[ranked] = right.new_tensor(self.learner.correct([self.checks[i] for i in ranked.tolist()]))
-        lost = [0, *(self.first_right.int() - right.int())[ranked].cumsum(0).tolist()]
-        routed = max(count for count, loss in enumerate(lost) if loss <= allowed / 2)
-        right[ranked[routed:]] = self.first_right[ranked[routed:]]
-        # Gains buy no abstentions: they may all be on questions that are not upstream.
-        refusable = int(allowed - max(0, lost[routed]))
-        spared = abstain[right].sort(descending=True).values[refusable:]
+        before = self.first_right[ranked]
+        after = before.new_tensor(self.learner.correct([self.checks[i] for i in ranked.tolist()]))
+        lost, won = ([0, *change.cumsum(0).tolist()] for change in (before & ~after, after & ~before))
+        # Routing must win as much as it loses, yet its wins refund nothing: they may not be upstream.
+        routed = max(count for count, loss in enumerate(lost) if loss <= min(allowed / 2, won[count]))
+        kept = self.first_right.clone()
+        kept[ranked[:routed]] &= after[:routed]
+        spared = abstain[kept].sort(descending=True).values[allowed - lost[routed] :]
         return replace(
             heads,
             abstain_above=max([heads.abstain_above, *spared[:1].tolist()]),

@@ -32,7 +32,7 @@ def decode_greedily(model: Any, states: Tensor, mask: Tensor) -> list[list[int]]
     settings = model.generation_config
     answers: list[list[int]] = [[] for _ in states]
     unfinished, cache = answers, None
-    tokens = torch.full((len(states),), model.config.decoder_start_token_id, device=states.device)
+    tokens = torch.full((len(states),), settings.decoder_start_token_id, device=states.device)
     for _ in range(settings.max_new_tokens):
         result = model(
             encoder_outputs=(states,),

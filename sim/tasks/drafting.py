@@ -32,9 +32,10 @@ def draft(task: "QA", first: Any, queries: Sequence[Query], probe: str | None) -
         parts = [torch.stack(pooled), _unit(start)]
         if probe:
             probes = [
-                task.prompt_ids(query.question, _evidence(query, answer), probe)[
-                    : task.config.max_input_tokens
-                ]
+                _ends(
+                    task.prompt_ids(query.question, _evidence(query, answer), probe),
+                    task.config.max_input_tokens,
+                )
                 for query, answer in zip(queries, answers, strict=True)
             ]
             parts.append(_unit(task.hidden(first, task.read(first, probes))[1]))
@@ -66,6 +67,15 @@ def _evidence(query: Query, answer: str) -> str:
         return answer.casefold() in sentence.casefold(), len(words & set(sentence.casefold().split()))
 
     return max(SENTENCE_END.split(query.context), key=fit)
+
+
+def _ends(prompt: Ids, limit: int) -> Ids:
+    """A long one loses its middle, since its last tokens are those that ask for an answer."""
+    return (
+        prompt
+        if len(prompt) <= limit
+        else (*prompt[: limit - limit // 2], *prompt[len(prompt) - limit // 2 :])
+    )
 
 
 def _unit(states: Tensor) -> Tensor:

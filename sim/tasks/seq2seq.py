@@ -32,8 +32,9 @@ class Seq2SeqQA(QA):
     def prepare(self, model: Any) -> None:
         # A model's own settings may be a summariser's, such as BART's ban on repeated trigrams.
         own = model.generation_config
+        start = own.decoder_start_token_id
         model.generation_config = GenerationConfig(
-            decoder_start_token_id=own.decoder_start_token_id,
+            decoder_start_token_id=own.bos_token_id if start is None else start,
             bos_token_id=own.bos_token_id,
             eos_token_id=self.tokenizer.eos_token_id,
             pad_token_id=self.tokenizer.pad_token_id,
@@ -70,7 +71,7 @@ class Seq2SeqQA(QA):
 
     def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
         states, mask = reading
-        start = torch.full_like(mask[:, :1], model.config.decoder_start_token_id)
+        start = torch.full_like(mask[:, :1], model.generation_config.decoder_start_token_id)
         layers = model(
             encoder_outputs=(states,),
             attention_mask=mask,
@@ -85,7 +86,7 @@ class Seq2SeqQA(QA):
 
     def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
         states, mask = reading
-        shifted = [(model.config.decoder_start_token_id, *answer[:-1]) for answer in answers]
+        shifted = [(model.generation_config.decoder_start_token_id, *answer[:-1]) for answer in answers]
         tokens = padded(shifted, self.tokenizer.pad_token_id, model)
         return model(
             encoder_outputs=(states,), attention_mask=mask, decoder_input_ids=tokens, use_cache=False

@@ -83,6 +83,12 @@ def test_an_edited_file_is_refused(saved, task, change, message):
         started_from(saved(change), task)
 
 
+def test_a_file_may_hold_tensors_that_are_not_trained(saved, task):
+    whole = started_from(saved(), task).parts["ewc"].fisher.sum()
+    more = saved(lambda tensors: tensors | {"frozen.weight": np.ones(3, np.float32)})
+    assert started_from(more, task).parts["ewc"].fisher.sum() == whole > 0
+
+
 def test_a_file_of_another_model_is_refused_but_not_one_of_a_copy(saved, models, tmp_path):
     recipe = saved()
     setup_of(shutil.copytree(models / "t5", tmp_path / "moved"), "model.dropout=0.3").admit(recipe)

@@ -52,7 +52,7 @@ class World:
             abstain <= policy.abstain_above and (self.new if route > policy.route_above else self.first)[row]
             for row, abstain, route in zip(rows, *self.scores(policy, rows), strict=True)
         ]
-        return sum(self.first[row] for row in rows) - sum(served)
+        return sum(self.first[row] and not right for row, right in zip(rows, served, strict=True))
 
     def learned(self, feedback, **options):
         guarded = Guarded(Guarded.Options(**options), self, [], self.rows(200))
@@ -103,7 +103,28 @@ def test_the_budget_is_kept_and_spent(budget, seed):
     policy, checks = guarded.policy(), guarded.calibration
     by_routing = world.lost(replace(policy, abstain_above=np.inf), checks)
     assert by_routing <= budget  # Half of it, in 200 questions.
-    assert world.lost(policy, checks) - min(by_routing, 0) == 2 * budget
+    assert world.lost(policy, checks) == max(0, 2 * budget - 1)
+
+
+def test_new_questions_lose_the_budget_on_average():
+    losses = []
+    for world in map(World, range(60)):
+        policy = world.learned(world.rows(60, 0.4), budget=3).policy()
+        losses.append(world.lost(policy, world.rows(500)) / 5)
+    assert np.mean(losses) == pytest.approx(3, abs=0.35)  # Spending all 6 of 200 would lose 3.5.
+
+
+def test_a_corrected_label_replaces_the_old_one():
+    world = World()
+    feedback = world.rows(20, 0.5)
+    guarded, wrong = world.learned(feedback), next(row for row in feedback if not row.answers)
+    fixed = replace(wrong, answers=("yes",))
+    world.features[fixed], world.first[fixed], world.new[fixed] = world.features[wrong], False, True
+    episode = Episode(2, [fixed], [])
+    assert guarded.select(episode, [fixed]) == [fixed]
+    guarded.after_update(episode)
+    assert np.ravel(world.scores(guarded.policy(), [fixed])) == pytest.approx([0, 1], abs=0.01)
+    assert len(guarded.heard) == 20
 
 
 def test_a_head_that_has_seen_no_unanswerable_question_never_abstains():
@@ -134,6 +155,10 @@ def test_the_question_is_pooled_apart_from_its_context():
 def test_the_probe_reads_the_sentence_of_the_answer(answer, sentence):
     query = Query("where is the cat Ada keeps", "Bo sleeps. Ada keeps the cat. It is in oslo!")
     assert drafting._evidence(query, answer) == sentence
+
+
+def test_a_long_probe_keeps_its_ends():
+    assert drafting._ends(range(10), 5) == (0, 1, 2, 8, 9)
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "chat"])

@@ -27,6 +27,6 @@ params:
   agem: {replay_size: 12}
   derpp: {replay_size: 8, buffer_size: 256}
   ewc: {fisher_size: 64}
-  # T5 was also trained to judge whether a sentence answers a question, under this prompt.
-  guarded: {probe: "qnli question: {question} sentence: {context}"}
+  # T5 was also trained to judge whether one sentence supports another, under this prompt.
+  guarded: {probe: "mnli hypothesis: {question} premise: {context}"}
   offline: {upstream_size: 128}
