@@ -22,8 +22,8 @@ LEAST_THRESHOLD = 0.05
 
 
 def affordable(budget: float, questions: int) -> int:
-    """A threshold that loses k of n calibration questions is expected to lose (k+1)/(n+1) of new ones."""
-    return max(0, floor(budget / 100 * (questions + 1) + 1e-9) - 1)
+    """Two thresholds that lose k of n calibration questions may be expected to lose (k+2)/(n+1) of others."""
+    return max(0, floor(budget / 100 * (questions + 1) + 1e-9) - 2)
 
 
 class Guarded(Strategy):

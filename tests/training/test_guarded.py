@@ -103,7 +103,7 @@ def test_the_budget_is_kept_and_spent(budget, seed):
     policy, checks = guarded.policy(), guarded.calibration
     by_routing = world.lost(replace(policy, abstain_above=np.inf), checks)
     assert by_routing <= budget  # Half of it, in 200 questions.
-    assert world.lost(policy, checks) == max(0, 2 * budget - 1)
+    assert world.lost(policy, checks) == max(0, 2 * budget - 2)
 
 
 def test_new_questions_lose_the_budget_on_average():
@@ -111,7 +111,7 @@ def test_new_questions_lose_the_budget_on_average():
     for world in map(World, range(60)):
         policy = world.learned(world.rows(60, 0.4), budget=3).policy()
         losses.append(world.lost(policy, world.rows(500)) / 5)
-    assert np.mean(losses) == pytest.approx(3, abs=0.35)  # Spending all 6 of 200 would lose 3.5.
+    assert np.mean(losses) == pytest.approx(3, abs=0.35)
 
 
 def test_a_corrected_label_replaces_the_old_one():
