@@ -47,7 +47,8 @@ def _give_biases(attention: Any, _: Any, named: dict[str, Any]) -> None:
             size: line[:, longest - size : longest + size - 1].unfold(1, size, 1).flip(1).contiguous()
             for size in sorted(set(lengths))
         }
-        named["position_bias"] = [squares[size] for size in lengths]
+        # Not a list: ZeRO stage 3 hooks every tensor in one, and all ranks must run as many hooks.
+        named["position_bias"] = squares.get
 
 
 def _attend(
@@ -63,7 +64,7 @@ def _attend(
         # Split as they lie in memory, or the backward pass would copy them twice.
         return [row.transpose(0, 1) for row in states.transpose(1, 2).squeeze(0).split(lengths)]
 
-    biases = [None] * len(asking) if across else named["position_bias"]
+    biases = [None] * len(asking) if across else map(named["position_bias"], asking)
     rows = zip(by_row(query, asking), by_row(key, asked), by_row(value, asked), biases, strict=True)
     return torch.cat([_within_row(*row, named["dropout"]).transpose(0, 1) for row in rows])[None], None
 
