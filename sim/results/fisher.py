@@ -44,6 +44,6 @@ class Fisher:
 
     def _table(self, name: str) -> pd.DataFrame:
         try:
-            return pd.read_csv(self.path / f"{name}.csv", float_precision="round_trip")
+            return pd.read_csv(self.path / f"{name}.csv")
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {self.path / name}.csv: {error}") from error
