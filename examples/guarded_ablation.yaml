@@ -7,13 +7,11 @@ params.guarded.calibration_size: 300
 checkpoint.every: 0
 cluster.threads: 1
 compare:
-  strategies: [guarded, guarded@no-probe, guarded@inexact, guarded@no-replay, guarded@heads-only, er, er+ip_reg]
+  strategies: [guarded, guarded@no-probe, guarded@inexact, guarded@heads-only, er@1e-4, er+ip_reg@1e-4]
   baseline: guarded
   keep_models: true
   settings:
     "@no-probe": {params.guarded.probe: null}
     "@inexact": {params.guarded.exact: false}
-    "@no-replay": {params.guarded.replay_size: 0}
     "@heads-only": {params.guarded.route_above: 9, update.epochs: 1}
     "@1e-4": {update.lr: 1e-4}
-    "@3e-5": {update.lr: 3e-5}

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import ceil, floor
+from math import floor
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
 import strategies
-from strategies import Batch, Episode, Example, Kernel, Policy, Strategy
+from strategies import Episode, Example, Kernel, Policy, Strategy
 from strategies.policy import checked_prompt
 
 if TYPE_CHECKING:
@@ -41,8 +41,6 @@ class Guarded(Strategy):
         """The latest queries with feedback that the heads are fitted to."""
         calibration_size: int = Field(1000, ge=1)
         """The most calibration questions that the thresholds are set on."""
-        replay_size: int = Field(6, ge=0)
-        """Earlier answerable queries that are replayed in each epoch."""
         ridge: float = Field(0.3, gt=0)
         """How little the heads conclude about other queries from each one."""
         exact: bool = True
@@ -73,7 +71,6 @@ class Guarded(Strategy):
         again = {row: self.heard[row] for row in latest.values() if row in self.heard}
         # A query that returns is among the latest again, and its new label replaces the old.
         self.heard = {row: known for row, known in self.heard.items() if row.inputs not in latest}
-        self.earlier = [row for row in self.heard if row.answers]
         self.heard |= again
         fresh = [row for row in latest.values() if row not in again]
         answerable = [row for row in fresh if row.answers]
@@ -85,10 +82,6 @@ class Guarded(Strategy):
         lacking = [row for row in rows if row in self.heard and self.heard[row][1]]
         self.heard = dict(list(self.heard.items())[-self.options.buffer_size :])
         return lacking
-
-    def replay(self, batch: Batch) -> Sequence[Example]:
-        count = ceil(self.options.replay_size / batch.count)
-        return self.rng.sample(self.earlier, min(count, len(self.earlier)))
 
     def after_update(self, episode: Episode) -> None:
         if self.heard:

@@ -13,7 +13,7 @@ from sim.config.load import load_config
 from sim.errors import InputError
 from sim.tasks import drafting
 from sim.tasks.version import POLICY, PolicyVersion, load_version
-from strategies import Batch, Draft, Episode, Example
+from strategies import Draft, Episode, Example
 from strategies.guarded import Guarded
 from tests.support import ranks, scenarios
 from tests.support.scenarios import GUARDED
@@ -136,12 +136,9 @@ def test_a_head_that_has_seen_no_unanswerable_question_never_abstains():
 def test_the_weights_see_only_answerable_questions_and_the_heads_only_the_latest():
     world = World()
     feedback = world.rows(60, 0.5)
-    guarded = world.learned(feedback, buffer_size=25, replay_size=99)
+    guarded = world.learned(feedback, buffer_size=25)
     assert world.selected == [row for row in feedback if row.answers and not world.first[row]]
     assert len(guarded.policy().centres) == 25
-    guarded.select(Episode(2, [], []), [])
-    replayed = guarded.replay(Batch([], 0, 0, 1))
-    assert set(replayed) == {row for row in guarded.heard if row.answers} != set()
 
 
 def test_the_question_is_pooled_apart_from_its_context():
@@ -207,7 +204,6 @@ def test_a_version_follows_its_policy_and_survives_a_checkpoint_and_an_export(
     ("config", "setting", "message"),
     [
         ("dialogue", "strategy=guarded", "is for question answering"),
-        ("demo", "strategy=guarded+er", "both choose what to replay"),
         ("demo", "params.guarded.probe=is it true?", "must hold {question} and {context}"),
     ],
 )

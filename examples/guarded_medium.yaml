@@ -1,0 +1,9 @@
+# `guarded` on the test sets, beside replay at the rate that validation chose. See docs/guarded.md.
+base: medium
+fast: true
+cluster.threads: 1
+compare:
+  strategies: [guarded]
+  keep_models: true
+  settings:
+    er: {update.lr: 1e-4}
