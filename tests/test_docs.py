@@ -2,10 +2,13 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
+from sim.commands.main import parse
 from sim.comparison.plan import plan_comparison
+from sim.config.load import load_config
 from sim.config.schema import Config
 from sim.config.validation import fields
 from sim.tuning.declarations import read_space
@@ -13,7 +16,8 @@ from sim.tuning.plan import plan_sweep
 from strategies.registry import BUILT_IN, TRIGGERS
 from tests.support.command import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+MADE_BY_THE_READER = {"mine.yaml", "runs/joint/best.yaml"}
 
 
 def reference_rows():
@@ -64,6 +68,29 @@ def test_every_config_in_the_docs_loads(tmp_path, monkeypatch):
         assert plan_comparison(
             tmp_path / "config.yaml", [], None if "strategies" in block else ["er"], 1
         ).rows
+
+
+def documented_commands():
+    for page in PAGES:
+        for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
+            yield from re.findall(r"(?:evolvesim |python sim/)(.*)", block.replace("\\\n", " "))
+
+
+@pytest.mark.parametrize("command", sorted(set(documented_commands())))
+def test_every_command_in_the_docs_is_accepted(command, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    name, *words = shlex.split(command, comments=True)
+    given = parse([name.removesuffix(".py"), *words])
+    if "config" not in given or given.config in MADE_BY_THE_READER:
+        return
+    config = given.config or "demo"
+    if name == "compare":
+        strategies = given.strategies and given.strategies.split(",")
+        assert plan_comparison(config, given.settings, strategies, given.seeds).rows
+    elif name == "sweep" and given.space:
+        assert plan_sweep(config, given.settings, read_space(given.space), given.trials).trials
+    else:
+        assert load_config(config, given.settings)
 
 
 def test_the_space_in_the_docs_loads(tmp_path):
