@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,12 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: i
     for row in rows:
         table.add_row(*map(Text, row))
     return table
+
+
+def seconds_left(elapsed: float, done: int, total: int, at_once: int) -> float | None:
+    """By rounds, since the first piece to end has others nearly done beside it. None in the last round."""
+    over, rounds = ceil(done / at_once), ceil(total / at_once)
+    return elapsed / over * (rounds - over) if 0 < over < rounds else None
 
 
 class _Bar(Progress):
@@ -138,14 +145,14 @@ class Terminal(Observer):
         self.note(f"Going on from the checkpoint after {scorecard_of(baseline).episode} {number}.")
         self._first_progress = time.monotonic(), number
 
-    def progress(self, done: int, total: int, text: str) -> None:
-        left = self._advance(done, total)
+    def progress(self, done: int, total: int, text: str, at_once: int = 1) -> None:
+        left = self._advance(done, total, at_once)
         self.note(f"[{done}/{total}] {text}" + (f" ({left} left)" if left else ""))
 
-    def _advance(self, done: int, total: int) -> str:
+    def _advance(self, done: int, total: int, at_once: int = 1) -> str:
         """Move the bar, and return the time left at the pace so far."""
         self._first_progress = since, done_then = self._first_progress or (time.monotonic(), done)
-        known = done_then < done < total
-        left = duration((time.monotonic() - since) / (done - done_then) * (total - done)) if known else ""
+        seconds = seconds_left(time.monotonic() - since, done - done_then, total - done_then, at_once)
+        left = duration(seconds) if seconds else ""
         self._bar.update(self._task, completed=done, total=total, left=left and f"{left} left")
         return left

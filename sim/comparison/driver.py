@@ -99,7 +99,7 @@ def _run(
                 summary = Run(job.directory).summary
                 finals = SCORECARDS[plan.config.task].in_brief(summary["final"])
                 outcome = finals if summary["status"] == "completed" else "failed"
-                observer.progress(done, len(jobs), f"{job.name}: {outcome}")
+                observer.progress(done, len(jobs), f"{job.name}: {outcome}", at_once)
                 if "error" in summary:
                     observer.warn(f"{job.name}: {summary['error']}")
 

@@ -31,8 +31,8 @@ class Observer:
     def resumed(self, number: int, total: int, baseline: Metrics) -> None:
         """The run goes on from the checkpoint after this episode."""
 
-    def progress(self, done: int, total: int, text: str) -> None:
-        """One more of several like pieces of work is over."""
+    def progress(self, done: int, total: int, text: str, at_once: int = 1) -> None:
+        """One more of several like pieces of work is over. `at_once` of them start and end together."""
 
     def standings(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """A table that is out of date with the next one."""
