@@ -1,4 +1,4 @@
-"""The tables of docs/guarded.md, from a comparison of `guarded`: python benchmarks/guarded_table.py DIR
+"""The tables of docs/guarded.md, from comparisons on one test: python benchmarks/guarded_table.py DIR...
 
 A row whose runs kept a model without a policy is shown twice: as it served, and with a threshold on its own
 margin, set on the same calibration questions and within the same budget as `guarded`'s.
@@ -87,10 +87,14 @@ def show(rows):
     print(table.reindex(next(iter(rows.values()))[0]).T.fillna("").to_string(), end="\n\n")
 
 
-def main(folder):
+def completed_runs(folders):
+    rows = {label: runs for folder in folders for label, runs in Comparison(folder).runs.items()}
+    return {label: done for label, runs in rows.items() if (done := [run for run in runs if run.completed])}
+
+
+def main(folders):
     use_backend(chosen_backend("auto", on_gpu=False))
-    rows = {label: [run for run in runs if run.completed] for label, runs in Comparison(folder).runs.items()}
-    rows = {label: runs for label, runs in rows.items() if runs}
+    rows = completed_runs(folders)
     calibration, table = Calibration(rows["guarded"][0]), {}
     for label, runs in rows.items():
         table[label] = list(map(as_served, runs))
@@ -101,4 +105,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1:])
