@@ -44,7 +44,7 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         alone_in(directory),
         observer.working_in(directory),
     ):
-        _check_same_test(directory, plan)
+        _check_same_settings(directory, plan)
         observer.stage("Reading the data")
         setup = build_setup(plan.config, read_data(plan.config))
         # Seed by seed, so that a comparison that is cut short has all of its rows.
@@ -59,6 +59,7 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         ]
         for job in jobs:
             setup.admit(job.recipe)
+        _check_same_inputs(directory, setup)
         setup.report(observer)
         left = [job for job in jobs if not _is_finished(job, setup)]
         if len(left) < len(jobs):
@@ -74,12 +75,23 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
     return comparison
 
 
-def _check_same_test(directory: Path, plan: ComparisonPlan) -> None:
+def _check_same_settings(directory: Path, plan: ComparisonPlan) -> None:
     """Or new rows would replace the tables of an earlier comparison that has nothing to do with them."""
     if any(directory.glob(f"runs/*/*/{SUMMARY}")):
         saved = read_yaml(directory / CLAIM, "config")
-        if change := changed_settings({name: saved[name] for name in TEST_SECTIONS}, plan.config, ()):
-            raise InputError(f"{directory} holds another comparison: {change}. Give --out a new folder.")
+        _refuse(directory, changed_settings({name: saved[name] for name in TEST_SECTIONS}, plan.config))
+
+
+def _check_same_inputs(directory: Path, setup: Setup) -> None:
+    runs = (Run(summary.parent) for summary in directory.glob(f"runs/*/*/{SUMMARY}"))
+    if finished := next((run for run in runs if run.completed), None):
+        now = {"model": setup.revision, "data": setup.data_fingerprints}
+        _refuse(directory, changed_inputs(finished.summary["fingerprints"], now))
+
+
+def _refuse(directory: Path, change: str) -> None:
+    if change:
+        raise InputError(f"{directory} holds another comparison: {change}. Give --out a new folder.")
 
 
 def _run(
@@ -126,5 +138,5 @@ def _is_finished(job: Job, setup: Setup) -> bool:
 
 def _change(run: Run, job: Job, setup: Setup) -> str:
     saved, now = run.summary.get("fingerprints", {}), setup.fingerprints(job.recipe)
-    ignored = ("strategy", *MACHINE_SECTIONS, *COMMAND_SECTIONS)
+    ignored = (*MACHINE_SECTIONS, *COMMAND_SECTIONS)
     return changed_settings(run.config, job.recipe.config, ignored) or changed_inputs(saved, now)

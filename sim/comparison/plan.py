@@ -101,5 +101,6 @@ def _row(label: str, shared: Config, settings: dict[Key, Tree], own_parts: set[s
     except InputError as error:
         raise InputError(f"In the row '{label}': {error}") from error
     folder = "+".join(sorted(slug(strategy).split("+"), key=str.lower)) + f"@{tag}" * bool(tag)
-    # Classes of one name in two files must not share a folder.
-    return Row(label, folder + f"-{digest(parts)[:6]}" * (":" in strategy), config)
+    # Classes of one name in two files must not share a folder. As typed, since a job's own folder changes.
+    typed = sorted(str(Path(part.strip())) for part in strategy.split("+"))
+    return Row(label, folder + f"-{digest(typed)[:6]}" * (":" in strategy), config)

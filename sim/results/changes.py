@@ -1,19 +1,27 @@
 """Whether saved results belong to the command that wants to go on from them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sim.config.layers import flatten
 from sim.config.schema import ROLES, Config
+from sim.fisher_analysis.file import FISHER_OPTION
 
 PATHS = ("model.name", "stream.log", "data.dir", *(f"data.{role}" for role in ROLES))
-"""Files may move, as a Ray job's do. Their fingerprints show whether they are still the same."""
 FINGERPRINTS = {"model": "the model", "data": "the data", "code": "your own code or Fisher file"}
 
 
-def changed_settings(saved: Mapping[str, Any], config: Config, ignored: Sequence[str]) -> str:
-    """How `config` differs from a saved one outside the `ignored` keys and sections, if it does."""
+def changed_settings(
+    saved: Mapping[str, Any], config: Config, ignored: Sequence[str] = (), files_may_move: bool = True
+) -> str:
+    """How `config` differs from a saved one outside the `ignored` keys and sections, if it does.
+
+    Files move, as a Ray job's do. A caller that allows this must also ask `changed_inputs`.
+    """
     old, new = flatten(saved), flatten(config.model_dump(mode="json"))
+    if files_may_move:
+        old, new = _without_places(old), _without_places(new)
     return "; ".join(
         f"{key} was {old[key]!r}, and is now {value!r}"
         for key, value in new.items()
@@ -22,7 +30,19 @@ def changed_settings(saved: Mapping[str, Any], config: Config, ignored: Sequence
 
 
 def changed_inputs(saved: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """Which fingerprints differ, if any do."""
+    """Which of the fingerprints that are given `now` differ, if any do."""
     return "; ".join(
-        f"{name} has changed" for key, name in FINGERPRINTS.items() if saved.get(key) != now.get(key)
+        f"{name} has changed"
+        for key, name in FINGERPRINTS.items()
+        if key in now and saved.get(key) != now[key]
     )
+
+
+def _without_places(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Only what no fingerprint covers: of a user's class, its name."""
+    kept = {
+        key: value for key, value in settings.items() if key not in PATHS and not key.endswith(FISHER_OPTION)
+    }
+    for key in {"strategy", "trigger"} & set(kept):
+        kept[key] = "+".join(sorted(re.sub(r".*\.py:", "", part) for part in kept[key].split("+")))
+    return kept

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, Config
 from sim.errors import InputError
-from sim.results.changes import PATHS, changed_settings
+from sim.results.changes import changed_settings
 from sim.results.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, is_blank
 from sim.results.run import Run
 
@@ -25,8 +25,9 @@ def reopened(directory: Path, config: Config) -> Iterator[Path]:
         raise InputError(f"Cannot resume {directory}: it is not the folder of a run.")
     with alone_in(directory):
         if saved_config(directory):
-            ignored = (*MACHINE_SECTIONS, *COMMAND_SECTIONS, *PATHS * _has_checkpoint(directory))
-            if change := changed_settings(Run(directory).config, config, ignored):
+            saved, ignored = Run(directory).config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS)
+            # Only going on from a checkpoint compares the files' fingerprints.
+            if change := changed_settings(saved, config, ignored, files_may_move=_has_checkpoint(directory)):
                 raise InputError(f"Cannot resume {directory} with other settings: {change}.")
         yield directory
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from sim.config.layers import Overrides, read_yaml
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS
 from sim.errors import InputError
-from sim.results.changes import PATHS, changed_settings
-from sim.results.directory import CLAIM, alone_in, is_blank, is_uri, new_directory, slug
+from sim.results.changes import changed_settings
+from sim.results.directory import CLAIM, alone_in, is_blank, is_uri, new_directory
 from sim.results.sweep import Sweep
 from sim.simulation.observer import Observer
 from sim.tuning.declarations import Declaration, read_space
@@ -86,10 +86,8 @@ def _workplace(request: Request, mirror: Mirror | None) -> Iterator[Path]:
 
 def _take_over(directory: Path, plan: SweepPlan, ledger: Ledger) -> None:
     earlier = Ledger.read(directory)
-    saved, config = read_yaml(directory / CLAIM, "config"), plan.config
-    change = changed_settings(saved, config, ("strategy", *MACHINE_SECTIONS, *COMMAND_SECTIONS, *PATHS))
-    if (before := slug(saved["strategy"])) != slug(config.strategy):
-        change = f"strategy was {before}, and is now {slug(config.strategy)}"
+    saved = read_yaml(directory / CLAIM, "config")
+    change = changed_settings(saved, plan.config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS))
     if earlier.space.dimensions != plan.space.dimensions:
         change = "the space has changed"
     if change:

@@ -63,3 +63,13 @@ def test_a_checkpoint_resumes_to_the_stored_run_and_only_on_its_own_model(stored
     resumed, whole = sim.load(out), sim.load(stored / "run")
     assert resumed.queries.equals(whole.queries)
     assert distance_moved(resumed) == pytest.approx(distance_moved(whole), rel=2e-3)
+
+
+def test_a_comparison_goes_on_with_its_model_moved_and_not_with_another(stored, models):
+    out = stored / "comparison"
+    again = ["compare", "--config", out / "config.yaml", "--out", out]
+    assert "2 of 2 runs are already finished" in succeeded(evolvesim(*again, f"model.name={stored / 'f0'}"))
+    table = (out / "table.csv").read_text()
+    refused = evolvesim(*again, "--strategies", "l2", f"model.name={models / 'bart'}")
+    assert "holds another comparison: the model has changed" in refused.stderr
+    assert (out / "table.csv").read_text() == table

@@ -51,7 +51,7 @@ def test_files_may_move_but_the_strategy_may_not_change(sweep, tmp_path, monkeyp
     sweep(settings={"strategy": MINE}, space="paper")
     monkeypatch.chdir((tmp_path / "job").rename(tmp_path / "next-job"))
     assert "next-job" in sweep(settings={"strategy": MINE}, space="paper", resume=True).config.strategy
-    with pytest.raises(sim.InputError, match=r"strategy was er\+MyStrategy, and is now er"):
+    with pytest.raises(sim.InputError, match=r"strategy was 'MyStrategy\+er', and is now 'er'"):
         sweep(settings={"strategy": "er"}, resume=True)
 
 
