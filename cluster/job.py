@@ -27,7 +27,7 @@ from strategies import Episode, Example
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingJob:
     """`plan.update` must have one epoch: the job makes its own passes."""
 
     plan: Plan
@@ -50,19 +50,21 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Progress:
+class JobProgress:
     step: int
     validation_loss: float | None
     """Measured at the start and at each checkpoint."""
 
 
-def run_job(schedule: Schedule, demand: Demand, storage: Path, watch: Callable[[Progress], None]) -> Snapshot:
+def run_job(
+    job: TrainingJob, demand: Demand, storage: Path, watch: Callable[[JobProgress], None]
+) -> Snapshot:
     """Train to the end, going on from the last checkpoint in `storage`, which every node must see."""
     news = Queue(actor_options={"num_cpus": 0})
     # Not TorchTrainer: the ranks meet as the online ones do.
     trainer = DataParallelTrainer(
         _train_on_rank,
-        train_loop_config={"schedule": ray.put(schedule), "demand": demand, "news": news},
+        train_loop_config={"job": ray.put(job), "demand": demand, "news": news},
         scaling_config=train.ScalingConfig(
             num_workers=demand.workers,
             use_gpu=demand.on_gpu,
@@ -93,12 +95,12 @@ def run_job(schedule: Schedule, demand: Demand, storage: Path, watch: Callable[[
 
 
 def _train_on_rank(given: dict[str, Any]) -> None:
-    schedule: Schedule = ray.get(given["schedule"])
+    job: TrainingJob = ray.get(given["job"])
     demand: Demand = given["demand"]
-    prepare_process(demand.threads, chosen_backend(schedule.plan.cluster.matmul, demand.on_gpu))
+    prepare_process(demand.threads, chosen_backend(job.plan.cluster.matmul, demand.on_gpu))
     meeting = Meeting(train.get_context().get_world_rank(), demand.workers, demand.on_gpu)
     meeting.join(broadcast_from_rank_zero(meeting.open() if meeting.rank == 0 else None))
-    trainer = Trainer(replace(schedule.plan, episodes=schedule.steps))
+    trainer = Trainer(replace(job.plan, episodes=job.steps))
     learner = trainer.learner
     if checkpoint := train.get_checkpoint():
         with checkpoint.as_directory() as folder:
@@ -107,16 +109,16 @@ def _train_on_rank(given: dict[str, Any]) -> None:
         trainer.start()
 
     def tell(validate: bool) -> None:
-        losses = learner.losses(schedule.validation) if validate else []
+        losses = learner.losses(job.validation) if validate else []
         if learner.engine.rank == 0:
-            given["news"].put(Progress(learner.optimizer.steps, fmean(losses) if losses else None))
+            given["news"].put(JobProgress(learner.optimizer.steps, fmean(losses) if losses else None))
 
     tell(validate=True)
     done = learner.optimizer.steps
     # A step is an episode of one batch, so that where checkpoints fall cannot change the weights.
-    for step, batch in enumerate(itertools.islice(schedule.batches(), done, schedule.steps), done + 1):
+    for step, batch in enumerate(itertools.islice(job.batches(), done, job.steps), done + 1):
         trainer.update(Episode(step, batch, []))
-        due = step % schedule.checkpoint_every == 0 or step == schedule.steps
+        due = step % job.checkpoint_every == 0 or step == job.steps
         if due:
             _checkpoint(trainer, step)
         tell(validate=due)

@@ -42,3 +42,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'sim' has no attribute {name!r}")
     return getattr(import_module("sim.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -14,22 +14,6 @@ from sim.results.saved import load
 from sim.results.sweep import Sweep
 from sim.simulation.observer import Observer
 
-__all__ = [
-    "Comparison",
-    "Fisher",
-    "InputError",
-    "Model",
-    "Run",
-    "RunError",
-    "Sweep",
-    "ask",
-    "compare",
-    "fisher",
-    "load",
-    "simulate",
-    "sweep",
-]
-
 
 def simulate(
     config: str | Path | None = None,

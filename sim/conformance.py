@@ -32,13 +32,13 @@ RUNS, REPEATS, RESTORES, SHARDS = "runs", "is repeatable", "survives save and lo
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     strategy: str
     check: str
     problem: str | None
 
 
-def check_strategies(strategies: Mapping[str, Parts], observer: Observer) -> Iterator[Verdict]:
+def check_strategies(strategies: Mapping[str, Parts], observer: Observer) -> Iterator[CheckResult]:
     fit(ClusterConfig(workers=2, device="cpu"))  # Refuses a cluster that is too small, before any work.
     alone: dict[str, Weights] = {}
     with closing(_Bench(1)) as bench:
@@ -51,20 +51,22 @@ def check_strategies(strategies: Mapping[str, Parts], observer: Observer) -> Ite
             try:
                 alone[label] = course.train(bench.ranks, parts, SGD)
                 first = course.train(bench.ranks, parts, ADAMW)
-                yield Verdict(label, check, None)
+                yield CheckResult(label, check, None)
                 check = REPEATS
                 repeats = not _distance(first, course.train(bench.ranks, parts, ADAMW))
-                yield Verdict(label, check, None if repeats else "Two runs differ. Draw from self.rng alone.")
+                yield CheckResult(
+                    label, check, None if repeats else "Two runs differ. Draw from self.rng alone."
+                )
                 check = RESTORES
                 if repeats:
                     restores = not _distance(first, course.train(bench.ranks, parts, ADAMW, interrupt=True))
-                    yield Verdict(
+                    yield CheckResult(
                         label, check, None if restores else "`state` or `load_state` loses something."
                     )
                 else:
                     del alone[label]
             except TrainingError as error:
-                yield Verdict(label, check, str(error))
+                yield CheckResult(label, check, str(error))
                 bench.close()
     if not alone:
         return
@@ -72,9 +74,9 @@ def check_strategies(strategies: Mapping[str, Parts], observer: Observer) -> Ite
         for label, weights in alone.items():
             observer.stage(f"{label}, on two ranks")
             try:
-                yield Verdict(label, SHARDS, course.disagreement(bench.ranks, strategies[label], weights))
+                yield CheckResult(label, SHARDS, course.disagreement(bench.ranks, strategies[label], weights))
             except TrainingError as error:
-                yield Verdict(label, SHARDS, str(error))
+                yield CheckResult(label, SHARDS, str(error))
                 bench.close()
 
 

@@ -5,12 +5,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import yaml
-
 from cluster.errors import TrainingError
-from cluster.job import Progress, Schedule, run_job
+from cluster.job import JobProgress, TrainingJob, run_job
 from cluster.placement import fit
 from cluster.trainer import Plan
+from sim.config.layers import read_yaml
 from sim.config.schema import DEMO_MODEL, Config
 from sim.data.pools import upstream_training_items
 from sim.data.sources import Corpus, fingerprints, read_corpus
@@ -52,7 +51,7 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
         corpus = read_corpus(config.data)
         is_demo = config.model.name == DEMO_MODEL
         task = open_task(demo_model.write_untrained(config.model, Path(scratch)) if is_demo else config.model)
-        schedule = _schedule(config, corpus, task)
+        job = _job(config, corpus, task)
         record: dict[str, Any] = {
             "format": FORMAT,
             "model": task.revision,
@@ -60,18 +59,16 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
             "losses": {},
         }
         if resume:
-            record = _earlier_record(directory, config, record, schedule.steps)
-        observer.note(f"{len(schedule.rows):,} upstream examples, {schedule.steps:,} steps.")
+            record = _earlier_record(directory, config, record, job.steps)
+        observer.note(f"{len(job.rows):,} upstream examples, {job.steps:,} steps.")
 
-        def watch(progress: Progress) -> None:
+        def watch(progress: JobProgress) -> None:
             if progress.validation_loss is None:
                 observer.stage(f"Step {progress.step:,}")
                 return
             record["losses"] |= {str(progress.step): progress.validation_loss}
             write_json(directory / RECORD, record)
-            observer.progress(
-                progress.step, schedule.steps, f"validation loss {progress.validation_loss:.4f}"
-            )
+            observer.progress(progress.step, job.steps, f"validation loss {progress.validation_loss:.4f}")
 
         observer.stage("Starting Ray")
         with on_cluster(observer):
@@ -80,7 +77,7 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
             write_json(directory / RECORD, record)
             task.share()
             try:
-                snapshot = run_job(schedule, demand, directory / "checkpoints", watch)
+                snapshot = run_job(job, demand, directory / "checkpoints", watch)
             except TrainingError as error:
                 raise RunError(f"Training failed: {error}") from error
             observer.stage("Saving the model")
@@ -88,7 +85,7 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
     return directory / "model"
 
 
-def _schedule(config: Config, corpus: Corpus, task: QA) -> Schedule:
+def _job(config: Config, corpus: Corpus, task: QA) -> TrainingJob:
     seed, settings = config.data.split_seed, config.pretrain
     rows, validation = (
         [task.example(item.question, item.context, item.answers) for item in items]
@@ -98,7 +95,7 @@ def _schedule(config: Config, corpus: Corpus, task: QA) -> Schedule:
         update={"lr": settings.lr, "batch_size": settings.batch_size, "epochs": 1}
     )
     plan = Plan(task, update, config.cluster, config.seed, {"finetune": (Finetune, Options())})
-    return Schedule(plan, rows, validation, settings.epochs, settings.max_steps, settings.checkpoint_every)
+    return TrainingJob(plan, rows, validation, settings.epochs, settings.max_steps, settings.checkpoint_every)
 
 
 def _resumable(out: str | Path | None) -> Path:
@@ -111,7 +108,7 @@ def _resumable(out: str | Path | None) -> Path:
 
 def _earlier_record(directory: Path, config: Config, now: dict[str, Any], steps: int) -> dict[str, Any]:
     earlier = read_versioned(directory / RECORD)
-    saved = yaml.safe_load((directory / CLAIM).read_text(encoding="utf-8"))
+    saved = read_yaml(directory / CLAIM, "config")
     change = changed_settings(saved, config, FREE_TO_CHANGE) or changed_inputs(earlier, now)
     if (done := max(map(int, earlier["losses"]), default=0)) > steps:
         change = f"it has taken {done} steps, and these settings allow {steps}"

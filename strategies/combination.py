@@ -6,6 +6,10 @@ from strategies.base import Strategy
 from strategies.registry import StrategyError, find, split
 
 
+def with_replay(parts: Mapping[str, type[Strategy]]) -> list[str]:
+    return [name for name, part in parts.items() if part.replay is not Strategy.replay]
+
+
 def with_policy(parts: Mapping[str, type[Strategy]]) -> list[str]:
     return [name for name, part in parts.items() if part.policy is not Strategy.policy]
 
@@ -15,7 +19,7 @@ def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
     found = [find(reference) for reference in split(text)]
     names = [name for name, _ in found]
     parts = dict(sorted(dict(found).items()))
-    replaying = [name for name, part in parts.items() if part.replay is not Strategy.replay]
+    replaying = with_replay(parts)
 
     def without(*dropped: str) -> str:
         return "+".join(name for name in dict.fromkeys(names) if name not in dropped)

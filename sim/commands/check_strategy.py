@@ -8,14 +8,14 @@ from pathlib import Path
 
 from sim.commands.terminal import Terminal
 from sim.config.layers import merge, read_overrides
-from sim.config.load import Parts, complete, parts_of
+from sim.config.load import Parts, as_input_error, complete, parts_of
 from sim.config.schema import DEMO_MODEL, Config
 from sim.config.validation import validate
 from sim.errors import InputError
 from sim.simulation.session import on_cluster
 from sim.wording import counted
-from strategies import Strategy
-from strategies.registry import BUILT_IN, StrategyError, find, split
+from strategies.combination import with_replay
+from strategies.registry import BUILT_IN, find, split
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
@@ -27,11 +27,11 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     failed = set()
     scratch = Path(tempfile.mkdtemp(prefix="evolvesim-check-"))
     with terminal.working_in(scratch, announce=False), on_cluster(terminal):
-        for verdict in check_strategies(strategies, terminal):
-            terminal.note(f"{'FAIL' if verdict.problem else 'ok  '}  {verdict.strategy}: {verdict.check}")
-            if verdict.problem:
-                terminal.note(textwrap.indent(verdict.problem, " " * 6))
-                failed.add(verdict.strategy)
+        for result in check_strategies(strategies, terminal):
+            terminal.note(f"{'FAIL' if result.problem else 'ok  '}  {result.strategy}: {result.check}")
+            if result.problem:
+                terminal.note(textwrap.indent(result.problem, " " * 6))
+                failed.add(result.strategy)
     shutil.rmtree(scratch)
     terminal.note(
         f"{len(strategies) - len(failed)} of {counted(len(strategies), 'strategy', 'strategies')} passed."
@@ -43,15 +43,13 @@ def _resolve(named: list[str], settings: list[str]) -> dict[str, Parts]:
     changes = read_overrides(settings)
     if set(changes) - {"params"}:
         raise InputError("check-strategy takes strategies, and settings under `params` only.")
-    try:
+    with as_input_error():
         found = {text: dict(map(find, split(text))) for text in named}
-    except StrategyError as error:
-        raise InputError(str(error)) from error
     names = {name for parts in found.values() for name in parts}
     strategies = {}
     for text, parts in found.items():
-        replays = any(part.replay is not Strategy.replay for part in parts.values())
-        label = f"er+{text}" if not replays and any(part.needs_replay for part in parts.values()) else text
+        lacks_replay = any(part.needs_replay for part in parts.values()) and not with_replay(parts)
+        label = f"er+{text}" if lacks_replay else text
         config = validate(Config, merge(changes, {"strategy": label, "model": {"name": DEMO_MODEL}}))
         strategies[label] = parts_of(complete(config, may_be_unused=names))
     return strategies

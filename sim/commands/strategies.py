@@ -16,10 +16,8 @@ TRAITS = {
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
-    for reference in [part for text in arguments.parts for part in split(text)] or [
-        *known_names(),
-        *TRIGGERS,
-    ]:
+    named = [part for text in arguments.parts for part in split(text)]
+    for reference in named or [*known_names(), *TRIGGERS]:
         try:
             name, part = find_trigger(reference) if reference in TRIGGERS else find(reference)
         except StrategyError as error:

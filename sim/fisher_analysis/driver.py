@@ -45,7 +45,7 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
             samples=len(rows),
             reduction=config.update.reduction,
             label_smoothing=config.update.label_smoothing,
-            model=setup.subject,
+            model=setup.identity,
             data_fingerprint=fingerprint_of(rows),
         )
         write_fisher(directory / (FILE + DRAFT), fisher.tensors, label)

@@ -19,7 +19,7 @@ FISHER_OPTION = "fisher_file"
 """A part's option of this name is checked against the model, and its file is sent to the ranks."""
 
 
-class Subject(BaseModel):
+class ModelIdentity(BaseModel):
     """The weights that a Fisher is about."""
 
     name: str
@@ -27,7 +27,7 @@ class Subject(BaseModel):
     task: str
     lora: LoraConfig | None
 
-    def differs_from(self, wanted: "Subject") -> str:
+    def differs_from(self, wanted: "ModelIdentity") -> str:
         if self.revision != wanted.revision:
             return f"another model: {self.name} ({self.revision}), not {wanted.name} ({wanted.revision})"
         if self.task != wanted.task:
@@ -46,7 +46,7 @@ class Label(BaseModel):
     reduction: str
     """How each example's loss gathered its tokens, which sets the scale."""
     label_smoothing: float
-    model: Subject
+    model: ModelIdentity
     data_fingerprint: str
     """Of the examples' token ids."""
 
@@ -77,7 +77,7 @@ def read_label(path: Path) -> Label:
         raise InputError(f"{path} has format {found}, and this evolvesim reads format {FORMAT}. Upgrade it.")
     try:
         return Label.model_validate(
-            metadata | {"model": Subject.model_validate_json(metadata.get("model", ""))}
+            metadata | {"model": ModelIdentity.model_validate_json(metadata.get("model", ""))}
         )
     except ValidationError as error:
         raise InputError(f"{path} was not written by `evolvesim fisher`: it names no model.") from error

@@ -12,6 +12,7 @@ from sim.config.layers import read_yaml
 from sim.metrics import reading, with_unit
 from sim.report.sweep_charts import draw_sweep
 from sim.results.directory import CLAIM, slug
+from sim.results.display import HEADINGS
 from sim.results.run import Run
 from sim.results.sweep import Sweep
 from sim.tuning.ledger import Ledger, Trial
@@ -19,7 +20,6 @@ from sim.tuning.objective import LEARNED, best, ranked
 from sim.tuning.tables import as_text, outcome, score_formula
 
 SCRIPT = (Path(__file__).parent / "sort.js").read_text()
-HEADINGS = {"efr_mean": "mean efr", "compute_seconds": "compute s"}
 
 
 def sweep_content(sweep: Sweep) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from sim.results.frontier import AT_DROPS, KEYS
 from sim.results.statistics import COSTS, Rows, by_seed, interval
 from sim.wording import figure
 
-HEADINGS = {"efr_mean": "mean efr", "update_seconds": "update s"}
+HEADINGS = {"efr_mean": "mean efr", "update_seconds": "update s", "compute_seconds": "compute s"}
 COST_HEADINGS = {
     "released": "versions",
     "refused": "refused",

@@ -5,14 +5,14 @@ from itertools import count
 from cluster.errors import CapacityError, ProcessDiedError
 from sim.errors import InputError, RunError
 from sim.results.changes import changed_inputs
-from sim.simulation.checkpoints import Checkpoints
+from sim.simulation.checkpoint_store import CheckpointStore
 from sim.simulation.loop import Simulation
 
 
 def run_to_end(simulation: Simulation, keep_model: bool = True) -> None:
     """From the last checkpoint in its directory, if there is one."""
     rules, observer = simulation.config.checkpoint, simulation.observer
-    checkpoints = Checkpoints(simulation.writer.directory, rules.every, observer)
+    checkpoints = CheckpointStore(simulation.writer.directory, rules.every, observer)
     for restarts in count():
         try:
             _start(simulation, checkpoints)
@@ -38,7 +38,7 @@ def run_to_end(simulation: Simulation, keep_model: bool = True) -> None:
             ) from error
 
 
-def _start(simulation: Simulation, checkpoints: Checkpoints) -> None:
+def _start(simulation: Simulation, checkpoints: CheckpointStore) -> None:
     checkpoint = checkpoints.latest()
     if checkpoint:
         now = simulation.setup.fingerprints(simulation.recipe)

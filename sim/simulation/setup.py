@@ -12,7 +12,7 @@ from sim.config.recipe import Recipe
 from sim.config.schema import Config
 from sim.config.unused import set_in_vain
 from sim.errors import InputError
-from sim.fisher_analysis.file import Subject, fingerprint_of
+from sim.fisher_analysis.file import ModelIdentity, fingerprint_of
 from sim.simulation.observer import Observer
 from sim.tasks.base import ModelTask
 from strategies import Example
@@ -41,11 +41,11 @@ class Setup:
         self._ready = False
 
     @property
-    def subject(self) -> Subject:
+    def identity(self) -> ModelIdentity:
         """Whose Fisher it would be."""
         config = self._config
         adapters = config.model.lora if config.model.lora.rank else None
-        return Subject(name=config.model.name, revision=self.revision, task=config.task, lora=adapters)
+        return ModelIdentity(name=config.model.name, revision=self.revision, task=config.task, lora=adapters)
 
     def admit(self, recipe: Recipe) -> None:
         """Check that it can run here, and see that all runs share one copy of each Fisher file."""
@@ -62,7 +62,7 @@ class Setup:
         ):
             raise InputError(f"{config.stream.log} changed while it was being read. Use a copy of it.")
         for path, label in recipe.fisher_labels.items():
-            difference = label.model.differs_from(self.subject)
+            difference = label.model.differs_from(self.identity)
             if not difference and label.reduction != recipe.config.update.reduction:
                 difference = f"a loss with update.reduction={label.reduction}, which has another scale"
             if difference:

@@ -46,7 +46,7 @@ def saved(one_rank, models, task, tmp_path):
     facts = {"samples": 3, "reduction": "mean", "label_smoothing": 0, "data_fingerprint": ""}
 
     def write(change=dict):
-        write_fisher(tmp_path / FILE, change(tensors), Label(model=setup_of(models / "t5").subject, **facts))
+        write_fisher(tmp_path / FILE, change(tensors), Label(model=setup_of(models / "t5").identity, **facts))
         return recipe_with(tmp_path)
 
     return write

@@ -16,7 +16,7 @@ from sim.simulation.observer import Observer
 WORK_FOR_EACH_SECOND_OF_SAVING = 32
 
 
-class Checkpoints:
+class CheckpointStore:
     def __init__(self, directory: Path, every: int | None, observer: Observer) -> None:
         self._folder, self._every, self._observer = directory / CHECKPOINTS, every, observer
         self._episode, self._next_time = 0, 0.0
