@@ -1,0 +1,61 @@
+"""What users' programs may rely on. A line of `public.txt` is never removed."""
+
+import inspect
+import sys
+
+import sim
+import strategies
+from sim.commands.main import build_parsers
+from sim.config.layers import BUILT_IN as CONFIGS
+from sim.config.schema import Config
+from sim.config.validation import fields
+from sim.tuning.declarations import BUILT_IN as SPACES
+from strategies.registry import BUILT_IN, TRIGGERS
+from tests.support.command import ROOT, call, succeeded
+
+
+def signature(function):
+    """Names, order and which are optional; neither types nor the defaults' values."""
+    parameters = [
+        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
+    return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
+
+
+def members(owner):
+    for name in [*getattr(owner, "__annotations__", ()), *vars(owner)]:
+        if not name.startswith(("_", "model_")):
+            value = vars(owner).get(name)
+            yield name + (signature(value) if inspect.isfunction(value) else "")
+
+
+def surface():
+    for package in (sim, strategies):
+        for name in package.__all__:
+            value, path = getattr(package, name), f"{package.__name__}.{name}"
+            yield path + (signature(value) if inspect.isfunction(value) else "")
+            if inspect.isclass(value):
+                yield from (f"{path}.{member}" for member in members(value))
+    for name, command in build_parsers()[1].items():
+        yield f"evolvesim {name}"
+        yield from (f"evolvesim {name} {flag}" for flag in command._option_string_actions if "-h" not in flag)
+    yield from (f"config {name}" for name in CONFIGS)
+    yield from (f"space {name}" for name in SPACES)
+    yield from (f"key {key}" for key, _ in fields(Config))
+    for name, part in (BUILT_IN | TRIGGERS).items():
+        yield f"part {name}"
+        yield from (f"key {key}" for key, _ in fields(part.Options, f"params.{name}."))
+
+
+def test_the_public_interface_is_the_listed_one():
+    assert sorted(set(surface())) == (ROOT / "tests/public.txt").read_text().splitlines()
+
+
+def test_help_waits_for_no_library():
+    result = call(sys.executable, "-X", "importtime", ROOT / "sim/run.py", "--help")
+    assert "--resume" in succeeded(result)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"numpy", "pandas", "pydantic", "ray", "rich", "torch"}
