@@ -81,11 +81,13 @@ def product_rates(dtype: torch.dtype = torch.float32, rounds: int = 5) -> dict[s
 
 
 @cache
-def has_native_bf16(device: str) -> bool:
+def has_fast_bf16(device: str) -> bool:
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     features = torch.cpu.get_capabilities()
-    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    if cpu_name().startswith("Intel"):  # Without AMX, its bf16 products run at half the rate of fp32.
+        return bool(features.get("amx_bf16"))
+    return any(features.get(name) for name in ("avx512_bf16", "bf16"))
 
 
 def cpu_name() -> str:

@@ -53,7 +53,7 @@ class ModelConfig(Section):
     abstention: str = "unanswerable"
     """What the model says when a question has no answer."""
     precision: Literal["fp32", "bf16", "auto"] = "fp32"
-    """That of matrix products; weights and optimiser stay fp32. `auto` is bf16 where the hardware has it."""
+    """That of matrix products; weights and optimiser stay fp32. `auto` is bf16 where that is faster."""
     train_embeddings: bool = True
     """`false` freezes the embeddings of tokens and positions, and the output layer."""
     lora: LoraConfig = LoraConfig()

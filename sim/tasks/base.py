@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers.utils import logging
 
-from cluster.arithmetic import has_native_bf16
+from cluster.arithmetic import has_fast_bf16
 from cluster.errors import TrainingError
 from cluster.passes import MOST_PADDING, by_length
 from cluster.shipping import Folder
@@ -86,7 +86,7 @@ class ModelTask(ABC):
     def precision(self, device: str) -> str:
         """What `model.precision` comes to on this machine."""
         wanted = self.config.precision
-        return wanted if wanted != "auto" else "bf16" if has_native_bf16(device) else "fp32"
+        return wanted if wanted != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
 
     def recompute_activations(self, model: Any) -> None:
         if not model.supports_gradient_checkpointing:

@@ -170,8 +170,22 @@ def test_bf16_is_near_fp32_and_not_equal(one_rank, models, name):
 
 @pytest.mark.parametrize(("native", "precision"), [(True, "bf16"), (False, "fp32")])
 def test_auto_precision_follows_the_hardware(models, native, precision):
-    with patch("sim.tasks.base.has_native_bf16", return_value=native):
+    with patch("sim.tasks.base.has_fast_bf16", return_value=native):
         assert task_of(models / "t5", precision="auto").precision("cpu") == precision
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "is_fast"),
+    [
+        ("Intel Xeon", ["avx512_bf16"], False),
+        ("Intel Xeon", ["avx512_bf16", "amx_bf16"], True),
+        ("AMD EPYC", ["avx512_bf16"], True),
+        ("AMD EPYC", ["avx2"], False),
+    ],
+)
+def test_an_intel_cpu_needs_amx_for_bf16(name, features, is_fast):
+    with patch("torch.cpu.get_capabilities", return_value={"cpu_name": name} | dict.fromkeys(features, True)):
+        assert arithmetic.has_fast_bf16.__wrapped__("cpu") == is_fast
 
 
 @given(st.lists(st.integers(1, 600), max_size=30), st.integers(0, 2000), st.booleans(), st.integers(1, 4))
