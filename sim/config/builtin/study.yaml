@@ -12,3 +12,19 @@ params:
   er: {replay_size: 8, fresh: false}
   mir: {replay_size: 8, candidates: 32}
   guarded: {calibration_size: 300}
+compare:
+  seeds: 3
+  strategies:
+    [frozen, finetune, l2, ewc, er, mir, er+ip_reg, er+ip_optim, mir+ip_reg+l2, offline, guarded,
+     er+ip_reg@strong, mir+ip_reg+l2@strong]
+  settings:
+    # The winners of benchmarks/study/tuning.yaml.
+    l2: {params.l2.lam: 0.01}
+    ewc: {params.ewc.coefficient: 100}
+    er+ip_reg: {params.ip_reg.lam: 10}
+    er+ip_optim: {update.lr: 1e-3}
+    mir+ip_reg+l2: {params.ip_reg.lam: 10, params.l2.lam: 0.01}
+    guarded: {update.lr: 1e-3}
+    # Its strongest weights, since the weakest won, which says little about a penalty.
+    er+ip_reg@strong: {params.ip_reg.lam: 1000}
+    mir+ip_reg+l2@strong: {params.ip_reg.lam: 1000, params.l2.lam: 1}
