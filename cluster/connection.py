@@ -3,7 +3,9 @@
 import logging
 import os
 import secrets
+import signal
 import site
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
@@ -41,6 +43,7 @@ def connect(forward_logs: bool = False) -> Iterator[None]:
         "log_to_driver": forward_logs,
         "logging_level": logging.INFO if forward_logs else logging.ERROR,
     }
+    on_termination = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         # Ray puts this folder first on its workers' path, where a user's `strategies.py` would hide ours.
         with chdir(PROJECT_ROOT):
@@ -54,6 +57,9 @@ def connect(forward_logs: bool = False) -> Iterator[None]:
                     ) from error
             else:
                 stack.enter_context(_private_ray(settings))
+        if callable(on_termination) and threading.current_thread() is threading.main_thread():
+            # Ray's own handler would abort a clean-up after three seconds.
+            signal.signal(signal.SIGTERM, on_termination)
         yield
 
 

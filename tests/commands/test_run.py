@@ -96,7 +96,10 @@ def test_transformers_alone_repeats_the_final_answers(demo):
     assert (rows["prediction"] != rows["initial_prediction"]).any()
 
 
-def test_ctrl_c_keeps_the_results_so_far_and_ends_every_process(tmp_path):
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)], ids=["ctrl-c", "kill"]
+)
+def test_an_interruption_keeps_the_results_so_far_and_ends_every_process(tmp_path, send, number):
     out, marker = tmp_path / "run", uuid.uuid4().hex
     with subprocess.Popen(
         [BIN / "evolvesim", "run", "--out", out, "stream.episodes=5000"],
@@ -110,12 +113,13 @@ def test_ctrl_c_keeps_the_results_so_far_and_ends_every_process(tmp_path):
         try:
             wait_until(lambda: process.poll() is not None or (out / "updates.jsonl").exists())
             assert len(survivors(marker)) > 1
-            os.killpg(process.pid, signal.SIGINT)
+            send(process.pid, number)
             errors = process.communicate(timeout=SECONDS)[1]
         finally:
             process.kill()
     assert (process.returncode, errors) == (130, f"Interrupted. What there is so far is in {out}\n")
     assert survivors(marker) == []
+    assert "SIGTERM received" not in (out / "run.log").read_text()  # Ray's crash handler.
     run = sim.load(out)
     assert run.summary["status"] == "interrupted"
     assert len(run.queries) >= 32
