@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint setup
+.PHONY: run test lint study setup
 
 run: setup
 	@$(BIN)/python sim/run.py $(ARGS)
@@ -14,6 +14,15 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+STUDY := $(if $(DATA),data.dir="$(DATA)")
+
+study: setup
+	$(BIN)/evolvesim compare --config benchmarks/study/tuning.yaml --out runs/study-tuning $(STUDY)
+	$(BIN)/python -m benchmarks.study.collect runs/study-tuning docs/study/tuning.csv
+	$(BIN)/evolvesim compare --config study --out runs/study $(STUDY)
+	$(BIN)/python -m benchmarks.study.collect runs/study docs/study/runs.csv
+	$(BIN)/python -m benchmarks.study.tables
 
 setup: .venv/installed
 

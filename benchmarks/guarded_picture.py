@@ -1,4 +1,4 @@
-"""The README's picture, from comparisons on one test: python benchmarks/guarded_picture.py FILE DIR..."""
+"""Frontiers of `guarded` and `er`, on one test: python benchmarks/guarded_picture.py FILE DIR..."""
 
 import sys
 
@@ -26,7 +26,8 @@ def draw(axes, x, rows):
 
 
 def main(file, *folders):
-    rows = {label: runs for folder in folders for label, runs in Comparison(folder).runs.items()}
+    found = {label: runs for folder in folders for label, runs in Comparison(folder).runs.items()}
+    rows = {label: found[label] for label in COLOURS}
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)
     draw(left, "ukr", rows)

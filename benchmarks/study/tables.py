@@ -24,7 +24,9 @@ def spread(values, decimals=1, signed=False):
     if values.isna().any():
         return "–"
     mean, width = interval(list(values))
-    return figure(mean, signed=signed, decimals=decimals) + f" ± {width:.{decimals}f}" * bool(width > 1e-9)
+    return figure(mean, signed=signed, decimals=decimals) + f" ± {width:.{decimals}f}" * bool(
+        round(width, decimals)
+    )
 
 
 def verdict(values, sign, bound):
@@ -61,7 +63,9 @@ def claims(runs):
         keeps_more("Replay forgets less", "er", "finetune"),
         keeps_more("MIR forgets more than random replay", "er", "mir"),
         keeps_more("`ip_reg` keeps more than replay", "er+ip_reg", "er"),
-        keeps_more("… and with L2, more than MIR", "mir+ip_reg+l2", "mir"),
+        keeps_more("… at the strongest weight", "er+ip_reg@strong", "er"),
+        keeps_more("With L2, it keeps more than MIR", "mir+ip_reg+l2", "mir"),
+        keeps_more("… at the strongest weights", "mir+ip_reg+l2@strong", "mir"),
         ("`ip_optim` keeps nearly all", "`ukr` lost", lost["er+ip_optim"], "<", NEARLY_NONE),
         ("`ip_optim` fixes few errors", "mean `efr`", efr["er+ip_optim"], "<", FEW),
         *(
