@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from logging import getLogger
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,8 @@ from strategies import Draft, Example, Output
 T = TypeVar("T")
 Result = TypeVar("Result")
 logging.disable_progress_bar()  # They would only fill the log.
+# `save_pretrained` imports DeepSpeed, which would warn a Python caller that this process has no GPU.
+getLogger("DeepSpeed").addFilter(lambda record: "Setting accelerator to CPU" not in record.getMessage())
 
 
 class ModelTask(ABC):
