@@ -24,9 +24,8 @@ def spread(values, decimals=1, signed=False):
     if values.isna().any():
         return "–"
     mean, width = interval(list(values))
-    return figure(mean, signed=signed, decimals=decimals) + f" ± {width:.{decimals}f}" * bool(
-        round(width, decimals)
-    )
+    text = figure(mean, signed=signed, decimals=decimals)
+    return f"{text} ± {width:.{decimals}f}" if round(width, decimals) else text
 
 
 def verdict(values, sign, bound):
