@@ -16,7 +16,6 @@ from sim.config.load import load_config
 from sim.data.reading import read_data
 from sim.results.statistics import interval
 from sim.simulation.task_setups import build_setup
-from sim.tasks.scoring import is_correct
 from sim.tasks.version import POLICY, Version
 from strategies.guarded import Guarded, affordable
 
@@ -40,7 +39,7 @@ class Calibration:
         right = [
             doubt.margin
             for doubt, row in zip(doubts, self.rows, strict=True)
-            if is_correct(doubt.other, row.answers, self.task.config.abstention)
+            if self.task.is_right(doubt.other, row)
         ]
         refusable = self.allowed - max(0, self.first_right - len(right))
         return sorted(right, reverse=True)[refusable] if refusable >= 0 else math.inf

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.engine import Engine
-from cluster.errors import TrainingError
+from cluster.errors import DivergedError, TrainingError
 from cluster.optimizer import ShardOptimizer
 from cluster.passes import deal
 from cluster.shipping import Folder
@@ -89,7 +89,7 @@ class ZeroLearner:
             return self._differentiate(rows, slope)
 
     def fisher(self, rows: Sequence[Example]) -> Vector:
-        if self._known_fishers is None or self.optimizer.steps or self._in_trial:
+        if self._known_fishers is None or not self._is_at_start:
             return self._estimate_fisher(rows)
         recipe = (self.task.fingerprint, self.config.reduction, self.config.label_smoothing, tuple(rows))
         key = hashlib.sha256(repr(recipe).encode()).hexdigest()
@@ -132,6 +132,13 @@ class ZeroLearner:
         reduce = torch.mean if self.config.reduction == "mean" else torch.sum
         return self.measure(rows, lambda out: (reduce(out.token_losses) + (out.choice_loss or 0)).item())
 
+    def check_outputs(self, rows: Sequence[Example]) -> None:
+        """Raise if the loss on `rows` is not finite, which it can be though every weight is."""
+        tokens, losses = self.tokens, self.losses(rows)
+        self.tokens = tokens  # It is no part of the strategy's work.
+        if not all(map(math.isfinite, losses)):
+            raise DivergedError("the loss after the last step is not finite")
+
     def correct(self, rows: Sequence[Example]) -> list[bool]:
         model = self.engine.model.eval()
         correct = partial(self.task.correct, model, lockstep=self.engine.zero_stage == 3)
@@ -162,11 +169,17 @@ class ZeroLearner:
         self.optimizer.step(gradient._shard, None if frozen is None else frozen._shard, self.lr)
         self.engine.publish()
 
+    @property
+    def _is_at_start(self) -> bool:
+        """Whether the weights are still f_0's."""
+        return not (self.optimizer.steps or self._in_trial)
+
     def _estimate_fisher(self, rows: Sequence[Example]) -> Vector:
         def own_loss(alone: Sequence[Example]) -> Tensor:
             return self._loss(self._training_loss(alone), False, alone)
 
-        total = self._differentiate(rows, own_loss, squared=True)
+        with self.task.measuring_fisher(self.engine.model) if self._is_at_start else nullcontext():
+            total = self._differentiate(rows, own_loss, squared=True)
         total *= 1 / max(len(rows), 1)
         return total
 

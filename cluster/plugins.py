@@ -1,11 +1,14 @@
 """Users' strategies and triggers on the cluster: getting them to each node, and explaining their failures."""
 
+import ast
 import inspect
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 
 from ray import cloudpickle
 
@@ -13,6 +16,7 @@ from cluster.errors import TrainingError
 from strategies import Strategy, Trigger
 
 OWN_PACKAGES = ("cluster", "sim", "strategies", "tune_spaces")
+INSTALLED = ("site-packages", "dist-packages")
 
 
 def send_by_value(parts: Iterable[type]) -> None:
@@ -23,9 +27,8 @@ def send_by_value(parts: Iterable[type]) -> None:
         cloudpickle.register_pickle_by_value(module)
         if not getattr(module, "__file__", None):
             continue
-        depth = module.__name__.count(".") + hasattr(module, "__path__")
-        root = Path(str(module.__file__)).parents[depth]
-        installed = root.name in ("site-packages", "dist-packages")
+        root = _root_of(module)
+        installed = root.name in INSTALLED
         for name, other in list(sys.modules.items()):
             file = Path(vars(other).get("__file__") or "") if inspect.ismodule(other) else Path()
             beside = (file.parent.name == name and file.parent.parent == root) or file == root / f"{name}.py"
@@ -43,6 +46,53 @@ def users_code(parts: Iterable[type]) -> list[str]:
                 inspect.getsource(part if part.__module__ == "__main__" else sys.modules[part.__module__])
             )
     return sources
+
+
+def imported_code(parts: Iterable[type]) -> list[str]:
+    """Return the source of the user's own modules that the files of their classes import, at any depth."""
+    modules = [sys.modules.get(part.__module__) for part in _users_classes(parts)]
+    found: dict[Path, str] = {}
+    for module in (module for module in modules if module and getattr(module, "__file__", None)):
+        file, root = Path(str(module.__file__)), _root_of(module)
+        others = [
+            Path(entry) for entry in sys.path if Path(entry).is_absolute() and not _is_library(Path(entry))
+        ]
+        package = module.__name__.partition(".")[0] if root.name in INSTALLED else None
+        waiting = [file] if file.is_file() else []
+        while waiting:
+            for other in _imported_files(waiting.pop(), [root, *others], package):
+                if other != file and other not in found:
+                    found[other] = other.read_text(encoding="utf-8", errors="replace")
+                    waiting.append(other)
+    return sorted(found.values())
+
+
+def _imported_files(file: Path, roots: list[Path], package: str | None) -> Iterator[Path]:
+    """Yield the files under `roots` that `file` imports. An installed `package` counts only its own."""
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except SyntaxError:  # It is being edited, or is never imported.
+        return
+    for node in (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)):
+        level, parent = getattr(node, "level", 0), getattr(node, "module", None)
+        for alias in node.names:
+            names = [*(parent.split(".") if parent else ()), *alias.name.split(".")]
+            if not level and (names[0] in OWN_PACKAGES or package not in (None, names[0])):
+                continue
+            for root in file.parents[level - 1 : level] if level else roots:
+                stems = [root.joinpath(*names[:depth]) for depth in range(1, len(names) + 1)]
+                candidates = (path for stem in stems for path in (Path(f"{stem}.py"), stem / "__init__.py"))
+                yield from filter(Path.is_file, candidates)
+
+
+def _root_of(module: ModuleType) -> Path:
+    """Return the folder from which `module` is imported."""
+    depth = module.__name__.count(".") + hasattr(module, "__path__")
+    return Path(str(module.__file__)).parents[depth]
+
+
+def _is_library(folder: Path) -> bool:
+    return folder.is_relative_to(sysconfig.get_path("stdlib")) or bool(set(folder.parts) & set(INSTALLED))
 
 
 @contextmanager

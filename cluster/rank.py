@@ -18,7 +18,7 @@ from cluster.learner import Weights
 from cluster.meeting import Meeting, Place
 from cluster.plugins import blaming
 from cluster.savepoint import Savepoint
-from cluster.snapshot import Snapshot, capture, restore
+from cluster.snapshot import Snapshot, capture, check_savable, restore
 from cluster.trainer import Plan, Trainer
 from strategies import Episode, Example, Policy, Vector
 
@@ -118,6 +118,8 @@ class Rank:
             started, steps, tokens = time.perf_counter(), learner.optimizer.steps, learner.tokens
             try:
                 diagnostics = self.trainer.update(episode)
+                if learner.optimizer.steps > steps:
+                    learner.check_outputs([*episode.errors, *episode.successes][:1])
             except DivergedError:
                 if not undoable:
                     raise
@@ -152,6 +154,10 @@ class Rank:
     def snapshot(self) -> Snapshot:
         with blaming(self.trainer.plan.classes):
             return capture(self.trainer)
+
+    def check_state(self) -> None:
+        with blaming(self.trainer.plan.classes):
+            check_savable(self.trainer)
 
     def _whole(self, shard: torch.Tensor) -> Weights:
         """Whole tensors on rank 0, and nothing on the others. Ray moves arrays fastest."""

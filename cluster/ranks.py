@@ -76,6 +76,10 @@ class Ranks:
     def snapshot(self) -> Snapshot:
         return self._on_all("snapshot")
 
+    def check_state(self) -> None:
+        """Raise if a strategy holds something that `snapshot` could not save."""
+        self._on_all("check_state")
+
     def dismiss(self) -> None:
         for rank in self._actors:
             ray.kill(rank)

@@ -71,15 +71,14 @@ def capture(trainer: Trainer) -> Snapshot:
         "weights": encoder.encode(Vector(learner.engine.weights, layout), "weights"),
         "moments": encoder.encode(moments, "moments"),
         "steps": optimizer.steps,
-        "parts": {
-            name: {
-                key: encoder.encode(value, f"'{name}' holds self.{key}")
-                for key, value in part.state().items()
-            }
-            for name, part in trainer.parts.items()
-        },
+        "parts": encoder.encode_parts(trainer),
     }
     return Snapshot(tree, encoder.tensors)
+
+
+def check_savable(trainer: Trainer) -> None:
+    """Raise what `capture` would, without gathering any vector."""
+    _Encoder(None, keep=False).encode_parts(trainer)
 
 
 def restore(trainer: Trainer, snapshot: Snapshot) -> None:
@@ -115,10 +114,18 @@ def restore(trainer: Trainer, snapshot: Snapshot) -> None:
 class _Encoder:
     """Plain values stay as they are; anything else becomes `{kind: content}`."""
 
-    def __init__(self, layout: Layout, keep: bool) -> None:
+    def __init__(self, layout: Layout | None, keep: bool) -> None:
         self.layout, self.keep = layout, keep
         self.tensors: dict[str, Tensor] = {}
         self.count = 0
+
+    def encode_parts(self, trainer: Trainer) -> dict[str, Any]:
+        return {
+            name: {
+                key: self.encode(value, f"'{name}' holds self.{key}") for key, value in part.state().items()
+            }
+            for name, part in trainer.parts.items()
+        }
 
     def encode(self, value: Any, owner: str) -> Any:
         kind = type(value)
@@ -135,7 +142,7 @@ class _Encoder:
         self.count += 1
         key = str(self.count)
         if kind is Vector:
-            for name, whole in self.layout.gather(value._shard):
+            for name, whole in self.layout.gather(value._shard) if self.layout else ():
                 self._store(f"{key}/{name}", whole)
             return {"Vector": key}
         if kind is torch.Tensor:

@@ -1,6 +1,7 @@
 """What the learner needs from a kind of model and data."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from torch import nn
@@ -22,6 +23,9 @@ class Task(Protocol):
 
     def recompute_activations(self, model: nn.Module) -> None:
         """Have `model` keep only each block's input for the backward pass."""
+
+    def measuring_fisher(self, model: nn.Module) -> AbstractContextManager[None]:
+        """Return a block in which f_0's gradient reaches the weights that only matter once others move."""
 
     def length(self, row: Example) -> int:
         """The tokens that `row` takes up in a pass."""

@@ -65,9 +65,7 @@ class Trainer:
             order = Random(f"{self.plan.seed}/order/{episode.number}")
             for epoch in range(epochs):
                 if epoch and self.plan.update.until_fixed:
-                    rows = [
-                        row for row, right in zip(rows, self.learner.correct(rows), strict=True) if not right
-                    ]
+                    rows = self._without_fixed(rows, episode)
                 batches = self.learner.batches(order.sample(rows, len(rows)))
                 for index, batch in enumerate(batches):
                     self._schedule(episode, (epoch + index / len(batches)) / epochs)
@@ -84,6 +82,13 @@ class Trainer:
                 _expect(policy, Policy, name, "policy", "a Policy, or None")
                 return policy
         return None
+
+    def _without_fixed(self, rows: Sequence[Example], episode: Episode) -> Sequence[Example]:
+        """Drop the errors that are now answered rightly. Other rows stay for as long as any error does."""
+        reported = set(episode.errors)
+        errors = [row for row in rows if row in reported]
+        fixed = {row for row, right in zip(errors, self.learner.correct(errors), strict=True) if right}
+        return [] if errors and fixed == set(errors) else [row for row in rows if row not in fixed]
 
     def _step(self, batch: Batch, diagnostics: Diagnostics) -> None:
         learner = self.learner

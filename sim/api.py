@@ -48,7 +48,7 @@ def compare(
     from sim.comparison.plan import plan_comparison
 
     rows = strategies.split(",") if isinstance(strategies, str) else strategies
-    plan = plan_comparison(config, settings or {}, None if rows is None else list(rows), seeds)
+    plan = plan_comparison(config, settings or {}, None if rows is None else list(rows), seeds, out)
     return run_comparison(plan, out, Observer())
 
 

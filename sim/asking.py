@@ -20,7 +20,9 @@ def check_askable(run: Run) -> None:
     if not run.completed:
         raise InputError(f"{run.path} has no final version yet. Finish it with `evolvesim run --resume`.")
     if not (run.path / "model").is_dir():
-        raise InputError(f"{run.path} has no model/. A comparison keeps them with compare.keep_models=true.")
+        raise InputError(
+            f"{run.path} has no model/. A comparison keeps every seed's with compare.keep_models=true."
+        )
 
 
 class Model:
@@ -32,7 +34,7 @@ class Model:
         from sim.tasks.opening import open_task  # Bad input need not wait for transformers.
         from sim.tasks.version import load_version
 
-        self._task = open_task(_model_config(run, str(run.path / "model")))
+        self._task = open_task(_model_config(run, str(run.path / "model")), with_policy=True)
         with _explained(run):
             self._version = load_version(self._task, run.path / "model", batch_tokens=1)
 

@@ -1,5 +1,26 @@
+"""The errors that commands report to their user."""
+
+import re
+
+URL_CREDENTIALS = re.compile(
+    r"(?<=://)[^\s/:@]*:\S*(?=@)"  # user:password@
+    r"|(?:(?<=http://)|(?<=https://))[^\s/]+(?=@)"  # token@
+    r"|(?<=[?&;])[\w-]*(?:password|passwd|pwd|secret|token|key|signature|\bsig)=[^\s&;]+",
+    re.IGNORECASE,
+)
+ISSUED_TOKENS = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{30,}|(?:Bearer|Basic) [\w.=+/-]{20,})")
+
+
+def without_credentials(text: str) -> str:
+    """Return `text` with stars for each password or token that its form gives away."""
+    return ISSUED_TOKENS.sub("***", URL_CREDENTIALS.sub("***", text))
+
+
 class InputError(ValueError):
     """A config, file or argument that cannot be used. The message names it, and the cause."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_credentials(message))  # Messages quote what the user typed.
 
 
 class RunError(RuntimeError):

@@ -88,8 +88,10 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
 def _job(config: Config, corpus: Corpus, task: QA) -> TrainingJob:
     seed, settings = config.data.split_seed, config.pretrain
     rows, validation = (
-        [task.example(item.question, item.context, item.answers) for item in items]
-        for items in upstream_training_items(split_corpus(corpus, seed), task, seed, VALIDATION_SIZE)
+        [task.example(item.question, item.context, item.answers, item.scorer) for item in items]
+        for items in upstream_training_items(
+            split_corpus(corpus, seed, config.data.split_by), task, seed, VALIDATION_SIZE
+        )
     )
     update = config.update.model_copy(
         update={"lr": settings.lr, "batch_size": settings.batch_size, "epochs": 1}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 from strategies.vector import Vector
 
@@ -28,6 +28,8 @@ class Example:
     question: str = field(default="", compare=False, repr=False)
     context: str = field(default="", compare=False, repr=False)
     """The text behind `inputs`, in question answering."""
+    scorer: Literal["squad", "strict"] = field(default="strict", compare=False, repr=False)
+    """The rule by which an answer matches one of `answers`."""
 
 
 @dataclass(frozen=True)

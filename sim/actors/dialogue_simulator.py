@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from sim.actors.messages import Answers, Feedback, Marks, Rating
+from cluster.errors import DivergedError
+from sim.actors.messages import Answers, Feedback, Marks, Rating, StreamFacts
 from sim.config.schema import Config
 from sim.data.dialogue.encoding import Sample
 from sim.metrics import DIALOGUE, Metrics, percent
@@ -49,10 +50,12 @@ def _measure(name: str, outcomes: Sequence[Rated]) -> Metrics:
 class DialogueSimulator:
     """It has the methods of `Simulator`. No query is served live, so `emit` and `grade` give nothing."""
 
-    def start(self, pool: Sequence[Sample], held_out: Mapping[str, Sequence[Sample]], config: Config) -> int:
+    def start(
+        self, pool: Sequence[Sample], held_out: Mapping[str, Sequence[Sample]], config: Config
+    ) -> StreamFacts:
         self.held_out = held_out
         self.turns = Random(f"{config.seed}/turns").sample(pool, min(config.stream.size, len(pool)))
-        return 0
+        return StreamFacts()
 
     def emit(self) -> list[Example]:
         return []
@@ -63,11 +66,13 @@ class DialogueSimulator:
     def feedback(self) -> list[Feedback]:
         return [Feedback(turn.example, turn.example.answers, correct=False) for turn in self.turns]
 
-    def set_exam(self, update: int | None, size: int) -> list[Example]:
+    def set_exam(self, update: int | None, size: int, retried: int = 0) -> list[Example]:
         self.exam_sets = {name: samples[:size] for name, samples in self.held_out.items()}
         return [sample.example for samples in self.exam_sets.values() for sample in samples]
 
     def mark(self, answers: Answers) -> Marks:
+        if not all(math.isfinite(rating.loss) for rating in answers.replies):
+            raise DivergedError("the loss on held-out text is not finite")
         ratings = iter(answers.replies)
         outcomes = {
             name: [Rated(sample, next(ratings)) for sample in samples]
@@ -76,5 +81,5 @@ class DialogueSimulator:
         metrics = _measure("dialogue", outcomes["dialogue"]) | _measure("web", outcomes["web"])
         return Marks({key: metrics[key] for key in DIALOGUE.meanings}, outcomes, answers.version, _measure)
 
-    def catch_up(self, predictions: Sequence[str], last_update: int) -> None:
+    def catch_up(self, predictions: Sequence[str], updates: Sequence[int]) -> None:
         """Every epoch is alike."""

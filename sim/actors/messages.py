@@ -1,10 +1,13 @@
 """What the simulator, the server and the loop tell each other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from sim.data.records import FLAWS
 from sim.metrics import Metrics
+from sim.tasks.scoring import Scorer
+from sim.wording import counted
 from strategies import Episode, Example
 
 if TYPE_CHECKING:  # It imports torch, which the simulator does without.
@@ -50,11 +53,39 @@ class Answers:
 
 @dataclass(frozen=True)
 class Feedback:
-    """What the server is told of a query. Of an error that nobody reports, it gets None instead."""
+    """What the server is told of a query. Where nobody judges the answer, it gets None instead."""
 
     query: Query | Example
     answers: tuple[str, ...]
     correct: bool
+    scorer: Scorer = "strict"
+
+
+@dataclass(frozen=True)
+class StreamFacts:
+    """What a user should know of a stream before reading its figures."""
+
+    repeats: int = 0
+    unjudged: int = 0
+    untrainable: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each flaw, the ids of the queries whose right answer has it."""
+
+    def row(self) -> dict[str, Any]:
+        return vars(self) | {"untrainable": {flaw: len(ids) for flaw, ids in self.untrainable.items()}}
+
+    def warnings(self) -> Iterator[str]:
+        if self.repeats:
+            yield f"{self.repeats:,} queries of the stream are repeats, because their pool ran out."
+        if self.unjudged:
+            yield (
+                f"The log gives no answer to {counted(self.unjudged, 'query', 'queries')}, which nothing is "
+                "learned from. Accuracies are over the other queries, and are not those of all traffic."
+            )
+        for flaw, ids in self.untrainable.items():
+            yield (
+                f"For {counted(len(ids), 'query', 'queries')} (first: {ids[0]!r:.40}), {FLAWS[flaw]}. "
+                "Such an error is never trained on, and counts as unfixed."
+            )
 
 
 @dataclass(frozen=True)
@@ -70,6 +101,8 @@ class Release:
     """The one that serves from now on."""
     verdict: "Verdict | None"
     """The gate's, if there is one and it had new weights to judge."""
+    retried: int = 0
+    """How many of the updates just before it were refused, and left it their feedback."""
 
     @property
     def refused(self) -> bool:
@@ -81,7 +114,7 @@ class Release:
         cause = (
             "training diverged"
             if accuracy is None
-            else f"accuracy {accuracy:.1f}, where it needs {floor:.1f}"
+            else f"accuracy {accuracy:.1f} on {self.verdict.kind} questions, where it needs {floor:.1f}"
         )
         return f"The gate refused the update of episode {self.episode}: {cause}."
 
@@ -89,9 +122,7 @@ class Release:
         update = self.update
         row = {"episode": self.episode, "ended": self.ended, "errors": self.errors, "version": self.version}
         row |= {"refused": self.refused, "steps": update.steps, "tokens": update.tokens}
-        gate = (
-            {"gate_accuracy": self.verdict.accuracy, "gate_floor": self.verdict.floor} if self.verdict else {}
-        )
+        gate = {f"gate_{name}": value for name, value in vars(self.verdict).items()} if self.verdict else {}
         return {**row, "seconds": update.seconds, **gate, **update.diagnostics}
 
 
@@ -100,6 +131,8 @@ class Verdict:
     accuracy: float | None
     """None if training diverged."""
     floor: float
+    kind: str
+    """The kind of question on which the version came off worst."""
 
     @property
     def passed(self) -> bool:
@@ -116,6 +149,8 @@ class Backlog:
     """An update that has not been begun."""
     journal: list[tuple[str, bool]] = field(default_factory=list)
     """For each episode, what the triggers saw, as 0s and 1s, and whether they were then reset."""
+    unreleased: list[Episode] = field(default_factory=list)
+    """The own feedback of the refused updates that will be tried again, and then of any that is under way."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from cluster.rank import Update, threads_of
 from cluster.ranks import Ranks
 from cluster.shipping import Files, pack
 from sim.actors.gate import Gate
-from sim.actors.messages import Answers, Backlog, Doubt, Feedback, Query, Release, ServerState, Verdict
+from sim.actors.messages import Answers, Backlog, Doubt, Feedback, Query, Release, ServerState
 from sim.actors.schedule import Schedule
 from sim.config.recipe import Recipe
 from sim.data.records import digest
@@ -40,7 +40,7 @@ class Server:
         task: ModelTask,
         ranks: Ranks,
         recipe: Recipe,
-        calibration: Sequence[Example],
+        for_gate: Mapping[str, Sequence[Example]],
         known: Mapping[str, Any],
         matmul: Backend,
     ) -> None:
@@ -55,7 +55,7 @@ class Server:
         self.schedule = Schedule(recipe, task, Backlog())
         self.training: tuple[Episode, Callable[[], Update]] | None = None
         budget = config.gate.budget
-        self.gate = None if budget is None else Gate(calibration, self.live, budget)
+        self.gate = None if budget is None else Gate(for_gate, self.live, budget)
 
     def serve(self, queries: Sequence[Any]) -> Answers:
         """Answer an episode's queries, while the ranks train."""
@@ -135,7 +135,7 @@ class Server:
         (lessons, wait), self.training = self.training, None
         update, verdict = wait(), None
         if self.gate and update.diverged:
-            verdict = Verdict(None, self.gate.floor)
+            verdict = self.gate.judge(None)
             self.ranks.undo()
         elif update.moved:
             self._load_version()
@@ -145,7 +145,8 @@ class Server:
             else:
                 self.ranks.undo()
                 self._load_version()
-        return Release(lessons.number, episode, len(lessons.errors), update, self.version, verdict)
+        retried = self.schedule.settle(refused=verdict is not None and not verdict.passed)
+        return Release(lessons.number, episode, len(lessons.errors), update, self.version, verdict, retried)
 
     def _load_version(self) -> None:
         for name, array in self.ranks.weights().items():

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from sim.actors.feedback import Reporters
-from sim.actors.messages import Answers, Doubt, Feedback, Marks, Query
+from sim.actors.messages import Answers, Doubt, Feedback, Marks, Query, StreamFacts
 from sim.config.schema import Config
 from sim.data.pools import StreamPool
 from sim.data.records import KINDS, Item
@@ -16,28 +16,28 @@ from sim.metrics import METRICS, Metrics, percent
 from sim.tasks.scoring import is_correct
 
 SEEN_KINDS = {"ekr": "unanswerable", "okr": "ood"}
+ITEM_COLUMNS = ("id", "kind", "source", "question", "context", "answers")
 
 
 @dataclass(frozen=True)
 class Outcome:
     item: Item
     prediction: str
-    correct: bool
+    correct: bool | None
+    """None if the query is unjudged."""
     abstained: bool
 
     def row(self) -> dict[str, Any]:
-        return vars(self.item) | {
-            "prediction": self.prediction,
-            "correct": self.correct,
-            "abstained": self.abstained,
-        }
+        row = {name: getattr(self.item, name) for name in ITEM_COLUMNS}
+        row |= {"prediction": self.prediction, "correct": self.correct, "abstained": self.abstained}
+        return row | ({"untrainable": self.item.flaw} if self.item.flaw else {})
 
     def as_initial(self) -> dict[str, Any]:
         return {"initial_prediction": self.prediction, "initial_correct": self.correct}
 
 
 def _measure(key: str, outcomes: Sequence[Outcome]) -> Metrics:
-    return {key: percent([outcome.abstained if key == "far" else outcome.correct for outcome in outcomes])}
+    return {key: percent([each.abstained if key == "far" else bool(each.correct) for each in outcomes])}
 
 
 def _as_query(item: Item) -> Query:
@@ -45,8 +45,8 @@ def _as_query(item: Item) -> Query:
 
 
 class Simulator:
-    def start(self, pool: StreamPool, held_out: Mapping[str, Sequence[Item]], config: Config) -> int:
-        """Begin a new run, and return how many of its queries will be repeats."""
+    def start(self, pool: StreamPool, held_out: Mapping[str, Sequence[Item]], config: Config) -> StreamFacts:
+        """Begin a new run."""
         self.held_out, self.seed, self.abstention = held_out, config.seed, config.model.abstention
         self.test_size = config.eval.size
         self.stream = draw_stream(pool, config.stream, config.seed)
@@ -54,10 +54,15 @@ class Simulator:
         self.served: list[list[Outcome]] = []
         self.seen: dict[str, list[Item]] = {kind: [] for kind in KINDS}
         self.right = 0
-        self.learned_from = 0
-        """The episodes whose feedback an update has had."""
+        self.updates = [0]
+        """The episodes after which updates were decided on, after a 0."""
         self.exam_sets: dict[str, Sequence[Item]] = {}
-        return self.stream.repeats
+        items = list(chain.from_iterable(self.stream.episodes))
+        untrainable: dict[str, list[str]] = {}
+        for item in items:
+            if item.flaw:
+                untrainable.setdefault(item.flaw, []).append(item.id)
+        return StreamFacts(self.stream.repeats, sum(not item.judged for item in items), untrainable)
 
     def emit(self) -> list[Query]:
         return list(map(_as_query, self.stream.episodes[len(self.served)]))
@@ -67,8 +72,9 @@ class Simulator:
         outcomes = list(map(self._judge, self.stream.episodes[len(self.served)], answers.replies))
         self.served.append(outcomes)
         for outcome in outcomes:
-            self.seen[outcome.item.kind].append(outcome.item)
-            self.right += outcome.correct
+            if outcome.correct is not None:
+                self.seen[outcome.item.kind].append(outcome.item)
+                self.right += outcome.correct
         return outcomes
 
     def feedback(self) -> list[Feedback | None]:
@@ -77,16 +83,20 @@ class Simulator:
         outcomes = enumerate(self.served[episode - 1] if episode > 0 else [])
         return [self.reporters.report(each.item, each.prediction, episode, place) for place, each in outcomes]
 
-    def set_exam(self, update: int | None, size: int) -> list[Query]:
-        """Up to `size` queries a metric, and the true errors behind the update of episode `update`."""
+    def set_exam(self, update: int | None, size: int, retried: int = 0) -> list[Query]:
+        """Return up to `size` queries a metric, and the true errors behind the update of episode `update`.
+
+        That update also had the feedback of the `retried` ones before it.
+        """
         self.exam_sets = {key: items[:size] for key, items in self.held_out.items()}
         for key, kind in SEEN_KINDS.items():
             rng, seen = Random(f"{self.seed}/{key}/{len(self.served)}"), self.seen[kind]
             self.exam_sets[key] = rng.sample(seen, min(size, len(seen)))
         if update:
-            first, self.learned_from = self.learned_from, max(0, update - self.delay)
-            outcomes = chain.from_iterable(self.served[first : self.learned_from])
-            self.exam_sets["efr"] = [outcome.item for outcome in outcomes if not outcome.correct]
+            first, last = (max(0, episode - self.delay) for episode in (self.updates[-1 - retried], update))
+            self.updates.append(update)
+            outcomes = chain.from_iterable(self.served[first:last])
+            self.exam_sets["efr"] = [outcome.item for outcome in outcomes if outcome.correct is False]
         return [_as_query(item) for items in self.exam_sets.values() for item in items]
 
     def mark(self, answers: Answers) -> Marks:
@@ -96,8 +106,8 @@ class Simulator:
             key: [self._judge(item, next(texts)) for item in items] for key, items in self.exam_sets.items()
         }
         metrics = {key: _measure(key, outcomes.get(key, []))[key] for key in METRICS}
-        if self.served:
-            metrics["csr"] = 100 * self.right / sum(map(len, self.seen.values()))
+        if judged := sum(map(len, self.seen.values())):
+            metrics["csr"] = 100 * self.right / judged
         return Marks(metrics, {key: outcomes[key] for key in self.held_out}, answers.version, _measure)
 
     def frontier_exam(self) -> list[Query]:
@@ -118,18 +128,18 @@ class Simulator:
             for (key, item), doubt in zip(self._on_frontier(), doubts, strict=True)
         ]
 
-    def catch_up(self, predictions: Sequence[str], last_update: int) -> None:
-        """Go on from the episodes that were given these answers, and from the update of `last_update`."""
+    def catch_up(self, predictions: Sequence[str], updates: Sequence[int]) -> None:
+        """Go on from the episodes that were given these answers, and from the updates of these episodes."""
         start = 0
         while start < len(predictions):
             start += len(self.grade(Answers(list(predictions[start : start + len(self.emit())]), 0, 0)))
-        self.learned_from = max(0, last_update - self.delay)
+        self.updates = [0, *updates]
 
     def _on_frontier(self) -> list[tuple[str, Item]]:
         return [(key, item) for key in ("ukr", "ekg", "far") for item in self.held_out[key][: self.test_size]]
 
     def _judge(self, item: Item, prediction: str) -> Outcome:
         correct, abstained = (
-            is_correct(prediction, answers, self.abstention) for answers in (item.answers, ())
+            is_correct(prediction, answers, self.abstention, item.scorer) for answers in (item.answers, ())
         )
-        return Outcome(item, prediction, correct, abstained)
+        return Outcome(item, prediction, correct if item.judged else None, abstained)

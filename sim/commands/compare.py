@@ -10,7 +10,7 @@ from sim.results.display import show
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     strategies = None if arguments.strategies is None else arguments.strategies.split(",")
-    plan = plan_comparison(arguments.config, arguments.settings, strategies, arguments.seeds)
+    plan = plan_comparison(arguments.config, arguments.settings, strategies, arguments.seeds, arguments.out)
     from sim.comparison.driver import run_comparison  # Bad input need not wait for its imports.
 
     comparison = run_comparison(plan, arguments.out, terminal)
@@ -18,6 +18,9 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         terminal.note(f"\n{display.caption}")
         terminal.table(display.header, display.lines())
     terminal.note(f"Results: {comparison.path}\nReport:  {comparison.path / REPORT}")
+    for label, runs in comparison.runs.items():
+        if models := [run.path / "model" for run in runs if run.completed and (run.path / "model").is_dir()]:
+            terminal.note(f"Model of {label}: {models[0]}")
     failed = comparison.table.query("status != 'completed'")["strategy"]
     if len(failed):
         terminal.warn(f"Runs of {', '.join(failed)} failed. Add --out {comparison.path} to try those again.")

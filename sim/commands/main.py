@@ -4,12 +4,13 @@ import signal
 import sys
 import traceback
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from typing import NoReturn
 
-from sim.errors import InputError, RunError
+from sim.errors import InputError, RunError, without_credentials
 from sim.version import VERSION
 
 CONFIGS = ", ".join(
@@ -17,8 +18,13 @@ CONFIGS = ", ".join(
 )
 
 
-def build_parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
-    parser = ArgumentParser(
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(without_credentials(message))
+
+
+def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
+    parser = _Parser(
         prog="evolvesim",
         description="Simulate how a deployed language model evolves as it learns from its mistakes.",
     )

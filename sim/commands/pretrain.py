@@ -5,11 +5,13 @@ from argparse import Namespace
 
 from sim.commands.terminal import Terminal
 from sim.config.load import load_config
+from sim.results.changes import inherited_settings
 from sim.results.directory import CLAIM
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
-    config = load_config(arguments.config, arguments.settings)
+    earlier = inherited_settings(arguments.out if arguments.resume else None)
+    config = load_config(arguments.config, arguments.settings, [earlier])
     from sim.pretraining import pretrain  # Bad input need not wait for its imports.
 
     model = pretrain(config, arguments.out, arguments.resume, terminal)

@@ -5,6 +5,7 @@ import json
 from argparse import Namespace
 
 from sim.commands.terminal import Terminal
+from sim.config.credentials import is_credential
 from sim.errors import InputError
 from strategies.registry import TRIGGERS, StrategyError, find, find_trigger, known_names, split
 
@@ -31,6 +32,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         terminal.note("  " + " ".join([summary, *traits]))
         for option, field in part.Options.model_fields.items():
             default = "(required)" if field.is_required() else field.get_default(call_default_factory=True)
+            default = "***" if not field.is_required() and is_credential(option, default) else default
             setting = f"params.{name}.{option}=" + json.dumps(default, default=str).strip('"')
             terminal.note(f"    {setting:<36} {field.description or ''}".rstrip())
         terminal.note("")

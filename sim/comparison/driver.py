@@ -47,18 +47,20 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         _check_same_settings(directory, plan)
         observer.stage("Reading the data")
         setup = build_setup(plan.config, read_data(plan.config))
+        keep = plan.config.compare.keep_models
         # Seed by seed, so that a comparison that is cut short has all of its rows.
         jobs = [
             Job(
                 row.label,
                 Recipe(row.config.model_copy(update={"seed": seed})),
                 run_directory(directory, row.folder, seed),
+                keeps_model=seed == plan.seeds[0] if keep == "first" else bool(keep),
             )
             for seed in plan.seeds
             for row in plan.rows
         ]
         for job in jobs:
-            setup.admit(job.recipe)
+            setup.admit(job.recipe, is_new=not (job.directory / SUMMARY).exists())
         _check_same_inputs(directory, setup)
         setup.report(observer)
         left = [job for job in jobs if not _is_finished(job, setup)]
@@ -85,7 +87,7 @@ def _check_same_settings(directory: Path, plan: ComparisonPlan) -> None:
 def _check_same_inputs(directory: Path, setup: Setup) -> None:
     runs = (Run(summary.parent) for summary in directory.glob(f"runs/*/*/{SUMMARY}"))
     if finished := next((run for run in runs if run.completed), None):
-        now = {"model": setup.revision, "data": setup.data_fingerprints}
+        now = {"model": setup.revision, "data": setup.data_fingerprints, "judging": setup.judging}
         _refuse(directory, changed_inputs(finished.summary["fingerprints"], now))
 
 
@@ -106,7 +108,7 @@ def _run(
                 move_aside(job.directory)
         observer.stage("Running")
         observer.progress(0, len(jobs), f"Running {at_once} at a time.")
-        with closing(Workers(setup, demand, at_once, plan.config.compare.keep_models).run(jobs)) as ended:
+        with closing(Workers(setup, demand, at_once).run(jobs)) as ended:
             for done, job in enumerate(ended, 1):
                 summary = Run(job.directory).summary
                 finals = SCORECARDS[plan.config.task].in_brief(summary["final"])

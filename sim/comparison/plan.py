@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from sim.config.layers import Overrides, Tree, merge, nest, read_config, read_overrides
+from sim.config.inheritance import combine
+from sim.config.layers import Layer, Overrides, Tree, merge, nest, read_config, read_overrides
 from sim.config.load import as_input_error, complete, without_idle_options
 from sim.config.schema import Config
 from sim.config.validation import validate
 from sim.data.records import digest
 from sim.errors import InputError
+from sim.results.changes import inherited_settings
 from sim.results.directory import slug
 from strategies.registry import find, find_trigger, split
 
@@ -37,7 +39,11 @@ class ComparisonPlan:
 
 
 def plan_comparison(
-    source: str | Path, overrides: Overrides, strategies: list[str] | None, seeds: int | None
+    source: str | Path,
+    overrides: Overrides,
+    strategies: list[str] | None,
+    seeds: int | None,
+    out: str | Path | None = None,
 ) -> ComparisonPlan:
     changes = read_overrides(overrides)
     if "strategy" in changes:
@@ -45,7 +51,8 @@ def plan_comparison(
     given = {
         name: value for name, value in (("strategies", strategies), ("seeds", seeds)) if value is not None
     }
-    config = validate(Config, merge(merge(read_config(source), changes), {"compare": given}))
+    layers = [inherited_settings(out), *read_config(source), Layer(changes), Layer({"compare": given})]
+    config = validate(Config, combine(layers))
     labels = [label.strip() for label in config.compare.strategies if label.strip()]
     if not labels:
         raise InputError("Nothing to compare. Give --strategies A,B,... or set compare.strategies.")

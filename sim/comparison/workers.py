@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from cluster.placement import Demand, Placement
 from sim.actors.team import Team
 from sim.config.recipe import Recipe
+from sim.errors import InputError
 from sim.results.directory import ERROR_LOG, drop_checkpoints
 from sim.results.writer import RunWriter
 from sim.simulation.loop import Simulation
@@ -27,6 +28,7 @@ class Job:
     label: str
     recipe: Recipe
     directory: Path
+    keeps_model: bool
 
     @property
     def name(self) -> str:
@@ -36,8 +38,8 @@ class Job:
 class Workers:
     """A thread of the driver for each team. The threads only wait: the work is done in the actors."""
 
-    def __init__(self, setup: Setup, demand: Demand, count: int, keep_models: bool) -> None:
-        self._setup, self._demand, self._keep_models = setup, demand, keep_models
+    def __init__(self, setup: Setup, demand: Demand, count: int) -> None:
+        self._setup, self._demand = setup, demand
         self._waiting: SimpleQueue[Job] = SimpleQueue()
         self._ended: SimpleQueue[Job | BaseException] = SimpleQueue()
         self._teams: dict[int, Team] = {}
@@ -88,11 +90,13 @@ class Workers:
             with writer:
                 try:
                     simulation = Simulation(job.recipe, self._setup, self._teams[slot], writer, Silent())
-                    run_to_end(simulation, self._keep_models)
+                    run_to_end(simulation, job.keeps_model)
                 except Exception:
                     if self._stopping.is_set():  # Its actors were ended on purpose.
                         raise KeyboardInterrupt from None
                     raise
+        except InputError:
+            raise  # It is about what all runs share.
         except Exception:
             (job.directory / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8")
             self._close(slot)

@@ -1,6 +1,7 @@
-"""From a config's name or file, and overrides, to one nested dict."""
+"""From a config's name or file, and overrides, to nested dicts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,17 @@ Tree = dict[str, Any]
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
-def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> Tree:
-    """A file's settings, over those of its `base`, which is `demo` if it names no base and no model."""
+@dataclass(frozen=True)
+class Layer:
+    """The settings of one file, or of the command line."""
+
+    settings: Tree
+    built_in: str | None = None
+    """The name of the built-in config that they are from, if they are not the user's."""
+
+
+def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> list[Layer]:
+    """Return a file's layer, after those of its `base`, which is `demo` if it names no base and no model."""
     file = BUILT_IN.get(str(source)) or ((chain[-1].parent if chain else Path()) / Path(source).expanduser())
     if not file.is_file():
         raise InputError(
@@ -38,7 +48,8 @@ def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> Tree:
     base = tree.pop("base", None)
     if base is None and not (isinstance(tree.get("model"), dict) and "name" in tree["model"]):
         base = "demo"
-    return tree if base is None else merge(read_config(str(base), (*chain, file.resolve())), tree)
+    below = [] if base is None else read_config(str(base), (*chain, file.resolve()))
+    return [*below, Layer(tree, str(source) if str(source) in BUILT_IN else None)]
 
 
 def read_yaml(file: Path, kind: str) -> Tree:

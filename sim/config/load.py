@@ -1,10 +1,12 @@
 """The checked config of a run, with the classes and options of its strategy and triggers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from sim.config.layers import Overrides, Tree, merge, read_config, read_overrides, suggestion
+from sim.config.credentials import refuse_credentials
+from sim.config.inheritance import combine
+from sim.config.layers import Layer, Overrides, Tree, read_config, read_overrides, suggestion
 from sim.config.schema import Config
 from sim.config.unused import refuse_unsupported
 from sim.config.validation import validate
@@ -18,11 +20,13 @@ Parts = Mapping[str, tuple[type[Strategy], Options]]
 Triggers = Mapping[str, tuple[type[Trigger], Options]]
 
 
-def load_config(source: str | Path = "demo", overrides: Overrides = ()) -> Config:
-    tree, changes = read_config(source), read_overrides(overrides)
-    config = validate(Config, merge(tree, changes))
+def load_config(
+    source: str | Path = "demo", overrides: Overrides = (), below: Sequence[Layer] = ()
+) -> Config:
+    file, changes = [*below, *read_config(source)], read_overrides(overrides)
+    config = validate(Config, combine([*file, Layer(changes)]))
     # The file's options for a class of its own lapse once an override takes that class away.
-    lapsed = set(tree.get("params") or ()) - set(changes.get("params") or ())
+    lapsed = set(combine(file).get("params") or ()) - set(changes.get("params") or ())
     return complete(config, may_be_unused=lapsed if {"strategy", "trigger"} & set(changes) else set())
 
 
@@ -30,6 +34,7 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
     """`config` with whole paths, with every option in use spelt out, and with the length of its log."""
     refuse_unsupported(config)
     params: Tree = {name: options.model_dump(mode="json") for name, options in options_in_use(config).items()}
+    refuse_credentials(params, "params")  # A plug-in's default may come from the environment.
     for name, settings in config.params.items():
         if name in params:
             continue
@@ -47,7 +52,7 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
     if config.stream.log:
         from sim.data.log import episodes_in_log  # Only then is pyarrow worth its import.
 
-        changes["stream"] = config.stream.model_copy(update={"episodes": episodes_in_log(config.stream)})
+        changes["stream"] = config.stream.model_copy(update={"episodes": episodes_in_log(config)})
     return config.model_copy(update=changes | {"params": params})
 
 

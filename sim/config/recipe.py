@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cluster.plugins import send_by_value, users_code
+from cluster.plugins import imported_code, send_by_value, users_code
 from cluster.shipping import Folder
 from sim.config.load import parts_of, triggers_of
 from sim.config.schema import Config
@@ -23,6 +23,7 @@ class Recipe:
         self.fisher_files = {path: Folder(Path(path).parent, only=Path(path).name) for path in paths}
         code, labels = users_code(self.classes), [label.model_dump() for label in self.fisher_labels.values()]
         self.code_fingerprint = digest(code, *labels) if code or labels else None
+        self.imports_fingerprint = digest(imports) if (imports := imported_code(self.classes)) else None
 
     def share(self) -> None:
         """Call this once Ray runs, and before the recipe is sent to an actor."""

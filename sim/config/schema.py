@@ -119,7 +119,9 @@ class DataConfig(Section):
     dir: Annotated[str, AfterValidator(absolute)] | None = None
     """A folder of dataset files, which supplies each of these lists that is null."""
     corpus: Literal["none", "generated", "hub"] = "none"
-    """What supplies a null list when there is no `data.dir`."""
+    """What supplies a null list when there is no `data.dir`. Data of your own switches a base's off."""
+    split_by: Literal["article", "context"] = "article"
+    """What is dealt whole to the held-out pools. `context` lets them share articles with the stream."""
     split_seed: int = 0
     """Fixes the pools."""
     pool_size: int = Field(10_000, ge=1)
@@ -150,11 +152,13 @@ class StreamConfig(Section):
     """β, the chance that the major OOD domain stays major for another episode."""
     log: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
     """Your own queries, replayed in order. The file then sets `episodes`, and α, β and γ are unused."""
+    part: Literal["all", "earlier", "later"] | None = None
+    """The half of the log to replay, or all of it; null for `earlier` on validation data, and else `all`."""
 
 
 class FeedbackConfig(Section):
     share: float = Field(1.0, ge=0, le=1)
-    """The chance that an error is reported."""
+    """The chance that a query gets feedback, whether its answer was right or wrong."""
     delay: int = Field(0, ge=0)
     """Episodes that pass before feedback arrives."""
     wrong: float = Field(0.0, ge=0, le=1)
@@ -163,9 +167,11 @@ class FeedbackConfig(Section):
 
 class GateConfig(Section):
     budget: float | None = Field(None, ge=0, le=100)
-    """The most points of calibration accuracy that a version may lie below f_0; null for no gate."""
+    """The most points that a version may lie below f_0 on any kind of question; null for no gate."""
     size: int = Field(200, ge=1)
-    """The most calibration questions that the gate asks."""
+    """The most calibration questions of each kind that the gate asks."""
+    retries: int = Field(2, ge=0, le=100)
+    """How many more updates get the feedback of one that was refused."""
 
 
 class CheckpointConfig(Section):
@@ -186,9 +192,13 @@ class EvalConfig(Section):
     """Also measure how near the first and the last version come to abstaining, for the frontier."""
     pool: Literal["test", "validation"] = "test"
     """`validation` uses other held-out sets and another stream: choose settings there."""
+    min_ukr: float = Field(0.0, ge=0, le=100)
+    """Refuse an f_0 whose `ukr` is lower, since it cannot have been trained on the upstream data."""
 
 
 class PretrainConfig(Section):
+    base: str | None = None
+    """A model that has yet to learn the upstream data, so that only `pretrain` takes it as `model.name`."""
     lr: float = Field(5e-5, gt=0)
     """The learning rate. The optimiser's other settings are those under `update`."""
     epochs: int = Field(30, ge=1)
@@ -210,8 +220,8 @@ class CompareConfig(Section):
     """The row that the others are paired with; null for `er`, or else the first."""
     settings: dict[str, dict[str, Any]] = {}
     """For a row, or for every row with one `@TAG`: its own keys, of those that rows may differ in."""
-    keep_models: bool = False
-    """Save each run's final model."""
+    keep_models: bool | Literal["first"] = "first"
+    """Whose final model is saved: each row's `first` seed's, every run's (`true`), or none (`false`)."""
 
 
 class WeightsConfig(Section):
@@ -257,13 +267,6 @@ class SweepConfig(Section):
     """Arguments of Tune's `MLflowLoggerCallback`; null for none."""
     wandb: dict[str, Any] | None = None
     """Arguments of Tune's `WandbLoggerCallback`; null for none."""
-
-    @field_validator("mlflow", "wandb")
-    @classmethod
-    def _keep_secrets_out(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
-        if {"api_key", "tracking_token"} & set(arguments or ()):
-            raise ValueError("configs are saved with results, so a secret belongs in an environment variable")
-        return arguments
 
 
 class FisherConfig(Section):

@@ -14,6 +14,8 @@ IGNORED_BY_TASK = {
         "model.abstention",
         "model.beams",
         "model.prompt",
+        "data.split_by",
+        "eval.min_ukr",
     ),
 }
 ABOUT_SERVING = ("stream.log", "feedback", "trigger", "params.every.episodes", "update.lag", "gate")
@@ -32,6 +34,8 @@ def why_unused(key: str, config: Config) -> str | None:
         return f"the {config.task} task ignores it"
     if key in ("model.lora.alpha", "model.lora.targets") and not config.model.lora.rank:
         return "it is ignored unless model.lora.rank is set"
+    if key == "stream.part" and not config.stream.log:
+        return "it is ignored unless stream.log is set"
     return None
 
 

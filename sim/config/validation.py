@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from sim.config.credentials import refuse_credentials
 from sim.config.layers import suggestion
 from sim.errors import InputError
 
@@ -12,6 +13,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def validate(schema: type[Model], settings: Any, prefix: str = "") -> Model:
+    refuse_credentials(settings, prefix.rstrip("."))
     try:
         return schema.model_validate(settings)
     except ValidationError as error:

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import math
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +23,8 @@ TOO_LONG = f"longer than the limit of {MOST_CHARACTERS:,} characters"
 COLUMNS = ("id", "question", "context", "answer", "answers", "kind")
 MOST_LINES_ABOVE_HEADER = 50
 LONGEST_HEADER_LINE = 100_000
-NOT_SPACE = re.compile(r"\S")
+BYTE_ORDER_MARK = "\ufeff"
+NOT_SPACE = re.compile(rf"[^\s{BYTE_ORDER_MARK}]")
 
 
 def read_rows(path: Path, readers: Mapping[str, Callable[[bytes], Rows]] | None = None) -> Rows:
@@ -77,14 +79,31 @@ def _is_record(value: dict[str, Any]) -> bool:
 
 
 def _table_rows(content: bytes) -> Rows:
-    lines = io.StringIO(content.decode("utf-8-sig"), newline=None).readlines()
+    # Each of several exports that were joined may bring its own mark.
+    lines = [line.lstrip(BYTE_ORDER_MARK) for line in io.StringIO(content.decode(), newline=None)]
     csv.field_size_limit(MOST_CHARACTERS)
-    above, delimiter, header = _find_header(lines)
-    if repeated := {name for name in COLUMNS if header.count(name) > 1}:
-        raise ValueError(f"two columns are named '{repeated.pop()}'")
-    reader = csv.reader(lines[above + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    above, delimiter, first_header = _find_header(lines)
+    tables: list[tuple[list[str], list[tuple[str, list[str]]]]] = [(first_header, [])]
+    for place, cells, own_lines in _split_rows(lines, above + 1, delimiter):
+        if _is_header(names := list(map(column_name, cells))):
+            tables.append((names, []))
+        elif _swallows_rows(own_lines, delimiter, len(tables[-1][0])):
+            raise ValueError(
+                f"a quote that opens on {place} takes in the rows after it. If it belongs to the text, put "
+                "the cell in quotes and double it; if the rows are one, save the file as JSON Lines"
+            )
+        elif any(names):
+            tables[-1][1].append((place, cells))
+    for header, rows in tables:
+        yield from _named_cells(header, rows, delimiter)
+
+
+def _split_rows(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Yield the place, the cells and the lines of each row from the line with the index `start`."""
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
-        place = f"line {above + 2 + reader.line_num}"
+        first = start + reader.line_num
+        place = f"line {first + 1}"
         try:
             cells = next(reader, None)
         except csv.Error as error:
@@ -93,17 +112,37 @@ def _table_rows(content: bytes) -> Rows:
             raise ValueError(f"the row on {place} is malformed ({error}); check its quotes") from error
         if cells is None:
             return
-        if any(cell.strip() for cell in cells[len(header) :]):
+        yield place, cells, lines[first : start + reader.line_num]
+
+
+def _swallows_rows(lines: list[str], delimiter: str, columns: int) -> bool:
+    """Tell whether the first and the last of a row's several lines would each be a row, but for a quote."""
+    between_cells = "\t" if delimiter == "\t" else re.escape(delimiter) + "(?! )"  # Prose has a space there.
+    ends = (lines[0], lines[-1])
+    return len(lines) > 1 and all(len(re.split(between_cells, line)) == columns for line in ends)
+
+
+def _named_cells(header: list[str], rows: list[tuple[str, list[str]]], delimiter: str) -> Rows:
+    if repeated := {name for name in COLUMNS if header.count(name) > 1}:
+        raise ValueError(f"two columns are named '{repeated.pop()}'")
+    # Some programs end every row with a delimiter. In a row alone, an empty cell too many is a shift.
+    is_padded = len(rows) > 1 and len({len(cells) for _, cells in rows}) == 1
+    for place, cells in rows:
+        if (extra := cells[len(header) :]) and (not is_padded or any(map(str.strip, extra))):
             raise ValueError(
-                f"{place} has more cells than the header; quote any text that holds {delimiter!r}"
+                f"{place} has more cells than the header: {len(cells)} under {len(header)} names. "
+                f"Quote any text that holds {delimiter!r}"
             )
-        if any(map(str.strip, cells)) and list(map(column_name, cells)) != header:
-            if missing := [name for name in header[len(cells) :] if name in ("context", "answer", "answers")]:
-                raise ValueError(
-                    f"{place} ends before its '{missing[0]}' cell. If that is empty, end the line with "
-                    f"{delimiter!r}; if it is no record, delete it"
-                )
-            yield place, dict(zip(header, cells + [""] * len(header), strict=False))
+        if missing := [name for name in header[len(cells) :] if name in ("context", "answer", "answers")]:
+            raise ValueError(
+                f"{place} ends before its '{missing[0]}' cell. If that is empty, end the line with "
+                f"{delimiter!r}; if it is no record, delete it"
+            )
+        yield place, dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def _is_header(names: list[str]) -> bool:
+    return {"question", "context"} <= set(names)
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
@@ -113,7 +152,7 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
         for delimiter in DELIMITERS:
             reader = csv.reader(near, delimiter=delimiter, skipinitialspace=True)
             names = list(map(column_name, next(reader, [])))
-            if {"question", "context"} <= set(names):
+            if _is_header(names):
                 return index + reader.line_num - 1, delimiter, names
     raise ValueError("no header row names both a 'question' and a 'context' column")
 
@@ -122,10 +161,9 @@ def _parquet_rows(content: bytes) -> Rows:
     rows = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read().to_pylist()
     for number, row in enumerate(rows, 1):
         # pandas makes floats of a column of whole numbers that has a gap.
-        whole = {
-            name: int(cell) for name, cell in row.items() if isinstance(cell, float) and cell.is_integer()
-        }
-        yield f"row {number}", row | whole
+        floats = {name: cell for name, cell in row.items() if isinstance(cell, float)}
+        whole = {name: int(cell) for name, cell in floats.items() if cell.is_integer()}
+        yield f"row {number}", row | whole | {name: None for name, cell in floats.items() if math.isnan(cell)}
 
 
 STRUCTURED = {".json": _json_rows, ".jsonl": _json_rows, ".parquet": _parquet_rows}

@@ -1,11 +1,12 @@
 """Shortening a context to the model's limit without cutting off its answer."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Protocol
 
-from sim.data.records import Record
+from sim.data.records import Flaw, Record
+from sim.tasks.scoring import Scorer
 
 LONGEST_TOKEN = 20
 """Characters. It only bounds the first guess, so that a huge context is never tokenised whole."""
@@ -18,6 +19,8 @@ class Ruler(Protocol):
         """How many more tokens the prompt could hold; negative if it is too long."""
 
     def can_say(self, answer: str) -> bool: ...
+
+    def flaw(self, answers: Sequence[str], scorer: Scorer) -> Flaw | None: ...
 
     def abstains(self, text: str) -> bool: ...
 

@@ -32,6 +32,11 @@ def fit_paragraphs(record: Record, ruler: Ruler, rng: Random) -> tuple[str, tupl
     return whole, record.answers
 
 
+def whole_context(paragraphs: Sequence[Paragraph]) -> str:
+    """Return all paragraphs, chosen with no knowledge of which support the answer."""
+    return " ".join(_text(paragraph, set(range(len(paragraph.sentences)))) for paragraph in paragraphs)
+
+
 def _context(paragraphs: Sequence[Paragraph], width: int) -> str | None:
     """Every supporting sentence, then others while they fit: first of the supporting paragraphs."""
     kept = [set(paragraph.supporting) for paragraph in paragraphs]

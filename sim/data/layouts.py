@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import (
     AliasChoices,
@@ -22,10 +22,13 @@ from pydantic import (
 from sim.data.files import MOST_CHARACTERS, TOO_LONG, column_name
 from sim.data.records import KINDS, Paragraph, Record
 from sim.errors import InputError
-from sim.tasks.scoring import normalise
+from sim.tasks.scoring import Scorer, normalise
 
 HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
+PRINTED_ANSWERS = re.compile(r"""\[.*\]|\{['"]text['"]:.*\}""", re.DOTALL)
+PUBLISHED_ID = re.compile("[0-9a-f]{24}")
+"""The form of the ids of SQuAD and HotpotQA."""
 
 
 def _as_rows(value: Any) -> Any:
@@ -55,6 +58,20 @@ def _list_in_cell(cell: str) -> Any:
     raise ValueError('it is not a list such as ["one", "two"]; a single answer can go in an `answer` column')
 
 
+def _is_printed_list(cell: Any, context: Any) -> bool:
+    if (
+        not isinstance(cell, str)
+        or not PRINTED_ANSWERS.fullmatch(cell.strip())
+        or cell.strip() in str(context)
+    ):
+        return False
+    try:
+        _list_in_cell(cell)
+    except ValueError:
+        return bool(re.match(r"""\s*[\[{]\s*['"]""", cell))  # A broken list, and not text such as `[sic]`.
+    return True
+
+
 Text = Annotated[str, Field(pattern=r"\S")]
 
 
@@ -73,6 +90,24 @@ class Question(Layout):
     answers: list[Answer] = []
     answer: str | None = None
     detected_answers: Any = None
+    is_impossible: Any = None
+    lists_no_answer: bool = False
+    """Whether it has SQuAD's empty list of answers, which an empty cell or a null is not."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _open_lists(cls, row: Any) -> Any:
+        """Take a list under `answer` as one under `answers`, unless it is a quote from the context."""
+        if not isinstance(row, dict):
+            return row
+        answer, answers = row.get("answer"), row.get("answers")
+        is_list = isinstance(answer, list | dict) or _is_printed_list(answer, row.get("context"))
+        if is_list and answers in (None, ""):
+            row = row | {"answer": None, "answers": (answers := answer)}
+        with suppress(ValueError):  # The field's own validator reports it.
+            answers = _list_in_cell(answers) if isinstance(answers, str) else answers
+            return row | {"lists_no_answer": _as_rows(answers) == []}
+        return row
 
     @field_validator("answers", mode="before")
     @classmethod
@@ -90,7 +125,16 @@ class Question(Layout):
         answers = self._detected(context, answers) + answers
         texts = tuple(dict.fromkeys(answer.text.strip() for answer in answers))
         start = answers[0].answer_start if answers else None
-        return Record((self.id or "").strip(), self.question.strip(), context, texts, start, article, domain)
+        name, question = (self.id or "").strip(), self.question.strip()
+        is_impossible = str(self.is_impossible).strip().lower() in ("true", "1", "1.0", "yes")
+        judged = bool(texts) or self.lists_no_answer or is_impossible
+        scorer: Scorer = "squad" if self._is_published() else "strict"
+        return Record(name, question, context, texts, start, article, domain, judged=judged, scorer=scorer)
+
+    def _is_published(self) -> bool:
+        """Tell a row of MRQA or SQuAD from a user's own, which may borrow SQuAD's layout."""
+        has_span = any(answer.answer_start is not None for answer in self.answers)
+        return bool(self.detected_answers or (has_span and PUBLISHED_ID.fullmatch(self.id or "")))
 
     def _detected(self, context: str, answers: list[Answer]) -> list[Answer]:
         """MRQA's answer as the context spells it, where its listed ones are lower-case aliases."""
@@ -133,14 +177,9 @@ class Logged(Plain):
             raise ValueError(f"{cell!r:.40} is none of {', '.join(KINDS)}; rename the column to ignore it")
         return kind or None
 
-    @model_validator(mode="after")
-    def _refuse_a_footer(self) -> Self:
-        if not (self.id or self.context.strip() or self.answer or self.answers or self.kind):
-            raise ValueError("it has only a question. If it is a query, give it an id; if not, delete it")
-        return self
-
     def records(self) -> Iterator[Record]:
-        yield replace(self.record(self.context), kind=self.kind)
+        record = self.record(self.context)
+        yield replace(record, kind=self.kind, judged=record.judged or self.kind == "unanswerable")
 
 
 class Passage(Layout):
@@ -173,6 +212,9 @@ class Hotpot(Question):
         support = sorted("".join(paragraph.sentences) for paragraph in paragraphs if paragraph.supporting)
         yield replace(self.record(" ".join(support)), paragraphs=paragraphs)
 
+    def _is_published(self) -> bool:
+        return bool(PUBLISHED_ID.fullmatch(self.id or ""))
+
 
 LAYOUTS: dict[str, type[Article | Passage | Hotpot]] = {
     "paragraphs": Article,
@@ -185,6 +227,7 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] 
     """The records of `rows`. One without an id gets its number."""
     records: list[Record] = []
     labelled = False
+    bare = ""  # The place of the first row that has only a question.
     for place, row in rows:
         if not isinstance(row, dict):
             raise InputError(f"{origin}, {place}: expected an object with a question and a context.")
@@ -192,7 +235,7 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] 
         if all(value in (None, "") for value in row.values()):
             continue
         layout: Any = next((layout for key, layout in LAYOUTS.items() if key in row), plain)
-        labelled = labelled or layout is not plain or "answers" in row or "answer" in row
+        labelled = labelled or layout is not plain or bool({"answer", "answers", "is_impossible"} & set(row))
         try:
             found = list(layout.model_validate(row).records())
         except ValidationError as error:
@@ -205,18 +248,27 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] 
                 raise InputError(
                     f"{origin}, {place}: the text holds half of a character, such as a cut emoji."
                 )
+        if not bare and any(_lacks_id_and_context(each) and not (each.judged or each.kind) for each in found):
+            bare = place
         records += found
     if not records:
         raise InputError(f"{origin} holds no records.")
     if not labelled:
+        raise InputError(f"{origin} has no 'answer' or 'answers' column, so it has nothing to judge by.")
+    # Where no real query lacks both, such a row is more likely a title or a total.
+    if bare and not any(each.judged and _lacks_id_and_context(each) for each in records):
         raise InputError(
-            f"{origin} has no 'answer' or 'answers' column. If no question has an answer, add an empty one."
+            f"{origin}, {bare}: it has only a question. If it is a query, give it an id; if not, delete it."
         )
     prefix = "record-" * any(record.id for record in records)  # Or it could be another record's id.
     return [
         record if record.id else replace(record, id=f"{prefix}{number}")
         for number, record in enumerate(records, 1)
     ]
+
+
+def _lacks_id_and_context(record: Record) -> bool:
+    return not (record.id or record.context.strip())
 
 
 def _explain(error: ValidationError) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import ceil
 from pathlib import Path
 
-from sim.config.schema import MOST_EPISODES, StreamConfig
+from sim.config.schema import MOST_EPISODES, Config
 from sim.data.files import read_rows
 from sim.data.layouts import Logged, to_records
 from sim.data.records import Record
@@ -20,9 +20,20 @@ def read_log(path: str) -> Sequence[Record]:
     return _read(file, (file.stat().st_mtime_ns, file.stat().st_size) if file.exists() else None)
 
 
-def episodes_in_log(stream: StreamConfig) -> int:
+def replayed_rows(config: Config) -> slice:
+    """Return the part of the log that a run replays. Settings are chosen on the earlier half alone."""
+    part = config.stream.part or ("earlier" if config.eval.pool == "validation" else "all")
+    if not config.stream.log or part == "all":
+        return slice(None)
+    if not (half := len(read_log(config.stream.log)) // 2):
+        raise InputError(f"{config.stream.log} has one row, and so no {part} half.")
+    return slice(half) if part == "earlier" else slice(half, None)
+
+
+def episodes_in_log(config: Config) -> int:
+    stream = config.stream
     assert stream.log
-    episodes = ceil(len(read_log(stream.log)) / stream.size)
+    episodes = ceil(len(read_log(stream.log)[replayed_rows(config)]) / stream.size)
     if episodes > MOST_EPISODES:
         raise InputError(
             f"{stream.log} makes {episodes:,} episodes; the limit is {MOST_EPISODES:,}. Raise stream.size."

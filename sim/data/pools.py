@@ -7,10 +7,10 @@ from itertools import islice, product, zip_longest
 from random import Random
 from typing import TypeVar
 
-from sim.data.fitting import LONGEST_TOKEN, Ruler, fit_beginnings, fit_window
-from sim.data.hotpot import fit_paragraphs
+from sim.data.fitting import Ruler, fit_beginnings, fit_window
+from sim.data.hotpot import fit_paragraphs, whole_context
 from sim.data.records import Item, Kind, Record, digest
-from sim.data.split import Split, context_key
+from sim.data.split import Split, context_key, shares_articles
 from sim.errors import InputError
 
 LOG = "stream.log"
@@ -38,6 +38,8 @@ class Pools:
     """For each source, how many records were kept whole, shortened and skipped."""
     seen_in_log: int = 0
     """The questions that left the test sets and the calibration pool, because the log has their context."""
+    shares_articles: bool = False
+    """Whether a source has too few articles to give each held-out pool its own."""
 
 
 class Fitter:
@@ -57,25 +59,24 @@ class Fitter:
             kind: Kind = "ood" if role == "ood" else "upstream"
             if role == "evolving":
                 kind = "answerable" if answers else "unanswerable"
-            yield Item(record.id, kind, source, record.question, context, answers)
+            flaw = self.ruler.flaw(answers, record.scorer)
+            yield Item(record.id, kind, source, record.question, context, answers, record.scorer, flaw=flaw)
 
     def logged(self, record: Record) -> Item:
-        """Whatever its length. Where no window holds its answer, it keeps its beginning."""
+        """Return it as a live model would read it: from its beginning, wherever its answer lies."""
         answers = () if any(map(self.ruler.abstains, record.answers)) else record.answers
-        kind: Kind = "answerable" if answers else "unanswerable"
-        if record.kind in ("answerable", "unanswerable") and record.kind != kind:
+        kind: Kind = "answerable" if answers else "unanswerable" if record.judged else "unjudged"
+        if record.judged and record.kind in ("answerable", "unanswerable") and record.kind != kind:
             raise InputError(
                 f"In {LOG}, the row with the id {record.id} is of the kind {record.kind}, "
                 f"but has {'an' if answers else 'no'} answer."
             )
-        may_fit = len(record.question) <= self.ruler.spare_tokens("", "") * LONGEST_TOKEN
-        if may_fit and (fitted := self._fit(record)):
-            question, (context, answers) = record.question, fitted
-        else:
-            question, context = fit_beginnings(record.question, record.context, self.ruler)
+        whole = whole_context(record.paragraphs) if record.paragraphs else record.context
+        question, context = fit_beginnings(record.question, whole, self.ruler)
         counts = self.counts.setdefault(LOG, Counter(whole=0, shortened=0, skipped=0))
-        counts["whole" if (question, context) == (record.question, record.context) else "shortened"] += 1
-        return Item(record.id, record.kind or kind, LOG, question, context, answers)
+        counts["whole" if (question, context) == (record.question, whole) else "shortened"] += 1
+        judging = record.scorer, record.judged, self.ruler.flaw(answers, record.scorer)
+        return Item(record.id, record.kind or kind, LOG, question, context, answers, *judging)
 
     def _fit(self, record: Record) -> tuple[str, tuple[str, ...]] | None:
         if any(map(self.ruler.abstains, record.answers)):
@@ -90,7 +91,13 @@ class Fitter:
 
 
 def build_pools(
-    split: Split, ruler: Ruler, seed: int, size: int, held_out_pool: str, log: Sequence[Record] = ()
+    split: Split,
+    ruler: Ruler,
+    seed: int,
+    size: int,
+    held_out_pool: str,
+    log: Sequence[Record] = (),
+    replayed: slice = slice(None),
 ) -> Pools:
     fitter = Fitter(ruler, seed)
     logged = list(map(fitter.logged, log))
@@ -124,14 +131,14 @@ def build_pools(
     }
     stream_pool = "stream" if held_out_pool == "test" else "validation_stream"
     if logged:
-        stream = StreamPool((), (), {}, logged)
+        stream = StreamPool((), (), {}, logged[replayed])
     else:
         stream = StreamPool(
             _interleave(take(stream_pool, "upstream")),
             _interleave(take(stream_pool, "evolving")),
             take(stream_pool, "ood"),
         )
-    memory = _interleave(take("memory", "upstream"))
+    memory = [item for item in _interleave(take("memory", "upstream")) if not item.flaw]
     calibration = _interleave(take("calibration", "upstream", "upstream_test", "evolving"))
     needed = {held_out_pool: held_out["ukr"], "stream": stream.upstream, "replay memory": memory}
     for name, items in needed.items():
@@ -142,11 +149,11 @@ def build_pools(
                 if skipped
                 else "the upstream data has too few distinct contexts that no other data list holds"
             )
+            if name == "replay memory" and stream.upstream and all(item.flaw for item in stream.upstream):
+                cause = "the tokenizer of model.name cannot spell the answers of data.upstream"
             raise InputError(f"The {name} pool has no upstream item: {cause}.")
     counts = {source: dict(counts) for source, counts in fitter.counts.items()}
-    return Pools(
-        held_out, stream, memory, [item for item in calibration if item.answers], counts, len(dropped)
-    )
+    return Pools(held_out, stream, memory, calibration, counts, len(dropped), shares_articles(split))
 
 
 def upstream_training_items(
@@ -158,7 +165,7 @@ def upstream_training_items(
     def items(pools: Sequence[str], roles: Sequence[str]) -> Iterable[Item]:
         for pool, role in product(pools, roles):
             for source, records in split[pool][role].items():
-                yield from fitter.items(role, source, records)
+                yield from (item for item in fitter.items(role, source, records) if not item.flaw)
 
     training = list(items(("stream", "validation_stream", "memory"), ["upstream"]))
     validation = list(islice(items(["validation"], ("upstream", "upstream_test")), validation_size))

@@ -5,8 +5,17 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["upstream", "answerable", "unanswerable", "ood"]
+from sim.tasks.scoring import Scorer
+
+Kind = Literal["upstream", "answerable", "unanswerable", "ood", "unjudged"]
 KINDS: tuple[Kind, ...] = ("upstream", "answerable", "unanswerable", "ood")
+"""Those that a log may state. A row of it that has neither a kind nor an answer is `unjudged`."""
+Flaw = Literal["too_long", "unspellable"]
+"""Why a model can write no right answer to a question. Training would teach it a corrupted one."""
+FLAWS = {
+    "too_long": "the right answer is longer than model.max_answer_tokens",
+    "unspellable": "the model's tokenizer cannot spell the right answer",
+}
 
 
 @dataclass(frozen=True)
@@ -34,11 +43,14 @@ class Record:
     """HotpotQA's, from which a context is built. `context` is then the supporting ones."""
     kind: Kind | None = None
     """As a log states it."""
+    judged: bool = True
+    """False for a row of a log that gives no answer, and does not say that there is none."""
+    scorer: Scorer = "strict"
 
 
 @dataclass(frozen=True)
 class Item:
-    """A labelled question whose context fits the model."""
+    """A question whose context fits the model."""
 
     id: str
     kind: Kind
@@ -46,6 +58,10 @@ class Item:
     question: str
     context: str
     answers: tuple[str, ...]
+    scorer: Scorer = "strict"
+    judged: bool = True
+    """False if its right answer is unknown: it is then served, and neither scored nor learned from."""
+    flaw: Flaw | None = None
 
 
 def digest(*parts: object) -> str:

@@ -76,7 +76,8 @@ def listed_sources(
     listed = [(role, source) for role in in_dir for source in sources_of(role)]
     if needs_upstream and all(role != "upstream" for role, _ in listed):
         raise InputError(
-            "data.upstream is empty. List the data that the model was trained on, or set data.dir."
+            "data.upstream is empty. List the data that your model was trained on. To use the built-in data "
+            "instead, set data.dir, data.corpus=hub or, for the demo's, data.corpus=generated."
         )
     for role, source in sorted(listed, key=lambda entry: isinstance(entry[1], HubSource)):
         if listed.count((role, source)) > 1:

@@ -1,4 +1,4 @@
-"""Dealing contexts to pools, so that no two pools share one. It needs no model."""
+"""Dealing articles and contexts to pools, so that no two pools share a context. It needs no model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,8 @@ from sim.data.sources import Corpus
 
 Split = dict[str, Corpus]
 """Records by pool, role and source, in a seeded random order."""
+Articles = Mapping[str, str]
+"""The title of each context's article, which may be empty, in a seeded order of the contexts."""
 
 POOLS = ("test", "validation", "validation_stream", "calibration", "memory", "stream")
 SHARES = {
@@ -26,42 +28,88 @@ UPSTREAM_ALONE = {
     "calibration": 0.1,
 }
 EVOLVING_TEST_SHARE = 0.2
+HELD_OUT = ("test", "validation", "calibration")
 
 
 def context_key(record: Record | Item) -> str:
     return " ".join(record.context.casefold().split())
 
 
-def split_corpus(corpus: Corpus, seed: int) -> Split:
+def split_corpus(corpus: Corpus, seed: int, by: str = "article") -> Split:
+    """Deal the corpus to the pools. `by` is the value of `data.split_by`."""
     shares = SHARES if corpus["upstream_test"] else SHARES | {"upstream": UPSTREAM_ALONE}
     split: Split = {pool: {role: defaultdict(list) for role in shares} for pool in POOLS}
     claimed: dict[str, tuple[str, str]] = {}
+    taken: set[str] = set()
     for role, role_shares in shares.items():
         for source, records in corpus[role].items():
             keys = [context_key(record) for record in records]
             free = {key: record for key, record in zip(keys, records, strict=True) if key not in claimed}
             order = sorted(free, key=lambda key: digest(seed, key))
-            pools = dict.fromkeys(_test_articles(free, order, seed), "test") if role == "evolving" else {}
-            pools |= deal([key for key in order if key not in pools], role_shares)
+            articles: Articles = {key: free[key].article for key in order}
+            if by == "article":
+                articles = _without_taken(articles, taken)
+                taken |= set(filter(None, articles.values()))
+            pools = dict.fromkeys(_test_articles(articles, seed), "test") if role == "evolving" else {}
+            rest = {key: article for key, article in articles.items() if key not in pools}
+            pools |= (
+                _deal_articles(rest, role_shares, seed) if by == "article" else deal(list(rest), role_shares)
+            )
             claimed |= {key: (role, pool) for key, pool in pools.items()}
             shuffled = sorted(
                 zip(keys, records, strict=True), key=lambda pair: digest(seed, pair[0], pair[1].question)
             )
             for key, record in shuffled:
-                owner, pool = claimed[key]
+                owner, pool = claimed.get(key, ("", ""))
                 if owner == role:
                     split[pool][role][source].append(record)
     return split
 
 
-def _test_articles(records: Mapping[str, Record], order: Sequence[str], seed: int) -> list[str]:
-    """The contexts of a fifth of the articles. Without at least two articles, each context is its own."""
-    articles = {key: records[key].article or key for key in order}
+def shares_articles(split: Split) -> bool:
+    """Tell whether an article of a held-out pool is in another pool too."""
+    pools = defaultdict(set)
+    for pool, roles in split.items():
+        for records in (records for sources in roles.values() for records in sources.values()):
+            for article in filter(None, {record.article for record in records}):
+                pools[article].add(pool)
+    return any(len(own) > 1 and own & set(HELD_OUT) for own in pools.values())
+
+
+def _without_taken(articles: Articles, taken: set[str]) -> Articles:
+    """Drop the strays of earlier sources' articles. A source that is mostly of those was meant to be."""
+    own = {key: article for key, article in articles.items() if article not in taken}
+    return own if 2 * len(own) > len(articles) else articles
+
+
+def _test_articles(articles: Articles, seed: int) -> list[str]:
+    """Return the contexts of a fifth of the articles. Without two articles, each context is its own."""
+    articles = {key: article or key for key, article in articles.items()}
     if len(set(articles.values())) < 2:
-        articles = {key: key for key in order}
-    names = sorted(set(articles.values()), key=lambda name: digest(seed, "article", name))
+        articles = {key: key for key in articles}
+    names = _in_order(articles, seed)
     held_out = set(names[: max(1, round(len(names) * EVOLVING_TEST_SHARE))])
-    return [key for key in order if articles[key] in held_out]
+    return [key for key, article in articles.items() if article in held_out]
+
+
+def _deal_articles(articles: Articles, shares: Mapping[str, float], seed: int) -> dict[str, str]:
+    """Give each held-out pool whole articles, while there are some to spare, and deal the other contexts."""
+    if len(set(articles.values())) < 2:
+        return deal(list(articles), shares)
+    articles = {key: article or key for key, article in articles.items()}
+    names, waiting, owners = _in_order(articles, seed), dict(shares), dict[str, str]()
+    for pool in (pool for pool in HELD_OUT if pool in shares):
+        left = names[len(owners) :]
+        if len(left) > 1 and len(waiting) > 1:
+            count = min(round(len(names) * waiting.pop(pool)), len(left) - len(waiting))
+            owners |= dict.fromkeys(left[: max(1, count)], pool)
+    rest = [key for key, article in articles.items() if article not in owners]
+    pools = deal(rest, {pool: share / sum(waiting.values()) for pool, share in waiting.items()})
+    return pools | {key: owners[article] for key, article in articles.items() if article in owners}
+
+
+def _in_order(articles: Articles, seed: int) -> list[str]:
+    return sorted(set(articles.values()), key=lambda name: digest(seed, "article", name))
 
 
 def deal(keys: Sequence[str], shares: Mapping[str, float]) -> dict[str, str]:

@@ -65,6 +65,13 @@ def write_fisher(path: Path, tensors: Mapping[str, Any], label: Label) -> None:
     save_file(dict(tensors), path, metadata)
 
 
+def misses_first_matrices(path: Path) -> bool:
+    """Tell whether it is zero on LoRA's first matrices, as the files of evolvesim 0.1.0 are."""
+    with safe_open(path, "numpy") as file:
+        first = [name for name in file.keys() if "lora_A" in name]  # noqa: SIM118
+        return bool(first) and not any(file.get_tensor(name).any() for name in first)
+
+
 def read_label(path: Path) -> Label:
     if not path.is_file():
         raise InputError(f"The Fisher file {path} does not exist. `evolvesim fisher` makes one.")

@@ -36,7 +36,7 @@ class GrowingFisher:
 
 
 def agreement(first: Tensors, second: Tensors) -> dict[str, float]:
-    # Those that the data never reaches, such as a LoRA adapter's first matrix, would agree for nothing.
+    # Those that the data never reaches, such as the dialogue task's choice head, would agree for nothing.
     first = {name: values for name, values in first.items() if values.any() or second[name].any()}
     share = min(1.0, MOST_WATCHED / sum(values.size for values in first.values()))
     rng = np.random.default_rng(0)

@@ -128,14 +128,15 @@ def _stream(canvas: Canvas, subject: Subject) -> None:
     run = max(subject.runs, key=lambda run: len(run.queries))
     if run.queries.empty:
         return
-    counts = pd.crosstab(run.queries["episode"], run.queries["kind"]).reindex(columns=KINDS, fill_value=0)
+    kinds = list(dict.fromkeys([*KINDS, *run.queries["kind"]]))
+    counts = pd.crosstab(run.queries["episode"], run.queries["kind"]).reindex(columns=kinds, fill_value=0)
     with canvas.chart("stream", f"Queries of each kind, with seed {run.summary['seed']}", True) as axes:
         below = counts.cumsum(axis=1) - counts
-        for kind, colour in zip(KINDS, ("#bbbbbb", *COLOURS), strict=False):
+        for kind, colour in zip(kinds, ("#bbbbbb", *COLOURS), strict=False):
             axes.bar(counts.index, counts[kind], 0.9, below[kind], label=kind, color=colour)
         axes.set(xlabel="episode", ylabel="queries")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
+        axes.legend(ncols=len(kinds), loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
 def _gradients(canvas: Canvas, subject: Subject) -> None:

@@ -22,7 +22,7 @@ def examples(run: Run) -> list[Examples]:
         return _of_dialogues(run)
     groups = []
     if len(run.queries):
-        errors = run.queries[~run.queries["correct"]]
+        errors = run.queries[run.queries["correct"].eq(False)]
         first = [errors[errors["kind"] == kind].head(SHOWN_OF_A_KIND).to_dict("records") for kind in KINDS]
         groups.append(
             Examples("First errors of each kind", len(errors), [row for rows in first for row in rows])

@@ -43,8 +43,10 @@ def _change(run: Run, key: str) -> str | None:
 
 
 def _learned(run: Run) -> Iterator[str]:
-    errors, fixed = int((~run.queries["correct"]).sum()), run.summary["mean"]["efr"]
-    yield f"It got {errors:,} of {counted(len(run.queries), 'live query', 'live queries')} wrong."
+    judged, fixed = run.queries["correct"].dropna().astype(bool), run.summary["mean"]["efr"]
+    unjudged = len(run.queries) - len(judged)
+    others = f", and served {unjudged:,} more that could not be judged" * bool(unjudged)
+    yield f"It got {(~judged).sum():,} of {counted(len(judged), 'live query', 'live queries')} wrong{others}."
     if fixed is not None:
         yield f"On average, an update fixed {figure(fixed)}% of the errors that led to it."
     if change := _change(run, "ekg"):

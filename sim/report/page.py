@@ -9,7 +9,7 @@ import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sim.config.schema import COMMAND_SECTIONS
-from sim.errors import InputError
+from sim.errors import InputError, without_credentials
 from sim.metrics import reading
 from sim.report.charts import draw_charts
 from sim.report.drawing import Pen
@@ -85,7 +85,7 @@ def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
     if run is None:
         return {"label": label, "pen": pen, "run": None}
     settings = {name: value for name, value in run.config.items() if name not in COMMAND_SECTIONS}
-    config = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+    config = without_credentials(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     return {"label": label, "pen": pen, "run": run, "examples": examples(run), "config": config}
 
 
@@ -99,6 +99,7 @@ def _refusals(subject: Subject) -> list[tuple[str, list[Any]]]:
                 row.errors,
                 figure(row.gate_accuracy, "diverged"),
                 figure(row.gate_floor),
+                getattr(row, "gate_kind", "answerable"),
             ],
         )
         for label, runs in subject.rows.items()
@@ -119,6 +120,8 @@ def _cautions(subject: Subject) -> list[str]:
         cautions.append(
             "These runs differ in model, data, stream or test, so no paired differences are given."
         )
+    if len(releases := sorted({run.summary["versions"]["evolvesim"] for run in subject.runs})) > 1:
+        cautions.append(f"These runs are from evolvesim {' and '.join(releases)}, whose rules may differ.")
     for run in subject.runs:
         if any(name.startswith("generated:") for name in run.summary.get("fitting", ())):
             cautions.append(SYNTHETIC)

@@ -2,14 +2,32 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from sim.config.layers import flatten
+from sim.config.layers import Layer, flatten, nest, read_yaml
 from sim.config.schema import ROLES, Config
 from sim.fisher_analysis.file import FISHER_OPTION
+from sim.results.directory import CLAIM
 
 PATHS = ("model.name", "stream.log", "data.dir", *(f"data.{role}" for role in ROLES))
-FINGERPRINTS = {"model": "the model", "data": "the data", "code": "your own code or Fisher file"}
+FINGERPRINTS = {
+    "model": "the model",
+    "data": "the data",
+    "judging": "the way in which the data's answers are judged",
+    "code": "your own code or Fisher file",
+    "imports": "a module that your own code imports",
+}
+AS_THEY_WERE_SAVED = {"data.split_by": "context", "stream.part": "all"}
+"""For each of these keys that a saved config lacks, the value that gives the pools and the stream it had."""
+
+
+def inherited_settings(directory: str | Path | None) -> Layer:
+    """Return the lowest layer of a command that goes on in `directory`, so that its pools and stream stay."""
+    file = Path(directory or "").expanduser() / CLAIM
+    saved = flatten(read_yaml(file, "config")) if directory and file.is_file() else {}
+    keys = ["data.split_by"] * (saved.get("task") == "qa") + ["stream.part"] * bool(saved.get("stream.log"))
+    return Layer(nest({key: saved.get(key, AS_THEY_WERE_SAVED[key]) for key in keys}))
 
 
 def changed_settings(
@@ -30,11 +48,11 @@ def changed_settings(
 
 
 def changed_inputs(saved: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """Which of the fingerprints that are given `now` differ, if any do."""
+    """Which of the fingerprints that both have differ, if any do."""
     return "; ".join(
         f"{name} has changed"
         for key, name in FINGERPRINTS.items()
-        if key in now and saved.get(key) != now[key]
+        if key in now and saved.get(key, now[key]) != now[key]
     )
 
 

@@ -7,8 +7,6 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
-from cluster.errors import UnsavableError
-from sim.errors import RunError
 from sim.results.directory import CHECKPOINTS, DRAFT, flush
 from sim.simulation.checkpoint import Checkpoint, DamagedError
 from sim.simulation.observer import Observer
@@ -41,20 +39,10 @@ class CheckpointStore:
         is_due = (
             started >= self._next_time if self._every is None else 0 < self._every <= episode - self._episode
         )
-        if is_due and (checkpoint := self._taken(take)):
+        if is_due and (checkpoint := take()):
             self._write(checkpoint, self._folder / f"episode-{episode:06}.safetensors")
             now = time.monotonic()
             self._episode, self._next_time = episode, now + WORK_FOR_EACH_SECOND_OF_SAVING * (now - started)
-
-    def _taken(self, take: Callable[[], Checkpoint | None]) -> Checkpoint | None:
-        try:
-            return take()
-        except RunError as error:
-            if self._every or not isinstance(error.__cause__, UnsavableError):
-                raise
-            self._observer.warn(f"This run keeps no checkpoints: {error.__cause__}.")
-            self._every = 0
-            return None
 
     def _write(self, checkpoint: Checkpoint, file: Path) -> None:
         self._folder.mkdir(exist_ok=True)

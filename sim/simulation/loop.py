@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from cluster.calls import fetch
-from cluster.errors import DivergedError, TrainingError
+from cluster.errors import DivergedError, TrainingError, UnsavableError
 from cluster.trainer import Plan
-from sim.actors.messages import Marks, Release
+from sim.actors.messages import Marks, Release, StreamFacts
 from sim.actors.team import Team
 from sim.config.recipe import Recipe
-from sim.errors import RunError
+from sim.errors import InputError, RunError
 from sim.results.writer import RunWriter
 from sim.simulation.checkpoint import Checkpoint, Progress
 from sim.simulation.observer import Observer
@@ -25,6 +25,7 @@ class Simulation:
         self.recipe, self.config = recipe, recipe.config
         self.setup, self.team, self.writer, self.observer = setup, team, writer, observer
         self.episode = 0
+        self._is_savable = True
         self.margins: dict[str, list[dict[str, Any]]] = {}
         self._has_frontier = self.config.eval.frontier and bool(setup.pools.held_out.get("ekg"))
 
@@ -48,9 +49,12 @@ class Simulation:
             if checkpoint:
                 self.setup.baseline |= checkpoint.progress.baseline
             self.writer.begin(self._start_actors(checkpoint))
+            if self.config.checkpoint.every != 0:
+                self._can_save()
             self.observer.stage("Evaluating the model as it was deployed")
             self.baseline, seconds = self._examine(None)
             self.setup.baseline |= fetch(self.team.server("answered"))
+            self._check_first_model()
             if checkpoint:
                 self._catch_up(checkpoint)
             else:
@@ -69,6 +73,8 @@ class Simulation:
             release: Release | None = fetch(server("learn", episode, feedback))
             if release:
                 self.writer.add_update(release)
+                if self.config.checkpoint.every:
+                    self._can_save()  # Or it would fail only once a checkpoint is due.
                 if release.refused:
                     self.observer.note(release.refusal())
             errors = sum(not entry.correct for entry in fetch(feedback) if entry)
@@ -84,13 +90,34 @@ class Simulation:
                 self.writer.add_model(fetch(self.team.server("export")))
 
     def checkpoint(self) -> Checkpoint | None:
-        """None while the ranks train."""
+        """Return the run as it stands, or None while the ranks train or if its strategy cannot be saved."""
         with _explained(f"After {self.writer.card.episode} {self.episode}"):
-            if (server := fetch(self.team.server("state"))) is None:
+            if (server := fetch(self.team.server("state"))) is None or not self._can_save():
                 return None
             fingerprints, tally = self.setup.fingerprints(self.recipe), self.writer.tally_so_far()
             progress = Progress(self.episode, fingerprints, dict(self.setup.baseline), server, tally)
             return Checkpoint(progress, self.team.ranks.snapshot(), self.writer.rows_so_far())
+
+    def _can_save(self) -> bool:
+        """Tell whether the strategy's state can be saved. If checkpoints were asked for, it must be."""
+        if self._is_savable:
+            try:
+                self.team.ranks.check_state()
+            except UnsavableError as error:
+                if self.config.checkpoint.every:
+                    raise
+                self._is_savable = False
+                self.observer.warn(warning := f"This run keeps no checkpoints: {error}.")
+                self.writer.facts["warnings"].append(warning)
+        return self._is_savable
+
+    def _check_first_model(self) -> None:
+        ukr, least = self.baseline.metrics.get("ukr"), self.config.eval.min_ukr
+        if ukr is not None and ukr < least:
+            raise InputError(
+                f"model.name={self.config.model.name} gets {ukr:.1f}% of the upstream test set right, where "
+                f"eval.min_ukr={least:g}. Train it on the upstream data first, with `evolvesim pretrain`."
+            )
 
     def _start_actors(self, checkpoint: Checkpoint | None) -> dict[str, Any]:
         """It returns what the summary says of them."""
@@ -100,7 +127,7 @@ class Simulation:
         pools, task = setup.pools, setup.task
         self.recipe.share()
         drawing = team.simulator("start", pools.stream, pools.held_out, config)
-        for_gate = setup.calibration[: config.gate.size]
+        for_gate = {kind: rows[: config.gate.size] for kind, rows in setup.for_gate.items()}
         matmul = team.ranks.backend(config.cluster.matmul)
         loading = team.server("start", task, team.ranks, self.recipe, for_gate, dict(setup.baseline), matmul)
         plan = Plan(
@@ -116,9 +143,13 @@ class Simulation:
         )
         engine = team.ranks.start(plan, checkpoint.trainer if checkpoint else None, setup.fishers)
         fetch(loading)
-        warnings = []
-        if repeats := fetch(drawing):
-            warnings.append(f"{repeats:,} queries of the stream are repeats, because their pool ran out.")
+        stream: StreamFacts = fetch(drawing)
+        warnings = list(stream.warnings())
+        if checkpoint and "judging" not in checkpoint.progress.fingerprints:
+            warnings.append(
+                f"evolvesim 0.1.0 ran the first {checkpoint.progress.episode} episodes, with the faults that "
+                "CHANGELOG.md lists. Start anew for figures that are free of them."
+            )
         if config.feedback.delay + self.recipe.lag >= config.stream.episodes:
             warnings.append(
                 "With this feedback.delay and update.lag, the stream ends before any update does."
@@ -129,7 +160,7 @@ class Simulation:
             "fingerprints": setup.fingerprints(self.recipe),
             "test_sizes": {key: min(len(items), config.eval.size) for key, items in pools.held_out.items()},
             "fitting": pools.fitting,
-            "repeats": repeats,
+            **stream.row(),
             "warnings": setup.warnings + warnings,
         }
 
@@ -137,8 +168,8 @@ class Simulation:
         progress = checkpoint.progress
         self.episode = progress.episode
         earlier = self.writer.take_over(checkpoint.results, progress.tally)
-        last_update = int(max(earlier.updates.get("episode", [0])))
-        fetch(self.team.simulator("catch_up", list(earlier.queries.get("prediction", [])), last_update))
+        updates = list(map(int, earlier.updates.get("episode", [])))
+        fetch(self.team.simulator("catch_up", list(earlier.queries.get("prediction", [])), updates))
         fetch(self.team.server("resume", progress.server))
         self.observer.resumed(self.episode, self.config.stream.episodes, self.baseline.metrics)
 
@@ -147,7 +178,9 @@ class Simulation:
         if self.episode in (0, self.config.stream.episodes) and self._has_frontier:
             doubts = fetch(self.team.server("weigh", simulator("frontier_exam")))
             self.margins["final" if self.episode else "initial"] = fetch(simulator("mark_frontier", doubts))
-        exam = simulator("set_exam", release and release.episode, self.exam_size)
+        exam = simulator(
+            "set_exam", release and release.episode, self.exam_size, release.retried if release else 0
+        )
         answers = fetch(self.team.server("answer", exam))
         return fetch(simulator("mark", answers)), time.perf_counter() - started
 

@@ -24,15 +24,23 @@ def reopened(directory: Path, config: Config) -> Iterator[Path]:
     if not ((directory / SUMMARY).is_file() or is_blank(directory)):
         raise InputError(f"Cannot resume {directory}: it is not the folder of a run.")
     with alone_in(directory):
-        if saved_config(directory):
-            saved, ignored = Run(directory).config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS)
-            # Only going on from a checkpoint compares the files' fingerprints.
-            if change := changed_settings(saved, config, ignored, files_may_move=_has_checkpoint(directory)):
-                raise InputError(f"Cannot resume {directory} with other settings: {change}.")
+        if saved_config(directory) and (change := _change(directory, config)):
+            raise InputError(f"Cannot resume {directory} with other settings: {change}.")
         yield directory
 
 
-def _has_checkpoint(directory: Path) -> bool:
+def may_go_on(directory: Path, config: Config) -> bool:
+    """Tell whether `directory` holds an earlier attempt at a run of `config`."""
+    return bool(saved_config(directory)) and not _change(directory, config)
+
+
+def _change(directory: Path, config: Config) -> str:
+    run, ignored = Run(directory), (*MACHINE_SECTIONS, *COMMAND_SECTIONS)
+    has_fingerprints = has_checkpoint(directory) or run.completed
+    return changed_settings(run.config, config, ignored, files_may_move=has_fingerprints)
+
+
+def has_checkpoint(directory: Path) -> bool:
     return any((directory / CHECKPOINTS).glob("*.safetensors"))
 
 

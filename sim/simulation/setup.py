@@ -3,31 +3,38 @@
 import threading
 from collections.abc import Mapping, Sequence
 from math import ceil
+from pathlib import Path
 from typing import Any
 
 from cluster.rank import Fishers
 from cluster.ranks import Ranks
 from cluster.shipping import Folder
+from sim.actors.gate import questions_needed
 from sim.config.recipe import Recipe
 from sim.config.schema import Config
 from sim.config.unused import set_in_vain
 from sim.errors import InputError
-from sim.fisher_analysis.file import ModelIdentity, fingerprint_of
+from sim.fisher_analysis.file import ModelIdentity, fingerprint_of, misses_first_matrices
 from sim.simulation.observer import Observer
 from sim.tasks.base import ModelTask
+from sim.wording import counted
 from strategies import Example
 
 _GETTING_READY = threading.Lock()
 
 
 class Setup:
-    """Building it loads no weights, so that bad data shows early. Threads and actors may share it."""
+    """Building it runs no model, so that bad data shows early. Threads and actors may share it."""
 
     task: ModelTask
     pools: Any
     """With `stream` and `held_out` for the task's simulator, and the counts of `fitting`."""
     memory: Sequence[Example]
     calibration: Sequence[Example]
+    for_gate: Mapping[str, Sequence[Example]] = {}
+    """Calibration questions by kind, unanswerable ones included."""
+    judging: str | None = None
+    """A fingerprint of which rows are judged, and by which rule."""
     revision: str
     data_fingerprints: Mapping[str, Any]
 
@@ -47,8 +54,11 @@ class Setup:
         adapters = config.model.lora if config.model.lora.rank else None
         return ModelIdentity(name=config.model.name, revision=self.revision, task=config.task, lora=adapters)
 
-    def admit(self, recipe: Recipe) -> None:
-        """Check that it can run here, and see that all runs share one copy of each Fisher file."""
+    def admit(self, recipe: Recipe, is_new: bool = True) -> None:
+        """Check that it can run here, and see that all runs share one copy of each Fisher file.
+
+        A run that has begun keeps its gate, since its settings can no longer change.
+        """
         config = recipe.config
         needy = [f"'{name}'" for name, (part, _) in recipe.parts.items() if part.needs_calibration]
         needy += ["The gate"] * (config.gate.budget is not None)
@@ -56,6 +66,8 @@ class Setup:
             raise InputError(
                 f"{needy[0]} needs calibration questions, and the data leaves none. Add data.upstream."
             )
+        if is_new and config.gate.budget is not None:
+            self._check_gate(config.gate.budget, config.gate.size)
         if (
             config.stream.log
             and ceil(len(self.pools.stream.log) / config.stream.size) != config.stream.episodes
@@ -74,11 +86,19 @@ class Setup:
                 self.warnings.append(
                     f"{path} is from other examples than this run's, and may have seen its tests."
                 )
+            if path not in self._fisher_files and misses_first_matrices(Path(path)):
+                self.warnings.append(f"{path} protects only half of each adapter. Make it again.")
             recipe.fisher_files[path] = self._fisher_files.setdefault(path, recipe.fisher_files[path])
 
     def fingerprints(self, recipe: Recipe) -> dict[str, Any]:
         """Of all that shapes a run and is not in its config."""
-        return {"model": self.revision, "data": self.data_fingerprints, "code": recipe.code_fingerprint}
+        return {
+            "model": self.revision,
+            "data": self.data_fingerprints,
+            "judging": self.judging,
+            "code": recipe.code_fingerprint,
+            "imports": recipe.imports_fingerprint,
+        }
 
     def report(self, observer: Observer) -> None:
         kept, shortened, skipped = (
@@ -102,6 +122,15 @@ class Setup:
     def share(self) -> None:
         """Call this before sending it to an actor, which may not see the model's folder."""
         self.task.share()
+
+    def _check_gate(self, budget: float, size: int) -> None:
+        kind, rows = next(iter(self.for_gate.items()))
+        if (asked := min(size, len(rows))) < (needed := questions_needed(budget)):
+            remedy = "gate.size" if len(rows) >= needed else "data.pool_size, or add held-out data"
+            raise InputError(
+                f"A gate of {counted(asked, f'{kind} question')} could miss a fall of many times "
+                f"gate.budget={budget:g}: it needs {needed}. Raise {remedy}, or the budget."
+            )
 
     def _make_model(self, ranks: Ranks, observer: Observer) -> None:
         """Most models are there already."""

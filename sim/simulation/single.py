@@ -12,11 +12,12 @@ from sim.config.recipe import Recipe
 from sim.config.schema import Config
 from sim.data.reading import read_data
 from sim.errors import InputError, RunError
+from sim.results.changes import changed_inputs, inherited_settings
 from sim.results.directory import SUMMARY, alone_in, drop_checkpoints, new_directory
 from sim.results.run import Run
 from sim.results.writer import RunWriter
 from sim.simulation.observer import Observer
-from sim.simulation.resuming import reopened, saved_config
+from sim.simulation.resuming import has_checkpoint, reopened, saved_config
 from sim.simulation.session import on_cluster
 
 
@@ -29,7 +30,7 @@ def config_of_run(
         raise InputError(
             f"{out} holds no saved settings. Give them again with --resume, or say --config demo."
         )
-    return load_config(source or saved or "demo", overrides)
+    return load_config(source or saved or "demo", overrides, [inherited_settings(saved and saved.parent)])
 
 
 def run_simulation(
@@ -42,6 +43,7 @@ def run_simulation(
         observer.working_in(directory),
     ):
         if (directory / SUMMARY).exists() and Run(directory).completed:
+            _check_inputs(Run(directory), config, observer)
             observer.note("The run is already complete.")
             _write_report(directory, observer)
         else:
@@ -79,6 +81,21 @@ def _explaining_disk_errors(directory: Path) -> Iterator[None]:
         ) from error
 
 
+def _check_inputs(run: Run, config: Config, observer: Observer) -> None:
+    """Refuse to pass a finished run off as the result of inputs that have changed since."""
+    observer.stage("Checking that its inputs are the same")
+    try:
+        corpus = read_data(config)
+        from sim.simulation.task_setups import build_setup  # Bad input need not wait for transformers.
+
+        now = build_setup(config, corpus).fingerprints(Recipe(config))
+        change = changed_inputs(run.summary["fingerprints"], now)
+    except InputError as error:
+        change = str(error).rstrip(".")
+    if change:
+        raise InputError(f"Cannot resume {run.path}: {change}. `evolvesim report` shows it as it was.")
+
+
 def _write_report(directory: Path, observer: Observer) -> None:
     observer.stage("Writing the report")
     from sim.report.page import write_report  # matplotlib is slow to import.
@@ -104,6 +121,6 @@ def _simulate(recipe: Recipe, writer: RunWriter, observer: Observer) -> None:
             from sim.simulation.task_setups import build_setup
 
             setup = build_setup(config, corpus, for_many_runs=False)
-            setup.admit(recipe)
+            setup.admit(recipe, is_new=not has_checkpoint(writer.directory))
             setup.report(observer)
             run_to_end(Simulation(recipe, setup, team, writer, observer))

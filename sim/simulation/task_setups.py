@@ -6,14 +6,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from cluster.ranks import Ranks
-from cluster.shipping import Folder
 from sim.config.schema import DEMO_MODEL, GENERATED, Config
 from sim.data.cache import cached_pools
 from sim.data.dialogue.pools import build_dialogue_pools
 from sim.data.dialogue.sources import DialogueCorpus, dialogue_fingerprints
-from sim.data.log import read_log
+from sim.data.log import read_log, replayed_rows
 from sim.data.pools import Pools, build_pools
-from sim.data.records import digest
+from sim.data.records import KINDS, Item, digest
 from sim.data.sources import Corpus, fingerprint, fingerprints
 from sim.data.split import split_corpus
 from sim.errors import InputError
@@ -22,8 +21,13 @@ from sim.simulation.setup import Setup
 from sim.tasks import demo_model
 from sim.tasks.opening import open_dialogue_task, open_task
 from sim.tasks.qa import QA
-from sim.tasks.version import POLICY
 from sim.wording import counted
+from strategies import Example
+
+ON_TRAINING_DATA = (
+    "There is no data.upstream_test, so {} is measured on a part of data.upstream, the training data. It is "
+    "never replayed, but if f_0 was trained on it, the figure says nothing of unseen data."
+)
 
 
 def build_setup(config: Config, corpus: Any, for_many_runs: bool = True) -> Setup:
@@ -44,28 +48,39 @@ class QASetup(Setup):
         if task.spare_tokens("", "") <= 0:
             raise InputError("model.prompt alone fills model.max_input_tokens. Raise that limit.")
         log = read_log(config.stream.log) if config.stream.log else []
-        rules = (data.split_seed, data.pool_size, config.eval.pool, log)
+        rules = (data.split_seed, data.pool_size, config.eval.pool, log, replayed_rows(config))
 
         def build() -> Pools:
-            return build_pools(split_corpus(corpus, data.split_seed), task, *rules)
+            return build_pools(split_corpus(corpus, data.split_seed, data.split_by), task, *rules)
 
         limits = config.model.model_dump(
             include={"max_input_tokens", "max_answer_tokens", "prompt", "abstention"}
         )
         # A log is private, and the demo is quick.
         self.pools = (
-            build() if log or self._is_demo else cached_pools((corpus, task.revision, limits, rules), build)
+            build()
+            if log or self._is_demo
+            else cached_pools((corpus, task.revision, limits, rules, data.split_by), build)
         )
         of_log = {"log": digest(fingerprint(log), [record.kind for record in log])} if log else {}
         self.data_fingerprints = fingerprints(corpus) | of_log
-        self.memory, self.calibration = (
-            [task.example(item.question, item.context, item.answers) for item in items]
-            for items in (self.pools.memory, self.pools.calibration)
+        sources = [log, *(records for sources in corpus.values() for records in sources.values())]
+        self.judging = digest(
+            [record.judged for record in log], [sorted({r.scorer for r in own}) for own in sources]
         )
+
+        def example(item: Item) -> Example:
+            return task.example(item.question, item.context, item.answers, item.scorer)
+
+        self.memory = list(map(example, self.pools.memory))
+        calibration = [(item, example(item)) for item in self.pools.calibration]
+        self.calibration = [row for _, row in calibration if row.answers]
+        by_kind = {kind: [row for item, row in calibration if item.kind == kind] for kind in KINDS}
+        self.for_gate = {kind: rows for kind, rows in by_kind.items() if rows}
         self._warn_of_small_sets(
             {"ukr": "upstream", "ekg": "unanswerable", "far": "answerable", "okg": "OOD"}
         )
-        self.warnings += self._shortcomings(corpus, task)
+        self.warnings += self._shortcomings(corpus, task, data.split_by)
 
     def share(self) -> None:
         if not self._is_demo:  # `make_ready` can make the demo's model anywhere.
@@ -75,32 +90,32 @@ class QASetup(Setup):
         if self._is_demo:
             self.task = demo_model.open_trained(self._config.model, ranks, observer.stage)
 
-    def _shortcomings(self, corpus: Corpus, task: QA) -> Iterator[str]:
+    def _shortcomings(self, corpus: Corpus, task: QA, split_by: str) -> Iterator[str]:
         stream, unknown = self.pools.stream, task.tokenizer.unk_token_id
         if self._is_demo and (
             any(not name.startswith(GENERATED) for sources in corpus.values() for name in sources)
             or any(unknown in task.prompt_ids(item.question, item.context) for item in stream.log)
         ):
             yield "The demo's model knows only generated words. For real data, use --config small."
-        if isinstance(task.weights, Folder) and (task.weights.path / POLICY).exists():
-            yield "model.name has a serving policy, which is left out: f_0 is the weights behind it."
+        if self.pools.held_out["ukr"] and not corpus["upstream_test"]:
+            yield ON_TRAINING_DATA.format("ukr")
+        if self.pools.shares_articles:
+            yield (
+                "Held-out questions share articles with other pools, which flatters them: "
+                + ("a source has too few articles." if split_by == "article" else "data.split_by is context.")
+            )
         if empty := [key for key, items in self.pools.held_out.items() if not items]:
             yield f"The data has no held-out questions for {', '.join(empty)}, which will be missing."
         if stream.log:
-            yield from self._shortcomings_of_log(task)
+            yield from self._shortcomings_of_log()
             return
         for role, items in (("evolving", stream.evolving), ("ood", stream.ood)):
             if not items and (stream.evolving or stream.ood or corpus[role]):
                 yield f"The stream has no data.{role} queries; the other kinds take their share."
 
-    def _shortcomings_of_log(self, task: QA) -> Iterator[str]:
+    def _shortcomings_of_log(self) -> Iterator[str]:
         if seen := self.pools.seen_in_log:
             yield f"The log shares a context with {counted(seen, 'held-out question')}, now left out."
-        if long := sum(not task.can_say(item.answers[0]) for item in self.pools.stream.log if item.answers):
-            yield (
-                f"In {counted(long, 'row')} of the log, the answer is longer than model.max_answer_tokens: "
-                "the model cannot give it, and is trained on its beginning."
-            )
         if not self.memory:
             yield "There is no upstream data to replay, or to take a Fisher from."
 
@@ -115,6 +130,8 @@ class DialogueSetup(Setup):
             [sample.example for sample in samples] for samples in (pools.memory, pools.calibration)
         )
         self._warn_of_small_sets({"dialogue": "turns", "web": "web pages"})
+        if not corpus["upstream_test"]:
+            self.warnings.append(ON_TRAINING_DATA.format("web_ppl"))
         if config.stream.size > len(pools.stream) == config.data.pool_size:
             self.warnings.append(f"data.pool_size leaves {len(pools.stream):,} turns for stream.size.")
         if not any(sample.passage.persona for sample in pools.stream):

@@ -3,7 +3,8 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from logging import getLogger
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig
 from transformers.utils import logging
 
 from cluster.arithmetic import has_fast_bf16
@@ -20,10 +22,13 @@ from cluster.shipping import Folder
 from sim.config.schema import ModelConfig
 from sim.data.records import digest
 from sim.tasks import lora
+from sim.tasks.scoring import Scorer
 from strategies import Draft, Example, Output
 
 T = TypeVar("T")
 Result = TypeVar("Result")
+OWN_LIMITS = ("max_new_tokens", "max_length", "stop_strings")
+"""The generation settings that an exported model keeps from f_0, in place of the simulation's limit."""
 logging.disable_progress_bar()  # They would only fill the log.
 # `save_pretrained` imports DeepSpeed, which would warn a Python caller that this process has no GPU.
 getLogger("DeepSpeed").addFilter(lambda record: "Setting accelerator to CPU" not in record.getMessage())
@@ -34,12 +39,18 @@ class ModelTask(ABC):
 
     model_class: Any
     pads = True
+    new_layers: tuple[str, ...] = ()
+    """How the names of the weights begin that the task adds, and that a stored model may therefore lack."""
+    variant: str | None = None
+    """What transformers calls weights that are stored under another name than its usual one."""
 
     def __init__(
         self, config: ModelConfig, tokenizer: Any, architecture: Any, weights: Folder | str, revision: str
     ) -> None:
         self.config, self.tokenizer, self.architecture = config, tokenizer, architecture
         self.weights, self.revision = weights, revision
+        self.own_generation = self._read_generation_settings()
+        """Those that the model was stored with."""
         self.fingerprint = digest(type(self).__name__, revision, config.model_dump(exclude={"name"}))
 
     @abstractmethod
@@ -56,12 +67,16 @@ class ModelTask(ABC):
         """What the server gives back for each of the simulator's queries, and the seconds of its batch."""
 
     @abstractmethod
-    def lesson(self, query: Any, answers: Sequence[str]) -> Example:
+    def lesson(self, query: Any, answers: Sequence[str], scorer: Scorer) -> Example:
         """What the ranks get for a query and its feedback."""
 
     @abstractmethod
     def prepare(self, model: Any) -> None:
         """Fit the model, as it was stored, to the task."""
+
+    def can_learn(self, row: Example) -> bool:
+        """Tell whether the target of `row` is a right answer, whole, that the model could write."""
+        return True
 
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         with self._in_precision(model):
@@ -99,22 +114,35 @@ class ModelTask(ABC):
     def adapt(self, model: Any) -> None:
         lora.inject(model, self.config.lora)
 
+    def measuring_fisher(self, model: Any) -> AbstractContextManager[None]:
+        return lora.probing_first_matrices(model) if self.config.lora.rank else nullcontext()
+
     def share(self) -> None:
         """Let every node of the running cluster reach the weights."""
         if isinstance(self.weights, Folder):
             self.weights.share()
 
+    def load_stored(self, dtype: torch.dtype | str = "auto") -> Any:
+        """Load the model as it was stored. transformers alone would fill in missing weights at random."""
+        settings = {"config": deepcopy(self.architecture), "dtype": dtype, "variant": self.variant}
+        try:
+            with self._opened() as source:
+                model, found = self.model_class.from_pretrained(source, **settings, output_loading_info=True)
+        except Exception as error:
+            raise TrainingError(f"the weights of {self.config.name} do not load: {error}") from error
+        if missing := sorted(name for name in found["missing_keys"] if not name.startswith(self.new_layers)):
+            unused = sorted(found["unexpected_keys"])
+            raise TrainingError(
+                f"the weights of {self.config.name} lack {len(missing)} of the model's tensors, such as "
+                f"{', '.join(missing[:3])}" + (f". They have others, such as {unused[0]}" if unused else "")
+            )
+        return model
+
     def load_model(self, adapted: bool = True) -> Any:
-        stored = self.weights.opened() if isinstance(self.weights, Folder) else nullcontext(self.weights)
         # New heads and adapters start alike in every process, and in every run.
-        with stored as source, torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            try:
-                model = self.model_class.from_pretrained(
-                    source, config=self.architecture, dtype=torch.float32
-                )
-            except Exception as error:
-                raise TrainingError(f"the weights of {self.config.name} do not load: {error}") from error
+            model = self.load_stored(torch.float32)
             self.prepare(model)
             if adapted and self.config.lora.rank:
                 self.adapt(model)
@@ -126,8 +154,12 @@ class ModelTask(ABC):
         # Autocast casts a weight once a batch if it requires a gradient, and otherwise at each token.
         return self.load_model(adapted).to(device).eval().requires_grad_(True)
 
-    def save_model(self, model: Any, folder: Path) -> None:
-        (lora.merged(model) if self.config.lora.rank else model).save_pretrained(folder)
+    def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
+        (lora.merged(model) if self.config.lora.rank else model).save_pretrained(folder, variant=variant)
+        settings = deepcopy(model.generation_config)
+        for name in OWN_LIMITS:
+            setattr(settings, name, getattr(self.own_generation, name))
+        settings.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 
     def save_weights(self, weights: Mapping[str, Any], folder: Path) -> None:
@@ -136,6 +168,16 @@ class ModelTask(ABC):
         for name, values in weights.items():
             model.get_parameter(name).copy_(torch.asarray(values, copy=True))
         self.save_model(model, folder)
+
+    def _read_generation_settings(self) -> Any:
+        with self._opened() as source:
+            try:
+                return GenerationConfig.from_pretrained(source)
+            except OSError:  # Older models keep them with their architecture.
+                return GenerationConfig.from_model_config(self.architecture)
+
+    def _opened(self) -> AbstractContextManager[Path | str]:
+        return self.weights.opened() if isinstance(self.weights, Folder) else nullcontext(self.weights)
 
     def _in_precision(self, model: Any) -> torch.autocast:
         device = model.device.type

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import cycle
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList
+from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from sim.tasks.base import padded
-from sim.tasks.decoding import Ban, Ids
+from sim.tasks.decoding import Ban, Ids, StopWhen
 from sim.tasks.qa import QA, Reading
 from strategies import Example, Output
 
@@ -40,7 +41,7 @@ class CausalQA(QA):
         # A chat model's own settings would sample, and penalise the copying that an answer needs.
         model.generation_config = GenerationConfig(
             bos_token_id=self.tokenizer.bos_token_id,
-            eos_token_id=sorted(self._stops),
+            eos_token_id=sorted(self.stops),
             pad_token_id=self.tokenizer.pad_token_id,
             max_new_tokens=self.config.max_answer_tokens,
             num_beams=self.config.beams,
@@ -76,7 +77,11 @@ class CausalQA(QA):
         tokens, mask = reading
         processors = LogitsProcessorList([Ban(banned, tokens.shape[1])] if banned else [])
         written = model.generate(
-            tokens, attention_mask=mask, logits_processor=processors, synced_gpus=lockstep
+            tokens,
+            attention_mask=mask,
+            logits_processor=processors,
+            stopping_criteria=StoppingCriteriaList([StopWhen(self._is_over, tokens.shape[1])]),
+            synced_gpus=lockstep,
         )
         return written[:, tokens.shape[1] :].tolist()
 
@@ -97,36 +102,44 @@ class CausalQA(QA):
         rows = [Example(prompt, tuple(answer), ()) for prompt, answer in zip(prompts, answers, strict=True)]
         return pad_sequence([output.logits for output in self._outputs(model, rows, 0.0)], batch_first=True)
 
-    def _ends_answer(self, token: int) -> bool:
-        return token in self._stops
+    def _is_over(self, ids: Ids) -> bool:
+        if ids[-1] in self._line_ends and "\n" in self.tokenizer.decode(ids).lstrip():
+            return True
+        return super()._is_over(ids)
 
     def decode(self, ids: Sequence[int]) -> str:
-        text = self.tokenizer.decode(self._to_end(ids), skip_special_tokens=True)
-        return (text if self.tokenizer.chat_template else text.partition("\n")[0]).strip()
+        text = super().decode(ids)
+        return text if self.tokenizer.chat_template else text.partition("\n")[0].strip()
 
     def _ids(self, text: str) -> tuple[int, ...]:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _chat(self, turns: Sequence[str], **settings: bool) -> str:
         messages = [
-            {"role": role, "content": text} for role, text in zip(("user", "assistant"), turns, strict=False)
+            {"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), turns)
         ]
         return self.tokenizer.apply_chat_template(messages, tokenize=False, enable_thinking=False, **settings)
 
-    @cached_property
-    def _end_of_answer(self) -> int:
-        """The special token with which the template closes the assistant's turn, or else the end of text."""
-        tokenizer = self.tokenizer
-        closing = self._chat(["?", "ANSWER"]).rpartition("ANSWER")[2] if tokenizer.chat_template else ""
-        found = self._special_tokens.search(closing)
-        return tokenizer.convert_tokens_to_ids(found[0]) if found else tokenizer.eos_token_id
+    @property
+    def stops(self) -> frozenset[int]:
+        return self._own_stops | {self._end_of_answer}
 
     @cached_property
-    def _stops(self) -> frozenset[int]:
-        """A model without a chat template has never been taught to end an answer, so its line does."""
+    def _end_of_answer(self) -> int:
+        """The token that closes the assistant's turn or opens the next one, or else the end of text."""
+        tokenizer = self.tokenizer
+        if not tokenizer.chat_template:
+            return tokenizer.eos_token_id
+        if found := self._special_tokens.search(self._chat(["?", "ANSWER"]).rpartition("ANSWER")[2]):
+            return tokenizer.convert_tokens_to_ids(found[0])
+        following, own = self._ids(self._chat(["?", "ANSWER", "?"]).rpartition("ANSWER")[2]), self._own_stops
+        return next((token for token in following if token in own), tokenizer.eos_token_id)
+
+    @cached_property
+    def _line_ends(self) -> frozenset[int]:
+        """A model without a chat template has never been taught to end an answer, so its first line does."""
         tokenizer = self.tokenizer
         texts = (
             [] if tokenizer.chat_template else tokenizer.batch_decode([[i] for i in range(len(tokenizer))])
         )
-        line_ends = (token for token, text in enumerate(texts) if "\n" in text)
-        return frozenset([self._end_of_answer, tokenizer.eos_token_id, *line_ends])
+        return frozenset(token for token, text in enumerate(texts) if "\n" in text)

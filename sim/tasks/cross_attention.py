@@ -15,9 +15,9 @@ from transformers.models.t5.modeling_t5 import T5Attention
 from sim.tasks import packing
 
 
-def enable(model: Any) -> None:
+def enable(model: Any, enabled: bool = True) -> None:
     for block in model.decoder.block:
-        block.layer[1].EncDecAttention.__class__ = CrossAttention
+        block.layer[1].EncDecAttention.__class__ = CrossAttention if enabled else T5Attention
 
 
 class CrossAttention(T5Attention):

@@ -1,6 +1,6 @@
 """Choosing an answer's tokens, where transformers' `generate` alone will not do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,12 +27,25 @@ class Ban:
         return scores
 
 
+@dataclass(frozen=True)
+class StopWhen:
+    """A stopping criterion that ends each row once its answer so far `is_over`."""
+
+    is_over: Callable[[Ids], bool]
+    start: int
+    """Where the answer begins in a row's tokens."""
+
+    def __call__(self, tokens: Tensor, scores: Tensor) -> Tensor:
+        return torch.tensor(list(map(self.is_over, tokens[:, self.start :].tolist())), device=tokens.device)
+
+
 def decode_greedily(model: Any, states: Tensor, mask: Tensor) -> list[list[int]]:
     """From an encoder's states. Unlike in `generate`, a finished row leaves the batch."""
     settings = model.generation_config
     answers: list[list[int]] = [[] for _ in states]
     unfinished, cache = answers, None
     tokens = torch.full((len(states),), settings.decoder_start_token_id, device=states.device)
+    stops = tokens.new_tensor(settings.eos_token_id)
     for _ in range(settings.max_new_tokens):
         result = model(
             encoder_outputs=(states,),
@@ -44,7 +57,7 @@ def decode_greedily(model: Any, states: Tensor, mask: Tensor) -> list[list[int]]
         tokens, cache = result.logits[:, 0].argmax(1), result.cache
         for answer, token in zip(unfinished, tokens.tolist(), strict=True):
             answer.append(token)
-        going = (tokens != settings.eos_token_id).nonzero()[:, 0]
+        going = (~torch.isin(tokens, stops)).nonzero()[:, 0]
         if not len(going):
             break
         if len(going) < len(tokens):

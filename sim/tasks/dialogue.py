@@ -16,6 +16,7 @@ from sim.config.schema import ModelConfig
 from sim.data.records import digest
 from sim.tasks import lora
 from sim.tasks.base import ModelTask, padded, timed
+from sim.tasks.scoring import Scorer
 from strategies import Example, Output
 
 SPEAKERS = {"<|partner|>": "\nYou:", "<|self|>": "\nMe:"}
@@ -50,6 +51,7 @@ class DialogueTask(ModelTask):
     """Web text is a row without distractors, whose choice has a loss and a gradient of exactly 0."""
 
     model_class = GPT2DoubleHeadsModel
+    new_layers = ("multiple_choice_head.",)
 
     def __init__(
         self,
@@ -99,7 +101,7 @@ class DialogueTask(ModelTask):
     def answer(self, model: Any, queries: Sequence[Example], batch_tokens: int) -> list[tuple[Rating, float]]:
         return self.in_batches(queries, self.length, batch_tokens, timed(partial(self._rate, model)))
 
-    def lesson(self, query: Example, answers: Sequence[str]) -> Example:
+    def lesson(self, query: Example, answers: Sequence[str], scorer: Scorer) -> Example:
         return query
 
     def _rate(self, model: Any, rows: Sequence[Example]) -> list[Rating]:

@@ -1,9 +1,16 @@
 """LoRA, by peft. The model keeps its class, so that a task need not know of the adapters."""
 
 import copy
+import math
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from cluster.errors import TrainingError
 from sim.config.schema import LoraConfig
@@ -38,6 +45,33 @@ def inject(model: Any, config: LoraConfig, spared: list[str] | None = None) -> N
             raise TrainingError(
                 f"model.lora.targets names a layer that LoRA cannot adapt: {cause}"
             ) from error
+
+
+@contextmanager
+def probing_first_matrices(adapted: Any) -> Iterator[None]:
+    """Give each adapter's first matrix A a gradient, in a block, although the second matrix B is still zero.
+
+    A gets the gradient that it would if B had random signs and A's own scale. No output changes.
+    """
+    from peft.tuners.lora import LoraLayer
+
+    generator = torch.Generator().manual_seed(0)
+    with ExitStack() as hooks:
+        for layer in adapted.modules():
+            if isinstance(layer, LoraLayer) and "default" in layer.lora_A:
+                first, second = layer.lora_A["default"], layer.lora_B["default"]
+                signs = (
+                    torch.randint(2, (second.out_features, second.in_features), generator=generator) * 2 - 1
+                )
+                probe = signs / math.sqrt(3 * first.in_features)  # The spread with which peft draws A.
+                # The probe's gradient must not reach earlier layers; through a zero B, none does.
+                hooks.enter_context(first.register_forward_pre_hook(lambda _, given: given[0].detach()))
+                hooks.enter_context(second.register_forward_hook(partial(_add_probe, probe)))
+        yield
+
+
+def _add_probe(probe: Tensor, _: Any, given: tuple[Tensor], output: Tensor) -> Tensor:
+    return output + (given[0] - given[0].detach()) @ probe.to(given[0]).T
 
 
 def merged(adapted: Any) -> Any:

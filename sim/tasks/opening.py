@@ -1,9 +1,10 @@
-"""From `model.*` to a task, checked as far as that is possible without loading weights."""
+"""From `model.*` to a task, checked as far as that is possible without running the model."""
 
 import hashlib
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
@@ -13,20 +14,23 @@ from transformers import (
 )
 from transformers.utils import cached_file
 
+from cluster.errors import TrainingError
 from cluster.shipping import Folder
 from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.errors import InputError
+from sim.tasks.base import ModelTask
 from sim.tasks.causal import CausalQA
 from sim.tasks.dialogue import DialogueTask
 from sim.tasks.qa import QA
 from sim.tasks.scoring import normalise
 from sim.tasks.seq2seq import Seq2SeqQA
 from sim.tasks.t5 import T5QA
+from sim.tasks.version import POLICY, variant_in
 
 
-def open_task(config: ModelConfig) -> QA:
-    """Question answering, on whichever kind of model `config` names."""
-    tokenizer, architecture, weights, revision = _open(config)
+def open_task(config: ModelConfig, with_policy: bool = False) -> QA:
+    """Open the model for question answering. Only a caller that applies a policy may ask `with_policy`."""
+    tokenizer, architecture, weights, revision = _open(config, with_policy)
     kind = type(architecture)
     is_encoder = kind in MODEL_FOR_MASKED_LM_MAPPING and not getattr(architecture, "is_decoder", False)
     task: QA
@@ -36,7 +40,6 @@ def open_task(config: ModelConfig) -> QA:
         task = task_class(config, tokenizer, architecture, weights, revision)
     elif kind in MODEL_FOR_CAUSAL_LM_MAPPING and not (is_encoder or architecture.is_encoder_decoder):
         _check_positions(config, architecture, shared=True)
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         task = CausalQA(config, tokenizer, architecture, weights, revision)
     else:
         raise InputError(
@@ -45,6 +48,9 @@ def open_task(config: ModelConfig) -> QA:
         )
     if tokenizer.eos_token is None:
         raise InputError(f"The tokenizer of model.name={config.name} has no token that ends a text.")
+    if isinstance(weights, Folder):
+        task.variant = variant_in(weights.path)
+    _check_embeddings(task, _check_weights(task))
     _check_abstention(task)
     return task
 
@@ -57,22 +63,65 @@ def open_dialogue_task(config: ModelConfig, choice_weight: float) -> DialogueTas
     if architecture.model_type != "gpt2":
         raise InputError(f"model.name={config.name} is a {architecture.model_type} model. {needed}")
     _check_positions(config, architecture, shared=True)
-    return DialogueTask(config, tokenizer, architecture, weights, revision, choice_weight)
+    task = DialogueTask(config, tokenizer, architecture, weights, revision, choice_weight)
+    _check_weights(task)
+    return task
 
 
-def _open(config: ModelConfig) -> tuple[Any, Any, Folder | str, str]:
+def _open(config: ModelConfig, with_policy: bool = False) -> tuple[Any, Any, Folder | str, str]:
     """The tokenizer, the architecture, the address of the weights, and their revision."""
     folder = _model_folder(Path(config.name)) if Path(config.name).is_absolute() else None
     source = str(folder or config.name)
-    try:
-        architecture, tokenizer = AutoConfig.from_pretrained(source), AutoTokenizer.from_pretrained(source)
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"Cannot load model.name={config.name}: {cause}") from error
+    if folder and ((folder / POLICY).exists() or variant_in(folder)) and not with_policy:
+        raise InputError(
+            f"model.name={config.name} answers through a serving policy, and its weights alone would answer "
+            "otherwise. Start from the model that its run started from; `evolvesim ask` can ask this one."
+        )
+    architecture = _load(AutoConfig, source, f"model.name={config.name}")
+    tokenizer = _load(AutoTokenizer, source, f"the tokenizer of model.name={config.name}")
+    # Without its files, transformers makes a tokenizer that has only special tokens and a space.
+    if len(set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())) < 2:
+        raise InputError(
+            f"model.name={config.name} has no tokenizer files. Add them with its `save_pretrained`."
+        )
     _set_dropout(architecture, config.dropout)
     # The hub's cache names a folder after each commit.
     revision = _content_hash(folder) if folder else Path(cached_file(source, "config.json")).parent.name
     return tokenizer, architecture, Folder(folder) if folder else source, revision
+
+
+def _load(kind: Any, source: str, name: str) -> Any:
+    try:
+        return kind.from_pretrained(source)
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"Cannot load {name}: {cause}") from error
+
+
+def _check_weights(task: ModelTask) -> int:
+    """Refuse weights that do not load whole, and return how many tokens have an embedding."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            return task.load_stored().get_input_embeddings().weight.shape[0]
+    except TrainingError as error:
+        raise InputError(f"Cannot use model.name: {error}.") from error
+
+
+def _check_embeddings(task: QA, embedded: int) -> None:
+    tokenizer = task.tokenizer
+    if tokenizer.pad_token_id is None or tokenizer.pad_token_id >= embedded:
+        tokenizer.pad_token = tokenizer.eos_token  # Padding is masked, so any token will do.
+    in_use = {*task.prompt_ids("", ""), *task.answer_ids("")}
+    # No text of a user's becomes a special token.
+    special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special} - in_use
+    beyond = [
+        text for text, token in tokenizer.get_vocab().items() if token >= embedded and token not in special
+    ]
+    if beyond:
+        raise InputError(
+            f"The tokenizer of model.name={task.config.name} has tokens that the model has no embedding for, "
+            f"such as {min(beyond)!r}. Resize its embeddings, or save it with its own tokenizer."
+        )
 
 
 def _check_positions(config: ModelConfig, architecture: Any, shared: bool) -> None:

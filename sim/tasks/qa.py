@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from sim.actors.messages import Doubt, Query
+from sim.data.records import Flaw
 from sim.tasks import drafting
 from sim.tasks.base import ModelTask, padded, timed
 from sim.tasks.decoding import Ids
-from sim.tasks.scoring import is_correct, normalise
+from sim.tasks.scoring import Scorer, is_correct, normalise
 from strategies import Draft, Example
 
 IGNORED_LABEL = -100
@@ -69,7 +70,7 @@ class QA(ModelTask):
         def of_batch(batch: list[Example]) -> list[Draft]:
             found = self.draft(first, [Query(row.question, row.context) for row in batch], probe)
             return [
-                Draft(features.clone(), is_correct(answer, row.answers, self.config.abstention))
+                Draft(features.clone(), self.is_right(answer, row))
                 for (answer, features), row in zip(found, batch, strict=True)
             ]
 
@@ -93,10 +94,31 @@ class QA(ModelTask):
             for answer, other, margin in zip(answers, others, margins, strict=True)
         ]
 
-    def example(self, question: str, context: str, answers: Sequence[str]) -> Example:
-        target = answers[0] if answers else self.config.abstention
-        targets = self.answer_ids(target)[: self.config.max_answer_tokens]
-        return Example(self.prompt_ids(question, context), targets, tuple(answers), (), question, context)
+    def example(
+        self, question: str, context: str, answers: Sequence[str], scorer: Scorer = "strict"
+    ) -> Example:
+        """Encode a question, with the first answer that the model can write as its target, if one is."""
+        texts = answers or [self.config.abstention]
+        target = next((text for text in texts if not self.flaw([text], scorer)), texts[0])
+        inputs, targets = self.prompt_ids(question, context), self.answer_ids(target)
+        return Example(inputs, targets, tuple(answers), (), question, context, scorer)
+
+    def flaw(self, answers: Sequence[str], scorer: Scorer) -> Flaw | None:
+        """Return why the model can write none of `answers`, or None if it can write one."""
+        flaws: list[Flaw] = []
+        for answer in answers:
+            ids = self.answer_ids(answer)
+            has_gap = self.tokenizer.unk_token_id in ids[:-1]
+            if has_gap or not is_correct(self.decode(ids), [answer], self.config.abstention, scorer):
+                flaws.append("unspellable")
+            elif len(ids) > self.config.max_answer_tokens:
+                flaws.append("too_long")
+            else:
+                return None
+        return min(flaws, default=None)  # The one that a setting can mend.
+
+    def is_right(self, prediction: str, row: Example) -> bool:
+        return is_correct(prediction, row.answers, self.config.abstention, row.scorer)
 
     def spare_tokens(self, question: str, context: str) -> int:
         return self.config.max_input_tokens - len(self.prompt_ids(question, context))
@@ -108,7 +130,15 @@ class QA(ModelTask):
         return normalise(text) == normalise(self.config.abstention)
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(ids, skip_special_tokens=True).strip()
+        """Return an answer's text, up to whatever the model's own settings stop at."""
+        ids = self._to_end(ids)
+        text = self.tokenizer.decode(
+            ids[:-1] if ids and ids[-1] in self.stops else ids, skip_special_tokens=True
+        )
+        strings = self.own_generation.stop_strings or []
+        for string in [strings] if isinstance(strings, str) else strings:
+            text = text.partition(string)[0]
+        return text.strip()
 
     def answer(self, model: Any, queries: Sequence[Query], batch_tokens: int) -> list[tuple[str, float]]:
         prompts = [self.prompt_ids(query.question, query.context) for query in queries]
@@ -118,15 +148,14 @@ class QA(ModelTask):
         prompts = [self.prompt_ids(query.question, query.context) for query in queries]
         return self.in_batches(prompts, len, batch_tokens, partial(self.weigh, model))
 
-    def lesson(self, query: Query, answers: Sequence[str]) -> Example:
-        return self.example(query.question, query.context, answers)
+    def lesson(self, query: Query, answers: Sequence[str], scorer: Scorer) -> Example:
+        return self.example(query.question, query.context, answers, scorer)
+
+    def can_learn(self, row: Example) -> bool:
+        return not self.flaw(row.answers, row.scorer)
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
-        predictions = self.generate(model, [row.inputs for row in rows], lockstep)
-        abstention = self.config.abstention
-        return [
-            is_correct(text, row.answers, abstention) for text, row in zip(predictions, rows, strict=True)
-        ]
+        return list(map(self.is_right, self.generate(model, [row.inputs for row in rows], lockstep), rows))
 
     def _other_answers(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> list[Ids]:
         """Where an answer abstains, ban its first word piece and ask again, until it is no `Unanswerable`."""
@@ -151,11 +180,24 @@ class QA(ModelTask):
         return -cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels).sum(1)
 
     def _to_end(self, ids: Ids) -> Ids:
-        """Without the padding after the token that ends it."""
-        return ids[: next((place for place, token in enumerate(ids, 1) if self._ends_answer(token)), None)]
+        """Return an answer without the padding after the token that ends it."""
+        return ids[: next((place for place in range(1, len(ids)) if self._is_over(ids[:place])), None)]
 
-    def _ends_answer(self, token: int) -> bool:
-        return token == self.tokenizer.eos_token_id
+    def _is_over(self, ids: Ids) -> bool:
+        """Tell whether the last token of `ids` ends the answer."""
+        return ids[-1] in self.stops
+
+    @property
+    def stops(self) -> frozenset[int]:
+        """The tokens that end an answer."""
+        return self._own_stops
+
+    @cached_property
+    def _own_stops(self) -> frozenset[int]:
+        """The tokenizer's end of text, and the tokens that the model's own settings stop at."""
+        own = self.own_generation.eos_token_id
+        listed = own if isinstance(own, list) else [own]
+        return frozenset(token for token in (self.tokenizer.eos_token_id, *listed) if token is not None)
 
     def _as_text(self, text: str) -> str:
         """With a space in each special token, so that a user's `</s>` or `<|im_end|>` ends nothing."""

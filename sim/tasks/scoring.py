@@ -1,17 +1,48 @@
-"""SQuAD's exact match."""
+"""Exact match: SQuAD's rule for the published datasets, and a strict one for users' own data."""
 
 import re
 import string
+import unicodedata
 from collections.abc import Sequence
+from typing import Literal
+
+Scorer = Literal["squad", "strict"]
 
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 ARTICLE = re.compile(r"\b(a|an|the)\b")
+PLAIN_MARKS = str.maketrans(
+    dict.fromkeys("‐‑‒–—―−", "-") | dict.fromkeys("‘’‚‛′`´", "'") | dict.fromkeys("“”„‟«»", '"') | {"⁄": "/"}
+)
+THOUSANDS_COMMA = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?![\d]|,\d)")
+PIECE = re.compile(
+    r"(?:(?<![\w)])-(?=[^\w\s]?\.?\d))"  # A minus sign, also before a currency's.
+    r"|(?<![\w.])\.\d+|\d+(?:[-.,:]\d+)*"  # A number, with whatever stands between its digits.
+    r"|[^\d\s\-.,:;!?'\"()\[\]。、¿¡]+"  # Letters and symbols.
+    r"|\s"
+    r"|(?<=\w)-+(?!\S)|(?<!\S)-+(?=[^\W\d])|!(?==)"  # As in `A-`, `--force` and `!=`.
+)
+SYMBOL = re.compile(r"\s*([^\w\s])\s*")
 
 
 def normalise(text: str) -> str:
+    """Apply SQuAD's normalisation, which drops case, all punctuation, articles and extra spaces."""
     return " ".join(ARTICLE.sub(" ", text.lower().translate(NO_PUNCTUATION)).split())
 
 
-def is_correct(prediction: str, answers: Sequence[str], abstention: str) -> bool:
-    """With no `answers`, the question is unanswerable, and only the abstention is right."""
-    return normalise(prediction) in map(normalise, answers or [abstention])
+def normalise_strictly(text: str) -> str:
+    """Drop case, articles and the punctuation of prose, and keep signs, decimal points and symbols."""
+    plain = unicodedata.normalize("NFKC", text.translate(PLAIN_MARKS)).translate(PLAIN_MARKS).casefold()
+    plain = THOUSANDS_COMMA.sub(lambda number: number[0].replace(",", ""), plain)
+    words = "".join(PIECE.findall(plain)).split()
+    # A last word is no article: `vitamin A`.
+    kept = [word for word in words[:-1] if not ARTICLE.fullmatch(word)] + words[-1:]
+    return SYMBOL.sub(r"\1", " ".join(kept)) or "".join(plain.split())
+
+
+def is_correct(prediction: str, answers: Sequence[str], abstention: str, scorer: Scorer = "strict") -> bool:
+    """Tell whether `prediction` is one of `answers` or, if there are none, the abstention."""
+    if not answers:
+        return normalise(prediction) == normalise(abstention)
+    if scorer == "squad":
+        return normalise(prediction) in map(normalise, answers)
+    return bool(prediction.strip()) and normalise_strictly(prediction) in map(normalise_strictly, answers)

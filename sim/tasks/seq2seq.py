@@ -36,7 +36,7 @@ class Seq2SeqQA(QA):
         model.generation_config = GenerationConfig(
             decoder_start_token_id=own.bos_token_id if start is None else start,
             bos_token_id=own.bos_token_id,
-            eos_token_id=self.tokenizer.eos_token_id,
+            eos_token_id=sorted(self.stops),
             pad_token_id=self.tokenizer.pad_token_id,
             max_new_tokens=self.config.max_answer_tokens,
             num_beams=self.config.beams,
@@ -82,7 +82,7 @@ class Seq2SeqQA(QA):
         return [own[real.bool()] for own, real in zip(*reading, strict=True)], layers[len(layers) // 2][:, 0]
 
     def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
-        return model.generate(**self._inputs(prompts, model), synced_gpus=True).tolist()
+        return model.generate(**self._inputs(prompts, model), synced_gpus=True)[:, 1:].tolist()
 
     def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
         states, mask = reading

@@ -1,6 +1,7 @@
 """Question answering with T5, whose relative positions let it do without padding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -26,6 +27,16 @@ class T5QA(Seq2SeqQA):
         super().prepare(model)
         packing.enable(model)
         cross_attention.enable(model)
+
+    @contextmanager
+    def measuring_fisher(self, model: Any) -> Iterator[None]:
+        # The reordered attention reads an adapter's matrices without running its layers, and so their hooks.
+        cross_attention.enable(model, enabled=not self.config.lora.rank)
+        try:
+            with super().measuring_fisher(model):
+                yield
+        finally:
+            cross_attention.enable(model)
 
     def _outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         lengths = packing.Lengths([len(row.inputs) for row in rows], [len(row.targets) for row in rows])

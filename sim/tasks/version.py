@@ -14,11 +14,21 @@ from sim.actors.messages import Doubt, Query
 from sim.errors import InputError
 from sim.tasks.base import ModelTask, timed
 from sim.tasks.qa import QA
-from sim.tasks.scoring import is_correct
 from strategies import Example, Kernel, Policy
 
 T = TypeVar("T")
 POLICY, FIRST, FORMAT = "policy.safetensors", "initial.safetensors", 1
+BEHIND_POLICY = "behind-policy"
+"""The variant under which a policy's weights are saved, so that `from_pretrained` cannot take them for it."""
+NOTICE = """# This model answers through a serving policy
+
+Its weights alone would answer otherwise than its report says, so `from_pretrained` does not find them.
+Load it with `sim.Model(RUN)`, or ask it with `evolvesim ask RUN`, where RUN is the folder above this one.
+"""
+
+
+def variant_in(folder: Path) -> str | None:
+    return BEHIND_POLICY if any(folder.glob(f"*.{BEHIND_POLICY}*")) else None
 
 
 class Version:
@@ -35,10 +45,8 @@ class Version:
 
     def correct(self, rows: Sequence[Example]) -> list[bool]:
         replies = self.answer([Query(row.question, row.context) for row in rows])
-        abstention = self.task.config.abstention
-        return [
-            is_correct(text, row.answers, abstention) for (text, _), row in zip(replies, rows, strict=True)
-        ]
+        assert isinstance(self.task, QA)
+        return [self.task.is_right(text, row) for (text, _), row in zip(replies, rows, strict=True)]
 
     def save(self, folder: Path) -> None:
         self.task.save_model(self.model, folder)
@@ -62,7 +70,8 @@ class PolicyVersion(Version):
         return self._in_batches(queries, partial(self._weigh, even_if_abstaining=True))
 
     def save(self, folder: Path) -> None:
-        super().save(folder)
+        self.task.save_model(self.model, folder, BEHIND_POLICY)
+        (folder / "README.md").write_text(NOTICE, encoding="utf-8")
         save_model(self.first, str(folder / FIRST))
         settings: dict[str, Any] = vars(self.policy) | vars(self.policy.kernel) | {"format": FORMAT}
         del settings["kernel"]
@@ -98,7 +107,7 @@ class PolicyVersion(Version):
 def load_version(task: QA, folder: Path, batch_tokens: int) -> Version:
     """`task` is that of the model in `folder`."""
     model = task.load_to_serve("cpu")
-    if not (folder / POLICY).exists():
+    if not ((folder / POLICY).exists() or task.variant):
         return Version(task, model, batch_tokens)
     first = task.load_to_serve("cpu")
     try:

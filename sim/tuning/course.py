@@ -15,6 +15,7 @@ from sim.results.changes import changed_inputs
 from sim.results.directory import move_aside
 from sim.results.writer import write_config
 from sim.simulation.observer import Observer, Silent
+from sim.simulation.resuming import may_go_on
 from sim.simulation.session import on_cluster
 from sim.simulation.single import run_simulation
 from sim.tuning.ledger import BEST_RUN, Ledger
@@ -36,7 +37,7 @@ def carry_out(
     observer: Observer,
 ) -> None:
     observer.stage("Reading the data")
-    shared = Shared(plan)
+    shared = Shared(plan, is_new=not ledger.trials)
     shared.setup.report(observer)
     _check_inputs(directory, shared, ledger)
     if ledger.ended:
@@ -71,8 +72,8 @@ def _check_inputs(directory: Path, shared: Shared, ledger: Ledger) -> None:
         )
     if ledger.task == "qa" and not held_out["ukr"]:
         raise InputError("The validation pool has no upstream questions, so no trial could show forgetting.")
-    code = [recipe.code_fingerprint for recipe in shared.recipes]
-    fingerprints = setup.fingerprints(shared.recipes[0]) | {"code": code}
+    each = list(map(setup.fingerprints, shared.recipes))
+    fingerprints = each[0] | {key: [own[key] for own in each] for key in ("code", "imports")}
     if ledger.trials and (change := changed_inputs(ledger.fingerprints, fingerprints)):
         raise InputError(f"Cannot resume {directory}: {change}.")
     synthetic = any(source.startswith(GENERATED) for source in setup.pools.fitting)
@@ -96,9 +97,11 @@ def _test_the_best(records: Records, observer: Observer) -> None:
     observer.stage("Testing")
     ledger.tested = None
     records.save()
-    move_aside(folder)
+    config = records.plan.config_at(chosen.settings, "test")
+    if not (is_begun := may_go_on(folder, config)):
+        move_aside(folder)
     try:
-        run_simulation(records.plan.config_at(chosen.settings, "test"), folder, Silent(), time.time())
+        run_simulation(config, folder, Silent(), time.time(), resume=is_begun)
     except RunError as error:
         raise RunError(f"The trials are saved, but the test of {chosen.name} failed. {error}") from error
     ledger.tested = chosen.number

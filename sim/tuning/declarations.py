@@ -14,6 +14,7 @@ from ray import tune
 from ray.tune.search import sample
 
 import tune_spaces
+from sim.config.credentials import refuse_credentials
 from sim.config.layers import read_yaml, suggestion
 from sim.config.schema import ROLES
 from sim.errors import InputError
@@ -41,6 +42,7 @@ def read_space(declaration: Declaration) -> Space:
                 space.dimensions[key] = dimension
         except (ValueError, TypeError) as error:
             raise InputError(f"In the space, {key} cannot be used: {str(error).rstrip('.')}.") from error
+        refuse_credentials(dimension.values if isinstance(dimension, Choice) else space.fixed.get(key), key)
         space.is_grid |= isinstance(value, Mapping) and "grid_search" in value
     return space
 

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sim.config.layers import Overrides, read_yaml
+from sim.config.layers import Layer, Overrides, read_yaml
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS
 from sim.errors import InputError
-from sim.results.changes import changed_settings
+from sim.results.changes import changed_settings, inherited_settings
 from sim.results.directory import CLAIM, alone_in, is_blank, is_uri, new_directory
 from sim.results.sweep import Sweep
 from sim.simulation.observer import Observer
@@ -60,7 +60,8 @@ def _plan(request: Request, saved: Path | None = None) -> SweepPlan:
         # The saved config holds the space's fixed values, with whole paths.
         space = earlier.space if request.config else earlier.space.model_copy(update={"fixed": {}})
     source = request.config or (saved / CLAIM if saved else "demo")
-    return plan_sweep(source, request.overrides, space, request.trials, earlier.rules if earlier else None)
+    below = [inherited_settings(saved), Layer({"sweep": earlier.rules.model_dump()})] if earlier else []
+    return plan_sweep(source, request.overrides, space, request.trials, below)
 
 
 @contextmanager

@@ -2,12 +2,24 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sim.config.layers import Overrides, Tree, flatten, merge, nest, read_config, read_overrides, suggestion
+from sim.config.inheritance import combine
+from sim.config.layers import (
+    Layer,
+    Overrides,
+    Tree,
+    flatten,
+    merge,
+    nest,
+    read_config,
+    read_overrides,
+    suggestion,
+)
 from sim.config.load import complete, options_in_use, parts_of, without_idle_options
-from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config, SweepConfig
+from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config
 from sim.config.unused import why_unused
 from sim.config.validation import fields, validate
 from sim.errors import InputError
@@ -25,17 +37,20 @@ CANNOT_VARY = {
     "task": "its metrics are what the trials are compared by",
     "dialogue.test_distractors": "it sets how hard the test is",
     "eval.pool": "trials see only the validation pool",
-    "data.split_seed": "one trial's validation data would be another's test set",
+    **dict.fromkeys(
+        ("data.split_seed", "data.split_by", "stream.part"),
+        "one trial's validation data would be another's test set",
+    ),
 }
 
 
 @dataclass(frozen=True)
 class SweepPlan:
-    tree: Tree
+    layers: list[Layer]
     """The settings that all trials share."""
     space: Space
     own_parts: set[str]
-    """Those that may have options in `tree` though a trial's strategy lacks them."""
+    """Those that may have options in `layers` though a trial's strategy lacks them."""
 
     @property
     def config(self) -> Config:
@@ -69,7 +84,11 @@ class SweepPlan:
         return min(size, rules.trials or size)
 
     def config_at(self, point: Point, pool: str = "validation") -> Config:
-        return without_idle_options(self._complete(point | {"eval.pool": pool}))
+        """Return a trial's config. On a log, trials get the earlier half, and the test the later."""
+        config = self._validated(point | {"eval.pool": pool})
+        if pool == "test" and config.stream.log and not config.stream.part:
+            config = self._validated(point | {"eval.pool": pool, "stream.part": "later"})
+        return without_idle_options(complete(config, self.own_parts))
 
     def in_use(self, point: Point) -> Point:
         """`point` without the keys that its strategy ignores."""
@@ -80,7 +99,10 @@ class SweepPlan:
         return {key: value for key, value in point.items() if not _why_ignored(key, config)}
 
     def _complete(self, point: Point) -> Config:
-        return complete(validate(Config, merge(self.tree, nest(point))), self.own_parts)
+        return complete(self._validated(point), self.own_parts)
+
+    def _validated(self, point: Point) -> Config:
+        return validate(Config, combine([*self.layers, Layer(nest(point))]))
 
 
 def plan_sweep(
@@ -88,13 +110,13 @@ def plan_sweep(
     overrides: Overrides,
     space: Space,
     trials: int | None,
-    earlier: SweepConfig | None = None,
+    earlier: Sequence[Layer] = (),
 ) -> SweepPlan:
     """The space wins over the config, and `overrides` over the space: they pin a searched key.
 
-    A sweep that is resumed keeps those of its `earlier` rules that are not given anew.
+    A sweep that is resumed keeps those of its `earlier` settings that are not given anew.
     """
-    changes, file = read_overrides(overrides), read_config(source)
+    changes, files = read_overrides(overrides), read_config(source)
     pinned = flatten(changes)
     space = Space(
         dimensions={key: values for key, values in space.dimensions.items() if key not in pinned},
@@ -102,16 +124,16 @@ def plan_sweep(
         is_grid=space.is_grid,
     )
     _check_keys(space)
-    tree = {"sweep": earlier.model_dump()} if earlier else {}
     grid = {"sweep.search": "grid"} if space.is_grid and not earlier else {}
-    for layer in (
-        file,
-        nest(grid | space.fixed),
-        changes,
-        nest({} if trials is None else {"sweep.trials": trials}),
-    ):
-        tree = merge(tree, layer)
-    plan = SweepPlan(tree, space, _parts_named(merge(tree, nest(dict.fromkeys(space.dimensions)))))
+    layers = [
+        *earlier,
+        *files,
+        Layer(nest(grid | space.fixed)),
+        Layer(changes),
+        Layer(nest({} if trials is None else {"sweep.trials": trials})),
+    ]
+    file, tree = combine(files), combine(layers)
+    plan = SweepPlan(layers, space, _parts_named(merge(tree, nest(dict.fromkeys(space.dimensions)))))
     configs = _probe(plan)
     for key in [*space.dimensions, *(key for key in space.fixed if key.startswith("params."))]:
         reasons = [_why_ignored(key, config) for config in configs]
@@ -122,7 +144,7 @@ def plan_sweep(
         _parts_named(file) - _parts_named(changes) if re.search("[.:]", str(file.get("strategy"))) else set()
     )
     used = {name for config in configs for name in options_in_use(config)}
-    complete(validate(Config, merge(tree, nest(plan.corner))), used | lapsed)
+    complete(plan._validated(plan.corner), used | lapsed)
     return plan
 
 

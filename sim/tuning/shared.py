@@ -23,12 +23,13 @@ from sim.tuning.plan import SweepPlan
 
 
 class Shared:
-    def __init__(self, plan: SweepPlan) -> None:
+    def __init__(self, plan: SweepPlan, is_new: bool = True) -> None:
+        self._is_new = is_new
         self._first = plan.config_at(plan.corner)
         self.setup = build_setup(self._first, read_data(self._first))
         self.recipes = [Recipe(plan.config_at(point)) for point in plan.strategies]
         for recipe in self.recipes:
-            self.setup.admit(recipe)
+            self.setup.admit(recipe, is_new)
         self._stored: dict[str, tuple[Setup, ray.ObjectRef]] = {}
 
     def prepare(self, demand: Demand, observer: Observer) -> None:
@@ -49,7 +50,7 @@ class Shared:
             setup.share()
             self._stored[key] = setup, ray.put(setup)
         (setup, stored), recipe = self._stored[key], Recipe(config)
-        setup.admit(recipe)
+        setup.admit(recipe, self._is_new)
         recipe.share()
         return Assignment(ray.put(recipe), stored)
 

@@ -12,7 +12,7 @@ stream: {log: log.csv, size: 16}
 data: {pool_size: 100}
 update: {epochs: 1}
 eval: {size: 10, every: 99}
-gate: {size: 30}
+gate: {size: 100}
 compare:
   seeds: 1
   strategies: [er, frozen, er@lag, er@late, er@silent, er@batch, er@open, er@ruinous, er@wild, finetune@gated]
@@ -97,6 +97,12 @@ def test_a_gate_that_passes_all_changes_nothing_and_one_that_refuses_all_leaves_
     assert runs["er@wild"].queries.equals(runs["frozen"].queries)
 
 
+def test_a_refused_updates_errors_come_again_twice(runs):
+    run = runs["er@ruinous"]
+    errors = (~run.queries["correct"]).groupby(run.queries["episode"]).sum()
+    assert run.updates["errors"].tolist() == errors.rolling(3, min_periods=1).sum().tolist()
+
+
 def test_the_report_shows_each_refusal(study, runs, visit):
     judged = runs["finetune@gated"].updates.dropna(subset="gate_accuracy")
     assert judged["refused"].tolist() == (judged["gate_accuracy"] < judged["gate_floor"]).tolist()
@@ -124,6 +130,11 @@ def test_ask_gives_the_answers_that_were_scored(demo, tmp_path):
     assert output.split()[-2:] == [row.initial_prediction, row.prediction]
 
 
-def test_ask_says_why_it_cannot(runs):
+def test_a_comparison_leaves_each_rows_model(runs):
+    row = runs["er"].held_out.iloc[0]
+    assert sim.Model(runs["er"]).answer(row.question, row.context) == row.prediction
+
+
+def test_ask_says_why_it_cannot():
     with pytest.raises(sim.InputError, match=r"compare\.keep_models"):
-        sim.ask(runs["er"], "who?", "")
+        sim.ask(ROOT / "tests/fixtures/format-1/comparison/runs/er/seed-0", "who?", "")

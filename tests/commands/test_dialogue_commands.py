@@ -95,3 +95,13 @@ def test_a_sweep_with_lora_keeps_a_budget_of_web_perplexity(command, tmp_path, v
     _, problems = GPT2DoubleHeadsModel.from_pretrained(sweep.test.path / "model", output_loading_info=True)
     assert not any(problems.values())
     assert visit(folder / "report.html").locator("#fronts svg").count() == 2
+
+
+def test_a_last_step_that_diverges_fails_the_run(command):
+    result, folder = command(
+        "run", "strategy=finetune", "stream.episodes=1", "stream.size=8", "update.lr=1e20"
+    )
+    assert (result.returncode, "training diverged" in result.stderr) == (1, True), (
+        result.stdout + result.stderr
+    )
+    assert sim.load(folder).summary["status"] == "failed"

@@ -17,7 +17,10 @@ def pools(models, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
     def pools(settings):
-        config = load_config("demo", {"model.name": str(models / "t5"), "data.pool_size": 20} | settings)
+        config = load_config(
+            "demo",
+            {"model.name": str(models / "t5"), "data.corpus": "generated", "data.pool_size": 20} | settings,
+        )
         with patch.object(task_setups, "build_pools", wraps=task_setups.build_pools) as build:
             return task_setups.build_setup(config, read_data(config)).pools, build.called
 
@@ -31,6 +34,7 @@ def test_only_what_shapes_the_pools_builds_them_again(pools, models):
     for settings in (
         {"data.split_seed": 1},
         {"data.pool_size": 21},
+        {"data.split_by": "context"},
         {"eval.pool": "validation"},
         {"model.max_input_tokens": 30},
         {"model.name": str(models / "gpt2")},
@@ -58,3 +62,14 @@ def test_the_cache_is_bounded_and_a_damaged_file_is_replaced(pools, tmp_path):
     for file in files:
         file.write_text("")
     assert pools({"data.split_seed": 2}) == (last, True)
+
+
+def test_the_report_is_told_when_ukr_is_measured_on_training_data():
+    def warnings(**settings):
+        config = load_config("demo", {"data.pool_size": 20} | settings)
+        return "".join(task_setups.build_setup(config, read_data(config)).warnings)
+
+    assert "training data" not in warnings()
+    assert "ukr is measured on a part of data.upstream, the training data" in warnings(
+        **{"data.upstream_test": []}
+    )

@@ -172,13 +172,15 @@ def test_questions_are_not_taken_for_web_text(tmp_path):
 def test_settings_that_do_less_than_they_say_bring_a_warning(tmp_path, models):
     settings = write_data(tmp_path) | {"model.name": str(models / "gpt2"), "model.max_input_tokens": 64}
     config = load_config("dialogue", settings | {"eval.size": 3, "stream.size": 9})
-    assert build_setup(config, read_data(config)).warnings == []
+    (on_training_data,) = build_setup(config, read_data(config)).warnings
+    assert "web_ppl is measured on a part of data.upstream, the training data" in on_training_data
     config = load_config(
         "dialogue", settings | {"eval.size": 3, "data.pool_size": 9, "model.beams": 2, "model.lora.alpha": 1}
     )
     assert build_setup(config, read_data(config)).warnings == [
         "model.beams is set, but the dialogue task ignores it.",
         "model.lora.alpha is set, but it is ignored unless model.lora.rank is set.",
+        on_training_data,
         "data.pool_size leaves 9 turns for stream.size.",
     ]
 

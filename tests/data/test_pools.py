@@ -13,7 +13,7 @@ from sim.data.hotpot import fit_paragraphs
 from sim.data.pools import build_pools, upstream_training_items
 from sim.data.records import Paragraph, Record
 from sim.data.sources import read_corpus
-from sim.data.split import SHARES, split_corpus
+from sim.data.split import SHARES, shares_articles, split_corpus
 from sim.errors import InputError
 from sim.tasks.scoring import normalise
 
@@ -28,16 +28,25 @@ class WordRuler:
     def can_say(self, answer):
         return len(answer.split()) < 20
 
+    def flaw(self, answers, scorer):
+        return None
+
     def abstains(self, text):
         return text == "unanswerable"
 
 
-def corpus_of(**contexts):
+def corpus_of(titled_by_role=False, **contexts):
     """Two questions about each numbered context; the roles spell a context differently."""
     return {role: {} for role in ROLES} | {
         role: {
             role: [
-                Record(f"{n}{q}", f"{q}?", f"Text{' ' * len(role)}{n}", (str(n),), article=f"article {n % 7}")
+                Record(
+                    f"{n}{q}",
+                    f"{q}?",
+                    f"Text{' ' * len(role)}{n}",
+                    (str(n),),
+                    article=f"{role * titled_by_role} {n % 7}",
+                )
                 for n in numbers
                 for q in "ab"
             ]
@@ -62,8 +71,48 @@ def real_corpus(real_data):
 
 @given(st.fixed_dictionaries(dict.fromkeys(SHARES, st.sets(st.integers(0, 50)))), st.integers())
 def test_every_context_is_in_exactly_one_pool(contexts, seed):
-    found = pools_of_each_context(split_corpus(corpus_of(**contexts), seed))
-    assert [len(pools) for pools in found.values()] == [1] * len(set().union(*contexts.values()))
+    for corpus, by in (
+        (corpus_of(**contexts), "context"),
+        (corpus_of(titled_by_role=True, **contexts), "article"),
+    ):
+        found = pools_of_each_context(split_corpus(corpus, seed, by))
+        assert [len(pools) for pools in found.values()] == [1] * len(set().union(*contexts.values()))
+
+
+def pools_of_each_article(split):
+    found = defaultdict(set)
+    for pool, roles in split.items():
+        for record in (record for sources in roles.values() for rows in sources.values() for record in rows):
+            found[record.article].add(pool)
+    return found
+
+
+def assert_held_out_articles_are_whole(split):
+    found = pools_of_each_article(split)
+    for pool in ("test", "validation", "calibration"):
+        assert {frozenset(pools) for name, pools in found.items() if name and pool in pools} == {
+            frozenset([pool])
+        }
+
+
+@given(st.sampled_from([["upstream"], ["upstream", "evolving"], list(SHARES)]), st.integers())
+def test_held_out_pools_take_whole_articles(roles, seed):
+    contexts = {role: range(100 * n, 100 * n + 40) for n, role in enumerate(roles)}
+    split = split_corpus(corpus_of(titled_by_role=True, **contexts), seed)
+    assert_held_out_articles_are_whole(split)
+    assert all(split[pool]["upstream"] for pool in ("stream", "memory", "validation_stream"))
+    assert not shares_articles(split)
+
+
+def test_too_few_articles_still_fill_the_pools_and_are_reported():
+    pools = build_pools(
+        split_corpus(corpus_of(upstream=[7 * n + n % 2 for n in range(60)]), 0),
+        WordRuler(9),
+        0,
+        99,
+        "validation",
+    )
+    assert pools.held_out["ukr"] and pools.calibration and pools.shares_articles
 
 
 def test_no_real_context_is_in_two_pools(real_corpus):
@@ -72,7 +121,7 @@ def test_no_real_context_is_in_two_pools(real_corpus):
     articles = {pool: {r.article for r in split[pool]["evolving"]["dev-v2.0"]} for pool in split}
     tested = articles.pop("test")
     assert len(tested) == 3
-    assert not tested & set().union(*articles.values())
+    assert_held_out_articles_are_whole(split)
 
 
 def test_the_split_follows_its_seed_and_not_the_order_of_rows():

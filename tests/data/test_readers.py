@@ -44,6 +44,11 @@ SAVED = {
     "tall header.csv": table(header=(*ROWS[0], "model\noutput")),
     "with data.jsonl": lines(row | {"data": []} for row in ROWS),
     "tabs.tsv": table("\t"),
+    "padded.csv": table().replace("007\n", "007,\n").replace("NA\n", "NA,\n").replace(".,\n", ".,,\n"),
+    "joined.csv": "\ufeff" + table().replace("\nb,", '\n\ufeff"id",Question,context,answer\nb,'),
+    "joined in another order.csv": table().partition("\nc,")[0]
+    + "\nanswer,context,question,id\n,No reason is given.,Why?,c",
+    "joined.jsonl": "".join("\ufeff" + lines([row]) for row in ROWS),
     "plain.jsonl": lines(ROWS),
     "windows.JSONL": "\ufeff" + lines(ROWS).replace("\n", "\r\n\r\n"),
     "array.json": json.dumps(ROWS, indent=2),
@@ -67,6 +72,30 @@ def test_lists_of_answers_as_pandas_writes_them(tmp_path, writer):
     frame = pd.DataFrame(WANTED, columns=["id", "question", "context", "answers"])
     getattr(frame.assign(answers=frame["answers"].map(list)), f"to_{writer}")(tmp_path / f"rows.{writer}")
     assert read(tmp_path / f"rows.{writer}") == WANTED
+
+
+@pytest.mark.parametrize(
+    ("cell", "answers"),
+    [
+        ("['tea', \"it's\"]", ("tea", "it's")),
+        ("['tea' 'milk']", ("tea", "milk")),
+        ("[7, 8]", ("7", "8")),
+        ("[]", ()),
+        ("[0, 1]", ("[0, 1]",)),
+        ("[sic]", ("[sic]",)),
+        ('{"a": 1}', ('{"a": 1}',)),
+    ],
+)
+def test_a_printed_list_under_answer_is_a_list_unless_the_context_has_it(tmp_path, cell, answers):
+    pd.DataFrame([{"question": "q", "context": "It lies in [0, 1].", "answer": cell}]).to_csv(
+        tmp_path / "a.csv"
+    )
+    assert read(tmp_path / "a.csv")[0][3] == answers
+
+
+def test_prose_with_line_breaks_and_commas_is_one_cell(tmp_path):
+    (tmp_path / "a.csv").write_text('question,context,answer\nq,"Dear Ada,\nyes, it is",a\n')
+    assert read(tmp_path / "a.csv") == [("1", "q", "Dear Ada,\nyes, it is", ("a",))]
 
 
 def test_a_number_as_an_answer_keeps_its_spelling(tmp_path):
@@ -112,6 +141,15 @@ def test_mrqa_spans_are_inclusive_and_give_the_target(tmp_path):
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.csv", table().encode("latin-1"), "line 4: the text is not UTF-8"),
         ("a.csv", "question,context,answer\nq,one, two,a\n", "line 2 has more cells"),
+        ("a.csv", "question,context,answer\nq,one, two,\nq,c,a\n", "line 2 has more cells.*4 under 3"),
+        (
+            "a.tsv",
+            'question\tcontext\tanswer\n"Big?\tc\ta\nq\tc\ta\nIs it 9"\tc\ta\n',
+            "opens on line 2 takes in",
+        ),
+        ("a.tsv", 'question\tcontext\tanswer\nq\tc\t"a\nq\tc\t9"\n', "opens on line 2 takes in"),
+        ("a.csv", 'question,context,answer\nq,"Go, he said,a\nq,It is 9",a\n', "opens on line 2 takes in"),
+        ("a.csv", "question,context,answer\nq,c,\"['a', None]\"\n", "line 2: .*is not a list"),
         ("a.csv", 'question,context,answer\nq,"open,a\n', "line 2 is malformed"),
         ("a.csv", "question,context,answer,Answer\nq,c,a,b\n", "two columns"),
         ("a.csv", "question,context,answer\nq,cut sho", "line 2 ends before its 'answer' cell"),

@@ -29,11 +29,35 @@ def metrics(simulator, update=None, reply=lambda query: "no"):
     return simulator.mark(Answers(list(map(reply, simulator.set_exam(update, 0))), 0, 0)).metrics
 
 
-def test_a_share_of_errors_is_reported_and_every_right_answer():
+def test_a_share_of_right_and_of_wrong_answers_gets_feedback():
     simulator = simulator_of(share=0.3)
-    assert binomtest(len(list(filter(None, serve(simulator, right=False)))), 1000, 0.3).pvalue > 0.01
-    assert all(serve(simulator, right=True))
+    for right in (False, True):
+        assert binomtest(len(list(filter(None, serve(simulator, right)))), 1000, 0.3).pvalue > 0.01
     assert metrics(simulator)["csr"] == 50
+    assert not any(serve(simulator_of(share=0), right=True))
+
+
+def test_an_unjudged_query_gets_no_feedback_lends_no_label_and_is_in_no_accuracy():
+    unjudged = [
+        replace(item, kind=kind, answers=(), judged=False) for item in LOG[:9] for kind in ("ood", "unjudged")
+    ]
+    simulator = simulator_of([*LOG[:10], *unjudged], wrong=1)
+    feedback = serve(simulator, right=True)
+    assert [bool(entry and entry.answers) for entry in feedback] == [True] * 10 + [False] * 18
+    assert simulator.set_exam(1, 99) == []
+    assert metrics(simulator)["csr"] == 100
+    simulator = simulator_of(unjudged)
+    assert not any(serve(simulator, right=True))
+    assert set(metrics(simulator, 1).values()) == {None}
+
+
+def test_an_update_answers_for_the_errors_that_refused_ones_left_it():
+    simulator = simulator_of()
+    asked = []
+    for episode, retried in enumerate((0, 1, 0), 1):
+        serve(simulator, right=False)
+        asked.append(len(simulator.set_exam(episode, 0, retried)))
+    assert asked == [1000, 2000, 1000]
 
 
 def test_a_wrong_label_makes_a_right_answer_an_error_to_the_strategy_alone():

@@ -13,6 +13,8 @@ from sim.data.reading import read_data
 from sim.data.stream import draw_stream
 from sim.errors import InputError
 from sim.simulation.task_setups import build_setup
+from sim.tuning.declarations import read_space
+from sim.tuning.plan import plan_sweep
 from tests.support.tiny import LIMITS
 
 ROWS = [
@@ -33,11 +35,18 @@ WRITERS = {
 @pytest.fixture
 def set_up(models, tmp_path):
     def set_up(rows, name="log.jsonl", **settings):
-        WRITERS[name](pd.DataFrame(rows), tmp_path / name)
+        if name in WRITERS:
+            WRITERS[name](pd.DataFrame(rows), tmp_path / name)
+        else:
+            (tmp_path / name).write_text("\n".join(map(json.dumps, rows)))
         model = {"name": str(models / "t5"), **LIMITS}
-        config = load_config(
-            "demo", {"model": model, "stream.log": str(tmp_path / name), "stream.size": 2} | settings
-        )
+        given = {
+            "model": model,
+            "data.corpus": "generated",
+            "stream.log": str(tmp_path / name),
+            "stream.size": 2,
+        }
+        config = load_config("demo", given | settings)
         return config, build_setup(config, read_data(config))
 
     return set_up
@@ -50,15 +59,67 @@ def test_every_row_is_served_in_order_under_its_id_and_fits(set_up, name):
     assert config.stream.episodes == 3
     assert [[item.id for item in items] for items in episodes] == [["007", "1e5"], ["None", "d"], ["e"]]
     log = setup.pools.stream.log
-    assert [item.kind for item in log] == ["ood", "answerable", "upstream", "unanswerable", "answerable"]
+    assert [item.kind for item in log] == ["ood", "answerable", "upstream", "unjudged", "answerable"]
     assert [item.answers for item in log[:4]] == [("007",), ("NA",), ("None",), ()]
     assert log[3].context == "oslo"
     for item in log:
         lesson = setup.task.example(item.question, item.context, item.answers)
         assert len(lesson.inputs) <= LIMITS["max_input_tokens"]
-        assert len(lesson.targets) <= LIMITS["max_answer_tokens"]
     assert not any(setup.pools.held_out.values())
-    assert any("In 1 row of the log, the answer is longer" in warning for warning in setup.warnings)
+    assert [item.flaw for item in log] == [*["unspellable"] * 3, None, "too_long"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        *[
+            ({key: value}, "unjudged")
+            for key in ("answer", "answers")
+            for value in ("", " ", None, [""], [None])
+        ],
+        ({}, "unjudged"),
+        ({"answer": None, "is_impossible": False}, "unjudged"),
+        ({"answer": "Unanswerable."}, "unanswerable"),
+        ({"answer": "", "kind": "unanswerable"}, "unanswerable"),
+        ({"is_impossible": True}, "unanswerable"),
+        ({"is_impossible": "TRUE"}, "unanswerable"),
+        ({"answers": []}, "unanswerable"),
+        ({"answers": "[]"}, "unanswerable"),
+        ({"answers": {"text": [], "answer_start": []}}, "unanswerable"),
+        *[({"answer": "", "kind": kind}, kind) for kind in ("answerable", "upstream", "ood")],
+    ],
+)
+def test_unanswerable_must_be_said(set_up, cells, kind):
+    rows = [{"question": "who?", "context": "ada"} | own for own in ({"answer": "ada"}, cells)]
+    item = set_up(rows, "raw.jsonl", **{"data.corpus": "none"})[1].pools.stream.log[1]
+    assert (item.kind, item.judged, item.answers) == (kind, kind == "unanswerable", ())
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_log_of_bare_questions_may_be_mostly_unjudged(set_up, name):
+    rows = [{"question": "when?", "context": "", "answer": answer} for answer in (None, 1999, None)]
+    log = set_up(rows, name, **{"data.corpus": "none"})[1].pools.stream.log
+    assert [item.judged for item in log] == [False, True, False]
+
+
+def test_a_long_context_is_served_alike_whatever_its_answer(set_up):
+    context = "ada lives in oslo. " + "ben keeps cats. " * 40 + "eli plays golf."
+    rows = [
+        {"question": "what?", "context": context, "answer": text}
+        for text in ("oslo", "golf", "unanswerable", "")
+    ]
+    (served,) = {item.context for item in set_up(rows, **{"data.corpus": "none"})[1].pools.stream.log}
+    assert context.startswith(served) and "golf" not in served
+
+
+def test_settings_are_chosen_on_the_earlier_half_and_tested_on_the_later(set_up):
+    config, whole = set_up(ROWS, **{"data.corpus": "none"})
+    given = config.model_dump(include={"model": True, "stream": {"log", "size"}})
+    plan = plan_sweep("demo", given, read_space({"update.lr": [0.1, 0.2]}), None)
+    halves = [plan.config_at(plan.corner, pool) for pool in ("validation", "test")]
+    earlier, later = (build_setup(half, read_data(half)).pools.stream.log for half in halves)
+    assert (earlier + later, len(earlier)) == (whole.pools.stream.log, 2)
+    assert [half.stream.episodes for half in halves] == [1, 2]
 
 
 def test_a_context_of_the_log_leaves_the_test_sets_and_the_gates_pool(set_up):

@@ -7,11 +7,15 @@ from sim.actors.schedule import Schedule
 from sim.config.load import load_config
 from sim.config.recipe import Recipe
 from sim.errors import InputError
+from strategies import Example
 
 
 class Echo:
-    def lesson(self, query, answers):
-        return query
+    def lesson(self, query, answers, scorer):
+        return Example((ord(query),), (), answers, question=query)
+
+    def can_learn(self, row):
+        return row.answers != ("too long",)
 
 
 def schedule_of(settings, backlog=None):
@@ -20,7 +24,7 @@ def schedule_of(settings, backlog=None):
     )
 
 
-def decisions(schedule, episodes, first=1):
+def decisions(schedule, episodes, first=1, refused=False):
     """An episode is a text: x for a reported error, . for a right answer, and ? for an unreported error."""
     decided = []
     for number, marks in enumerate(episodes, first):
@@ -28,6 +32,7 @@ def decisions(schedule, episodes, first=1):
         if schedule.backlog.decided:
             decided.append((number, len(schedule.backlog.decided.errors)))
             schedule.backlog.decided = None
+            schedule.settle(refused)
     return decided
 
 
@@ -54,6 +59,33 @@ RATE = {"params.error_rate.window": 6, "params.error_rate.limit": 0.5}
 )
 def test_decisions_against_a_count_by_hand(settings, wanted):
     assert decisions(schedule_of(settings), EPISODES) == wanted
+
+
+@pytest.mark.parametrize(("retries", "wanted"), [(0, [1, 2, 0, 3, 2, 1]), (2, [1, 3, 3, 5, 5, 6])])
+def test_the_feedback_of_a_refused_update_joins_the_next_ones(retries, wanted):
+    schedule = schedule_of({"gate.retries": retries})
+    assert [errors for _, errors in decisions(schedule, EPISODES, refused=True)] == wanted
+    assert decisions(schedule, ["x", "x"], first=7) == [(7, 1 + sum([2, 1][:retries])), (8, 1)]
+
+
+@pytest.mark.parametrize("refused_between", [False, True])
+@pytest.mark.parametrize("newest_is_right", [False, True])
+def test_newer_feedback_on_a_question_replaces_what_it_contradicts(newest_is_right, refused_between):
+    schedule = schedule_of({"params.every.episodes": 2 - refused_between})
+    schedule.hear(1, [Feedback("q", ("old",), not newest_is_right), Feedback("r", ("other",), False)], True)
+    if refused_between:
+        schedule.settle(refused=True)
+    schedule = schedule_of({"params.every.episodes": 2 - refused_between}, schedule.backlog)  # As if resumed.
+    schedule.hear(2, [Feedback("q", ("new",), newest_is_right)], True)
+    episode = schedule.backlog.decided
+    assert {row.answers for row in (*episode.errors, *episode.successes)} == {("other",), ("new",)}
+    assert len(episode.successes) == newest_is_right
+
+
+def test_an_error_that_cannot_be_learned_sets_off_an_update_without_it():
+    schedule = schedule_of({"trigger": "errors", "params.errors.count": 1})
+    schedule.hear(1, [Feedback("q", ("too long",), False)], True)
+    assert schedule.backlog.decided.errors == []
 
 
 def test_drift_reacts_to_a_rise_and_not_to_a_steady_rate_or_a_fall():

@@ -6,7 +6,9 @@ import pytest
 
 from sim.comparison.plan import plan_comparison
 from sim.config.load import load_config
-from sim.results.changes import changed_settings
+from sim.config.recipe import Recipe
+from sim.results.changes import changed_inputs, changed_settings, inherited_settings
+from sim.results.writer import write_config
 from tests.support.command import ROOT
 
 SETTINGS = {
@@ -43,3 +45,36 @@ def test_a_row_of_ones_own_keeps_its_folder(in_two_folders):
     first, second = in_two_folders(lambda: plan_comparison("demo", [], ["mine.py:MyStrategy"], 1).rows[0])
     assert first.config.strategy != second.config.strategy
     assert first.folder == second.folder
+
+
+@pytest.mark.parametrize("edited", ["helper.py", "lab/deep.py", "lab/late.py"])
+def test_the_modules_that_a_plug_in_imports_are_fingerprinted(tmp_path, edited):
+    files = {
+        "mine.py": "import json, helper, strategies\nclass Mine(strategies.Strategy): pass",
+        "helper.py": "def late():\n    from lab import late",
+        "lab/late.py": "from . import deep",
+        "lab/deep.py": "RATE = 1",
+        "unrelated.py": "",
+    }
+    (tmp_path / "lab").mkdir()
+
+    def fingerprint(changed):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text + "\nRATE = 2" * (name == changed))
+        return {
+            "imports": Recipe(load_config("demo", [f"strategy={tmp_path}/mine.py:Mine"])).imports_fingerprint
+        }
+
+    before = fingerprint(None)
+    assert changed_inputs(before, fingerprint("unrelated.py")) == ""
+    assert changed_inputs(before, fingerprint(edited)) == "a module that your own code imports has changed"
+
+
+def test_results_keep_the_pools_and_the_stream_that_they_were_saved_with(tmp_path):
+    (tmp_path / "config.yaml").write_text("task: qa\nstream: {log: a.csv}")
+    earlier = {"data": {"split_by": "context"}, "stream": {"part": "all"}}
+    assert inherited_settings(tmp_path).settings == earlier
+    config = plan_comparison("small", [], ["er"], 1, tmp_path).config
+    write_config(tmp_path, config)
+    assert inherited_settings(tmp_path).settings == {"data": earlier["data"]}
+    assert plan_comparison("small", [], ["er"], 1, tmp_path / "new").config.data.split_by == "article"

@@ -64,8 +64,27 @@ def dot(first, second):
     return sum((a * b).sum() for a, b in zip(first, second, strict=True))
 
 
+def probed_gradients(model, row, update):
+    """At f_0, a LoRA matrix A gets scaling · Pᵀ · ∂L/∂W, from the gradient of the weight that it adapts."""
+    layers = {name: layer for name, layer in model.named_modules() if hasattr(layer, "lora_A")}
+    found = dict(zip(trainable(model), gradients(model, loss(model, [row], update)), strict=True))
+    generator = torch.Generator().manual_seed(0)
+    for name, layer in layers.items():
+        second, weight = layer.lora_B["default"].weight, layer.base_layer.weight
+        if not second.any():
+            weight.requires_grad_(True)
+            (whole,) = torch.autograd.grad(loss(model, [row], update), weight)
+            weight.requires_grad_(False)
+            whole = whole.T if layer.fan_in_fan_out else whole
+            probe = (torch.randint(2, second.shape, generator=generator) * 2 - 1) / (
+                3 * whole.shape[1]
+            ) ** 0.5
+            found[f"{name}.lora_A.default.weight"] = layer.scaling["default"] * probe.double().T @ whole
+    return list(found.values())
+
+
 def fisher(model, rows, update):
-    each = [gradients(model, loss(model, [row], update)) for row in rows]
+    each = [probed_gradients(model, row, update) for row in rows]
     return [torch.stack(parts).square().mean(0) for parts in zip(*each, strict=True)]
 
 

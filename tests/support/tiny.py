@@ -98,8 +98,8 @@ def write_chat_model(folder):
     return folder
 
 
-def task_of(folder, **settings):
-    return open_task(ModelConfig(name=str(folder), **LIMITS | {"dropout": 0.0} | settings))
+def task_of(folder, with_policy=False, **settings):
+    return open_task(ModelConfig(name=str(folder), **LIMITS | {"dropout": 0.0} | settings), with_policy)
 
 
 def dialogue_task_of(folder, **settings):

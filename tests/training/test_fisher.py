@@ -23,7 +23,7 @@ from sim.tasks.anatomy import place_of
 from tests.support import reference, scenarios
 from tests.support.cluster import TINY
 from tests.support.ranks import train, trainer_of, weights_of
-from tests.support.scenarios import ADAMW, SCENARIOS
+from tests.support.scenarios import ADAMW, SCENARIOS, Scenario
 
 
 def whole(learner, rows):
@@ -189,3 +189,19 @@ def test_counts_against_a_count_by_hand():
 )
 def test_a_parameters_place(name, place):
     assert tuple(vars(place_of(name)).values()) == place
+
+
+def test_ewc_holds_both_matrices_of_an_adapter(one_rank, models):
+    def shifts(coefficient):
+        update = ADAMW.model_copy(update={"epochs": 12, "weight_decay": 0})
+        scenario = Scenario("ewc", update, changes={"ewc": {"coefficient": coefficient}}, lora=2)
+        task = scenario.task(models)
+        first = dict(task.load_model().named_parameters())
+        moved = {
+            name: (last - first[name]).square().sum()
+            for name, last in weights_of(train(scenario, task)).items()
+        }
+        return [sum(shift for name, shift in moved.items() if f"lora_{side}" in name).sqrt() for side in "AB"]
+
+    for held, free in zip(shifts(1e7), shifts(0), strict=True):
+        assert held < free / 5

@@ -194,10 +194,16 @@ def test_a_version_follows_its_policy_and_survives_a_checkpoint_and_an_export(
     assert [doubt.answer for doubt in version.doubts(queries)] == wanted
 
     version.save(folder := tmp_path / "model")
-    assert [text for text, _ in load_version(task_of(folder), folder, 1).answer(queries)] == wanted
+    assert [text for text, _ in load_version(task_of(folder, True), folder, 1).answer(queries)] == wanted
+    with pytest.raises(OSError, match="no file named"):
+        task.model_class.from_pretrained(folder)
+    with pytest.raises(InputError, match="answers through a serving policy"):
+        task_of(folder)
+    (folder / "model.behind-policy.safetensors").rename(folder / "model.safetensors")  # As 0.1.0 saved it.
+    assert [text for text, _ in load_version(task_of(folder, True), folder, 1).answer(queries)] == wanted
     (folder / POLICY).write_bytes(b"cut short")
     with pytest.raises(InputError, match="Cannot read the serving policy"):
-        load_version(task_of(folder), folder, 1)
+        load_version(task_of(folder, True), folder, 1)
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_greedy_answers_are_those_of_generate_and_finished_rows_leave(one_rank, 
     trainer = trainer_of(Scenario("finetune", ADAMW.model_copy(update={"lr": 0.02, "epochs": 30})), task)
     trainer.update(Episode(1, rows, []))
     model, sizes = trainer.learner.engine.model.eval(), []
-    wanted = [task.decode(model.generate(torch.tensor([row.inputs]))[0]) for row in rows]
+    wanted = [task.decode(model.generate(torch.tensor([row.inputs]))[0, 1:].tolist()) for row in rows]
     model.lm_head.register_forward_hook(lambda _, __, logits: sizes.append(len(logits)))
     assert task.generate(model, [row.inputs for row in rows]) == wanted
     assert sizes[0] == 6 > sizes[-1]
@@ -132,6 +132,18 @@ def test_until_fixed_trains_on_what_is_still_wrong_and_then_stops(one_rank, task
         assert 1 < trainer.update(Episode(1, rows, [])).steps < 200
     assert len(seen[0]) == 5 > len(seen[-1])
     assert not any(right for batch in seen[1:] for right in batch)
+
+
+def test_until_fixed_keeps_the_rows_that_were_never_errors(one_rank, task):
+    update = ADAMW.model_copy(update={"lr": 0.02, "epochs": 200, "batch_size": 99, "until_fixed": True})
+    trainer, errors = trainer_of(Scenario("offline", update), task), examples(task, "evolving", 5)
+    trainer.start()
+    with patch.object(trainer.learner, "gradient", wraps=trainer.learner.gradient) as gradient:
+        trainer.update(Episode(1, errors, []))
+    first, *_, last = (set(call.args[0]) for call in gradient.call_args_list)
+    assert last - set(errors) == first - set(errors) != set()
+    assert len(last) < len(first)
+    assert gradient.call_count < 200
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "chat"])

@@ -8,7 +8,6 @@ from transformers import BertConfig, WhisperConfig
 
 from cluster.errors import TrainingError
 from sim.errors import InputError
-from sim.tasks.scoring import is_correct
 from strategies import Episode, Example
 from tests.support import reference
 from tests.support.ranks import trainer_of, weights_of
@@ -109,22 +108,6 @@ def test_a_special_token_in_a_users_text_stays_text(folder):
     plain, hostile = (task.prompt_ids("why?", text) + task.answer_ids(text) for text in texts)
     for token in task.tokenizer.convert_tokens_to_ids(ends):
         assert hostile.count(token) == plain.count(token)
-
-
-@pytest.mark.parametrize(
-    ("prediction", "answers", "right"),
-    [
-        ("The  Eiffel Tower!", ["eiffel tower"], True),
-        ("Paris", ["London", "paris."], True),
-        ("Paris, France", ["Paris"], False),
-        ("theatre", ["atre"], False),
-        ("Unanswerable.", [], True),
-        ("", [], False),
-        ("unanswerable", ["Paris"], False),
-    ],
-)
-def test_exact_match(prediction, answers, right):
-    assert is_correct(prediction, answers, "unanswerable") == right
 
 
 @pytest.mark.parametrize(

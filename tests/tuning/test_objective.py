@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim.results.spreadsheet import as_csv
-from sim.tuning.ledger import Trial
+from sim.tuning.ledger import Ledger, Trial
 from sim.tuning.objective import best
 from sim.tuning.tables import conclusion, trial_table
 from tests.support.ledgers import add, ledger_of, report
@@ -49,7 +49,18 @@ def test_neither_standing_still_nor_always_abstaining_wins(rules):
 
 
 def test_always_abstaining_does_not_win_where_nothing_measures_false_abstentions():
-    assert "none wins" in conclusion(ledger_of(report(ukr=0, ekg=100, far=None, okg=0), budget=100))
+    last = report(ukr=0, ekg=100, far=None, okg=0)
+    last.initial["far"] = None
+    assert "none wins" in conclusion(ledger_of(last, budget=100))
+
+
+def test_a_saved_trial_whose_metrics_are_not_numbers_has_failed(tmp_path):
+    ledger = ledger_of(report(ekg=50), report(ekg=10))
+    ledger.trials[0].reports[-1].metrics["far"] = float("nan")
+    ledger.write(tmp_path)
+    ledger = Ledger.read(tmp_path)
+    assert [trial.status for trial in ledger.trials] == ["failed", "completed"]
+    assert conclusion(ledger).startswith("trial-002 is the best")
 
 
 def test_if_no_trial_keeps_the_budget_the_nearest_is_marked():

@@ -78,7 +78,7 @@ def test_a_key_counts_only_for_the_strategies_that_use_it():
         ("joint", ["strategy=er+ewc"], "has no part 'ip_reg'"),
         ("joint", ["cluster.zero_stage=3"], "second derivatives"),
         ("er", ["params.eer.buffer_size=3"], "Did you mean 'params.er'"),
-        ("er", ["sweep.wandb.api_key=hunter2"], "^sweep.wandb cannot be used: configs are saved"),
+        ("er", ["sweep.wandb.api_key=hunter2"], "^sweep.wandb.api_key holds a credential"),
         ({"update.lrr": [1, 2]}, [], "Did you mean 'update.lr'"),
         ({"params.er.bufer_size": [1, 2]}, [], "Did you mean 'params.er.buffer_size'"),
         ({"params.err.buffer_size": [1, 2]}, [], "has no part 'err'"),

@@ -22,10 +22,12 @@ update:
 eval:
   size: 512
   every: 10
+  min_ukr: 50
 cluster:
   pass_tokens: 8192
   serve_tokens: 32768
 pretrain:
+  base: facebook/bart-base
   lr: 5.0e-5
   epochs: 30
   batch_size: 64

@@ -14,6 +14,7 @@ params:
   guarded: {calibration_size: 300}
 compare:
   seeds: 3
+  keep_models: false
   strategies:
     [frozen, finetune, l2, ewc, er, mir, er+ip_reg, er+ip_optim, mir+ip_reg+l2, offline, guarded,
      er+ip_reg@strong, mir+ip_reg+l2@strong]

@@ -81,7 +81,9 @@ def read_dialogue_corpus(data: DataConfig) -> DialogueCorpus:
             raise InputError(f"{_shown(source)} holds nothing for data.{role}.")
         corpus[role] += passages
     if not corpus["evolving"]:
-        raise InputError("data.evolving is empty. List the dialogues to learn, or set data.dir.")
+        raise InputError(
+            "data.evolving is empty. List the dialogues to learn, or set data.dir or data.corpus=hub."
+        )
     return corpus
 
 

@@ -1,0 +1,41 @@
+"""Merging a config's layers, so that a base's data never stands in for the user's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sim.config.layers import Layer, Tree, merge
+from sim.config.schema import DEMO_MODEL, ROLES
+
+TEST_LISTS = {"upstream": "upstream_test", "evolving": "evolving_test"}
+
+
+def combine(layers: Sequence[Layer]) -> Tree:
+    """Return the settings of `layers`, of which the later win."""
+    own: Tree = {}
+    for layer in layers:
+        own = own if layer.built_in else merge(own, layer.settings)
+    has_model = _value(own, "model.name") not in (None, DEMO_MODEL)
+    if has_model and _value(own, "data.corpus") != "generated":
+        # The demo's data, limits and learning rate suit its own tiny model alone.
+        layers = [layer for layer in layers if layer.built_in != "demo"]
+    has_data = any(_value(own, key) for key in ("stream.log", *(f"data.{role}" for role in ROLES)))
+    tree: Tree = {}
+    for layer in layers:
+        tree = merge(merge(tree, _displaced(tree, layer.settings)), layer.settings)
+        if layer.built_in and has_model and has_data:
+            tree = merge(tree, {"data": {"corpus": "none"}})
+    return tree
+
+
+def _displaced(under: Tree, over: Tree) -> Tree:
+    """Return the settings that switch off the default data which the lists in `over` make unfit."""
+    new = [role for role in TEST_LISTS if _value(over, f"data.{role}") and not _value(under, f"data.{role}")]
+    data: Tree = {TEST_LISTS[role]: [] for role in new if not _value(under, f"data.{TEST_LISTS[role]}")}
+    if "upstream" in new:
+        data["corpus"] = "none"
+    return {"data": data} if data else {}
+
+
+def _value(tree: Tree, key: str) -> Any:
+    section, _, name = key.partition(".")
+    return tree[section].get(name) if isinstance(tree.get(section), dict) else None

@@ -1,0 +1,60 @@
+"""The release gate, on versions whose right answers are given."""
+
+from types import SimpleNamespace
+
+import pytest
+from scipy.stats import binom
+
+from sim.actors.gate import Gate, questions_needed
+from sim.config.load import load_config
+from sim.config.recipe import Recipe
+from sim.data.reading import read_data
+from sim.errors import InputError
+from sim.simulation.task_setups import build_setup
+
+ROWS = {kind: [(kind, number) for number in range(100)] for kind in ("upstream", "unanswerable")}
+
+
+def version(**percent):
+    return SimpleNamespace(correct=lambda rows: [number < percent[kind] for kind, number in rows])
+
+
+@pytest.mark.parametrize(
+    ("upstream", "unanswerable", "failing"),
+    [(75, 45, None), (74, 100, "upstream"), (100, 44, "unanswerable")],
+)
+def test_a_gain_on_one_kind_hides_no_fall_on_another(upstream, unanswerable, failing):
+    gate = Gate(ROWS, version(upstream=80, unanswerable=50), budget=5)
+    verdict = gate.judge(version(upstream=upstream, unanswerable=unanswerable))
+    assert (None if verdict.passed else verdict.kind) == failing
+
+
+@pytest.mark.parametrize("budget", [1.5, 3, 5, 10, 50])
+def test_a_gate_of_the_least_size_sees_its_budget(budget):
+    size = questions_needed(budget)
+    assert binom.pmf(0, size, budget / 100) < 0.05
+    assert binom.cdf(size * budget / 100, size, min(1, 3 * budget / 100)) < 0.02
+
+
+def admitted(is_new=True, **settings):
+    config = load_config("demo", {"data.pool_size": 80, "gate.budget": 5} | settings)
+    setup = build_setup(config, read_data(config))
+    setup.admit(Recipe(config), is_new)
+    return setup
+
+
+@pytest.mark.parametrize("key", ["gate.size", "data.pool_size"])
+def test_a_gate_too_small_for_its_budget_is_refused_unless_its_run_has_begun(key):
+    with pytest.raises(InputError, match=f"24 upstream questions could miss.*needs 60. Raise {key}"):
+        admitted(**{key: 24})
+    assert admitted(is_new=False, **{key: 24})
+
+
+def test_the_gate_has_unanswerable_questions_and_strategies_have_none():
+    setup = admitted()
+    assert {kind: {bool(row.answers) for row in rows} for kind, rows in setup.for_gate.items()} == {
+        "upstream": {True},
+        "answerable": {True},
+        "unanswerable": {False},
+    }
+    assert all(row.answers for row in setup.calibration)
