@@ -3,12 +3,15 @@
 import re
 
 URL_CREDENTIALS = re.compile(
-    r"(?<=://)[^\s/:@]*:\S*(?=@)"  # user:password@
+    r"(?<=://)[^\s/:]*:\S*(?=@)"  # user:password@
     r"|(?:(?<=http://)|(?<=https://))[^\s/]+(?=@)"  # token@
-    r"|(?<=[?&;])[\w-]*(?:password|passwd|pwd|secret|token|key|signature|\bsig)=[^\s&;]+",
+    r"|(?<=[?&;])(?:[\w-]*(?:secret|token|signature|(?:api|access|account)[_-]?key)|key|sig)=[^\s&;]+"
+    r"|(?:password|passwd|pwd)(?:=|%3D)[^\s&;]+",  # As in a database's connection string.
     re.IGNORECASE,
 )
-ISSUED_TOKENS = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{30,}|(?:Bearer|Basic) [\w.=+/-]{20,})")
+ISSUED_TOKENS = re.compile(
+    r"(?<![\w/])(?:hf_[A-Za-z0-9]{30,}|sk-(?=[\w-]*[A-Z])[\w-]{30,}|(?:Bearer|Basic) [\w.=+/-]{20,})"
+)
 
 
 def without_credentials(text: str) -> str:

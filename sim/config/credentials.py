@@ -7,22 +7,20 @@ from typing import Any
 from sim.errors import InputError, without_credentials
 
 SECRET_NAME = re.compile(
-    r"(?:^|[._-])(?:password|passwd|passphrase|secret|credentials?|authorization"
-    r"|(?:api|access|secret|private)[_-]?key"
-    # Not any name that ends in `token`: `pad_token` is no secret.
-    r"|(?:access|api|auth|bearer|hf|hub|refresh|session|tracking)[_-]?token)$|(?:^|\.)token$",
+    r"(?:password|passwd|passphrase|secret|credentials?|authorization|(?:api|access|secret|private)[_-]?key"
+    r"|(?:access|api|auth|bearer|hf|hub|refresh|session|tracking)[_-]?token)$",
     re.IGNORECASE,
 )
+RANDOM_TEXT = re.compile(r"(?=.*\d)[\w.=+/-]{16,}")
+"""What tells a secret under any other name that ends in `token` or `key`, such as `pad_token`."""
 
 
 def is_credential(key: str, value: Any) -> bool:
     """Tell whether a setting is a secret, by its name or by the form of its value."""
-    if not isinstance(value, str | int) or isinstance(value, bool) or value == "":
+    if not isinstance(value, str | int) or isinstance(value, bool) or not (text := str(value)):
         return False
-    is_token_id = isinstance(value, int) and key.lower().endswith("token")
-    return (bool(SECRET_NAME.search(key)) and not is_token_id) or without_credentials(str(value)) != str(
-        value
-    )
+    looks_secret = key.lower().endswith(("token", "key")) and RANDOM_TEXT.fullmatch(text)
+    return bool(SECRET_NAME.search(key) or looks_secret) or without_credentials(text) != text
 
 
 def refuse_credentials(settings: Any, key: str = "") -> None:

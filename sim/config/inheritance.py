@@ -15,14 +15,17 @@ def combine(layers: Sequence[Layer]) -> Tree:
     for layer in layers:
         own = own if layer.built_in else merge(own, layer.settings)
     has_model = _value(own, "model.name") not in (None, DEMO_MODEL)
-    if has_model and _value(own, "data.corpus") != "generated":
-        # The demo's data, limits and learning rate suit its own tiny model alone.
+    # A config of the demo's model, such as a saved one, asks for its data for that model alone.
+    choices = [layer.settings for layer in layers if _value(layer.settings, "model.name") != DEMO_MODEL]
+    leaves_demo = has_model and all(_value(each, "data.corpus") != "generated" for each in choices)
+    if leaves_demo:  # Its limits and learning rate suit no other model either.
         layers = [layer for layer in layers if layer.built_in != "demo"]
     has_data = any(_value(own, key) for key in ("stream.log", *(f"data.{role}" for role in ROLES)))
     tree: Tree = {}
     for layer in layers:
         tree = merge(merge(tree, _displaced(tree, layer.settings)), layer.settings)
-        if layer.built_in and has_model and has_data:
+        is_unwanted = leaves_demo and _value(tree, "data.corpus") == "generated"
+        if is_unwanted or (layer.built_in and has_model and has_data):
             tree = merge(tree, {"data": {"corpus": "none"}})
     return tree
 

@@ -117,9 +117,16 @@ def _split_rows(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[
 
 def _swallows_rows(lines: list[str], delimiter: str, columns: int) -> bool:
     """Tell whether the first and the last of a row's several lines would each be a row, but for a quote."""
-    between_cells = "\t" if delimiter == "\t" else re.escape(delimiter) + "(?! )"  # Prose has a space there.
     ends = (lines[0], lines[-1])
-    return len(lines) > 1 and all(len(re.split(between_cells, line)) == columns for line in ends)
+    if len(lines) == 1:
+        return False
+    if delimiter == "\t":  # Rare in text, so rows that leave out their last columns count too.
+        first, last = (line.count("\t") + 1 for line in ends)
+        return 3 <= first == last <= columns < first + last - 1
+    # In prose, a space or the rest of a number follows it.
+    return all(
+        len(re.split(re.escape(delimiter) + r"(?! |(?<=\d.)\d{3}\b)", line)) == columns for line in ends
+    )
 
 
 def _named_cells(header: list[str], rows: list[tuple[str, list[str]]], delimiter: str) -> Rows:

@@ -26,7 +26,10 @@ from sim.tasks.scoring import Scorer, normalise
 
 HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
-PRINTED_ANSWERS = re.compile(r"""\[.*\]|\{['"]text['"]:.*\}""", re.DOTALL)
+PRINTED_LIST = re.compile(r"""\[\s*\]|(?:\[\s*(?:np\.str_\()?|\(|\{['"]text['"]: )['"[].*[])}]""", re.DOTALL)
+PRINTED_NUMBERS = re.compile(r"\[[-\d\s.,]*\d[\s.]*\]")
+NULLS = ("NULL", "null", "\\N", "NaN", "nan", "#N/A")
+"""How databases and spreadsheets export a missing value."""
 PUBLISHED_ID = re.compile("[0-9a-f]{24}")
 """The form of the ids of SQuAD and HotpotQA."""
 
@@ -48,28 +51,29 @@ def _as_tuples(*names: str) -> BeforeValidator:
 def _list_in_cell(cell: str) -> Any:
     """A list as JSON, pandas or NumPy writes it into a cell. Other text is one answer."""
     cell = cell.strip()
+    if cell.startswith("(") and PRINTED_LIST.fullmatch(cell):
+        cell = f"[{cell[1:-1]}]"
     if not cell.startswith(("[", "{")):
         return [cell]
     with suppress(ValueError):
         return json.loads(cell, parse_int=str, parse_float=str)
-    if re.fullmatch(r"\[[\s,]*\]", QUOTED.sub("", cell)):
+    if re.fullmatch(r"\[(?:[\s,]|np\.str_\(\))*\]", QUOTED.sub("", cell)):
         with suppress(SyntaxError):
             return [ast.literal_eval(quoted) for quoted in QUOTED.findall(cell)]
-    raise ValueError('it is not a list such as ["one", "two"]; a single answer can go in an `answer` column')
+    raise ValueError(
+        'it is not a list such as ["one", "two"]; one answer that looks like a list goes inside another'
+    )
 
 
 def _is_printed_list(cell: Any, context: Any) -> bool:
-    if (
-        not isinstance(cell, str)
-        or not PRINTED_ANSWERS.fullmatch(cell.strip())
-        or cell.strip() in str(context)
-    ):
+    if not isinstance(cell, str) or (cell := cell.strip()) in str(context):
         return False
-    try:
-        _list_in_cell(cell)
-    except ValueError:
-        return bool(re.match(r"""\s*[\[{]\s*['"]""", cell))  # A broken list, and not text such as `[sic]`.
-    return True
+    if PRINTED_NUMBERS.fullmatch(cell):
+        raise ValueError(
+            f"the answer {cell:.40} could be one answer or several. Put it in an `answers` column, "
+            'as ["[1, 2]"] for one or [1, 2] for several'
+        )
+    return bool(PRINTED_LIST.fullmatch(cell)) and not cell.startswith("[[")
 
 
 Text = Annotated[str, Field(pattern=r"\S")]
@@ -126,10 +130,12 @@ class Question(Layout):
         texts = tuple(dict.fromkeys(answer.text.strip() for answer in answers))
         start = answers[0].answer_start if answers else None
         name, question = (self.id or "").strip(), self.question.strip()
-        is_impossible = str(self.is_impossible).strip().lower() in ("true", "1", "1.0", "yes")
-        judged = bool(texts) or self.lists_no_answer or is_impossible
+        judged = bool(texts) or self.lists_no_answer or self._is_impossible()
         scorer: Scorer = "squad" if self._is_published() else "strict"
         return Record(name, question, context, texts, start, article, domain, judged=judged, scorer=scorer)
+
+    def _is_impossible(self) -> bool:
+        return str(self.is_impossible).strip().lower() in ("true", "1", "1.0", "yes")
 
     def _is_published(self) -> bool:
         """Tell a row of MRQA or SQuAD from a user's own, which may borrow SQuAD's layout."""
@@ -179,7 +185,11 @@ class Logged(Plain):
 
     def records(self) -> Iterator[Record]:
         record = self.record(self.context)
-        yield replace(record, kind=self.kind, judged=record.judged or self.kind == "unanswerable")
+        is_null = len(record.answers) == 1 and record.answers[0] in NULLS
+        if is_null and not re.search(rf"(?<!\w){re.escape(record.answers[0])}(?!\w)", self.context):
+            record = replace(record, answers=(), judged=self._is_impossible())
+        judged = record.judged or self.kind == "unanswerable"
+        yield replace(record, kind=self.kind, judged=judged, scorer="strict")
 
 
 class Passage(Layout):

@@ -1,5 +1,6 @@
 """What every task does with a transformers model: loading it, adapting it and saving it."""
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +28,9 @@ from strategies import Draft, Example, Output
 
 T = TypeVar("T")
 Result = TypeVar("Result")
+BLOCK_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
+LONGEST_EXPORTED = 512
+"""Tokens in a reply of an exported model that names no limit and no number of positions."""
 OWN_LIMITS = ("max_new_tokens", "max_length", "stop_strings")
 """The generation settings that an exported model keeps from f_0, in place of the simulation's limit."""
 logging.disable_progress_bar()  # They would only fill the log.
@@ -130,11 +134,18 @@ class ModelTask(ABC):
                 model, found = self.model_class.from_pretrained(source, **settings, output_loading_info=True)
         except Exception as error:
             raise TrainingError(f"the weights of {self.config.name} do not load: {error}") from error
+        unused = sorted(found["unexpected_keys"])
         if missing := sorted(name for name in found["missing_keys"] if not name.startswith(self.new_layers)):
-            unused = sorted(found["unexpected_keys"])
             raise TrainingError(
                 f"the weights of {self.config.name} lack {len(missing)} of the model's tensors, such as "
                 f"{', '.join(missing[:3])}" + (f". They have others, such as {unused[0]}" if unused else "")
+            )
+        # Another head may be left over, but not an adapter or a further block.
+        own = {BLOCK_NUMBER.sub("", name) for name in model.state_dict()}
+        if unused := [name for name in unused if "lora_" in name or BLOCK_NUMBER.sub("", name) in own]:
+            raise TrainingError(
+                f"the weights of {self.config.name} have tensors that its config.json has no place for, "
+                f"such as {unused[0]}"
             )
         return model
 
@@ -159,6 +170,8 @@ class ModelTask(ABC):
         settings = deepcopy(model.generation_config)
         for name in OWN_LIMITS:
             setattr(settings, name, getattr(self.own_generation, name))
+        if not (settings.max_new_tokens or settings.max_length):  # transformers would stop at 20 tokens.
+            settings.max_length = getattr(self.architecture, "max_position_embeddings", LONGEST_EXPORTED)
         settings.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 

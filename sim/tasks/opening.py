@@ -102,9 +102,13 @@ def _check_weights(task: ModelTask) -> int:
     """Refuse weights that do not load whole, and return how many tokens have an embedding."""
     try:
         with torch.random.fork_rng(devices=[]):
-            return task.load_stored().get_input_embeddings().weight.shape[0]
+            model = task.load_stored()
     except TrainingError as error:
         raise InputError(f"Cannot use model.name: {error}.") from error
+    for name, tensor in model.named_parameters():
+        if tensor.is_floating_point() and not tensor.detach().sum(dtype=torch.float32).isfinite():
+            raise InputError(f"Cannot use model.name={task.config.name}: its tensor {name} is not finite.")
+    return model.get_input_embeddings().weight.shape[0]
 
 
 def _check_embeddings(task: QA, embedded: int) -> None:

@@ -124,6 +124,10 @@ def plan_sweep(
         is_grid=space.is_grid,
     )
     _check_keys(space)
+    if (pinned | space.fixed).get("stream.part"):
+        raise InputError(
+            "stream.part cannot be set: a sweep tunes on the earlier half, and tests on the later."
+        )
     grid = {"sweep.search": "grid"} if space.is_grid and not earlier else {}
     layers = [
         *earlier,
@@ -131,6 +135,8 @@ def plan_sweep(
         Layer(nest(grid | space.fixed)),
         Layer(changes),
         Layer(nest({} if trials is None else {"sweep.trials": trials})),
+        # A config may be an earlier sweep's `best.yaml`, which names the half that it was tested on.
+        Layer(nest({"stream.part": flatten(combine(earlier)).get("stream.part")})),
     ]
     file, tree = combine(files), combine(layers)
     plan = SweepPlan(layers, space, _parts_named(merge(tree, nest(dict.fromkeys(space.dimensions)))))

@@ -25,6 +25,9 @@ class Mine(strategies.Strategy):
         f"sweep.mlflow.tags.Password={SECRET}",
         f"sweep.wandb.settings.api_key={SECRET}",
         f"data.ood=[a.csv, 's3://ada:{SECRET}@bucket/b.csv']",
+        f"sweep.mlflow.tracking_uri=postgresql://ada@srv:{SECRET}@db.invalid/runs",
+        f"sweep.mlflow.tracking_uri=mssql+pyodbc:///?odbc_connect=UID%3Dada%3BPWD%3D{SECRET}",
+        *(f"params.mine.{name}={SECRET}" for name in ("github_token", "openai_key", "clientSecret")),
         f"model.name=hf_{SECRET}",
         f"model.token={SECRET}",
         f"params.mine.api_key={SECRET}",
@@ -55,5 +58,8 @@ def test_nor_does_one_in_a_space_an_argument_or_a_default_get_out(tmp_path):
 
 def test_what_only_resembles_one_is_accepted(tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
-    settings = ["sweep.mlflow.tracking_uri=http://tracker.invalid:5000/a?b=c", "sweep.wandb.api_key_file=key"]
+    settings = [
+        "sweep.mlflow.tracking_uri=http://tracker.invalid:5000/a?sort_key=c",
+        "sweep.wandb.api_key_file=key",
+    ]
     assert load_config("demo", [f"strategy={tmp_path}/mine.py:Mine", *settings]).params["mine"]["pad_token"]

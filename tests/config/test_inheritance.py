@@ -24,6 +24,8 @@ def sources(config):
 @pytest.mark.parametrize("text", ["seed: 1", "base: demo"])
 def test_a_users_model_gets_nothing_of_the_demo(tmp_path, text):
     (tmp_path / "mine.yaml").write_text(text)
+    write_config(tmp_path, load_config())
+    assert sources(load_config(tmp_path / "config.yaml", ["model.name=my/model"])) == {}
     for source in ("demo", tmp_path / "mine.yaml"):
         config = load_config(source, ["model.name=my/model"])
         assert (config.model.max_answer_tokens, config.update.lr) == (32, 1e-4)

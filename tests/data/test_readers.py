@@ -79,7 +79,9 @@ def test_lists_of_answers_as_pandas_writes_them(tmp_path, writer):
     [
         ("['tea', \"it's\"]", ("tea", "it's")),
         ("['tea' 'milk']", ("tea", "milk")),
-        ("[7, 8]", ("7", "8")),
+        ("('tea', 'milk')", ("tea", "milk")),
+        ("[np.str_('tea')]", ("tea",)),
+        ('[{"name": "ada"}]', ('[{"name": "ada"}]',)),
         ("[]", ()),
         ("[0, 1]", ("[0, 1]",)),
         ("[sic]", ("[sic]",)),
@@ -93,9 +95,11 @@ def test_a_printed_list_under_answer_is_a_list_unless_the_context_has_it(tmp_pat
     assert read(tmp_path / "a.csv")[0][3] == answers
 
 
-def test_prose_with_line_breaks_and_commas_is_one_cell(tmp_path):
-    (tmp_path / "a.csv").write_text('question,context,answer\nq,"Dear Ada,\nyes, it is",a\n')
-    assert read(tmp_path / "a.csv") == [("1", "q", "Dear Ada,\nyes, it is", ("a",))]
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("context", ["Dear Ada,\nyes, it is", "One is $1,200.\nTwo are $2,400."])
+def test_prose_with_line_breaks_and_commas_is_one_cell(tmp_path, context, delimiter):
+    (tmp_path / "a.csv").write_text(f'question|context|answer\nq|"{context}"|a\n'.replace("|", delimiter))
+    assert read(tmp_path / "a.csv") == [("1", "q", context, ("a",))]
 
 
 def test_a_number_as_an_answer_keeps_its_spelling(tmp_path):
@@ -154,6 +158,8 @@ def test_mrqa_spans_are_inclusive_and_give_the_target(tmp_path):
         ("a.csv", "question,context,answer,Answer\nq,c,a,b\n", "two columns"),
         ("a.csv", "question,context,answer\nq,cut sho", "line 2 ends before its 'answer' cell"),
         ("a.jsonl", json.dumps(ROWS[0] | {"answer": "\ud83d"}), "line 1: "),
+        ("a.csv", 'question,context,answer\nq,c,"[7, 8]"', "line 2: .*one answer or several"),
+        ("a.tsv", 'question\tcontext\tanswer\tkind\n"Big?\tc\ta\nIs it 9"\tc\ta\n', "opens on line 2"),
         ("a.csv", "q,c,a\n", "no header row"),
         ("a.csv.gz", table(), "Not a gzipped file"),
         ("a.csv.gz", gzip.compress(table().encode(), mtime=0)[:-12], "ended before"),

@@ -12,6 +12,7 @@ from sim.data.log import read_log
 from sim.data.reading import read_data
 from sim.data.stream import draw_stream
 from sim.errors import InputError
+from sim.results.writer import write_config
 from sim.simulation.task_setups import build_setup
 from sim.tuning.declarations import read_space
 from sim.tuning.plan import plan_sweep
@@ -78,6 +79,7 @@ def test_every_row_is_served_in_order_under_its_id_and_fits(set_up, name):
             for value in ("", " ", None, [""], [None])
         ],
         ({}, "unjudged"),
+        *[({"answer": null}, "unjudged") for null in ("NULL", "\\N", "nan", "#N/A")],
         ({"answer": None, "is_impossible": False}, "unjudged"),
         ({"answer": "Unanswerable."}, "unanswerable"),
         ({"answer": "", "kind": "unanswerable"}, "unanswerable"),
@@ -112,10 +114,12 @@ def test_a_long_context_is_served_alike_whatever_its_answer(set_up):
     assert context.startswith(served) and "golf" not in served
 
 
-def test_settings_are_chosen_on_the_earlier_half_and_tested_on_the_later(set_up):
+def test_settings_are_chosen_on_the_earlier_half_and_tested_on_the_later(set_up, tmp_path):
     config, whole = set_up(ROWS, **{"data.corpus": "none"})
-    given = config.model_dump(include={"model": True, "stream": {"log", "size"}})
-    plan = plan_sweep("demo", given, read_space({"update.lr": [0.1, 0.2]}), None)
+    write_config(
+        tmp_path, config.model_copy(update={"stream": config.stream.model_copy(update={"part": "later"})})
+    )
+    plan = plan_sweep(tmp_path / "config.yaml", [], read_space({"update.lr": [0.1, 0.2]}), None)
     halves = [plan.config_at(plan.corner, pool) for pool in ("validation", "test")]
     earlier, later = (build_setup(half, read_data(half)).pools.stream.log for half in halves)
     assert (earlier + later, len(earlier)) == (whole.pools.stream.log, 2)

@@ -53,6 +53,22 @@ def test_tensors_that_do_not_load_are_named(copy_of, name, opened, renamed):
         opened(file.parent)
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("transformer.h.2.ln_1.weight", 1.0, "has no place for"),
+        ("transformer.h.0.attn.c_attn.lora_A.weight", 1.0, "has no place for"),
+        ("transformer.h.0.ln_1.weight", torch.nan, "is not finite"),
+    ],
+)
+def test_a_tensor_that_would_be_ignored_or_is_no_number_is_named(copy_of, name, value, message):
+    file = copy_of("gpt2") / "model.safetensors"
+    save_file(load_file(file) | {name: torch.full([15], value)}, file, {"format": "pt"})
+    with pytest.raises(InputError, match=message) as raised:
+        task_of(file.parent)
+    assert name in str(raised.value)
+
+
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "chat"])
 def test_a_missing_tokenizer_is_named(copy_of, name):
     for file in (folder := copy_of(name)).glob("tokenizer*"):
@@ -113,10 +129,14 @@ def test_an_exported_model_keeps_its_own_length_limit(copy_of, tmp_path, name, o
 
 
 def test_an_exported_model_writes_past_the_simulations_limit(one_rank, models, tmp_path):
-    task, text = task_of(models / "gpt2"), " ada keeps cats.\n ada plays golf"
+    task, text = (
+        task_of(models / "gpt2"),
+        " ada keeps cats.\n ben plays golf.\n eli lives in oslo.\n fay drinks tea.\n gus wears red",
+    )
     model, prompt = taught(task, "who?", text + task.tokenizer.eos_token)
     task.save_model(model, tmp_path)
     written = task.model_class.from_pretrained(tmp_path).generate(torch.tensor([prompt]))[0, len(prompt) :]
+    assert len(written) > 21
     assert task.tokenizer.decode(written, skip_special_tokens=True) == text
 
 

@@ -52,6 +52,12 @@ def test_what_both_rules_agree_on(prediction, answers, right, scorer):
             ("5", "<5"),
         ],
         *[
+            ("1e5", "1e-5"),
+            ("UTC5", "UTC-5"),
+            ("5", "- 5"),
+            ("6'", '6"'),
+            ("/src", "../src"),
+            ("env", ".env"),
             ("force", "--force"),
             ("=", "!="),
             ("vitamin", "vitamin A"),
@@ -74,12 +80,18 @@ def test_the_strict_rule_sees_what_squads_does_not(prediction, answer):
         ("1990-91", "1990–91"),
         ("it's", "“It’s”"),
         ("2.5.", "2.5"),
+        ("Apollo 13", '"Apollo 13"'),
+        ("10^2", "10²"),
         ("40 %", "40%"),
         ("é", "e\u0301"),
     ],
 )
 def test_the_strict_rule_ignores_typography(prediction, answer):
     assert is_correct(prediction, [answer], "unanswerable")
+
+
+def test_an_exponent_is_no_digit():
+    assert not is_correct("102", ["10²"], "unanswerable")
 
 
 @given(st.text().filter(str.strip))
