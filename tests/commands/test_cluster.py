@@ -55,6 +55,7 @@ def test_the_papers_recipe_from_pretraining_to_a_job(cluster, models, tmp_path):
         cluster,
         *("--", "python", "sim/run.py", "--config", "paper", "--out", tmp_path / "run", *SHORT, *TINY),
         *(f"model.name={resumed / 'model'}", "strategy=mir+ip_reg+l2", "params.mir.candidates=40"),
+        "eval.min_ukr=0",
     )
     first, last = (load_file(folder / "model/model.safetensors") for folder in (resumed, run.path))
     name = "model.encoder.layers.0.fc1.weight"

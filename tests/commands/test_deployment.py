@@ -108,7 +108,7 @@ def test_the_report_shows_each_refusal(study, runs, visit):
     assert judged["refused"].tolist() == (judged["gate_accuracy"] < judged["gate_floor"]).tolist()
     shown = cells(visit(study.path / "report.html"), "refusals")
     assert [(row[0], int(row[2])) for row in shown] == [
-        (label, episode) for label, run in runs.items() for episode in run.updates.query("refused")["episode"]
+        (label, row.episode) for label, run in runs.items() for row in run.updates.itertuples() if row.refused
     ]
     assert "diverged" in {row[4] for row in shown if row[0] == "er@wild"}
 

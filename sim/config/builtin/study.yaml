@@ -9,7 +9,7 @@ cluster.threads: 1
 checkpoint.every: 0
 params:
   # One draw an episode, as in the paper, so that `er` and `mir` differ only in what they draw.
-  er: {replay_size: 8, fresh: false}
+  er: {replay_size: 8, upstream_share: 0.5, fresh: false}
   mir: {replay_size: 8, candidates: 32}
   guarded: {calibration_size: 300}
 compare:
