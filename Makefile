@@ -15,7 +15,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-STUDY := $(if $(DATA),data.dir="$(DATA)")
+STUDY := data.split_by=context $(if $(DATA),data.dir="$(DATA)")
 
 study: setup
 	$(BIN)/evolvesim compare --config benchmarks/study/tuning.yaml --out runs/study-tuning $(STUDY)

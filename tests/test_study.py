@@ -30,7 +30,7 @@ def test_each_row_had_three_tries_and_takes_its_best():
     trials = tables.scored(pd.read_csv(tables.FOLDER / "tuning.csv"))
     assert list(trials["strategy"]) == list(tried)
     assert {config.eval.pool for config in tried.values()} == {"validation"}
-    tuned = [label for label in study if label != "frozen" and "@" not in label]
+    tuned = [label for label in study if label not in ("frozen", "offline") and "@" not in label]
     assert trials["row"].value_counts().to_dict() == dict.fromkeys(tuned, 3)
     for best in trials[trials["chosen"]].itertuples():
         used, winner = study[best.row], tried[best.strategy]

@@ -1,4 +1,4 @@
-# Three runs for each row of the study, on validation data. The highest mean efr + ukr wins.
+# Three runs for each row of the study but its two bounds, on validation data. The highest mean efr + ukr wins.
 # A row with a penalty searches its weight, at the learning rate that won without it, which is `study`'s.
 base: study
 eval: {pool: validation, size: 120, frontier: false}
@@ -10,7 +10,7 @@ compare:
      er@1e-4, er@3e-4, er@1e-3, mir@1e-4, mir@3e-4, mir@1e-3, er+ip_reg@10, er+ip_reg@100, er+ip_reg@1000,
      er+ip_optim@1e-4, er+ip_optim@3e-4, er+ip_optim@1e-3,
      mir+ip_reg+l2@weak, mir+ip_reg+l2@middle, mir+ip_reg+l2@strong,
-     offline@1e-4, offline@3e-4, offline@1e-3, guarded@1e-4, guarded@3e-4, guarded@1e-3]
+     guarded@1e-4, guarded@3e-4, guarded@1e-3]
   settings:
     "@1e-4": {update.lr: 1e-4}
     "@3e-4": {update.lr: 3e-4}
