@@ -12,7 +12,7 @@ stream:
   size: 16
   alpha: 0.6
 update:
-  lr: 3.0e-4
+  lr: 1.0e-4  # Chosen on validation data, by benchmarks/study/defaults.yaml.
   epochs: 4
   batch_size: 8
 eval:
