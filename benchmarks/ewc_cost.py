@@ -16,8 +16,8 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
-from cluster.connection import HUGE_PAGES
 from cluster.engine import join_process_group
+from cluster.placement import torch_environment
 from cluster.trainer import Plan, Trainer
 from sim.config.load import load_config, parts_of
 from sim.data.reading import read_data
@@ -75,7 +75,7 @@ def run(ranks, *arguments):
 
 
 def main(data, ranks="1"):
-    os.environ.update(HUGE_PAGES | dict(os.environ))  # As a private Ray's ranks have it.
+    os.environ.update(torch_environment()["env_vars"])  # As the ranks have it.
     settings = {"data.dir": data, "params.ewc.fisher_size": 2, "update.schedule": "constant"}
     config = load_config("dialogue", settings)
     setup = build_setup(config, read_data(config))

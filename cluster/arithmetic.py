@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Literal
 
+import joblib
 import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -26,7 +27,8 @@ _overrides: list[torch.library.Library] = []
 
 
 def prepare_process(threads: int, backend: Backend) -> None:
-    torch.set_num_threads(threads)  # Ray would leave it one.
+    # Ray would leave it one thread. A node that someone else started may claim more cores than it has.
+    torch.set_num_threads(min(threads, joblib.cpu_count()))
     _keep_freed_memory()
     use_backend(backend)
 

@@ -42,9 +42,11 @@ class ClusterConfig(Section):
     zero_stage: Literal[1, 2, 3] = 2
     """The ZeRO stage."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    """`auto` takes GPUs if the cluster has any."""
+    """`auto` takes GPUs if the cluster has any, and torch can use them."""
     threads: int | None = Field(None, ge=1)
     """CPU cores for each rank; null shares out the free ones, up to 8 each."""
+    max_cores: int | None = Field(None, ge=1)
+    """The most CPU cores that a command takes, over all its runs and ranks; null takes all that are free."""
     matmul: Literal["auto", "torch", "onednn"] = "auto"
     """The CPU's back end for matrix products. `auto` takes the faster, and a run's config records which."""
     offload_optimizer: bool = False

@@ -7,17 +7,20 @@ import signal
 import site
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import joblib
 import psutil
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from cluster.daemons import starting_daemons, stop_daemons
 from cluster.errors import CapacityError
+from cluster.meeting import loopback_variables
 
 PROJECT_ROOT = Path(__file__).resolve().parents[1]
 LOOPBACK_ONLY = {
@@ -26,11 +29,13 @@ LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this binds Ray to 127.0.0.1.
     "RAY_GRAFANA_HOST": "DISABLED",
     "RAY_PROMETHEUS_HOST": "DISABLED",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
+    **loopback_variables(),
 }
-HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
-"""torch's own switch. Each step takes fresh memory for vectors as large as the model, a page at a time."""
+
+
+def ray_address() -> str | None:
+    """Return the address of the cluster that `connect` would join, or None if it would start its own."""
+    return os.environ.get("RAY_ADDRESS") or None
 
 
 @contextmanager
@@ -47,7 +52,7 @@ def connect(forward_logs: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         # Ray puts this folder first on its workers' path, where a user's `strategies.py` would hide ours.
         with chdir(PROJECT_ROOT):
-            if address := os.environ.get("RAY_ADDRESS"):
+            if address := ray_address():
                 stack.callback(ray.shutdown)
                 try:
                     ray.init(address, **settings)
@@ -82,24 +87,16 @@ def _private_ray(settings: dict[str, int]) -> Iterator[None]:
         tokens = AuthenticationTokenLoader.instance()
         tokens.reset_cache()  # Ray would go on with the token of this process's last cluster.
         try:
-            with patch.dict(os.environ, HUGE_PAGES | dict(os.environ) | LOOPBACK_ONLY | private):
-                ray.init("local", include_dashboard=False, runtime_env={"env_vars": user_home}, **settings)
+            with patch.dict(os.environ, LOOPBACK_ONLY | private), starting_daemons():
+                ray.init(
+                    "local",
+                    num_cpus=joblib.cpu_count(),  # Ray's own count ignores CPU affinity.
+                    include_dashboard=False,
+                    runtime_env={"env_vars": user_home},
+                    **settings,
+                )
             daemons = set(psutil.Process().children()) - older
             yield
         finally:
-            _stop(set(psutil.Process().children()) - older if daemons is None else daemons)
+            stop_daemons(set(psutil.Process().children()) - older if daemons is None else daemons)
             tokens.reset_cache()
-
-
-def _stop(daemons: set[psutil.Process]) -> None:
-    """Shut Ray down, and end the workers and agents that would take seconds more to notice."""
-    started = list(daemons)
-    for daemon in daemons:
-        with suppress(psutil.NoSuchProcess):
-            started += daemon.children(recursive=True)
-    try:
-        ray.shutdown()
-    finally:
-        for process in started:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()

@@ -20,7 +20,7 @@ from ray.util.queue import Queue
 from cluster.arithmetic import chosen_backend, prepare_process
 from cluster.errors import TrainingError
 from cluster.meeting import Meeting
-from cluster.placement import Demand
+from cluster.placement import Demand, torch_environment
 from cluster.snapshot import Snapshot, capture, restore
 from cluster.trainer import Plan, Trainer
 from strategies import Episode, Example
@@ -74,6 +74,7 @@ def run_job(
             name=storage.name,
             storage_path=str(storage.parent),
             checkpoint_config=train.CheckpointConfig(num_to_keep=1),
+            worker_runtime_env=torch_environment(),
         ),
     )
 

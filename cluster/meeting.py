@@ -7,12 +7,23 @@ import uuid
 from datetime import timedelta
 from pathlib import Path
 
+import psutil
 import ray
 import torch.distributed as dist
 
 from cluster.engine import join_process_group
 
 Place = Path | tuple[str, int]
+
+
+def loopback_variables() -> dict[str, str]:
+    """Return the variables that keep gloo and NCCL on the loopback interface, which macOS calls `lo0`."""
+    return {
+        f"{library}_SOCKET_IFNAME": name
+        for name, addresses in psutil.net_if_addrs().items()
+        if any(address.address == "127.0.0.1" for address in addresses)
+        for library in ("GLOO", "NCCL")
+    }
 
 
 class Meeting:
@@ -30,8 +41,7 @@ class Meeting:
 
     def join(self, place: Place) -> None:
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
-            for library in ("GLOO", "NCCL"):
-                os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
+            os.environ.update(loopback_variables() | dict(os.environ))
         # Ray shows each rank only its own GPU.
         os.environ.update(RANK=str(self.rank), WORLD_SIZE=str(self.world_size), LOCAL_RANK="0")
         backend = "nccl" if self.on_gpu else "gloo"

@@ -1,5 +1,6 @@
 """Fitting runs onto the cluster's CPUs and GPUs."""
 
+import os
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +10,22 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from cluster.config import ClusterConfig
+from cluster.devices import uses_gpus
 from cluster.errors import CapacityError
 
 MOST_AUTOMATIC_THREADS = 8
 SERVER_GPU_SHARE = 0.25
+TORCH_VARIABLES = {
+    # A thread that spins while it waits keeps the one that it waits for off a busy machine's cores.
+    "OMP_WAIT_POLICY": "passive",
+    # Each step takes fresh memory for vectors as large as the model, which comes faster in huge pages.
+    "THP_MEM_ALLOC_ENABLE": "1",
+}
+
+
+def torch_environment() -> dict[str, Any]:
+    """Return the runtime environment of a process that computes. The user's own variables win."""
+    return {"env_vars": {name: os.environ.get(name, value) for name, value in TORCH_VARIABLES.items()}}
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,7 @@ def fit(config: ClusterConfig, runs: int = 1) -> tuple[Demand, int]:
     """What each run takes, and how many of `runs` to hold at once."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
-    on_gpu = config.device == "gpu" or (config.device == "auto" and gpus > 0)
+    on_gpu = uses_gpus(config.device)
 
     def room(threads: int) -> int:
         """How many runs the nodes hold, if idle."""
@@ -41,16 +54,18 @@ def fit(config: ClusterConfig, runs: int = 1) -> tuple[Demand, int]:
         return int(sum(ranks)) // config.workers
 
     threads = config.threads or 1
+    each = f"{threads} CPU core{'s' * (threads > 1)}" + " and a GPU" * on_gpu
+    need = f"cluster.workers={config.workers} needs {each} for each rank"
+    lower = "Lower cluster.workers" + " or cluster.threads" * (threads > 1)
     if not room(threads):
-        each = f"{threads} CPU core{'s' * (threads > 1)}" + " and a GPU" * on_gpu
-        lower = "Lower cluster.workers" + " or cluster.threads" * (threads > 1)
-        remedy = "Set cluster.device=cpu" if on_gpu and not gpus else lower
         raise CapacityError(
-            f"cluster.workers={config.workers} needs {each} for each rank, but the cluster has "
-            f"{cpus} CPU cores and {gpus} GPUs. {remedy}, or add nodes."
+            f"{need}, but the cluster has {cpus} CPU cores and {gpus} GPUs. {lower}, or add nodes."
         )
+    allowed = config.max_cores or cpus
+    if config.workers * threads > allowed:
+        raise CapacityError(f"{need}, but cluster.max_cores={allowed}. {lower}, or raise that.")
     free = ray.available_resources()
-    free_cpus = int(free.get("CPU", 0))
+    free_cpus = min(int(free.get("CPU", 0)), allowed)
     free_ranks = min(free_cpus // threads, int(free.get("GPU", 0)) if on_gpu else cpus)
     at_once = max(1, min(runs, room(threads), free_ranks // config.workers))
     if config.threads is None:
@@ -90,5 +105,6 @@ class Placement:
             "name": f"{self.name}/{role}",
             "num_cpus": cpus,
             "num_gpus": gpus if self.demand.on_gpu else 0,
+            "runtime_env": torch_environment(),
             "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, bundle),
         }

@@ -50,9 +50,9 @@ class Update:
     """Only an update that can be undone ends so. Any other raises."""
 
 
-def threads_of(cores: int, lag: int) -> int:
-    """For a rank or the server. With a lag they work at once, and threads that share a core crawl."""
-    return max(1, cores // 2) if lag else cores
+def threads_of(cores: int, shared: bool) -> int:
+    """Return the threads of a rank or the server: half of the cores, if the two work at once."""
+    return max(1, cores // 2) if shared else cores
 
 
 class Rank:
@@ -83,7 +83,7 @@ class Rank:
             self._trainer.learner.engine.close()
             self._trainer = self._savepoint = None
         matmul = self.backend(plan.cluster.matmul)
-        prepare_process(threads_of(self._threads, plan.update.lag), matmul)
+        prepare_process(threads_of(self._threads, plan.beside_server), matmul)
         computed: dict[str, Vector] = {}
         with blaming(plan.classes):
             self._trainer = trainer = Trainer(plan)

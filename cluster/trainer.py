@@ -28,6 +28,8 @@ class Plan:
     episodes: int = 1
     """The length of the run, for the learning rate's schedule."""
     fisher_files: Mapping[str, Folder] = field(default_factory=dict)
+    beside_server: bool = False
+    """Whether the server answers queries while the ranks train."""
 
     @property
     def classes(self) -> list[type[Strategy]]:

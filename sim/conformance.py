@@ -38,10 +38,14 @@ class CheckResult:
     problem: str | None
 
 
-def check_strategies(strategies: Mapping[str, Parts], observer: Observer) -> Iterator[CheckResult]:
-    fit(ClusterConfig(workers=2, device="cpu"))  # Refuses a cluster that is too small, before any work.
+def check_strategies(
+    strategies: Mapping[str, Parts], cluster: ClusterConfig, observer: Observer
+) -> Iterator[CheckResult]:
+    """Yield each check's result. The one on two ranks is left out if `cluster.max_cores` allows one only."""
+    # Fitted first, so that a cluster that is too small is refused before any work.
+    pair = None if cluster.max_cores == 1 else _Bench(cluster.model_copy(update={"workers": 2}))
     alone: dict[str, Weights] = {}
-    with closing(_Bench(1)) as bench:
+    with closing(_Bench(cluster)) as bench:
         task = demo_model.open_trained(load_config().model, bench.ranks, observer.stage)
         task.share()
         course = _Course(task)
@@ -68,9 +72,10 @@ def check_strategies(strategies: Mapping[str, Parts], observer: Observer) -> Ite
             except TrainingError as error:
                 yield CheckResult(label, check, str(error))
                 bench.close()
-    if not alone:
+    if pair is None:
+        observer.warn(f"Not checked, since that takes two cores: {SHARDS}.")
         return
-    with closing(_Bench(2)) as bench:
+    with closing(pair) as bench:
         for label, weights in alone.items():
             observer.stage(f"{label}, on two ranks")
             try:
@@ -83,8 +88,8 @@ def check_strategies(strategies: Mapping[str, Parts], observer: Observer) -> Ite
 class _Bench:
     """Ranks that start when they are first needed, and again after `close`."""
 
-    def __init__(self, workers: int) -> None:
-        self._demand, _ = fit(ClusterConfig(workers=workers, threads=1, device="cpu"))
+    def __init__(self, cluster: ClusterConfig) -> None:
+        self._demand, _ = fit(cluster)
         self._running: tuple[Placement, Ranks] | None = None
 
     @property

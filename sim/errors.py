@@ -1,6 +1,7 @@
 """The errors that commands report to their user."""
 
 import re
+import sys
 
 URL_CREDENTIALS = re.compile(
     r"(?<=://)[^\s/:]*:\S*(?=@)"  # user:password@
@@ -28,3 +29,11 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that could not be placed on the cluster, or that failed once started."""
+
+
+def refuse_windows() -> None:
+    """Raise on Windows, where the trainer ranks cannot run."""
+    if sys.platform == "win32":
+        raise InputError(
+            "evolvesim does not run on Windows itself. Use WSL: run `wsl --install`, and work there."
+        )

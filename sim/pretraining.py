@@ -70,8 +70,7 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
             write_json(directory / RECORD, record)
             observer.progress(progress.step, job.steps, f"validation loss {progress.validation_loss:.4f}")
 
-        observer.stage("Starting Ray")
-        with on_cluster(observer):
+        with on_cluster(observer, config.cluster.device):
             demand, _ = fit(config.cluster)
             write_config(directory, config)
             write_json(directory / RECORD, record)

@@ -7,9 +7,10 @@ checkpoint.every: 0
 compare:
   seeds: 1
   keep_models: false
-  strategies: [er@1e-4, er@1e-4-more, er@2e-4-more, er@5e-5]
+  strategies: [er@1e-4, er@1e-4-more, er@2e-4-more, er@5e-5, guarded@1e-4, guarded@1e-4-tight]
   settings:
     "@5e-5": {update.lr: 5e-5, params.er: {replay_size: 12, upstream_share: 0.5}}
     "@1e-4": {update.lr: 1e-4, params.er: {replay_size: 12, upstream_share: 0.5}}
     "@1e-4-more": {update.lr: 1e-4, params.er: {replay_size: 16, upstream_share: 0.75}}
     "@2e-4-more": {update.lr: 2e-4, params.er: {replay_size: 16, upstream_share: 0.75}}
+    "@1e-4-tight": {update.lr: 1e-4, params.guarded.budget: 1.5}

@@ -46,7 +46,7 @@ class Server:
     ) -> None:
         """Begin a new run with f_0, whose answers to some queries may be `known` from another run."""
         config = recipe.config
-        prepare_process(threads_of(self.cores, recipe.lag), matmul)
+        prepare_process(threads_of(self.cores, recipe.lag > 0), matmul)
         self.task, self.ranks, self.recipe = task, ranks, recipe
         self.batch_tokens = config.cluster.serve_tokens
         self.model, self.first = task.load_to_serve(self.device), None

@@ -6,8 +6,9 @@ import textwrap
 from argparse import Namespace
 from pathlib import Path
 
+from cluster.config import ClusterConfig
 from sim.commands.terminal import Terminal
-from sim.config.layers import merge, read_overrides
+from sim.config.layers import Tree, merge, read_overrides
 from sim.config.load import Parts, as_input_error, complete, parts_of
 from sim.config.schema import DEMO_MODEL, Config
 from sim.config.validation import validate
@@ -21,13 +22,15 @@ from strategies.registry import BUILT_IN, find, split
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     settings = [word for word in arguments.words if "=" in word]
     named = [word for word in arguments.words if "=" not in word] or list(BUILT_IN)
-    strategies = _resolve(named, settings)
+    changes = read_overrides(settings)
+    cluster = _cluster(changes)
+    strategies = _resolve(named, changes)
     from sim.conformance import check_strategies  # Bad input need not wait for its imports.
 
     failed = set()
     scratch = Path(tempfile.mkdtemp(prefix="evolvesim-check-"))
-    with terminal.working_in(scratch, announce=False), on_cluster(terminal):
-        for result in check_strategies(strategies, terminal):
+    with terminal.working_in(scratch, announce=False), on_cluster(terminal, cluster.device):
+        for result in check_strategies(strategies, cluster, terminal):
             terminal.note(f"{'FAIL' if result.problem else 'ok  '}  {result.strategy}: {result.check}")
             if result.problem:
                 terminal.note(textwrap.indent(result.problem, " " * 6))
@@ -39,10 +42,14 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     return int(bool(failed))
 
 
-def _resolve(named: list[str], settings: list[str]) -> dict[str, Parts]:
-    changes = read_overrides(settings)
-    if set(changes) - {"params"}:
-        raise InputError("check-strategy takes strategies, and settings under `params` only.")
+def _cluster(changes: Tree) -> ClusterConfig:
+    cluster = validate(Config, merge(changes, {"model": {"name": DEMO_MODEL}})).cluster
+    if set(changes) - {"params", "cluster"} or cluster.model_fields_set - {"max_cores"}:
+        raise InputError("check-strategy takes strategies, settings under `params`, and cluster.max_cores.")
+    return cluster.model_copy(update={"threads": 1, "device": "cpu"})
+
+
+def _resolve(named: list[str], changes: Tree) -> dict[str, Parts]:
     with as_input_error():
         found = {text: dict(map(find, split(text))) for text in named}
     names = {name for parts in found.values() for name in parts}

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from sim.errors import InputError, RunError, without_credentials
+from sim.errors import InputError, RunError, refuse_windows, without_credentials
 from sim.version import VERSION
 
 CONFIGS = ", ".join(
@@ -100,14 +100,21 @@ def parse(arguments: Sequence[str]) -> Namespace:
     return parser.parse_args(arguments)
 
 
+def _interrupt_once(*_: object) -> NoReturn:
+    """Treat SIGTERM as Ctrl-C. `timeout` and `make` send a second, which must not end the clean-up."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parsed = parse(sys.argv[1:] if arguments is None else arguments)
     from sim.commands.terminal import Terminal
     from sim.results.directory import LOG
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt_once)
     terminal = Terminal()
     try:
+        refuse_windows()
         return import_module(f"sim.commands.{parsed.command.replace('-', '_')}").execute(parsed, terminal)
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)

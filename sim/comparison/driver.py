@@ -1,7 +1,7 @@
 """A comparison, from its plan to its directory."""
 
-from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 from cluster.placement import fit
@@ -99,8 +99,7 @@ def _refuse(directory: Path, change: str) -> None:
 def _run(
     jobs: Sequence[Job], plan: ComparisonPlan, directory: Path, setup: Setup, observer: Observer
 ) -> None:
-    observer.stage("Starting Ray")
-    with on_cluster(observer):
+    with on_cluster(observer, plan.config.cluster.device):
         demand, at_once = fit(plan.config.cluster, len(jobs))
         _write_index(plan, directory)
         for job in jobs:
@@ -108,7 +107,7 @@ def _run(
                 move_aside(job.directory)
         observer.stage("Running")
         observer.progress(0, len(jobs), f"Running {at_once} at a time.")
-        with closing(Workers(setup, demand, at_once).run(jobs)) as ended:
+        with _tables_if_cut_short(directory), closing(Workers(setup, demand, at_once).run(jobs)) as ended:
             for done, job in enumerate(ended, 1):
                 summary = Run(job.directory).summary
                 finals = SCORECARDS[plan.config.task].in_brief(summary["final"])
@@ -116,6 +115,15 @@ def _run(
                 observer.progress(done, len(jobs), f"{job.name}: {outcome}", at_once)
                 if "error" in summary:
                     observer.warn(f"{job.name}: {summary['error']}")
+
+
+@contextmanager
+def _tables_if_cut_short(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        write_tables(Comparison(directory))
+        raise
 
 
 def _write_index(plan: ComparisonPlan, directory: Path) -> None:

@@ -67,6 +67,12 @@ def plan_comparison(
         own_parts = {find(part)[0] for parts, _ in [*by_key, *settings] for part in parts}
         own_parts |= {find_trigger(part)[0] for text in triggers for part in split(text)}
     rows = [_row(label, config, settings, own_parts) for label in labels]
+    by_folder: dict[str, Row] = {}
+    for row in rows:
+        if (twin := by_folder.setdefault(row.folder.casefold(), row)) is not row:
+            raise InputError(
+                f"'{twin.label}' and '{row.label}' differ only in case, and would share a folder on macOS."
+            )
     wanted = config.compare.baseline
     if wanted is not None and _key(wanted) not in by_key:
         raise InputError(f"compare.baseline={wanted} is not one of the rows: {', '.join(labels)}.")

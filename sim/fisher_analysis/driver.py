@@ -61,8 +61,7 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
 
 
 def _estimate(config: Config, setup: Setup, rows: Sequence[Example], observer: Observer) -> GrowingFisher:
-    observer.stage("Starting Ray")
-    with on_cluster(observer):
+    with on_cluster(observer, config.cluster.device):
         placement = Placement(fit(config.cluster)[0], "fisher")
         try:
             ranks, fisher = Ranks(placement), GrowingFisher()

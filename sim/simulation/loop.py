@@ -132,7 +132,7 @@ class Simulation:
         loading = team.server("start", task, team.ranks, self.recipe, for_gate, dict(setup.baseline), matmul)
         plan = Plan(
             task,
-            config.update.model_copy(update={"lag": self.recipe.lag}),
+            config.update,
             config.cluster.model_copy(update={"matmul": matmul}),
             config.seed,
             self.recipe.parts,
@@ -140,6 +140,7 @@ class Simulation:
             setup.calibration,
             config.stream.episodes,
             self.recipe.fisher_files,
+            beside_server=self.recipe.lag > 0,
         )
         engine = team.ranks.start(plan, checkpoint.trainer if checkpoint else None, setup.fishers)
         fetch(loading)

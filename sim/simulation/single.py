@@ -107,8 +107,7 @@ def _simulate(recipe: Recipe, writer: RunWriter, observer: Observer) -> None:
     config = recipe.config
     observer.stage("Reading the data")
     corpus = read_data(config)
-    observer.stage("Starting Ray")
-    with on_cluster(observer):
+    with on_cluster(observer, config.cluster.device):
         demand, _ = fit(config.cluster)
         # These import transformers, whose seconds bad input should not wait for.
         from sim.actors.team import TASKS, Team

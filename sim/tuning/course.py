@@ -42,8 +42,7 @@ def carry_out(
     _check_inputs(directory, shared, ledger)
     if ledger.ended:
         observer.note(f"{ledger.ended} of {ledger.planned} trials are already over.")
-    observer.stage("Starting Ray")
-    with on_cluster(observer):
+    with on_cluster(observer, plan.config.cluster.device):
         left, cluster = ledger.planned - ledger.ended, plan.config.cluster
         (whole, _), (demand, at_once) = fit(cluster), fit(cluster, left)
         write_config(directory, plan.config)

@@ -1,0 +1,65 @@
+"""Finding out whether torch can train on the GPUs that Ray counts, which include graphics of any make."""
+
+from functools import cache
+
+import ray
+import torch
+import torch.distributed as dist
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from cluster.calls import fetch
+from cluster.errors import CapacityError
+
+REMEDY = (
+    "Install a current NVIDIA driver and a CUDA build of torch that suits it (for AMD, a ROCm build), "
+    "or set cluster.device=cpu."
+)
+
+
+def uses_gpus(device: str) -> bool:
+    """Tell whether ranks go on GPUs, given the value of `cluster.device`."""
+    if device == "cpu":
+        return False
+    problem = gpu_problem() if _gpu_nodes() else "Ray finds no GPU"
+    if problem and device == "gpu":
+        raise CapacityError(f"cluster.device=gpu, but {problem}. {REMEDY}")
+    return not problem
+
+
+def gpu_problem() -> str:
+    """Return why torch cannot use some node's GPUs, or nothing if it can use all that there are."""
+    for node, host in _gpu_nodes().items():
+        if problem := _problem_on(node):
+            return f"torch cannot use the GPU of {host}: {problem}"
+    return ""
+
+
+def problem_here() -> str:
+    """Return why this process cannot train on a GPU, or nothing if it can."""
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} is built without CUDA or ROCm"
+    if not dist.is_nccl_available():
+        return f"torch {torch.__version__} is built without NCCL"
+    try:
+        # A card that is too old for this build counts as available, and fails at its first kernel.
+        torch.ones(1, device="cuda").item()
+    except RuntimeError as error:
+        if "out of memory" not in str(error):  # A GPU that is full is only busy.
+            return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    return ""
+
+
+def _gpu_nodes() -> dict[str, str]:
+    return {
+        node["NodeID"]: node["NodeManagerHostname"]
+        for node in ray.nodes()
+        if node["Alive"] and node["Resources"].get("GPU")
+    }
+
+
+@cache
+def _problem_on(node: str) -> str:
+    # Its process ends with the call, and so gives the GPU's memory back.
+    probe = ray.remote(num_cpus=0, max_calls=1)(problem_here)
+    here = NodeAffinitySchedulingStrategy(node, soft=False)
+    return fetch(probe.options(scheduling_strategy=here).remote())
