@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint study setup
+ifeq ($(OS),Windows_NT)
+$(error evolvesim does not run on Windows itself. Use WSL: run `wsl --install`, and work there)
+endif
+
+.PHONY: run test lint study setup lock
 
 run: setup
 	@$(BIN)/python sim/run.py $(ARGS)
@@ -15,7 +19,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-STUDY := data.split_by=context $(if $(DATA),data.dir="$(DATA)")
+STUDY := $(if $(DATA),data.dir="$(DATA)")
 
 study: setup
 	$(BIN)/evolvesim compare --config benchmarks/study/tuning.yaml --out runs/study-tuning $(STUDY)
@@ -26,9 +30,10 @@ study: setup
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'
-	@echo "Installing into .venv; the first time takes a few minutes."
-	@$(PYTHON) -m venv .venv
-	@DS_BUILD_OPS=0 $(BIN)/pip install -e '.[dev]' > .venv/install.log 2>&1 || { tail -n 30 .venv/install.log; exit 1; }
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) scripts/install.py
 	@touch $@
+
+lock:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml $(ARGS)
