@@ -87,7 +87,10 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
 
     check = add("check-strategy", "Test strategies on a tiny model and real ranks.", configured=False)
     check.add_argument(
-        "words", nargs="*", metavar="STRATEGY|params.PART.OPTION=VALUE", help="default: every built-in part"
+        "words",
+        nargs="*",
+        metavar="STRATEGY|key=value",
+        help="default: every built-in part; the keys are params.PART.OPTION and cluster.max_cores",
     )
     return parser, commands.choices
 

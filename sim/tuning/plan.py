@@ -31,7 +31,7 @@ DEFAULT_TRIALS = 12
 CANNOT_VARY = {
     **dict.fromkeys((*COMMAND_SECTIONS, "checkpoint"), "no trial reads it"),
     **dict.fromkeys(
-        ("cluster.workers", "cluster.threads", "cluster.device"),
+        ("cluster.workers", "cluster.threads", "cluster.max_cores", "cluster.device"),
         "trials share their processes, and it does not change the mathematics",
     ),
     "task": "its metrics are what the trials are compared by",

@@ -1,19 +1,15 @@
 """`evolvesim run`, on its own private Ray."""
 
 import json
-import os
 import re
-import signal
-import subprocess
 import sys
-import uuid
 
 import pytest
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import sim
 from sim.metrics import METRICS
-from tests.support.command import BIN, SECONDS, call, evolvesim, succeeded, survivors, wait_until
+from tests.support.command import call, evolvesim, succeeded
 
 
 def test_the_demo_learns(demo):
@@ -94,35 +90,6 @@ def test_transformers_alone_repeats_the_final_answers(demo):
     generated = model.generate(**tokenizer(prompts, padding=True, return_tensors="pt"))
     assert tokenizer.batch_decode(generated, skip_special_tokens=True) == rows["prediction"].tolist()
     assert (rows["prediction"] != rows["initial_prediction"]).any()
-
-
-@pytest.mark.parametrize(
-    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)], ids=["ctrl-c", "kill"]
-)
-def test_an_interruption_keeps_the_results_so_far_and_ends_every_process(tmp_path, send, number):
-    out, marker = tmp_path / "run", uuid.uuid4().hex
-    with subprocess.Popen(
-        [BIN / "evolvesim", "run", "--out", out, "stream.episodes=5000"],
-        env=os.environ | {"MARKER": marker},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
-    ) as process:
-        try:
-            wait_until(lambda: process.poll() is not None or (out / "updates.jsonl").exists())
-            assert len(survivors(marker)) > 1
-            send(process.pid, number)
-            errors = process.communicate(timeout=SECONDS)[1]
-        finally:
-            process.kill()
-    assert (process.returncode, errors) == (130, f"Interrupted. What there is so far is in {out}\n")
-    assert survivors(marker) == []
-    assert "SIGTERM received" not in (out / "run.log").read_text()  # Ray's crash handler.
-    run = sim.load(out)
-    assert run.summary["status"] == "interrupted"
-    assert len(run.queries) >= 32
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,11 @@ def test_trials_land_on_both_nodes_and_the_dashboard_names_their_work(resumed):
     assert {f"{waiting}:learn", f"{waiting}:update"} <= {task["name"] for task in resumed.tasks}
 
 
+def test_on_a_running_cluster_it_says_that_it_joins(resumed):
+    assert "Joining the Ray cluster" in resumed.output
+    assert "Starting Ray" not in resumed.output
+
+
 def test_a_diverging_trial_is_recorded_and_the_sweep_goes_on(resumed):
     table = pd.read_csv(resumed.sweep.path / "trials.csv")
     failed = table["update.lr"] == DIVERGING

@@ -34,6 +34,7 @@ compare:
     ("rows", "settings", "message"),
     [
         ("er+l2,l2+er", [], "are one row"),
+        ("er@a,er@A", ["compare.settings.@a.update.lr=1", "compare.settings.@A.update.lr=2"], "only in case"),
         ("er,ip_reg", [], "In the row 'ip_reg'"),
         ("er@fast", [], "no entry for 'er@fast'"),
         (",", [], "Nothing to compare"),

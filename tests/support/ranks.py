@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from cluster.config import ClusterConfig
 from cluster.engine import join_process_group
+from cluster.meeting import loopback_variables
 from cluster.snapshot import capture, restore
 from cluster.trainer import Plan, Trainer
 from strategies.combination import resolve
@@ -26,7 +27,7 @@ def join(folder, rank, world_size):
 
 
 def environment(rank, world_size):
-    return {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": "0", "GLOO_SOCKET_IFNAME": "lo"}
+    return {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": "0", **loopback_variables()}
 
 
 def plan_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None, **settings):
