@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 from sim.config.schema import LoraConfig, absolute
 from sim.data.records import digest
 from sim.errors import InputError
+from sim.results.directory import follow_umask
 from strategies import Example
 
 FILE = "fisher.safetensors"
@@ -63,6 +64,7 @@ def locate_fisher(path: str) -> str:
 def write_fisher(path: Path, tensors: Mapping[str, Any], label: Label) -> None:
     metadata = {name: str(value) for name, value in label} | {"model": label.model.model_dump_json()}
     save_file(dict(tensors), path, metadata)
+    follow_umask(path)
 
 
 def misses_first_matrices(path: Path) -> bool:

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -97,6 +97,16 @@ def write_whole(path: Path, content: bytes | memoryview) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def follow_umask(*files: Path) -> None:
+    """Give files the mode that a new one beside them would get. safetensors makes its own private."""
+    for file in files:
+        probe = file.with_name(file.name + DRAFT)  # Python reads the umask only by changing it.
+        with suppress(OSError):  # Some mounts have no modes.
+            probe.touch()
+            shutil.copymode(probe, file)
+        probe.unlink(missing_ok=True)
 
 
 def flush(path: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
-from sim.results.directory import CHECKPOINTS, DRAFT, flush
+from sim.results.directory import CHECKPOINTS, DRAFT, flush, follow_umask
 from sim.simulation.checkpoint import Checkpoint, DamagedError
 from sim.simulation.observer import Observer
 
@@ -49,6 +49,7 @@ class CheckpointStore:
         draft = self._folder / DRAFT
         try:
             save_file(checkpoint.tensors(), draft)
+            follow_umask(draft)
             flush(draft)
             draft.replace(file)
         except SafetensorError as error:

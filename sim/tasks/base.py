@@ -22,6 +22,7 @@ from cluster.passes import MOST_PADDING, by_length
 from cluster.shipping import Folder
 from sim.config.schema import ModelConfig
 from sim.data.records import digest
+from sim.results.directory import follow_umask
 from sim.tasks import lora
 from sim.tasks.scoring import Scorer
 from strategies import Draft, Example, Output
@@ -181,6 +182,7 @@ class ModelTask(ABC):
         for name, values in weights.items():
             model.get_parameter(name).copy_(torch.asarray(values, copy=True))
         self.save_model(model, folder)
+        follow_umask(*folder.glob("*.safetensors"))
 
     def _read_generation_settings(self) -> Any:
         with self._opened() as source:

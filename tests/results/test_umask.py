@@ -1,0 +1,44 @@
+"""Files of tensors get the permissions that any new file would."""
+
+import os
+import stat
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from sim.config.schema import ModelConfig
+from sim.fisher_analysis.file import Label, ModelIdentity, write_fisher
+from sim.simulation.checkpoint_store import CheckpointStore
+from sim.simulation.observer import Observer
+from sim.tasks.opening import open_task
+from tests.support.tiny import LIMITS
+
+
+def checkpoint(folder, models):
+    saved = SimpleNamespace(tensors=lambda: {"weight": torch.ones(1)})
+    CheckpointStore(folder, 1, Observer()).save_if_due(1, lambda: saved)
+
+
+def fisher(folder, models):
+    model = ModelIdentity(name="t5", revision="", task="qa", lora=None)
+    label = Label(samples=1, reduction="mean", label_smoothing=0, model=model, data_fingerprint="")
+    write_fisher(folder / "fisher.safetensors", {"weight": np.ones(1)}, label)
+
+
+def model(folder, models):
+    open_task(ModelConfig(name=str(models / "t5"), **LIMITS)).save_weights({}, folder / "model")
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o027], ids=oct)
+@pytest.mark.parametrize("write", [checkpoint, fisher, model])
+def test_what_is_written_follows_the_umask(tmp_path, models, write, umask):
+    before = os.umask(umask)
+    try:
+        write(tmp_path, models)
+    finally:
+        os.umask(before)
+    assert len(list(tmp_path.rglob("*.safetensors*"))) == 1
+    for path in tmp_path.rglob("*"):
+        assert stat.S_IMODE(path.stat().st_mode) == (0o777 if path.is_dir() else 0o666) & ~umask, path
