@@ -6,6 +6,7 @@ import platform
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Literal
 
@@ -53,14 +54,20 @@ def chosen_backend(wanted: Backend | Literal["auto"], on_gpu: bool) -> Backend:
         return wanted
     if on_gpu or not torch.backends.mkldnn.is_available():
         return "torch"
-    file = user_cache_path("evolvesim", ensure_exists=True) / "matmul.json"
+    file = user_cache_path("evolvesim") / "matmul.json"
     machine = f"{cpu_name()}, {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}"
-    with FileLock(file.with_suffix(".lock")):
-        known = json.loads(file.read_text()) if file.exists() else {}
+    known = {}
+    with ExitStack() as stack:  # Without a cache that it can use, it measures each time.
+        with suppress(OSError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(file.with_suffix(".lock")))
+        with suppress(OSError, ValueError):
+            known = json.loads(file.read_text())
         if machine not in known:
             known[machine] = product_rates()
-            file.with_suffix(".draft").write_text(json.dumps(known, indent=2))
-            file.with_suffix(".draft").replace(file)
+            with suppress(OSError):
+                file.with_suffix(".draft").write_text(json.dumps(known, indent=2))
+                file.with_suffix(".draft").replace(file)
     return "onednn" if known[machine]["onednn"] > LEAST_GAIN * known[machine]["torch"] else "torch"
 
 

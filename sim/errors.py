@@ -2,6 +2,8 @@
 
 import re
 import sys
+from pathlib import Path
+from tempfile import TemporaryFile
 
 URL_CREDENTIALS = re.compile(
     r"(?<=://)[^\s/:]*:\S*(?=@)"  # user:password@
@@ -29,6 +31,17 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that could not be placed on the cluster, or that failed once started."""
+
+
+def require_cache(folder: Path, variable: str) -> None:
+    """Raise unless `folder`, which the environment's `variable` moves, can be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the cache {folder}: {error.strerror}. Set {variable} to another folder."
+        ) from error
 
 
 def refuse_windows() -> None:

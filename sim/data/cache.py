@@ -24,14 +24,21 @@ def cached_pools(inputs: object, build: Callable[[], Pools]) -> Pools:
     """`inputs` is all that `build` depends on, but for code."""
     key = digest(inputs, [file.read_text(encoding="utf-8") for file in CODE], version("transformers"))
     folder, codec = user_cache_path("evolvesim") / "pools", TypeAdapter(Pools)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds users' data.
-    file, lock = folder / f"{key}.json", FileLock(folder / ".lock")
-    with lock, suppress(FileNotFoundError, ValidationError):  # A power cut can leave an empty file.
+    file = folder / f"{key}.json"
+    with suppress(OSError):
         os.utime(file)
+    with suppress(OSError, ValidationError):  # A power cut can leave an empty file.
         return codec.validate_json(file.read_bytes())
     pools = build()
-    with lock:
-        write_whole(file, codec.dump_json(pools))
+    with suppress(OSError):  # A cache that is read-only or full only costs time.
+        _keep(file, codec.dump_json(pools))
+    return pools
+
+
+def _keep(file: Path, content: bytes) -> None:
+    folder = file.parent
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds users' data.
+    with FileLock(folder / ".lock"):
+        write_whole(file, content)
         for stale in sorted(folder.glob("*.json"), key=lambda kept: -kept.stat().st_mtime)[MOST_KEPT:]:
             stale.unlink()
-    return pools

@@ -1,10 +1,11 @@
 """Rows of a dataset on the Hugging Face hub."""
 
+from pathlib import Path
 from unittest.mock import patch
 
 from sim.config.schema import HubSource
 from sim.data.files import Rows
-from sim.errors import InputError
+from sim.errors import InputError, require_cache
 
 PROBE_SECONDS = 5
 
@@ -35,6 +36,8 @@ def read_hub_rows(source: HubSource) -> Rows:
             if source.rows:
                 dataset = list(dataset.take(source.rows))
     except Exception as error:
+        require_cache(Path(datasets.config.HF_DATASETS_CACHE), "HF_DATASETS_CACHE")
+        require_cache(Path(huggingface_hub.constants.HF_HUB_CACHE), "HF_HUB_CACHE")
         cause = str(unreachable or error).partition("\n")[0]
         raise InputError(
             f"Cannot get the dataset {source.hub} from the hub or its cache ({cause}). "

@@ -39,6 +39,7 @@ class QASetup(Setup):
         super().__init__(config, for_many_runs)
         self._is_demo = config.model.name == DEMO_MODEL
         if self._is_demo:
+            demo_model.check_cache(config.model)
             with TemporaryDirectory() as folder:  # Only its tokenizer is used until `make_ready`.
                 task = open_task(demo_model.write_untrained(config.model, Path(folder)))
         else:

@@ -1,6 +1,7 @@
 """The demo's f_0: a tiny T5 that learns the generated upstream data once, and is then kept."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from cluster.trainer import Plan
 from sim.config.schema import ModelConfig
 from sim.data import generated
 from sim.data.records import digest
+from sim.errors import require_cache
 from sim.tasks.opening import open_task
 from sim.tasks.qa import QA
 from strategies import Episode, Options
@@ -38,6 +40,12 @@ def cache_folder(config: ModelConfig) -> Path:
         config.abstention,
     ]
     return user_cache_path("evolvesim") / f"demo-{digest(*recipe)}"
+
+
+def check_cache(config: ModelConfig) -> None:
+    """Raise if the model has yet to be trained, and could not be kept."""
+    if not os.path.exists(folder := cache_folder(config)):  # `Path.exists` raises in a closed folder.
+        require_cache(folder.parent, "XDG_CACHE_HOME")
 
 
 def write_untrained(config: ModelConfig, folder: Path, shape: dict[str, Any] = SHAPE) -> ModelConfig:
@@ -77,7 +85,7 @@ def open_trained(config: ModelConfig, ranks: Ranks, announce: Callable[[str], No
 def _train(config: ModelConfig, ranks: Ranks) -> None:
     """Fill `cache_folder(config)`, unless another process has by now."""
     folder = cache_folder(config)
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    check_cache(config)
     with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
         if folder.exists():
             return

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
@@ -17,7 +18,7 @@ from transformers.utils import cached_file
 from cluster.errors import TrainingError
 from cluster.shipping import Folder
 from sim.config.schema import DEMO_MODEL, ModelConfig
-from sim.errors import InputError
+from sim.errors import InputError, require_cache
 from sim.tasks.base import ModelTask
 from sim.tasks.causal import CausalQA
 from sim.tasks.dialogue import DialogueTask
@@ -94,6 +95,8 @@ def _load(kind: Any, source: str, name: str) -> Any:
     try:
         return kind.from_pretrained(source)
     except Exception as error:
+        if isinstance(error, OSError) and not Path(source).is_absolute():
+            require_cache(Path(huggingface_hub.constants.HF_HUB_CACHE), "HF_HUB_CACHE")
         cause = str(error).partition("\n")[0]
         raise InputError(f"Cannot load {name}: {cause}") from error
 

@@ -1,14 +1,20 @@
 """Pools from the cache are the pools that would be built."""
 
+import errno
 import json
 from unittest.mock import patch
 
 import pytest
 
 from sim.config.load import load_config
+from sim.config.schema import HubSource, ModelConfig
 from sim.data import cache, generated
+from sim.data.hub import read_hub_rows
 from sim.data.reading import read_data
+from sim.errors import InputError
 from sim.simulation import task_setups
+from sim.tasks import demo_model
+from sim.tasks.opening import open_task
 
 
 @pytest.fixture
@@ -62,6 +68,43 @@ def test_the_cache_is_bounded_and_a_damaged_file_is_replaced(pools, tmp_path):
     for file in files:
         file.write_text("")
     assert pools({"data.split_seed": 2}) == (last, True)
+
+
+def test_pools_are_built_where_there_can_be_no_cache(pools, tmp_path):
+    (tmp_path / "evolvesim").touch()
+    first, built = pools({})
+    assert built
+    assert pools({}) == (first, True)
+
+
+def test_a_read_only_cache_is_still_read(pools):
+    first, _ = pools({})
+    refusal = OSError(errno.EROFS, "Read-only file system")
+    with patch.object(cache, "FileLock", side_effect=refusal), patch("os.utime", side_effect=refusal):
+        assert pools({}) == (first, False)
+
+
+def test_the_demo_needs_to_write_only_until_its_model_is_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    config = load_config("demo", {"data.pool_size": 20})
+    (tmp_path / "evolvesim").touch()
+    with pytest.raises(InputError, match=f"{tmp_path}/evolvesim.*XDG_CACHE_HOME"):
+        task_setups.build_setup(config, read_data(config))
+    (tmp_path / "evolvesim").unlink()
+    demo_model.cache_folder(config.model).mkdir(parents=True)
+    with patch("sim.errors.TemporaryFile", side_effect=OSError(errno.EROFS, "Read-only file system")):
+        assert task_setups.build_setup(config, read_data(config))
+
+
+def test_the_hubs_caches_are_named_with_their_variables(tmp_path, monkeypatch):
+    (taken := tmp_path / "taken").touch()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(taken / "hub"))
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", taken / "datasets")
+    with pytest.raises(InputError, match=f"{taken}/hub.*HF_HUB_CACHE"):
+        open_task(ModelConfig(name="nobody/nothing"))
+    with pytest.raises(InputError, match=f"{taken}/datasets.*HF_DATASETS_CACHE"):
+        list(read_hub_rows(HubSource(hub="nobody/nothing")))
 
 
 def test_the_report_is_told_when_ukr_is_measured_on_training_data():

@@ -65,6 +65,15 @@ def test_the_back_end_is_measured_once(tmp_path, monkeypatch, rate, chosen):
     assert arithmetic.cpu_name() in next(iter(json.loads((tmp_path / "evolvesim/matmul.json").read_text())))
 
 
+@pytest.mark.parametrize("in_the_way", ["evolvesim", "evolvesim/matmul.json"])
+def test_the_back_end_is_measured_if_its_cache_is_unusable(tmp_path, monkeypatch, in_the_way):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / in_the_way).parent.mkdir(exist_ok=True)
+    (tmp_path / in_the_way).touch()
+    with patch.object(arithmetic, "product_rates", return_value={"torch": 100.0, "onednn": 300.0}):
+        assert arithmetic.chosen_backend("auto", on_gpu=False) == "onednn"
+
+
 @pytest.mark.parametrize("train_embeddings", [True, False], ids=["eager", "fused"])
 def test_packed_t5_is_transformers_own_beyond_its_farthest_bucket(models, train_embeddings):
     task = task_of(models / "t5", train_embeddings=train_embeddings)
