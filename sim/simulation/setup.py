@@ -20,6 +20,8 @@ from sim.tasks.base import ModelTask
 from sim.wording import counted
 from strategies import Example
 
+NEARLY_FULL = 0.9
+"""A test set with this share of `eval.size` has a standard error only 5% larger, and gets no warning."""
 _GETTING_READY = threading.Lock()
 
 
@@ -140,5 +142,7 @@ class Setup:
             self._config.eval.size,
             {key: len(items) for key, items in self.pools.held_out.items()},
         )
-        if short := [f"{size} {names[key]}" for key, size in sizes.items() if 0 < size < wanted]:
+        if short := [
+            f"{size} {names[key]}" for key, size in sizes.items() if 0 < size < NEARLY_FULL * wanted
+        ]:
             self.warnings.append(f"Some test sets are smaller than eval.size={wanted}: {', '.join(short)}.")

@@ -7,14 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
+from sim.config.load import load_config
 from sim.config.schema import ROLES, DataConfig
 from sim.data.fitting import fit_window
 from sim.data.hotpot import fit_paragraphs
 from sim.data.pools import build_pools, upstream_training_items
+from sim.data.reading import read_data
 from sim.data.records import Paragraph, Record
 from sim.data.sources import read_corpus
 from sim.data.split import SHARES, shares_articles, split_corpus
 from sim.errors import InputError
+from sim.simulation.task_setups import build_setup
 from sim.tasks.scoring import normalise
 
 
@@ -206,3 +209,13 @@ def test_real_hotpot_keeps_its_support_and_length_does_not_tell_the_label(real_c
     auroc = mannwhitneyu(lengths[True], lengths[False]).statistic / (len(lengths[True]) * len(lengths[False]))
     assert min(map(len, lengths.values())) > 300
     assert 0.4 < auroc < 0.6
+
+
+@pytest.mark.parametrize("pool", ["test", "validation"])
+def test_the_demo_warns_of_its_data_only_when_far_more_is_asked_for(pool):
+    def warnings(**settings):
+        config = load_config("demo", {"eval.pool": pool} | settings)
+        return build_setup(config, read_data(config)).warnings
+
+    assert warnings() == []
+    assert "smaller than eval.size=400" in warnings(**{"eval.size": 400})[0]
