@@ -38,7 +38,7 @@ class Guarded(Strategy):
         probe: Annotated[str, AfterValidator(checked_prompt)] | None = None
         """A second prompt whose features the heads read; its `{context}` is the sentence of f_0's answer."""
         buffer_size: int = Field(2048, ge=1, le=8192)
-        """The latest queries with feedback that the heads are fitted to."""
+        """The latest queries with feedback that the heads are fitted to; at most 8,192."""
         calibration_size: int = Field(1000, ge=1)
         """The most calibration questions that the thresholds are set on."""
         ridge: float = Field(0.3, gt=0)

@@ -77,7 +77,7 @@ class ErrorRate(Trigger):
         limit: float = Field(0.25, gt=0, le=1)
         """The share of the window that sets off an update."""
         window: int = Field(64, ge=1, le=10_000_000)
-        """The queries that the rate is taken over. It has to fill again after each update."""
+        """The queries that the rate is taken over, at most 10,000,000. It fills anew after each update."""
 
     def reset(self) -> None:
         self.window: deque[bool] = deque(maxlen=self.options.window)

@@ -20,11 +20,15 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 MADE_BY_THE_READER = {"mine.yaml", "runs/joint/best.yaml"}
 
 
-def reference_rows():
+def keys():
     options = [
         row for name, part in (BUILT_IN | TRIGGERS).items() for row in fields(part.Options, f"params.{name}.")
     ]
-    for key, field in [*fields(Config), *options]:
+    return [*fields(Config), *options]
+
+
+def reference_rows():
+    for key, field in keys():
         default = "required" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
         yield f"| `{key}` | {default} | {field.description} |"
 
@@ -34,6 +38,12 @@ def test_the_config_reference_has_every_key_as_it_is():
         r"^\| `.*", (ROOT / "docs/config.md").read_text().partition("## Keys")[2], re.MULTILINE
     )
     assert sorted(listed) == sorted(reference_rows())
+
+
+def test_every_cap_on_a_count_is_stated():
+    for key, field in keys():
+        for cap in (rule.le for rule in field.metadata if hasattr(rule, "le")):
+            assert field.annotation not in (int, int | None) or f"most {cap:,}" in field.description, key
 
 
 def test_the_tutorial_shows_its_example_whole_in_under_40_lines():

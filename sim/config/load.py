@@ -7,7 +7,7 @@ from pathlib import Path
 from sim.config.credentials import refuse_credentials
 from sim.config.inheritance import combine
 from sim.config.layers import Layer, Overrides, Tree, read_config, read_overrides, suggestion
-from sim.config.schema import Config
+from sim.config.schema import MOST_QUERIES, Config
 from sim.config.unused import refuse_unsupported
 from sim.config.validation import validate
 from sim.errors import InputError
@@ -53,6 +53,10 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
         from sim.data.log import episodes_in_log  # Only then is pyarrow worth its import.
 
         changes["stream"] = config.stream.model_copy(update={"episodes": episodes_in_log(config)})
+    elif config.task == "qa" and (queries := config.stream.episodes * config.stream.size) > MOST_QUERIES:
+        raise InputError(
+            f"stream.episodes × stream.size makes {queries:,} queries; the limit is {MOST_QUERIES:,}."
+        )
     return config.model_copy(update=changes | {"params": params})
 
 

@@ -15,6 +15,8 @@ ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood")
 TaskName = Literal["qa", "dialogue"]
 MOST_TRIALS = 1000
 MOST_EPISODES = 100_000
+MOST_QUERIES = 10_000_000
+"""In a sampled stream, which is drawn whole before it is served."""
 TEST_SECTIONS = ("task", "model", "data", "dialogue", "stream", "eval")
 """Runs that agree on these can be compared."""
 COMMAND_SECTIONS = ("pretrain", "compare", "sweep", "fisher")
@@ -30,7 +32,7 @@ def absolute(path: str) -> str:
 
 class LoraConfig(Section):
     rank: int | None = Field(None, ge=1, le=4096)
-    """Train only LoRA adapters of this rank; null trains every weight."""
+    """Train only LoRA adapters of this rank, at most 4,096; null trains every weight."""
     alpha: float = Field(16.0, gt=0)
     """An adapter's output is scaled by `alpha` ÷ `rank`."""
     targets: list[str] | None = Field(None, min_length=1)
@@ -132,18 +134,18 @@ class DialogueConfig(Section):
     history: int = Field(5, ge=1)
     """The most utterances that come before a reply."""
     distractors: int = Field(3, ge=1, le=100)
-    """Wrong replies beside the true one, in training."""
+    """Wrong replies beside the true one, in training; at most 100."""
     test_distractors: int = Field(19, ge=1, le=100)
-    """The same, in the held-out turns."""
+    """The same, in the held-out turns; at most 100."""
     choice_weight: float = Field(1.0, ge=0)
     """The weight of the choice head's loss, beside the reply's."""
 
 
 class StreamConfig(Section):
     episodes: int = Field(20, ge=1, le=MOST_EPISODES)
-    """T. In the dialogue task, the epochs."""
+    """T, at most 100,000. In the dialogue task, the epochs. In a sampled stream, T·K is at most 10,000,000."""
     size: int = Field(32, ge=1, le=1_000_000)
-    """K, the queries in an episode. In the dialogue task, the most turns to train on."""
+    """K, the queries in an episode; at most 1,000,000. In the dialogue task, the most turns to train on."""
     alpha: float = Field(0.7, ge=0, le=1)
     """α: episode t has round(K·α^(t−1)) upstream queries."""
     gamma: float = Field(0.5, ge=0, le=1)
@@ -171,7 +173,7 @@ class GateConfig(Section):
     size: int = Field(200, ge=1)
     """The most calibration questions of each kind that the gate asks."""
     retries: int = Field(2, ge=0, le=100)
-    """How many more updates get the feedback of one that was refused."""
+    """How many more updates get the feedback of one that was refused; at most 100."""
 
 
 class CheckpointConfig(Section):
@@ -215,7 +217,7 @@ class CompareConfig(Section):
     strategies: list[str] = []
     """The rows, unless `--strategies` gives them. `STRATEGY@TAG` makes another row of one strategy."""
     seeds: int = Field(3, ge=1, le=1000)
-    """Runs of each row, unless `--seeds` is given. They count up from `seed`."""
+    """Runs of each row, at most 1,000, unless `--seeds` is given. They count up from `seed`."""
     baseline: str | None = None
     """The row that the others are paired with; null for `er`, or else the first."""
     settings: dict[str, dict[str, Any]] = {}
@@ -243,11 +245,11 @@ class WeightsConfig(Section):
 
 class SweepConfig(Section):
     trials: int | None = Field(None, ge=1, le=MOST_TRIALS)
-    """How many trials, unless `--trials` is given; null for 12, or for a whole grid."""
+    """How many trials, at most 1,000, unless `--trials` is given; null for 12, or for a whole grid."""
     search: Literal["optuna", "random", "grid"] = "optuna"
     """How values are chosen. `optuna` is its TPE sampler."""
     grid_points: int = Field(3, ge=2, le=1000)
-    """The values that a grid takes from a range."""
+    """The values that a grid takes from a range; at most 1,000."""
     objective: Literal["budget", "weighted", "pareto"] = "budget"
     """What makes a trial good."""
     budget: float = Field(3.0, ge=0)

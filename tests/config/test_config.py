@@ -44,6 +44,7 @@ def test_overrides_win_over_a_file_and_that_over_its_base(tmp_path):
         ("update.lr=.nan", "finite"),
         ("update.epochs=true", "update.epochs=True cannot be used"),
         ("stream.alpha=1.5", "less than or equal to 1"),
+        ("stream.episodes=100000 stream.size=101", "10,100,000 queries; the limit is 10,000,000"),
         ("cluster.zero_stage=4", "1, 2 or 3"),
         ("update=3", "group of keys"),
         ("seed", "Write key=value"),
@@ -129,3 +130,10 @@ def test_fast_stands_for_its_keys_and_yields_to_those_beside_it(tmp_path):
 def test_a_shortcut_that_is_refused(setting, message):
     with pytest.raises(InputError, match=message):
         load_config("small", [setting])
+
+
+def test_the_limit_on_queries_is_for_a_sampled_stream_alone(tmp_path):
+    (tmp_path / "log.csv").write_text("question,context,answer\nq,c,a\n")
+    assert load_config("demo", ["stream.episodes=100000", "stream.size=100"])
+    assert load_config("demo", {"stream.log": str(tmp_path / "log.csv"), "stream.size": 1_000_000})
+    assert load_config("dialogue-paper", ["stream.episodes=20"])
