@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from sim.wording import printable
+
 URL_CREDENTIALS = re.compile(
     r"(?<=://)[^\s/:]*:\S*(?=@)"  # user:password@
     r"|(?:(?<=http://)|(?<=https://))[^\s/]+(?=@)"  # token@
@@ -26,7 +28,7 @@ class InputError(ValueError):
     """A config, file or argument that cannot be used. The message names it, and the cause."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(without_credentials(message))  # Messages quote what the user typed.
+        super().__init__(printable(without_credentials(message)))  # Messages quote what the user typed.
 
 
 class RunError(RuntimeError):

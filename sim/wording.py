@@ -1,6 +1,15 @@
-"""Numbers as people read them."""
+"""Numbers and text as people read them."""
 
 import math
+import re
+
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+"""All control characters but the tab and the line break."""
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters of `text`, which a terminal would obey."""
+    return CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def figure(value: float | None, missing: str = "–", signed: bool = False, decimals: int = 1) -> str:

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from sim.errors import InputError, RunError, refuse_windows, without_credentials
 from sim.version import VERSION
+from sim.wording import printable
 
 CONFIGS = ", ".join(
     sorted(file.stem for file in (Path(__file__).parents[1] / "config/builtin").glob("*.yaml"))
@@ -20,7 +21,7 @@ CONFIGS = ", ".join(
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(without_credentials(message))
+        super().error(printable(without_credentials(message)))
 
 
 def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
@@ -122,15 +123,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into SystemExit.
         has_results = terminal.directory and (terminal.directory / LOG).exists()
         kept = f" What there is so far is in {terminal.directory}" if has_results else ""
-        print(f"Interrupted.{kept}", file=sys.stderr)
+        print(printable(f"Interrupted.{kept}"), file=sys.stderr)
         return 130
     except Exception as error:
         if terminal.directory is None:
             raise
         expected = isinstance(error, RunError | OSError)
         last_line = str(error).strip().rpartition("\n")[2]
-        print(f"Error: {error if expected else f'{type(error).__name__}: {last_line}'}", file=sys.stderr)
-        print(f"Details: {terminal.directory / LOG}", file=sys.stderr)
+        cause = error if expected else f"{type(error).__name__}: {last_line}"
+        print(printable(f"Error: {cause}\nDetails: {terminal.directory / LOG}"), file=sys.stderr)
         with suppress(OSError), (terminal.directory / LOG).open("a") as log:  # The disk may be full.
             traceback.print_exc(file=log)
         return 1

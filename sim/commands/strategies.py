@@ -28,7 +28,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
             continue
         summary = inspect.cleandoc(part.__doc__ or "").partition("\n")[0]
         traits = [text for trait, text in TRAITS.items() if getattr(part, trait, False)]
-        terminal.console.print(f"trigger={name}" if name in TRIGGERS else name, style="bold")
+        terminal.note(f"trigger={name}" if name in TRIGGERS else name, style="bold")
         terminal.note("  " + " ".join([summary, *traits]))
         for option, field in part.Options.model_fields.items():
             default = "(required)" if field.is_required() else field.get_default(call_default_factory=True)

@@ -18,7 +18,7 @@ from rich.text import Text
 from sim.metrics import Metrics, reading, scorecard_of
 from sim.results.directory import LOG
 from sim.simulation.observer import Observer
-from sim.wording import duration
+from sim.wording import duration, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,10 +35,10 @@ def open_console(descriptor: int) -> Console:
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(header):
+    for index, name in enumerate(map(printable, header)):
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     return table
 
 
@@ -98,15 +98,15 @@ class Terminal(Observer):
             yield
 
     def stage(self, text: str) -> None:
-        self._bar.update(self._task, description=text)
+        self._bar.update(self._task, description=printable(text))
         if self._bar.disable and self._first_progress is None:
             self.note(f"{text}...")
 
-    def note(self, text: str) -> None:
-        self.console.print(text, soft_wrap=True)
+    def note(self, text: str, style: str | None = None) -> None:
+        self.console.print(printable(text), style=style, soft_wrap=True)
 
     def warn(self, text: str) -> None:
-        self.console.print(Text.assemble(("Warning: ", "yellow"), text), soft_wrap=True)
+        self.console.print(Text.assemble(("Warning: ", "yellow"), printable(text)), soft_wrap=True)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
         """The columns after the first `text_columns` hold numbers. No cell is ever cut short."""

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from sim.metrics import Metrics
+from sim.wording import printable
 
 
 class Observer:
@@ -23,7 +24,7 @@ class Observer:
         """State a fact that is worth keeping on the screen."""
 
     def warn(self, text: str) -> None:
-        warnings.warn(text, stacklevel=2)
+        warnings.warn(printable(text), stacklevel=2)
 
     def episode(self, number: int, total: int, lessons: int, metrics: Metrics) -> None:
         """Episode 0 is the baseline."""
