@@ -43,8 +43,6 @@ def read_rows(path: Path, readers: Mapping[str, Callable[[bytes], Rows]] | None 
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from error
-    except RecursionError as error:
-        raise InputError(f"Cannot read {path}: it is nested too deeply.") from error
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
 
@@ -66,6 +64,8 @@ def _json_rows(content: bytes) -> Rows:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise ValueError(f"the JSON that starts on line {line} is malformed ({error})") from error
+        except RecursionError as error:
+            raise ValueError(f"the JSON that starts on line {line} is nested too deeply") from error
         if isinstance(value, dict) and isinstance(value.get("data"), list) and not _is_record(value):
             value = value["data"]
         if isinstance(value, list):

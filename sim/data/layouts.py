@@ -251,6 +251,8 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] 
         except ValidationError as error:
             name = f" (id {row['id']})" if row.get("id") else ""
             raise InputError(f"{origin}, {place}{name}: {_explain(error)}.") from error
+        except RecursionError as error:
+            raise InputError(f"{origin}, {place}: a cell is nested too deeply.") from error
         for texts in ((each.question, each.context, *each.answers) for each in found):
             if sum(map(len, texts)) > MOST_CHARACTERS:
                 raise InputError(f"{origin}, {place}: the record is {TOO_LONG}.")

@@ -20,7 +20,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text())
         found = content["format"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"Cannot read {path}: {error!r}.") from error
     if found != FORMAT:
         raise InputError(f"{path} has format {found}, and this evolvesim reads format {FORMAT}. Upgrade it.")
@@ -47,7 +47,7 @@ class Run:
     def config(self) -> dict[str, Any]:
         try:
             return yaml.safe_load((self.path / CLAIM).read_text(encoding="utf-8"))
-        except (OSError, ValueError, yaml.YAMLError) as error:
+        except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
             raise InputError(f"Cannot read {self.path / CLAIM}: {error}") from error
 
     @property
