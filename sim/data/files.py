@@ -82,17 +82,17 @@ def _table_rows(content: bytes) -> Rows:
     # Each of several exports that were joined may bring its own mark.
     lines = [line.lstrip(BYTE_ORDER_MARK) for line in io.StringIO(content.decode(), newline=None)]
     csv.field_size_limit(MOST_CHARACTERS)
-    above, delimiter, first_header = _find_header(lines)
-    tables: list[tuple[list[str], list[tuple[str, list[str]]]]] = [(first_header, [])]
-    for place, cells, own_lines in _split_rows(lines, above + 1, delimiter):
-        if _is_header(names := list(map(column_name, cells))):
+    start, delimiter = _find_header(lines)
+    tables: list[tuple[list[str], list[tuple[str, list[str]]]]] = []
+    for place, cells, own_lines in _split_rows(lines, start, delimiter):
+        if is_header := _is_header(names := list(map(column_name, cells))):
             tables.append((names, []))
-        elif _swallows_rows(own_lines, delimiter, len(tables[-1][0])):
+        if _swallows_rows(own_lines, delimiter, len(tables[-1][0]), len(cells)):
             raise ValueError(
                 f"a quote that opens on {place} takes in the rows after it. If it belongs to the text, put "
                 "the cell in quotes and double it; if the rows are one, save the file as JSON Lines"
             )
-        elif any(names):
+        if any(names) and not is_header:
             tables[-1][1].append((place, cells))
     for header, rows in tables:
         yield from _named_cells(header, rows, delimiter)
@@ -115,18 +115,19 @@ def _split_rows(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[
         yield place, cells, lines[first : start + reader.line_num]
 
 
-def _swallows_rows(lines: list[str], delimiter: str, columns: int) -> bool:
+def _swallows_rows(lines: list[str], delimiter: str, columns: int, cells: int) -> bool:
     """Tell whether the first and the last of a row's several lines would each be a row, but for a quote."""
-    ends = (lines[0], lines[-1])
     if len(lines) == 1:
         return False
-    if delimiter == "\t":  # Rare in text, so rows that leave out their last columns count too.
-        first, last = (line.count("\t") + 1 for line in ends)
-        return 3 <= first == last <= columns < first + last - 1
-    # In prose, a space or the rest of a number follows it.
-    return all(
-        len(re.split(re.escape(delimiter) + r"(?! |(?<=\d.)\d{3}\b)", line)) == columns for line in ends
-    )
+    mark = re.escape(delimiter)
+    quoted_cell = re.compile(rf'(?<![^{mark}]) *"(?:[^"]|"")*+"(?={mark}|$)')
+    ends = [quoted_cell.sub("_", line) for line in (lines[0], lines[-1])]
+    if delimiter != "\t":
+        # In prose, the rest of a number follows it, or a space, unless the row has one between its cells too.
+        is_spaced = f"{delimiter} " in quoted_cell.sub(lambda cell: cell[0].partition('"')[0], "".join(lines))
+        mark += r"(?!(?<=\d.)\d{3}\b)" + ("" if is_spaced else "(?! )")
+    first, last = (len(re.split(mark, line)) for line in ends)
+    return first == last and first in (columns, cells)
 
 
 def _named_cells(header: list[str], rows: list[tuple[str, list[str]]], delimiter: str) -> Rows:
@@ -152,15 +153,14 @@ def _is_header(names: list[str]) -> bool:
     return {"question", "context"} <= set(names)
 
 
-def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """The index of its last line, since a name may hold a line break; its delimiter; and its names."""
+def _find_header(lines: list[str]) -> tuple[int, str]:
+    """Return the index of the header's first line, and its delimiter."""
     for index in range(MOST_LINES_ABOVE_HEADER):
         near = [line[:LONGEST_HEADER_LINE] for line in lines[index : index + MOST_LINES_ABOVE_HEADER]]
         for delimiter in DELIMITERS:
             reader = csv.reader(near, delimiter=delimiter, skipinitialspace=True)
-            names = list(map(column_name, next(reader, [])))
-            if _is_header(names):
-                return index + reader.line_num - 1, delimiter, names
+            if _is_header(list(map(column_name, next(reader, [])))):
+                return index, delimiter
     raise ValueError("no header row names both a 'question' and a 'context' column")
 
 
