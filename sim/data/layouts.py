@@ -30,6 +30,7 @@ PRINTED_LIST = re.compile(r"""\[\s*\]|(?:\[\s*(?:np\.str_\()?|\(|\{['"]text['"]:
 PRINTED_NUMBERS = re.compile(r"\[[-\d\s.,]*\d[\s.]*\]")
 NULLS = ("NULL", "null", "\\N", "NaN", "nan", "#N/A")
 """How databases and spreadsheets export a missing value."""
+ID_TYPES = (str, int, float)
 PUBLISHED_ID = re.compile("[0-9a-f]{24}")
 """The form of the ids of SQuAD and HotpotQA."""
 
@@ -97,6 +98,22 @@ class Question(Layout):
     is_impossible: Any = None
     lists_no_answer: bool = False
     """Whether it has SQuAD's empty list of answers, which an empty cell or a null is not."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_foreign_ids(cls, row: Any) -> Any:
+        """Ignore a column that only shares its name with a dataset's id, such as MongoDB's `_id`."""
+        if not isinstance(row, dict):
+            return row
+        return {
+            name: cell for name, cell in row.items() if name not in ("_id", "qid") or type(cell) in ID_TYPES
+        }
+
+    @field_validator("detected_answers")
+    @classmethod
+    def _keep_only_spans(cls, cell: Any) -> Any:
+        first = cell[0] if isinstance(cell, list) and cell else cell
+        return cell if isinstance(first, dict) and "char_spans" in first else None
 
     @model_validator(mode="before")
     @classmethod
@@ -226,11 +243,13 @@ class Hotpot(Question):
         return bool(PUBLISHED_ID.fullmatch(self.id or ""))
 
 
-LAYOUTS: dict[str, type[Article | Passage | Hotpot]] = {
-    "paragraphs": Article,
-    "qas": Passage,
-    "supporting_facts": Hotpot,
-}
+def _layout_of(row: dict[str, Any]) -> type[Plain | Article | Passage | Hotpot]:
+    """Go by a row's shape as well as its names, which a plain record's other columns may have too."""
+    if not row.get("question"):
+        for name, layout in (("qas", Passage), ("paragraphs", Article)):
+            if isinstance(row.get(name), list):
+                return layout
+    return Hotpot if "supporting_facts" in row and isinstance(row.get("context"), list | dict) else Plain
 
 
 def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] = Plain) -> list[Record]:
@@ -244,10 +263,10 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] 
         row = {column_name(name): value for name, value in row.items()}
         if all(value in (None, "") for value in row.values()):
             continue
-        layout: Any = next((layout for key, layout in LAYOUTS.items() if key in row), plain)
-        labelled = labelled or layout is not plain or bool({"answer", "answers", "is_impossible"} & set(row))
+        layout = _layout_of(row)
+        labelled = labelled or layout is not Plain or bool({"answer", "answers", "is_impossible"} & set(row))
         try:
-            found = list(layout.model_validate(row).records())
+            found = list((plain if layout is Plain else layout).model_validate(row).records())
         except ValidationError as error:
             name = f" (id {row['id']})" if row.get("id") else ""
             raise InputError(f"{origin}, {place}{name}: {_explain(error)}.") from error

@@ -102,6 +102,44 @@ def test_prose_with_line_breaks_and_commas_is_one_cell(tmp_path, context, delimi
     assert read(tmp_path / "a.csv") == [("1", "q", context, ("a",))]
 
 
+@pytest.mark.parametrize("gap", [",", ", ", "; ", "\t"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        'question|context|answer\nq|"Big|a\nq|c|a\nq|It is 9"|a\n',
+        'question|context|answer\nq|c|"a\nq|c|9"\n',
+        'question|context|answer\n"Who|then?"|"Big|a\nq|It is 9"|"one|two"\n',
+        'question|context|answer\nq|"Big|a|\nq|It is 9"|a|\n',
+        'question|context|answer|note\nq|"Big|a\nq|It is 9"|a\n',
+    ],
+    ids=["context", "answer", "beside quoted cells", "padded", "short"],
+)
+def test_a_stray_quote_swallows_no_row(tmp_path, text, gap):
+    (tmp_path / "a.csv").write_text(text.replace("|", gap))
+    with pytest.raises(InputError, match="opens on line 2 takes in"):
+        read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("closing", ["", '"'])
+def test_nor_does_one_in_the_header(tmp_path, closing):
+    (tmp_path / "a.csv").write_text(f'question,context,answer,"size\nq,c,a,9{closing}\n' + "q,c,a,9\n" * 60)
+    with pytest.raises(InputError, match="on line 1"):
+        read(tmp_path / "a.csv")
+
+
+def test_a_table_with_spaces_after_its_commas_may_hold_prose(tmp_path):
+    (tmp_path / "a.csv").write_text('question, context, answer\nq, "Ada came.\nBen, too.", a\n')
+    assert read(tmp_path / "a.csv") == [("1", "q", "Ada came.\nBen, too.", ("a",))]
+
+
+@pytest.mark.parametrize("cell", [3, "text", None, ["one"], [{"a": 1}], {"$oid": "5f"}], ids=str)
+@pytest.mark.parametrize("name", ["paragraphs", "qas", "supporting_facts", "detected_answers", "_id", "qid"])
+def test_a_column_that_shares_a_published_layouts_name_is_ignored(tmp_path, name, cell):
+    (tmp_path / "a.jsonl").write_text(lines([{"question": "q", "context": "c", "answer": "a", name: cell}]))
+    is_id = name.endswith("id") and cell in (3, "text")
+    assert read(tmp_path / "a.jsonl") == [(str(cell) if is_id else "1", "q", "c", ("a",))]
+
+
 def test_a_number_as_an_answer_keeps_its_spelling(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"question": "q", "context": "1.50", "answer": 1.50}')
     assert read(tmp_path / "a.jsonl") == [("1", "q", "1.50", ("1.50",))]
@@ -143,6 +181,9 @@ def test_mrqa_spans_are_inclusive_and_give_the_target(tmp_path):
         ("a.jsonl", "", "holds no records"),
         ("a.json", "[1]", "record 1: expected an object"),
         ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.jsonl", lines(ROWS) + "[" * 100_000, "line 4 is nested too deeply"),
+        ("a.csv", "question,context,answers\nq,c," + "[" * 100_000, "line 2: .*nested too deeply"),
+        ("a.jsonl", lines([ROWS[0] | {"answers": "[" * 100_000}]), "line 1: .*nested too deeply"),
         ("a.csv", table().encode("latin-1"), "line 4: the text is not UTF-8"),
         ("a.csv", "question,context,answer\nq,one, two,a\n", "line 2 has more cells"),
         ("a.csv", "question,context,answer\nq,one, two,\nq,c,a\n", "line 2 has more cells.*4 under 3"),
