@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any
@@ -78,6 +78,8 @@ def _is_printed_list(cell: Any, context: Any) -> bool:
 
 
 Text = Annotated[str, Field(pattern=r"\S")]
+LoggedContext = Annotated[str, BeforeValidator(lambda cell: "" if cell is None else cell)]
+"""A log's query is served even if it came without a context."""
 
 
 class Layout(BaseModel):
@@ -147,7 +149,8 @@ class Question(Layout):
         texts = tuple(dict.fromkeys(answer.text.strip() for answer in answers))
         start = answers[0].answer_start if answers else None
         name, question = (self.id or "").strip(), self.question.strip()
-        judged = bool(texts) or self.lists_no_answer or self._is_impossible()
+        has_none = self.lists_no_answer if self.is_impossible in (None, "") else self._is_impossible()
+        judged = bool(texts) or has_none
         scorer: Scorer = "squad" if self._is_published() else "strict"
         return Record(name, question, context, texts, start, article, domain, judged=judged, scorer=scorer)
 
@@ -185,33 +188,9 @@ class Plain(Question):
         yield self.record(self.context, article, str(self.subset or "") if self.detected_answers else "")
 
 
-class Logged(Plain):
-    """A query of a user's log, which is served even if it came without a context."""
-
-    id: str | None = Field(None, validation_alias=AliasChoices("id", "qid", "_id"))
-    context: Annotated[str, BeforeValidator(lambda cell: "" if cell is None else cell)]
-    kind: Any = None
-
-    @field_validator("kind")
-    @classmethod
-    def _check_kind(cls, cell: Any) -> str | None:
-        kind = "" if cell is None else str(cell).strip().lower()
-        if kind and kind not in KINDS:
-            raise ValueError(f"{cell!r:.40} is none of {', '.join(KINDS)}; rename the column to ignore it")
-        return kind or None
-
-    def records(self) -> Iterator[Record]:
-        record = self.record(self.context)
-        is_null = len(record.answers) == 1 and record.answers[0] in NULLS
-        if is_null and not re.search(rf"(?<!\w){re.escape(record.answers[0])}(?!\w)", self.context):
-            record = replace(record, answers=(), judged=self._is_impossible())
-        judged = record.judged or self.kind == "unanswerable"
-        yield replace(record, kind=self.kind, judged=judged, scorer="strict")
-
-
 class Passage(Layout):
     context: Text
-    qas: list[Question]
+    qas: Sequence[Question]
 
     def records(self, article: str = "") -> Iterator[Record]:
         return (question.record(self.context, article) for question in self.qas)
@@ -219,7 +198,7 @@ class Passage(Layout):
 
 class Article(Layout):
     title: str = ""
-    paragraphs: list[Passage]
+    paragraphs: Sequence[Passage]
 
     def records(self) -> Iterator[Record]:
         return (record for passage in self.paragraphs for record in passage.records(self.title))
@@ -243,7 +222,61 @@ class Hotpot(Question):
         return bool(PUBLISHED_ID.fullmatch(self.id or ""))
 
 
-def _layout_of(row: dict[str, Any]) -> type[Plain | Article | Passage | Hotpot]:
+class LoggedQuestion(Question):
+    """A query of a user's log, in any layout."""
+
+    id: str | None = Field(None, validation_alias=AliasChoices("id", "qid", "_id"))
+    kind: Any = None
+
+    @field_validator("kind")
+    @classmethod
+    def _check_kind(cls, cell: Any) -> str | None:
+        kind = "" if cell is None else str(cell).strip().lower()
+        if kind and kind not in KINDS:
+            raise ValueError(f"{cell!r:.40} is none of {', '.join(KINDS)}; rename the column to ignore it")
+        return kind or None
+
+    def record(self, context: str, article: str = "", domain: str = "") -> Record:
+        record = super().record(context)
+        is_null = len(record.answers) == 1 and record.answers[0] in NULLS
+        if is_null and not re.search(rf"(?<!\w){re.escape(record.answers[0])}(?!\w)", context):
+            record = replace(record, answers=(), judged=self._is_impossible())
+        judged = record.judged or self.kind == "unanswerable"
+        return replace(record, kind=self.kind, judged=judged, scorer="strict")
+
+
+class Logged(LoggedQuestion, Plain):
+    context: LoggedContext
+
+
+class NestedQuestion(LoggedQuestion):
+    is_impossible: Any = False
+    """An empty list is how this layout leaves an answer blank, so only this says that there is none."""
+
+
+class LoggedPassage(Passage):
+    context: LoggedContext
+    qas: Sequence[NestedQuestion]
+
+
+class LoggedArticle(Article):
+    paragraphs: Sequence[LoggedPassage]
+
+
+class LoggedHotpot(NestedQuestion, Hotpot):
+    answer: str | None = None  # type: ignore[assignment]
+
+
+AnyLayout = type[Plain | Article | Passage | Hotpot]
+IN_A_LOG: dict[AnyLayout, AnyLayout] = {
+    Plain: Logged,
+    Passage: LoggedPassage,
+    Article: LoggedArticle,
+    Hotpot: LoggedHotpot,
+}
+
+
+def _layout_of(row: dict[str, Any]) -> AnyLayout:
     """Go by a row's shape as well as its names, which a plain record's other columns may have too."""
     if not row.get("question"):
         for name, layout in (("qas", Passage), ("paragraphs", Article)):
@@ -252,7 +285,7 @@ def _layout_of(row: dict[str, Any]) -> type[Plain | Article | Passage | Hotpot]:
     return Hotpot if "supporting_facts" in row and isinstance(row.get("context"), list | dict) else Plain
 
 
-def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] = Plain) -> list[Record]:
+def to_records(rows: Iterable[tuple[str, Any]], origin: str, is_log: bool = False) -> list[Record]:
     """The records of `rows`. One without an id gets its number."""
     records: list[Record] = []
     labelled = False
@@ -266,7 +299,7 @@ def to_records(rows: Iterable[tuple[str, Any]], origin: str, plain: type[Plain] 
         layout = _layout_of(row)
         labelled = labelled or layout is not Plain or bool({"answer", "answers", "is_impossible"} & set(row))
         try:
-            found = list((plain if layout is Plain else layout).model_validate(row).records())
+            found = list((IN_A_LOG[layout] if is_log else layout).model_validate(row).records())
         except ValidationError as error:
             name = f" (id {row['id']})" if row.get("id") else ""
             raise InputError(f"{origin}, {place}{name}: {_explain(error)}.") from error

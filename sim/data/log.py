@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sim.config.schema import MOST_EPISODES, Config
 from sim.data.files import read_rows
-from sim.data.layouts import Logged, to_records
+from sim.data.layouts import to_records
 from sim.data.records import Record
 from sim.errors import InputError
 
@@ -43,4 +43,4 @@ def episodes_in_log(config: Config) -> int:
 
 @lru_cache(maxsize=1)
 def _read(file: Path, stamp: tuple[int, int] | None) -> Sequence[Record]:
-    return to_records(read_rows(file), str(file), Logged)
+    return to_records(read_rows(file), str(file), is_log=True)

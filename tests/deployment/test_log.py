@@ -81,6 +81,7 @@ def test_every_row_is_served_in_order_under_its_id_and_fits(set_up, name):
         ({}, "unjudged"),
         *[({"answer": null}, "unjudged") for null in ("NULL", "\\N", "nan", "#N/A")],
         ({"answer": None, "is_impossible": False}, "unjudged"),
+        ({"answers": [], "is_impossible": False}, "unjudged"),
         ({"answer": "Unanswerable."}, "unanswerable"),
         ({"answer": "", "kind": "unanswerable"}, "unanswerable"),
         ({"is_impossible": True}, "unanswerable"),
@@ -112,6 +113,39 @@ def test_a_long_context_is_served_alike_whatever_its_answer(set_up):
     ]
     (served,) = {item.context for item in set_up(rows, **{"data.corpus": "none"})[1].pools.stream.log}
     assert context.startswith(served) and "golf" not in served
+
+
+NESTED = {
+    "squad": lambda context, qas: [{"data": [{"paragraphs": [{"context": context, "qas": qas}]}]}],
+    "mrqa": lambda context, qas: [{"context": context, "qas": qas}],
+    "hotpot": lambda context, qas: [
+        {"context": [["", [context]]], "supporting_facts": [["", 0]]} | row for row in qas
+    ],
+}
+
+
+@pytest.mark.parametrize("layout", NESTED)
+def test_a_log_in_a_published_layout_is_a_log_all_the_same(set_up, layout):
+    context = "ada lives in oslo. " + "ben keeps cats. " * 40 + "eli plays golf."
+    cases = [
+        ({"answers": [{"text": "golf", "answer_start": context.index("golf")}]}, "answerable"),
+        ({"answer": "oslo", "kind": "ood"}, "ood"),
+        ({"answers": []}, "unjudged"),
+        ({"answers": [{"text": ""}]}, "unjudged"),
+        ({"answer": "NULL"}, "unjudged"),
+        ({"answers": [], "is_impossible": False}, "unjudged"),
+        ({"answers": [], "is_impossible": True}, "unanswerable"),
+    ]
+    qas = [{"id": f"{number:024}", "question": "what?"} | cells for number, (cells, _) in enumerate(cases)]
+    log = set_up(NESTED[layout](context, qas), "raw.json", **{"data.corpus": "none"})[1].pools.stream.log
+    assert [item.kind for item in log] == [kind for _, kind in cases]
+    ((served, scorer),) = {(item.context, item.scorer) for item in log}
+    assert ("oslo" in served, "golf" in served, scorer) == (True, False, "strict")
+
+
+def test_a_nested_log_may_lack_a_context(tmp_path):
+    (tmp_path / "log.json").write_text(json.dumps(NESTED["squad"]("", [{"question": "q", "answer": "a"}])[0]))
+    assert [record.context for record in read_log(str(tmp_path / "log.json"))] == [""]
 
 
 def test_settings_are_chosen_on_the_earlier_half_and_tested_on_the_later(set_up, tmp_path):
