@@ -143,7 +143,7 @@ class DialogueConfig(Section):
 
 class StreamConfig(Section):
     episodes: int = Field(20, ge=1, le=MOST_EPISODES)
-    """T, at most 100,000. In the dialogue task, the epochs. In a sampled stream, T·K is at most 10,000,000."""
+    """T, at most 100,000; a sampled stream's T·K is at most 10,000,000. In the dialogue task, the epochs."""
     size: int = Field(32, ge=1, le=1_000_000)
     """K, the queries in an episode; at most 1,000,000. In the dialogue task, the most turns to train on."""
     alpha: float = Field(0.7, ge=0, le=1)

@@ -127,7 +127,9 @@ def _swallows_rows(lines: list[str], delimiter: str, columns: int, cells: int) -
         is_spaced = f"{delimiter} " in quoted_cell.sub(lambda cell: cell[0].partition('"')[0], "".join(lines))
         mark += r"(?!(?<=\d.)\d{3}\b)" + ("" if is_spaced else "(?! )")
     first, last = (len(re.split(mark, line)) for line in ends)
-    return first == last and first in (columns, cells)
+    if delimiter == "\t" and 3 <= first == last <= columns < first + last - 1:
+        return True  # A tab is rare in text, so any rows that leave out their last columns count.
+    return {first, last} <= {columns, cells}
 
 
 def _named_cells(header: list[str], rows: list[tuple[str, list[str]]], delimiter: str) -> Rows:

@@ -1,9 +1,9 @@
 """The demo's f_0: a tiny T5 that learns the generated upstream data once, and is then kept."""
 
 import inspect
-import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -44,8 +44,11 @@ def cache_folder(config: ModelConfig) -> Path:
 
 def check_cache(config: ModelConfig) -> None:
     """Raise if the model has yet to be trained, and could not be kept."""
-    if not os.path.exists(folder := cache_folder(config)):  # `Path.exists` raises in a closed folder.
-        require_cache(folder.parent, "XDG_CACHE_HOME")
+    folder = cache_folder(config)
+    with suppress(PermissionError):
+        if folder.exists():
+            return
+    require_cache(folder.parent, "XDG_CACHE_HOME")
 
 
 def write_untrained(config: ModelConfig, folder: Path, shape: dict[str, Any] = SHAPE) -> ModelConfig:

@@ -111,8 +111,9 @@ def test_prose_with_line_breaks_and_commas_is_one_cell(tmp_path, context, delimi
         'question|context|answer\n"Who|then?"|"Big|a\nq|It is 9"|"one|two"\n',
         'question|context|answer\nq|"Big|a|\nq|It is 9"|a|\n',
         'question|context|answer|note\nq|"Big|a\nq|It is 9"|a\n',
+        'question|context|answer|note\nq|"Big|a|n\nq|It is 9"|a\n',
     ],
-    ids=["context", "answer", "beside quoted cells", "padded", "short"],
+    ids=["context", "answer", "beside quoted cells", "padded", "short", "ragged"],
 )
 def test_a_stray_quote_swallows_no_row(tmp_path, text, gap):
     (tmp_path / "a.csv").write_text(text.replace("|", gap))
@@ -201,6 +202,7 @@ def test_mrqa_spans_are_inclusive_and_give_the_target(tmp_path):
         ("a.jsonl", json.dumps(ROWS[0] | {"answer": "\ud83d"}), "line 1: "),
         ("a.csv", 'question,context,answer\nq,c,"[7, 8]"', "line 2: .*one answer or several"),
         ("a.tsv", 'question\tcontext\tanswer\tkind\n"Big?\tc\ta\nIs it 9"\tc\ta\n', "opens on line 2"),
+        ("a.tsv", 'question\tcontext\tanswer\tnote\nq\t"Big\ta\n9"\tc\ta\n', "opens on line 2"),
         ("a.csv", "q,c,a\n", "no header row"),
         ("a.csv.gz", table(), "Not a gzipped file"),
         ("a.csv.gz", gzip.compress(table().encode(), mtime=0)[:-12], "ended before"),
