@@ -116,20 +116,21 @@ def _split_rows(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[
 
 
 def _swallows_rows(lines: list[str], delimiter: str, columns: int, cells: int) -> bool:
-    """Tell whether the first and the last of a row's several lines would each be a row, but for a quote."""
+    """Tell whether a row's several lines would each be a row, but for a quote."""
     if len(lines) == 1:
         return False
-    mark = re.escape(delimiter)
-    quoted_cell = re.compile(rf'(?<![^{mark}]) *"(?:[^"]|"")*+"(?={mark}|$)')
-    ends = [quoted_cell.sub("_", line) for line in (lines[0], lines[-1])]
+    mark, telling = re.escape(delimiter), [lines[0], lines[-1]]
+    quoted_cell = re.compile(rf'(?<![^{mark}])( *)"(?:[^"]|"")*+"(?={mark}|$)')
     if delimiter != "\t":
-        # In prose, the rest of a number follows it, or a space, unless the row has one between its cells too.
-        is_spaced = f"{delimiter} " in quoted_cell.sub(lambda cell: cell[0].partition('"')[0], "".join(lines))
-        mark += r"(?!(?<=\d.)\d{3}\b)" + ("" if is_spaced else "(?! )")
-    first, last = (len(re.split(mark, line)) for line in ends)
-    if delimiter == "\t" and 3 <= first == last <= columns < first + last - 1:
+        mark += r"(?!(?<=\d.)\d{3}\b)"  # Not the comma of thousands.
+        if f"{delimiter} " in quoted_cell.sub(r"\1", "".join(lines)):
+            telling = list(filter(str.strip, lines))  # Cells are parted as prose is, so two lines say little.
+        else:
+            mark += "(?! )"
+    counts = [len(re.split(mark, quoted_cell.sub("_", line))) for line in telling]
+    if delimiter == "\t" and 3 <= counts[0] == counts[1] <= columns < sum(counts) - 1:
         return True  # A tab is rare in text, so any rows that leave out their last columns count.
-    return {first, last} <= {columns, cells}
+    return set(counts) <= {columns, cells}
 
 
 def _named_cells(header: list[str], rows: list[tuple[str, list[str]]], delimiter: str) -> Rows:

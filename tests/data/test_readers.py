@@ -128,9 +128,10 @@ def test_nor_does_one_in_the_header(tmp_path, closing):
         read(tmp_path / "a.csv")
 
 
-def test_a_table_with_spaces_after_its_commas_may_hold_prose(tmp_path):
-    (tmp_path / "a.csv").write_text('question, context, answer\nq, "Ada came.\nBen, too.", a\n')
-    assert read(tmp_path / "a.csv") == [("1", "q", "Ada came.\nBen, too.", ("a",))]
+@pytest.mark.parametrize("context", ["Ada came.\nBen, too.", "Hello, Ada.\nIt is here.\nYours, Ben"])
+def test_a_table_with_spaces_after_its_commas_may_hold_prose(tmp_path, context):
+    (tmp_path / "a.csv").write_text(f'question, context, answer\nq, "{context}", a\n')
+    assert read(tmp_path / "a.csv") == [("1", "q", context, ("a",))]
 
 
 @pytest.mark.parametrize("cell", [3, "text", None, ["one"], [{"a": 1}], {"$oid": "5f"}], ids=str)
