@@ -2,6 +2,10 @@
 
 import re
 import sys
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from sim.wording import printable
 
 URL_CREDENTIALS = re.compile(
     r"(?<=://)[^\s/:]*:\S*(?=@)"  # user:password@
@@ -24,11 +28,22 @@ class InputError(ValueError):
     """A config, file or argument that cannot be used. The message names it, and the cause."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(without_credentials(message))  # Messages quote what the user typed.
+        super().__init__(printable(without_credentials(message)))  # Messages quote what the user typed.
 
 
 class RunError(RuntimeError):
     """A run that could not be placed on the cluster, or that failed once started."""
+
+
+def require_cache(folder: Path, variable: str) -> None:
+    """Raise unless `folder`, which the environment's `variable` moves, can be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the cache {folder}: {error.strerror}. Set {variable} to another folder."
+        ) from error
 
 
 def refuse_windows() -> None:

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,6 +20,7 @@ from cluster.trainer import Plan
 from sim.config.schema import ModelConfig
 from sim.data import generated
 from sim.data.records import digest
+from sim.errors import require_cache
 from sim.tasks.opening import open_task
 from sim.tasks.qa import QA
 from strategies import Episode, Options
@@ -38,6 +40,15 @@ def cache_folder(config: ModelConfig) -> Path:
         config.abstention,
     ]
     return user_cache_path("evolvesim") / f"demo-{digest(*recipe)}"
+
+
+def check_cache(config: ModelConfig) -> None:
+    """Raise if the model has yet to be trained, and could not be kept."""
+    folder = cache_folder(config)
+    with suppress(PermissionError):
+        if folder.exists():
+            return
+    require_cache(folder.parent, "XDG_CACHE_HOME")
 
 
 def write_untrained(config: ModelConfig, folder: Path, shape: dict[str, Any] = SHAPE) -> ModelConfig:
@@ -77,7 +88,7 @@ def open_trained(config: ModelConfig, ranks: Ranks, announce: Callable[[str], No
 def _train(config: ModelConfig, ranks: Ranks) -> None:
     """Fill `cache_folder(config)`, unless another process has by now."""
     folder = cache_folder(config)
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    check_cache(config)
     with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
         if folder.exists():
             return
