@@ -29,7 +29,7 @@ from sim.simulation.task_setups import build_setup
 SEEDS = range(3)
 SHORT = {
     "model.max_input_tokens": 128,
-    "data": {"pool_size": 200, "split_by": "context"},
+    "data.pool_size": 200,
     "update.lr": 3e-4,
     "stream": {"episodes": 6, "size": 12, "alpha": 0.3, "gamma": 0.75},
     "eval": {"pool": "validation", "size": 80, "every": 6, "frontier": False},

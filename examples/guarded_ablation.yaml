@@ -1,7 +1,6 @@
 # Each part of `guarded` left out in turn, beside replay, on validation data. See docs/guarded.md.
 base: small
 fast: true
-data.split_by: context
 update.lr: 3e-4
 stream: {episodes: 6, size: 24, alpha: 0.2, gamma: 0.7}
 eval: {pool: validation, size: 120, every: 6}

@@ -1,7 +1,6 @@
 # `guarded` on the test sets, beside replay at the rate that validation chose. See docs/guarded.md.
 base: medium
 fast: true
-data.split_by: context
 update.lr: 3e-4
 cluster.threads: 1
 compare:
