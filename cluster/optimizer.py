@@ -56,7 +56,7 @@ class ShardOptimizer:
                 [mean],
                 [square],
                 [],
-                [torch.tensor(float(self.steps), device=gradient.device)],
+                [torch.full((), float(self.steps), device=gradient.device)],
                 fused=True,
                 amsgrad=False,
                 beta1=0.9,

@@ -1,5 +1,6 @@
 """The trainer rank: an actor that outlives updates and runs, since its start takes many seconds."""
 
+import gc
 import time
 import warnings
 from collections.abc import Sequence
@@ -82,6 +83,7 @@ class Rank:
         if self._trainer:
             self._trainer.learner.engine.close()
             self._trainer = self._savepoint = None
+            gc.collect()  # The engine's cycles hold its tensors, and a full GPU sets off no collection.
         matmul = self.backend(plan.cluster.matmul)
         prepare_process(threads_of(self._threads, plan.beside_server), matmul)
         computed: dict[str, Vector] = {}
@@ -161,5 +163,9 @@ class Rank:
 
     def _whole(self, shard: torch.Tensor) -> Weights:
         """Whole tensors on rank 0, and nothing on the others. Ray moves arrays fastest."""
-        tensors = self.trainer.learner.layout.gather(shard)
+        layout = self.trainer.learner.layout
+        if self._meeting.world_size == 1:  # One copy, and so one wait for a GPU.
+            flat = shard.to("cpu", copy=True).numpy()
+            return {part.name: flat[part.in_shard].reshape(part.shape) for part in layout.segments}
+        tensors = layout.gather(shard)
         return {name: whole.cpu().numpy() for name, whole in tensors if self.rank == 0}

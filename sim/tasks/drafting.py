@@ -47,10 +47,11 @@ def _pooled(states: Tensor, prompt: Ids, without_question: Ids) -> Tensor:
     begin = _shared_length(prompt, without_question)
     end = len(prompt) - _shared_length(prompt[begin:][::-1], without_question[begin:][::-1])
     rest = {*prompt[:begin], *prompt[end:]}
-    asked = states.new_tensor([begin <= place < end for place in range(len(prompt))])
-    unmatched = states.new_tensor([token not in rest for token in prompt])
+    asked = torch.tensor([begin <= place < end for place in range(len(prompt))])
+    unmatched = torch.tensor([token not in rest for token in prompt])
     length = max(end - begin, 1)
-    sums = (torch.stack([asked, unmatched, 1 - asked]).unsqueeze(2) * states).sum(1)
+    masks = torch.stack([asked, unmatched, ~asked]).to(states, non_blocking=True)  # No wait for a GPU.
+    sums = (masks.unsqueeze(2) * states).sum(1)
     return torch.cat([sums[0] / length, sums[1] / length, _unit(sums[2])])
 
 

@@ -79,7 +79,7 @@ class Seq2SeqQA(QA):
             use_cache=False,
             output_hidden_states=True,
         ).decoder_hidden_states
-        return [own[real.bool()] for own, real in zip(*reading, strict=True)], layers[len(layers) // 2][:, 0]
+        return list(states[mask.bool()].split(mask.sum(1).tolist())), layers[len(layers) // 2][:, 0]
 
     def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
         return model.generate(**self._inputs(prompts, model), synced_gpus=True)[:, 1:].tolist()
