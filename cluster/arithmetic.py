@@ -31,6 +31,8 @@ def prepare_process(threads: int, backend: Backend) -> None:
     # Ray would leave it one thread. A node that someone else started may claim more cores than it has.
     torch.set_num_threads(min(threads, joblib.cpu_count()))
     _keep_freed_memory()
+    # cuDNN's attention builds a plan for each new shape, and here nearly every row brings one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     use_backend(backend)
 
 
