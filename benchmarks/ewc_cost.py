@@ -17,6 +17,7 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 
 from cluster.engine import join_process_group
+from cluster.meeting import loopback_variables
 from cluster.placement import torch_environment
 from cluster.trainer import Plan, Trainer
 from sim.config.load import load_config, parts_of
@@ -50,7 +51,7 @@ def add_penalty_to_loss(learner, upstream, options):
 
 
 def on_rank(rank, ranks, folder, config, setup, ways, steps, results):
-    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0", **loopback_variables())
     torch.set_num_threads(max(1, os.cpu_count() // ranks))
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=ranks)
     join_process_group(on_gpu=False)

@@ -42,7 +42,7 @@ SIDES = ("plain", "avalanche", "limit")
 AVALANCHE = ("avalanche-lib==0.6.0", "torch==2.14.1", "torchvision==0.29.1")  # A pair that imports.
 SETTINGS = {
     "update.lr": 3e-4,
-    "data.split_by": "context",
+    "data.split_by": "context",  # The episode that every published ratio was measured on.
     "model.max_input_tokens": 512,
     "stream.episodes": 30,
     "checkpoint.every": 0,

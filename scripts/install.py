@@ -14,13 +14,19 @@ import sys
 from pathlib import Path
 
 VENV, LOCK = Path(".venv"), Path("requirements.lock")
-TOOLS, LOG = VENV / "tools", VENV / "install.log"
+TOOLS, LOG, PINS = VENV / "tools", VENV / "install.log", VENV / "constraints.txt"
 PIP_SETTINGS = {"index-url": "UV_DEFAULT_INDEX", "find-links": "UV_FIND_LINKS"}
 
 
 def locked(package: str) -> str:
     """Return the lock file's requirement for a package, such as `torch==2.13.0`."""
     return re.findall(rf"^{package}==\S+", LOCK.read_text(), re.MULTILINE)[0]
+
+
+def constraints() -> str:
+    """Return the lock file, less the CUDA libraries if the user named a build of torch, which has its own."""
+    lock = LOCK.read_text()
+    return re.sub(r"(?m)^(cuda-|nvidia-|triton=).*\n", "", lock) if "UV_TORCH_BACKEND" in os.environ else lock
 
 
 def sources_of(pip_config: str) -> dict[str, str]:
@@ -57,7 +63,8 @@ def install() -> bool:
     variables = sources_of(subprocess.check_output([pip, "config", "list"], text=True))
     variables.update(UV_SYSTEM_CERTS="1", UV_COMPILE_BYTECODE="1", DS_BUILD_OPS="0")
     python = sys.executable if sys.version_info >= (3, 11) else "3.12"  # uv finds or fetches that one.
-    into = ("pip", "install", "--python", str(VENV), "--constraints", str(LOCK))
+    PINS.write_text(constraints())
+    into = ("pip", "install", "--python", str(VENV), "--constraints", str(PINS))
     return (
         run(uv, "venv", "--allow-existing", "--seed", "--python", python, VENV, **variables)
         and any(run(uv, *into, "--no-deps", *build, **variables) for build in torch_builds())

@@ -25,6 +25,16 @@ def test_the_lock_file_has_only_versions():
         assert re.fullmatch(r"#[\w :]*|[\w.-]+==[\w.]+( ; .*)?", line)
 
 
+def test_a_named_build_of_torch_brings_its_own_cuda_libraries(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.delenv("UV_TORCH_BACKEND", raising=False)
+    assert install.constraints() == LOCK
+    monkeypatch.setenv("UV_TORCH_BACKEND", "cu126")
+    pinned = re.findall(r"^(\S+)==", install.constraints(), re.MULTILINE)
+    assert {"torch", "ray", "transformers"} <= set(pinned)
+    assert [name for name in pinned if re.search("cuda|nvidia|triton", name)] == []
+
+
 def test_uv_gets_pips_mirror_and_wheel_folders():
     listed = (
         ":env:.index-url='https://near.example/simple?a=b'\nglobal.index-url='https://far.example'\n"

@@ -81,12 +81,14 @@ class _Source(Searcher):
         self._records, self._shared, self._board, self._at_once = records, shared, board, at_once
         self._seed = records.plan.config.seed
         self._given: set[int] = set()
+        # One trial waits, so that a team that comes free is kept. More would be drawn knowing less.
+        # Under a cap it would not wait, but start on the cores that were to stay free.
+        self._spare = 0 if records.plan.config.cluster.max_cores else 1
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         ledger = self._records.ledger
         queued = sum(trial.status == "waiting" and trial.number in self._given for trial in ledger.trials)
-        # One trial waits, so that a team that comes free is kept. More would be drawn knowing less.
-        if queued >= max(1, self._at_once - ledger.count("running")):
+        if queued >= max(self._spare, self._at_once - ledger.count("running")):
             return None
         while trial := self._next():
             self._given.add(trial.number)

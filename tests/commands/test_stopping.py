@@ -91,9 +91,10 @@ def test_a_stopped_comparison_has_the_table_of_its_finished_runs_and_goes_on(gat
     assert pd.read_csv(out / "table.csv")["status"].tolist() == ["completed", "completed"]
 
 
-def test_a_stopped_sweep_keeps_its_trial_for_later(gated, tmp_path):
+def test_a_stopped_sweep_keeps_its_trial_for_later_and_started_none_beyond_its_cap(gated, tmp_path):
     settings, is_waiting = gated
-    (tmp_path / "space.yaml").write_text(f"strategy: {GATED}\nupdate.lr: [0.01]")
+    (tmp_path / "space.yaml").write_text(f"strategy: {GATED}\nupdate.lr: [0.01, 0.02]")
     command = ["sweep", "--space", tmp_path / "space.yaml", f"strategy={GATED}", *settings]
+    command += ["cluster.max_cores=1"]
     sweep = interrupt(command, tmp_path / "out", systemd, is_waiting)
     assert [trial.is_over for trial in Ledger.read(sweep.path).trials] == [False]
