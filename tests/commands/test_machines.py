@@ -107,4 +107,4 @@ def test_a_comparison_keeps_to_max_cores(models, tmp_path):
 def test_check_strategy_on_one_core_says_what_it_leaves_out(demo):
     output = succeeded(evolvesim("check-strategy", "finetune", "cluster.max_cores=1"))
     assert "Not checked, since that takes two cores: 1 and 2 ranks agree." in output
-    assert "1 of 1 strategies passed." in output
+    assert "1 of 1 strategy passed." in output
