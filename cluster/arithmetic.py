@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 from cluster.errors import TrainingError
+from cluster.spinning import load_monitor
 
 Backend = Literal["torch", "onednn"]
 LEAST_GAIN = 1.25
@@ -30,6 +31,7 @@ _overrides: list[torch.library.Library] = []
 def prepare_process(threads: int, backend: Backend) -> None:
     # Ray would leave it one thread. A node that someone else started may claim more cores than it has.
     torch.set_num_threads(min(threads, joblib.cpu_count()))
+    load_monitor().threads = torch.get_num_threads()
     _keep_freed_memory()
     # cuDNN's attention builds a plan for each new shape, and here nearly every row brings one.
     torch.backends.cuda.enable_cudnn_sdp(False)

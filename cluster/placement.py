@@ -16,8 +16,8 @@ from cluster.errors import CapacityError
 MOST_AUTOMATIC_THREADS = 8
 SERVER_GPU_SHARE = 0.25
 TORCH_VARIABLES = {
-    # A thread that spins while it waits keeps the one that it waits for off a busy machine's cores.
-    "OMP_WAIT_POLICY": "passive",
+    # Threads of LLVM's OpenMP, as on macOS, then sleep while they wait. cluster/spinning.py handles GNU's.
+    "KMP_BLOCKTIME": "0",
     # Each step takes fresh memory for vectors as large as the model, which comes faster in huge pages.
     "THP_MEM_ALLOC_ENABLE": "1",
 }

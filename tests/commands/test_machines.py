@@ -76,11 +76,11 @@ def test_windows_is_sent_to_wsl(monkeypatch, capsys):
 
 
 @with_two_cores
-def test_offline_keeps_all_its_threads_under_a_lag_and_they_neither_spin_nor_starve(tiny_run, tmp_path):
+def test_offline_keeps_all_its_threads_under_a_lag_and_they_are_monitored_and_not_starved(tiny_run, tmp_path):
     settings = [f"strategy={THREADS}", "update.lag=1", "cluster.threads=2", "params.threads.upstream_size=4"]
     file = tmp_path / "threads"
-    succeeded(call("env", "-u", "OMP_WAIT_POLICY", *tiny_run, *settings, THREADS_FILE=str(file)))
-    assert file.read_text() == f"2 passive {os.nice(0)}"
+    succeeded(call(*tiny_run, *settings, THREADS_FILE=str(file)))
+    assert file.read_text() == f"2 2 {os.nice(0)}"
 
 
 @with_two_cores

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import torch
 
+from cluster.spinning import load_monitor
 from strategies.offline import Offline
 
 
 class Threads(Offline):
-    """It writes its rank's threads, OpenMP's wait policy and niceness to the file in THREADS_FILE."""
+    """It writes its rank's threads, its load monitor's threads and its niceness to the file in THREADS_FILE."""
 
     name = "threads"
 
     def after_update(self, episode):
-        report = f"{torch.get_num_threads()} {os.environ.get('OMP_WAIT_POLICY')} {os.nice(0)}"
+        report = f"{torch.get_num_threads()} {load_monitor().threads} {os.nice(0)}"
         Path(os.environ["THREADS_FILE"]).write_text(report)
