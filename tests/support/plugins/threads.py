@@ -10,7 +10,7 @@ from strategies.offline import Offline
 
 
 class Threads(Offline):
-    """It writes its rank's threads, its load monitor's threads and its niceness to the file in THREADS_FILE."""
+    """It writes its rank's threads, as torch and the load monitor count them, and its niceness."""
 
     name = "threads"
 
