@@ -1,12 +1,13 @@
 """Keeping a sweep's files, and the screen, up to date as its trials start, report and end."""
 
+import json
 import time
 from pathlib import Path
 
 import yaml
 
 from sim.config.schema import COMMAND_SECTIONS
-from sim.results.directory import write_whole
+from sim.results.directory import SUMMARY, write_whole
 from sim.results.spreadsheet import as_csv
 from sim.simulation.observer import Observer
 from sim.tuning.events import Events
@@ -56,6 +57,7 @@ class Records:
         for trial in self.ledger.trials:
             if trial.status == "running":
                 trial.status = "waiting"
+                _mark_interrupted(trial_directory(self.directory, trial.number) / SUMMARY)
         self.save()
 
     def save(self) -> None:
@@ -78,3 +80,9 @@ class Records:
         (trial_directory(self.directory, trial.number) / CHECKPOINT).unlink(missing_ok=True)
         self.save()
         self._observer.progress(self.ledger.ended, self.ledger.planned, f"{trial.name}: {text}")
+
+
+def _mark_interrupted(file: Path) -> None:
+    """Correct a trial's summary, which is the copy from its last evaluation if Tune had to kill it."""
+    if file.exists() and (summary := json.loads(file.read_bytes()))["status"] == "running":
+        write_whole(file, json.dumps(summary | {"status": "interrupted"}, indent=2).encode())

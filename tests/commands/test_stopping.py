@@ -95,6 +95,7 @@ def test_a_stopped_sweep_keeps_its_trial_for_later_and_started_none_beyond_its_c
     settings, is_waiting = gated
     (tmp_path / "space.yaml").write_text(f"strategy: {GATED}\nupdate.lr: [0.01, 0.02]")
     command = ["sweep", "--space", tmp_path / "space.yaml", f"strategy={GATED}", *settings]
-    command += ["cluster.max_cores=1"]
+    command += ["cluster.max_cores=1", "eval.every=1"]
     sweep = interrupt(command, tmp_path / "out", systemd, is_waiting)
     assert [trial.is_over for trial in Ledger.read(sweep.path).trials] == [False]
+    assert sim.load(sweep.path / "trials/trial-001").summary["status"] == "interrupted"
