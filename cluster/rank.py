@@ -163,9 +163,5 @@ class Rank:
 
     def _whole(self, shard: torch.Tensor) -> Weights:
         """Whole tensors on rank 0, and nothing on the others. Ray moves arrays fastest."""
-        layout = self.trainer.learner.layout
-        if self._meeting.world_size == 1:  # One copy, and so one wait for a GPU.
-            flat = shard.to("cpu", copy=True).numpy()
-            return {part.name: flat[part.in_shard].reshape(part.shape) for part in layout.segments}
-        tensors = layout.gather(shard)
+        tensors = self.trainer.learner.layout.gather(shard)
         return {name: whole.cpu().numpy() for name, whole in tensors if self.rank == 0}
