@@ -1,6 +1,5 @@
 """Keeping a sweep's files, and the screen, up to date as its trials start, report and end."""
 
-import json
 import time
 from pathlib import Path
 
@@ -8,7 +7,9 @@ import yaml
 
 from sim.config.schema import COMMAND_SECTIONS
 from sim.results.directory import SUMMARY, write_whole
+from sim.results.run import read_versioned
 from sim.results.spreadsheet import as_csv
+from sim.results.writer import write_json
 from sim.simulation.observer import Observer
 from sim.tuning.events import Events
 from sim.tuning.ledger import BEST_CONFIG, CHECKPOINT, TABLE, Ledger, Report, Trial, trial_directory
@@ -84,5 +85,5 @@ class Records:
 
 def _mark_interrupted(file: Path) -> None:
     """Correct a trial's summary, which is the copy from its last evaluation if Tune had to kill it."""
-    if file.exists() and (summary := json.loads(file.read_bytes()))["status"] == "running":
-        write_whole(file, json.dumps(summary | {"status": "interrupted"}, indent=2).encode())
+    if file.exists() and (summary := read_versioned(file))["status"] == "running":
+        write_json(file, summary | {"status": "interrupted"})
