@@ -22,8 +22,12 @@ def ctrl_c(pid):
     os.killpg(pid, signal.SIGINT)
 
 
-def timeout(pid):
+def kill(pid):
     os.kill(pid, signal.SIGTERM)
+
+
+def timeout(pid):
+    kill(pid)
     os.killpg(pid, signal.SIGTERM)
 
 
@@ -68,7 +72,7 @@ def gated(models, tmp_path):
     return settings, lambda: updates.exists() and updates.read_text().count("\n") >= 2
 
 
-@pytest.mark.parametrize("stop", [ctrl_c, timeout, systemd])
+@pytest.mark.parametrize("stop", [ctrl_c, kill, timeout, systemd])
 def test_a_stopped_run_keeps_its_results_and_ends_every_process(gated, tmp_path, stop):
     settings, is_waiting = gated
     run = interrupt(["run", f"strategy={GATED}", *settings], tmp_path / "run", stop, is_waiting)
