@@ -5,12 +5,15 @@ ifeq ($(OS),Windows_NT)
 $(error evolvesim does not run on Windows itself. Use WSL: run `wsl --install`, and work there)
 endif
 
-.PHONY: run test lint study setup lock
+.PHONY: run test test-all lint study setup lock
 
 run: setup
 	@$(BIN)/python sim/run.py $(ARGS)
 
 test: setup
+	$(BIN)/python -m pytest -n 2 -m "not slow" $(ARGS)
+
+test-all: setup
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: setup

@@ -17,10 +17,10 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 
 from cluster.engine import join_process_group
-from cluster.meeting import loopback_variables
+from cluster.rendezvous import loopback_variables
 from cluster.placement import torch_environment
-from cluster.trainer import Plan, Trainer
-from sim.config.load import load_config, parts_of
+from cluster.trainer import TrainerSpec, Trainer
+from sim.resolve.load import load_config, parts_of
 from sim.data.reading import read_data
 from sim.simulation.task_setups import build_setup
 from strategies import Episode
@@ -31,7 +31,7 @@ TIMED_STEPS = 12
 
 def trainer_for(way, config, setup):
     parts = parts_of(config.model_copy(update={"strategy": "ewc" if way == "ewc" else "finetune"}))
-    trainer = Trainer(Plan(setup.task, config.update, config.cluster, 0, parts, setup.memory))
+    trainer = Trainer(TrainerSpec(setup.task, config.update, config.cluster, 0, parts, setup.memory))
     trainer.start()
     if way == "in the loss":
         add_penalty_to_loss(trainer.learner, setup.memory, config.params["ewc"])

@@ -14,16 +14,16 @@ from statistics import fmean
 
 from cluster.connection import connect
 from cluster.placement import Placement, fit
-from sim.actors.team import Team
-from sim.config.load import load_config
-from sim.config.recipe import Recipe
+from sim.runtime.actors import ActorGroup
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
 from sim.data.reading import read_data
 from sim.results.run import Run
 from sim.results.statistics import by_seed, interval
 from sim.results.writer import RunWriter
-from sim.simulation.loop import Simulation
-from sim.simulation.observer import Silent
-from sim.simulation.recovery import run_to_end
+from sim.runtime.simulation import Simulation
+from sim.runtime.observer import Silent
+from sim.runtime.recovery import run_to_end
 from sim.simulation.task_setups import build_setup
 
 SEEDS = range(3)
@@ -51,14 +51,14 @@ def run_all(data, out, names):
     def config(name, seed=0):
         return load_config("small", SHORT | VARIANTS[name] | {"data.dir": data, "seed": seed})
 
-    def carry_out(name, seed):
-        directory, recipe = out / name / f"seed-{seed}", Recipe(config(name, seed))
+    def run_stages(name, seed):
+        directory, resolved = out / name / f"seed-{seed}", ResolvedConfig(config(name, seed))
         if not ((directory / "summary.json").exists() and Run(directory).completed):
             directory.mkdir(parents=True, exist_ok=True)
             team = idle.get()
             try:
-                with RunWriter(directory, recipe, time.time()) as writer:
-                    run_to_end(Simulation(recipe, setups[name], team, writer, Silent()), keep_model=False)
+                with RunWriter(directory, resolved, time.time()) as writer:
+                    run_to_end(Simulation(resolved, setups[name], team, writer, Silent()), keep_model=False)
             finally:
                 idle.put(team)
         return Run(directory)
@@ -66,11 +66,11 @@ def run_all(data, out, names):
     corpus, idle = read_data(config("exact")), SimpleQueue()
     setups = {name: build_setup(config(name), corpus) for name in names}
     with connect(), ExitStack() as teams:
-        demand, at_once = fit(config("exact").cluster, len(names) * len(SEEDS))
+        request, at_once = fit(config("exact").cluster, len(names) * len(SEEDS))
         for _ in range(at_once):
-            idle.put(teams.enter_context(Team(Placement(demand, "costs"), "qa")))
+            idle.put(teams.enter_context(ActorGroup(Placement(request, "costs"), "qa")))
         with ThreadPoolExecutor(at_once) as threads:
-            runs = {name: [threads.submit(carry_out, name, seed) for seed in SEEDS] for name in names}
+            runs = {name: [threads.submit(run_stages, name, seed) for seed in SEEDS] for name in names}
             return {name: [run.result() for run in own] for name, own in runs.items()}
 
 

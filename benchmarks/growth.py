@@ -12,11 +12,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
-from sim.config.load import load_config
-from sim.data import generated
+from sim.resolve.load import load_config
+from sim.tasks.qa import generated
 from sim.results.run import Run
-from sim.simulation.observer import Silent
-from sim.simulation.single import run_simulation
+from sim.runtime.observer import Silent
+from sim.workflows.simulate import run_simulation
 
 
 class Watcher(Silent):

@@ -12,11 +12,11 @@ import pandas as pd
 from cluster.arithmetic import chosen_backend, use_backend
 from sim import Comparison, Model
 from sim.actors.messages import Query
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from sim.data.reading import read_data
 from sim.results.statistics import interval
 from sim.simulation.task_setups import build_setup
-from sim.tasks.version import POLICY, Version
+from sim.runtime.version import POLICY, Version
 from strategies.guarded import Guarded, affordable
 
 BATCH_TOKENS = 16384

@@ -1,7 +1,7 @@
 """Each built-in range from end to end, on the demo's validation data: python benchmarks/ranges.py"""
 
 import sim
-from sim.tuning.declarations import read_space
+from sim.workflows.sweep.declarations import read_space
 
 RANGES = {
     "update.lr": "er",

@@ -12,9 +12,9 @@ from cost_model import GIB, T5_SMALL
 from cluster.connection import connect
 from cluster.placement import Placement, fit
 from cluster.ranks import Ranks
-from cluster.trainer import Plan
-from sim.config.load import load_config, parts_of
-from sim.tasks.opening import open_task
+from cluster.trainer import TrainerSpec
+from sim.resolve.load import load_config, parts_of
+from sim.models.loading import open_task
 from strategies import Episode, Example
 
 ROWS, TOKENS = 8, 256
@@ -37,7 +37,7 @@ def measure(workers, stage, checkpointing, rows):
     # The libraries alone: the task's arrival imports transformers.
     ray.get([rank.__ray_call__.remote(lambda _, task: None, task) for rank in ranks._actors])
     idle = peak(ranks)
-    ranks.start(Plan(task, config.update, config.cluster, 0, parts_of(config), rows[ROWS:]))
+    ranks.start(TrainerSpec(task, config.update, config.cluster, 0, parts_of(config), rows[ROWS:]))
     update = ranks.update(Episode(1, rows[:ROWS], []))
     found = peak(ranks)
     placement.release()

@@ -23,19 +23,19 @@ from cost_model import T5_SMALL
 from platformdirs import user_cache_path
 
 from cluster.arithmetic import cpu_name, prepare_process, product_rates
-from cluster.calls import fetch
+from cluster.remote import fetch
 from cluster.connection import connect
 from cluster.placement import Placement, fit
-from cluster.trainer import Plan
+from cluster.trainer import TrainerSpec
 from sim.actors.messages import Feedback, Query
-from sim.actors.team import Team
-from sim.config.load import load_config
-from sim.config.recipe import Recipe
+from sim.runtime.actors import ActorGroup
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
 from sim.data.reading import read_data
-from sim.data.stream import draw_stream
+from sim.streams.sampled import draw_stream
 from sim.simulation.task_setups import build_setup
-from sim.tasks.opening import open_task
-from sim.tasks.scoring import is_correct
+from sim.models.loading import open_task
+from sim.scorers.normalise import is_correct
 
 BATCH, EPOCHS, METHODS = 8, 4, ("finetune", "er", "ewc", "mir")
 SIDES = ("plain", "avalanche", "limit")
@@ -63,9 +63,9 @@ class Ours:
 
     def start(self, settings, memory):
         config = load_config("small", self.settings | settings)
-        recipe, task, ranks = Recipe(config), open_task(config.model), self.team.ranks
-        facts = ranks.start(Plan(task, config.update, config.cluster, 0, recipe.parts, memory))
-        fetch(self.team.server("start", task, ranks, recipe, [], {}, facts.matmul))
+        resolved, task, ranks = ResolvedConfig(config), open_task(config.model), self.team.ranks
+        facts = ranks.start(TrainerSpec(task, config.update, config.cluster, 0, resolved.parts, memory))
+        fetch(self.team.server("start", task, ranks, resolved, [], {}, facts.matmul))
         return facts
 
     def answer(self, items):
@@ -95,11 +95,11 @@ def rival(python, name):
     command = [python, Path(__file__).with_name("rivals.py"), name]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-        def carry_out(job):
+        def run_stages(job):
             print(json.dumps(job, default=asdict), file=process.stdin, flush=True)
             return json.loads(process.stdout.readline())
 
-        yield carry_out
+        yield run_stages
 
 
 def avalanche_python(folder):
@@ -201,7 +201,7 @@ def main():
             avalanche = stack.enter_context(rival(avalanche_python(arguments.avalanche_env), "avalanche"))
         stack.enter_context(connect())
         ours = Ours(
-            stack.enter_context(Team(Placement(fit(config.cluster)[0], "speed"), "qa")), arguments.data
+            stack.enter_context(ActorGroup(Placement(fit(config.cluster)[0], "speed"), "qa")), arguments.data
         )
         for queries, errors, memory in rounds_of(ours, setup, config, arguments.rounds):
             job = shared | {

@@ -3,10 +3,11 @@
 import ctypes
 import json
 import platform
+import threading
 import time
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Literal
 
@@ -25,31 +26,48 @@ LEAST_GAIN = 1.25
 LEAST_PRODUCT = 2**22
 """Multiplications, below which oneDNN's set-up costs more than it saves."""
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-_overrides: list[torch.library.Library] = []
+_this_thread = threading.local()
 
 
-def prepare_process(threads: int, backend: Backend) -> None:
+def prepare_process(threads: int) -> None:
+    """Set this process's threads and memory allocator up for training and serving."""
     # Ray would leave it one thread. A node that someone else started may claim more cores than it has.
     torch.set_num_threads(min(threads, joblib.cpu_count()))
     load_monitor().threads = torch.get_num_threads()
     _keep_freed_memory()
     # cuDNN's attention builds a plan for each new shape, and here nearly every row brings one.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    use_backend(backend)
 
 
-def use_backend(backend: Backend) -> None:
-    """For every product of two matrices in this process. Autograd's rules, and so its derivatives, stay."""
-    while _overrides:
-        _overrides.pop()._destroy()
-    if backend == "onednn":
-        if not torch.backends.mkldnn.is_available():
-            raise TrainingError("cluster.matmul=onednn needs a build of torch with oneDNN")
-        _overrides.append(library := torch.library.Library("aten", "IMPL"))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # That a kernel is overridden.
-            library.impl("mm", _mm, "CPU")
-            library.impl("addmm", _addmm, "CPU")
+@contextmanager
+def restoring_threads() -> Iterator[None]:
+    """Give a process that is the user's own its number of threads back, after the block."""
+    before = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        load_monitor().threads = 1
+
+
+@contextmanager
+def using_backend(backend: Backend) -> Iterator[None]:
+    """Multiply this thread's matrices with `backend`, in a block. Autograd's rules stay as they are."""
+    if backend == "torch" or getattr(_this_thread, "uses_onednn", False):
+        yield
+        return
+    if not torch.backends.mkldnn.is_available():
+        raise TrainingError("cluster.matmul=onednn needs a build of torch with oneDNN")
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):  # It warns that a kernel is overridden.
+        library.impl("mm", _mm, "CPU")
+        library.impl("addmm", _addmm, "CPU")
+    _this_thread.uses_onednn = True
+    try:
+        yield
+    finally:
+        _this_thread.uses_onednn = False
+        library._destroy()
 
 
 def chosen_backend(wanted: Backend | Literal["auto"], on_gpu: bool) -> Backend:
@@ -118,7 +136,8 @@ def _keep_freed_memory() -> None:
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     is_plain = left.dtype == right.dtype == torch.float32 and left.dim() == right.dim() == 2
-    return is_plain and left.numel() * right.shape[1] >= LEAST_PRODUCT
+    is_large = is_plain and left.numel() * right.shape[1] >= LEAST_PRODUCT
+    return is_large and getattr(_this_thread, "uses_onednn", False)
 
 
 def _mm(left: Tensor, right: Tensor) -> Tensor:

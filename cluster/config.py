@@ -1,10 +1,12 @@
 """The `update` and `cluster` sections of the config."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from strategies import Options
+
+MOST_AUTOMATIC_THREADS = 8
 
 
 class Section(Options):
@@ -37,6 +39,8 @@ class UpdateConfig(Section):
 
 
 class ClusterConfig(Section):
+    local: bool = False
+    """Run in this process, on one rank and without Ray, so that a breakpoint works. Results are the same."""
     workers: int = Field(1, ge=1)
     """Trainer ranks. Each needs a CPU core, and on GPUs a GPU."""
     zero_stage: Literal[1, 2, 3] = 2
@@ -59,3 +63,9 @@ class ClusterConfig(Section):
     """Padded tokens in a batch that is being answered."""
     wait_seconds: float = Field(60, gt=0)
     """How long to wait for a busy cluster."""
+
+    @model_validator(mode="after")
+    def _check_local(self) -> Self:
+        if self.local and self.workers > 1:
+            raise ValueError(f"cluster.local=true has one rank, and cluster.workers is {self.workers}")
+        return self

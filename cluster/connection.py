@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import joblib
 import psutil
@@ -18,9 +17,10 @@ import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from cluster import patching
 from cluster.daemons import starting_daemons, stop_daemons
 from cluster.errors import CapacityError
-from cluster.meeting import loopback_variables
+from cluster.local import loopback_variables
 
 PROJECT_ROOT = Path(__file__).resolve().parents[1]
 LOOPBACK_ONLY = {
@@ -74,7 +74,7 @@ def _private_ray(settings: dict[str, int]) -> Iterator[None]:
     daemons = None
     with (
         TemporaryDirectory(prefix="evolvesim-") as home,
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patching.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         # Ray asks cloud metadata services where it runs, unless its HOME holds this file.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -88,7 +88,7 @@ def _private_ray(settings: dict[str, int]) -> Iterator[None]:
         tokens = AuthenticationTokenLoader.instance()
         tokens.reset_cache()  # Ray would go on with the token of this process's last cluster.
         try:
-            with patch.dict(os.environ, LOOPBACK_ONLY | private), starting_daemons():
+            with patching.environment(LOOPBACK_ONLY | private), starting_daemons():
                 ray.init(
                     "local",
                     num_cpus=joblib.cpu_count(),  # Ray's own count ignores CPU affinity.

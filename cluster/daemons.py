@@ -5,11 +5,12 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 import ray
 from ray._private import services
+
+from cluster import patching
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def starting_daemons() -> Iterator[None]:
             return start_reaper(**settings)
 
     try:
-        with _sigterm(signal.SIG_BLOCK), patch.object(services, "start_reaper", start_reaper_unblocked):
+        with _sigterm(signal.SIG_BLOCK), patching.attribute(services, "start_reaper", start_reaper_unblocked):
             yield
     finally:
         if os.getpgrp() != group:  # For its reaper, Ray left the group that gets `make run`'s Ctrl-C.
@@ -41,7 +42,7 @@ def stop_daemons(daemons: set[psutil.Process]) -> None:
             started += daemon.children(recursive=True)
     try:
         # Ray would wait a second for each daemon to heed SIGTERM.
-        with patch.object(services.ConsolePopen, "terminate", services.ConsolePopen.kill):
+        with patching.attribute(services.ConsolePopen, "terminate", services.ConsolePopen.kill):
             ray.shutdown()
     finally:
         for process in started:

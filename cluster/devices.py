@@ -3,17 +3,11 @@
 from functools import cache
 
 import ray
-import torch
-import torch.distributed as dist
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cluster.calls import fetch
 from cluster.errors import CapacityError
-
-REMEDY = (
-    "Install a current NVIDIA driver and a CUDA build of torch that suits it (for AMD, a ROCm build), "
-    "or set cluster.device=cpu."
-)
+from cluster.local import REMEDY, problem_here
+from cluster.remote import fetch
 
 
 def uses_gpus(device: str) -> bool:
@@ -31,21 +25,6 @@ def gpu_problem() -> str:
     for node, host in _gpu_nodes().items():
         if problem := _problem_on(node):
             return f"torch cannot use the GPU of {host}: {problem}"
-    return ""
-
-
-def problem_here() -> str:
-    """Return why this process cannot train on a GPU, or nothing if it can."""
-    if not torch.backends.cuda.is_built():
-        return f"torch {torch.__version__} is built without CUDA or ROCm"
-    if not dist.is_nccl_available():
-        return f"torch {torch.__version__} is built without NCCL"
-    try:
-        # A card that is too old for this build counts as available, and fails at its first kernel.
-        torch.ones(1, device="cuda").item()
-    except RuntimeError as error:
-        if "out of memory" not in str(error):  # A GPU that is full is only busy.
-            return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
     return ""
 
 

@@ -27,5 +27,8 @@ class Diagnostics:
     def record_penalty(self, part: str, gradient: Vector | None) -> None:
         self._values[f"penalty_norm.{part}"].append(0.0 if gradient is None else gradient.norm())
 
+    def record(self, name: str, value: float) -> None:
+        self._values[f"recorded.{name}"].append(float(value))
+
     def means(self) -> dict[str, float]:
         return {name: fmean(values) for name, values in self._values.items()}

@@ -1,29 +1,31 @@
 """A DeepSpeed ZeRO engine, seen as flat shards of weights and gradients. All use of DeepSpeed is here."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
+from logging import getLogger
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from cluster import patching
 from cluster.errors import DivergedError
 from cluster.layout import Layout
+
+# It says so of any client optimiser, and this one only keeps the gradient.
+getLogger("DeepSpeed").addFilter(lambda record: "untested optimizer" not in record.getMessage())
 
 BUCKET_ELEMENTS = 2**24  # DeepSpeed's default bucket takes 2 GB, whatever the model's size.
 
 
-def join_process_group(on_gpu: bool) -> None:
-    """Join the ranks that torch's environment variables name, or adopt the group that is already there."""
-    os.environ["DS_ACCELERATOR"] = "cuda" if on_gpu else "cpu"
-    # Imported late, since DeepSpeed fixes its accelerator on import.
-    import deepspeed
-
+def import_deepspeed(on_gpu: bool) -> Any:
+    """Import DeepSpeed, which fixes its accelerator as it is imported."""
+    with patching.environment({"DS_ACCELERATOR": "cuda" if on_gpu else "cpu"}):
+        import deepspeed
     # Otherwise it compiles a shared-memory op, which needs a compiler and takes minutes.
     deepspeed.ops.__compatible_ops__ = {}
-    deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
+    return deepspeed
 
 
 class _GradientTap(torch.optim.Optimizer):
@@ -38,13 +40,20 @@ class _GradientTap(torch.optim.Optimizer):
 
 
 class Engine:
-    def __init__(self, model: nn.Module, zero_stage: int) -> None:
-        import deepspeed
+    def __init__(self, model: nn.Module, zero_stage: int, on_gpu: bool) -> None:
+        """Torch's process group must be there already."""
+        deepspeed = import_deepspeed(on_gpu)
 
         self.parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
         initial = {name: tensor.detach() for name, tensor in self.parameters.items()}
         self._tap = _GradientTap(list(self.parameters.values()))
-        self._engine, *_ = deepspeed.initialize(model=model, optimizer=self._tap, config=_config(zero_stage))
+        # Ray shows each rank only its own GPU.
+        place = {"RANK": str(dist.get_rank()), "WORLD_SIZE": str(dist.get_world_size()), "LOCAL_RANK": "0"}
+        with patching.environment(place):
+            deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
+            self._engine, *_ = deepspeed.initialize(
+                model=model, optimizer=self._tap, config=_config(zero_stage)
+            )
         self.model: nn.Module = self._engine.module
         self.rank: int = dist.get_rank()
         self.world_size: int = self._engine.dp_world_size

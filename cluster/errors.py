@@ -1,8 +1,15 @@
-class CapacityError(Exception):
+"""The errors of placing and training a run."""
+
+
+class ExplainedError(Exception):
+    """An error whose message already tells the user the cause."""
+
+
+class CapacityError(ExplainedError):
     """The cluster cannot be reached, or cannot hold the run."""
 
 
-class TrainingError(Exception):
+class TrainingError(ExplainedError):
     """An update failed, for a cause that the message explains."""
 
 

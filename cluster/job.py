@@ -17,20 +17,22 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
-from cluster.arithmetic import chosen_backend, prepare_process
+from cluster.arithmetic import chosen_backend, prepare_process, using_backend
 from cluster.errors import TrainingError
-from cluster.meeting import Meeting
-from cluster.placement import Demand, torch_environment
-from cluster.snapshot import Snapshot, capture, restore
-from cluster.trainer import Plan, Trainer
+from cluster.placement import ResourceRequest, torch_environment
+from cluster.plugins import send_by_value
+from cluster.rendezvous import Rendezvous
+from cluster.snapshot import Snapshot
+from cluster.trainer import Trainer, TrainerSpec
+from cluster.trainer_state import capture, restore
 from strategies import Episode, Example
 
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """`plan.update` must have one epoch: the job makes its own passes."""
+    """`spec.update` must have one epoch: the job makes its own passes."""
 
-    plan: Plan
+    spec: TrainerSpec
     rows: Sequence[Example]
     validation: Sequence[Example]
     epochs: int
@@ -39,13 +41,13 @@ class TrainingJob:
 
     @property
     def steps(self) -> int:
-        steps = self.epochs * ceil(len(self.rows) / self.plan.update.batch_size)
+        steps = self.epochs * ceil(len(self.rows) / self.spec.update.batch_size)
         return min(steps, self.max_steps or steps)
 
     def batches(self) -> Iterator[list[Example]]:
-        size = self.plan.update.batch_size
+        size = self.spec.update.batch_size
         for epoch in range(self.epochs):
-            rows = Random(f"{self.plan.seed}/job/{epoch}").sample(self.rows, len(self.rows))
+            rows = Random(f"{self.spec.seed}/job/{epoch}").sample(self.rows, len(self.rows))
             yield from (rows[start : start + size] for start in range(0, len(rows), size))
 
 
@@ -57,18 +59,19 @@ class JobProgress:
 
 
 def run_job(
-    job: TrainingJob, demand: Demand, storage: Path, watch: Callable[[JobProgress], None]
+    job: TrainingJob, request: ResourceRequest, storage: Path, watch: Callable[[JobProgress], None]
 ) -> Snapshot:
     """Train to the end, going on from the last checkpoint in `storage`, which every node must see."""
+    send_by_value(job.spec.classes)
     news = Queue(actor_options={"num_cpus": 0})
     # Not TorchTrainer: the ranks meet as the online ones do.
     trainer = DataParallelTrainer(
         _train_on_rank,
-        train_loop_config={"job": ray.put(job), "demand": demand, "news": news},
+        train_loop_config={"job": ray.put(job), "request": request, "news": news},
         scaling_config=train.ScalingConfig(
-            num_workers=demand.workers,
-            use_gpu=demand.on_gpu,
-            resources_per_worker=demand.bundles[0],
+            num_workers=request.workers,
+            use_gpu=request.on_gpu,
+            resources_per_worker=request.bundles[0],
         ),
         run_config=train.RunConfig(
             name=storage.name,
@@ -97,11 +100,15 @@ def run_job(
 
 def _train_on_rank(given: dict[str, Any]) -> None:
     job: TrainingJob = ray.get(given["job"])
-    demand: Demand = given["demand"]
-    prepare_process(demand.threads, chosen_backend(job.plan.cluster.matmul, demand.on_gpu))
-    meeting = Meeting(train.get_context().get_world_rank(), demand.workers, demand.on_gpu)
-    meeting.join(broadcast_from_rank_zero(meeting.open() if meeting.rank == 0 else None))
-    trainer = Trainer(replace(job.plan, episodes=job.steps))
+    request: ResourceRequest = given["request"]
+    prepare_process(request.threads)
+    rendezvous = Rendezvous(train.get_context().get_world_rank(), request.workers, request.on_gpu)
+    rendezvous.join(broadcast_from_rank_zero(rendezvous.open() if rendezvous.rank == 0 else None))
+    with using_backend(chosen_backend(job.spec.cluster.matmul, request.on_gpu)):
+        _train(job, Trainer(replace(job.spec, episodes=job.steps), request.on_gpu), given["news"])
+
+
+def _train(job: TrainingJob, trainer: Trainer, news: Queue) -> None:
     learner = trainer.learner
     if checkpoint := train.get_checkpoint():
         with checkpoint.as_directory() as folder:
@@ -111,8 +118,8 @@ def _train_on_rank(given: dict[str, Any]) -> None:
 
     def tell(validate: bool) -> None:
         losses = learner.losses(job.validation) if validate else []
-        if learner.engine.rank == 0:
-            given["news"].put(JobProgress(learner.optimizer.steps, fmean(losses) if losses else None))
+        if learner.rank == 0:
+            news.put(JobProgress(learner.optimizer.steps, fmean(losses) if losses else None))
 
     tell(validate=True)
     done = learner.optimizer.steps
@@ -126,7 +133,7 @@ def _train_on_rank(given: dict[str, Any]) -> None:
 
 
 def _checkpoint(trainer: Trainer, step: int) -> None:
-    snapshot, first = capture(trainer), trainer.learner.engine.rank == 0
+    snapshot, first = capture(trainer), trainer.learner.rank == 0
     with TemporaryDirectory(prefix="evolvesim-") as folder:
         if first:
             snapshot.save(Path(folder))

@@ -4,13 +4,12 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -18,43 +17,40 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.engine import Engine
 from cluster.errors import DivergedError, TrainingError
+from cluster.inference import InferenceLearner
 from cluster.optimizer import ShardOptimizer
-from cluster.passes import deal
 from cluster.shipping import Folder
-from cluster.task import Task
-from strategies import Draft, Example, Output, Vector
+from cluster.task import TrainableTask
+from strategies import Example, Output, Vector
 
-T = TypeVar("T")
 Weights = dict[str, np.ndarray]
 RowLoss = Callable[[Example, Output], Tensor]
 
 
-class ZeroLearner:
+class ZeroLearner(InferenceLearner):
+    """The learner of strategies that train weights. `strategies.Learner` describes its methods."""
+
     def __init__(
         self,
-        task: Task,
+        task: TrainableTask,
         update: UpdateConfig,
         cluster: ClusterConfig,
+        on_gpu: bool,
         seed: int,
         fisher_files: Mapping[str, Folder],
     ) -> None:
-        self.task, self.config, self.seed = task, update, seed
-        self.progress = 0.0
-        """The share of the run that lies before the next step."""
-        self.tokens = 0
-        """How many have gone through the model, on all ranks, without padding."""
-        self._fisher_files = fisher_files
-        self.pass_tokens, self._serve_tokens = cluster.pass_tokens, cluster.serve_tokens
-        model = task.load_model()
+        super().__init__(task, update, cluster, on_gpu)
+        self.seed, self._fisher_files = seed, fisher_files
+        model = task.pretrained.load_model()
         if cluster.activation_checkpointing:
-            task.recompute_activations(model)
-        self.engine = Engine(model, cluster.zero_stage)
-        self.layout = self.engine.layout
+            task.pretrained.recompute_activations(model)
+        self.engine = Engine(model, cluster.zero_stage, on_gpu)
+        self.model, self.zero_stage = self.engine.model, self.engine.zero_stage
+        self.shards = self.layout = self.engine.layout
         self._new_optimizer = partial(
             ShardOptimizer, self.engine.weights, self.layout, update, cluster.offload_optimizer
         )
         self.optimizer = self._new_optimizer()
-        self._in_trial = False
         self._known_fishers: Mapping[str, Callable[[], Weights]] | None = None
         self._new_fishers: dict[str, Vector] = {}
 
@@ -66,9 +62,16 @@ class ZeroLearner:
     def weights(self) -> Vector:
         return Vector(self.engine.weights.clone(), self.layout)
 
-    def batches(self, rows: Sequence[Example]) -> list[list[Example]]:
-        size = self.config.batch_size
-        return [list(rows[start : start + size]) for start in range(0, len(rows), size)]
+    def set_weights(self, weights: Vector) -> None:
+        self.engine.weights.copy_(weights._shard)
+        self.engine.publish()
+        self.writes += 1
+
+    @contextmanager
+    def using(self, weights: Vector) -> Iterator[None]:
+        with self.trial():
+            self.set_weights(weights)
+            yield
 
     def gradient(self, rows: Sequence[Example], loss: RowLoss | None = None) -> Vector:
         return self._differentiate(rows, partial(self._loss, loss or self._training_loss(rows), True))
@@ -89,10 +92,10 @@ class ZeroLearner:
             return self._differentiate(rows, slope)
 
     def fisher(self, rows: Sequence[Example]) -> Vector:
-        if self._known_fishers is None or not self._is_at_start:
+        if self._known_fishers is None or self.writes:
             return self._estimate_fisher(rows)
-        recipe = (self.task.fingerprint, self.config.reduction, self.config.label_smoothing, tuple(rows))
-        key = hashlib.sha256(repr(recipe).encode()).hexdigest()
+        inputs = (self.task.fingerprint, self.config.reduction, self.config.label_smoothing, tuple(rows))
+        key = hashlib.sha256(repr(inputs).encode()).hexdigest()
         if key in self._known_fishers:
             whole = {name: torch.from_numpy(array) for name, array in self._known_fishers[key]().items()}
             return Vector(self.layout.scatter(whole), self.layout)
@@ -123,62 +126,52 @@ class ZeroLearner:
         finally:
             self._known_fishers, self._new_fishers = None, {}
 
-    def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
-        return self._collect(
-            rows, lambda group: list(map(read, self._outputs(group, False))), self.pass_tokens
-        )
-
-    def losses(self, rows: Sequence[Example]) -> list[float]:
-        reduce = torch.mean if self.config.reduction == "mean" else torch.sum
-        return self.measure(rows, lambda out: (reduce(out.token_losses) + (out.choice_loss or 0)).item())
-
-    def check_outputs(self, rows: Sequence[Example]) -> None:
-        """Raise if the loss on `rows` is not finite, which it can be though every weight is."""
+    def check_finite(self, rows: Sequence[Example]) -> None:
+        """Raise if a weight is not finite, or the loss on `rows` is not, which it can be though all are."""
+        if not self.layout.tensor_sums(self.engine.weights).isfinite().all():
+            raise DivergedError("the weights are not finite")
         tokens, losses = self.tokens, self.losses(rows)
         self.tokens = tokens  # It is no part of the strategy's work.
         if not all(map(math.isfinite, losses)):
             raise DivergedError("the loss after the last step is not finite")
 
-    def correct(self, rows: Sequence[Example]) -> list[bool]:
-        model = self.engine.model.eval()
-        correct = partial(self.task.correct, model, lockstep=self.engine.zero_stage == 3)
-        return self._collect(rows, correct, self._serve_tokens)
-
-    def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
-        mine = range(len(rows))[self.engine.rank :: self.engine.world_size]
-        self.tokens += sum(map(self.task.length, rows))
-        drafts = self.task.drafts(self._first, [rows[index] for index in mine], probe, self._serve_tokens)
-        return self._from_all(dict(zip(mine, drafts, strict=True)))
-
-    @cached_property
-    def _first(self) -> torch.nn.Module:
-        return self.task.load_to_serve(str(self.layout.device), adapted=False)
-
     @contextmanager
     def trial(self) -> Iterator[None]:
-        weights, optimizer, nested = self.engine.weights.clone(), self.optimizer, self._in_trial
-        self.optimizer, self._in_trial = self._new_optimizer(), True
+        weights, optimizer, writes = self.weights(), self.optimizer, self.writes
+        self.optimizer = self._new_optimizer()
         try:
             yield
         finally:
-            self.optimizer, self._in_trial = optimizer, nested
-            self.engine.weights.copy_(weights)
-            self.engine.publish()
+            self.set_weights(weights)
+            self.optimizer, self.writes = optimizer, writes
 
     def step(self, gradient: Vector, frozen: Vector | None = None) -> None:
         self.optimizer.step(gradient._shard, None if frozen is None else frozen._shard, self.lr)
         self.engine.publish()
+        self.writes += 1
 
-    @property
-    def _is_at_start(self) -> bool:
-        """Whether the weights are still f_0's."""
-        return not (self.optimizer.steps or self._in_trial)
+    def state(self) -> dict[str, Any]:
+        return {
+            "weights": Vector(self.engine.weights, self.layout),
+            "moments": {name: Vector(shard, self.layout) for name, shard in self.optimizer.moments.items()},
+            "steps": self.optimizer.steps,
+            "writes": self.writes,
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.set_weights(state["weights"])
+        optimizer = self.optimizer
+        optimizer.moments = {name: each._shard.to(optimizer.home) for name, each in state["moments"].items()}
+        optimizer.steps, self.writes = state["steps"], state.get("writes", state["steps"])
+
+    def close(self) -> None:
+        self.engine.close()
 
     def _estimate_fisher(self, rows: Sequence[Example]) -> Vector:
         def own_loss(alone: Sequence[Example]) -> Tensor:
             return self._loss(self._training_loss(alone), False, alone)
 
-        with self.task.measuring_fisher(self.engine.model) if self._is_at_start else nullcontext():
+        with nullcontext() if self.writes else self.task.pretrained.measuring_fisher(self.model):
             total = self._differentiate(rows, own_loss, squared=True)
         total *= 1 / max(len(rows), 1)
         return total
@@ -204,7 +197,7 @@ class ZeroLearner:
             # Masks follow from the step and the rows: a repeated pass repeats them, and shifts no other's.
             generator = torch.cuda if self.layout.device.type == "cuda" else torch.default_generator
             generator.manual_seed(hash((self.seed, self.optimizer.steps, *(row.inputs for row in group))))
-        return self.task.outputs(self.engine.model.train(dropout), group, self.config.label_smoothing)
+        return super()._outputs(group, dropout)
 
     def _differentiate(
         self, rows: Sequence[Example], loss: Callable[[Sequence[Example]], Tensor], squared: bool = False
@@ -223,25 +216,3 @@ class ZeroLearner:
         with torch.enable_grad():
             shard = self.engine.squared_gradients(passes) if squared else self.engine.gradient(passes)
         return Vector(shard, self.layout)
-
-    def _collect(
-        self, rows: Sequence[Example], compute: Callable[[Sequence[Example]], list[T]], tokens: int
-    ) -> list[T]:
-        """One result a row, each computed on one rank and known to all."""
-        mine: dict[int, T] = {}
-        with torch.no_grad():
-            for group in self._my_groups(rows, tokens):
-                results = compute([rows[index] for index in group] or rows[:1])
-                mine.update(zip(group, results, strict=False))
-        return self._from_all(mine)
-
-    def _from_all(self, mine: dict[int, T]) -> list[T]:
-        gathered: list[Any] = [None] * self.engine.world_size
-        dist.all_gather_object(gathered, mine)
-        merged = {index: result for results in gathered for index, result in results.items()}
-        return [merged[index] for index in range(len(merged))]
-
-    def _my_groups(self, rows: Sequence[Example], tokens: int) -> list[list[int]]:
-        lengths = list(map(self.task.length, rows))
-        self.tokens += sum(lengths)
-        return deal(lengths, tokens, self.task.pads, self.engine.rank, self.engine.world_size)

@@ -9,11 +9,10 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from cluster.config import ClusterConfig
+from cluster.config import MOST_AUTOMATIC_THREADS, ClusterConfig
 from cluster.devices import uses_gpus
 from cluster.errors import CapacityError
 
-MOST_AUTOMATIC_THREADS = 8
 SERVER_GPU_SHARE = 0.25
 TORCH_VARIABLES = {
     # Threads of LLVM's OpenMP, as on macOS, then sleep while they wait. cluster/spinning.py handles GNU's.
@@ -29,7 +28,7 @@ def torch_environment() -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Demand:
+class ResourceRequest:
     """What one run takes: a bundle for each rank. The server shares the first, since they take turns."""
 
     workers: int
@@ -42,7 +41,7 @@ class Demand:
         return [{"CPU": self.threads} | ({"GPU": 1} if self.on_gpu else {}) for _ in range(self.workers)]
 
 
-def fit(config: ClusterConfig, runs: int = 1) -> tuple[Demand, int]:
+def fit(config: ClusterConfig, runs: int = 1) -> tuple[ResourceRequest, int]:
     """What each run takes, and how many of `runs` to hold at once."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
@@ -71,25 +70,25 @@ def fit(config: ClusterConfig, runs: int = 1) -> tuple[Demand, int]:
     if config.threads is None:
         most = min(MOST_AUTOMATIC_THREADS, free_cpus // (at_once * config.workers))
         threads = max((count for count in range(1, most + 1) if room(count) >= at_once), default=1)
-    return Demand(config.workers, threads, on_gpu, config.wait_seconds), at_once
+    return ResourceRequest(config.workers, threads, on_gpu, config.wait_seconds), at_once
 
 
 class Placement:
     """A run's reserved share of the cluster. Releasing it ends its actors."""
 
-    def __init__(self, demand: Demand, purpose: str, group: Any = None) -> None:
-        """`group` is a placement group that already holds `demand.bundles`."""
-        self.demand, self.purpose, self.name = demand, purpose, f"{purpose}-{uuid.uuid4().hex[:6]}"
-        self._group = group or placement_group(demand.bundles, strategy="PACK", name=self.name)
-        if not self._group.wait(demand.wait_seconds):
+    def __init__(self, request: ResourceRequest, purpose: str, group: Any = None) -> None:
+        """`group` is a placement group that already holds `request.bundles`."""
+        self.request, self.purpose, self.name = request, purpose, f"{purpose}-{uuid.uuid4().hex[:6]}"
+        self._group = group or placement_group(request.bundles, strategy="PACK", name=self.name)
+        if not self._group.wait(request.wait_seconds):
             self.release()
             raise CapacityError(
-                f"The cluster is busy: {demand.workers} × {demand.bundles[0]} did not come free within "
-                f"cluster.wait_seconds={demand.wait_seconds:g}."
+                f"The cluster is busy: {request.workers} × {request.bundles[0]} did not come free within "
+                f"cluster.wait_seconds={request.wait_seconds:g}."
             )
 
     def for_rank(self, rank: int) -> dict[str, Any]:
-        return self._options(f"rank-{rank}", rank, self.demand.threads, 1 - SERVER_GPU_SHARE)
+        return self._options(f"rank-{rank}", rank, self.request.threads, 1 - SERVER_GPU_SHARE)
 
     def for_server(self) -> dict[str, Any]:
         return self._options("server", 0, 0, SERVER_GPU_SHARE)
@@ -104,7 +103,7 @@ class Placement:
         return {
             "name": f"{self.name}/{role}",
             "num_cpus": cpus,
-            "num_gpus": gpus if self.demand.on_gpu else 0,
+            "num_gpus": gpus if self.request.on_gpu else 0,
             "runtime_env": torch_environment(),
             "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, bundle),
         }

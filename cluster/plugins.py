@@ -1,4 +1,4 @@
-"""Users' strategies and triggers on the cluster: getting them to each node, and explaining their failures."""
+"""Users' plug-ins on the cluster: getting them to each node, and explaining their failures."""
 
 import ast
 import inspect
@@ -10,10 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
-from ray import cloudpickle
-
-from cluster.errors import TrainingError
-from strategies import Strategy, Trigger
+from cluster.errors import ExplainedError, TrainingError
+from cluster.shipping import running_ray
+from strategies.plugin import Plugin
 
 OWN_PACKAGES = ("cluster", "sim", "strategies", "tune_spaces")
 INSTALLED = ("site-packages", "dist-packages")
@@ -21,10 +20,12 @@ INSTALLED = ("site-packages", "dist-packages")
 
 def send_by_value(parts: Iterable[type]) -> None:
     """Make Ray send the code of users' classes, and of the modules beside them, and not just their names."""
+    if not (ray := running_ray()):
+        return
     for part in _users_classes(parts):
         if (module := sys.modules.get(part.__module__)) is None:
             continue  # It came here by value, and travels on in that way.
-        cloudpickle.register_pickle_by_value(module)
+        ray.cloudpickle.register_pickle_by_value(module)
         if not getattr(module, "__file__", None):
             continue
         root = _root_of(module)
@@ -34,7 +35,7 @@ def send_by_value(parts: Iterable[type]) -> None:
             beside = (file.parent.name == name and file.parent.parent == root) or file == root / f"{name}.py"
             wanted = name == module.__name__.partition(".")[0] if installed else name not in OWN_PACKAGES
             if beside and wanted:
-                cloudpickle.register_pickle_by_value(other)
+                ray.cloudpickle.register_pickle_by_value(other)
 
 
 def users_code(parts: Iterable[type]) -> list[str]:
@@ -96,11 +97,11 @@ def _is_library(folder: Path) -> bool:
 
 
 @contextmanager
-def blaming(parts: Iterable[type], culprit: str = "strategy") -> Iterator[None]:
+def blaming(parts: Iterable[type]) -> Iterator[None]:
     """Report an exception that passed through a user's class by that user's own files and lines."""
     try:
         yield
-    except TrainingError:
+    except ExplainedError:
         raise
     except Exception as error:
         members = [member for part in _users_classes(parts) for member in vars(part).values()]
@@ -111,9 +112,9 @@ def blaming(parts: Iterable[type], culprit: str = "strategy") -> Iterator[None]:
         if not own:
             raise
         lines = "".join(traceback.format_list(own)).rstrip()
-        raise TrainingError(f"the {culprit} raised {type(error).__name__}: {error}\n{lines}") from error
+        raise TrainingError(f"your code raised {type(error).__name__}: {error}\n{lines}") from error
 
 
 def _users_classes(parts: Iterable[type]) -> list[type]:
-    classes = [base for part in parts for base in part.__mro__ if issubclass(base, Strategy | Trigger)]
+    classes = [base for part in parts for base in part.__mro__ if issubclass(base, Plugin)]
     return [base for base in classes if base.__module__.partition(".")[0] not in OWN_PACKAGES]

@@ -1,36 +1,40 @@
-"""The trainer rank: an actor that outlives updates and runs, since its start takes many seconds."""
+"""A trainer rank. It outlives updates and runs, since its start takes many seconds."""
 
 import gc
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
-import ray
 import torch
 import torch.distributed as dist
 
-from cluster.arithmetic import Backend, chosen_backend, prepare_process
+from cluster.arithmetic import Backend, chosen_backend, prepare_process, using_backend
 from cluster.errors import DivergedError
-from cluster.importing import import_at_once
 from cluster.learner import Weights
-from cluster.meeting import Meeting, Place
 from cluster.plugins import blaming
-from cluster.savepoint import Savepoint
-from cluster.snapshot import Snapshot, capture, check_savable, restore
-from cluster.trainer import Plan, Trainer
-from strategies import Episode, Example, Policy, Vector
+from cluster.shipping import Stored
+from cluster.snapshot import Encoder, Snapshot
+from cluster.trainer import Trainer, TrainerSpec
+from cluster.trainer_state import Savepoint, capture, check_savable, restore
+from strategies import Episode, Example, Responder, Vector
 
-Fishers = dict[str, ray.ObjectRef]
-"""Fishers of f_0 in Ray's object store, which runs on any ranks can share."""
+Fishers = dict[str, Stored[Weights]]
+"""Fishers of f_0, which runs on any ranks can share."""
+
+SavedResponder = tuple[type[Responder], Snapshot]
+"""A responder's class and a copy of its state, which its strategy can no longer change."""
 
 
 @dataclass(frozen=True)
 class EngineFacts:
+    """How the ranks of a run compute."""
+
     world_size: int
-    zero_stage: int
+    zero_stage: int | None
+    """None if no engine was started."""
     device: str
     precision: str
     matmul: str
@@ -41,9 +45,11 @@ class EngineFacts:
 
 @dataclass(frozen=True)
 class Update:
+    """What an update did, and what it cost."""
+
     steps: int
     moved: bool
-    """Whether weights or policy are new. A strategy may step outside the loop's own `steps`."""
+    """Whether the weights are new. A strategy may change them outside the loop's own `steps`."""
     seconds: float
     tokens: int
     diagnostics: dict[str, float]
@@ -56,54 +62,51 @@ def threads_of(cores: int, shared: bool) -> int:
     return max(1, cores // 2) if shared else cores
 
 
+def save_responder(responder: Responder) -> SavedResponder:
+    """Return a responder as it travels and is stored."""
+    encoder = Encoder()
+    tree = encoder.attributes(responder.state(), type(responder).__name__)
+    return type(responder), Snapshot(tree, encoder.tensors)
+
+
 class Rank:
-    def __init__(self, rank: int, world_size: int, threads: int, on_gpu: bool) -> None:
-        self.rank, self._meeting = rank, Meeting(rank, world_size, on_gpu)
-        self._threads = threads
+    """One of a run's trainers. Torch's process group must be there before `start`."""
+
+    node = "local"
+
+    def __init__(self, threads: int, on_gpu: bool) -> None:
+        self._threads, self._on_gpu = threads, on_gpu
         self._trainer: Trainer | None = None
         self._savepoint: Savepoint | None = None
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Fishers are only read.
 
-    def open_meeting(self) -> Place:
-        return self._meeting.open()
-
-    def join(self, place: Place) -> None:
-        self._meeting.join(place)
-
-    def preload(self, module: str) -> None:
-        import_at_once(module)
-
     def backend(self, wanted: Backend | Literal["auto"]) -> Backend:
-        return chosen_backend(wanted, self._meeting.on_gpu)
+        """Return what `cluster.matmul` comes to on this node."""
+        return chosen_backend(wanted, self._on_gpu)
 
     def start(
-        self, plan: Plan, snapshot: Snapshot | None, fishers: Fishers | None
+        self, spec: TrainerSpec, snapshot: Snapshot | None, fishers: Fishers | None
     ) -> tuple[EngineFacts, dict[str, Weights]]:
-        """Given `fishers`, it also returns those that it had to compute."""
-        if self._trainer:
-            self._trainer.learner.engine.close()
-            self._trainer = self._savepoint = None
-            gc.collect()  # The engine's cycles hold its tensors, and a full GPU sets off no collection.
-        matmul = self.backend(plan.cluster.matmul)
-        prepare_process(threads_of(self._threads, plan.beside_server), matmul)
+        """Begin a new run. Given `fishers`, it also returns those that it had to compute."""
+        self.close()
+        self._classes, self._matmul = spec.classes, self.backend(spec.cluster.matmul)
+        prepare_process(threads_of(self._threads, spec.beside_server))
         computed: dict[str, Vector] = {}
-        with blaming(plan.classes):
-            self._trainer = trainer = Trainer(plan)
+        with self._working():
+            self._trainer = trainer = Trainer(spec, self._on_gpu)
             if snapshot:
                 restore(trainer, snapshot)
-            elif fishers is None:
+            elif fishers is None or not spec.trains_weights:
                 trainer.start()
             else:
-                known = {key: partial(ray.get, stored) for key, stored in fishers.items()}
+                known = {key: stored.get for key, stored in fishers.items()}
                 with trainer.learner.sharing_fishers(known) as computed:
                     trainer.start()
-        engine = trainer.learner.engine
-        nodes: list[Any] = [None] * engine.world_size
-        dist.all_gather_object(nodes, ray.get_runtime_context().get_node_id()[:8])
-        device, threads = engine.layout.device.type, torch.get_num_threads()
-        facts = EngineFacts(
-            engine.world_size, engine.zero_stage, device, plan.task.precision(device), matmul, threads, nodes
-        )
+        learner = trainer.learner
+        nodes: list[Any] = [None] * learner.world_size
+        dist.all_gather_object(nodes, self.node)
+        arithmetic = spec.task.pretrained.precision(learner.device), self._matmul, torch.get_num_threads()
+        facts = EngineFacts(learner.world_size, learner.zero_stage, learner.device, *arithmetic, nodes)
         return facts, {key: self._whole(fisher._shard) for key, fisher in computed.items()}
 
     @property
@@ -111,57 +114,69 @@ class Rank:
         assert self._trainer, "start comes first"
         return self._trainer
 
-    def update(self, episode: Episode, undoable: bool) -> Update:
-        learner = self.trainer.learner
-        with blaming(self.trainer.plan.classes):
+    def update(self, episode: Episode, undoable: bool = False) -> Update:
+        """Learn from one episode's feedback."""
+        learner, diverged = self.trainer.learner, False
+        with self._working():
             self._savepoint = None  # Free the last before making the next.
             if undoable:
                 self._savepoint = Savepoint(self.trainer)
-            started, steps, tokens = time.perf_counter(), learner.optimizer.steps, learner.tokens
+            started, writes, tokens = time.perf_counter(), learner.writes, learner.tokens
             try:
-                diagnostics = self.trainer.update(episode)
-                if learner.optimizer.steps > steps:
-                    learner.check_outputs([*episode.errors, *episode.successes][:1])
+                self.trainer.update(episode)
             except DivergedError:
                 if not undoable:
                     raise
-                seconds = time.perf_counter() - started
-                return Update(
-                    learner.optimizer.steps - steps, False, seconds, learner.tokens - tokens, {}, True
-                )
-        return Update(
-            diagnostics.steps,
-            learner.optimizer.steps > steps or self.policy() is not None,
-            time.perf_counter() - started,
-            learner.tokens - tokens,
-            diagnostics.means(),
-        )
+                diverged = True
+        steps, means = learner.diagnostics.steps, {} if diverged else learner.diagnostics.means()
+        cost = time.perf_counter() - started, learner.tokens - tokens
+        return Update(steps, learner.writes > writes, *cost, means, diverged)
 
     def undo(self) -> None:
+        """Go back to the state before the last update, which must have been `undoable`."""
         assert self._savepoint, "only an undoable update can be undone"
-        with blaming(self.trainer.plan.classes):
+        with self._working():
             self._savepoint.roll_back()
         self._savepoint = None
 
     def weights(self) -> Weights:
-        return self._whole(self.trainer.learner.engine.weights)
+        """Return the trainable weights. There are none if no part trains them."""
+        learner = self.trainer.learner
+        return self._whole(learner.engine.weights) if learner.shards else {}
 
-    def policy(self) -> Policy | None:
-        with blaming(self.trainer.plan.classes):
-            return self.trainer.policy()
+    def responders(self) -> list[SavedResponder]:
+        """Return the responders of the version that the last update made."""
+        with self._working():
+            return list(map(save_responder, self.trainer.responders()))
 
     def fisher(self, rows: Sequence[Example]) -> Weights:
-        return self._whole(self.trainer.learner.fisher(rows)._shard)
+        """Return the Fisher of the present weights, on `rows`."""
+        with self._working():
+            return self._whole(self.trainer.learner.fisher(rows)._shard)
 
-    def snapshot(self) -> Snapshot:
-        with blaming(self.trainer.plan.classes):
-            return capture(self.trainer)
+    def snapshot(self, parts_only: bool = False) -> Snapshot:
+        """Return the parts' state and, unless `parts_only`, the weights and the optimiser's."""
+        with self._working():
+            return capture(self.trainer, parts_only)
 
     def check_state(self) -> None:
-        with blaming(self.trainer.plan.classes):
+        """Raise if a strategy holds something that `snapshot` could not save."""
+        with self._working():
             check_savable(self.trainer)
 
+    def close(self) -> None:
+        """Free the last run's memory."""
+        if self._trainer:
+            self._trainer.learner.close()
+            self._trainer = self._savepoint = None
+            gc.collect()  # The engine's cycles hold its tensors, and a full GPU sets off no collection.
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with blaming(self._classes), using_backend(self._matmul):
+            yield
+
     def _whole(self, shard: torch.Tensor) -> Weights:
-        """Whole tensors on rank 0, and nothing on the others. Ray moves arrays fastest."""
-        tensors = self.trainer.learner.layout.gather(shard)
-        return {name: whole.cpu().numpy() for name, whole in tensors if self.rank == 0}
+        """Return whole tensors on rank 0, and nothing on the others. Ray moves arrays fastest."""
+        learner = self.trainer.learner
+        return {name: whole.cpu().numpy() for name, whole in learner.layout.gather(shard) if not learner.rank}

@@ -1,21 +1,24 @@
-"""A trainer's whole state, as JSON and named tensors. It holds for any number of ranks and any stage."""
+"""State as JSON and named tensors. It holds for any number of ranks and any stage."""
 
 import json
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from cluster.errors import UnsavableError
 from cluster.layout import Layout
-from cluster.trainer import Trainer
 from strategies import Example, Kernel, Policy, ReplayMemory, Reservoir, Vector
 
 FORMAT = 1
+TREE = "state.json"
 COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 RECORDS = {kind.__name__: kind for kind in (Example, Kernel, Policy, ReplayMemory, Reservoir)}
 
@@ -54,6 +57,46 @@ class Snapshot:
             if name.startswith(prefix)
         }
 
+    def decode(self, node: Any, layout: Layout | None = None) -> Any:
+        """Return a copy of the value that a part of the tree stands for."""
+        if not isinstance(node, dict):
+            return node
+        ((kind, content),) = node.items()
+        decode = partial(self.decode, layout=layout)
+        if kind == "Vector":
+            if layout is None:
+                raise UnsavableError("only a strategy that trains weights can hold a Vector")
+            return Vector(layout.scatter(self.vector(content)), layout)
+        if kind == "Tensor":
+            on_gpu = content["gpu"] and torch.cuda.is_available()
+            return self.tensors[content["key"]].to("cuda" if on_gpu else "cpu", copy=True)
+        if kind == "dict":
+            return {decode(key): decode(value) for key, value in content}
+        if kind in RECORDS:
+            return RECORDS[kind](**self.attributes(content, layout))
+        return COLLECTIONS[kind](map(decode, content))
+
+    def attributes(self, node: Mapping[str, Any], layout: Layout | None = None) -> dict[str, Any]:
+        """Decode what `Encoder.attributes` returned."""
+        return {key: self.decode(value, layout) for key, value in node.items()}
+
+    def equals(self, other: "Snapshot") -> bool:
+        """Tell whether both hold the same values."""
+        return self.tree == other.tree and all(
+            torch.equal(tensor, other.tensors[name]) for name, tensor in self.tensors.items()
+        )
+
+    def write(self, file: Path) -> None:
+        """Store it as one safetensors file."""
+        tree = np.frombuffer(json.dumps(self.tree).encode(), np.uint8)
+        save_file({**self.tensors, TREE: torch.tensor(tree)}, file)
+
+    @classmethod
+    def read(cls, file: Path) -> "Snapshot":
+        """Read what `write` stored."""
+        tensors = load_file(file)
+        return cls(json.loads(tensors.pop(TREE).numpy().tobytes()), tensors)
+
 
 def _arrived(tree: Any, travelling: dict[str, Any]) -> Snapshot:
     with warnings.catch_warnings():
@@ -61,71 +104,18 @@ def _arrived(tree: Any, travelling: dict[str, Any]) -> Snapshot:
         return Snapshot(tree, {name: torch.as_tensor(values) for name, values in travelling.items()})
 
 
-def capture(trainer: Trainer) -> Snapshot:
-    """Every rank calls this. Only rank 0's result holds the tensors."""
-    learner = trainer.learner
-    layout, optimizer = learner.layout, learner.optimizer
-    encoder = _Encoder(layout, keep=learner.engine.rank == 0)
-    moments = {name: Vector(shard, layout) for name, shard in optimizer.moments.items()}
-    tree = {
-        "weights": encoder.encode(Vector(learner.engine.weights, layout), "weights"),
-        "moments": encoder.encode(moments, "moments"),
-        "steps": optimizer.steps,
-        "parts": encoder.encode_parts(trainer),
-    }
-    return Snapshot(tree, encoder.tensors)
+class Encoder:
+    """It turns a value into JSON and named tensors. Any but a plain value becomes `{kind: content}`."""
 
-
-def check_savable(trainer: Trainer) -> None:
-    """Raise what `capture` would, without gathering any vector."""
-    _Encoder(None, keep=False).encode_parts(trainer)
-
-
-def restore(trainer: Trainer, snapshot: Snapshot) -> None:
-    """Bring a new trainer to the captured state, in place of `Trainer.start`."""
-    learner, tree = trainer.learner, snapshot.tree
-
-    def decode(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return node
-        ((kind, content),) = node.items()
-        if kind == "Vector":
-            return Vector(learner.layout.scatter(snapshot.vector(content)), learner.layout)
-        if kind == "Tensor":
-            return snapshot.tensors[content["key"]].to(
-                learner.layout.device if content["gpu"] else "cpu", copy=True
-            )
-        if kind == "dict":
-            return {decode(key): decode(value) for key, value in content}
-        if kind in RECORDS:
-            return RECORDS[kind](**{field: decode(value) for field, value in content.items()})
-        return COLLECTIONS[kind](map(decode, content))
-
-    learner.engine.weights.copy_(decode(tree["weights"])._shard)
-    learner.engine.publish()
-    learner.optimizer.steps = tree["steps"]
-    learner.optimizer.moments = {
-        name: vector._shard.to(learner.optimizer.home) for name, vector in decode(tree["moments"]).items()
-    }
-    for name, part in trainer.parts.items():
-        part.load_state({key: decode(value) for key, value in tree["parts"][name].items()})
-
-
-class _Encoder:
-    """Plain values stay as they are; anything else becomes `{kind: content}`."""
-
-    def __init__(self, layout: Layout | None, keep: bool) -> None:
+    def __init__(self, layout: Layout | None = None, keep: bool = True) -> None:
+        """Vectors are gathered only with a `layout`, and tensors are stored only with `keep`."""
         self.layout, self.keep = layout, keep
         self.tensors: dict[str, Tensor] = {}
         self.count = 0
 
-    def encode_parts(self, trainer: Trainer) -> dict[str, Any]:
-        return {
-            name: {
-                key: self.encode(value, f"'{name}' holds self.{key}") for key, value in part.state().items()
-            }
-            for name, part in trainer.parts.items()
-        }
+    def attributes(self, state: Mapping[str, Any], owner: str) -> dict[str, Any]:
+        """Encode what the `state` method of `owner` returned."""
+        return {key: self.encode(value, f"'{owner}' holds self.{key}") for key, value in state.items()}
 
     def encode(self, value: Any, owner: str) -> Any:
         kind = type(value)

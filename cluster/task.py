@@ -1,4 +1,4 @@
-"""What the learner needs from a kind of model and data."""
+"""What the learner needs of a task, and of the model that the task has opened."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -9,17 +9,23 @@ from torch import nn
 from strategies import Draft, Example, Output
 
 
-class Task(Protocol):
-    fingerprint: str
-    """Equal for tasks that compute alike from the same f_0."""
+class ModelSource(Protocol):
+    """Where f_0 comes from, and how it computes."""
+
     pads: bool
     """Whether each row of a pass takes as much room as the longest."""
 
     def load_model(self) -> nn.Module:
-        """f_0, in fp32 on the CPU. Only the weights that require a gradient are trained."""
+        """Load f_0, in fp32 on the CPU. Only the weights that require a gradient are trained."""
+
+    def load_to_serve(self, device: str, adapted: bool = True) -> nn.Module:
+        """Load f_0, ready to answer. Unless `adapted`, it has no adapters."""
 
     def precision(self, device: str) -> str:
-        """That of its matrix products there: `fp32` or `bf16`."""
+        """Return the precision of its matrix products on `device`: `fp32` or `bf16`."""
+
+    def autocast(self, model: nn.Module) -> AbstractContextManager[object]:
+        """Return a block in which `model` computes in that precision."""
 
     def recompute_activations(self, model: nn.Module) -> None:
         """Have `model` keep only each block's input for the backward pass."""
@@ -27,19 +33,28 @@ class Task(Protocol):
     def measuring_fisher(self, model: nn.Module) -> AbstractContextManager[None]:
         """Return a block in which f_0's gradient reaches the weights that only matter once others move."""
 
+
+class TrainableTask(Protocol):
+    """The part of a task that training uses."""
+
+    @property
+    def pretrained(self) -> ModelSource:
+        """The task's f_0."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash that is equal for tasks that compute alike from the same f_0."""
+
     def length(self, row: Example) -> int:
-        """The tokens that `row` takes up in a pass."""
+        """Return how many tokens `row` takes up in a pass."""
 
     def outputs(self, model: nn.Module, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        """One teacher-forced pass over `rows`."""
+        """Make one teacher-forced pass over `rows`."""
 
     def correct(self, model: nn.Module, rows: Sequence[Example], lockstep: bool) -> list[bool]:
-        """Whether the model answers each row rightly. In `lockstep`, all ranks decode equally long."""
-
-    def load_to_serve(self, device: str, adapted: bool = True) -> nn.Module:
-        """f_0, ready to answer. Unless `adapted`, it has no adapters."""
+        """Tell whether the model answers each row rightly. In `lockstep`, all ranks decode equally long."""
 
     def drafts(
-        self, first: nn.Module, rows: Sequence[Example], probe: str | None, batch_tokens: int
+        self, base_model: nn.Module, rows: Sequence[Example], probe: str | None, batch_tokens: int
     ) -> list[Draft]:
-        """`first` is f_0, whole on this rank."""
+        """Return what `base_model`, which is f_0 and whole on this rank, makes of each row."""

@@ -7,18 +7,19 @@ from typing import Any
 
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.diagnostics import Diagnostics
-from cluster.errors import DivergedError, TrainingError
+from cluster.errors import TrainingError
+from cluster.inference import InferenceLearner
 from cluster.learner import ZeroLearner
 from cluster.shipping import Folder
-from cluster.task import Task
-from strategies import Batch, Episode, Example, Options, Policy, Step, Strategy, Vector
+from cluster.task import TrainableTask
+from strategies import Batch, Episode, Example, Options, Responder, Step, Strategy, Vector
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainerSpec:
     """Everything that a rank needs to know of a run."""
 
-    task: Task
+    task: TrainableTask
     update: UpdateConfig
     cluster: ClusterConfig
     seed: int
@@ -32,20 +33,32 @@ class Plan:
     """Whether the server answers queries while the ranks train."""
 
     @property
-    def classes(self) -> list[type[Strategy]]:
-        return [part for part, _ in self.parts.values()]
+    def classes(self) -> list[type]:
+        """The plug-ins that run on the ranks."""
+        return [*(part for part, _ in self.parts.values()), type(self.task)]
+
+    @property
+    def trains_weights(self) -> bool:
+        """Whether the ranks need an engine. Without parts, the caller wants one for itself."""
+        return not self.parts or any(part.trains_weights for part, _ in self.parts.values())
 
 
 class Trainer:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.learner = ZeroLearner(plan.task, plan.update, plan.cluster, plan.seed, plan.fisher_files)
+    """One rank's learner and strategy parts."""
+
+    def __init__(self, spec: TrainerSpec, on_gpu: bool = False) -> None:
+        self.spec, shared = spec, (spec.task, spec.update, spec.cluster, on_gpu)
+        self.learner = (
+            ZeroLearner(*shared, spec.seed, spec.fisher_files)
+            if spec.trains_weights
+            else InferenceLearner(*shared)
+        )
         self.parts = self.new_parts()
 
     def new_parts(self) -> dict[str, Strategy]:
         return {
-            name: part(options, self.learner, self.plan.upstream, self.plan.calibration)
-            for name, (part, options) in self.plan.parts.items()
+            name: part(options, self.learner, self.spec.upstream, self.spec.calibration)
+            for name, (part, options) in self.spec.parts.items()
         }
 
     def start(self) -> None:
@@ -54,36 +67,41 @@ class Trainer:
             part.start()
 
     def update(self, episode: Episode) -> Diagnostics:
-        parts, diagnostics = self.parts.values(), Diagnostics()
+        """Learn from one episode's feedback."""
+        learner, writes = self.learner, self.learner.writes
+        learner.diagnostics = Diagnostics()
         self._seed_parts(episode.number)
         self._schedule(episode, 0)
-        rows, epochs = episode.errors, self.plan.update.epochs
+        rows = episode.errors
         for name, part in self.parts.items():
             rows = part.select(episode, rows)
             _expect(rows, Sequence, name, "select", "a list of examples")
-        if rows:
-            for part in parts:
-                part.before_update(episode)
-            order = Random(f"{self.plan.seed}/order/{episode.number}")
-            for epoch in range(epochs):
-                if epoch and self.plan.update.until_fixed:
-                    rows = self._without_fixed(rows, episode)
-                batches = self.learner.batches(order.sample(rows, len(rows)))
-                for index, batch in enumerate(batches):
-                    self._schedule(episode, (epoch + index / len(batches)) / epochs)
-                    self._step(Batch(batch, epoch, index, len(batches)), diagnostics)
-            if not self.learner.layout.tensor_sums(self.learner.engine.weights).isfinite().all():
-                raise DivergedError("the weights are not finite")
-        for part in parts:
+        for part in self.parts.values():
+            part.before_update(episode)
+        if rows and self.spec.trains_weights:
+            self._train(rows, episode)
+        for part in self.parts.values():
             part.after_update(episode)
-        return diagnostics
+        if learner.writes > writes:
+            learner.check_finite([*episode.errors, *episode.successes][:1])
+        return learner.diagnostics
 
-    def policy(self) -> Policy | None:
-        for name, part in self.parts.items():
-            if (policy := part.policy()) is not None:
-                _expect(policy, Policy, name, "policy", "a Policy, or None")
-                return policy
-        return None
+    def responders(self) -> list[Responder]:
+        """Return the parts' responders, of which each stands in front of those before it."""
+        found = {name: part.policy() for name, part in self.parts.items()}
+        for name, responder in found.items():
+            _expect(responder, Responder | None, name, "policy", "a Responder, or None")
+        return [responder for responder in found.values() if responder is not None]
+
+    def _train(self, rows: Sequence[Example], episode: Episode) -> None:
+        order, epochs = Random(f"{self.spec.seed}/order/{episode.number}"), self.spec.update.epochs
+        for epoch in range(epochs):
+            if epoch and self.spec.update.until_fixed:
+                rows = self._without_fixed(rows, episode)
+            batches = self.learner.batches(order.sample(rows, len(rows)))
+            for index, batch in enumerate(batches):
+                self._schedule(episode, (epoch + index / len(batches)) / epochs)
+                self._step(Batch(batch, epoch, index, len(batches)))
 
     def _without_fixed(self, rows: Sequence[Example], episode: Episode) -> Sequence[Example]:
         """Drop the errors that are now answered rightly. Other rows stay for as long as any error does."""
@@ -92,8 +110,8 @@ class Trainer:
         fixed = {row for row, right in zip(errors, self.learner.correct(errors), strict=True) if right}
         return [] if errors and fixed == set(errors) else [row for row in rows if row not in fixed]
 
-    def _step(self, batch: Batch, diagnostics: Diagnostics) -> None:
-        learner = self.learner
+    def _step(self, batch: Batch) -> None:
+        learner, diagnostics = self.learner, self.learner.diagnostics
         replay: list[Example] = []
         for name, part in self.parts.items():
             rows = part.replay(batch)
@@ -122,13 +140,13 @@ class Trainer:
     def _schedule(self, episode: Episode, share_done: float) -> None:
         only_update = any(part.updates_once for part in self.parts.values())
         self.learner.progress = (
-            share_done if only_update else (episode.number - 1 + share_done) / self.plan.episodes
+            share_done if only_update else (episode.number - 1 + share_done) / self.spec.episodes
         )
 
     def _seed_parts(self, episode: int) -> None:
         # A generator each, so that adding a part changes no other part's draws.
         for name, part in self.parts.items():
-            part.rng.seed(f"{self.plan.seed}/{name}/{episode}")
+            part.rng.seed(f"{self.spec.seed}/{name}/{episode}")
 
 
 def _expect(result: object, kind: Any, part: str, hook: str, wanted: str) -> None:

@@ -4,44 +4,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sim.api import (
-        Comparison,
-        Fisher,
-        InputError,
-        Model,
-        Run,
-        RunError,
-        Sweep,
-        ask,
-        compare,
-        fisher,
-        load,
-        simulate,
-        sweep,
-    )
+    from sim.api import ask, compare, fisher, simulate, sweep
+    from sim.core.errors import InputError, RunError
+    from sim.core.samples import Feedback, Outcome, Sample
+    from sim.data.pools import interleave
+    from sim.metrics.base import Evaluation, Metric, percent
+    from sim.models.loading import open_pretrained
+    from sim.results.comparison import Comparison
+    from sim.results.fisher import Fisher
+    from sim.results.run import Run
+    from sim.results.saved import load
+    from sim.results.sweep import Sweep
+    from sim.scorers.base import Scorer
+    from sim.streams.base import Stream
+    from sim.tasks.base import Task
+    from sim.workflows.ask import Model
 
-__all__ = [
-    "Comparison",
-    "Fisher",
-    "InputError",
-    "Model",
-    "Run",
-    "RunError",
-    "Sweep",
-    "ask",
-    "compare",
-    "fisher",
-    "load",
-    "simulate",
-    "sweep",
-]
+_MODULES = {
+    "sim.api": ("ask", "compare", "fisher", "simulate", "sweep"),
+    "sim.core.errors": ("InputError", "RunError"),
+    "sim.core.samples": ("Feedback", "Outcome", "Sample"),
+    "sim.data.pools": ("interleave",),
+    "sim.metrics.base": ("Evaluation", "Metric", "percent"),
+    "sim.models.loading": ("open_pretrained",),
+    "sim.results.comparison": ("Comparison",),
+    "sim.results.fisher": ("Fisher",),
+    "sim.results.run": ("Run",),
+    "sim.results.saved": ("load",),
+    "sim.results.sweep": ("Sweep",),
+    "sim.scorers.base": ("Scorer",),
+    "sim.streams.base": ("Stream",),
+    "sim.tasks.base": ("Task",),
+    "sim.workflows.ask": ("Model",),
+}
+
+__all__ = sorted(name for names in _MODULES.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:
     # On first use, so that actors and `--help` do not wait for pandas.
-    if name not in __all__:
-        raise AttributeError(f"module 'sim' has no attribute {name!r}")
-    return getattr(import_module("sim.api"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'sim' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

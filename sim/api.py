@@ -5,14 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sim.asking import Model, ask_both
-from sim.errors import InputError, RunError
 from sim.results.comparison import Comparison
 from sim.results.fisher import Fisher
 from sim.results.run import Run
-from sim.results.saved import load
 from sim.results.sweep import Sweep
-from sim.simulation.observer import Observer
+from sim.runtime.observer import Observer
+from sim.workflows.ask import ask_both
 
 
 def simulate(
@@ -24,7 +22,7 @@ def simulate(
 ) -> Run:
     """Run one simulation. `settings` has dotted keys. `config` is `demo` unless resumed."""
     started = time.time()
-    from sim.simulation.single import config_of_run, run_simulation
+    from sim.workflows.simulate import config_of_run, run_simulation
 
     checked = config_of_run(config, settings or {}, out, resume)
     return Run(run_simulation(checked, out, Observer(), started, resume))
@@ -44,8 +42,8 @@ def compare(
     out: str | Path | None = None,
 ) -> Comparison:
     """Run strategies × seeds on identical streams. A failed run shows in the table's `status`."""
-    from sim.comparison.driver import run_comparison
-    from sim.comparison.plan import plan_comparison
+    from sim.workflows.compare.driver import run_comparison
+    from sim.workflows.compare.plan import plan_comparison
 
     rows = strategies.split(",") if isinstance(strategies, str) else strategies
     plan = plan_comparison(config, settings or {}, None if rows is None else list(rows), seeds, out)
@@ -62,7 +60,7 @@ def sweep(
     resume: bool = False,
 ) -> Sweep:
     """Search `space`: a name, a file, or a dict of Ray Tune's domains. `config` is `demo` unless resumed."""
-    from sim.tuning.driver import Request, run_sweep
+    from sim.workflows.sweep.driver import Request, run_sweep
 
     return run_sweep(Request(space, config, settings or {}, trials, out, resume), Observer())
 
@@ -71,7 +69,7 @@ def fisher(
     config: str | Path = "demo", settings: Mapping[str, Any] | None = None, *, out: str | Path | None = None
 ) -> Fisher:
     """Compute, save and analyse f_0's Fisher, on `params.ewc.fisher_size` upstream examples."""
-    from sim.config.load import load_config
-    from sim.fisher_analysis.driver import compute_fisher
+    from sim.resolve.load import load_config
+    from sim.workflows.fisher.driver import compute_fisher
 
     return compute_fisher(load_config(config, settings or {}), out, Observer())

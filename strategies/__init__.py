@@ -1,13 +1,16 @@
 """Continual-learning strategies. The names in `__all__` are the public interface; see docs/strategies.md."""
 
-from strategies.base import Batch, Episode, Options, Step, Strategy
+from strategies.base import Batch, Episode, Step, Strategy
 from strategies.learner import Draft, Example, Learner, Output
 from strategies.memory import MemoryOptions, MemoryStrategy, ReplayMemory, Reservoir
+from strategies.plugin import Options
 from strategies.policy import Kernel, Policy
+from strategies.responder import Answer, Query, Responder, ServedModel
 from strategies.triggers import Trigger
 from strategies.vector import Vector
 
 __all__ = [
+    "Answer",
     "Batch",
     "Draft",
     "Episode",
@@ -19,8 +22,11 @@ __all__ = [
     "Options",
     "Output",
     "Policy",
+    "Query",
     "ReplayMemory",
     "Reservoir",
+    "Responder",
+    "ServedModel",
     "Step",
     "Strategy",
     "Trigger",

@@ -5,25 +5,10 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator
-
 from strategies.learner import Example, Learner
-from strategies.policy import Policy
+from strategies.plugin import Plugin
+from strategies.responder import Responder
 from strategies.vector import Vector
-
-
-class Options(BaseModel):
-    """A strategy's settings, which users give under `params.NAME`. A field's docstring is its help."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
-
-    @field_validator("*", mode="wrap")
-    @classmethod
-    def _refuse_true_as_one(cls, given: Any, convert: ValidatorFunctionWrapHandler) -> Any:
-        value = convert(given)
-        if isinstance(given, bool) and type(value) in (int, float):
-            raise ValueError("it should be a number")
-        return value
 
 
 @dataclass(frozen=True)
@@ -68,12 +53,11 @@ class Step:
         self.frozen = mask if self.frozen is None else abs(self.frozen) + abs(mask)
 
 
-class Strategy:
+class Strategy(Plugin):
     """One part of a way to learn from errors. Override the hooks that you need; they run in this order."""
 
-    name: ClassVar[str]
-    """Its key under `params`. By default, the class's name in snake case."""
-    Options: ClassVar[type[Any]] = Options
+    trains_weights: ClassVar[bool] = True
+    """If no part does, no step is taken, and no DeepSpeed engine is started."""
     needs_replay: ClassVar[bool] = False
     """It makes sense only beside a part that replays."""
     needs_calibration: ClassVar[bool] = False
@@ -97,6 +81,11 @@ class Strategy:
         self.rng = Random()
         """Seeded anew before `start` and before each update, alike on every rank."""
 
+    @classmethod
+    def unused_options(cls, options: Any) -> dict[str, str]:
+        """Return each option that the others leave without effect, with the reason. No sweep searches it."""
+        return {}
+
     def start(self) -> None:
         """Set up, while the weights are still f_0's."""
 
@@ -105,7 +94,7 @@ class Strategy:
         return rows
 
     def before_update(self, episode: Episode) -> None:
-        """Prepare an update that will take at least one step."""
+        """Prepare an update. It begins every update, steps or none, as `after_update` ends it."""
 
     def replay(self, batch: Batch) -> Sequence[Example]:
         """Choose what this step's L_ft is taken over."""
@@ -120,10 +109,10 @@ class Strategy:
         return gradient
 
     def after_update(self, episode: Episode) -> None:
-        """Remember what later updates need. It ends every update, steps or none."""
+        """Remember what later updates need. It ends every update that `before_update` began."""
 
-    def policy(self) -> Policy | None:
-        """Return what is to stand in front of the weights, in the version that this update made."""
+    def policy(self) -> Responder | None:
+        """Return the responder that is to stand in front of the weights, in this update's version."""
         return None
 
     def state(self) -> dict[str, Any]:

@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 
 from strategies.base import Strategy
-from strategies.registry import StrategyError, find, split
+from strategies.loading import PluginError
+from strategies.registry import find, split
 
 
 def with_replay(parts: Mapping[str, type[Strategy]]) -> list[str]:
     return [name for name, part in parts.items() if part.replay is not Strategy.replay]
-
-
-def with_policy(parts: Mapping[str, type[Strategy]]) -> list[str]:
-    return [name for name, part in parts.items() if part.policy is not Strategy.policy]
 
 
 def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
@@ -26,20 +23,20 @@ def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
 
     for name, part in parts.items():
         if names.count(name) > 1:
-            raise StrategyError(f"'{text}' names '{name}' twice. Use '{without()}'.")
+            raise PluginError(f"'{text}' names '{name}' twice. Use '{without()}'.")
         if part.alone and len(parts) > 1:
-            raise StrategyError(f"'{name}' combines with no other part. Use '{name}' or '{without(name)}'.")
-    for job, rivals in (("choose what to replay", replaying), ("set a serving policy", with_policy(parts))):
-        if len(rivals) > 1:
-            first, second = rivals[:2]
-            raise StrategyError(
-                f"'{first}' and '{second}' both {job}. Use '{without(second)}' or '{without(first)}'."
-            )
+            raise PluginError(f"'{name}' combines with no other part. Use '{name}' or '{without(name)}'.")
+    if len(replaying) > 1:
+        first, second = replaying[:2]
+        raise PluginError(
+            f"'{first}' and '{second}' both choose what to replay. "
+            f"Use '{without(second)}' or '{without(first)}'."
+        )
     for name, part in parts.items():
         if part.needs_replay and not replaying:
-            raise StrategyError(f"'{name}' needs replayed examples. Use 'er+{text}' or 'mir+{text}'.")
+            raise PluginError(f"'{name}' needs replayed examples. Use 'er+{text}' or 'mir+{text}'.")
         if part.second_order and zero_stage == 3:
-            raise StrategyError(
+            raise PluginError(
                 f"'{name}' takes second derivatives, which ZeRO stage 3 cannot: it frees each layer's "
                 "weights after the first backward pass. Use cluster.zero_stage=1 or 2."
             )

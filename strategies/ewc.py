@@ -23,6 +23,13 @@ class EWC(Strategy):
 
     options: Options
 
+    @classmethod
+    def unused_options(cls, options: Options) -> dict[str, str]:
+        unused = {"decay": "ewc ignores it unless params.ewc.online=true"}
+        if options.fisher_file:
+            unused["fisher_size"] = "ewc ignores it once params.ewc.fisher_file is set"
+        return {} if options.online else unused
+
     def start(self) -> None:
         self.anchor = self.learner.weights()
         if self.options.fisher_file:

@@ -1,6 +1,9 @@
-from collections.abc import Sequence
+"""f_t = f_0.
 
-from strategies import Episode, Example, Strategy
+This is the lower bound of "Continual Model Evolvement with Inner-Product Restriction".
+"""
+
+from strategies import Strategy
 
 
 class Frozen(Strategy):
@@ -8,6 +11,4 @@ class Frozen(Strategy):
 
     name = "frozen"
     alone = True
-
-    def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
-        return []
+    trains_weights = False

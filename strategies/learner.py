@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from strategies.vector import Vector
 
@@ -27,9 +27,9 @@ class Example:
     """Wrong replies, where the task is also to choose `targets` among them."""
     question: str = field(default="", compare=False, repr=False)
     context: str = field(default="", compare=False, repr=False)
-    """The text behind `inputs`, in question answering."""
-    scorer: Literal["squad", "strict"] = field(default="strict", compare=False, repr=False)
-    """The rule by which an answer matches one of `answers`."""
+    """With `question`, the text behind `inputs`."""
+    scorer: str | None = field(default=None, compare=False, repr=False)
+    """The built-in scorer that its dataset is published with, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,15 @@ class Learner(Protocol):
 
     def weights(self) -> Vector:
         """A copy of the current weights θ."""
+
+    def set_weights(self, weights: Vector) -> None:
+        """Replace θ, as in averaging or a reset. The optimiser's state stays."""
+
+    def using(self, weights: Vector) -> AbstractContextManager[None]:
+        """Return a block in which the model has these weights, such as those of an earlier version."""
+
+    def record(self, name: str, value: float) -> None:
+        """Record a figure of your own. The run keeps its mean over each update, and the report draws it."""
 
     def batches(self, rows: Sequence[Example]) -> list[list[Example]]:
         """`rows`, in order, in batches of `update.batch_size`."""

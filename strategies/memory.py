@@ -6,8 +6,9 @@ from random import Random
 
 from pydantic import Field
 
-from strategies.base import Episode, Options, Strategy
+from strategies.base import Episode, Strategy
 from strategies.learner import Example
+from strategies.plugin import Options
 
 
 @dataclass

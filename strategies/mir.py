@@ -20,7 +20,7 @@ class MIR(MemoryStrategy):
 
     def before_update(self, episode: Episode) -> None:
         due = (self.updates + 1) % self.options.every == 0
-        self.drawn = self.most_interfered(episode.errors) if due else []
+        self.drawn = self.most_interfered(episode.errors) if due and episode.errors else []
 
     def most_interfered(self, errors: Sequence[Example]) -> list[Example]:
         learner = self.learner

@@ -1,10 +1,13 @@
-"""A serving policy: what a strategy may put in front of its weights."""
+"""The responder that decides, from f_0's features, whether to abstain and which weights answer."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from string import Formatter
 from typing import TYPE_CHECKING
+
+from strategies.responder import Answer, Query, Responder, ServedModel
 
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
     from torch import Tensor
@@ -37,8 +40,10 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Policy:
+class Policy(Responder):
     """From f_0's features of a query, it decides to abstain, to use the new weights, or to let f_0 answer."""
+
+    needs_base_model = True
 
     kernel: Kernel
     centres: Tensor
@@ -54,3 +59,22 @@ class Policy:
         """Each row's score for abstaining, and for the new weights."""
         both = (self.kernel(self.kernel.points(features), self.centres) @ self.weights).sum(0)
         return both[:, 0], both[:, 1]
+
+    def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
+        import torch
+
+        drafts = model.drafts(queries, self.probe)
+        abstain, route = self.scores(torch.stack([features for _, features in drafts]))
+        margins, texts = (abstain - self.abstain_above).tolist(), [text for text, _ in drafts]
+        routed = (route > self.route_above).nonzero()[:, 0].tolist()
+        routed = [row for row in routed if model.needs_margins or margins[row] <= 0]
+        answers = model.answer([queries[row] for row in routed], margins=False)
+        for row, answer in zip(routed, answers, strict=True):
+            texts[row] = answer.text
+        return [
+            # Weights that abstain by themselves leave the policy no answer to give.
+            Answer(text, max(margin, 1.0))
+            if model.abstains(text)
+            else Answer(model.abstention if margin > 0 else text, margin, text)
+            for text, margin in zip(texts, margins, strict=True)
+        ]

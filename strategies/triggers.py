@@ -2,19 +2,15 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field
 
-from strategies import base
+from strategies import plugin
 
 
-class Trigger:
+class Trigger(plugin.Plugin):
     """It sees only the feedback. It needs no saved state: a resumed run repeats the calls to a new one."""
-
-    name: ClassVar[str]
-    """Its key under `params`. By default, the class's name in snake case."""
-    Options: ClassVar[type[Any]] = base.Options
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -35,7 +31,7 @@ class Every(Trigger):
 
     name = "every"
 
-    class Options(base.Options):
+    class Options(plugin.Options):
         episodes: int = Field(1, ge=1)
         """k."""
 
@@ -54,7 +50,7 @@ class Errors(Trigger):
 
     name = "errors"
 
-    class Options(base.Options):
+    class Options(plugin.Options):
         count: int = Field(32, ge=1)
         """n."""
 
@@ -73,7 +69,7 @@ class ErrorRate(Trigger):
 
     name = "error_rate"
 
-    class Options(base.Options):
+    class Options(plugin.Options):
         limit: float = Field(0.25, gt=0, le=1)
         """The share of the window that sets off an update."""
         window: int = Field(64, ge=1, le=10_000_000)
@@ -95,7 +91,7 @@ class Drift(Trigger):
 
     name = "drift"
 
-    class Options(base.Options):
+    class Options(plugin.Options):
         delta: float = Field(0.05, gt=0, lt=1)
         """ADWIN's significance. A larger one reacts sooner, and more often to chance."""
 

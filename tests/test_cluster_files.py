@@ -11,8 +11,8 @@ import ray
 import yaml
 
 from sim.commands.main import parse
-from sim.tuning.declarations import read_space
-from sim.tuning.plan import plan_sweep
+from sim.workflows.sweep.declarations import read_space
+from sim.workflows.sweep.plan import plan_sweep
 from tests.support.command import ROOT
 
 MINOR = ray.__version__.rpartition(".")[0]

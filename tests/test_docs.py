@@ -7,12 +7,12 @@ import shlex
 import pytest
 
 from sim.commands.main import parse
-from sim.comparison.plan import plan_comparison
-from sim.config.load import load_config
+from sim.workflows.compare.plan import plan_comparison
+from sim.resolve.load import load_config
 from sim.config.schema import Config
 from sim.config.validation import fields
-from sim.tuning.declarations import read_space
-from sim.tuning.plan import plan_sweep
+from sim.workflows.sweep.declarations import read_space
+from sim.workflows.sweep.plan import plan_sweep
 from strategies.registry import BUILT_IN, TRIGGERS
 from tests.support.command import ROOT
 

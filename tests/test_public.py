@@ -9,7 +9,7 @@ from sim.commands.main import build_parsers
 from sim.config.layers import BUILT_IN as CONFIGS
 from sim.config.schema import Config
 from sim.config.validation import fields
-from sim.tuning.declarations import BUILT_IN as SPACES
+from sim.workflows.sweep.declarations import BUILT_IN as SPACES
 from strategies.registry import BUILT_IN, TRIGGERS
 from tests.support.command import ROOT, call, succeeded
 

@@ -8,8 +8,8 @@ SAVE = """
 import sys
 from pathlib import Path
 
-from sim.config.load import load_config
-from sim.tasks import demo_model
+from sim.resolve.load import load_config
+from sim.tasks.qa import demo_model
 
 demo_model.write_untrained(load_config("demo", []).model, Path(sys.argv[1]))
 """

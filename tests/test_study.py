@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.study import tables
 from benchmarks.study.collect import at_equal_ukr
-from sim.comparison.plan import plan_comparison
+from sim.workflows.compare.plan import plan_comparison
 from tests.support.command import ROOT
 
 

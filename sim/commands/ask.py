@@ -3,10 +3,10 @@
 from argparse import Namespace
 from pathlib import Path
 
-from sim.asking import ask_both, check_askable
 from sim.commands.terminal import Terminal
-from sim.errors import InputError
+from sim.core.errors import InputError
 from sim.results.run import Run
+from sim.workflows.ask import ask_both, check_askable, needs_context
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
@@ -14,7 +14,9 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     check_askable(run)
     question = _given_or_typed(arguments.question, "question")
     if arguments.context_file is None:
-        context = _given_or_typed(arguments.context, "context")
+        context = (
+            _given_or_typed(arguments.context, "context") if needs_context(run) else arguments.context or ""
+        )
     else:
         try:
             context = Path(arguments.context_file).expanduser().read_text(encoding="utf-8-sig").strip()

@@ -9,12 +9,13 @@ from pathlib import Path
 from cluster.config import ClusterConfig
 from sim.commands.terminal import Terminal
 from sim.config.layers import Tree, merge, read_overrides
-from sim.config.load import Parts, as_input_error, complete, parts_of
 from sim.config.schema import DEMO_MODEL, Config
 from sim.config.validation import validate
-from sim.errors import InputError
-from sim.simulation.session import on_cluster
-from sim.wording import counted
+from sim.core.errors import InputError
+from sim.core.wording import counted
+from sim.resolve.components import as_input_error
+from sim.resolve.load import Parts, complete, parts_of
+from sim.runtime.session import on_cluster
 from strategies.combination import with_replay
 from strategies.registry import BUILT_IN, find, split
 
@@ -25,11 +26,11 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     changes = read_overrides(settings)
     cluster = _cluster(changes)
     strategies = _resolve(named, changes)
-    from sim.conformance import check_strategies  # Bad input need not wait for its imports.
+    from sim.workflows.conformance import check_strategies  # Bad input need not wait for its imports.
 
     failed = set()
     scratch = Path(tempfile.mkdtemp(prefix="evolvesim-check-"))
-    with terminal.working_in(scratch, announce=False), on_cluster(terminal, cluster.device):
+    with terminal.working_in(scratch, announce=False), on_cluster(terminal, cluster):
         for result in check_strategies(strategies, cluster, terminal):
             terminal.note(f"{'FAIL' if result.problem else 'ok  '}  {result.strategy}: {result.check}")
             if result.problem:

@@ -3,15 +3,15 @@
 from argparse import Namespace
 
 from sim.commands.terminal import Terminal
-from sim.comparison.plan import plan_comparison
 from sim.results.directory import REPORT
 from sim.results.display import show
+from sim.workflows.compare.plan import plan_comparison
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     strategies = None if arguments.strategies is None else arguments.strategies.split(",")
     plan = plan_comparison(arguments.config, arguments.settings, strategies, arguments.seeds, arguments.out)
-    from sim.comparison.driver import run_comparison  # Bad input need not wait for its imports.
+    from sim.workflows.compare.driver import run_comparison  # Bad input need not wait for its imports.
 
     comparison = run_comparison(plan, arguments.out, terminal)
     for display in show(comparison.runs, comparison.table, comparison.differences):

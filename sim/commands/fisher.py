@@ -4,15 +4,15 @@ import shlex
 from argparse import Namespace
 
 from sim.commands.terminal import Terminal
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from sim.results.directory import REPORT
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     config = load_config(arguments.config, arguments.settings)
     # Bad input need not wait for these imports.
-    from sim.fisher_analysis.driver import compute_fisher
     from sim.report.fisher_page import FAMILY_HEADER, family_rows, fisher_findings
+    from sim.workflows.fisher.driver import compute_fisher
 
     fisher = compute_fisher(config, arguments.out, terminal)
     terminal.table(FAMILY_HEADER, family_rows(fisher))

@@ -10,9 +10,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from sim.errors import InputError, RunError, refuse_windows, without_credentials
+from sim.core.errors import InputError, RunError, refuse_windows, without_credentials
+from sim.core.wording import printable
 from sim.version import VERSION
-from sim.wording import printable
 
 CONFIGS = ", ".join(
     sorted(file.stem for file in (Path(__file__).parents[1] / "config/builtin").glob("*.yaml"))

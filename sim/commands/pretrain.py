@@ -4,7 +4,7 @@ import shlex
 from argparse import Namespace
 
 from sim.commands.terminal import Terminal
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from sim.results.changes import inherited_settings
 from sim.results.directory import CLAIM
 
@@ -12,7 +12,7 @@ from sim.results.directory import CLAIM
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     earlier = inherited_settings(arguments.out if arguments.resume else None)
     config = load_config(arguments.config, arguments.settings, [earlier])
-    from sim.pretraining import pretrain  # Bad input need not wait for its imports.
+    from sim.workflows.pretrain import pretrain  # Bad input need not wait for its imports.
 
     model = pretrain(config, arguments.out, arguments.resume, terminal)
     command = ["evolvesim", "run", "--config", str(model.parent / CLAIM), f"model.name={model}"]

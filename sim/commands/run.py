@@ -5,25 +5,24 @@ from argparse import Namespace
 import psutil
 
 from sim.commands.terminal import Terminal
+from sim.core.wording import duration
 from sim.results.costs import costs_in_words
 from sim.results.directory import REPORT
 from sim.results.display import show_frontier
 from sim.results.run import Run
-from sim.simulation.single import config_of_run, run_simulation
-from sim.wording import duration
+from sim.workflows.simulate import config_of_run, run_simulation
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     config = config_of_run(arguments.config, arguments.settings, arguments.out, arguments.resume)
     started = psutil.Process().create_time()
     run = Run(run_simulation(config, arguments.out, terminal, started, arguments.resume))
-    terminal.before_and_after(run.table)
+    terminal.before_and_after(run)
     if frontier := show_frontier({"final": [run]}):
         terminal.note(frontier.caption)
         terminal.table(["model", *frontier.header[1:]], frontier.lines())
     took = "Took {total}: start-up {startup}, serving {serve}, updates {update}, evaluation {evaluate}."
     terminal.note(took.format(**{name: duration(value) for name, value in run.summary["seconds"].items()}))
-    if run.config["task"] == "qa":
-        terminal.note(" ".join(costs_in_words(run)))
+    terminal.note(" ".join(costs_in_words(run)))
     terminal.note(f"Results: {run.path}\nReport:  {run.path / REPORT}")
     return 0

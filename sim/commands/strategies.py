@@ -6,8 +6,9 @@ from argparse import Namespace
 
 from sim.commands.terminal import Terminal
 from sim.config.credentials import is_credential
-from sim.errors import InputError
-from strategies.registry import TRIGGERS, StrategyError, find, find_trigger, known_names, split
+from sim.core.errors import InputError
+from strategies.loading import PluginError
+from strategies.registry import TRIGGERS, find, find_trigger, known_strategies, split
 
 TRAITS = {
     "alone": "Combines with no other part.",
@@ -18,10 +19,10 @@ TRAITS = {
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     named = [part for text in arguments.parts for part in split(text)]
-    for reference in named or [*known_names(), *TRIGGERS]:
+    for reference in named or [*known_strategies(), *TRIGGERS]:
         try:
             name, part = find_trigger(reference) if reference in TRIGGERS else find(reference)
-        except StrategyError as error:
+        except PluginError as error:
             if arguments.parts:
                 raise InputError(str(error)) from error
             terminal.warn(str(error))  # One broken package should not hide the others.

@@ -5,10 +5,10 @@ from argparse import Namespace
 
 from sim.commands.terminal import Terminal
 from sim.results.directory import REPORT
-from sim.tuning.driver import Request, run_sweep
-from sim.tuning.ledger import Ledger
-from sim.tuning.objective import LEARNED
-from sim.tuning.tables import standings
+from sim.results.objective import LEARNED
+from sim.results.sweep_state import SweepState
+from sim.results.sweep_tables import standings
+from sim.workflows.sweep.driver import Request, run_sweep
 
 MOST_ROWS = 20
 
@@ -23,13 +23,13 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         arguments.resume,
     )
     sweep = run_sweep(request, terminal)
-    header, rows = standings(Ledger.read(sweep.path))
+    header, rows = standings(SweepState.read(sweep.path))
     terminal.table(header, rows[:MOST_ROWS], text_columns=2)
     has_winner = (sweep.table["verdict"] == LEARNED).any()
     (terminal.note if has_winner else terminal.warn)(sweep.conclusion)
     if sweep.test:
         terminal.note("\nOn the test sets, which no trial saw:")
-        terminal.before_and_after(sweep.test.table)
+        terminal.before_and_after(sweep.test)
     terminal.note(f"Results: {sweep.path}\nReport:  {sweep.path / REPORT}")
     if sweep.best:
         terminal.note(f"Run it:  {shlex.join(['evolvesim', 'run', '--config', str(sweep.best)])}")

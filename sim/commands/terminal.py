@@ -15,13 +15,13 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 from rich.text import Text
 
-from sim.metrics import Metrics, reading, scorecard_of
+from sim.core.wording import duration, printable
+from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.directory import LOG
-from sim.simulation.observer import Observer
-from sim.wording import duration, printable
+from sim.runtime.observer import Observer
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from sim.results.run import Run
 
 PIPE_WIDTH = 200
 
@@ -79,10 +79,15 @@ class Terminal(Observer):
         self._first_progress: tuple[float, int] | None = None
 
     @contextmanager
-    def working_in(self, directory: Path, announce: bool = True) -> Iterator[None]:
+    def working_in(self, directory: Path, local: bool = False, announce: bool = True) -> Iterator[None]:
         self.directory = directory
         if announce:
             self.note(f"Writing to {directory}")
+        if local:  # A debugger needs the terminal, and a strategy's prints belong on it.
+            self._bar.disable = True
+            (directory / LOG).touch()
+            yield
+            return
         with ExitStack() as stack, (directory / LOG).open("ab") as log:
             # By descriptor, since much of the chatter comes from C++.
             for stream in (sys.stdout, sys.stderr):
@@ -114,15 +119,15 @@ class Terminal(Observer):
         for line in self.console.render_lines(table, self.console.options.update_width(10_000), pad=False):
             self.note("".join(segment.text for segment in line).rstrip())
 
-    def before_and_after(self, table: "pd.DataFrame") -> None:
-        """`table` is a run's."""
-        card = scorecard_of(table.index)
+    def before_and_after(self, run: "Run") -> None:
+        """Show each metric of a run at its start and at its end."""
+        card = run.scorecard
         rows = [
             (
-                *(key, card.meanings[key], reading(key, first), reading(key, last)),
-                *(reading(key, last - first, signed=True), reading(key, mean)),
+                *(key, card.meanings[key], card.reading(key, first), card.reading(key, last)),
+                *(card.reading(key, last - first, signed=True), card.reading(key, mean)),
             )
-            for key, (first, mean, last) in table.iterrows()
+            for key, first, mean, last in run.table.itertuples()
         ]
         self.table(("metric", card.heading, "before", "after", "change", "mean"), rows, text_columns=2)
 
@@ -130,19 +135,19 @@ class Terminal(Observer):
         room = max(3, self.console.height // 2)
         self._bar.above = _table(header, rows[:room], text_columns=2) if rows else None
 
-    def episode(self, number: int, total: int, lessons: int, metrics: Metrics) -> None:
-        card, widths = scorecard_of(metrics), {key: max(5, len(key)) for key in metrics}
+    def episode(self, card: Scorecard, number: int, total: int, examples: int, metrics: Metrics) -> None:
+        widths = {key: max(5, len(key)) for key in metrics}
         if number == 0:
             self._first_progress = None  # After a restart, the pace so far says nothing.
             names = "".join(f" {key:>{width}}" for key, width in widths.items())
-            self.console.print(f"{card.episode:>7}{card.lessons:>7}{names}     left", style="bold")
-        cells = "".join(f" {reading(key, metrics[key], ''):>{width}}" for key, width in widths.items())
+            self.console.print(f"{card.episode:>7}{card.examples:>8}{names}     left", style="bold")
+        cells = "".join(f" {card.reading(key, metrics[key], ''):>{width}}" for key, width in widths.items())
         left = self._advance(number, total)
-        self.note(f"{f'{number}/{total}':>7}{lessons if number else '':>7}{cells}{left:>9}".rstrip())
+        self.note(f"{f'{number}/{total}':>7}{examples if number else '':>8}{cells}{left:>9}".rstrip())
 
-    def resumed(self, number: int, total: int, baseline: Metrics) -> None:
-        self.episode(0, total, 0, baseline)
-        self.note(f"Going on from the checkpoint after {scorecard_of(baseline).episode} {number}.")
+    def resumed(self, card: Scorecard, number: int, total: int, baseline: Metrics) -> None:
+        self.episode(card, 0, total, 0, baseline)
+        self.note(f"Going on from the checkpoint after {card.episode} {number}.")
         self._first_progress = time.monotonic(), number
 
     def progress(self, done: int, total: int, text: str, at_once: int = 1) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sim.errors import InputError, without_credentials
+from sim.core.errors import InputError, without_credentials
 
 SECRET_NAME = re.compile(
     r"(?:password|passwd|passphrase|secret|credentials?|authorization|(?:api|access|secret|private)[_-]?key"

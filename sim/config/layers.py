@@ -10,7 +10,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from sim.errors import InputError
+from sim.core.errors import InputError
 
 BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
 MOST_BYTES = 1_000_000

@@ -1,6 +1,7 @@
 """Every config key. A field's docstring is its entry in docs/config.md."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,13 +13,12 @@ from strategies.policy import checked_prompt
 DEMO_MODEL = "demo"
 GENERATED = "generated:"
 ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood")
-TaskName = Literal["qa", "dialogue"]
 MOST_TRIALS = 1000
 MOST_EPISODES = 100_000
 MOST_QUERIES = 10_000_000
 """In a sampled stream, which is drawn whole before it is served."""
-TEST_SECTIONS = ("task", "model", "data", "dialogue", "stream", "eval")
-"""Runs that agree on these can be compared."""
+METHOD_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
+"""The rows of a comparison may differ in these, and in their strategy."""
 COMMAND_SECTIONS = ("pretrain", "compare", "sweep", "fisher")
 """Each is read by its own command, and changes no run."""
 MACHINE_SECTIONS = ("cluster", "checkpoint")
@@ -87,6 +87,10 @@ class HubSource(Section):
     """Stream only this many rows, and do not download the rest."""
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _as_sources(value: Any) -> Any:
     """One source stands for a list of one, and `owner/name` for a hub dataset unless a file has that path."""
 
@@ -97,7 +101,7 @@ def _as_sources(value: Any) -> Any:
             return {"hub": str(entry)}
         return absolute(str(entry))
 
-    return [source(entry) for entry in (value if isinstance(value, list | tuple) else [value])]
+    return [source(entry) for entry in _as_list(value)]
 
 
 Source = Annotated[
@@ -130,18 +134,9 @@ class DataConfig(Section):
     """The most items that a pool takes from one source."""
 
 
-class DialogueConfig(Section):
-    history: int = Field(5, ge=1)
-    """The most utterances that come before a reply."""
-    distractors: int = Field(3, ge=1, le=100)
-    """Wrong replies beside the true one, in training; at most 100."""
-    test_distractors: int = Field(19, ge=1, le=100)
-    """The same, in the held-out turns; at most 100."""
-    choice_weight: float = Field(1.0, ge=0)
-    """The weight of the choice head's loss, beside the reply's."""
-
-
 class StreamConfig(Section):
+    source: str | None = None
+    """`sampled`, `log`, `epochs` or `my_file.py:MyStream`; null for the task's, or with a log `log`."""
     episodes: int = Field(20, ge=1, le=MOST_EPISODES)
     """T, at most 100,000; a sampled stream's T·K is at most 10,000,000. In the dialogue task, the epochs."""
     size: int = Field(32, ge=1, le=1_000_000)
@@ -226,23 +221,6 @@ class CompareConfig(Section):
     """Whose final model is saved: each row's `first` seed's, every run's (`true`), or none (`false`)."""
 
 
-class WeightsConfig(Section):
-    ukr: float = 1.0
-    """The weight of `ukr` in the `weighted` objective."""
-    ekg: float = 1.0
-    """That of `ekg`."""
-    far: float = Field(-1.0, le=0)
-    """That of `far`, which counts against a trial."""
-    okg: float = 1.0
-    """That of `okg`."""
-    choice_acc: float = 1.0
-    """That of `choice_acc`, in the dialogue task."""
-    reply_ppl: float = Field(-1.0, le=0)
-    """That of `reply_ppl`."""
-    web_ppl: float = Field(-1.0, le=0)
-    """That of `web_ppl`."""
-
-
 class SweepConfig(Section):
     trials: int | None = Field(None, ge=1, le=MOST_TRIALS)
     """How many trials, at most 1,000, unless `--trials` is given; null for 12, or for a whole grid."""
@@ -256,7 +234,8 @@ class SweepConfig(Section):
     """The most points of `ukr` that a trial may lose, or the most percent that `web_ppl` may rise."""
     min_gain: float = Field(2.0, ge=0)
     """The least rise of the score that counts as learning."""
-    weights: WeightsConfig = WeightsConfig()
+    weights: dict[str, float] = {}
+    """Metrics' weights in the `weighted` objective. Those of learning and forgetting start at 1 or −1."""
     asha: bool = True
     """Stop the less promising trials early. The `pareto` objective never does."""
     grace: float = Field(25.0, gt=0, le=100)
@@ -278,9 +257,15 @@ class FisherConfig(Section):
     """Or those above this value."""
 
 
-class Config(Section):
-    task: TaskName = "qa"
-    """Question answering, or dialogue."""
+class FixedKeys(Section):
+    """The keys that every config has."""
+
+    task: str = "qa"
+    """`qa`, `dialogue` or `my_file.py:MyTask`."""
+    scorer: str | None = None
+    """The rule for answers: `exact`, `squad`, `strict` or `my_file.py:MyScorer`; null for the task's."""
+    metrics: Annotated[list[str], BeforeValidator(_as_list)] = []
+    """Metrics to add to the task's own: built-in keys, or `my_file.py:MyMetric`."""
     seed: int = 0
     """Fixes the stream and the training."""
     strategy: str = "er"
@@ -291,7 +276,6 @@ class Config(Section):
     """Each part's or trigger's options, as `params.PART.OPTION`. `evolvesim strategies` lists them."""
     model: ModelConfig
     data: DataConfig = DataConfig()
-    dialogue: DialogueConfig = DialogueConfig()
     stream: StreamConfig = StreamConfig()
     feedback: FeedbackConfig = FeedbackConfig()
     update: UpdateConfig = UpdateConfig()
@@ -303,3 +287,17 @@ class Config(Section):
     compare: CompareConfig = CompareConfig()
     sweep: SweepConfig = SweepConfig()
     fisher: FisherConfig = FisherConfig()
+
+
+class Config(FixedKeys, extra="allow"):
+    """A run's settings. The options of a task, scorer, metric or stream are a section of that one's name."""
+
+    @property
+    def plugin_sections(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+def shared_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the sections of a config on which runs must agree to be compared."""
+    others = ("seed", "strategy", *METHOD_SECTIONS, *MACHINE_SECTIONS, *COMMAND_SECTIONS)
+    return {name: value for name, value in settings.items() if name not in others}

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from sim.config.credentials import refuse_credentials
-from sim.config.layers import suggestion
-from sim.errors import InputError
+from sim.config.layers import flatten, suggestion
+from sim.core.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -29,6 +29,12 @@ def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any
             yield from fields(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name, field
+
+
+def changed_keys(settings: BaseModel) -> list[str]:
+    """Return the dotted keys whose values are not their schema's defaults."""
+    values = flatten(settings.model_dump())
+    return [key for key, field in fields(type(settings)) if values.get(key, field.default) != field.default]
 
 
 def _explain(problem: Any, schema: type[BaseModel], prefix: str) -> str:

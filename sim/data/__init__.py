@@ -1,1 +1,1 @@
-"""From dataset files to pools, and from pools to a stream."""
+"""Reading data files, and dealing their samples to pools."""

@@ -10,14 +10,13 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 from pydantic import TypeAdapter, ValidationError
 
+from sim.core.files import write_whole
+from sim.core.hashing import digest
 from sim.data.pools import Pools
-from sim.data.records import digest
-from sim.results.directory import write_whole
 
 MOST_KEPT = 16
-CODE = [
-    file for folder in ("data", "tasks") for file in sorted((Path(__file__).parents[1] / folder).glob("*.py"))
-]
+LAYERS = ("core", "data", "models", "scorers", "tasks")
+CODE = [file for layer in LAYERS for file in sorted((Path(__file__).parents[1] / layer).rglob("*.py"))]
 
 
 def cached_pools(inputs: object, build: Callable[[], Pools]) -> Pools:

@@ -7,29 +7,48 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet
-
-from sim.errors import InputError
+from sim.core.errors import InputError
 
 Rows = Iterator[tuple[str, Any]]
 DELIMITERS = ",;\t|"
 MOST_CHARACTERS = 10_000_000
 """In a record."""
 TOO_LONG = f"longer than the limit of {MOST_CHARACTERS:,} characters"
-COLUMNS = ("id", "question", "context", "answer", "answers", "kind")
+LONGEST_TOKEN = 20
+"""The most characters in a token. It only bounds a first guess, so that no huge text is tokenised whole."""
 MOST_LINES_ABOVE_HEADER = 50
 LONGEST_HEADER_LINE = 100_000
 BYTE_ORDER_MARK = "\ufeff"
 NOT_SPACE = re.compile(rf"[^\s{BYTE_ORDER_MARK}]")
 
 
-def read_rows(path: Path, readers: Mapping[str, Callable[[bytes], Rows]] | None = None) -> Rows:
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a task reads from a table."""
+
+    required: Sequence[str] = ()
+    """The row that names all of these is the header."""
+    optional: Sequence[str] = ()
+
+
+Readers = Mapping[str, Callable[[bytes], Rows]]
+
+
+def readers_for(columns: Columns) -> Readers:
+    """Return a reader for each suffix. Tables can be read only if some columns are required."""
+    from_json, from_table = partial(_json_rows, columns), partial(_table_rows, columns)
+    readers: Readers = {".json": from_json, ".jsonl": from_json, ".parquet": _parquet_rows}
+    return {**readers, ".csv": from_table, ".tsv": from_table} if columns.required else readers
+
+
+def read_rows(path: Path, readers: Readers) -> Rows:
     """`readers` are by suffix, and raise ValueError for what is malformed."""
-    readers = readers or READERS
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists():
         raise InputError(f"The data file {path} does not exist.")
@@ -51,7 +70,7 @@ def column_name(header: str) -> str:
     return header.strip().lower()
 
 
-def _json_rows(content: bytes) -> Rows:
+def _json_rows(columns: Columns, content: bytes) -> Rows:
     """One JSON value or many: a `.json` file often holds JSON Lines."""
     text = content.decode("utf-8-sig")
     # Numbers stay as they are spelt, since `1.50` may be an answer.
@@ -66,7 +85,7 @@ def _json_rows(content: bytes) -> Rows:
             raise ValueError(f"the JSON that starts on line {line} is malformed ({error})") from error
         except RecursionError as error:
             raise ValueError(f"the JSON that starts on line {line} is nested too deeply") from error
-        if isinstance(value, dict) and isinstance(value.get("data"), list) and not _is_record(value):
+        if isinstance(value, dict) and isinstance(value.get("data"), list) and not _is_record(value, columns):
             value = value["data"]
         if isinstance(value, list):
             yield from ((f"record {number}", row) for number, row in enumerate(value, 1))
@@ -74,18 +93,18 @@ def _json_rows(content: bytes) -> Rows:
             yield f"line {line}", value
 
 
-def _is_record(value: dict[str, Any]) -> bool:
-    return "question" in map(column_name, value)
+def _is_record(value: dict[str, Any], columns: Columns) -> bool:
+    return bool(set(columns.required[:1]) & set(map(column_name, value)))
 
 
-def _table_rows(content: bytes) -> Rows:
+def _table_rows(columns: Columns, content: bytes) -> Rows:
     # Each of several exports that were joined may bring its own mark.
     lines = [line.lstrip(BYTE_ORDER_MARK) for line in io.StringIO(content.decode(), newline=None)]
     csv.field_size_limit(MOST_CHARACTERS)
-    start, delimiter = _find_header(lines)
+    start, delimiter = _find_header(lines, columns)
     tables: list[tuple[list[str], list[tuple[str, list[str]]]]] = []
     for place, cells, own_lines in _split_rows(lines, start, delimiter):
-        if is_header := _is_header(names := list(map(column_name, cells))):
+        if is_header := _is_header(names := list(map(column_name, cells)), columns):
             tables.append((names, []))
         if _swallows_rows(own_lines, delimiter, len(tables[-1][0]), len(cells)):
             raise ValueError(
@@ -95,7 +114,7 @@ def _table_rows(content: bytes) -> Rows:
         if any(names) and not is_header:
             tables[-1][1].append((place, cells))
     for header, rows in tables:
-        yield from _named_cells(header, rows, delimiter)
+        yield from _named_cells(header, rows, delimiter, (*columns.required, *columns.optional))
 
 
 def _split_rows(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[str, list[str], list[str]]]:
@@ -133,8 +152,10 @@ def _swallows_rows(lines: list[str], delimiter: str, columns: int, cells: int) -
     return set(counts) <= {columns, cells}
 
 
-def _named_cells(header: list[str], rows: list[tuple[str, list[str]]], delimiter: str) -> Rows:
-    if repeated := {name for name in COLUMNS if header.count(name) > 1}:
+def _named_cells(
+    header: list[str], rows: list[tuple[str, list[str]]], delimiter: str, read: Sequence[str]
+) -> Rows:
+    if repeated := {name for name in ("id", "kind", *read) if header.count(name) > 1}:
         raise ValueError(f"two columns are named '{repeated.pop()}'")
     # Some programs end every row with a delimiter. In a row alone, an empty cell too many is a shift.
     is_padded = len(rows) > 1 and len({len(cells) for _, cells in rows}) == 1
@@ -144,7 +165,7 @@ def _named_cells(header: list[str], rows: list[tuple[str, list[str]]], delimiter
                 f"{place} has more cells than the header: {len(cells)} under {len(header)} names. "
                 f"Quote any text that holds {delimiter!r}"
             )
-        if missing := [name for name in header[len(cells) :] if name in ("context", "answer", "answers")]:
+        if missing := [name for name in header[len(cells) :] if name in read]:
             raise ValueError(
                 f"{place} ends before its '{missing[0]}' cell. If that is empty, end the line with "
                 f"{delimiter!r}; if it is no record, delete it"
@@ -152,29 +173,28 @@ def _named_cells(header: list[str], rows: list[tuple[str, list[str]]], delimiter
         yield place, dict(zip(header, cells + [""] * len(header), strict=False))
 
 
-def _is_header(names: list[str]) -> bool:
-    return {"question", "context"} <= set(names)
+def _is_header(names: list[str], columns: Columns) -> bool:
+    return set(columns.required) <= set(names)
 
 
-def _find_header(lines: list[str]) -> tuple[int, str]:
+def _find_header(lines: list[str], columns: Columns) -> tuple[int, str]:
     """Return the index of the header's first line, and its delimiter."""
     for index in range(MOST_LINES_ABOVE_HEADER):
         near = [line[:LONGEST_HEADER_LINE] for line in lines[index : index + MOST_LINES_ABOVE_HEADER]]
         for delimiter in DELIMITERS:
             reader = csv.reader(near, delimiter=delimiter, skipinitialspace=True)
-            if _is_header(list(map(column_name, next(reader, [])))):
+            if _is_header(list(map(column_name, next(reader, []))), columns):
                 return index, delimiter
-    raise ValueError("no header row names both a 'question' and a 'context' column")
+    wanted = " and ".join(f"a '{name}'" for name in columns.required)
+    raise ValueError(f"no header row names {wanted} column")
 
 
 def _parquet_rows(content: bytes) -> Rows:
+    import pyarrow.parquet  # Checking a config imports this module, and should not wait for pyarrow.
+
     rows = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content)).read().to_pylist()
     for number, row in enumerate(rows, 1):
         # pandas makes floats of a column of whole numbers that has a gap.
         floats = {name: cell for name, cell in row.items() if isinstance(cell, float)}
         whole = {name: int(cell) for name, cell in floats.items() if cell.is_integer()}
         yield f"row {number}", row | whole | {name: None for name, cell in floats.items() if math.isnan(cell)}
-
-
-STRUCTURED = {".json": _json_rows, ".jsonl": _json_rows, ".parquet": _parquet_rows}
-READERS = STRUCTURED | {".csv": _table_rows, ".tsv": _table_rows}

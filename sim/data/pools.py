@@ -1,179 +1,179 @@
-"""The labelled sets of a run: the split's records, fitted to the model."""
+"""The labelled sets of a run: the split's samples, fitted to the model."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, product, zip_longest
-from random import Random
-from typing import TypeVar
+from typing import Protocol
 
-from sim.data.fitting import Ruler, fit_beginnings, fit_window
-from sim.data.hotpot import fit_paragraphs, whole_context
-from sim.data.records import Item, Kind, Record, digest
-from sim.data.split import Split, context_key, shares_articles
-from sim.errors import InputError
+from sim.config.schema import Config
+from sim.core.errors import InputError
+from sim.core.samples import Kind, Sample
+from sim.data.log import replayed_rows
+from sim.data.sources import Corpus
+from sim.data.split import Split, shares_articles, split_corpus
 
 LOG = "stream.log"
-Entry = TypeVar("Entry", Record, Item)
-BySource = Mapping[str, Sequence[Item]]
+
+BySource = Mapping[str, Sequence[Sample]]
+
+
+class PoolRules(Protocol):
+    """The part of a task that pools are built with. `Task` describes the methods."""
+
+    config: Config
+
+    def group(self, sample: Sample) -> str: ...
+
+    def fit(self, sample: Sample) -> Sample | None: ...
+
+    def fit_live(self, sample: Sample) -> Sample: ...
+
+    def test_sets(self, upstream: BySource, evolving: BySource, ood: BySource) -> dict[str, list[Sample]]: ...
 
 
 @dataclass(frozen=True)
 class StreamPool:
-    upstream: Sequence[Item]
-    evolving: Sequence[Item]
+    """The samples that a stream may draw on."""
+
+    upstream: Sequence[Sample]
+    evolving: Sequence[Sample]
     ood: BySource
-    log: Sequence[Item] = field(default_factory=list)
-    """If there is one, it is the whole stream."""
+    log: Sequence[Sample] = field(default_factory=list)
+    """The user's own queries. With a log, the other three are empty."""
 
 
 @dataclass(frozen=True)
 class Pools:
-    held_out: Mapping[str, Sequence[Item]]
-    """The test set of each of `ukr`, `ekg`, `far` and `okg`. Any prefix of one is a fair sample."""
+    """A run's samples. No group of them is in two pools."""
+
+    held_out: Mapping[str, Sequence[Sample]]
+    """The test sets by name. Any prefix of one is a fair sample."""
     stream: StreamPool
-    memory: Sequence[Item]
-    calibration: Sequence[Item]
+    memory: Sequence[Sample]
+    calibration: Sequence[Sample]
     fitting: Mapping[str, Mapping[str, int]]
-    """For each source, how many records were kept whole, shortened and skipped."""
+    """For each source, how many samples were kept whole, shortened and skipped."""
     seen_in_log: int = 0
-    """The questions that left the test sets and the calibration pool, because the log has their context."""
+    """How many samples left the test sets and the calibration pool, because the log has their group."""
     shares_articles: bool = False
     """Whether a source has too few articles to give each held-out pool its own."""
 
 
 class Fitter:
-    def __init__(self, ruler: Ruler, seed: int) -> None:
-        self.ruler, self.seed = ruler, seed
+    """It fits samples to the model, gives them their kind, and counts how that went."""
+
+    def __init__(self, task: PoolRules) -> None:
+        self.task = task
         self.counts: dict[str, Counter[str]] = {}
 
-    def items(self, role: str, source: str, records: Iterable[Record]) -> Iterable[Item]:
-        counts = self.counts.setdefault(source, Counter(whole=0, shortened=0, skipped=0))
-        for record in records:
-            fitted = self._fit(record)
-            if fitted is None:
-                counts["skipped"] += 1
-                continue
-            context, answers = fitted
-            counts["whole" if context == record.context else "shortened"] += 1
-            kind: Kind = "ood" if role == "ood" else "upstream"
-            if role == "evolving":
-                kind = "answerable" if answers else "unanswerable"
-            flaw = self.ruler.flaw(answers, record.scorer)
-            yield Item(record.id, kind, source, record.question, context, answers, record.scorer, flaw=flaw)
+    def labelled(self, role: str, source: str, samples: Iterable[Sample]) -> Iterator[Sample]:
+        """Yield those of a source's samples that can be made to fit."""
+        counts = self._counts_of(source)
+        for fitted in map(self.task.fit, samples):
+            counts["skipped" if fitted is None else "shortened" if fitted.shortened else "whole"] += 1
+            if fitted is not None:
+                kind: Kind = "ood" if role == "ood" else "upstream"
+                yield replace(
+                    fitted, kind=_kind_by_answer(fitted) if role == "evolving" else kind, source=source
+                )
 
-    def logged(self, record: Record) -> Item:
-        """Return it as a live model would read it: from its beginning, wherever its answer lies."""
-        answers = () if any(map(self.ruler.abstains, record.answers)) else record.answers
-        kind: Kind = "answerable" if answers else "unanswerable" if record.judged else "unjudged"
-        if record.judged and record.kind in ("answerable", "unanswerable") and record.kind != kind:
+    def logged(self, sample: Sample) -> Sample:
+        """Return a query of the log as a live model would read it."""
+        fitted = self.task.fit_live(sample)
+        kind = _kind_by_answer(fitted)
+        if sample.judged and sample.kind in ("answerable", "unanswerable") and sample.kind != kind:
             raise InputError(
-                f"In {LOG}, the row with the id {record.id} is of the kind {record.kind}, "
-                f"but has {'an' if answers else 'no'} answer."
+                f"In {LOG}, the row with the id {sample.id} is of the kind {sample.kind}, "
+                f"but has {'an' if fitted.answers else 'no'} answer."
             )
-        whole = whole_context(record.paragraphs) if record.paragraphs else record.context
-        question, context = fit_beginnings(record.question, whole, self.ruler)
-        counts = self.counts.setdefault(LOG, Counter(whole=0, shortened=0, skipped=0))
-        counts["whole" if (question, context) == (record.question, whole) else "shortened"] += 1
-        judging = record.scorer, record.judged, self.ruler.flaw(answers, record.scorer)
-        return Item(record.id, record.kind or kind, LOG, question, context, answers, *judging)
+        self._counts_of(LOG)["shortened" if fitted.shortened else "whole"] += 1
+        return replace(fitted, kind=sample.kind or kind, source=LOG)
 
-    def _fit(self, record: Record) -> tuple[str, tuple[str, ...]] | None:
-        if any(map(self.ruler.abstains, record.answers)):
-            record = replace(record, answers=(), paragraphs=())
-        if record.answers and not self.ruler.can_say(record.answers[0]):
-            return None
-        rng = Random(digest(self.seed, record.question, record.context))
-        if record.paragraphs:
-            return fit_paragraphs(record, self.ruler, rng)
-        context = fit_window(record, self.ruler, rng)
-        return None if context is None else (context, record.answers)
+    def _counts_of(self, source: str) -> Counter[str]:
+        return self.counts.setdefault(source, Counter(whole=0, shortened=0, skipped=0))
 
 
-def build_pools(
-    split: Split,
-    ruler: Ruler,
-    seed: int,
-    size: int,
-    held_out_pool: str,
-    log: Sequence[Record] = (),
-    replayed: slice = slice(None),
-) -> Pools:
-    fitter = Fitter(ruler, seed)
+def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> Pools:
+    """Deal a corpus to the pools. A log takes the place of the stream's, and no test set overlaps it."""
+    config, fitter, split = task.config, Fitter(task), _split(task, corpus)
     logged = list(map(fitter.logged, log))
     # Both before and after shortening, since either side may be a shortened copy of the other.
-    in_log = {*map(context_key, log), *map(context_key, logged)}
-    dropped: list[Record | Item] = []
+    in_log = set(map(task.group, [*log, *logged]))
+    dropped: list[Sample] = []
 
-    def unseen(entries: Iterable[Entry], pool: str) -> Iterator[Entry]:
-        for entry in entries:
-            if in_log and pool != "memory" and context_key(entry) in in_log:
-                dropped.append(entry)
+    def unseen(samples: Iterable[Sample], pool: str) -> Iterator[Sample]:
+        for sample in samples:
+            if in_log and pool != "memory" and task.group(sample) in in_log:
+                dropped.append(sample)
             else:
-                yield entry
+                yield sample
 
     def take(pool: str, *roles: str) -> BySource:
-        return {
-            source: items
-            for role in roles
-            for source, records in split[pool][role].items()
-            if (items := list(islice(unseen(fitter.items(role, source, unseen(records, pool)), pool), size)))
-        }
+        taken = {}
+        for role in roles:
+            for source, samples in split[pool][role].items():
+                fitted = unseen(fitter.labelled(role, source, unseen(samples, pool)), pool)
+                if kept := list(islice(fitted, config.data.pool_size)):
+                    taken[source] = kept
+        return taken
 
-    evolving = take(held_out_pool, "evolving")
-    mixed = {source: items for source, items in evolving.items() if len({item.kind for item in items}) == 2}
-    held_out = {
-        "ukr": _interleave(take(held_out_pool, "upstream", "upstream_test")),
-        "ekg": _interleave(evolving, "unanswerable"),
-        # From the sources of the unanswerable questions, or spotting the source would pass for judgement.
-        "far": _interleave(mixed or evolving, "answerable"),
-        "okg": _interleave(take(held_out_pool, "ood")),
-    }
-    stream_pool = "stream" if held_out_pool == "test" else "validation_stream"
+    tested = config.eval.pool
+    evolving, upstream = take(tested, "evolving"), take(tested, "upstream", "upstream_test")
+    held_out = task.test_sets(upstream, evolving, take(tested, "ood"))
+    served = "stream" if tested == "test" else "validation_stream"
     if logged:
-        stream = StreamPool((), (), {}, logged[replayed])
+        stream = StreamPool((), (), {}, logged[replayed_rows(config, len(logged))])
     else:
         stream = StreamPool(
-            _interleave(take(stream_pool, "upstream")),
-            _interleave(take(stream_pool, "evolving")),
-            take(stream_pool, "ood"),
+            interleave(take(served, "upstream")), interleave(take(served, "evolving")), take(served, "ood")
         )
-    memory = [item for item in _interleave(take("memory", "upstream")) if not item.flaw]
-    calibration = _interleave(take("calibration", "upstream", "upstream_test", "evolving"))
-    needed = {held_out_pool: held_out["ukr"], "stream": stream.upstream, "replay memory": memory}
-    for name, items in needed.items():
-        if not items and not logged:
+    memory = [sample for sample in interleave(take("memory", "upstream")) if not sample.flaw]
+    calibration = interleave(take("calibration", "upstream", "upstream_test", "evolving"))
+
+    needed = {tested: interleave(upstream), "stream": stream.upstream, "replay memory": memory}
+    for name, samples in needed.items():
+        if not samples and not logged:
             skipped = sum(counts["skipped"] for counts in fitter.counts.values())
             cause = (
                 f"{skipped} records do not fit model.max_input_tokens or model.max_answer_tokens"
                 if skipped
-                else "the upstream data has too few distinct contexts that no other data list holds"
+                else "the upstream data has too few distinct inputs or contexts that no other data list holds"
             )
-            if name == "replay memory" and stream.upstream and all(item.flaw for item in stream.upstream):
+            if name == "replay memory" and stream.upstream and all(each.flaw for each in stream.upstream):
                 cause = "the tokenizer of model.name cannot spell the answers of data.upstream"
             raise InputError(f"The {name} pool has no upstream item: {cause}.")
     counts = {source: dict(counts) for source, counts in fitter.counts.items()}
     return Pools(held_out, stream, memory, calibration, counts, len(dropped), shares_articles(split))
 
 
-def upstream_training_items(
-    split: Split, ruler: Ruler, seed: int, validation_size: int
-) -> tuple[list[Item], list[Item]]:
-    """What f_0 may be trained on, which shares no context with a held-out pool; and items to watch it by."""
-    fitter = Fitter(ruler, seed)
+def pretraining_samples(
+    task: PoolRules, corpus: Corpus, validation_size: int
+) -> tuple[list[Sample], list[Sample]]:
+    """Return what f_0 may be trained on, which shares no group with a held-out pool, and samples to check."""
+    fitter, split = Fitter(task), _split(task, corpus)
 
-    def items(pools: Sequence[str], roles: Sequence[str]) -> Iterable[Item]:
+    def samples(pools: Sequence[str], roles: Sequence[str]) -> Iterator[Sample]:
         for pool, role in product(pools, roles):
-            for source, records in split[pool][role].items():
-                yield from (item for item in fitter.items(role, source, records) if not item.flaw)
+            for source, own in split[pool][role].items():
+                yield from (sample for sample in fitter.labelled(role, source, own) if not sample.flaw)
 
-    training = list(items(("stream", "validation_stream", "memory"), ["upstream"]))
-    validation = list(islice(items(["validation"], ("upstream", "upstream_test")), validation_size))
+    training = list(samples(("stream", "validation_stream", "memory"), ["upstream"]))
+    validation = list(islice(samples(["validation"], ("upstream", "upstream_test")), validation_size))
     if not training or not validation:
         raise InputError("The upstream data has too few records that fit the model's limits to train on.")
     return training, validation
 
 
-def _interleave(sources: BySource, kind: Kind | None = None) -> list[Item]:
-    lists = [[item for item in items if kind in (None, item.kind)] for items in sources.values()]
-    return [item for row in zip_longest(*lists) for item in row if item is not None]
+def interleave(sources: BySource, kind: Kind | None = None) -> list[Sample]:
+    """Return the sources' samples by turns, so that any prefix is fair. `kind` keeps only that kind."""
+    lists = [[sample for sample in samples if kind in (None, sample.kind)] for samples in sources.values()]
+    return [sample for row in zip_longest(*lists) for sample in row if sample is not None]
+
+
+def _split(task: PoolRules, corpus: Corpus) -> Split:
+    return split_corpus(corpus, task.group, task.config.data.split_seed, task.config.data.split_by)
+
+
+def _kind_by_answer(sample: Sample) -> Kind:
+    return "answerable" if sample.answers else "unanswerable" if sample.judged else "unjudged"

@@ -1,19 +1,20 @@
-"""Dealing articles and contexts to pools, so that no two pools share a context. It needs no model."""
+"""Dealing articles and groups of samples to pools, so that no two pools share a group. It needs no model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from sim.data.records import Item, Record, digest
+from sim.core.hashing import digest
+from sim.core.samples import Sample
 from sim.data.sources import Corpus
 
 Split = dict[str, Corpus]
-"""Records by pool, role and source, in a seeded random order."""
+"""Samples by pool, role and source, in a seeded random order."""
 Articles = Mapping[str, str]
-"""The title of each context's article, which may be empty, in a seeded order of the contexts."""
+"""The title of each group's article, which may be empty, in a seeded order of the groups."""
 
 POOLS = ("test", "validation", "validation_stream", "calibration", "memory", "stream")
 SHARES = {
-    # In this order, roles claim the contexts that they have in common.
+    # In this order, roles claim the groups that they have in common.
     "evolving": {"stream": 0.5, "validation_stream": 0.2, "validation": 0.2, "calibration": 0.1},
     "ood": {"stream": 0.4, "test": 0.25, "validation_stream": 0.2, "validation": 0.15},
     "upstream_test": {"test": 0.5, "validation": 0.25, "calibration": 0.25},
@@ -31,20 +32,16 @@ EVOLVING_TEST_SHARE = 0.2
 HELD_OUT = ("test", "validation", "calibration")
 
 
-def context_key(record: Record | Item) -> str:
-    return " ".join(record.context.casefold().split())
-
-
-def split_corpus(corpus: Corpus, seed: int, by: str = "article") -> Split:
-    """Deal the corpus to the pools. `by` is the value of `data.split_by`."""
+def split_corpus(corpus: Corpus, group: Callable[[Sample], str], seed: int, by: str = "article") -> Split:
+    """Deal the corpus to the pools. `group` gives a sample's key, and `by` is `data.split_by`."""
     shares = SHARES if corpus["upstream_test"] else SHARES | {"upstream": UPSTREAM_ALONE}
     split: Split = {pool: {role: defaultdict(list) for role in shares} for pool in POOLS}
     claimed: dict[str, tuple[str, str]] = {}
     taken: set[str] = set()
     for role, role_shares in shares.items():
-        for source, records in corpus[role].items():
-            keys = [context_key(record) for record in records]
-            free = {key: record for key, record in zip(keys, records, strict=True) if key not in claimed}
+        for source, samples in corpus[role].items():
+            keys = [group(sample) for sample in samples]
+            free = {key: sample for key, sample in zip(keys, samples, strict=True) if key not in claimed}
             order = sorted(free, key=lambda key: digest(seed, key))
             articles: Articles = {key: free[key].article for key in order}
             if by == "article":
@@ -57,12 +54,12 @@ def split_corpus(corpus: Corpus, seed: int, by: str = "article") -> Split:
             )
             claimed |= {key: (role, pool) for key, pool in pools.items()}
             shuffled = sorted(
-                zip(keys, records, strict=True), key=lambda pair: digest(seed, pair[0], pair[1].question)
+                zip(keys, samples, strict=True), key=lambda pair: digest(seed, pair[0], pair[1].question)
             )
-            for key, record in shuffled:
+            for key, sample in shuffled:
                 owner, pool = claimed.get(key, ("", ""))
                 if owner == role:
-                    split[pool][role][source].append(record)
+                    split[pool][role][source].append(sample)
     return split
 
 
@@ -70,8 +67,8 @@ def shares_articles(split: Split) -> bool:
     """Tell whether an article of a held-out pool is in another pool too."""
     pools = defaultdict(set)
     for pool, roles in split.items():
-        for records in (records for sources in roles.values() for records in sources.values()):
-            for article in filter(None, {record.article for record in records}):
+        for samples in (samples for sources in roles.values() for samples in sources.values()):
+            for article in filter(None, {sample.article for sample in samples}):
                 pools[article].add(pool)
     return any(len(own) > 1 and own & set(HELD_OUT) for own in pools.values())
 
@@ -83,7 +80,7 @@ def _without_taken(articles: Articles, taken: set[str]) -> Articles:
 
 
 def _test_articles(articles: Articles, seed: int) -> list[str]:
-    """Return the contexts of a fifth of the articles. Without two articles, each context is its own."""
+    """Return the groups of a fifth of the articles. Without two articles, each group is its own."""
     articles = {key: article or key for key, article in articles.items()}
     if len(set(articles.values())) < 2:
         articles = {key: key for key in articles}
@@ -93,7 +90,7 @@ def _test_articles(articles: Articles, seed: int) -> list[str]:
 
 
 def _deal_articles(articles: Articles, shares: Mapping[str, float], seed: int) -> dict[str, str]:
-    """Give each held-out pool whole articles, while there are some to spare, and deal the other contexts."""
+    """Give each held-out pool whole articles, while there are some to spare, and deal the other groups."""
     if len(set(articles.values())) < 2:
         return deal(list(articles), shares)
     articles = {key: article or key for key, article in articles.items()}

@@ -6,14 +6,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from sim.data.records import KINDS
-from sim.metrics import PERPLEXITIES, with_unit
+from sim.core.samples import KINDS
+from sim.core.wording import capitalised
+from sim.models.anatomy import place_of
 from sim.report.drawing import COLOURS, NUMBER, Canvas, Chart, Pen
 from sim.report.subject import Subject
 from sim.results.run import Run
-from sim.tasks.anatomy import place_of
 
-PENALTY = "penalty_norm."
+PENALTY, RECORDED = "penalty_norm.", "recorded."
 MOST_POINTS_WITH_FROZEN = 6
 
 
@@ -26,6 +26,7 @@ def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
     _weight_shift(canvas, subject)
     _stream(canvas, subject)
     _gradients(canvas, subject)
+    _recorded(canvas, subject)
     return canvas.sections
 
 
@@ -51,19 +52,12 @@ def _curves(
 
 
 def _trade_offs(canvas: Canvas, subject: Subject) -> None:
-    pairs = {
-        ("ukr", "ekg"): "Declining unanswerable questions, against upstream accuracy",
-        ("far", "ekg"): "Declining unanswerable questions, against wrong refusals",
-        ("ukr", "okg"): "OOD accuracy, against upstream accuracy",
-        ("web_ppl", "reply_ppl"): "Writing replies, against forgetting web text",
-        ("web_ppl", "choice_acc"): "Choosing replies, against forgetting web text",
-    }
+    card = subject.card
     # A model that never changes lies far from the others, and would crowd them into a corner.
     moving = subject.table.query("update_steps > 0")
     table = moving if len(moving) > MOST_POINTS_WITH_FROZEN else subject.table
-    for (x, y), title in pairs.items():
-        if x not in table:
-            continue
+    for learned in card.learning:
+        x, y, title = card.kept.key, learned.key, f"{capitalised(learned.title)}, against {card.kept.title}"
         with canvas.chart("trade_offs", title, height=3.3) as axes:
             for index, row in table.dropna(subset=[x, y]).iterrows():
                 layer = {"zorder": 3 + index}
@@ -72,7 +66,7 @@ def _trade_offs(canvas: Canvas, subject: Subject) -> None:
                 )
                 number = canvas.marks(Pen(index)) | layer | NUMBER
                 axes.text(row[x], row[y], str(index + 1), **number)
-            axes.set(xlabel=with_unit(x), ylabel=with_unit(y))
+            axes.set(xlabel=card.kept.label, ylabel=learned.label)
             axes.margins(0.1)
 
 
@@ -95,17 +89,18 @@ def _frontiers(canvas: Canvas, subject: Subject) -> None:
                 style |= {"marker": None, "linewidth": 1}
                 axes.plot(x, "ekg", data=run.frontier.query("model == 'final'"), **style)
                 axes.plot(run.table["final"][x], run.table["final"]["ekg"], "o", ms=5, **canvas.marks(pen))
-            axes.set(xlabel=with_unit(x), ylabel=with_unit("ekg"))
+            axes.set(xlabel=f"{x}, %", ylabel="ekg, %")
 
 
 def _metrics(canvas: Canvas, subject: Subject) -> None:
     for key, meaning in subject.card.meanings.items():
         with canvas.chart("metrics", f"{key}: {meaning}") as axes:
             _curves(canvas, axes, subject, lambda run: run.metrics, key)
-            if key in PERPLEXITIES:
-                _logarithmic_if_wide(axes)
+            if (metric := subject.card.by_key[key]).is_percentage:
+                axes.set(ylim=(-3, 103))
             else:
-                axes.set(ylim=(-3, 103), ylabel="%")
+                _logarithmic_if_wide(axes)
+            axes.set_ylabel(metric.unit)
 
 
 def _weight_shift(canvas: Canvas, subject: Subject) -> None:
@@ -154,8 +149,14 @@ def _gradients(canvas: Canvas, subject: Subject) -> None:
                 _logarithmic_if_wide(axes)
 
 
+def _recorded(canvas: Canvas, subject: Subject) -> None:
+    for key in sorted({name for run in subject.runs for name in run.updates if name.startswith(RECORDED)}):
+        with canvas.chart("recorded", key.removeprefix(RECORDED)) as axes:
+            _curves(canvas, axes, subject, lambda run: run.updates, key)
+
+
 def _logarithmic_if_wide(axes: Axes) -> None:
-    if axes.has_data() and axes.dataLim.ymax > 30 * axes.dataLim.minposy:
+    if axes.has_data() and axes.dataLim.ymin >= 0 and axes.dataLim.ymax > 30 * axes.dataLim.minposy:
         axes.set_yscale("log", nonpositive="mask")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.yaxis.set_minor_formatter(NullFormatter())

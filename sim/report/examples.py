@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sim.data.records import KINDS
+from sim.core.samples import KINDS
 from sim.results.run import Run
 
 SHOWN = 4
@@ -18,8 +18,6 @@ class Examples:
 
 
 def examples(run: Run) -> list[Examples]:
-    if run.config["task"] == "dialogue":
-        return _of_dialogues(run)
     groups = []
     if len(run.queries):
         errors = run.queries[run.queries["correct"].eq(False)]
@@ -27,37 +25,17 @@ def examples(run: Run) -> list[Examples]:
         groups.append(
             Examples("First errors of each kind", len(errors), [row for rows in first for row in rows])
         )
-    if len(tests := run.held_out):
-        was_right, is_right = tests["initial_correct"], tests["correct"]
+    if "correct" in run.held_out:
+        tests = run.held_out.dropna(subset="correct")
+        was_right, is_right = tests["initial_correct"].astype(bool), tests["correct"].astype(bool)
         chosen = {
             "Fixed: wrong at first, right in the end": ~was_right & is_right,
             "Forgotten: right at first, wrong in the end": was_right & ~is_right,
-            "Wrongly refused in the end": tests["abstained"] & ~is_right,
         }
+        if "far" in run.scorecard.by_key:
+            chosen["Wrongly refused in the end"] = tests["abstained"] & ~is_right
         for title, mask in chosen.items():
             rows = tests[mask]
             by_turns = rows.groupby("set").cumcount().sort_values(kind="stable").index
             groups.append(Examples(title, len(rows), rows.loc[by_turns[:SHOWN]].to_dict("records")))
     return groups
-
-
-def _of_dialogues(run: Run) -> list[Examples]:
-    """In a question's columns: the last utterance asks, and the persona and history are its context."""
-    turns = [
-        turn
-        | {
-            "kind": "turn",
-            "question": turn["history"][-1] if turn["history"] else "(It speaks first.)",
-            "context": " / ".join([*turn["persona"], *turn["history"]]),
-            "answers": [turn["reply"]],
-        }
-        for turn in run.held_out.to_dict("records")
-        if turn["set"] == "dialogue"
-    ]
-    chosen = {
-        "Learned: the true reply is chosen only in the end": [
-            turn for turn in turns if turn["correct"] and not turn["initial_correct"]
-        ],
-        "A distractor is chosen in the end": [turn for turn in turns if not turn["correct"]],
-    }
-    return [Examples(title, len(rows), rows[:SHOWN]) for title, rows in chosen.items() if turns]

@@ -1,79 +1,77 @@
 """What was learned, what was forgotten and what it cost, in plain words."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
-from sim.metrics import DIALOGUE, reading
+from sim.core.wording import capitalised, counted, duration, figure
+from sim.metrics.scorecard import MetricDefinition, Scorecard
 from sim.report.subject import Subject
 from sim.results.costs import costs_in_words
 from sim.results.display import CLEAR_VERDICTS
 from sim.results.run import Run
-from sim.wording import counted, duration, figure
 
 Findings = dict[str, list[str]]
-PAIRED = {
-    "ukr": "upstream accuracy",
-    "ekg": "declining unanswerable questions",
-    "far": "wrong refusals",
-    "okg": "OOD accuracy",
-    "web_ppl": "web-text perplexity",
-    "reply_ppl": "reply perplexity",
-    "choice_acc": "choosing the true reply",
-}
+"""Sentences by heading."""
 
 
 def findings(subject: Subject) -> Findings:
+    """Return what the completed runs show."""
     if not any(run.completed for run in subject.runs):
         return {}
-    if subject.card is DIALOGUE:
-        return _of_dialogues(subject)
     if len(subject.runs) == 1:
         (run,) = subject.runs
         return {"Learned": list(_learned(run)), "Forgotten": list(_forgotten(run)), "Cost": list(_cost(run))}
-    return _of_rows(subject)
+    return _of_rows(subject) | _against_baseline(subject.differences, subject.card)
 
 
-def _change(run: Run, key: str) -> str | None:
-    before, after = run.summary["initial"][key], run.summary["final"][key]
-    if before is None or after is None:
-        return None
-    return f"{figure(after)}% of {run.summary['test_sizes'][key]} (before: {figure(before)}%)"
+def _value(card: Scorecard, metric: MetricDefinition, value: float) -> str:
+    return card.reading(metric.key, value) + ("%" if metric.is_percentage else f" {metric.unit}".rstrip())
+
+
+def _change(run: Run, metric: MetricDefinition) -> Iterator[str]:
+    before, after = (run.summary[moment][metric.key] for moment in ("initial", "final"))
+    if before is not None and after is not None:
+        size = run.summary["test_sizes"].get(metric.test_set)
+        yield (
+            f"{capitalised(metric.title)} went from {_value(run.scorecard, metric, before)} "
+            f"to {_value(run.scorecard, metric, after)}" + (f", on {size:,} test samples." if size else ".")
+        )
 
 
 def _learned(run: Run) -> Iterator[str]:
-    judged, fixed = run.queries["correct"].dropna().astype(bool), run.summary["mean"]["efr"]
-    unjudged = len(run.queries) - len(judged)
-    others = f", and served {unjudged:,} more that could not be judged" * bool(unjudged)
-    yield f"It got {(~judged).sum():,} of {counted(len(judged), 'live query', 'live queries')} wrong{others}."
-    if fixed is not None:
+    if len(run.queries):
+        judged = run.queries["correct"].dropna().astype(bool)
+        unjudged = len(run.queries) - len(judged)
+        others = f", and served {unjudged:,} more that could not be judged" * bool(unjudged)
+        queries = counted(len(judged), "live query", "live queries")
+        yield f"It got {(~judged).sum():,} of {queries} wrong{others}."
+    if (fixed := run.summary["mean"].get("efr")) is not None:
         yield f"On average, an update fixed {figure(fixed)}% of the errors that led to it."
-    if change := _change(run, "ekg"):
-        yield f"Of unanswerable questions that it never saw, it now declines {change}."
-    if change := _change(run, "okg"):
-        yield f"Of out-of-distribution questions that it never saw, it gets right {change}."
+    for metric in run.scorecard.learning:
+        yield from _change(run, metric)
 
 
 def _forgotten(run: Run) -> Iterator[str]:
-    if change := _change(run, "ukr"):
-        known = run.held_out.query("set == 'ukr' and initial_correct")
-        yield f"Of upstream questions, it gets right {change}."
-        yield f"It has lost {int((~known['correct']).sum())} of the {len(known)} that it used to get right."
-    else:
-        yield "There were no upstream questions to tell by."
-    if change := _change(run, "far"):
-        yield f"Of questions that do have an answer, it wrongly declines {change}."
+    kept = run.scorecard.kept
+    if not (change := list(_change(run, kept))):
+        yield "There was no upstream data to tell by."
+        return
+    yield from change
+    tests = run.held_out.reindex(columns=["set", "initial_correct", "correct"])
+    if len(known := tests[tests["set"].eq(kept.test_set) & tests["initial_correct"].eq(True)]):
+        yield f"It has lost {known['correct'].eq(False).sum()} of the {len(known)} that it used to get right."
 
 
 def _cost(run: Run) -> Iterator[str]:
     summary = run.summary
     yield from costs_in_words(run)
-    yield (
-        f"It trained for {duration(summary['seconds']['update'])} "
-        f"on {counted(summary['world_size'], 'rank')} "
-        f"({summary['device'].upper()}, ZeRO stage {summary['zero_stage']})."
-    )
+    if summary["zero_stage"]:
+        yield (
+            f"It trained for {duration(summary['seconds']['update'])} "
+            f"on {counted(summary['world_size'], 'rank')} "
+            f"({summary['device'].upper()}, ZeRO stage {summary['zero_stage']})."
+        )
 
 
 def _updated_only_at_the_end(run: Run) -> bool:
@@ -81,83 +79,78 @@ def _updated_only_at_the_end(run: Run) -> bool:
 
 
 def _of_rows(subject: Subject) -> Findings:
-    table = subject.table.query("seeds > 0").set_index("strategy")
+    card, table = subject.card, subject.table.query("seeds > 0").set_index("strategy")
     # The two bounds would win every contest: one never changes, and the other has the whole stream at once.
     offline = [label for label, runs in subject.rows.items() if any(map(_updated_only_at_the_end, runs))]
-    online = table.query("released > 0").drop(offline, errors="ignore")
+    releases = [label for label, runs in subject.rows.items() if any(map(_has_released, runs))]
+    online = table.loc[[label for label in table.index if label in releases and label not in offline]]
     table = table if online.empty else online
-    initial = next(run for run in subject.runs if run.completed).summary["initial"]["ukr"]
-    start = f"The deployed model got {figure(initial)}% of upstream questions right."
-
     left_out = [f"Of the strategies that update as they serve, which leaves out {', '.join(offline)}:"]
+    initial = next(run for run in subject.runs if run.completed).summary["initial"][card.kept.key]
 
-    def extreme(key: str, lowest: bool, sentence: str) -> list[str]:
-        values = table[key].dropna()
-        if values.empty or (lowest and key != "update_seconds" and values.nunique() == 1):
-            return []
-        label = values.idxmin() if lowest else values.idxmax()
+    def extreme(column: str, sign: int) -> tuple[str, pd.Series] | None:
+        """Return the name and the row of the strategy that has most of `sign` times a column."""
+        if (values := sign * table[column].dropna()).empty:
+            return None
+        label = values.idxmax()
         ties = (values == values[label]).sum() - 1
-        name = f"{label} (tied with {counted(ties, 'other')})" if ties else label
-        numbers: dict[str, Any] = {
-            measure: figure(table.loc[label, measure]) for measure in subject.card.compared
-        }
-        return [sentence.format(name=name, time=duration(table.loc[label, "update_seconds"]), **numbers)]
+        return str(label) + f" (tied with {counted(ties, 'other')})" * bool(ties), table.loc[[label]].iloc[0]
 
+    def sentence(metric: MetricDefinition, best: bool) -> Iterator[str]:
+        column = f"{metric.key}_mean" if metric.averaged else metric.key
+        if (found := extreme(column, metric.sign if best else -metric.sign)) and (
+            best or table[column].nunique() > 1
+        ):
+            name, row = found
+            # One figure alone can mislead: a model that always declines has a perfect `ekg`.
+            beside = [key for key in card.headline if key != metric.key and pd.notna(row[key])]
+            others = ", ".join(f"{key} {card.reading(key, row[key])}" for key in beside)
+            yield (
+                f"{capitalised(metric.title)} was {'best' if best else 'worst'} with {name}: "
+                f"{_value(card, metric, row[column])}" + f" ({others})" * bool(others and metric.role) + "."
+            )
+
+    def cost(word: str, sign: int) -> list[str]:
+        found = extreme("update_seconds", sign)
+        return (
+            [f"{found[0]} trained for the {word} time: {duration(found[1]['update_seconds'])} a run."]
+            if found
+            else []
+        )
+
+    learning = [metric for metric in card.metrics if metric.averaged or metric.role == "learning"]
+    start = (
+        [] if initial is None else [f"At first, {card.kept.title} was {_value(card, card.kept, initial)}."]
+    )
     return {
         "Learned": [
             *left_out * bool(offline and not online.empty),
-            *extreme("efr_mean", False, "{name} fixed the most of its errors: {efr_mean}%."),
-            *extreme(
-                "ekg",
-                False,
-                "{name} declined the most unseen unanswerable questions, {ekg}%, while it wrongly declined "
-                "{far}% of answerable ones and got {ukr}% of upstream ones right.",
-            ),
-            *extreme("okg", False, "{name} did best on unseen out-of-distribution questions: {okg}%."),
+            *(text for metric in learning for text in sentence(metric, best=True)),
         ],
         "Forgotten": [
-            *[start] * bool(subject.baseline and initial is not None),
-            *extreme("ukr", False, "After learning, {name} ended highest there, at {ukr}%."),
-            *extreme("ukr", True, "{name} ended lowest, at {ukr}%."),
+            *start * bool(subject.baseline),
+            *sentence(card.kept, True),
+            *sentence(card.kept, False),
         ],
-        "Cost": [
-            *extreme("update_seconds", True, "{name} trained for the least time: {time} a run."),
-            *extreme("update_seconds", False, "{name} trained for the most: {time} a run.")[: len(table) - 1],
-        ],
-    } | _against_baseline(subject.differences)
+        "Cost": [*cost("least", -1), *cost("most", 1)[: len(table) - 1]],
+    }
 
 
-def _of_dialogues(subject: Subject) -> Findings:
-    table = subject.table.query("seeds > 0").set_index("strategy")
-    told: Findings = {"Learned": [], "Forgotten": [], "Cost": []}
-    for label, row in table.iterrows():
-        runs = [run for run in subject.rows[str(label)] if run.completed]
-        before = pd.DataFrame([run.summary["initial"] for run in runs]).mean()
-        reply, web = (
-            f"from {reading(key, before[key])} to {reading(key, row[key])}"
-            for key in ("reply_ppl", "web_ppl")
-        )
-        chance = 100 / (1 + runs[0].config["dialogue"]["test_distractors"])
-        told["Learned"].append(
-            f"With {label}, the perplexity of replies went {reply}. The model chooses the true reply in "
-            f"{figure(row['choice_acc'])}% of turns, where chance gets {chance:.0f}%."
-        )
-        told["Forgotten"].append(f"With {label}, the perplexity of web text went {web}.")
-        told["Cost"].append(f"{label} trained for {duration(row['update_seconds'])} a run.")
-    return told | _against_baseline(subject.differences)
+def _has_released(run: Run) -> bool:
+    return run.completed and run.summary["updates"]["released"] > 0
 
 
-def _against_baseline(differences: pd.DataFrame) -> Findings:
+def _against_baseline(differences: pd.DataFrame, card: Scorecard) -> Findings:
     if differences.empty:
         return {}
     heading = f"Against {differences['baseline'].iloc[0]}"
     if differences["seeds"].max() < 2:
         return {heading: ["One seed cannot tell a real gap from noise. Run at least three."]}
     sentences = []
-    for key, name in PAIRED.items():
-        gaps = differences[differences["metric"] == key]
+    for metric in (card.kept, *card.learning):
+        gaps = differences[differences["metric"] == metric.key]
         groups = {verdict: gaps["strategy"][gaps["verdict"] == verdict] for verdict in CLEAR_VERDICTS}
         clear = [f"{verdict} with {', '.join(labels)}" for verdict, labels in groups.items() if len(labels)]
         if len(gaps):
-            sentences.append(f"{name[0].upper()}{name[1:]}: {'; '.join(clear) or 'no gap is beyond noise'}.")
+            sentences.append(f"{capitalised(metric.title)}: {'; '.join(clear) or 'no gap is beyond noise'}.")
     return {heading: sentences}

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from sim.core.wording import counted
 from sim.report.findings import Findings
 from sim.report.fisher_charts import draw_fisher
 from sim.results.fisher import Fisher
-from sim.wording import counted
 
 FAMILY_HEADER = ["family", "weights", "mean Fisher", "above the threshold", "share of them"]
 

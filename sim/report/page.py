@@ -9,21 +9,21 @@ import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sim.config.schema import COMMAND_SECTIONS
-from sim.errors import InputError, without_credentials
-from sim.metrics import reading
+from sim.core.errors import InputError, without_credentials
+from sim.core.files import write_whole
+from sim.core.wording import counted, figure
 from sim.report.charts import draw_charts
 from sim.report.drawing import Pen
 from sim.report.examples import examples
 from sim.report.findings import findings
 from sim.report.fisher_page import fisher_content
 from sim.report.subject import Subject, gather
-from sim.results.directory import REPORT, write_whole
+from sim.results.directory import REPORT
 from sim.results.display import show
 from sim.results.fisher import FACTS, Fisher
 from sim.results.run import Run
 from sim.results.sweep import Sweep
-from sim.tuning.ledger import LEDGER
-from sim.wording import counted, figure
+from sim.results.sweep_state import SWEEP_STATE
 
 MOST_CURVES_AT_FIRST = 8
 SYNTHETIC = "The data is synthetic: these numbers show the machinery, not how real models behave."
@@ -35,7 +35,6 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters.update(counted=counted)
-TEMPLATES.globals.update(reading=reading)
 
 
 def write_report(directories: Sequence[str | Path], out: str | Path | None = None) -> Path:
@@ -55,7 +54,7 @@ def write_report(directories: Sequence[str | Path], out: str | Path | None = Non
 
 
 def _render(directories: Sequence[str | Path]) -> str:
-    if len(directories) == 1 and (Path(directories[0]).expanduser() / LEDGER).is_file():
+    if len(directories) == 1 and (Path(directories[0]).expanduser() / SWEEP_STATE).is_file():
         from sim.report.sweep_page import sweep_content  # Only this page needs Optuna.
 
         return TEMPLATES.get_template("sweep.html").render(sweep_content(Sweep(directories[0])))

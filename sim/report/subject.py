@@ -10,16 +10,16 @@ from typing import Any
 import pandas as pd
 
 from sim.config.layers import flatten
-from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, TEST_SECTIONS
-from sim.data.records import digest
-from sim.errors import InputError
-from sim.metrics import Scorecard
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, shared_settings
+from sim.core.errors import InputError
+from sim.core.hashing import digest
+from sim.metrics.scorecard import Scorecard
 from sim.results.comparison import Comparison
 from sim.results.directory import slug
 from sim.results.fisher import Fisher
 from sim.results.run import Run
 from sim.results.saved import load
-from sim.results.statistics import Rows, paired_differences, scorecard, summarise
+from sim.results.statistics import Rows, paired_differences, summarise
 from sim.results.sweep import Sweep
 
 IDLE_SECTIONS = ("seed", *MACHINE_SECTIONS, *COMMAND_SECTIONS)
@@ -39,7 +39,7 @@ class Subject:
 
     @property
     def card(self) -> Scorecard:
-        return scorecard(self.rows)
+        return self.runs[0].scorecard
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -58,8 +58,8 @@ def gather(directories: Sequence[str | Path]) -> Subject:
             raise InputError(f"No run of {saved[0].path} has started.")
         return subject
     runs = {run.path: run for entry in saved for run in _runs_of(entry)}
-    if len({run.config["task"] for run in runs.values()}) > 1:
-        raise InputError("These runs are of two tasks, which share no metric. Make a report of each.")
+    if len({(run.summary["task"], *run.scorecard.by_key) for run in runs.values()}) > 1:
+        raise InputError("These runs are of two tasks, or have other metrics. Make a report of each.")
     rows = _group(list(runs.values()))
     comparable = len(set(map(_test_of, runs.values()))) == 1
     return Subject(rows, ("er" if "er" in rows else next(iter(rows))) if comparable else None)
@@ -107,6 +107,4 @@ def _settings(run: Run) -> dict[str, Any]:
 
 def _test_of(run: Run) -> str:
     fingerprints = run.summary.get("fingerprints", {})
-    return digest(
-        [run.config[name] for name in TEST_SECTIONS], fingerprints.get("model"), fingerprints.get("data")
-    )
+    return digest(shared_settings(run.config), *map(fingerprints.get, ("model", "data", "components")))

@@ -7,17 +7,16 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sim.metrics import PERPLEXITIES, with_unit
+from sim.core.wording import capitalised
 from sim.report.drawing import COLOURS, NUMBER, Canvas, Chart
-from sim.tuning.ledger import Ledger
-from sim.tuning.objective import LEARNED, NOTHING, OVER_BUDGET, on_front
-from sim.tuning.search import importance
-from sim.tuning.space import Choice, Range
-from sim.tuning.tables import as_text, score_formula, upward
+from sim.results.objective import LEARNED, NOTHING, OVER_BUDGET, on_front
+from sim.results.space import Choice, Range
+from sim.results.study import importance
+from sim.results.sweep_state import SweepState
+from sim.results.sweep_tables import as_text, score_formula
 
 STOPPED = "stopped early"
 KINDS = {LEARNED: COLOURS[2], OVER_BUDGET: COLOURS[1], NOTHING: COLOURS[6], STOPPED: "#9a9a9a"}
-LEARNING = {"ekg": "Declining unanswerable questions", "reply_ppl": "Perplexity of replies"}
 MOST_NUMBERED = 40
 LONGEST_LABEL = 18
 
@@ -48,38 +47,40 @@ class Scale:
         }
 
 
-def draw_sweep(ledger: Ledger, table: pd.DataFrame) -> dict[str, list[Chart]]:
+def draw_sweep(state: SweepState, table: pd.DataFrame) -> dict[str, list[Chart]]:
     canvas = Canvas()
-    trials = table.assign(number=[trial.number for trial in ledger.trials])
+    trials = table.assign(number=[trial.number for trial in state.trials])
     trials = trials[trials["status"].isin(["completed", "stopped"])].copy()
     if trials.empty:
         return {}
     trials["kind"] = trials["verdict"].where(trials["status"] == "completed", STOPPED)
-    scales = {key: Scale(values) for key, values in ledger.space.dimensions.items()}
+    scales = {key: Scale(values) for key, values in state.space.dimensions.items()}
     for key, scale in scales.items():
-        settings = [ledger.trials[number - 1].settings for number in trials["number"]]
+        settings = [state.trials[number - 1].settings for number in trials["number"]]
         trials[key] = [scale.place(own[key]) if key in own else math.nan for own in settings]
-    _fronts(canvas, trials, ledger)
-    _coordinates(canvas, trials, scales, ledger)
-    _effects(canvas, trials, scales, importance(ledger), ledger.card.kept)
+    _fronts(canvas, trials, state)
+    _coordinates(canvas, trials, scales, state)
+    _effects(canvas, trials, scales, importance(state), state.scorecard.kept.key)
     return canvas.sections
 
 
-def _fronts(canvas: Canvas, trials: pd.DataFrame, ledger: Ledger) -> None:
-    x, learned = ledger.card.kept, ledger.card.learned
-    titles = {learned: LEARNING[learned], "score": f"The score, {score_formula(ledger)}"}
-    for y, title in titles.items():
+def _fronts(canvas: Canvas, trials: pd.DataFrame, state: SweepState) -> None:
+    kept, x = state.scorecard.kept, state.scorecard.kept.key
+    axis = [
+        (each.key, capitalised(each.title), each.label, each.sign) for each in state.scorecard.learning[:1]
+    ]
+    for y, title, label, sign in [*axis, ("score", f"The score, {score_formula(state)}", "score", 1)]:
         if (shown := trials.dropna(subset=[y])).empty:
             continue
         with canvas.chart("fronts", f"{title}, against {x}", height=3.0) as axes:
             learners = shown[shown["kind"].isin([LEARNED, OVER_BUDGET])].sort_values(x)
-            points = zip(upward(x) * learners[x], upward(y) * learners[y], strict=True)
+            points = zip(kept.sign * learners[x], sign * learners[y], strict=True)
             front = learners.loc[on_front(list(points))]
             axes.plot(front[x], front[y], color="#333333", linewidth=1, gid=f"row-front-{y}")
             _points(axes, shown, x, y, numbered=len(shown) <= MOST_NUMBERED)
-            if (limit := _budget_limit(ledger)) is not None:
+            if (limit := _budget_limit(state)) is not None:
                 axes.axvline(limit, color="#333333", linestyle=":", linewidth=1, label="budget")
-            axes.set(xlabel=with_unit(x), ylabel=y if y == "score" else with_unit(y))
+            axes.set(xlabel=kept.label, ylabel=label)
             axes.margins(0.08)
             axes.legend(
                 ncols=3,
@@ -91,14 +92,14 @@ def _fronts(canvas: Canvas, trials: pd.DataFrame, ledger: Ledger) -> None:
             )
 
 
-def _budget_limit(ledger: Ledger) -> float | None:
+def _budget_limit(state: SweepState) -> float | None:
     """Where the budget ends, if that is the same for all completed trials."""
-    key, budget = ledger.card.kept, ledger.rules.budget
-    starts = {trial.reports[-1].initial[key] for trial in ledger.trials if trial.status == "completed"}
-    if ledger.rules.objective == "weighted" or len(starts) != 1:
+    kept, budget = state.scorecard.kept, state.rules.budget
+    starts = {trial.reports[-1].initial[kept.key] for trial in state.trials if trial.status == "completed"}
+    if state.rules.objective == "weighted" or len(starts) != 1:
         return None
     start = starts.pop() or 0
-    return start * (1 + budget / 100) if key in PERPLEXITIES else start - budget
+    return start - kept.sign * budget * (1 if kept.is_percentage else abs(start) / 100)
 
 
 def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) -> None:
@@ -115,11 +116,16 @@ def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) ->
                 axes.text(row[x], row[y], row["number"], **NUMBER, **layer)
 
 
-def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], ledger: Ledger) -> None:
+def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], state: SweepState) -> None:
     placed, scales = trials.copy(), dict(scales)
-    for key in trials[list(ledger.card.headline)].dropna(axis=1):
-        low, high = trials[key].min() * 0.98, trials[key].max() * 1.02
-        span = Range(low=low, high=high, log=True) if key in PERPLEXITIES else Range(low=0, high=100)
+    for key in trials[list(state.scorecard.headline)].dropna(axis=1):
+        low, high = trials[key].min(), trials[key].max()
+        span = (
+            Range(low=low * 0.98, high=high * 1.02, log=True)
+            if low > 0
+            else Range(low=low - 1, high=high + 1)
+        )
+        span = Range(low=0, high=100) if state.scorecard.by_key[key].is_percentage else span
         scales[key] = Scale(span)
         placed[key] = trials[key].map(scales[key].place)
     with canvas.chart("coordinates", "Parallel coordinates", wide=True) as axes:

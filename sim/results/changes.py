@@ -7,14 +7,16 @@ from typing import Any
 
 from sim.config.layers import Layer, flatten, nest, read_yaml
 from sim.config.schema import ROLES, Config
-from sim.fisher_analysis.file import FISHER_OPTION
 from sim.results.directory import CLAIM
+from sim.results.fisher_file import FISHER_OPTION
+from sim.tasks.builtin import TASKS
 
 PATHS = ("model.name", "stream.log", "data.dir", *(f"data.{role}" for role in ROLES))
 FINGERPRINTS = {
     "model": "the model",
     "data": "the data",
     "judging": "the way in which the data's answers are judged",
+    "components": "your own task, scorer, metric or stream",
     "code": "your own code or Fisher file",
     "imports": "a module that your own code imports",
 }
@@ -26,7 +28,9 @@ def inherited_settings(directory: str | Path | None) -> Layer:
     """Return the lowest layer of a command that goes on in `directory`, so that its pools and stream stay."""
     file = Path(directory or "").expanduser() / CLAIM
     saved = flatten(read_yaml(file, "config")) if directory and file.is_file() else {}
-    keys = ["data.split_by"] * (saved.get("task") == "qa") + ["stream.part"] * bool(saved.get("stream.log"))
+    task = TASKS.get(saved.get("task", ""))
+    splits = bool(saved) and not (task and "data.split_by" in task.ignored_keys)
+    keys = ["data.split_by"] * splits + ["stream.part"] * bool(saved.get("stream.log"))
     return Layer(nest({key: saved.get(key, AS_THEY_WERE_SAVED[key]) for key in keys}))
 
 
@@ -61,6 +65,8 @@ def _without_places(settings: Mapping[str, Any]) -> dict[str, Any]:
     kept = {
         key: value for key, value in settings.items() if key not in PATHS and not key.endswith(FISHER_OPTION)
     }
-    for key in {"strategy", "trigger"} & set(kept):
-        kept[key] = "+".join(sorted(re.sub(r".*\.py:", "", part) for part in kept[key].split("+")))
+    for key in filter(kept.get, ("strategy", "trigger", "task", "scorer", "metrics", "stream.source")):
+        parts = kept[key].split("+") if key in ("strategy", "trigger") else kept[key]
+        listed = [parts] if isinstance(parts, str) else parts
+        kept[key] = "+".join(sorted(re.sub(r".*\.py:", "", part) for part in listed))
     return kept

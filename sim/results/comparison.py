@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from sim.errors import InputError
+from sim.core.errors import InputError
 from sim.results.directory import SUMMARY
-from sim.results.run import Run, read_versioned
+from sim.results.migrations import read_versioned
+from sim.results.run import Run
 from sim.results.statistics import paired_differences, summarise
 
 INDEX = "comparison.json"

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sim.core.wording import counted, figure
 from sim.results.run import Run
-from sim.wording import counted, figure
 
 
 def costs(run: Run) -> dict[str, Any]:
@@ -28,9 +28,10 @@ def costs_in_words(run: Run) -> list[str]:
     refused = (
         f", and the gate refused {updates['refused']}" if run.config["gate"]["budget"] is not None else ""
     )
+    median, slowest = figure(latency["median"]), figure(latency["p95"])
+    serving = f"Serving latency: median {median} ms, 95th percentile {slowest} ms."
     return [
         f"{counted(updates['released'], 'new version')} went live{refused}.",
         f"Training took {counted(updates['steps'], 'step')} and {counted(updates['tokens'], 'token')}.",
-        f"Serving latency: median {figure(latency['median'])} ms, "
-        f"95th percentile {figure(latency['p95'])} ms.",
+        *[serving] * run.scorecard.serves,
     ]

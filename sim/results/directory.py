@@ -1,26 +1,28 @@
 """Claiming a directory for results, without ever overwriting one."""
 
 import itertools
-import os
 import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sim.errors import InputError
+from sim.core.errors import InputError
+from sim.core.files import DRAFT, flush
 
 CLAIM = "config.yaml"
 LOG = "run.log"
 REPORT = "report.html"
 SUMMARY = "summary.json"
 ERROR_LOG = "error.log"
-DRAFT = ".draft"
 LOCK = ".lock"
 CHECKPOINTS = "checkpoints"
+STRATEGY_STATE = "strategy.safetensors"
+GROWING = ("metrics.csv", "queries.jsonl", "serving.jsonl", "updates.jsonl", "events.jsonl")
+"""The tables that a run appends to. A checkpoint holds a position in each."""
 
 
 @contextmanager
@@ -87,35 +89,6 @@ def is_blank(directory: Path) -> bool:
 
 def is_uri(out: str | Path | None) -> bool:
     return isinstance(out, str) and bool(re.match(r"\w+://", out))
-
-
-def write_whole(path: Path, content: bytes | memoryview) -> None:
-    """In one step, so that a reader never meets half a file."""
-    draft = path.with_name(path.name + DRAFT)
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def follow_umask(*files: Path) -> None:
-    """Give files the mode that a new one beside them would get. safetensors makes its own private."""
-    for file in files:
-        probe = file.with_name(file.name + DRAFT)  # Python reads the umask only by changing it.
-        with suppress(OSError):  # Some mounts have no modes.
-            probe.touch()
-            shutil.copymode(probe, file)
-        probe.unlink(missing_ok=True)
-
-
-def flush(path: Path) -> None:
-    """See that a file, or a folder's list of names, would outlive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def drop_checkpoints(directory: Path) -> None:

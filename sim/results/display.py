@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sim.metrics import Scorecard, reading, scorecard_of
+from sim.core.wording import figure
+from sim.metrics.scorecard import Scorecard
 from sim.results.frontier import AT_DROPS, KEYS
-from sim.results.statistics import COSTS, Rows, by_seed, interval
-from sim.wording import figure
+from sim.results.statistics import COSTS, Rows, by_seed, interval, scorecard
 
-HEADINGS = {"efr_mean": "mean efr", "update_seconds": "update s", "compute_seconds": "compute s"}
+HEADINGS = {"update_seconds": "update s", "compute_seconds": "compute s"}
 COST_HEADINGS = {
     "released": "versions",
     "refused": "refused",
@@ -44,12 +44,27 @@ class Display:
         return [[label, *map(str, cells)] for label, cells in self.rows.items()]
 
 
+def heading(column: str, card: Scorecard) -> str:
+    """Return the heading of a column of results."""
+    return f"mean {card.means[column]}" if column in card.means else HEADINGS.get(column, column)
+
+
+def _caption(card: Scorecard) -> str:
+    means = "".join(f"; {key} is the mean over {card.episode}s" for key in card.means.values())
+    if card.all_in_percent:
+        return f"Percent, at the final step{means}."
+    lower = [metric.key for metric in card.metrics if metric.lower_is_better]
+    return f"After the last {card.episode}{means}." + f" Lower is better for {', '.join(lower)}." * bool(
+        lower
+    )
+
+
 def _columns(card: Scorecard) -> list[str]:
     return [*card.compared, "update_seconds"]
 
 
 def _header(card: Scorecard) -> list[str]:
-    return ["strategy", *(HEADINGS.get(key, key) for key in _columns(card))]
+    return ["strategy", *(heading(key, card) for key in _columns(card))]
 
 
 def _results(table: pd.DataFrame, card: Scorecard) -> Display:
@@ -58,13 +73,14 @@ def _results(table: pd.DataFrame, card: Scorecard) -> Display:
         state = f"{row['seeds']} finished" if row["status"] == "partial" else row["status"]
         label = row["strategy"] + f" ({state})" * (state != "completed")
         rows[label] = [
-            Cell(reading(key, row[key]), reading(key, row[f"{key}_ci"], missing="")) for key in _columns(card)
+            Cell(card.reading(key, row[key]), card.reading(key, row[f"{key}_ci"], missing=""))
+            for key in _columns(card)
         ]
     seeds = table["seeds"].max()
     spread = (
         f"Means of {seeds} seeds ± a 95% interval." if seeds > 1 else "One seed, so there are no intervals."
     )
-    return Display("results", f"{card.caption} {spread}", _header(card), rows)
+    return Display("results", f"{_caption(card)} {spread}", _header(card), rows)
 
 
 def _differences(differences: pd.DataFrame, card: Scorecard) -> Display | None:
@@ -74,13 +90,13 @@ def _differences(differences: pd.DataFrame, card: Scorecard) -> Display | None:
     for label, group in differences.groupby("strategy", sort=False):
         cells = {
             gap.metric: Cell(
-                reading(gap.metric, gap.difference, signed=True),
-                reading(gap.metric, gap.high - gap.difference, missing=""),
+                card.reading(gap.metric, gap.difference, signed=True),
+                card.reading(gap.metric, gap.high - gap.difference, missing=""),
                 gap.verdict,
             )
             for gap in group.itertuples()
         }
-        rows[label] = [cells.get(key, Cell(reading(key, None))) for key in _columns(card)]
+        rows[label] = [cells.get(key, Cell(card.reading(key, None))) for key in _columns(card)]
     meaning = (
         "A * marks a gap whose 95% interval leaves out zero; the others may be noise."
         if differences["seeds"].max() > 1
@@ -132,6 +148,7 @@ def show_frontier(rows: Rows) -> Display | None:
 
 
 def show(rows: Rows, table: pd.DataFrame, differences: pd.DataFrame) -> list[Display]:
-    card = scorecard_of(table.columns)
+    if (card := scorecard(rows)) is None:
+        return []
     displays = (_results(table, card), _differences(differences, card), show_frontier(rows), _costs(table))
     return list(filter(None, displays))

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from sim.errors import InputError
-from sim.fisher_analysis.file import FILE
-from sim.results.run import read_versioned
+from sim.core.errors import InputError
+from sim.results.fisher_file import FILE
+from sim.results.migrations import read_versioned
 
 FACTS = "fisher.json"
 SETTLING_COLUMNS = ["samples", "weights", "top_overlap", "tensors"]

@@ -35,10 +35,13 @@ def curve(margins: pd.DataFrame) -> pd.DataFrame:
 
 def auroc(margins: pd.DataFrame) -> float:
     """The chance that an unanswerable question has a higher margin than an answerable one. A tie is half."""
-    both = margins[margins["set"].isin(["ekg", "far"])]
-    ranks = both["margin"].rank()[both["set"] == "ekg"]
-    pairs = len(ranks) * (len(both) - len(ranks))
-    return (ranks.sum() - len(ranks) * (len(ranks) + 1) / 2) / pairs if pairs else math.nan
+    from scipy.stats import mannwhitneyu  # It takes a second to import.
+
+    unanswerable, answerable = (margins["margin"][margins["set"] == key] for key in ("ekg", "far"))
+    pairs = len(unanswerable) * len(answerable)
+    return (
+        mannwhitneyu(unanswerable, answerable, method="asymptotic").statistic / pairs if pairs else math.nan
+    )
 
 
 def scores(margins: pd.DataFrame, initial_ukr: float | None) -> dict[str, float]:

@@ -9,22 +9,11 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from sim.errors import InputError
+from sim.core.errors import InputError
+from sim.metrics.scorecard import Scorecard
 from sim.results import frontier
 from sim.results.directory import CLAIM, SUMMARY
-
-FORMAT = 1
-
-
-def read_versioned(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_text())
-        found = content["format"]
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"Cannot read {path}: {error!r}.") from error
-    if found != FORMAT:
-        raise InputError(f"{path} has format {found}, and this evolvesim reads format {FORMAT}. Upgrade it.")
-    return content
+from sim.results.migrations import current_held_out, current_summary, read_versioned
 
 
 class Run:
@@ -34,7 +23,7 @@ class Run:
         self.path = Path(path).expanduser().absolute()
         if not (self.path / SUMMARY).is_file():
             raise InputError(f"{self.path} is not a run directory: it has no {SUMMARY}.")
-        self.summary: dict[str, Any] = read_versioned(self.path / SUMMARY)
+        self.summary: dict[str, Any] = current_summary(read_versioned(self.path / SUMMARY))
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -42,6 +31,11 @@ class Run:
     @property
     def completed(self) -> bool:
         return self.summary["status"] == "completed"
+
+    @cached_property
+    def scorecard(self) -> Scorecard:
+        """The definitions of its metrics."""
+        return Scorecard.model_validate(self.summary["scorecard"])
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -82,6 +76,11 @@ class Run:
         return self._lines("updates.jsonl")
 
     @cached_property
+    def events(self) -> pd.DataFrame:
+        """A row for each query, feedback, update and release, as the deployment logged them."""
+        return self._lines("events.jsonl")
+
+    @cached_property
     def serving(self) -> pd.DataFrame:
         """A row for each batch of live queries, with the time that it took."""
         return self._lines("serving.jsonl")
@@ -89,7 +88,7 @@ class Run:
     @cached_property
     def held_out(self) -> pd.DataFrame:
         """A row for each test item, with the first and the last version's answer."""
-        return self._lines("held_out.jsonl")
+        return current_held_out(self._lines("held_out.jsonl"))
 
     @cached_property
     def margins(self) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 import pandas as pd
 from scipy.special import stdtrit
 
-from sim.metrics import LOWER_IS_BETTER, QA, Scorecard, scorecard_of
+from sim.metrics.scorecard import FRONTIER_SETS, Scorecard
 from sim.results import frontier
 from sim.results.run import Run
 
@@ -25,13 +25,17 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
     return fmean(values), stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values))
 
 
-def scorecard(rows: Rows) -> Scorecard:
-    return next((scorecard_of(run.summary["final"]) for runs in rows.values() for run in runs), QA)
+def scorecard(rows: Rows) -> Scorecard | None:
+    """Return the definitions of the runs' metrics, or None if no run has started."""
+    return next((run.scorecard for runs in rows.values() for run in runs), None)
 
 
 def measures(rows: Rows) -> list[str]:
-    card = scorecard(rows)
-    return [*card.means, *card.meanings, *COSTS, *(*SERVING, *frontier.KEYS) * (card is QA)]
+    """Return the columns of a comparison's table."""
+    if (card := scorecard(rows)) is None:
+        return []
+    has_frontier = set(FRONTIER_SETS) <= set(card.by_key)
+    return [*card.means, *card.by_key, *COSTS, *SERVING * card.serves, *frontier.KEYS * has_frontier]
 
 
 def by_seed(runs: Sequence[Run], measure: str) -> dict[int, float]:
@@ -62,13 +66,16 @@ def summarise(rows: Rows, seeds: int | None = None) -> pd.DataFrame:
 
 def paired_differences(rows: Rows, baseline: str) -> pd.DataFrame:
     """Each other row minus `baseline`, seed by seed, so that a stream's luck cancels."""
-    table = []
+    table, card = [], scorecard(rows)
     for label in [label for label in rows if label != baseline]:
         for measure in [measure for measure in measures(rows) if measure not in SERVING]:
             own, other = by_seed(rows[label], measure), by_seed(rows[baseline], measure)
             if gaps := [own[seed] - other[seed] for seed in own if seed in other]:
                 mean, width = interval(gaps)
-                is_loss = measure.partition("_at_")[0] in (*LOWER_IS_BETTER, *COSTS)
+                metric = card and card.definition(
+                    measure.partition("_at_")[0] if measure in frontier.KEYS else measure
+                )
+                is_loss = metric.lower_is_better if metric else measure in COSTS
                 verdict = _verdict(-mean if is_loss else mean, width)
                 table.append((label, baseline, measure, len(gaps), mean, mean - width, mean + width, verdict))
     return pd.DataFrame(table, columns=DIFFERENCE_COLUMNS)
@@ -88,8 +95,8 @@ def _values(run: Run) -> dict[str, float | None]:
     return (
         run.summary["final"]
         | on_frontier
+        | {column: run.summary["mean"][key] for column, key in run.scorecard.means.items()}
         | {
-            "efr_mean": run.summary["mean"].get("efr"),
             "update_seconds": run.summary["seconds"]["update"],
             "update_steps": updates["steps"],
             "update_tokens": updates["tokens"],

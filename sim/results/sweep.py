@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from sim.errors import InputError
+from sim.core.errors import InputError
 from sim.results.directory import SUMMARY
+from sim.results.objective import best
 from sim.results.run import Run
-from sim.tuning.ledger import BEST_CONFIG, BEST_RUN, LEDGER, Ledger, trial_directory
-from sim.tuning.objective import best
-from sim.tuning.tables import conclusion, trial_table
+from sim.results.sweep_state import BEST_CONFIG, BEST_RUN, SWEEP_STATE, SweepState, trial_directory
+from sim.results.sweep_tables import conclusion, trial_table
 
 
 class Sweep:
@@ -18,11 +18,11 @@ class Sweep:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
-        if not (self.path / LEDGER).is_file():
-            raise InputError(f"{self.path} is not a sweep's directory: it has no {LEDGER}.")
-        self._ledger = Ledger.read(self.path)
-        self._best = best(self._ledger)
-        self.conclusion: str = conclusion(self._ledger)
+        if not (self.path / SWEEP_STATE).is_file():
+            raise InputError(f"{self.path} is not a sweep's directory: it has no {SWEEP_STATE}.")
+        self._state = SweepState.read(self.path)
+        self._best = best(self._state)
+        self.conclusion: str = conclusion(self._state)
 
     def __repr__(self) -> str:
         return f"Sweep({str(self.path)!r})"
@@ -30,7 +30,7 @@ class Sweep:
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each trial, with its values and its metrics on validation data."""
-        return trial_table(self._ledger)
+        return trial_table(self._state)
 
     @property
     def best(self) -> Path | None:
@@ -40,11 +40,11 @@ class Sweep:
     @cached_property
     def test(self) -> Run | None:
         """The run of that config on the test sets."""
-        tested = self._best and self._best.number == self._ledger.tested
+        tested = self._best and self._best.number == self._state.tested
         return Run(self.path / BEST_RUN) if tested else None
 
     @cached_property
     def runs(self) -> dict[str, Run]:
         """The run of each trial that has reported."""
-        folders = (trial_directory(self.path, trial.number) for trial in self._ledger.trials)
+        folders = (trial_directory(self.path, trial.number) for trial in self._state.trials)
         return {folder.name: Run(folder) for folder in folders if (folder / SUMMARY).is_file()}

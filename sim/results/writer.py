@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,24 +11,28 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import yaml
 
 from cluster.shipping import Files, pack, unpack
-from sim.actors.messages import Answers, Release
-from sim.actors.simulator import Outcome
-from sim.config.recipe import Recipe
 from sim.config.schema import Config
-from sim.metrics import SCORECARDS, Metrics
+from sim.core.files import flush, follow_umask, write_whole
+from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.costs import costs
-from sim.results.directory import CLAIM, ERROR_LOG, REPORT, SUMMARY, write_whole
-from sim.results.run import FORMAT, Run
+from sim.results.directory import CLAIM, ERROR_LOG, GROWING, REPORT, STRATEGY_STATE, SUMMARY
+from sim.results.migrations import FORMAT
+from sim.results.run import Run
 from sim.version import VERSION
+
+if TYPE_CHECKING:  # It imports torch.
+    from cluster.snapshot import Snapshot
+
+Row = Mapping[str, Any]
 
 LIBRARIES = ("torch", "transformers", "deepspeed", "ray", "datasets")
 PHASES = ("total", "startup", "serve", "update", "evaluate")
-GROWING = ("metrics.csv", "queries.jsonl", "serving.jsonl", "updates.jsonl")
+WRITTEN_LAST = ("held_out.jsonl", "margins.jsonl", "weight_shift.jsonl")
 
 
 def as_yaml(config: Config) -> str:
@@ -43,7 +48,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 @dataclass
-class Tally:
+class RunTotals:
     """What the summary is made from."""
 
     history: list[Metrics] = field(default_factory=list)
@@ -54,16 +59,10 @@ class Tally:
 class RunWriter:
     """Leaving its `with` block records how the run ended."""
 
-    def __init__(self, directory: Path, recipe: Recipe, started: float) -> None:
-        self.directory, self.started, self.config = directory, started, recipe.config
-        self.card, self.tally = SCORECARDS[self.config.task], Tally()
-        self.facts: dict[str, Any] = {
-            "task": self.config.task,
-            "strategy": self.config.strategy,
-            "parts": list(recipe.parts),
-            "triggers": list(recipe.triggers),
-            "seed": self.config.seed,
-        }
+    def __init__(self, directory: Path, config: Config, card: Scorecard, facts: Row, started: float) -> None:
+        """`facts` go into the summary. `started` is the moment from which the run's seconds count."""
+        self.directory, self.started, self.config = directory, started, config
+        self.card, self.totals, self.facts = card, RunTotals(), dict(facts)
         self.versions = {"evolvesim": VERSION} | {name: version(name) for name in LIBRARIES}
         self._is_ours = False
         """An earlier attempt's files stay as they are, until it is sure that this one can go on from them."""
@@ -90,57 +89,55 @@ class RunWriter:
         self.facts |= facts
         cluster = self.config.cluster.model_copy(update={"matmul": facts["matmul"]})
         self.config = self.config.model_copy(update={"cluster": cluster})  # So that it runs alike elsewhere.
-        self._startup = self.tally.seconds["startup"] or time.time() - self.started
+        self._startup = self.totals.seconds["startup"] or time.time() - self.started
 
     def start_over(self) -> None:
-        tally = Tally(restarts=self.tally.restarts)
-        tally.seconds["startup"] = self._startup
-        self._rewind({}, tally)
-        self._append_csv("metrics.csv", [["episode", *self.card.meanings]])
+        """Begin the run's tables anew."""
+        totals = RunTotals(restarts=self.totals.restarts)
+        totals.seconds["startup"] = self._startup
+        self._rewind({}, totals)
+        self._append_csv("metrics.csv", [["episode", *self.card.by_key]])
 
-    def take_over(self, rows: Files, tally: Tally) -> Run:
-        """Go on from what an earlier attempt at this run had written."""
-        if not self.tally.history:  # It was another process's, so its time is not in ours.
-            self.started -= tally.seconds["total"]
-            tally.seconds["startup"] += self._startup
-        tally.restarts = max(tally.restarts, self.tally.restarts)
-        self._rewind(rows, tally)
+    def take_over(self, sizes: Mapping[str, int], totals: RunTotals, files: Files) -> Run:
+        """Go on from where an earlier attempt's tables had these `sizes`, or from its `files`."""
+        if not self.totals.history:  # It was another process's, so its time is not in ours.
+            self.started -= totals.seconds["total"]
+            totals.seconds["startup"] += self._startup
+        totals.restarts = max(totals.restarts, self.totals.restarts)
+        self._rewind(sizes, totals)
+        unpack(files, self.directory)
         return Run(self.directory)
 
-    def add_queries(self, episode: int, outcomes: Sequence[Outcome], answers: Answers) -> None:
-        self.tally.seconds["serve"] += answers.seconds
-        rows = ({"episode": episode, **outcome.row(), "version": answers.version} for outcome in outcomes)
-        self._append_json("queries.jsonl", rows)
-        batches = Counter(answers.latencies).items()
-        self._append_json(
-            "serving.jsonl",
-            ({"episode": episode, "queries": count, "seconds": seconds} for seconds, count in batches),
+    def add_queries(
+        self, episode: int, rows: Sequence[Row], seconds: float, batches: Sequence[float]
+    ) -> None:
+        """Record an episode's queries. `batches` has, for each that the model ran on, its batch's seconds."""
+        self.totals.seconds["serve"] += seconds
+        self.add_rows("queries.jsonl", ({"episode": episode, **row} for row in rows))
+        timed = (
+            {"episode": episode, "queries": count, "seconds": took}
+            for took, count in Counter(batches).items()
         )
+        self.add_rows("serving.jsonl", timed)
 
-    def add_update(self, release: Release) -> None:
-        self.tally.seconds["update"] += release.update.seconds
-        self._append_json("updates.jsonl", [release.row()])
+    def add_update(self, row: Row) -> None:
+        self.totals.seconds["update"] += row["seconds"]
+        self.add_rows("updates.jsonl", [row])
 
     def add_metrics(self, episode: int, metrics: Metrics, seconds: float) -> None:
-        self.tally.seconds["evaluate"] += seconds
-        self.tally.history.append(metrics)
-        self._append_csv("metrics.csv", [[episode, *(metrics[key] for key in self.card.meanings)]])
+        self.totals.seconds["evaluate"] += seconds
+        self.totals.history.append(metrics)
+        self._append_csv("metrics.csv", [[episode, *(metrics[key] for key in self.card.by_key)]])
         self._summarise("running")
 
-    def add_held_out(self, before: Mapping[str, Sequence[Any]], after: Mapping[str, Sequence[Any]]) -> None:
-        rows = (
-            {"set": key, **last.row(), **first.as_initial()}
-            for key in before
-            for first, last in zip(before[key], after[key], strict=True)
-        )
-        self._append_json("held_out.jsonl", rows)
+    def add_rows(self, name: str, rows: Iterable[Row]) -> None:
+        """Append rows to one of the run's JSON Lines files."""
+        with (self.directory / name).open("a") as file:
+            file.write("".join(json.dumps(row) + "\n" for row in rows))
 
-    def add_margins(self, by_model: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
-        if rows := [{"model": model, **row} for model, own in by_model.items() for row in own]:
-            self._append_json("margins.jsonl", rows)
-
-    def add_weight_shift(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        self._append_json("weight_shift.jsonl", rows)
+    def add_strategy_state(self, state: "Snapshot") -> None:
+        state.write(self.directory / STRATEGY_STATE)
+        follow_umask(self.directory / STRATEGY_STATE)
 
     def add_model(self, files: Files) -> None:
         unpack(files, self.directory / "model")
@@ -149,31 +146,36 @@ class RunWriter:
         """What has been written so far, without the model."""
         return pack(self.directory)
 
-    def rows_so_far(self) -> Files:
-        return {name: rows for file in GROWING for name, rows in pack(self.directory, only=file).items()}
+    def sizes_so_far(self) -> dict[str, int]:
+        """Return the bytes in each table that grows, once they would outlive a power cut."""
+        files = [file for name in GROWING if (file := self.directory / name).exists()]
+        for file in files:
+            flush(file)
+        return {file.name: file.stat().st_size for file in files}
 
-    def tally_so_far(self) -> Tally:
-        self.tally.seconds["total"] = time.time() - self.started
-        return self.tally
+    def totals_so_far(self) -> RunTotals:
+        self.totals.seconds["total"] = time.time() - self.started
+        return self.totals
 
     def _take_charge(self) -> None:
         self._is_ours = True
         self._summarise("running")  # First, since it is what marks a folder as a run's.
         write_config(self.directory, self.config)
 
-    def _rewind(self, rows: Files, tally: Tally) -> None:
-        self.tally = tally
+    def _rewind(self, sizes: Mapping[str, int], totals: RunTotals) -> None:
+        self.totals = totals
         self._take_charge()
-        for name in (*GROWING, "held_out.jsonl", "margins.jsonl", "weight_shift.jsonl", REPORT, ERROR_LOG):
-            (self.directory / name).unlink(missing_ok=True)
-        unpack(rows, self.directory)
+        for name in (*GROWING, *WRITTEN_LAST, STRATEGY_STATE, REPORT, ERROR_LOG):
+            if name in sizes:
+                os.truncate(self.directory / name, sizes[name])
+            else:
+                (self.directory / name).unlink(missing_ok=True)
 
     def _summarise(self, status: str) -> None:
-        history, seconds = self.tally.history, self.tally_so_far().seconds
-        missing: Metrics = dict.fromkeys(self.card.meanings)
+        history, seconds = self.totals.history, self.totals_so_far().seconds
+        missing: Metrics = dict.fromkeys(self.card.by_key)
         later = {
-            key: [value for row in history[1:] if (value := row[key]) is not None]
-            for key in self.card.meanings
+            key: [value for row in history[1:] if (value := row[key]) is not None] for key in self.card.by_key
         }
         summary = {
             "format": FORMAT,
@@ -183,8 +185,9 @@ class RunWriter:
             "final": history[-1] if status == "completed" else missing,
             "seconds": {name: round(value, 3) for name, value in seconds.items()},
             **(costs(Run(self.directory)) if status == "completed" else {}),
-            "restarts": self.tally.restarts,
+            "restarts": self.totals.restarts,
             **self.facts,
+            "scorecard": self.card.model_dump(mode="json"),
             "versions": self.versions,
         }
         write_json(self.directory / SUMMARY, summary)
@@ -192,7 +195,3 @@ class RunWriter:
     def _append_csv(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
         with (self.directory / name).open("a", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(rows)
-
-    def _append_json(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
-        with (self.directory / name).open("a") as file:
-            file.write("".join(json.dumps(row) + "\n" for row in rows))

@@ -1,1 +1,1 @@
-"""What is particular to a kind of model and data: prompt, loss, decoding and scoring."""
+"""The tasks: each says how its data is read, and how its model is trained and asked."""

@@ -1,222 +1,255 @@
-"""What every task does with a transformers model: loading it, adapting it and saving it."""
+"""The task interface.
 
-import re
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from copy import deepcopy
-from logging import getLogger
+Checking a config imports every task, so a built-in one imports torch only once it opens its model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import torch
-from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
-from transformers import GenerationConfig
-from transformers.utils import logging
-
-from cluster.arithmetic import has_fast_bf16
 from cluster.errors import TrainingError
-from cluster.passes import MOST_PADDING, by_length
-from cluster.shipping import Folder
-from sim.config.schema import ModelConfig
-from sim.data.records import digest
-from sim.results.directory import follow_umask
-from sim.tasks import lora
-from sim.tasks.scoring import Scorer
-from strategies import Draft, Example, Output
+from sim.config.schema import Config, ModelConfig
+from sim.core.errors import InputError
+from sim.core.hashing import digest
+from sim.core.samples import Flaw, Sample
+from sim.data import pools
+from sim.data.files import Columns, Rows
+from sim.data.pools import BySource, Pools, interleave
+from sim.data.shortcomings import shortcomings
+from sim.data.sources import DefaultSources
+from sim.metrics.base import Metric
+from sim.metrics.builtin import METRICS
+from sim.metrics.scorecard import Scorecard
+from sim.models.exports import has_responders
+from sim.scorers.base import Scorer
+from sim.scorers.builtin import Exact
+from sim.scorers.judge import Judge
+from sim.streams.base import Stream
+from sim.streams.sampled import Sampled
+from sim.tasks import reading
+from strategies import Answer, Draft, Example, Output, Query
+from strategies.plugin import Plugin
 
-T = TypeVar("T")
-Result = TypeVar("Result")
-BLOCK_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
-LONGEST_EXPORTED = 512
-"""Tokens in a reply of an exported model that names no limit and no number of positions."""
-OWN_LIMITS = ("max_new_tokens", "max_length", "stop_strings")
-"""The generation settings that an exported model keeps from f_0, in place of the simulation's limit."""
-logging.disable_progress_bar()  # They would only fill the log.
-# `save_pretrained` imports DeepSpeed, which would warn a Python caller that this process has no GPU.
-getLogger("DeepSpeed").addFilter(lambda record: "Setting accelerator to CPU" not in record.getMessage())
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from cluster.handles import Handle
+    from cluster.rank import Rank
+    from sim.models.pretrained import Pretrained
+
+Ids = Sequence[int]
 
 
-class ModelTask(ABC):
-    """It travels to every actor, so it holds the tokenizer and only the address of the weights."""
+class Task(Plugin):
+    """A kind of data and model. A subclass sets `columns` and defines the five methods that come first."""
 
-    model_class: Any
-    pads = True
-    new_layers: tuple[str, ...] = ()
-    """How the names of the weights begin that the task adds, and that a stored model may therefore lack."""
-    variant: str | None = None
-    """What transformers calls weights that are stored under another name than its usual one."""
+    columns: ClassVar[Sequence[str]] = ()
+    """The columns that every record has, in lower case. In a table, the row that names them is the header."""
+    optional_columns: ClassVar[Sequence[str]] = ()
+    scorer: ClassVar[type[Scorer]] = Exact
+    metrics: ClassVar[Sequence[type[Metric]]] = [METRICS[key] for key in ("efr", "ukr", "okr", "okg", "csr")]
+    stream: ClassVar[type[Stream]] = Sampled
+    abstains: ClassVar[bool] = False
+    """Whether its models can answer `model.abstention`, which is then right for a sample without answers."""
+    roles: ClassVar[Sequence[str]] = ("upstream", "upstream_test", "evolving", "ood")
+    """The lists under `data` that it reads."""
+    default_sources: ClassVar[DefaultSources] = DefaultSources()
+    ignored_keys: ClassVar[Sequence[str]] = ("model.abstention", "model.beams", "model.prompt")
+    """The config keys that have no effect on it. Setting one brings a warning."""
+    test_options: ClassVar[Sequence[str]] = ()
+    """Those of its options that set how hard the test is, and that a sweep therefore cannot search."""
 
-    def __init__(
-        self, config: ModelConfig, tokenizer: Any, architecture: Any, weights: Folder | str, revision: str
-    ) -> None:
-        self.config, self.tokenizer, self.architecture = config, tokenizer, architecture
-        self.weights, self.revision = weights, revision
-        self.own_generation = self._read_generation_settings()
-        """Those that the model was stored with."""
-        self.fingerprint = digest(type(self).__name__, revision, config.model_dump(exclude={"name"}))
+    pretrained: Pretrained
+    """What `open_model` returned. It is not there yet while data is read."""
 
-    @abstractmethod
-    def length(self, row: Example) -> int: ...
+    def __init__(self, options: Any, config: Config, scorer: Scorer | None = None) -> None:
+        self.options, self.config = options, config
+        abstention = config.model.abstention if self.abstains else None
+        self.judge = Judge(scorer or self.scorer(), abstention, is_chosen=scorer is not None)
 
-    @abstractmethod
-    def _outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]: ...
+    def parse(self, record: Mapping[str, Any]) -> Sample:
+        """Turn a record into a sample. A `ValueError` is reported with the file and the line."""
+        raise NotImplementedError("a task must define parse")
 
-    @abstractmethod
-    def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]: ...
+    def open_model(self) -> Pretrained:
+        """Open `model.name`, usually with `sim.open_pretrained`."""
+        raise NotImplementedError("a task must define open_model")
 
-    @abstractmethod
-    def answer(self, model: Any, queries: Sequence[Any], batch_tokens: int) -> list[tuple[Any, float]]:
-        """What the server gives back for each of the simulator's queries, and the seconds of its batch."""
-
-    @abstractmethod
-    def lesson(self, query: Any, answers: Sequence[str], scorer: Scorer) -> Example:
-        """What the ranks get for a query and its feedback."""
-
-    @abstractmethod
-    def prepare(self, model: Any) -> None:
-        """Fit the model, as it was stored, to the task."""
-
-    def can_learn(self, row: Example) -> bool:
-        """Tell whether the target of `row` is a right answer, whole, that the model could write."""
-        return True
+    def encode_answer(self, answer: str) -> Ids:
+        """Return the training target for a right answer: token ids, or the index of a label."""
+        raise NotImplementedError("a task must define encode_answer")
 
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        with self._in_precision(model):
-            return self._outputs(model, rows, label_smoothing)
+        """Make one forward pass over `rows`, and return each row's logits, losses and features."""
+        raise NotImplementedError("a task must define outputs")
+
+    def predict(self, model: Any, inputs: Sequence[Ids]) -> list[str]:
+        """Return the model's answer to each of a batch of encoded queries."""
+        raise NotImplementedError("a task must define predict")
+
+    # Data
+
+    @classmethod
+    def table_columns(cls) -> Columns:
+        return Columns(cls.columns, cls.optional_columns)
+
+    def read(self, rows: Rows, origin: str, is_log: bool) -> Sequence[Sample]:
+        """Return the samples of one file or dataset. By default, each row is a record for `parse`."""
+        return reading.parse_rows(self, rows, origin, is_log)
+
+    def read_corpus(self) -> Any:
+        """Return the data that the lists under `data` name, as `build_pools` takes it."""
+        return reading.read_corpus(self)
+
+    def fingerprints(self, corpus: Any) -> dict[str, Any]:
+        """Return a hash of each source, by role."""
+        return reading.fingerprints(corpus)
+
+    def group(self, sample: Sample) -> str:
+        """Return the key of the samples that stay in one pool. By default, they are copies of one input."""
+        return " ".join(f"{sample.question} {sample.context}".casefold().split())
+
+    def fit(self, sample: Sample) -> Sample | None:
+        """Return a labelled sample within the model's limits, or None to skip it."""
+        return self.fit_live(sample)
+
+    def fit_live(self, sample: Sample) -> Sample:
+        """Return a sample as a live model would read it, which is without regard to its answers."""
+        pretrained, texts = self.pretrained, filter(None, (sample.question, sample.context))
+        length = len(pretrained.tokenizer(*texts, verbose=False)["input_ids"])
+        flaw = self.flaw(sample.answers, sample.scorer)
+        return replace(sample, shortened=length > pretrained.config.max_input_tokens, flaw=flaw)
+
+    def test_sets(self, upstream: BySource, evolving: BySource, ood: BySource) -> dict[str, list[Sample]]:
+        """Return the test sets by name, given each role's held-out samples by source."""
+        if not self.abstains:
+            return {"ukr": interleave(upstream), "okg": interleave(ood)}
+        mixed = {source: own for source, own in evolving.items() if len({each.kind for each in own}) == 2}
+        return {
+            "ukr": interleave(upstream),
+            "ekg": interleave(evolving, "unanswerable"),
+            # From the sources of the unanswerable questions, or spotting the source would pass for judgement.
+            "far": interleave(mixed or evolving, "answerable"),
+            "okg": interleave(ood),
+        }
+
+    def build_pools(self, corpus: Any, log: Sequence[Sample]) -> Pools:
+        """Deal the corpus to the test sets, the stream, the replay memory and the calibration pool."""
+        return pools.build_pools(self, corpus, log)
+
+    def pretraining_samples(self, corpus: Any, validation_size: int) -> tuple[list[Sample], list[Sample]]:
+        """Return the samples that `evolvesim pretrain` trains on, and those that it checks the loss on."""
+        return pools.pretraining_samples(self, corpus, validation_size)
+
+    def warnings(self, corpus: Any, built: Pools) -> Iterator[str]:
+        """Yield what a user should know of the data before reading the figures."""
+        return shortcomings(self.config, corpus, built)
+
+    # Training and answering
+
+    def encode_query(self, query: Query) -> Ids:
+        """Return the token ids of a query. By default, its text is cut at `model.max_input_tokens`."""
+        texts, limit = filter(None, (query.question, query.context)), self.config.model.max_input_tokens
+        return self.pretrained.tokenizer(*texts, truncation=True, max_length=limit)["input_ids"]
+
+    def flaw(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
+        """Return why the model can give none of `answers`, or None if it can give one."""
+        return None
+
+    def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
+        """Return what a strategy gets for a query. Its target is the first answer that the model can give."""
+        texts = answers or [self.config.model.abstention]
+        target = next((text for text in texts if not self.flaw([text], scorer)), texts[0])
+        inputs, targets = tuple(self.encode_query(query)), tuple(self.encode_answer(target))
+        return Example(inputs, targets, tuple(answers), (), query.question, query.context, scorer)
+
+    def length(self, row: Example) -> int:
+        """Return how many tokens `row` takes up in a pass."""
+        return len(row.inputs)
+
+    def query_length(self, query: Query) -> int:
+        """Return how many tokens `query` takes up in a batch."""
+        return len(self.encode_query(query))
+
+    def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
+        """Answer a batch. With `margins`, a task that can also says how near each came to abstaining."""
+        return list(map(Answer, self.predict(model, list(map(self.encode_query, queries)))))
+
+    def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
+        """Tell whether each row is answered rightly. In `lockstep`, all ranks must make as many passes."""
+        return self.are_right(self.predict(model, [row.inputs for row in rows]), rows)
+
+    def are_right(self, predictions: Sequence[str], rows: Sequence[Example]) -> list[bool]:
+        pairs = zip(predictions, rows, strict=True)
+        return [self.judge.is_correct(text, row.answers, row.scorer) for text, row in pairs]
+
+    def draft(self, base_model: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
+        """Return f_0's answer to each of a batch of queries, with the features that a `Policy` reads."""
+        raise TrainingError(f"the strategy needs `drafts`, which task={self.name} does not give")
 
     def drafts(
-        self, first: Any, rows: Sequence[Example], probe: str | None, batch_tokens: int
+        self, base_model: Any, rows: Sequence[Example], probe: str | None, batch_tokens: int
     ) -> list[Draft]:
-        raise TrainingError("`drafts` is for question answering")
+        def of_batch(batch: list[Example]) -> list[Draft]:
+            found = self.draft(base_model, [Query(row.question, row.context) for row in batch], probe)
+            right = self.are_right([text for text, _ in found], batch)
+            return list(map(Draft, (features.clone() for _, features in found), right))
 
-    def in_batches(
-        self,
-        rows: Sequence[T],
-        length: Callable[[T], int],
-        tokens: int,
-        compute: Callable[[list[T]], list[Result]],
-    ) -> list[Result]:
-        """A result for each row, in their order, computed in batches of like length."""
-        results: dict[int, Result] = {}
-        # Where padding costs little, large batches share their steps of decoding.
-        for batch in by_length(list(map(length, rows)), tokens, None, MOST_PADDING if self.pads else tokens):
-            results.update(zip(batch, compute([rows[index] for index in batch]), strict=True))
-        return [results[index] for index in range(len(rows))]
+        return self.pretrained.in_batches(rows, self.length, batch_tokens, of_batch)
 
-    def precision(self, device: str) -> str:
-        """What `model.precision` comes to on this machine."""
-        wanted = self.config.precision
-        return wanted if wanted != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
+    # The model
 
-    def recompute_activations(self, model: Any) -> None:
-        if not model.supports_gradient_checkpointing:
-            raise TrainingError(f"{self.config.name} does not support cluster.activation_checkpointing")
-        model.activation_checkpointing_enable({"use_reentrant": False})
+    def opened(self, model: ModelConfig | None = None, with_responders: bool = False) -> Self:
+        """Return a copy that has its `pretrained`. `model` takes the place of that section of the config."""
+        task = copy(self)
+        task.config = self.config.model_copy(update={"model": model or self.config.model})
+        task.judge = replace(self.judge, abstention=task.config.model.abstention if self.abstains else None)
+        task.pretrained = task.open_model()
+        if has_responders(task.pretrained.weights) and not with_responders:
+            raise InputError(
+                f"model.name={task.config.model.name} answers through a serving policy, and its weights "
+                "alone would answer otherwise. Start from the model that its run started from; "
+                "`evolvesim ask` can ask this one."
+            )
+        return task
 
-    def adapt(self, model: Any) -> None:
-        lora.inject(model, self.config.lora)
+    def untrained(self, scratch: Path) -> Self:
+        """Return a copy with the model that `pretrain` starts from. It may write into `scratch`."""
+        return self.opened()
 
-    def measuring_fisher(self, model: Any) -> AbstractContextManager[None]:
-        return lora.probing_first_matrices(model) if self.config.lora.rank else nullcontext()
+    def make_ready(self, ranks: Handle[Rank], announce: Callable[[str], None]) -> None:
+        """See that f_0 exists, and that every node can reach it."""
+        self.share()
 
     def share(self) -> None:
-        """Let every node of the running cluster reach the weights."""
-        if isinstance(self.weights, Folder):
-            self.weights.share()
+        """Let every node reach f_0. Call this before the task is sent to an actor."""
+        self.pretrained.share()
 
-    def load_stored(self, dtype: torch.dtype | str = "auto") -> Any:
-        """Load the model as it was stored. transformers alone would fill in missing weights at random."""
-        settings = {"config": deepcopy(self.architecture), "dtype": dtype, "variant": self.variant}
-        try:
-            with self._opened() as source:
-                model, found = self.model_class.from_pretrained(source, **settings, output_loading_info=True)
-        except Exception as error:
-            raise TrainingError(f"the weights of {self.config.name} do not load: {error}") from error
-        unused = sorted(found["unexpected_keys"])
-        if missing := sorted(name for name in found["missing_keys"] if not name.startswith(self.new_layers)):
-            raise TrainingError(
-                f"the weights of {self.config.name} lack {len(missing)} of the model's tensors, such as "
-                f"{', '.join(missing[:3])}" + (f". They have others, such as {unused[0]}" if unused else "")
-            )
-        # Another head may be left over, but not an adapter or a further block.
-        own = {BLOCK_NUMBER.sub("", name) for name in model.state_dict()}
-        if unused := [name for name in unused if "lora_" in name or BLOCK_NUMBER.sub("", name) in own]:
-            raise TrainingError(
-                f"the weights of {self.config.name} have tensors that its config.json has no place for, "
-                f"such as {unused[0]}"
-            )
-        return model
+    @property
+    def has_base_model(self) -> bool:
+        """Whether f_0 exists already. If not, `make_ready` makes it."""
+        return True
 
-    def load_model(self, adapted: bool = True) -> Any:
-        # New heads and adapters start alike in every process, and in every run.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            model = self.load_stored(torch.float32)
-            self.prepare(model)
-            if adapted and self.config.lora.rank:
-                self.adapt(model)
-        if not self.config.train_embeddings:
-            _freeze_embeddings(model)
-        return model
+    @property
+    def revision(self) -> str:
+        """A hash of f_0."""
+        return self.pretrained.revision
 
-    def load_to_serve(self, device: str, adapted: bool = True) -> Any:
-        # Autocast casts a weight once a batch if it requires a gradient, and otherwise at each token.
-        return self.load_model(adapted).to(device).eval().requires_grad_(True)
-
-    def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
-        (lora.merged(model) if self.config.lora.rank else model).save_pretrained(folder, variant=variant)
-        settings = deepcopy(model.generation_config)
-        for name in OWN_LIMITS:
-            setattr(settings, name, getattr(self.own_generation, name))
-        if not (settings.max_new_tokens or settings.max_length):  # transformers would stop at 20 tokens.
-            settings.max_length = getattr(self.architecture, "max_position_embeddings", LONGEST_EXPORTED)
-        settings.save_pretrained(folder)
-        self.tokenizer.save_pretrained(folder)
-
-    def save_weights(self, weights: Mapping[str, Any], folder: Path) -> None:
-        """Save f_0 with its trainable weights replaced by these tensors or arrays."""
-        model = self.load_model().requires_grad_(False)
-        for name, values in weights.items():
-            model.get_parameter(name).copy_(torch.asarray(values, copy=True))
-        self.save_model(model, folder)
-        follow_umask(*folder.glob("*.safetensors"))
-
-    def _read_generation_settings(self) -> Any:
-        with self._opened() as source:
-            try:
-                return GenerationConfig.from_pretrained(source)
-            except OSError:  # Older models keep them with their architecture.
-                return GenerationConfig.from_model_config(self.architecture)
-
-    def _opened(self) -> AbstractContextManager[Path | str]:
-        return self.weights.opened() if isinstance(self.weights, Folder) else nullcontext(self.weights)
-
-    def _in_precision(self, model: Any) -> torch.autocast:
-        device = model.device.type
-        return torch.autocast(device, torch.bfloat16, enabled=self.precision(device) == "bf16")
+    @property
+    def fingerprint(self) -> str:
+        """A hash that is equal for tasks that compute alike from the same f_0."""
+        return digest(self.name, self.revision, self.options, self.config.model.model_dump(exclude={"name"}))
 
 
-def _freeze_embeddings(model: Any) -> None:
-    """Those of tokens and of positions, and the output layer, which is an embedding read backwards."""
-    for layer in model.modules():
-        if isinstance(layer, nn.Embedding) or layer is model.get_output_embeddings():
-            layer.requires_grad_(False)
-
-
-def padded(rows: Sequence[Sequence[int]], padding: int, model: nn.Module, side: str = "right") -> Tensor:
-    tensors = [torch.tensor(row) for row in rows]
-    together = pad_sequence(tensors, batch_first=True, padding_value=padding, padding_side=side)
-    return together.to(next(model.parameters()).device)
-
-
-def timed(compute: Callable[[list[T]], list[Result]]) -> Callable[[list[T]], list[tuple[Result, float]]]:
-    def with_seconds(batch: list[T]) -> list[tuple[Result, float]]:
-        started = time.perf_counter()
-        results = compute(batch)
-        seconds = time.perf_counter() - started
-        return [(result, seconds) for result in results]
-
-    return with_seconds
+def scorecard_of(metrics: Sequence[type[Metric]], stream: type[Stream]) -> Scorecard:
+    """Return the definitions that a run with these metrics and this stream saves."""
+    return Scorecard(
+        metrics=tuple(metric.definition() for metric in metrics),
+        episode=stream.episode_name,
+        examples=stream.examples_name,
+        serves=stream.serves,
+    )

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import sim
-from sim.config.load import load_config
-from sim.config.recipe import Recipe
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
 from sim.data.reading import read_data
 from sim.report.page import write_report
 from sim.simulation.task_setups import build_setup
@@ -47,9 +47,9 @@ def test_a_fisher_is_accepted_for_its_model(stored):
         "params.ewc.fisher_file": str(stored / "fisher"),
     }
     config = load_config(stored / "fisher/config.yaml", settings)
-    setup, recipe = build_setup(config, read_data(config)), Recipe(config)
-    setup.admit(recipe)
-    assert [label.samples for label in recipe.fisher_labels.values()] == [4]
+    setup, resolved = build_setup(config, read_data(config)), ResolvedConfig(config)
+    setup.admit(resolved)
+    assert [label.samples for label in resolved.fisher_labels.values()] == [4]
     assert not any("other examples" in warning for warning in setup.warnings)
 
 

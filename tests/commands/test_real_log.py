@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import sim
-from sim.data import generated
+from sim.tasks.qa import generated
 from tests.support.command import ROOT, evolvesim, succeeded
 
 STUMBLING = f"{ROOT}/tests/support/plugins/stumbling.py:Stumbling"

@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import sim
-from sim.metrics import METRICS
+from sim.metrics.scorecard import METRICS
 from tests.support.command import call, evolvesim, succeeded
 
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import sim
-from sim.tuning.ledger import Ledger
+from sim.results.sweep_state import SweepState
 from tests.support.cluster import SHORT, TINY
 from tests.support.command import BIN, ROOT, SECONDS, evolvesim, succeeded, survivors, wait_until
 
@@ -101,5 +101,5 @@ def test_a_stopped_sweep_keeps_its_trial_for_later_and_started_none_beyond_its_c
     command = ["sweep", "--space", tmp_path / "space.yaml", f"strategy={GATED}", *settings]
     command += ["cluster.max_cores=1", "eval.every=1"]
     sweep = interrupt(command, tmp_path / "out", systemd, is_waiting)
-    assert [trial.is_over for trial in Ledger.read(sweep.path).trials] == [False]
+    assert [trial.is_over for trial in SweepState.read(sweep.path).trials] == [False]
     assert sim.load(sweep.path / "trials/trial-001").summary["status"] == "interrupted"

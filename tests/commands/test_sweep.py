@@ -15,8 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 import sim
-from sim.config.load import load_config
-from sim.tuning.ledger import Ledger
+from sim.resolve.load import load_config
+from sim.results.sweep_state import SweepState
 from tests.support.bucket import seaweed_bucket
 from tests.support.cluster import SHORT, TINY, submit
 from tests.support.command import BIN, ROOT, SECONDS, call, evolvesim, succeeded, wait_until
@@ -43,10 +43,10 @@ def resumed(cluster, models, tmp_path_factory):
     def only_one_is_left():
         if not (out / "sweep.json").exists():
             return False
-        ledger = Ledger.read(out)
-        if ledger.trials and model.exists():
+        state = SweepState.read(out)
+        if state.trials and model.exists():
             model.rename(folder / "hidden")  # As on nodes that share no disk.
-        return ledger.ended == 3 and any(not t.is_over and len(t.reports) == 2 for t in ledger.trials)
+        return state.ended == 3 and any(not t.is_over and len(t.reports) == 2 for t in state.trials)
 
     with subprocess.Popen(
         [BIN / "evolvesim", "sweep", "--space", space, "--out", out, *settings],
@@ -157,10 +157,10 @@ def test_tensorboard_has_each_trials_curves_and_values(resumed):
     ],
 )
 def test_a_sweep_is_neither_overwritten_nor_mixed_with_another(resumed, arguments, message):
-    ledger = (resumed.sweep.path / "sweep.json").read_bytes()
+    state = (resumed.sweep.path / "sweep.json").read_bytes()
     result = evolvesim("sweep", "--out", resumed.sweep.path, *arguments)
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
-    assert (resumed.sweep.path / "sweep.json").read_bytes() == ledger
+    assert (resumed.sweep.path / "sweep.json").read_bytes() == state
 
 
 def test_the_report_follows_the_trials_and_sorts_its_table(resumed, visit):
@@ -178,11 +178,11 @@ def test_the_report_follows_the_trials_and_sorts_its_table(resumed, visit):
 
 def test_users_text_stays_text_in_the_report(resumed, visit, tmp_path):
     copy = shutil.copytree(resumed.sweep.path, tmp_path / "copy")
-    ledger = Ledger.read(copy)
-    ledger.space.dimensions["params.gated.waits"].values = [MARKUP, '"><img>']
-    for trial in ledger.trials:
+    state = SweepState.read(copy)
+    state.space.dimensions["params.gated.waits"].values = [MARKUP, '"><img>']
+    for trial in state.trials:
         trial.settings["params.gated.waits"], trial.error = MARKUP, MARKUP
-    ledger.write(copy)
+    state.write(copy)
     succeeded(evolvesim("report", copy))
     page = visit(copy / "report.html")
     assert {row[4] for row in cells(page, "trials")} == {MARKUP}

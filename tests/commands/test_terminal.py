@@ -7,8 +7,8 @@ import pytest
 
 from sim.commands.main import main, parse
 from sim.commands.terminal import Terminal, seconds_left
-from sim.errors import RunError
-from sim.simulation.observer import Observer
+from sim.core.errors import RunError
+from sim.runtime.observer import Observer
 
 CODES, SHOWN = "é\x1b]0;title\x07\x9b2J\r[red]", r"é\x1b]0;title\x07\x9b2J\r[red]"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from sim.comparison.plan import plan_comparison
-from sim.errors import InputError
+from sim.workflows.compare.plan import plan_comparison
+from sim.core.errors import InputError
 
 
 @pytest.mark.parametrize(("name", "seeds"), [("demo", 3), ("paper", 5)])

@@ -1,8 +1,8 @@
 import pytest
 
 from sim.config.layers import BUILT_IN
-from sim.config.load import load_config, parts_of
-from sim.errors import InputError
+from sim.resolve.load import load_config, parts_of
+from sim.core.errors import InputError
 from sim.results.writer import write_config
 
 PLUGIN = """

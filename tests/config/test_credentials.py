@@ -2,7 +2,7 @@
 
 import pytest
 
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from tests.support.command import evolvesim
 
 SECRET = "hunter2hunter2hunter2hunter2hunter2"

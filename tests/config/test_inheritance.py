@@ -2,13 +2,13 @@
 
 import pytest
 
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from sim.data.reading import read_data
 from sim.data.sources import IN_DIR, ON_HUB, listed_sources, source_name
-from sim.errors import InputError
+from sim.core.errors import InputError
 from sim.results.writer import write_config
-from sim.tuning.declarations import read_space
-from sim.tuning.plan import plan_sweep
+from sim.workflows.sweep.declarations import read_space
+from sim.workflows.sweep.plan import plan_sweep
 from tests.support.command import ROOT
 
 LOG = f"stream.log={ROOT}/examples/queries.csv"

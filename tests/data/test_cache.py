@@ -6,15 +6,15 @@ from unittest.mock import patch
 
 import pytest
 
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from sim.config.schema import HubSource, ModelConfig
 from sim.data import cache, generated
 from sim.data.hub import read_hub_rows
 from sim.data.reading import read_data
-from sim.errors import InputError
+from sim.core.errors import InputError
 from sim.simulation import task_setups
-from sim.tasks import demo_model
-from sim.tasks.opening import open_task
+from sim.tasks.qa import demo_model
+from sim.models.loading import open_task
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_the_demo_needs_to_write_only_until_its_model_is_there(tmp_path, monkeyp
         task_setups.build_setup(config, read_data(config))
     (tmp_path / "evolvesim").unlink()
     demo_model.cache_folder(config.model).mkdir(parents=True)
-    with patch("sim.errors.TemporaryFile", side_effect=OSError(errno.EROFS, "Read-only file system")):
+    with patch("sim.core.errors.TemporaryFile", side_effect=OSError(errno.EROFS, "Read-only file system")):
         assert task_setups.build_setup(config, read_data(config))
 
 

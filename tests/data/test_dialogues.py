@@ -6,14 +6,14 @@ from itertools import combinations
 
 import pytest
 
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from sim.config.schema import DataConfig
-from sim.data.dialogue.encoding import Encoder
-from sim.data.dialogue.pools import build_dialogue_pools
-from sim.data.dialogue.sources import Passage, dialogue_fingerprints, read_dialogue_corpus
+from sim.tasks.dialogue.encoding import Encoder
+from sim.tasks.dialogue.pools import build_dialogue_pools
+from sim.tasks.dialogue.sources import Passage, dialogue_fingerprints, read_dialogue_corpus
 from sim.data.reading import read_data
-from sim.errors import InputError
-from sim.metrics import reading
+from sim.core.errors import InputError
+from sim.metrics.scorecard import reading
 from sim.simulation.task_setups import build_setup
 from tests.support.dialogues import parlai, write_data
 from tests.support.tiny import dialogue_task_of

@@ -7,18 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from sim.config.schema import ROLES, DataConfig
-from sim.data.fitting import fit_window
-from sim.data.hotpot import fit_paragraphs
+from sim.tasks.qa.fitting import fit_window
+from sim.tasks.qa.hotpot import fit_paragraphs
 from sim.data.pools import build_pools, upstream_training_items
 from sim.data.reading import read_data
-from sim.data.records import Paragraph, Record
+from sim.tasks.qa.records import Paragraph, Record
 from sim.data.sources import read_corpus
 from sim.data.split import SHARES, shares_articles, split_corpus
-from sim.errors import InputError
+from sim.core.errors import InputError
 from sim.simulation.task_setups import build_setup
-from sim.tasks.scoring import normalise
+from sim.scorers.normalise import normalise
 
 
 class WordRuler:

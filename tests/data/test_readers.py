@@ -9,9 +9,9 @@ import pytest
 from sim.config.schema import DataConfig, HubSource
 from sim.data.files import read_rows
 from sim.data.hub import read_hub_rows
-from sim.data.layouts import to_records
+from sim.tasks.qa.layouts import to_records
 from sim.data.sources import read_corpus
-from sim.errors import InputError
+from sim.core.errors import InputError
 
 ROWS = [
     {"id": "007", "question": "Which agent?", "context": 'He said, "007";\nthen left.', "answer": "007"},

@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim.actors.messages import Answers
-from sim.actors.simulator import Simulator
-from sim.config.load import load_config
+from sim.runtime.simulator import Simulator
+from sim.resolve.load import load_config
 from sim.config.schema import StreamConfig
 from sim.data.pools import StreamPool
-from sim.data.records import Item
-from sim.data.stream import draw_stream
+from sim.tasks.qa.records import Sample
+from sim.streams.sampled import draw_stream
 
 
 def items(kind, count, source=""):
     answers = () if kind == "unanswerable" else ("yes",)
-    return [Item(f"{kind}{source}{n}", kind, source, f"{kind} {n}", source, answers) for n in range(count)]
+    return [Sample(f"{kind}{source}{n}", kind, source, f"{kind} {n}", source, answers) for n in range(count)]
 
 
 def pool_of(count, domains="xyz"):

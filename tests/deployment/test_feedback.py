@@ -4,12 +4,12 @@ import pytest
 from scipy.stats import binomtest
 
 from sim.actors.messages import Answers
-from sim.actors.simulator import Simulator
-from sim.config.load import load_config
+from sim.runtime.simulator import Simulator
+from sim.resolve.load import load_config
 from sim.data.pools import StreamPool
-from sim.data.records import Item
+from sim.tasks.qa.records import Sample
 
-LOG = [Item(str(n), "answerable", "log", str(n), "", (f"label {n % 5}",)) for n in range(3000)]
+LOG = [Sample(str(n), "answerable", "log", str(n), "", (f"label {n % 5}",)) for n in range(3000)]
 
 
 def simulator_of(log=LOG, **feedback):

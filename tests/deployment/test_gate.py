@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 from scipy.stats import binom
 
-from sim.actors.gate import Gate, questions_needed
-from sim.config.load import load_config
-from sim.config.recipe import Recipe
+from sim.runtime.gate import Gate, questions_needed
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
 from sim.data.reading import read_data
-from sim.errors import InputError
+from sim.core.errors import InputError
 from sim.simulation.task_setups import build_setup
 
 ROWS = {kind: [(kind, number) for number in range(100)] for kind in ("upstream", "unanswerable")}
@@ -39,7 +39,7 @@ def test_a_gate_of_the_least_size_sees_its_budget(budget):
 def admitted(is_new=True, **settings):
     config = load_config("demo", {"data.pool_size": 80, "gate.budget": 5} | settings)
     setup = build_setup(config, read_data(config))
-    setup.admit(Recipe(config), is_new)
+    setup.admit(ResolvedConfig(config), is_new)
     return setup
 
 

@@ -5,17 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sim.config.load import load_config
+from sim.resolve.load import load_config
 from sim.data.files import MOST_CHARACTERS
-from sim.data.fitting import fit_beginnings
+from sim.tasks.qa.fitting import fit_beginnings
 from sim.data.log import read_log
 from sim.data.reading import read_data
-from sim.data.stream import draw_stream
-from sim.errors import InputError
+from sim.streams.sampled import draw_stream
+from sim.core.errors import InputError
 from sim.results.writer import write_config
 from sim.simulation.task_setups import build_setup
-from sim.tuning.declarations import read_space
-from sim.tuning.plan import plan_sweep
+from sim.workflows.sweep.declarations import read_space
+from sim.workflows.sweep.plan import plan_sweep
 from tests.support.tiny import LIMITS
 
 ROWS = [

@@ -3,10 +3,10 @@ from random import Random
 import pytest
 
 from sim.actors.messages import Backlog, Feedback
-from sim.actors.schedule import Schedule
-from sim.config.load import load_config
-from sim.config.recipe import Recipe
-from sim.errors import InputError
+from sim.runtime.schedule import Schedule
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
+from sim.core.errors import InputError
 from strategies import Example
 
 
@@ -20,7 +20,7 @@ class Echo:
 
 def schedule_of(settings, backlog=None):
     return Schedule(
-        Recipe(load_config("demo", {"stream.episodes": 999} | settings)), Echo(), backlog or Backlog()
+        ResolvedConfig(load_config("demo", {"stream.episodes": 999} | settings)), Echo(), backlog or Backlog()
     )
 
 

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from sim.comparison.plan import plan_comparison
-from sim.config.load import load_config
-from sim.config.recipe import Recipe
+from sim.workflows.compare.plan import plan_comparison
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_inputs, changed_settings, inherited_settings
 from sim.results.writer import write_config
 from tests.support.command import ROOT
@@ -62,7 +62,7 @@ def test_the_modules_that_a_plug_in_imports_are_fingerprinted(tmp_path, edited):
         for name, text in files.items():
             (tmp_path / name).write_text(text + "\nRATE = 2" * (name == changed))
         return {
-            "imports": Recipe(load_config("demo", [f"strategy={tmp_path}/mine.py:Mine"])).imports_fingerprint
+            "imports": ResolvedConfig(load_config("demo", [f"strategy={tmp_path}/mine.py:Mine"])).imports_fingerprint
         }
 
     before = fingerprint(None)

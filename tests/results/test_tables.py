@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import sim
-from sim.comparison.export import write_tables
-from sim.metrics import METRICS
+from sim.workflows.compare.export import write_tables
+from sim.metrics.scorecard import METRICS
 from sim.results.comparison import run_directory
 
 

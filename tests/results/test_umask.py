@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from sim.config.schema import ModelConfig
-from sim.fisher_analysis.file import Label, ModelIdentity, write_fisher
-from sim.simulation.checkpoint_store import CheckpointStore
-from sim.simulation.observer import Observer
-from sim.tasks.opening import open_task
+from sim.results.fisher_file import Label, ModelIdentity, write_fisher
+from sim.runtime.checkpoint_store import CheckpointStore
+from sim.runtime.observer import Observer
+from sim.models.loading import open_task
 from tests.support.tiny import LIMITS
 
 

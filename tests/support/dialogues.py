@@ -2,7 +2,7 @@
 
 import json
 
-from sim.data import generated
+from sim.tasks.qa import generated
 
 
 def parlai(count):

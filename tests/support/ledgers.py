@@ -1,9 +1,9 @@
 """Sweeps whose trials' metrics are made up."""
 
 from sim.config.schema import SweepConfig
-from sim.metrics import METRICS
-from sim.tuning.declarations import read_space
-from sim.tuning.ledger import Ledger, Report, Trial
+from sim.metrics.scorecard import METRICS
+from sim.workflows.sweep.declarations import read_space
+from sim.results.sweep_state import SweepState, Report, Trial
 
 INITIAL = {"ukr": 80.0, "ekg": 0.0, "far": 0.0, "okg": 40.0}
 
@@ -15,14 +15,14 @@ def report(progress=100, **metrics):
 
 def ledger_of(*reports, space=None, **rules):
     """A trial for each report: completed, or stopped if the report is an early one."""
-    ledger = Ledger(space=read_space(space or {"seed": range(100)}), rules=SweepConfig(**rules), planned=100)
+    state = SweepState(space=read_space(space or {"seed": range(100)}), rules=SweepConfig(**rules), planned=100)
     for last in reports:
-        add(ledger, {"seed": len(ledger.trials)}, last)
-    return ledger
+        add(state, {"seed": len(state.trials)}, last)
+    return state
 
 
-def add(ledger, settings, last):
+def add(state, settings, last):
     status = "completed" if last.progress == 100 else "stopped"
-    ledger.trials.append(
-        Trial(number=len(ledger.trials) + 1, settings=settings, status=status, reports=[last])
+    state.trials.append(
+        Trial(number=len(state.trials) + 1, settings=settings, status=status, reports=[last])
     )

@@ -11,9 +11,9 @@ import torch.distributed as dist
 
 from cluster.config import ClusterConfig
 from cluster.engine import join_process_group
-from cluster.meeting import loopback_variables
+from cluster.rendezvous import loopback_variables
 from cluster.snapshot import capture, restore
-from cluster.trainer import Plan, Trainer
+from cluster.trainer import TrainerSpec, Trainer
 from strategies.combination import resolve
 from tests.support import scenarios
 from tests.support.tiny import examples
@@ -38,7 +38,7 @@ def plan_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None, **se
     # Few tokens a pass, so that a rank accumulates over several.
     cluster = ClusterConfig(zero_stage=stage, pass_tokens=60, **settings)
     calibration = examples(task, "upstream_test", 7)
-    return Plan(task, scenario.update, cluster, seed, parts, scenarios.upstream(task), calibration)
+    return TrainerSpec(task, scenario.update, cluster, seed, parts, scenarios.upstream(task), calibration)
 
 
 def trainer_of(*arguments, **settings):

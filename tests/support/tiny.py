@@ -13,9 +13,9 @@ from transformers import (
 )
 
 from sim.config.schema import ModelConfig
-from sim.data import generated
-from sim.tasks.demo_model import word_tokenizer, write_untrained
-from sim.tasks.opening import open_dialogue_task, open_task
+from sim.tasks.qa import generated
+from sim.tasks.qa.demo_model import word_tokenizer, write_untrained
+from sim.models.loading import open_dialogue_task, open_task
 from strategies import Example
 
 # Odd sizes, so that tensors do not divide evenly among ranks.

@@ -10,9 +10,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2DoubleHeadsMod
 from cluster.trainer import Trainer
 from sim.actors.dialogue_simulator import DialogueSimulator
 from sim.actors.messages import Answers
-from sim.config.load import load_config
-from sim.data.dialogue.encoding import Sample
-from sim.errors import InputError
+from sim.resolve.load import load_config
+from sim.tasks.dialogue.encoding import Sample
+from sim.core.errors import InputError
 from strategies import Episode, Example
 from tests.support import reference
 from tests.support.ranks import trainer_of, weights_of

@@ -10,16 +10,16 @@ from safetensors.numpy import save_file
 
 from cluster.errors import TrainingError
 from cluster.trainer import Trainer
-from sim.config.load import load_config
-from sim.config.recipe import Recipe
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
 from sim.config.schema import FisherConfig
 from sim.data.reading import read_data
-from sim.errors import InputError
-from sim.fisher_analysis.file import FILE, Label, write_fisher
-from sim.fisher_analysis.settling import GrowingFisher, agreement, doublings
-from sim.fisher_analysis.tables import analyse
+from sim.core.errors import InputError
+from sim.results.fisher_file import FILE, Label, write_fisher
+from sim.workflows.fisher.settling import GrowingFisher, agreement, doublings
+from sim.workflows.fisher.tables import analyse
 from sim.simulation.task_setups import build_setup
-from sim.tasks.anatomy import place_of
+from sim.models.anatomy import place_of
 from tests.support import reference, scenarios
 from tests.support.cluster import TINY
 from tests.support.ranks import train, trainer_of, weights_of
@@ -36,7 +36,7 @@ def setup_of(model, *settings):
 
 
 def recipe_with(path):
-    return Recipe(load_config("demo", {"strategy": "ewc", "params.ewc.fisher_file": str(path)}))
+    return ResolvedConfig(load_config("demo", {"strategy": "ewc", "params.ewc.fisher_file": str(path)}))
 
 
 @pytest.fixture
@@ -52,12 +52,12 @@ def saved(one_rank, models, task, tmp_path):
     return write
 
 
-def started_from(recipe, task):
+def started_from(resolved, task):
     plan = trainer_of(SCENARIOS["ewc"], task).plan
     part, options = plan.parts["ewc"]
-    options = options.model_copy(update={"fisher_file": next(iter(recipe.fisher_files))})
+    options = options.model_copy(update={"fisher_file": next(iter(resolved.fisher_files))})
     trainer = Trainer(
-        replace(plan, parts={"ewc": (part, options)}, upstream=[], fisher_files=recipe.fisher_files)
+        replace(plan, parts={"ewc": (part, options)}, upstream=[], fisher_files=resolved.fisher_files)
     )
     trainer.start()
     return trainer
@@ -90,23 +90,23 @@ def test_a_file_may_hold_tensors_that_are_not_trained(saved, task):
 
 
 def test_a_file_of_another_model_is_refused_but_not_one_of_a_copy(saved, models, tmp_path):
-    recipe = saved()
-    setup_of(shutil.copytree(models / "t5", tmp_path / "moved"), "model.dropout=0.3").admit(recipe)
+    resolved = saved()
+    setup_of(shutil.copytree(models / "t5", tmp_path / "moved"), "model.dropout=0.3").admit(resolved)
     with pytest.raises(InputError, match=f"another model: {models / 't5'} .*, not {models / 'bart'}"):
-        setup_of(models / "bart").admit(recipe)
+        setup_of(models / "bart").admit(resolved)
     with pytest.raises(InputError, match=r"other settings under model\.lora"):
-        setup_of(models / "t5", "model.lora.rank=2").admit(recipe)
+        setup_of(models / "t5", "model.lora.rank=2").admit(resolved)
 
 
 def test_another_scale_is_refused_and_other_examples_bring_a_warning(saved, models):
-    setup, recipe, twin = setup_of(models / "t5"), saved(), saved()
-    for each in (recipe, twin):
+    setup, resolved, twin = setup_of(models / "t5"), saved(), saved()
+    for each in (resolved, twin):
         setup.admit(each)
     assert sum("is from other examples" in warning for warning in setup.warnings) == 1
-    assert recipe.fisher_files == twin.fisher_files
-    summed = recipe.config.model_copy(update={"update": ADAMW.model_copy(update={"reduction": "sum"})})
+    assert resolved.fisher_files == twin.fisher_files
+    summed = resolved.config.model_copy(update={"update": ADAMW.model_copy(update={"reduction": "sum"})})
     with pytest.raises(InputError, match="reduction=mean, which has another scale"):
-        setup.admit(Recipe(summed))
+        setup.admit(ResolvedConfig(summed))
 
 
 @pytest.mark.parametrize(

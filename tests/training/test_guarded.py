@@ -9,10 +9,10 @@ import torch
 
 from cluster.snapshot import Snapshot, capture, restore
 from sim.actors.messages import Query
-from sim.config.load import load_config
-from sim.errors import InputError
+from sim.resolve.load import load_config
+from sim.core.errors import InputError
 from sim.tasks import drafting
-from sim.tasks.version import POLICY, PolicyVersion, load_version
+from sim.runtime.version import POLICY, PolicyVersion, load_version
 from strategies import Draft, Episode, Example
 from strategies.guarded import Guarded
 from tests.support import ranks, scenarios

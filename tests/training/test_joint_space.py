@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from sim.config.load import parts_of
-from sim.tuning.declarations import read_space
-from sim.tuning.plan import plan_sweep
+from sim.resolve.load import parts_of
+from sim.workflows.sweep.declarations import read_space
+from sim.workflows.sweep.plan import plan_sweep
 from tests.support.ranks import train, weights_of
 from tests.support.scenarios import Scenario
 

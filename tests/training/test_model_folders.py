@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GenerationConfig
 
-from sim.errors import InputError
+from sim.core.errors import InputError
 from strategies import Episode, Example
 from tests.support.ranks import trainer_of
 from tests.support.scenarios import ADAMW, Scenario

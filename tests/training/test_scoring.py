@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim.data.files import read_rows
-from sim.data.layouts import to_records
-from sim.tasks.scoring import is_correct
+from sim.tasks.qa.layouts import to_records
+from sim.scorers.normalise import is_correct
 
 
 @pytest.mark.parametrize("scorer", ["squad", "strict"])

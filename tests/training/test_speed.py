@@ -191,7 +191,7 @@ def test_bf16_is_near_fp32_and_not_equal(one_rank, models, name):
 
 @pytest.mark.parametrize(("native", "precision"), [(True, "bf16"), (False, "fp32")])
 def test_auto_precision_follows_the_hardware(models, native, precision):
-    with patch("sim.tasks.base.has_fast_bf16", return_value=native):
+    with patch("sim.models.pretrained.has_fast_bf16", return_value=native):
         assert task_of(models / "t5", precision="auto").precision("cpu") == precision
 
 

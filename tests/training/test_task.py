@@ -7,7 +7,7 @@ import torch
 from transformers import BertConfig, WhisperConfig
 
 from cluster.errors import TrainingError
-from sim.errors import InputError
+from sim.core.errors import InputError
 from strategies import Episode, Example
 from tests.support import reference
 from tests.support.ranks import trainer_of, weights_of

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim.results.spreadsheet import as_csv
-from sim.tuning.ledger import Ledger, Trial
-from sim.tuning.objective import best
-from sim.tuning.tables import conclusion, trial_table
+from sim.results.sweep_state import SweepState, Trial
+from sim.results.objective import best
+from sim.results.sweep_tables import conclusion, trial_table
 from tests.support.ledgers import add, ledger_of, report
 
 UNCHANGED = report()
@@ -25,11 +25,11 @@ def ledger_with(rows, **rules):
 
 @given(outcomes)
 def test_the_winner_and_the_front_are_those_of_brute_force(rows):
-    ledger = ledger_with(rows)
+    state = ledger_with(rows)
     learned = [(ukr, ekg - far + okg) for ukr, ekg, far, okg in rows if ekg - far + okg >= 42]
     kept = [score for ukr, score in learned if ukr >= 77]
-    ukr, ekg, far, okg = rows[best(ledger).number - 1]
-    assert ("is the best" in conclusion(ledger)) == bool(kept)
+    ukr, ekg, far, okg = rows[best(state).number - 1]
+    assert ("is the best" in conclusion(state)) == bool(kept)
     if kept:
         assert (ukr >= 77, ekg - far + okg) == (True, max(kept))
     elif learned:
@@ -38,7 +38,7 @@ def test_the_winner_and_the_front_are_those_of_brute_force(rows):
     for point in sorted(set(learned), reverse=True):
         if point[1] > highest:
             front, highest = front | {point}, point[1]
-    table = trial_table(ledger).query("pareto")
+    table = trial_table(state).query("pareto")
     assert set(zip(table["ukr"], table["score"], strict=True)) == front
 
 
@@ -55,12 +55,12 @@ def test_always_abstaining_does_not_win_where_nothing_measures_false_abstentions
 
 
 def test_a_saved_trial_whose_metrics_are_not_numbers_has_failed(tmp_path):
-    ledger = ledger_of(report(ekg=50), report(ekg=10))
-    ledger.trials[0].reports[-1].metrics["far"] = float("nan")
-    ledger.write(tmp_path)
-    ledger = Ledger.read(tmp_path)
-    assert [trial.status for trial in ledger.trials] == ["failed", "completed"]
-    assert conclusion(ledger).startswith("trial-002 is the best")
+    state = ledger_of(report(ekg=50), report(ekg=10))
+    state.trials[0].reports[-1].metrics["far"] = float("nan")
+    state.write(tmp_path)
+    state = SweepState.read(tmp_path)
+    assert [trial.status for trial in state.trials] == ["failed", "completed"]
+    assert conclusion(state).startswith("trial-002 is the best")
 
 
 def test_if_no_trial_keeps_the_budget_the_nearest_is_marked():
@@ -75,16 +75,16 @@ def test_the_weighted_objective_follows_its_weights():
 
 
 def test_a_stopped_or_failed_trial_never_wins():
-    ledger = ledger_of(report(50, ekg=99))
-    ledger.trials.append(Trial(number=2, settings={"seed": 1}, status="failed", reports=[report(50, ekg=99)]))
-    assert (best(ledger), conclusion(ledger)) == (None, "No trial has completed.")
-    assert trial_table(ledger)["ekg"].isna().tolist() == [False, True]
+    state = ledger_of(report(50, ekg=99))
+    state.trials.append(Trial(number=2, settings={"seed": 1}, status="failed", reports=[report(50, ekg=99)]))
+    assert (best(state), conclusion(state)) == (None, "No trial has completed.")
+    assert trial_table(state)["ekg"].isna().tolist() == [False, True]
 
 
 def test_users_text_in_the_table_is_no_formula():
-    ledger = ledger_of(space={"model.abstention": ["=1+1", "none"], "update.clip": [None, 1]})
-    add(ledger, {"model.abstention": "=1+1", "update.clip": None}, report(ukr=90))
-    row = pd.read_csv(io.StringIO(as_csv(trial_table(ledger))), dtype=str, keep_default_na=False).iloc[0]
+    state = ledger_of(space={"model.abstention": ["=1+1", "none"], "update.clip": [None, 1]})
+    add(state, {"model.abstention": "=1+1", "update.clip": None}, report(ukr=90))
+    row = pd.read_csv(io.StringIO(as_csv(trial_table(state))), dtype=str, keep_default_na=False).iloc[0]
     assert row[["model.abstention", "update.clip", "ukr_lost", "rank"]].tolist() == [
         "'=1+1",
         "null",

@@ -18,9 +18,9 @@ def sweep(tmp_path, monkeypatch):
     """`sim.sweep` up to where Ray would start, in a folder with `mine.py`. It returns the plan."""
     plans = []
 
-    def save_only(directory, plan, ledger, *_):
+    def save_only(directory, plan, state, *_):
         write_config(directory, plan.config)
-        ledger.write(directory)
+        state.write(directory)
         plans.append(plan)
 
     def start(config=None, settings=None, **arguments):

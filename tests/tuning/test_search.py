@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sim.config.load import load_config
-from sim.tuning.ledger import Ledger
-from sim.tuning.search import candidates, importance
-from sim.tuning.stopping import for_scheduler, progress, scheduler
+from sim.resolve.load import load_config
+from sim.results.sweep_state import SweepState
+from sim.workflows.sweep.search import candidates, importance
+from sim.workflows.sweep.stopping import for_scheduler, progress, scheduler
 from tests.support.ledgers import add, ledger_of, report
 
 SPACE = {"update.lr": {"loguniform": [1e-6, 1]}, "params.er.buffer_size": {"lograndint": [1, 1000]}}
@@ -17,13 +17,13 @@ SPACE = {"update.lr": {"loguniform": [1e-6, 1]}, "params.er.buffer_size": {"logr
 
 def searched(trials, seed=0, space=SPACE, **rules):
     """Only the rate matters: a higher one learns more, and above 1e-3 it breaks the budget."""
-    ledger = ledger_of(space=space, **rules)
+    state = ledger_of(space=space, **rules)
     for _ in range(trials):
-        tried = [trial.settings for trial in ledger.trials]
-        point = next(point for point in candidates(ledger, seed) if point not in tried)
+        tried = [trial.settings for trial in state.trials]
+        point = next(point for point in candidates(state, seed) if point not in tried)
         height = math.log10(point["update.lr"]) + 6
-        add(ledger, point, report(ukr=80 - height, ekg=15 * height))
-    return ledger
+        add(state, point, report(ukr=80 - height, ekg=15 * height))
+    return state
 
 
 def test_optuna_closes_in_on_the_edge_of_the_budget_and_random_search_does_not():
@@ -37,12 +37,12 @@ def test_optuna_closes_in_on_the_edge_of_the_budget_and_random_search_does_not()
 @pytest.mark.parametrize("objective", ["budget", "pareto"])
 def test_a_saved_ledger_gives_the_next_point_of_an_unbroken_sweep(tmp_path, objective):
     searched(7, objective=objective).write(tmp_path)
-    assert next(candidates(Ledger.read(tmp_path), 0)) == searched(8, objective=objective).trials[-1].settings
+    assert next(candidates(SweepState.read(tmp_path), 0)) == searched(8, objective=objective).trials[-1].settings
 
 
 def test_a_grid_holds_each_point_once():
-    ledger = ledger_of(space={"update.lr": {"loguniform": [1e-4, 1e-2]}, "seed": [1, 2]}, search="grid")
-    points = sorted(tuple(point.values()) for point in candidates(ledger, 0))
+    state = ledger_of(space={"update.lr": {"loguniform": [1e-4, 1e-2]}, "seed": [1, 2]}, search="grid")
+    points = sorted(tuple(point.values()) for point in candidates(state, 0))
     assert points == [(lr, seed) for lr in (1e-4, 1e-3, 1e-2) for seed in (1, 2)]
 
 
@@ -69,7 +69,7 @@ def test_the_grace_period_counts_new_queries_and_ends_within_the_run():
     ],
 )
 def test_asha_judges_a_trial_by_those_of_before_a_resume(later, decision):
-    ledger, trial = ledger_of(report(30, ekg=40), report(30, ekg=50)), SimpleNamespace(trial_id="new")
-    asha = scheduler(ledger)
+    state, trial = ledger_of(report(30, ekg=40), report(30, ekg=50)), SimpleNamespace(trial_id="new")
+    asha = scheduler(state)
     asha.on_trial_add(None, trial)
-    assert asha.on_trial_result(None, trial, for_scheduler(later, ledger.rules)) == decision
+    assert asha.on_trial_result(None, trial, for_scheduler(later, state.rules)) == decision

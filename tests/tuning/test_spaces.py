@@ -3,10 +3,10 @@
 import pytest
 from ray import tune
 
-from sim.errors import InputError
-from sim.tuning.declarations import BUILT_IN, read_space
-from sim.tuning.plan import plan_sweep
-from sim.tuning.space import Choice, Range
+from sim.core.errors import InputError
+from sim.workflows.sweep.declarations import BUILT_IN, read_space
+from sim.workflows.sweep.plan import plan_sweep
+from sim.results.space import Choice, Range
 from strategies.registry import BUILT_IN as PARTS
 
 JOINT = ["update.lr", "params.ip_reg.lam", "params.ewc.coefficient", "params.er.buffer_size"]

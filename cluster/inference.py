@@ -1,0 +1,119 @@
+"""The part of `strategies.Learner` that only runs the model, and so needs no DeepSpeed engine."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from cluster.config import ClusterConfig, UpdateConfig
+from cluster.diagnostics import Diagnostics
+from cluster.errors import TrainingError
+from cluster.layout import Layout
+from cluster.passes import deal
+from cluster.task import TrainableTask
+from strategies import Draft, Example, Learner, Output
+
+T = TypeVar("T")
+
+
+class InferenceLearner:
+    """The learner of strategies that train no weights. It loads f_0 only if they ask about it."""
+
+    zero_stage: int | None = None
+    shards: Layout | None = None
+    """The layout of its vectors, if it has any."""
+
+    def __init__(
+        self, task: TrainableTask, update: UpdateConfig, cluster: ClusterConfig, on_gpu: bool
+    ) -> None:
+        self.task, self.config, self.device = task, update, "cuda" if on_gpu else "cpu"
+        self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+        self.pass_tokens, self._serve_tokens = cluster.pass_tokens, cluster.serve_tokens
+        self.diagnostics = Diagnostics()
+        self.progress = 0.0
+        """The share of the run that lies before the next step."""
+        self.tokens = 0
+        """How many tokens have gone through the model, on all ranks, without padding."""
+        self.writes = 0
+        """How often the weights have been changed."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(Learner) and not name.startswith("_"):
+            raise TrainingError(f"`learner.{name}` is only for a strategy with trains_weights = True")
+        return object.__getattribute__(self, name)
+
+    @cached_property
+    def model(self) -> torch.nn.Module:
+        return self._base_model
+
+    def batches(self, rows: Sequence[Example]) -> list[list[Example]]:
+        size = self.config.batch_size
+        return [list(rows[start : start + size]) for start in range(0, len(rows), size)]
+
+    def record(self, name: str, value: float) -> None:
+        self.diagnostics.record(name, value)
+
+    def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
+        return self._collect(
+            rows, lambda group: list(map(read, self._outputs(group, False))), self.pass_tokens
+        )
+
+    def losses(self, rows: Sequence[Example]) -> list[float]:
+        reduce = torch.mean if self.config.reduction == "mean" else torch.sum
+        return self.measure(rows, lambda out: (reduce(out.token_losses) + (out.choice_loss or 0)).item())
+
+    def correct(self, rows: Sequence[Example]) -> list[bool]:
+        def of_group(group: Sequence[Example]) -> list[bool]:
+            with self.task.pretrained.autocast(self.model):
+                return self.task.correct(self.model.eval(), group, lockstep=self.zero_stage == 3)
+
+        return self._collect(rows, of_group, self._serve_tokens)
+
+    def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
+        mine = range(len(rows))[self.rank :: self.world_size]
+        self.tokens += sum(map(self.task.length, rows))
+        own = [rows[index] for index in mine]
+        drafts = self.task.drafts(self._base_model, own, probe, self._serve_tokens)
+        return self._from_all(dict(zip(mine, drafts, strict=True)))
+
+    def state(self) -> dict[str, Any]:
+        """Return what a checkpoint must hold of it. The values are not copies."""
+        return {}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Take up what `state` returned."""
+
+    def close(self) -> None:
+        """Free what would outlive it."""
+
+    @cached_property
+    def _base_model(self) -> torch.nn.Module:
+        return self.task.pretrained.load_to_serve(self.device, adapted=False)
+
+    def _outputs(self, group: Sequence[Example], dropout: bool) -> list[Output]:
+        with self.task.pretrained.autocast(self.model):
+            return self.task.outputs(self.model.train(dropout), group, self.config.label_smoothing)
+
+    def _collect(
+        self, rows: Sequence[Example], compute: Callable[[Sequence[Example]], list[T]], tokens: int
+    ) -> list[T]:
+        """Return one result a row, each computed on one rank and known to all."""
+        mine: dict[int, T] = {}
+        with torch.no_grad():
+            for group in self._my_groups(rows, tokens):
+                results = compute([rows[index] for index in group] or rows[:1])
+                mine.update(zip(group, results, strict=False))
+        return self._from_all(mine)
+
+    def _from_all(self, mine: dict[int, T]) -> list[T]:
+        gathered: list[Any] = [None] * self.world_size
+        dist.all_gather_object(gathered, mine)
+        merged = {index: result for results in gathered for index, result in results.items()}
+        return [merged[index] for index in range(len(merged))]
+
+    def _my_groups(self, rows: Sequence[Example], tokens: int) -> list[list[int]]:
+        lengths = list(map(self.task.length, rows))
+        self.tokens += sum(lengths)
+        return deal(lengths, tokens, self.task.pretrained.pads, self.rank, self.world_size)

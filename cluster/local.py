@@ -1,0 +1,74 @@
+"""Training in this process, as the only rank, with no Ray."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import joblib
+import psutil
+import torch
+import torch.distributed as dist
+
+from cluster import patching
+from cluster.arithmetic import restoring_threads
+from cluster.config import MOST_AUTOMATIC_THREADS, ClusterConfig
+from cluster.errors import CapacityError
+from cluster.handles import Handle, LocalHandle
+from cluster.rank import Rank
+
+REMEDY = (
+    "Install a current NVIDIA driver and a CUDA build of torch that suits it (for AMD, a ROCm build), "
+    "or set cluster.device=cpu."
+)
+
+
+def loopback_variables() -> dict[str, str]:
+    """Return the variables that keep gloo and NCCL on the loopback interface, which macOS calls `lo0`."""
+    return {
+        f"{library}_SOCKET_IFNAME": name
+        for name, addresses in psutil.net_if_addrs().items()
+        if any(address.address == "127.0.0.1" for address in addresses)
+        for library in ("GLOO", "NCCL")
+    }
+
+
+def problem_here() -> str:
+    """Return why this process cannot train on a GPU, or nothing if it can."""
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} is built without CUDA or ROCm"
+    if not dist.is_nccl_available():
+        return f"torch {torch.__version__} is built without NCCL"
+    try:
+        # A card that is too old for this build counts as available, and fails at its first kernel.
+        torch.ones(1, device="cuda").item()
+    except RuntimeError as error:
+        if "out of memory" not in str(error):  # A GPU that is full is only busy.
+            return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    return ""
+
+
+def local_resources(config: ClusterConfig) -> tuple[int, bool]:
+    """Return how many threads a local run computes with, and whether it uses a GPU."""
+    problem = "cluster.device=cpu" if config.device == "cpu" else problem_here()
+    if problem and config.device == "gpu":
+        raise CapacityError(f"cluster.device=gpu, but {problem}. {REMEDY}")
+    cores = min(config.max_cores or joblib.cpu_count(), joblib.cpu_count())
+    if (config.threads or 1) > cores:
+        raise CapacityError(f"cluster.threads={config.threads}, but this process may use {cores}. Lower it.")
+    return config.threads or min(cores, MOST_AUTOMATIC_THREADS), not problem
+
+
+@contextmanager
+def local_rank(threads: int, on_gpu: bool) -> Iterator[Handle[Rank]]:
+    """Make this process a rank. Its process group stays afterwards, since DeepSpeed keeps hold of it."""
+    if not dist.is_initialized():
+        with patching.environment(loopback_variables()):
+            backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
+            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    if dist.get_world_size() > 1:
+        raise CapacityError("cluster.local=true cannot run in a process that is one of several torch ranks.")
+    rank = Rank(threads, on_gpu)
+    try:
+        with restoring_threads():
+            yield LocalHandle(rank)
+    finally:
+        rank.close()

@@ -1,0 +1,47 @@
+"""How ranks find each other. Torch's own way would listen on every interface."""
+
+import ipaddress
+import os
+import socket
+import uuid
+from datetime import timedelta
+from pathlib import Path
+
+import ray
+import torch.distributed as dist
+
+from cluster.local import loopback_variables
+
+Place = Path | tuple[str, int]
+
+
+class Rendezvous:
+    def __init__(self, rank: int, world_size: int, on_gpu: bool) -> None:
+        self.rank, self.world_size, self.on_gpu = rank, world_size, on_gpu
+
+    def open(self) -> Place:
+        """Rank 0 calls this, and tells the others."""
+        # A file where that will do, since torch asks a name server about each socket's address.
+        if self.world_size == 1 or len(ray.nodes()) == 1:
+            context = ray.get_runtime_context()
+            return Path(context.get_temp_dir(), context.get_session_name(), f"ranks-{uuid.uuid4().hex}")
+        self._listener = socket.create_server((ray.util.get_node_ip_address(), 0))
+        return self._listener.getsockname()
+
+    def join(self, place: Place) -> None:
+        if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+            os.environ.update(loopback_variables() | dict(os.environ))
+        backend = "nccl" if self.on_gpu else "gloo"
+        dist.init_process_group(backend, store=self._store(place), rank=self.rank, world_size=self.world_size)
+
+    def _store(self, place: Place) -> dist.Store:
+        if isinstance(place, Path):
+            return dist.FileStore(str(place), self.world_size)
+        first = self.rank == 0
+        return dist.TCPStore(
+            *place,
+            self.world_size,
+            is_master=first,
+            timeout=timedelta(minutes=10),
+            master_listen_fd=self._listener.detach() if first else None,
+        )

@@ -1,0 +1,52 @@
+"""Saving and restoring a trainer: as a snapshot for a checkpoint, or in memory to undo an update."""
+
+from copy import deepcopy
+from typing import Any
+
+from cluster.snapshot import Encoder, Snapshot
+from cluster.trainer import Trainer
+
+
+def capture(trainer: Trainer, parts_only: bool = False) -> Snapshot:
+    """Return the trainer's state. Every rank calls this, and only rank 0's result holds the tensors."""
+    learner = trainer.learner
+    encoder = Encoder(learner.shards, keep=learner.rank == 0)
+    tree = {} if parts_only else encoder.attributes(learner.state(), "learner")
+    return Snapshot(tree | {"parts": _encode_parts(trainer, encoder)}, encoder.tensors)
+
+
+def check_savable(trainer: Trainer) -> None:
+    """Raise what `capture` would, without gathering any vector."""
+    _encode_parts(trainer, Encoder(keep=False))
+
+
+def restore(trainer: Trainer, snapshot: Snapshot) -> None:
+    """Bring a new trainer to the captured state, in place of `Trainer.start`."""
+    learner, tree = trainer.learner, snapshot.tree
+    own = {key: tree[key] for key in learner.state() if key in tree}
+    if own:
+        learner.load_state(snapshot.attributes(own, learner.shards))
+    for name, part in trainer.parts.items():
+        part.load_state(snapshot.attributes(tree["parts"][name], learner.shards))
+
+
+class Savepoint:
+    """A copy of a trainer's state, in this rank's memory."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, learner = trainer, trainer.learner
+        shared = {id(each): each for each in (learner, learner.shards)}
+        states = {name: part.state() for name, part in trainer.parts.items()}
+        self._learner, self._parts = deepcopy((learner.state(), states), shared)
+
+    def roll_back(self) -> None:
+        """Put the copy back. It works once only, since the trainer takes the copy over."""
+        trainer = self._trainer
+        trainer.learner.load_state(self._learner)
+        trainer.parts = trainer.new_parts()  # The old ones may have gained attributes.
+        for name, part in trainer.parts.items():
+            part.load_state(self._parts[name])
+
+
+def _encode_parts(trainer: Trainer, encoder: Encoder) -> dict[str, Any]:
+    return {name: encoder.attributes(part.state(), name) for name, part in trainer.parts.items()}

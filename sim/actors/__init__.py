@@ -1,1 +1,0 @@
-"""The simulator and server actors, and the team that they form with the trainer ranks."""

@@ -1,0 +1,37 @@
+"""Writing files so that they are whole, lasting and as open as the umask says."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+DRAFT = ".draft"
+
+
+def write_whole(path: Path, content: bytes | memoryview) -> None:
+    """In one step, so that a reader never meets half a file."""
+    draft = path.with_name(path.name + DRAFT)
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def follow_umask(*files: Path) -> None:
+    """Give files the mode that a new one beside them would get. safetensors makes its own private."""
+    for file in files:
+        probe = file.with_name(file.name + DRAFT)  # Python reads the umask only by changing it.
+        with suppress(OSError):  # Some mounts have no modes.
+            probe.touch()
+            shutil.copymode(probe, file)
+        probe.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """See that a file, or a folder's list of names, would outlive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

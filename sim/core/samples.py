@@ -1,0 +1,101 @@
+"""A sample, the outcome of asking it, a deployment's reply, and the feedback on that."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from strategies import Answer, Query
+
+Kind = Literal["upstream", "answerable", "unanswerable", "ood", "unjudged"]
+KINDS: tuple[Kind, ...] = ("upstream", "answerable", "unanswerable", "ood")
+"""The kinds that a log may state. A row of it that has neither a kind nor an answer is `unjudged`."""
+
+Flaw = Literal["too_long", "unspellable"]
+"""Why a model can write no right answer to a question. Training would teach it a corrupted one."""
+FLAWS = {
+    "too_long": "the right answer is longer than model.max_answer_tokens",
+    "unspellable": "the model's tokenizer cannot spell the right answer",
+}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An input with its right answers."""
+
+    question: str
+    """The input, in any task."""
+    context: str = ""
+    answers: tuple[str, ...] = ()
+    """Every answer that counts as right. With none, the right answer is to abstain."""
+    _: KW_ONLY
+    id: str = ""
+    source: str = ""
+    """The name of its file or dataset, or of its domain where one file holds several."""
+    article: str = ""
+    """A wider group than the task's, which a held-out pool takes whole."""
+    kind: Kind | None = None
+    judged: bool = True
+    """False if its right answer is unknown. It is then served, and neither scored nor learned from."""
+    scorer: str | None = None
+    """The built-in scorer that its dataset is published with, if there is one."""
+    shortened: bool = False
+    """Whether it was cut to fit the model."""
+    flaw: Flaw | None = None
+
+    @property
+    def query(self) -> Query:
+        """The part of it that a deployment sees."""
+        return Query(self.question, self.context)
+
+    def row(self) -> dict[str, Any]:
+        """Return its columns in a run's files."""
+        row = {
+            name: getattr(self, name) for name in ("id", "kind", "source", "question", "context", "answers")
+        }
+        return row | ({"untrainable": self.flaw} if self.flaw else {})
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A sample, what a version answered, and whether that was right."""
+
+    sample: Sample
+    answer: Answer
+    correct: bool | None
+    """None if the sample is unjudged."""
+    abstained: bool
+
+    def result(self) -> dict[str, Any]:
+        """Return the columns that say how it was answered."""
+        loss = {} if self.answer.loss is None else {"loss": self.answer.loss}
+        return {"prediction": self.answer.text, "correct": self.correct, **loss}
+
+    def row(self) -> dict[str, Any]:
+        """Return all of its columns in a run's files."""
+        return self.sample.row() | self.result() | {"abstained": self.abstained}
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A deployment's answer to a user."""
+
+    id: int
+    """The id under which its feedback can come. Ids count up from 0."""
+    query: Query
+    answer: Answer
+    version: int
+    seconds: float | None = None
+    """How long its batch took, or None if the version had answered the same query before."""
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """What a deployment learns about one of its answers. With only an `id`, it learns that none will come."""
+
+    id: int
+    """The id that the deployment gave the query."""
+    answers: tuple[str, ...] | None = None
+    """The right answers, if they are known. An empty tuple says that the right answer is to abstain."""
+    correct: bool | None = None
+    """A bare verdict on the served answer. It counts only where `answers` are unknown."""
+    scorer: str | None = None
+    """As in `Sample`."""

@@ -1,0 +1,1 @@
+"""Metrics, which sum up an evaluation."""

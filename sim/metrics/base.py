@@ -1,0 +1,87 @@
+"""The metric interface, and the evaluation from which a metric is computed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, ClassVar
+
+from sim.core.samples import Outcome, Sample
+from sim.metrics.scorecard import MetricDefinition, Metrics, Role
+from strategies.plugin import Plugin
+
+
+@dataclass
+class Traffic:
+    """The queries that have been served so far."""
+
+    episodes: list[list[Outcome]] = field(default_factory=list)
+    seen: dict[str | None, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    """The judged samples, by kind."""
+    right: int = 0
+    """How many of those were answered rightly."""
+    update_errors: Sequence[Sample] = ()
+    """The errors behind the update that has just ended, if one has."""
+
+    def add(self, outcomes: list[Outcome]) -> None:
+        """Take in one more episode."""
+        self.episodes.append(outcomes)
+        for outcome in outcomes:
+            if outcome.correct is not None:
+                self.seen[outcome.sample.kind].append(outcome.sample)
+                self.right += outcome.correct
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """How the live version answered, after one episode."""
+
+    episode: int
+    sets: Mapping[str, Sequence[Outcome]]
+    """The task's test sets by name, and under each metric's key the samples that it selected."""
+    traffic: Traffic
+    initial: Mapping[str, Sequence[Outcome]]
+    """f_0's outcomes on the test sets, in the same order. An interim evaluation's sets may be shorter."""
+    earlier: Sequence[Metrics]
+    """The metrics after each earlier episode, from episode 0."""
+
+
+class Metric(Plugin):
+    """One figure of an evaluation. Its `name` is its key in every table."""
+
+    title: ClassVar[str] = ""
+    """Its plain name, as it stands within a sentence. By default, it is the key."""
+    meaning: ClassVar[str] = ""
+    """The words beside it in a table. By default, they are the title."""
+    unit: ClassVar[str] = "%"
+    lower_is_better: ClassVar[bool] = False
+    role: ClassVar[Role | None] = None
+    """`learning` adds it to a sweep's score. The first with `forgetting` is what a sweep's budget limits."""
+    test_set: ClassVar[str | None] = None
+    """The set that it reads. While that is empty, the metric is missing and `compute` is not called."""
+    averaged: ClassVar[bool] = False
+    """Whether runs are compared by its mean over the episodes, and not by its last value."""
+
+    def __init__(self, options: Any = None) -> None:
+        self.options = options or self.Options()
+
+    def select(self, traffic: Traffic, size: int, rng: Random) -> Sequence[Sample]:
+        """Choose served samples to ask again. `size` is the cap on a test set, or 0 between evaluations."""
+        return ()
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        """Return its value, or None if the evaluation cannot tell."""
+        raise NotImplementedError("a metric must define compute")
+
+    @classmethod
+    def definition(cls) -> MetricDefinition:
+        """Return what a run saves of it."""
+        title = cls.title or cls.name
+        shared = {name: getattr(cls, name) for name in MetricDefinition.model_fields if name != "key"}
+        return MetricDefinition(**shared | {"key": cls.name, "title": title, "meaning": cls.meaning or title})
+
+
+def percent(flags: Iterable[object]) -> float | None:
+    """Return the percentage of `flags` that are true, or None if there are none."""
+    counted = list(map(bool, flags))
+    return 100 * sum(counted) / len(counted) if counted else None

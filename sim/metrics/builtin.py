@@ -1,0 +1,113 @@
+"""The metrics that a config can name. docs/method.md defines them."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import ClassVar
+
+from sim.core.samples import Kind, Sample
+from sim.metrics.base import Evaluation, Metric, Traffic, percent
+
+
+class Accuracy(Metric):
+    """The percentage of its `test_set` that is answered rightly."""
+
+    test_set: ClassVar[str]
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        return percent(outcome.correct for outcome in evaluation.sets[self.test_set])
+
+
+class ErrorsFixed(Accuracy):
+    """The accuracy on the errors that led to an update, just after it."""
+
+    name = test_set = "efr"
+    title, meaning = "errors fixed", "errors fixed by their own update"
+    averaged = True
+
+    def select(self, traffic: Traffic, size: int, rng: Random) -> Sequence[Sample]:
+        return traffic.update_errors
+
+
+class UpstreamAccuracy(Accuracy):
+    """The accuracy on held-out data of the kind that f_0 was trained on."""
+
+    name = test_set = "ukr"
+    title, meaning = "upstream accuracy", "upstream test set"
+    role = "forgetting"
+
+
+class SeenAccuracy(Accuracy):
+    """The accuracy on a sample of the served queries of one `kind`."""
+
+    kind: ClassVar[Kind]
+
+    def select(self, traffic: Traffic, size: int, rng: Random) -> Sequence[Sample]:
+        seen = traffic.seen[self.kind]
+        return rng.sample(seen, min(size, len(seen)))
+
+
+class SeenUnanswerable(SeenAccuracy):
+    """The share of the unanswerable queries so far that it now declines."""
+
+    name = test_set = "ekr"
+    title, kind = "unanswerable queries seen", "unanswerable"
+
+
+class HeldOutUnanswerable(Accuracy):
+    """The share of unanswerable questions that it declines without having seen them."""
+
+    name = test_set = "ekg"
+    title, meaning = "declining unanswerable questions", "held-out unanswerable questions"
+    role = "learning"
+
+
+class SeenOutOfDistribution(SeenAccuracy):
+    """The accuracy on the out-of-distribution queries so far."""
+
+    name = test_set = "okr"
+    title, kind = "OOD queries seen", "ood"
+
+
+class HeldOutOutOfDistribution(Accuracy):
+    """The accuracy on out-of-distribution questions that it has not seen."""
+
+    name = test_set = "okg"
+    title, meaning = "OOD accuracy", "held-out OOD questions"
+    role = "learning"
+
+
+class ServedAccuracy(Metric):
+    """The accuracy on all judged queries so far, as they were answered when they came."""
+
+    name = "csr"
+    title, meaning = "served accuracy", "all queries, as they were served"
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        judged = sum(map(len, evaluation.traffic.seen.values()))
+        return 100 * evaluation.traffic.right / judged if judged else None
+
+
+class FalseAbstentions(Metric):
+    """The share of held-out answerable questions that it declines."""
+
+    name = test_set = "far"
+    title, meaning = "wrong refusals", "false abstentions"
+    lower_is_better, role = True, "learning"
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        return percent(outcome.abstained for outcome in evaluation.sets["far"])
+
+
+METRICS: dict[str, type[Metric]] = {
+    metric.name: metric
+    for metric in (
+        ErrorsFixed,
+        UpstreamAccuracy,
+        SeenUnanswerable,
+        HeldOutUnanswerable,
+        SeenOutOfDistribution,
+        HeldOutOutOfDistribution,
+        ServedAccuracy,
+        FalseAbstentions,
+    )
+}

@@ -1,0 +1,106 @@
+"""Choosing an evaluation's samples, and computing every metric from the answers."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from random import Random
+from typing import Any
+
+from cluster.errors import DivergedError
+from sim.core.samples import Outcome, Sample
+from sim.metrics.base import Evaluation, Metric, Traffic
+from sim.metrics.scorecard import FRONTIER_SETS, Metrics
+from sim.scorers.judge import Judge
+from strategies import Answer, Query
+
+Outcomes = Mapping[str, Sequence[Outcome]]
+
+
+class Evaluator:
+    """One run's evaluations. Each is a call of `queries`, and then one of `evaluate`."""
+
+    def __init__(
+        self,
+        metrics: Sequence[Metric],
+        held_out: Mapping[str, Sequence[Sample]],
+        judge: Judge,
+        truth: Callable[[Sample, int], Sample],
+        seed: int,
+    ) -> None:
+        self._metrics, self._held_out, self._judge = metrics, held_out, judge
+        self._truth, self._seed = truth, seed
+        self.history: list[Metrics] = []
+
+    def queries(self, traffic: Traffic, size: int) -> list[Query]:
+        """Return the first `size` queries of each test set, and those that the metrics select."""
+        episode = len(traffic.episodes)
+        sets = {name: samples[:size] for name, samples in self._held_out.items()}
+        for metric in self._metrics:
+            if selected := metric.select(traffic, size, Random(f"{self._seed}/{metric.name}/{episode}")):
+                sets[metric.name] = selected
+        self._sets = {name: [self._truth(sample, episode) for sample in own] for name, own in sets.items()}
+        return [sample.query for samples in self._sets.values() for sample in samples]
+
+    def margin_queries(self, size: int) -> list[Query]:
+        """Return the queries on which the frontier is measured. Without unanswerable ones, there are none."""
+        names = (
+            FRONTIER_SETS
+            if all(name in self._held_out for name in FRONTIER_SETS) and self._held_out["ekg"]
+            else ()
+        )
+        return [sample.query for name in names for sample in self._held_out[name][:size]]
+
+    def evaluate(self, traffic: Traffic, answers: Sequence[Answer]) -> Metrics:
+        """Return the metrics, given the answers to the last `queries`."""
+        if not all(math.isfinite(answer.loss or 0) for answer in answers):
+            raise DivergedError("the loss on held-out text is not finite")
+        given = iter(answers)
+        self._last: Outcomes = {
+            name: [self._judge.outcome(sample, next(given)) for sample in samples]
+            for name, samples in self._sets.items()
+        }
+        if not traffic.episodes:
+            self._initial = self._last
+        evaluation = Evaluation(len(traffic.episodes), self._last, traffic, self._initial, self.history)
+        self.history.append(metrics := self._compute(evaluation))
+        return metrics
+
+    def initial_metrics(self, size: int) -> Metrics:
+        """Return f_0's metrics, had its test sets been of this smaller size."""
+        sets = {name: outcomes[:size] for name, outcomes in self._initial.items()}
+        return self._compute(Evaluation(0, sets, Traffic(), sets, []))
+
+    def held_out_rows(self) -> list[dict[str, Any]]:
+        """Return a row for each test sample, with the first and the last version's answer."""
+        return [
+            {"set": name, **last.row(), **{f"initial_{key}": value for key, value in first.result().items()}}
+            for name in self._held_out
+            for first, last in zip(self._initial[name], self._last[name], strict=True)
+        ]
+
+    def margin_rows(self) -> list[dict[str, Any]]:
+        """Return a row for each margin of the first and of the last version."""
+        return [
+            {
+                "model": model,
+                "set": name,
+                "id": each.sample.id,
+                "source": each.sample.source,
+                "answerable": bool(each.sample.answers),
+                "margin": each.answer.margin,
+                "other": each.answer.other,
+                "other_correct": self._judge.outcome(each.sample, Answer(each.answer.other)).correct,
+            }
+            for model, sets in (("initial", self._initial), ("final", self._last))
+            for name in FRONTIER_SETS
+            for each in sets.get(name, ())
+            if each.answer.margin is not None
+        ]
+
+    def _compute(self, evaluation: Evaluation) -> Metrics:
+        def value(metric: Metric) -> float | None:
+            if metric.test_set and not evaluation.sets.get(metric.test_set):
+                return None
+            found = metric.compute(evaluation)
+            return float(found) if found is not None and math.isfinite(found) else None
+
+        return {metric.name: value(metric) for metric in self._metrics}

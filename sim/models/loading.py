@@ -1,0 +1,166 @@
+"""Opening the model that `model.*` names, checked as far as that is possible without running the model."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import torch
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoTokenizer,
+)
+from transformers.utils import cached_file
+
+from cluster.errors import TrainingError
+from cluster.shipping import Folder
+from sim.config.schema import DEMO_MODEL, ModelConfig
+from sim.core.errors import InputError, require_cache
+from sim.models.causal import CausalGenerator
+from sim.models.exports import variant_in
+from sim.models.generator import Generator
+from sim.models.pretrained import ModelFiles, Pretrained
+from sim.models.seq2seq import Seq2SeqGenerator
+from sim.models.t5 import T5Generator
+
+
+def open_pretrained(
+    config: ModelConfig, model_class: Any, new_layers: Sequence[str] = (), **architecture: Any
+) -> Pretrained:
+    """Open `model.name` for a class of transformers, such as `AutoModelForSequenceClassification`.
+
+    The weights whose names begin with one of `new_layers` may be missing, and then start at random.
+    `architecture` changes the settings of the model's config.json.
+    """
+    pretrained = Pretrained(read_files(config, **architecture))
+    pretrained.model_class, pretrained.new_layers = model_class, tuple(new_layers)
+    check_positions(pretrained, "max_input_tokens")
+    check_weights(pretrained)
+    return pretrained
+
+
+def open_generator(config: ModelConfig) -> Generator:
+    """Open `model.name` as a model that writes text."""
+    files = read_files(config)
+    architecture, kind = files.architecture, type(files.architecture)
+    is_encoder = kind in MODEL_FOR_MASKED_LM_MAPPING and not getattr(architecture, "is_decoder", False)
+    generator: Generator
+    if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+        generator = (T5Generator if architecture.model_type == "t5" else Seq2SeqGenerator)(files)
+        check_positions(generator, "max_input_tokens")
+        check_positions(generator, "max_answer_tokens")
+    elif kind in MODEL_FOR_CAUSAL_LM_MAPPING and not (is_encoder or architecture.is_encoder_decoder):
+        generator = CausalGenerator(files)
+        check_positions(generator, "max_input_tokens", "max_answer_tokens")
+    else:
+        raise InputError(
+            f"model.name={config.name} is a {architecture.model_type} model, which cannot write answers. "
+            "A sequence-to-sequence or a decoder-only one is needed, such as T5, BART or GPT-2."
+        )
+    if files.tokenizer.eos_token is None:
+        raise InputError(f"The tokenizer of model.name={config.name} has no token that ends a text.")
+    _check_embeddings(generator, check_weights(generator))
+    return generator
+
+
+def read_files(config: ModelConfig, **settings: Any) -> ModelFiles:
+    """Read the tokenizer and the architecture of `model.name`, with `settings` changed in the latter."""
+    if config.name == DEMO_MODEL:
+        raise InputError("The demo's model is for task=qa. Give this task's model as model.name.")
+    folder = _model_folder(Path(config.name)) if Path(config.name).is_absolute() else None
+    source = str(folder or config.name)
+    architecture = _load(AutoConfig, source, f"model.name={config.name}", **settings)
+    tokenizer = _load(AutoTokenizer, source, f"the tokenizer of model.name={config.name}")
+    # Without its files, transformers makes a tokenizer that has only special tokens and a space.
+    if len(set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())) < 2:
+        raise InputError(
+            f"model.name={config.name} has no tokenizer files. Add them with its `save_pretrained`."
+        )
+    _set_dropout(architecture, config.dropout)
+    # The hub's cache names a folder after each commit.
+    revision = _content_hash(folder) if folder else Path(cached_file(source, "config.json")).parent.name
+    variant = variant_in(folder) if folder else None
+    return ModelFiles(
+        config, tokenizer, architecture, Folder(folder) if folder else source, revision, variant
+    )
+
+
+def _load(kind: Any, source: str, name: str, **settings: Any) -> Any:
+    try:
+        return kind.from_pretrained(source, **settings)
+    except Exception as error:
+        if isinstance(error, OSError) and not Path(source).is_absolute():
+            require_cache(Path(huggingface_hub.constants.HF_HUB_CACHE), "HF_HUB_CACHE")
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"Cannot load {name}: {cause}") from error
+
+
+def check_weights(pretrained: Pretrained) -> int:
+    """Refuse weights that do not load whole, and return how many tokens have an embedding."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model = pretrained.load_stored()
+    except TrainingError as error:
+        raise InputError(f"Cannot use model.name: {error}.") from error
+    for name, tensor in model.named_parameters():
+        if tensor.is_floating_point() and not tensor.detach().sum(dtype=torch.float32).isfinite():
+            raise InputError(
+                f"Cannot use model.name={pretrained.config.name}: its tensor {name} is not finite."
+            )
+    return model.get_input_embeddings().weight.shape[0]
+
+
+def _check_embeddings(generator: Generator, embedded: int) -> None:
+    tokenizer = generator.tokenizer
+    if tokenizer.pad_token_id is None or tokenizer.pad_token_id >= embedded:
+        tokenizer.pad_token = tokenizer.eos_token  # Padding is masked, so any token will do.
+    in_use = {*generator.prompt_ids(generator.config.prompt), *generator.answer_ids("")}
+    # No text of a user's becomes a special token.
+    special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special} - in_use
+    beyond = [
+        text for text, token in tokenizer.get_vocab().items() if token >= embedded and token not in special
+    ]
+    if beyond:
+        raise InputError(
+            f"The tokenizer of model.name={generator.config.name} has tokens that the model has no "
+            f"embedding for, such as {min(beyond)!r}. Resize its embeddings, or save it with its own "
+            "tokenizer."
+        )
+
+
+def check_positions(pretrained: Pretrained, *limits: str) -> None:
+    """Refuse `limits`, which are keys under `model`, if their sum is more than the model's positions."""
+    positions = getattr(pretrained.architecture, "max_position_embeddings", None)
+    if positions and (tokens := sum(getattr(pretrained.config, key) for key in limits)) > positions:
+        keys = " + ".join(f"model.{key}" for key in limits)
+        raise InputError(f"{keys} is {tokens}, which is more than the model's {positions} positions.")
+
+
+def _model_folder(path: Path) -> Path:
+    """`path`, or the model inside it if it is the directory of a run."""
+    for folder in (path, path / "model"):
+        if (folder / "config.json").is_file():
+            return folder
+    raise InputError(f"model.name={path} is not a folder with a model's config.json.")
+
+
+def _content_hash(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in sorted(filter(Path.is_file, folder.iterdir())):
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:16]
+
+
+def _set_dropout(architecture: Any, rate: float | None) -> None:
+    for name, value in list(vars(architecture).items()):
+        if name in architecture.sub_configs:
+            _set_dropout(value, rate)
+        elif "layerdrop" in name:
+            setattr(architecture, name, 0.0)  # Ranks that skipped different layers would wait for each other.
+        elif rate is not None and ("dropout" in name or name.endswith("pdrop")) and isinstance(value, float):
+            setattr(architecture, name, rate)

@@ -1,0 +1,93 @@
+"""Writing answers with a sequence-to-sequence model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForSeq2SeqLM, GenerationConfig, LogitsProcessorList
+from transformers.modeling_outputs import BaseModelOutput
+
+from sim.models.decoding import Ban, Ids, decode_greedily
+from sim.models.generator import IGNORED_LABEL, Generator, Reading
+from sim.models.pretrained import padded
+from strategies import Example, Output
+
+
+class Seq2SeqGenerator(Generator):
+    model_class = AutoModelForSeq2SeqLM
+
+    def prompt_ids(self, prompt: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer(prompt, verbose=False)["input_ids"])
+
+    def answer_ids(self, answer: str) -> tuple[int, ...]:
+        ids = self.tokenizer(text_target=self.as_text(answer), verbose=False)["input_ids"]
+        end = self.tokenizer.eos_token_id
+        return tuple(ids if end in ids[-2:] else [*ids, end])
+
+    def length(self, row: Example) -> int:
+        return len(row.inputs)
+
+    def prepare(self, model: Any) -> None:
+        # A model's own settings may be a summariser's, such as BART's ban on repeated trigrams.
+        own = model.generation_config
+        start = own.decoder_start_token_id
+        model.generation_config = GenerationConfig(
+            decoder_start_token_id=own.bos_token_id if start is None else start,
+            bos_token_id=own.bos_token_id,
+            eos_token_id=sorted(self.stops),
+            pad_token_id=self.tokenizer.pad_token_id,
+            max_new_tokens=self.config.max_answer_tokens,
+            num_beams=self.config.beams,
+        )
+
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        inputs = self.batch([row.inputs for row in rows], model)
+        labels = padded([row.targets for row in rows], IGNORED_LABEL, model)
+        result = model(**inputs, labels=labels, output_hidden_states=True, use_cache=False)
+        real = labels != IGNORED_LABEL
+        logits = result.logits[real]
+        losses = cross_entropy(logits, labels[real], reduction="none", label_smoothing=label_smoothing)
+        mask = inputs["attention_mask"].unsqueeze(2)
+        pooled = (result.encoder_last_hidden_state * mask).sum(1) / mask.sum(1)
+        features = torch.cat([pooled, result.decoder_hidden_states[-1][:, 0]], dim=1)
+        lengths = [len(row.targets) for row in rows]
+        return list(map(Output, logits.split(lengths), losses.split(lengths), features))
+
+    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+        inputs = self.batch(prompts, model)
+        return model.get_encoder()(**inputs).last_hidden_state, inputs["attention_mask"]
+
+    def write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
+        states, mask = reading
+        if self.config.beams == 1 and not banned:
+            return decode_greedily(model, states, mask)
+        processors = LogitsProcessorList([Ban(banned, start=1)] if banned else [])
+        written = model.generate(
+            encoder_outputs=BaseModelOutput(states), attention_mask=mask, logits_processor=processors
+        )
+        return written[:, 1:].tolist()
+
+    def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
+        states, mask = reading
+        start = torch.full_like(mask[:, :1], model.generation_config.decoder_start_token_id)
+        layers = model(
+            encoder_outputs=(states,),
+            attention_mask=mask,
+            decoder_input_ids=start,
+            use_cache=False,
+            output_hidden_states=True,
+        ).decoder_hidden_states
+        return list(states[mask.bool()].split(mask.sum(1).tolist())), layers[len(layers) // 2][:, 0]
+
+    def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
+        return model.generate(**self.batch(prompts, model), synced_gpus=True)[:, 1:].tolist()
+
+    def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
+        states, mask = reading
+        shifted = [(model.generation_config.decoder_start_token_id, *answer[:-1]) for answer in answers]
+        tokens = padded(shifted, self.tokenizer.pad_token_id, model)
+        return model(
+            encoder_outputs=(states,), attention_mask=mask, decoder_input_ids=tokens, use_cache=False
+        ).logits

@@ -1,0 +1,75 @@
+"""Writing answers with T5, whose relative positions let it do without padding."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+
+from cluster.passes import packed
+from sim.models import cross_attention, packing
+from sim.models.decoding import Ids
+from sim.models.generator import Reading
+from sim.models.seq2seq import Seq2SeqGenerator
+from strategies import Example, Output
+
+ENCODER_TOKENS = 2048
+"""At a time, so that a large batch's activations stay in the processor's cache."""
+
+
+class T5Generator(Seq2SeqGenerator):
+    pads = False
+
+    def prepare(self, model: Any) -> None:
+        super().prepare(model)
+        packing.enable(model)
+        cross_attention.enable(model)
+
+    @contextmanager
+    def measuring_fisher(self, model: Any) -> Iterator[None]:
+        # The reordered attention reads an adapter's matrices without running its layers, and so their hooks.
+        cross_attention.enable(model, enabled=not self.config.lora.rank)
+        try:
+            with super().measuring_fisher(model):
+                yield
+        finally:
+            cross_attention.enable(model)
+
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        lengths = packing.Lengths([len(row.inputs) for row in rows], [len(row.targets) for row in rows])
+        start = model.config.decoder_start_token_id
+        read = [*(row.inputs for row in rows), *((start, *row.targets[:-1]) for row in rows)]
+        # One look-up for both sides, since each makes a gradient as large as the vocabulary.
+        inputs, shifted = model.shared(packing.joined(read, model)).split(
+            [sum(lengths.inputs), sum(lengths.targets)], dim=1
+        )
+        result = model(
+            inputs_embeds=inputs,
+            decoder_inputs_embeds=shifted,
+            packed=lengths,
+            output_hidden_states=True,
+            use_cache=False,
+        )
+        logits, labels = result.logits[0], packing.joined([row.targets for row in rows], model)[0]
+        losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
+        encoded = result.encoder_last_hidden_state[0].split(lengths.inputs)
+        decoded = result.decoder_hidden_states[-1][0].split(lengths.targets)
+        features = [torch.cat([row.mean(0), own[0]]) for row, own in zip(encoded, decoded, strict=True)]
+        return list(map(Output, logits.split(lengths.targets), losses.split(lengths.targets), features))
+
+    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+        encoded: dict[int, Tensor] = {}
+        for group in packed(list(map(len, prompts)), ENCODER_TOKENS, world_size=1):
+            tokens, lengths = (
+                packing.joined([prompts[i] for i in group], model),
+                [len(prompts[i]) for i in group],
+            )
+            together = model.encoder(input_ids=tokens, packed=packing.Lengths(lengths, [])).last_hidden_state
+            encoded.update(zip(group, together[0].split(lengths), strict=True))
+        states = pad_sequence([encoded[index] for index in range(len(prompts))], batch_first=True)
+        if torch.is_autocast_enabled(states.device.type):  # Once, and not in each layer at each token.
+            states = states.bfloat16()
+        return states, self.batch(prompts, model)["attention_mask"]

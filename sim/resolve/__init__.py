@@ -1,0 +1,1 @@
+"""Turning a config's names into checked classes and options."""

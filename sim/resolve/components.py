@@ -1,0 +1,98 @@
+"""The task, scorer, metrics and stream that a config names, each with its options."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from cluster.errors import TrainingError
+from cluster.plugins import blaming
+from sim.config.schema import Config, FixedKeys
+from sim.config.validation import validate
+from sim.core.errors import InputError
+from sim.metrics.base import Metric
+from sim.metrics.builtin import METRICS
+from sim.metrics.scorecard import Scorecard
+from sim.scorers.base import Scorer
+from sim.scorers.builtin import SCORERS
+from sim.streams.base import Stream
+from sim.streams.builtin import STREAMS, Log
+from sim.tasks.base import Task, scorecard_of
+from sim.tasks.builtin import TASKS
+from strategies.loading import P, PluginError, find_plugin
+from strategies.plugin import Plugin
+
+BUILT_IN: dict[str, type[Plugin]] = {**TASKS, **SCORERS, **METRICS, **STREAMS}
+RESERVED_COLUMNS = (
+    *("episode", "strategy", "status", "seed", "seeds", "error", "trial", "rank", "verdict", "pareto"),
+    *("score", "gain", "released", "refused", "auroc", "started", "ended", "team", "nodes", "progress"),
+)
+"""The columns of results' tables, which no metric can have as its key."""
+
+
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """Report a plug-in that cannot be loaded as the user's mistake."""
+    try:
+        yield
+    except PluginError as error:
+        raise InputError(str(error)) from error
+
+
+@contextmanager
+def blaming_input(classes: Iterable[type]) -> Iterator[None]:
+    """Report an exception in a user's class, before any run has started, by that user's files and lines."""
+    try:
+        with blaming(classes):
+            yield
+    except TrainingError as error:
+        raise InputError(f"Cannot start: {error}") from error
+
+
+def task_of(config: Config) -> Task:
+    """Return the task with its scorer. Its model is not opened yet."""
+    task, scorer = _find(config.task, Task, TASKS), config.scorer and _find(config.scorer, Scorer, SCORERS)
+    return task(options_of(task, config), config, scorer(options_of(scorer, config)) if scorer else None)
+
+
+def options_of(plugin: type[Plugin], config: Config) -> Any:
+    """Return a plug-in's options, from the section of the config that has its name."""
+    return validate(plugin.Options, config.plugin_sections.get(plugin.name) or {}, f"{plugin.name}.")
+
+
+class Components:
+    """The plug-ins that define what a run tests. All runs of a comparison or a sweep share them."""
+
+    def __init__(self, config: Config) -> None:
+        self.task = task = task_of(config)
+        default = Log if config.stream.log and task.stream.serves else task.stream
+        self.stream = _find(config.stream.source, Stream, STREAMS) if config.stream.source else default
+        if self.stream.serves and not task.stream.serves:
+            raise InputError(f"stream.source={config.stream.source} serves queries; task={task.name} cannot.")
+        self.stream_options = options_of(self.stream, config)
+        metrics = list(
+            dict.fromkeys([*task.metrics, *(_find(each, Metric, METRICS) for each in config.metrics)])
+        )
+        self.metrics = [metric(options_of(metric, config)) for metric in metrics]
+        scorers = [type(task.judge.scorer)] * bool(config.scorer)
+        self.configurable: list[type[Plugin]] = [type(task), *scorers, *metrics, self.stream]
+        """The classes whose options the config can set."""
+        self.classes = list(dict.fromkeys([*self.configurable, type(task.judge.scorer)]))
+        self._check_names()
+        self.scorecard: Scorecard = scorecard_of(metrics, self.stream)
+        if not any(metric.role == "forgetting" for metric in metrics):
+            raise InputError(f'One of the metrics of task={task.name} must have role = "forgetting".')
+
+    def _check_names(self) -> None:
+        names = [plugin.name for plugin in self.configurable]
+        for plugin in self.configurable:
+            is_a_key = plugin.name in FixedKeys.model_fields and plugin.Options.model_fields
+            is_a_column = issubclass(plugin, Metric) and plugin.name in RESERVED_COLUMNS
+            if names.count(plugin.name) > 1 or is_a_key or is_a_column:
+                raise InputError(
+                    f"The name '{plugin.name}' of {plugin.__name__} is taken. Set another `name`."
+                )
+
+
+def _find(reference: str, base: type[P], known: Mapping[str, type[P]]) -> type[P]:
+    with as_input_error():
+        return find_plugin(reference, base, known)

@@ -1,0 +1,143 @@
+"""The checked config of a run, with the classes and options of its strategy and triggers."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic import create_model
+
+from sim.config.credentials import refuse_credentials
+from sim.config.inheritance import combine
+from sim.config.layers import Layer, Overrides, Tree, read_config, read_overrides, suggestion
+from sim.config.schema import Config, FixedKeys
+from sim.config.validation import validate
+from sim.core.errors import InputError
+from sim.data.log import episodes_in_log
+from sim.metrics.scorecard import Scorecard
+from sim.resolve.components import BUILT_IN, Components, as_input_error, blaming_input, options_of
+from sim.results.fisher_file import FISHER_OPTION, locate_fisher
+from sim.tasks.builtin import TASKS
+from sim.tasks.reading import read_log
+from strategies import Options, Strategy, Trigger
+from strategies.combination import resolve
+from strategies.loading import located
+from strategies.registry import TRIGGERS, find, find_trigger, known_strategies, split
+
+Parts = Mapping[str, tuple[type[Strategy], Options]]
+Triggers = Mapping[str, tuple[type[Trigger], Options]]
+
+
+def load_config(
+    source: str | Path = "demo", overrides: Overrides = (), below: Sequence[Layer] = ()
+) -> Config:
+    file, changes = [*below, *read_config(source)], read_overrides(overrides)
+    config = validate(Config, combine([*file, Layer(changes)]))
+    # The file's options for a class of its own lapse once an override takes that class away.
+    lapsed = set(combine(file).get("params") or ()) - set(changes.get("params") or ())
+    return complete(config, may_be_unused=lapsed if {"strategy", "trigger"} & set(changes) else set())
+
+
+def complete(config: Config, may_be_unused: set[str]) -> Config:
+    """Return `config` with whole paths, with every option in use spelt out, and with its log's length."""
+    components = Components(config)
+    components.stream.check(config)
+    serving = [name for name, (part, _) in parts_of(config).items() if part.policy is not Strategy.policy]
+    if serving and not components.stream.serves:
+        raise InputError(f"'{serving[0]}' changes served answers, and task={config.task} serves no queries.")
+    _check_weights(config, components.scorecard)
+    stream = config.stream.model_copy(
+        update={"source": config.stream.source and located(config.stream.source)}
+    )
+    if stream.log:
+        with blaming_input(components.classes):
+            episodes = episodes_in_log(config, len(read_log(components.task)))
+        stream = stream.model_copy(update={"episodes": episodes})
+    changes: Tree = {key: "+".join(split(getattr(config, key))) for key in ("strategy", "trigger")}
+    changes |= {"task": located(config.task), "scorer": config.scorer and located(config.scorer)}
+    changes |= {"metrics": list(map(located, config.metrics)), "stream": stream}
+    changes |= {"params": _params(config, components, may_be_unused)}
+    return config.model_copy(update=changes | _plugin_sections(config, components))
+
+
+def _params(config: Config, components: Components, may_be_unused: set[str]) -> Tree:
+    params: Tree = {name: options.model_dump(mode="json") for name, options in options_in_use(config).items()}
+    refuse_credentials(params, "params")  # A plug-in's default may come from the environment.
+    for name, settings in config.params.items():
+        if name in params:
+            continue
+        if name in (names := [*known_strategies(), *TRIGGERS]):
+            with as_input_error():
+                validate((TRIGGERS.get(name) or find(name)[1]).Options, settings, f"params.{name}.")
+            params[name] = settings
+        elif any(plugin.name == name for plugin in components.configurable):
+            raise InputError(f"Unknown key 'params.{name}': give its options as {name}.OPTION.")
+        elif name not in may_be_unused:
+            known = [f"params.{part}" for part in [*params, *names]]
+            raise InputError(
+                f"Unknown key 'params.{name}': no strategy part or trigger has that name."
+                + suggestion(f"params.{name}", known)
+            )
+    return params
+
+
+def _plugin_sections(config: Config, components: Components) -> Tree:
+    """Check the sections that are not every config's, and return those in use with every option."""
+    in_use = {plugin.name: plugin for plugin in components.configurable if plugin.Options.model_fields}
+    known = BUILT_IN | in_use
+    for name, settings in config.plugin_sections.items():
+        if name not in known:
+            sections: Tree = {name: (plugin.Options, None) for name, plugin in known.items()}
+            validate(
+                create_model("Keys", __base__=FixedKeys, **sections), {name: settings, "model": config.model}
+            )
+        options_of(known[name], config)
+    sections = {name: options_of(plugin, config).model_dump(mode="json") for name, plugin in in_use.items()}
+    refuse_credentials(sections)
+    return sections
+
+
+def _check_weights(config: Config, card: Scorecard) -> None:
+    known = {
+        metric.name: metric.definition() for task in TASKS.values() for metric in task.metrics
+    } | card.by_key
+    for key, weight in config.sweep.weights.items():
+        if key not in known:
+            raise InputError(f"Unknown key 'sweep.weights.{key}'. The metrics are {', '.join(card.by_key)}.")
+        if known[key].lower_is_better and weight > 0:
+            raise InputError(
+                f"sweep.weights.{key}={weight:g} cannot be used: lower is better, so give 0 or less."
+            )
+
+
+def without_idle_options(config: Config) -> Config:
+    """`config` must be complete."""
+    return config.model_copy(
+        update={"params": {name: config.params[name] for name in options_in_use(config)}}
+    )
+
+
+def options_in_use(config: Config) -> dict[str, Options]:
+    parts, triggers = parts_of(config), triggers_of(config)
+    if shared := set(parts) & set(triggers):
+        raise InputError(f"A strategy and a trigger are both named '{shared.pop()}'. Set another `name`.")
+    return {name: options for group in (parts, triggers) for name, (_, options) in group.items()}
+
+
+def parts_of(config: Config) -> Parts:
+    with as_input_error():
+        classes = resolve(config.strategy, config.cluster.zero_stage)
+    return {name: (part, _options(name, part.Options, config)) for name, part in classes.items()}
+
+
+def triggers_of(config: Config) -> Triggers:
+    with as_input_error():
+        found = list(map(find_trigger, split(config.trigger)))
+    if len(dict(found)) < len(found):
+        raise InputError(f"trigger={config.trigger} has two triggers of one name.")
+    return {name: (trigger, _options(name, trigger.Options, config)) for name, trigger in found}
+
+
+def _options(name: str, schema: type[Options], config: Config) -> Options:
+    options = validate(schema, config.params.get(name, {}), f"params.{name}.")
+    if path := getattr(options, FISHER_OPTION, None):
+        return options.model_copy(update={FISHER_OPTION: locate_fisher(path)})
+    return options

@@ -1,0 +1,67 @@
+"""A config with the classes and files that it names, so that a node without those can run it."""
+
+from pathlib import Path
+from typing import Any
+
+from cluster.plugins import imported_code, send_by_value, users_code
+from cluster.shipping import Folder
+from sim.config.schema import Config
+from sim.core.errors import InputError
+from sim.core.hashing import digest
+from sim.resolve.components import Components, blaming_input
+from sim.resolve.load import parts_of, triggers_of
+from sim.results.fisher_file import FISHER_OPTION, read_label
+from sim.results.writer import RunWriter
+
+
+class ResolvedConfig:
+    """One run's config, with its strategy parts, triggers and other components."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.parts, self.triggers = config, parts_of(config), triggers_of(config)
+        self.components = Components(config)
+        own = [part for group in (self.parts, self.triggers) for part, _ in group.values()]
+        self.classes: list[type] = [*own, *self.components.classes]
+        self.updates_once = any(part.updates_once for part, _ in self.parts.values())
+        self.lag = 0 if self.updates_once else config.update.lag
+        paths = [
+            path for _, options in self.parts.values() if (path := getattr(options, FISHER_OPTION, None))
+        ]
+        self.fisher_labels = {path: read_label(Path(path)) for path in paths}
+        self.fisher_files = {path: Folder(Path(path).parent, only=Path(path).name) for path in paths}
+        code, labels = users_code(own), [label.model_dump() for label in self.fisher_labels.values()]
+        imports, shared = imported_code(own), self.components.classes
+        components = [*users_code(shared), *imported_code(shared)]
+        self.fingerprints = {
+            "components": digest(components) if components else None,
+            "code": digest(code, *labels) if code or labels else None,
+            "imports": digest(imports) if imports else None,
+        }
+        """Hashes of the user's own code and Fisher files."""
+
+    def read_corpus(self) -> Any:
+        """Read the run's data. That needs no model, so a bad file shows at once."""
+        if (name := self.config.model.name) == self.config.pretrain.base:
+            raise InputError(
+                f"model.name={name} has not been trained on the upstream data, so it has nothing to forget. "
+                "Make f_0 with `evolvesim pretrain` and this config, and give its folder as model.name."
+            )
+        with blaming_input(self.classes):
+            return self.components.task.read_corpus()
+
+    def writer(self, directory: Path, started: float) -> RunWriter:
+        """Return the writer of this run's directory."""
+        config = self.config
+        facts: dict[str, Any] = {
+            "task": self.components.task.name,
+            "strategy": config.strategy,
+            "parts": list(self.parts),
+        }
+        more = {"triggers": list(self.triggers), "seed": config.seed}
+        return RunWriter(directory, config, self.components.scorecard, facts | more, started)
+
+    def share(self) -> None:
+        """Let every node reach the user's files. Call this before it is sent to an actor."""
+        send_by_value(self.classes)
+        for file in self.fisher_files.values():
+            file.share()

@@ -1,0 +1,92 @@
+"""`fisher.safetensors`: a tensor for each trainable parameter, and a label that says whose they are."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from sim.config.schema import LoraConfig, absolute
+from sim.core.errors import InputError
+from sim.core.files import follow_umask
+from sim.core.hashing import digest
+from strategies import Example
+
+FILE = "fisher.safetensors"
+FORMAT = 1
+FISHER_OPTION = "fisher_file"
+"""A part's option of this name is checked against the model, and its file is sent to the ranks."""
+
+
+class ModelIdentity(BaseModel):
+    """The weights that a Fisher is about."""
+
+    name: str
+    revision: str
+    task: str
+    lora: LoraConfig | None
+
+    def differs_from(self, wanted: "ModelIdentity") -> str:
+        if self.revision != wanted.revision:
+            return f"another model: {self.name} ({self.revision}), not {wanted.name} ({wanted.revision})"
+        if self.task != wanted.task:
+            return (
+                f"this model in the {self.task} task, whose weights are not those of the {wanted.task} task"
+            )
+        if self.lora != wanted.lora:
+            return "this model with other settings under model.lora"
+        return ""
+
+
+class Label(BaseModel):
+    format: int = FORMAT
+    estimator: str = "empirical"
+    samples: int
+    reduction: str
+    """How each example's loss gathered its tokens, which sets the scale."""
+    label_smoothing: float
+    model: ModelIdentity
+    data_fingerprint: str
+    """Of the examples' token ids."""
+
+
+def fingerprint_of(rows: Sequence[Example]) -> str:
+    return digest([(row.inputs, row.targets) for row in rows])
+
+
+def locate_fisher(path: str) -> str:
+    whole = Path(absolute(path))
+    return str(whole / FILE if whole.is_dir() else whole)
+
+
+def write_fisher(path: Path, tensors: Mapping[str, Any], label: Label) -> None:
+    metadata = {name: str(value) for name, value in label} | {"model": label.model.model_dump_json()}
+    save_file(dict(tensors), path, metadata)
+    follow_umask(path)
+
+
+def misses_first_matrices(path: Path) -> bool:
+    """Tell whether it is zero on LoRA's first matrices, as the files of evolvesim 0.1.0 are."""
+    with safe_open(path, "numpy") as file:
+        first = [name for name in file.keys() if "lora_A" in name]  # noqa: SIM118
+        return bool(first) and not any(file.get_tensor(name).any() for name in first)
+
+
+def read_label(path: Path) -> Label:
+    if not path.is_file():
+        raise InputError(f"The Fisher file {path} does not exist. `evolvesim fisher` makes one.")
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Cannot read the Fisher file {path}: {error}") from error
+    if (found := metadata.get("format", "")).isdigit() and int(found) != FORMAT:
+        raise InputError(f"{path} has format {found}, and this evolvesim reads format {FORMAT}. Upgrade it.")
+    try:
+        return Label.model_validate(
+            metadata | {"model": ModelIdentity.model_validate_json(metadata.get("model", ""))}
+        )
+    except ValidationError as error:
+        raise InputError(f"{path} was not written by `evolvesim fisher`: it names no model.") from error

@@ -1,0 +1,77 @@
+"""Reading what earlier releases stored. Each function returns it as this release would have stored it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sim.core.errors import InputError
+from sim.tasks.base import scorecard_of
+from sim.tasks.builtin import TASKS
+
+FORMAT = 2
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """Read a JSON file of results, in this format or an earlier one."""
+    try:
+        content = json.loads(path.read_text())
+        found = content["format"]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"Cannot read {path}: {error!r}.") from error
+    check_format(found, str(path))
+    return content
+
+
+def check_format(found: Any, name: str) -> None:
+    """Refuse what a later release stored."""
+    if found not in range(1, FORMAT + 1):
+        raise InputError(f"{name} has format {found}, and this evolvesim reads up to {FORMAT}. Upgrade it.")
+
+
+def current_summary(saved: dict[str, Any]) -> dict[str, Any]:
+    """Give the summary of a run or a sweep of format 1 its metrics' definitions."""
+    if saved["format"] > 1:
+        return saved
+    task = TASKS[saved.get("task", "qa")]
+    added = {"scorecard": scorecard_of(task.metrics, task.stream).model_dump(mode="json")}
+    return saved | added | {key: _fingerprints(saved[key]) for key in saved.keys() & {"fingerprints"}}
+
+
+def current_sweep(saved: dict[str, Any]) -> dict[str, Any]:
+    """Convert a sweep's state of format 1."""
+    if saved["format"] == 1:
+        for report in (report for trial in saved.get("trials", ()) for report in trial["reports"]):
+            report["means"] = {"efr_mean": report.get("efr_mean")} if "efr" in report["metrics"] else {}
+    return current_summary(saved) | {"format": FORMAT}
+
+
+def current_held_out(rows: pd.DataFrame) -> pd.DataFrame:
+    """Give the turns of a dialogue run of format 1 the columns that every task's rows have."""
+    if "question" in rows or "history" not in rows:
+        return rows
+    turns = rows.dropna(subset="reply")
+    return rows.assign(
+        question=turns["history"].map(lambda said: "".join(said[-1:])),
+        context=(turns["persona"] + turns["history"]).map(" / ".join),
+        answers=turns["reply"].map(lambda reply: [reply]),
+    )
+
+
+def current_progress(saved: dict[str, Any], served: int) -> dict[str, Any]:
+    """Convert the progress in a checkpoint of format 1, after `served` queries. Answers are asked anew."""
+    server = saved["server"]
+    return {
+        "episode": saved["episode"],
+        "fingerprints": _fingerprints(saved["fingerprints"]),
+        "baseline": {},
+        "deployment": server | {"known": {}, "episode": saved["episode"], "served": served},
+        "totals": saved["tally"],
+        "sizes": {},
+    }
+
+
+def _fingerprints(saved: dict[str, Any]) -> dict[str, Any]:
+    """Drop the hash of the demo's model. It was that of a source file, and the config says all the rest."""
+    return {key: value for key, value in saved.items() if not (key == "model" and value.startswith("demo-"))}

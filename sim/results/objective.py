@@ -1,0 +1,84 @@
+"""What makes a trial good: it learns the most within a budget of forgetting."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sim.metrics.scorecard import Metrics, Scorecard
+from sim.results.sweep_state import Report, SweepState, Trial
+
+OVERSHOOT_COST = 10
+"""In a trial that is under way, a point beyond the budget cancels this many points of its score."""
+LEARNED, OVER_BUDGET, NOTHING = VERDICTS = ("learned", "over budget", "learned nothing")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    score: float
+    gain: float
+    """The rise of the task's own score, whatever the objective."""
+    lost: float
+    """In the budget's unit."""
+    overshoot: float
+    verdict: str
+
+    @property
+    def promise(self) -> float:
+        """One number, by which unfinished trials are compared."""
+        return self.score - OVERSHOOT_COST * self.overshoot
+
+
+def learning_weights(card: Scorecard) -> dict[str, float]:
+    """Return the weights of the score that says how much was learned."""
+    return {metric.key: metric.sign for metric in card.learning}
+
+
+def score_weights(state: SweepState) -> Mapping[str, float]:
+    """Return the weights of the score that the sweep's objective ranks by."""
+    card, rules = state.scorecard, state.rules
+    if rules.objective != "weighted":
+        return learning_weights(card)
+    weights = {key: card.by_key[key].sign for key in card.headline} | rules.weights
+    return {key: weight for key, weight in weights.items() if key in card.by_key and weight}
+
+
+def judge(report: Report, state: SweepState) -> Judgement:
+    """Judge a trial by one of its reports."""
+    now, initial, card, rules = report.metrics, report.initial, state.scorecard, state.rules
+    learning = learning_weights(card)
+    # Rounded, so that losing exactly the budget keeps it.
+    gain = round(_sum(now, learning) - _sum(initial, learning), 6)
+    lost = round(card.lost(initial, now), 6)
+    overshoot = 0.0 if rules.objective == "weighted" else max(0.0, lost - rules.budget)
+    # Without answerable test questions there is no `far`, and only `ukr` shows a model that always abstains.
+    is_wrecked = not (now[card.kept.key] or card.kept.lower_is_better)
+    verdict = NOTHING if gain < rules.min_gain or is_wrecked else OVER_BUDGET if overshoot else LEARNED
+    return Judgement(round(_sum(now, score_weights(state)), 6), gain, lost, overshoot, verdict)
+
+
+def ranked(state: SweepState) -> list[Trial]:
+    """The trials that are over, from best to worst: completed, then stopped, then failed."""
+
+    def place(trial: Trial) -> tuple[float, ...]:
+        if trial.status == "failed":
+            return (2,)
+        last = trial.reports[-1]
+        judgement = judge(last, state)
+        if trial.status == "stopped":
+            return 1, -last.progress, -judgement.promise
+        return 0, VERDICTS.index(judgement.verdict), judgement.overshoot, -judgement.score, judgement.lost
+
+    return sorted((trial for trial in state.trials if trial.is_over), key=place)
+
+
+def best(state: SweepState) -> Trial | None:
+    """The winner if its verdict is `LEARNED`, and otherwise the nearest."""
+    return next((trial for trial in ranked(state) if trial.status == "completed"), None)
+
+
+def on_front(points: Sequence[tuple[float, float]]) -> list[bool]:
+    """For each point, whether no other is at least as high in both of its numbers."""
+    return [not any(a >= x and b >= y and (a, b) != (x, y) for a, b in points) for x, y in points]
+
+
+def _sum(metrics: Metrics, weights: Mapping[str, float]) -> float:
+    return sum(weight * (metrics[key] or 0) for key, weight in weights.items())

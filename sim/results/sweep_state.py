@@ -1,0 +1,103 @@
+"""`sweep.json`: every trial of a sweep so far. The search, the tables and resuming all start from it."""
+
+import math
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError, model_validator
+
+from sim.config.schema import SweepConfig
+from sim.core.errors import InputError
+from sim.core.files import write_whole
+from sim.metrics.scorecard import Metrics, Scorecard
+from sim.results.migrations import FORMAT, current_sweep, read_versioned
+from sim.results.space import Point, Space
+
+SWEEP_STATE = "sweep.json"
+TABLE = "trials.csv"
+BEST_CONFIG = "best.yaml"
+BEST_RUN = "best"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def trial_name(number: int) -> str:
+    return f"trial-{number:03}"
+
+
+def trial_directory(sweep: Path, number: int) -> Path:
+    return sweep / "trials" / trial_name(number)
+
+
+class Report(BaseModel):
+    """What a trial tells after an evaluation."""
+
+    episode: int
+    progress: float
+    """The percentage of the stream's non-upstream queries that have been served."""
+    metrics: Metrics
+    initial: Metrics
+    """f_0's metrics, on the same questions."""
+    means: Metrics = {}
+    """The mean so far of each metric that is compared by it, under its column's name."""
+    compute_seconds: float = 0.0
+    team: str = ""
+    nodes: list[str] = []
+
+
+class Trial(BaseModel):
+    number: int
+    settings: Point
+    status: Literal["waiting", "running", "completed", "stopped", "failed"] = "waiting"
+    reports: list[Report] = []
+    error: str = ""
+    started: float | None = None
+    ended: float | None = None
+
+    @model_validator(mode="after")
+    def _fail_if_diverged(self) -> Self:
+        """Mark a trial that ended without a number for one of f_0's metrics, as a saved one may have."""
+        if self.status in ("completed", "stopped") and self.reports:
+            last = self.reports[-1]
+            values = [last.metrics.get(key) for key, initial in last.initial.items() if initial is not None]
+            if any(value is None or not math.isfinite(value) for value in values):
+                self.status, self.error = "failed", "Training diverged: its metrics are not finite."
+        return self
+
+    @property
+    def name(self) -> str:
+        return trial_name(self.number)
+
+    @property
+    def is_over(self) -> bool:
+        return self.status not in ("waiting", "running")
+
+
+class SweepState(BaseModel):
+    format: int = FORMAT
+    task: str = "qa"
+    scorecard: Scorecard
+    space: Space
+    rules: SweepConfig
+    planned: int
+    fingerprints: dict[str, Any] = {}
+    warnings: list[str] = []
+    trials: list[Trial] = []
+    tested: int | None = None
+    """The trial whose config has been run on the test sets."""
+
+    @classmethod
+    def read(cls, directory: Path) -> Self:
+        try:
+            return cls.model_validate(current_sweep(read_versioned(directory / SWEEP_STATE)))
+        except ValidationError as error:
+            raise InputError(f"Cannot read {directory / SWEEP_STATE}: {error}") from error
+
+    def write(self, directory: Path) -> None:
+        write_whole(directory / SWEEP_STATE, self.model_dump_json(indent=1).encode())
+
+    def count(self, *statuses: str) -> int:
+        return sum(trial.status in statuses for trial in self.trials)
+
+    @property
+    def ended(self) -> int:
+        return sum(trial.is_over for trial in self.trials)

@@ -1,0 +1,109 @@
+"""A sweep's trials as a table, and its outcome in words."""
+
+import json
+from typing import Any
+
+import pandas as pd
+
+from sim.core.wording import counted, figure
+from sim.results.objective import LEARNED, NOTHING, OVER_BUDGET, best, judge, on_front, ranked, score_weights
+from sim.results.sweep_state import SweepState, Trial
+
+FACTS = ("episode", "compute_seconds", "started", "ended", "team", "nodes", "error")
+
+
+def as_cell(value: Any) -> Any:
+    return value if isinstance(value, str | int | float) else json.dumps(value, ensure_ascii=False)
+
+
+def as_text(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(as_cell(value))
+
+
+def score_formula(state: SweepState) -> str:
+    weights = score_weights(state)
+    terms = [
+        ("− " if weight < 0 else "+ ") + f"{abs(weight):g}·" * (abs(weight) != 1) + key
+        for key, weight in weights.items()
+    ]
+    return " ".join(terms).removeprefix("+ ")
+
+
+def trial_table(state: SweepState) -> pd.DataFrame:
+    rows = {trial.number: _row(trial, state) for trial in state.trials}
+    completed = [rows[trial.number] for trial in ranked(state) if trial.status == "completed"]
+    for rank, row in enumerate(completed, 1):
+        row["rank"] = rank
+    learners = [row for row in completed if row["verdict"] != NOTHING]
+    card = state.scorecard
+    points = [(card.kept.sign * row[card.kept.key], row["score"]) for row in learners]
+    for row, front in zip(learners, on_front(points), strict=True):
+        row["pareto"] = front
+    measures = ["score", "gain", f"{card.kept.key}_lost", *card.means, *card.by_key]
+    columns = ["trial", "status", "rank", "verdict", "pareto", *state.space.dimensions, *measures, *FACTS]
+    types = {"rank": "Int64", "episode": "Int64", "pareto": bool} | dict.fromkeys(measures, float)
+    return pd.DataFrame(list(rows.values()), columns=columns).astype(types)
+
+
+def standings(state: SweepState) -> tuple[list[str], list[list[str]]]:
+    """A header and rows for a terminal: running trials, then the others from best to worst."""
+    keys, shown, rows = list(state.space.dimensions), ("score", *state.scorecard.headline), []
+    front = trial_table(state).set_index("trial")["pareto"]
+    for trial in [*(trial for trial in state.trials if trial.status == "running"), *ranked(state)]:
+        row = _row(trial, state)
+        values = [as_text(trial.settings[key]) if key in trial.settings else "–" for key in keys]
+        result = outcome(trial, state) + ", front" * bool(front[trial.name])
+        rows.append(
+            [trial.name, result, *values, *(state.scorecard.reading(key, row.get(key)) for key in shown)]
+        )
+    return ["trial", "outcome", *(key.removeprefix("params.") for key in keys), *shown], rows
+
+
+def outcome(trial: Trial, state: SweepState) -> str:
+    if trial.status == "completed":
+        return judge(trial.reports[-1], state).verdict
+    if trial.status in ("stopped", "running") and trial.reports:
+        return f"{trial.status} at {state.scorecard.episode} {trial.reports[-1].episode}"
+    return trial.status
+
+
+def conclusion(state: SweepState) -> str:
+    """It holds none of a user's text, so it can stand in a comment of `best.yaml`."""
+    rules, trial = state.rules, best(state)
+    if trial is None:
+        return "No trial has completed."
+    judgement = judge(trial.reports[-1], state)
+    card = state.scorecard
+    change = figure(-card.kept.sign * judgement.lost, signed=True) + "%" * (not card.kept.is_percentage)
+    facts = (
+        f"On validation data, it scores {figure(judgement.score)} ({score_formula(state)}) "
+        f"and changes {card.kept.key} by {change}."
+    )
+    budget = f"the budget of {rules.budget:g} {card.budget_unit}"
+    among = counted(state.ended, "trial")
+    return {
+        LEARNED: f"{trial.name} is the best of {among}"
+        + f" within {budget}" * (rules.objective != "weighted"),
+        OVER_BUDGET: f"No trial that learned kept {budget}. {trial.name} is only the nearest",
+        NOTHING: f"No completed trial learned anything, so none wins. {trial.name} is only the nearest",
+    }[judgement.verdict] + f". {facts}"
+
+
+def _row(trial: Trial, state: SweepState) -> dict[str, Any]:
+    row = trial.model_dump(include={"status", "started", "ended", "error"})
+    row |= {"trial": trial.name, "verdict": "", "pareto": False}
+    row |= {key: as_cell(value) for key, value in trial.settings.items()}
+    if not trial.reports:
+        return row
+    last = trial.reports[-1]
+    row |= last.model_dump(include={"episode", "compute_seconds", "team"}) | {"nodes": " ".join(last.nodes)}
+    if trial.status == "failed":
+        return row
+    judgement = judge(last, state)
+    row |= {
+        "score": judgement.score,
+        "gain": judgement.gain,
+        f"{state.scorecard.kept.key}_lost": judgement.lost,
+    }
+    row |= last.means | last.metrics
+    return row | {"verdict": judgement.verdict if trial.status == "completed" else ""}

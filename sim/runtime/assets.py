@@ -1,0 +1,159 @@
+"""What all runs on one model and one dataset have in common."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from cluster.handles import Handle
+from cluster.rank import Fishers, Rank
+from cluster.shipping import Folder
+from sim.core.errors import InputError
+from sim.core.hashing import digest
+from sim.core.samples import KINDS, Sample
+from sim.core.wording import counted
+from sim.data.sources import fingerprint
+from sim.metrics.base import Metric
+from sim.resolve.components import blaming_input
+from sim.resolve.resolved import ResolvedConfig
+from sim.resolve.unused import set_in_vain
+from sim.results.fisher_file import ModelIdentity, fingerprint_of, misses_first_matrices
+from sim.runtime.gate import questions_needed
+from sim.runtime.observer import Observer
+from sim.tasks.reading import read_log
+from strategies import Answer, Example
+
+NEARLY_FULL = 0.9
+"""A test set with this share of `eval.size` has a standard error only 5% larger, and gets no warning."""
+_GETTING_READY = threading.Lock()
+
+
+class RunAssets:
+    """The opened task and its pools. Building them runs no model. Threads and actors may share them."""
+
+    def __init__(self, resolved: ResolvedConfig, corpus: Any, for_many_runs: bool = True) -> None:
+        config, components = resolved.config, resolved.components
+        with blaming_input(resolved.classes):
+            self.task = task = components.task.opened()
+            log = read_log(task)
+            self.pools = pools = task.build_pools(corpus, log)
+            self.memory = self._examples(pools.memory)
+            self.calibration = self._examples(
+                [each for each in pools.calibration if each.kind != "unanswerable"]
+            )
+            shortcomings = list(task.warnings(corpus, pools))
+        by_kind = {kind: [each for each in pools.calibration if each.kind == kind] for kind in KINDS}
+        self.gate_samples: Mapping[str, Sequence[Sample]] = {
+            kind: own for kind, own in by_kind.items() if own
+        }
+        """The calibration samples by kind, unanswerable ones included."""
+        of_log = {"log": digest(fingerprint(log), [sample.kind for sample in log])} if log else {}
+        scorers = sorted(
+            {(each.source, each.scorer or "") for own in pools.held_out.values() for each in own}
+        )
+        self.input_fingerprints = {
+            "model": task.revision,
+            "data": task.fingerprints(corpus) | of_log,
+            "judging": digest([each.judged for each in log], scorers),
+            "components": resolved.fingerprints["components"],
+        }
+        """Hashes of what all of its runs share."""
+        self._check_test_sets(components.metrics)
+        self.warnings = [*set_in_vain(config, components), *self._small_sets(config.eval.size), *shortcomings]
+        self.baseline: dict[str, Answer] = {}
+        """f_0's answers on the test sets, once a run has them."""
+        self.fishers: Fishers | None = {} if for_many_runs else None
+        self._fisher_files: dict[str, Folder] = {}
+        self._ready = False
+
+    @property
+    def identity(self) -> ModelIdentity:
+        """The model that a Fisher of these runs would be about."""
+        task, model = self.task, self.task.config.model
+        adapters = model.lora if model.lora.rank else None
+        return ModelIdentity(name=model.name, revision=task.revision, task=task.name, lora=adapters)
+
+    def admit(self, resolved: ResolvedConfig, is_new: bool = True) -> None:
+        """Check that it can run here, and see that all runs share one copy of each Fisher file.
+
+        A run that has begun keeps its gate, since its settings can no longer change.
+        """
+        config = resolved.config
+        needy = [f"'{name}'" for name, (part, _) in resolved.parts.items() if part.needs_calibration]
+        needy += ["The gate"] * (config.gate.budget is not None)
+        if needy and not self.calibration:
+            raise InputError(
+                f"{needy[0]} needs calibration questions, and the data leaves none. Add data.upstream."
+            )
+        if is_new and config.gate.budget is not None:
+            self._check_gate(config.gate.budget, config.gate.size)
+        if (
+            config.stream.log
+            and ceil(len(self.pools.stream.log) / config.stream.size) != config.stream.episodes
+        ):
+            raise InputError(f"{config.stream.log} changed while it was being read. Use a copy of it.")
+        for path, label in resolved.fisher_labels.items():
+            difference = label.model.differs_from(self.identity)
+            if not difference and label.reduction != resolved.config.update.reduction:
+                difference = f"a loss with update.reduction={label.reduction}, which has another scale"
+            if difference:
+                raise InputError(
+                    f"{path} is the Fisher of {difference}. Make another with `evolvesim fisher`."
+                )
+            is_ours = label.data_fingerprint == fingerprint_of(self.memory[: label.samples])
+            if not is_ours and path not in self._fisher_files:
+                self.warnings.append(
+                    f"{path} is from other examples than this run's, and may have seen its tests."
+                )
+            if path not in self._fisher_files and misses_first_matrices(Path(path)):
+                self.warnings.append(f"{path} protects only half of each adapter. Make it again.")
+            resolved.fisher_files[path] = self._fisher_files.setdefault(path, resolved.fisher_files[path])
+
+    def fingerprints(self, resolved: ResolvedConfig) -> dict[str, Any]:
+        """Return hashes of all that shapes a run and is not in its config."""
+        return self.input_fingerprints | resolved.fingerprints
+
+    def report(self, observer: Observer) -> None:
+        kept, shortened, skipped = (
+            sum(counts[outcome] for counts in self.pools.fitting.values())
+            for outcome in ("whole", "shortened", "skipped")
+        )
+        observer.note(
+            f"Data: {kept + shortened:,} items, {shortened:,} of them shortened; {skipped:,} skipped."
+        )
+        for warning in self.warnings:
+            observer.warn(warning)
+
+    def make_ready(self, ranks: Handle[Rank], observer: Observer) -> None:
+        """See that f_0 exists, and that every node can reach it."""
+        with _GETTING_READY:
+            if not self._ready:
+                self.task.make_ready(ranks, observer.stage)
+                self._ready = True
+
+    def _examples(self, samples: Sequence[Sample]) -> list[Example]:
+        return [self.task.example(sample.query, sample.answers, sample.scorer) for sample in samples]
+
+    def _check_gate(self, budget: float, size: int) -> None:
+        kind, rows = next(iter(self.gate_samples.items()))
+        if (asked := min(size, len(rows))) < (needed := questions_needed(budget)):
+            remedy = "gate.size" if len(rows) >= needed else "data.pool_size, or add held-out data"
+            raise InputError(
+                f"A gate of {counted(asked, f'{kind} question')} could miss a fall of many times "
+                f"gate.budget={budget:g}: it needs {needed}. Raise {remedy}, or the budget."
+            )
+
+    def _check_test_sets(self, metrics: Sequence[Metric]) -> None:
+        for metric in metrics:
+            selects = type(metric).select is not Metric.select and metric.test_set == metric.name
+            if metric.test_set and metric.test_set not in self.pools.held_out and not selects:
+                raise InputError(
+                    f"The metric {metric.name} reads the test set '{metric.test_set}', and "
+                    f"task={self.task.name} has only {', '.join(self.pools.held_out)}."
+                )
+
+    def _small_sets(self, wanted: int) -> list[str]:
+        sizes = {name: len(samples) for name, samples in self.pools.held_out.items()}
+        short = [f"{name} has {size}" for name, size in sizes.items() if 0 < size < NEARLY_FULL * wanted]
+        return [f"Some test sets are smaller than eval.size={wanted}: {', '.join(short)}."] * bool(short)

@@ -1,0 +1,97 @@
+"""A run between two episodes, as one safetensors file, so that it is stored whole or not at all."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+
+from cluster.shipping import Files
+from cluster.snapshot import Snapshot
+from sim.results.migrations import FORMAT, check_format, current_progress
+from sim.results.writer import RunTotals
+from sim.runtime.deployment import DeploymentState
+from strategies import Answer
+
+HEAD, CHECKSUM, TRAINER, RESULTS = "checkpoint.json", "checksum", "trainer/", "results/"
+
+
+class DamagedError(Exception):
+    """A checkpoint that is not as it was written."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Random generators need no place here: each is seeded anew by its purpose and episode."""
+
+    episode: int
+    fingerprints: dict[str, Any]
+    baseline: dict[str, Answer]
+    deployment: DeploymentState
+    totals: RunTotals
+    sizes: dict[str, int]
+    """The bytes that each of the run's growing tables had."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that a run needs to go on, beside its own tables."""
+
+    progress: Progress
+    trainer: Snapshot
+    tables: Files = field(default_factory=dict)
+    """In format 1, copies of the run's tables, in place of `progress.sizes`."""
+
+    def check_tables(self, directory: Path) -> None:
+        """Raise if a table in `directory` has lost rows that the checkpoint counts on."""
+        for name, size in self.progress.sizes.items():
+            if not (directory / name).is_file() or (directory / name).stat().st_size < size:
+                raise DamagedError(f"counts on rows that {name} has lost")
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        head = {"format": FORMAT, "progress": self.progress, "state": self.trainer.tree}
+        tensors = {TRAINER + name: tensor for name, tensor in self.trainer.tensors.items()}
+        tensors[HEAD] = torch.tensor(np.frombuffer(json.dumps(head, default=vars).encode(), np.uint8))
+        return tensors | {CHECKSUM: torch.tensor(_checksum(tensors))}
+
+    def to_bytes(self) -> bytes:
+        return save(self.tensors())
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        try:
+            tensors = load(content)
+        except (SafetensorError, KeyError) as error:
+            raise DamagedError("is damaged") from error
+        if CHECKSUM not in tensors or tensors.pop(CHECKSUM).tolist() != _checksum(tensors):
+            raise DamagedError("is damaged")
+
+        def under(prefix: str) -> dict[str, torch.Tensor]:
+            return {
+                name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)
+            }
+
+        head = json.loads(tensors[HEAD].numpy().tobytes())
+        check_format(head["format"], "The checkpoint")
+        progress, tables = head["progress"], {name: each.numpy() for name, each in under(RESULTS).items()}
+        if head["format"] == 1:
+            progress = current_progress(progress, served=tables["queries.jsonl"].tobytes().count(b"\n"))
+        return cls(
+            TypeAdapter(Progress).validate_python(progress), Snapshot(head["state"], under(TRAINER)), tables
+        )
+
+
+def _checksum(tensors: Mapping[str, torch.Tensor]) -> int:
+    total = 0
+    for name, tensor in sorted(tensors.items()):
+        total = zlib.crc32(f"{name}{tensor.dtype}{list(tensor.shape)}".encode(), total)
+        if tensor.numel():
+            total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
+    return total

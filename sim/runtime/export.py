@@ -1,0 +1,71 @@
+"""A version as a run's `model/` folder."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import load_file, load_model, save_model
+
+from cluster.rank import SavedResponder, save_responder
+from cluster.snapshot import Snapshot
+from sim.core.errors import InputError
+from sim.models.exports import BEHIND_RESPONDERS, FORMAT_1_POLICY, has_responders
+from sim.results.migrations import FORMAT, read_versioned
+from sim.runtime.version import Version
+from sim.tasks.base import Task
+from strategies import Kernel, Policy, Responder
+
+RESPONDERS, BASE_MODEL = "responders.json", "initial.safetensors"
+NOTICE = """# This model answers through a serving policy
+
+Its weights alone would answer otherwise than its report says, so `from_pretrained` does not find them.
+Load it with `sim.Model(RUN)`, or ask it with `evolvesim ask RUN`, where RUN is the folder above this one.
+"""
+
+
+def save_version(version: Version, folder: Path) -> None:
+    """Write a version into `folder`. transformers can load it only if it has no responders."""
+    version.task.pretrained.save_model(
+        version.module, folder, BEHIND_RESPONDERS if version.responders else None
+    )
+    if not version.responders:
+        return
+    (folder / "README.md").write_text(NOTICE, encoding="utf-8")
+    for place, (_, state) in enumerate(version.responders):
+        state.write(folder / f"responder-{place}.safetensors")
+    classes = [[kind.__module__, kind.__qualname__] for kind, _ in version.responders]
+    (folder / RESPONDERS).write_text(json.dumps({"format": FORMAT, "classes": classes}))
+    if version.base_model is not None:
+        save_model(version.base_model, str(folder / BASE_MODEL))
+
+
+def load_version(task: Task, folder: Path, find: Callable[[str, str], type[Responder]]) -> Version:
+    """Load the version in `folder`, which `task` has opened. `find` takes a class's module and name."""
+    module = task.pretrained.load_to_serve("cpu")
+    if not has_responders(task.pretrained.weights):
+        return Version(task, module, batch_tokens=1)
+    try:
+        responders, base_model = _read_responders(folder, find), None
+        if any(kind.needs_base_model for kind, _ in responders):
+            load_model(base_model := task.pretrained.load_to_serve("cpu"), folder / BASE_MODEL)
+    except Exception as error:
+        raise InputError(f"Cannot read the serving policy in {folder}: {error}") from error
+    return Version(task, module, batch_tokens=1, responders=responders, base_model=base_model)
+
+
+def _read_responders(folder: Path, find: Callable[[str, str], type[Responder]]) -> list[SavedResponder]:
+    if (folder / FORMAT_1_POLICY).exists():
+        return [save_responder(_read_format_1_policy(folder / FORMAT_1_POLICY))]
+    return [
+        (find(*names), Snapshot.read(folder / f"responder-{place}.safetensors"))
+        for place, names in enumerate(read_versioned(folder / RESPONDERS)["classes"])
+    ]
+
+
+def _read_format_1_policy(path: Path) -> Policy:
+    with safe_open(path, "pt") as file:
+        saved: dict[str, Any] = json.loads(file.metadata()["policy"]) | load_file(path)
+    del saved["format"]
+    return Policy(Kernel(saved.pop("mean"), saved.pop("spread"), tuple(saved.pop("widths"))), **saved)

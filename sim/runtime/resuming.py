@@ -1,0 +1,48 @@
+"""What a folder holds of an earlier attempt at a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, Config
+from sim.core.errors import InputError
+from sim.results.changes import changed_settings
+from sim.results.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, is_blank
+from sim.results.run import Run
+
+
+def saved_config(out: str | Path | None) -> Path | None:
+    if out is None:
+        raise InputError("--resume needs --out, the folder of the run.")
+    directory = Path(out).expanduser().absolute()
+    return directory / CLAIM if (directory / SUMMARY).is_file() and _has_text(directory / CLAIM) else None
+
+
+@contextmanager
+def reopened(directory: Path, config: Config) -> Iterator[Path]:
+    """`directory`, locked, if a run of `config` may go on in it."""
+    if not ((directory / SUMMARY).is_file() or is_blank(directory)):
+        raise InputError(f"Cannot resume {directory}: it is not the folder of a run.")
+    with alone_in(directory):
+        if saved_config(directory) and (change := _change(directory, config)):
+            raise InputError(f"Cannot resume {directory} with other settings: {change}.")
+        yield directory
+
+
+def may_go_on(directory: Path, config: Config) -> bool:
+    """Tell whether `directory` holds an earlier attempt at a run of `config`."""
+    return bool(saved_config(directory)) and not _change(directory, config)
+
+
+def _change(directory: Path, config: Config) -> str:
+    run, ignored = Run(directory), (*MACHINE_SECTIONS, *COMMAND_SECTIONS)
+    has_fingerprints = has_checkpoint(directory) or run.completed
+    return changed_settings(run.config, config, ignored, files_may_move=has_fingerprints)
+
+
+def has_checkpoint(directory: Path) -> bool:
+    return any((directory / CHECKPOINTS).glob("*.safetensors"))
+
+
+def _has_text(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size > 0

@@ -1,0 +1,56 @@
+"""Where a command's runs take place: on Ray, or with `cluster.local` in this process."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from cluster.config import ClusterConfig
+from cluster.errors import CapacityError
+from sim.core.errors import InputError, refuse_windows
+from sim.runtime.observer import Observer
+
+if TYPE_CHECKING:
+    from sim.runtime.actors import ActorGroup
+
+
+@contextmanager
+def on_cluster(observer: Observer, cluster: ClusterConfig) -> Iterator[None]:
+    """Stay connected to Ray for the length of the block, unless the work is local."""
+    refuse_windows()
+    try:
+        if cluster.local:
+            yield
+        else:
+            with _on_ray(observer, cluster.device):
+                yield
+    except CapacityError as error:
+        raise InputError(str(error)) from error
+
+
+@contextmanager
+def _on_ray(observer: Observer, device: str) -> Iterator[None]:
+    from cluster.connection import connect, ray_address  # A local run does without Ray's import.
+    from cluster.devices import gpu_problem
+
+    observer.stage("Joining the Ray cluster" if ray_address() else "Starting Ray")
+    with connect(observer.keeps_log):
+        if device == "auto" and (problem := gpu_problem()):
+            observer.note(f"Running on the CPU, since {problem}.")
+        yield
+
+
+def plan_actors(
+    cluster: ClusterConfig, purpose: str, runs: int = 1
+) -> tuple[Callable[[], "ActorGroup"], int]:
+    """Return a function that starts the actors for one run at a time, and how many of `runs` fit at once."""
+    if cluster.local:
+        from cluster.local import local_resources
+        from sim.runtime.actors import LocalActors
+
+        resources = local_resources(cluster)
+        return lambda: LocalActors(*resources), 1
+    from cluster.placement import Placement, fit
+    from sim.runtime.ray_actors import RayActors
+
+    request, at_once = fit(cluster, runs)
+    return lambda: RayActors(Placement(request, purpose)), at_once

@@ -1,0 +1,189 @@
+"""The simulation loop. Every run goes through it: alone, in a comparison or as a trial."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cluster.errors import DivergedError, TrainingError, UnsavableError
+from cluster.rank import Rank
+from sim.core.errors import InputError, RunError
+from sim.metrics.scorecard import Metrics
+from sim.resolve.resolved import ResolvedConfig
+from sim.results.writer import RunWriter
+from sim.runtime.actors import ActorGroup
+from sim.runtime.assets import RunAssets
+from sim.runtime.checkpoint import Checkpoint, Progress
+from sim.runtime.deployment import Release
+from sim.runtime.observer import Observer
+from sim.runtime.server import Server
+from sim.runtime.simulator import Simulator
+from sim.runtime.startup import start_actors
+
+
+class Simulation:
+    """One run: `start`, then `advance` until it `is_over`, then `finish`."""
+
+    def __init__(
+        self,
+        resolved: ResolvedConfig,
+        assets: RunAssets,
+        actors: ActorGroup,
+        writer: RunWriter,
+        observer: Observer,
+    ) -> None:
+        self.resolved, self.config, self.card = resolved, resolved.config, writer.card
+        self.assets, self.actors, self.writer, self.observer = assets, actors, writer, observer
+        self.episode = 0
+        self._is_savable = True
+
+    def advance(self) -> None:
+        """Run one episode."""
+        simulator, server, writer = self.actors.simulator, self.actors.server, self.writer
+        self.episode += 1
+        self.observer.stage(f"{self.card.episode.capitalize()} {self.episode}")
+        with _explained(f"In {self.card.episode} {self.episode}"):
+            # Users ask, and the live version answers.
+            queries, started = simulator.call(Simulator.queries), time.perf_counter()
+            replies = server.call(Server.answer, queries)
+            seconds, batches = (
+                time.perf_counter() - started,
+                [each.seconds for each in replies if each.seconds],
+            )
+            writer.add_queries(self.episode, simulator.call(Simulator.score, replies), seconds, batches)
+
+            # Feedback comes back, perhaps on an earlier episode.
+            errors = server.call(Server.feedback, *simulator.call(Simulator.feedback))
+
+            # If a trigger fires, the ranks make an update, and the gate releases or refuses its version.
+            release, events = server.call(Server.poll)
+            writer.add_rows("events.jsonl", events)
+            if release:
+                writer.add_update(release.row())
+                if release.refused:
+                    self.observer.note(
+                        f"The gate refused the update of episode {release.episode}: {release.gate}."
+                    )
+                if self.config.checkpoint.every:
+                    self._can_save()  # Or it would fail only once a checkpoint is due.
+
+            # The version that is now live is evaluated.
+            self._record(*self._evaluate(release), errors)
+
+    @property
+    def is_over(self) -> bool:
+        return self.episode == self.config.stream.episodes
+
+    @property
+    def eval_size(self) -> int:
+        """How many samples of each test set are asked after the present episode."""
+        evaluation = self.config.eval
+        if self.episode == 0 or self.is_over:
+            return evaluation.size
+        if self.resolved.updates_once or self.episode % evaluation.every:
+            return 0
+        return min(evaluation.size, evaluation.interim_size or evaluation.size)
+
+    def start(self, checkpoint: Checkpoint | None = None) -> None:
+        """Start the actors on this run and evaluate f_0. Then go on from `checkpoint`, if there is one."""
+        self.episode = 0
+        with _explained("At start-up"):
+            if checkpoint:
+                self.assets.baseline |= checkpoint.progress.baseline
+            self.writer.begin(
+                start_actors(self.resolved, self.assets, self.actors, checkpoint, self.observer)
+            )
+            if self.config.checkpoint.every != 0:
+                self._can_save()
+            self.observer.stage("Evaluating the model as it was deployed")
+            baseline, seconds = self._evaluate(None)
+            self.assets.baseline |= self.actors.server.call(Server.known)
+            self._check_base_model(baseline)
+            if checkpoint:
+                self._catch_up(checkpoint, baseline)
+            else:
+                self.writer.start_over()
+                self._record(baseline, seconds, errors=0)
+
+    def finish(self, keep_model: bool) -> None:
+        """Write the last tables and, with `keep_model`, the final version and its strategy's state."""
+        actors, writer = self.actors, self.writer
+        self.observer.stage("Saving the results")
+        with _explained("After the last episode"):
+            held_out, margins = actors.simulator.call(Simulator.final_rows)
+            writer.add_rows("held_out.jsonl", held_out)
+            if margins and self.config.eval.frontier:
+                writer.add_rows("margins.jsonl", margins)
+            writer.add_rows("weight_shift.jsonl", actors.server.call(Server.weight_shift))
+            if keep_model:
+                writer.add_model(actors.server.call(Server.export))
+                if self._can_save():
+                    writer.add_strategy_state(actors.ranks.call(Rank.snapshot, parts_only=True))
+
+    def checkpoint(self) -> Checkpoint | None:
+        """Return the run as it stands, or None while the ranks train or if its strategy cannot be saved."""
+        with _explained(f"After {self.card.episode} {self.episode}"):
+            if (state := self.actors.server.call(Server.state)) is None or not self._can_save():
+                return None
+            inputs = self.assets.fingerprints(self.resolved), dict(self.assets.baseline)
+            progress = Progress(
+                self.episode, *inputs, state, self.writer.totals_so_far(), self.writer.sizes_so_far()
+            )
+            return Checkpoint(progress, self.actors.ranks.call(Rank.snapshot))
+
+    def _evaluate(self, release: Release | None) -> tuple[Metrics, float]:
+        simulator, server, started = self.actors.simulator, self.actors.server, time.perf_counter()
+        if self.config.eval.frontier and (self.episode == 0 or self.is_over):
+            # The server keeps these answers, margins and all, for the queries below.
+            server.call(Server.evaluate, simulator.call(Simulator.margin_queries), margins=True)
+        update, retried = (release.episode, release.retried) if release else (None, 0)
+        queries = simulator.call(Simulator.eval_queries, self.eval_size, update, retried)
+        metrics = simulator.call(Simulator.evaluate, server.call(Server.evaluate, queries))
+        return metrics, time.perf_counter() - started
+
+    def _record(self, metrics: Metrics, seconds: float, errors: int) -> None:
+        self.writer.add_metrics(self.episode, metrics, seconds)
+        self.observer.episode(self.card, self.episode, self.config.stream.episodes, errors, metrics)
+
+    def _catch_up(self, checkpoint: Checkpoint, baseline: Metrics) -> None:
+        progress = checkpoint.progress
+        self.episode = progress.episode
+        earlier = self.writer.take_over(progress.sizes, progress.totals, checkpoint.tables)
+        predictions, updates = list(earlier.queries.get("prediction", [])), earlier.updates.get("episode", [])
+        pending = self.actors.simulator.call(
+            Simulator.catch_up, predictions, list(map(int, updates)), progress.totals.history
+        )
+        self.actors.server.call(Server.restore, progress.deployment, pending)
+        self.observer.resumed(self.card, self.episode, self.config.stream.episodes, baseline)
+
+    def _can_save(self) -> bool:
+        """Tell whether the strategy's state can be saved. If checkpoints were asked for, it must be."""
+        if self._is_savable:
+            try:
+                self.actors.ranks.call(Rank.check_state)
+            except UnsavableError as error:
+                if self.config.checkpoint.every:
+                    raise
+                self._is_savable = False
+                self.observer.warn(warning := f"This run keeps no checkpoints: {error}.")
+                self.writer.facts["warnings"].append(warning)
+        return self._is_savable
+
+    def _check_base_model(self, baseline: Metrics) -> None:
+        ukr, least = baseline.get("ukr"), self.config.eval.min_ukr
+        if ukr is not None and ukr < least:
+            raise InputError(
+                f"model.name={self.config.model.name} gets {ukr:.1f}% of the upstream test set right, where "
+                f"eval.min_ukr={least:g}. Train it on the upstream data first, with `evolvesim pretrain`."
+            )
+
+
+@contextmanager
+def _explained(moment: str) -> Iterator[None]:
+    try:
+        yield
+    except DivergedError as error:
+        raise RunError(
+            f"{moment}, training diverged: {error}. Lower update.lr or a penalty's weight."
+        ) from error
+    except TrainingError as error:
+        raise RunError(f"{moment}, {error}") from error

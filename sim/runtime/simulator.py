@@ -1,0 +1,171 @@
+"""The simulator actor. It plays the users who ask and give feedback, and it alone holds the labels."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from random import Random
+from typing import Any
+
+from cluster.errors import TrainingError
+from cluster.plugins import blaming
+from sim.config.schema import Config
+from sim.core.samples import FLAWS, Feedback, Reply, Sample
+from sim.core.wording import counted
+from sim.data.pools import StreamPool
+from sim.metrics.base import Metric, Traffic
+from sim.metrics.evaluator import Evaluator
+from sim.metrics.scorecard import Metrics
+from sim.scorers.judge import Judge
+from sim.streams.base import Stream
+from strategies import Answer, Query
+
+
+@dataclass(frozen=True)
+class SimulatorSpec:
+    """Everything that the simulator needs to know of a run."""
+
+    config: Config
+    stream: type[Stream]
+    stream_options: Any
+    pool: StreamPool
+    held_out: Mapping[str, Sequence[Sample]]
+    judge: Judge
+    metrics: Sequence[Metric]
+
+
+@dataclass(frozen=True)
+class StreamFacts:
+    """What a user should know of a stream before reading its figures."""
+
+    repeats: int
+    unjudged: int
+    untrainable: Mapping[str, Sequence[str]]
+    """For each flaw, the ids of the queries whose right answer has it."""
+
+    def row(self) -> dict[str, Any]:
+        return vars(self) | {"untrainable": {flaw: len(ids) for flaw, ids in self.untrainable.items()}}
+
+    def warnings(self) -> Iterator[str]:
+        if self.repeats:
+            yield f"{self.repeats:,} queries of the stream are repeats, because their pool ran out."
+        if self.unjudged:
+            yield (
+                f"The log gives no answer to {counted(self.unjudged, 'query', 'queries')}, which nothing is "
+                "learned from. Accuracies are over the other queries, and are not those of all traffic."
+            )
+        for flaw, ids in self.untrainable.items():
+            yield (
+                f"For {counted(len(ids), 'query', 'queries')} (first: {ids[0]!r:.40}), {FLAWS[flaw]}. "
+                "Such an error is never trained on, and counts as unfixed."
+            )
+
+
+class Simulator:
+    """It emits a stream's queries, scores the replies, sends feedback, and evaluates the live version."""
+
+    def start(self, spec: SimulatorSpec) -> StreamFacts:
+        """Begin a new run."""
+        self._config, self._judge, self._traffic = spec.config, spec.judge, Traffic()
+        self._classes = [spec.stream, type(spec.judge.scorer), *map(type, spec.metrics)]
+        self._replies: dict[int, Sequence[Reply]] = {}
+        """The replies of the episodes whose feedback has not been sent."""
+        self._updates = [0]
+        """The episodes after which updates were decided on, after a 0."""
+        with blaming(self._classes):
+            self._stream = stream = spec.stream(spec.stream_options, spec.config, spec.pool, spec.judge)
+            if len(stream.episodes) != (wanted := spec.config.stream.episodes):
+                raise TrainingError(
+                    f"the stream drew {len(stream.episodes)} episodes, and stream.episodes={wanted}"
+                )
+        self._evaluator = Evaluator(spec.metrics, spec.held_out, spec.judge, stream.truth, spec.config.seed)
+        samples = list(chain.from_iterable(stream.episodes)) if stream.serves else []
+        flawed = {flaw: [each.id for each in samples if each.flaw == flaw] for flaw in FLAWS}
+        unjudged = sum(not sample.judged for sample in samples)
+        return StreamFacts(stream.repeats, unjudged, {flaw: ids for flaw, ids in flawed.items() if ids})
+
+    def queries(self) -> list[Query]:
+        """Return the next episode's queries."""
+        return [sample.query for sample in self._next_samples()]
+
+    def score(self, replies: Sequence[Reply]) -> list[dict[str, Any]]:
+        """Score the replies to those queries, and return a row for each."""
+        samples, episode = self._next_samples(), len(self._traffic.episodes) + 1
+        with blaming(self._classes):
+            outcomes = [
+                self._judge.outcome(self._stream.truth(sample, episode), reply.answer)
+                for sample, reply in zip(samples, replies, strict=True)
+            ]
+        self._traffic.add(outcomes)
+        self._replies[episode] = replies
+        return [
+            each.row() | {"version": reply.version} for each, reply in zip(outcomes, replies, strict=True)
+        ]
+
+    def feedback(self) -> tuple[list[Feedback], Sequence[Sample]]:
+        """Return the feedback that arrives after the last episode, and the examples that come unserved."""
+        if (episode := len(self._traffic.episodes) - self._config.feedback.delay) < 1:
+            return [], []
+        served = zip(self._replies.pop(episode), self._traffic.episodes[episode - 1], strict=True)
+        with blaming(self._classes):
+            # Luck goes by a query's place, so that all strategies share it.
+            feedback = [
+                self._stream.feedback(
+                    reply.id, outcome, Random(f"{self._config.seed}/feedback/{episode}/{place}")
+                )
+                for place, (reply, outcome) in enumerate(served)
+            ]
+        return feedback, [] if self._stream.serves else self._stream.episodes[episode - 1]
+
+    def eval_queries(self, size: int, update: int | None = None, retried: int = 0) -> list[Query]:
+        """Return an evaluation's queries, with at most `size` from a test set.
+
+        `update` is the episode that decided on the update which has just ended. It also had the feedback of
+        the `retried` updates before it.
+        """
+        traffic, delay = self._traffic, self._config.feedback.delay
+        traffic.update_errors = []
+        if update:
+            first, last = (max(0, episode - delay) for episode in (self._updates[-1 - retried], update))
+            self._updates.append(update)
+            outcomes = chain.from_iterable(traffic.episodes[first:last])
+            traffic.update_errors = [outcome.sample for outcome in outcomes if outcome.correct is False]
+        with blaming(self._classes):
+            return self._evaluator.queries(traffic, size)
+
+    def margin_queries(self) -> list[Query]:
+        return self._evaluator.margin_queries(self._config.eval.size)
+
+    def evaluate(self, answers: Sequence[Answer]) -> Metrics:
+        """Return the metrics of the answers to `eval_queries`."""
+        with blaming(self._classes):
+            return self._evaluator.evaluate(self._traffic, answers)
+
+    def initial_metrics(self, size: int) -> Metrics:
+        """Return f_0's metrics on the first `size` samples of each test set."""
+        with blaming(self._classes):
+            return self._evaluator.initial_metrics(size)
+
+    def final_rows(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+        """Return the rows of `held_out.jsonl` and of `margins.jsonl`."""
+        with blaming(self._classes):
+            return self._evaluator.held_out_rows(), self._evaluator.margin_rows()
+
+    def catch_up(
+        self, predictions: Sequence[str], updates: Sequence[int], history: Sequence[Metrics]
+    ) -> list[Reply]:
+        """Go on from episodes with these answers, updates and metrics. Return the pending replies."""
+        texts = enumerate(predictions)
+        for episode in range(1, len(history)):
+            # Feedback does not ask which version answered.
+            self.score(
+                [
+                    Reply(id, query, Answer(text), 0)
+                    for query, (id, text) in zip(self.queries(), texts, strict=False)
+                ]
+            )
+            self._replies.pop(episode - self._config.feedback.delay, None)
+        self._updates, self._evaluator.history = [0, *updates], list(history)
+        return list(chain.from_iterable(self._replies.values()))
+
+    def _next_samples(self) -> Sequence[Sample]:
+        return self._stream.episodes[len(self._traffic.episodes)] if self._stream.serves else []

@@ -1,0 +1,70 @@
+"""Starting a run's simulator, server and ranks, side by side."""
+
+from typing import Any
+
+from cluster.rank import Rank
+from cluster.ranks import start_training
+from cluster.trainer import TrainerSpec
+from sim.resolve.resolved import ResolvedConfig
+from sim.runtime.actors import ActorGroup
+from sim.runtime.assets import RunAssets
+from sim.runtime.checkpoint import Checkpoint
+from sim.runtime.observer import Observer
+from sim.runtime.server import Server, ServerSpec
+from sim.runtime.simulator import Simulator, SimulatorSpec
+
+
+def start_actors(
+    resolved: ResolvedConfig,
+    assets: RunAssets,
+    actors: ActorGroup,
+    checkpoint: Checkpoint | None,
+    observer: Observer,
+) -> dict[str, Any]:
+    """Begin a run on all actors, and return what its summary says of them and of the data."""
+    config, components, pools, task = resolved.config, resolved.components, assets.pools, assets.task
+    resolved.share()
+    assets.make_ready(actors.ranks, observer)
+    observer.stage("Loading the model")
+    stream = components.stream, components.stream_options, pools.stream
+    drawing = actors.simulator.submit(
+        Simulator.start, SimulatorSpec(config, *stream, pools.held_out, task.judge, components.metrics)
+    )
+    matmul = actors.ranks.call(Rank.backend, config.cluster.matmul)
+    gate_samples = {kind: samples[: config.gate.size] for kind, samples in assets.gate_samples.items()}
+    loading = actors.server.submit(
+        Server.start, ServerSpec(resolved, task, matmul, gate_samples, dict(assets.baseline)), actors.ranks
+    )
+    spec = TrainerSpec(
+        task,
+        config.update,
+        config.cluster.model_copy(update={"matmul": matmul}),
+        config.seed,
+        resolved.parts,
+        assets.memory,
+        assets.calibration,
+        config.stream.episodes,
+        resolved.fisher_files,
+        beside_server=resolved.lag > 0,
+    )
+    engine = start_training(actors.ranks, spec, checkpoint.trainer if checkpoint else None, assets.fishers)
+    loading()
+    facts = drawing()
+
+    warnings = list(facts.warnings())
+    if checkpoint and "judging" not in checkpoint.progress.fingerprints:
+        warnings.append(
+            f"evolvesim 0.1.0 ran the first {checkpoint.progress.episode} episodes, with the faults that "
+            "CHANGELOG.md lists. Start anew for figures that are free of them."
+        )
+    if config.feedback.delay + resolved.lag >= config.stream.episodes:
+        warnings.append("With this feedback.delay and update.lag, the stream ends before any update does.")
+    for warning in warnings:
+        observer.warn(warning)
+    return vars(engine) | {
+        "fingerprints": assets.fingerprints(resolved),
+        "test_sizes": {name: min(len(samples), config.eval.size) for name, samples in pools.held_out.items()},
+        "fitting": pools.fitting,
+        **facts.row(),
+        "warnings": assets.warnings + warnings,
+    }

@@ -1,0 +1,133 @@
+"""A version: weights and responders that answer together, and that never change once they are made."""
+
+import time
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cluster.errors import TrainingError
+from cluster.rank import SavedResponder
+from sim.tasks.base import Task
+from strategies import Answer, Query, Responder
+
+CERTAIN = 1e9
+"""The size of the margin of an answer that was given without one. No threshold changes such an answer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """A model as it serves. It does not know whether it is live."""
+
+    task: Task
+    module: Any
+    """The torch module with its weights."""
+    batch_tokens: int
+    number: int = 0
+    responders: Sequence[SavedResponder] = ()
+    """Each stands in front of those before it."""
+    base_model: Any = None
+    """f_0, if a responder needs it."""
+
+    @classmethod
+    def initial(cls, task: Task, device: str, batch_tokens: int) -> Self:
+        """Load f_0 as version 0."""
+        return cls(task, task.pretrained.load_to_serve(device), batch_tokens)
+
+    def successor(self, weights: Mapping[str, np.ndarray], responders: Sequence[SavedResponder]) -> Self:
+        """Return the next version. It shares with this one the tensors that are not in `weights`."""
+        base_model = self.base_model
+        if base_model is None and any(kind.needs_base_model for kind, _ in responders):
+            base_model = self.task.pretrained.load_to_serve(str(self.module.device), adapted=False)
+        module = _with_weights(self.module, weights) if weights else self.module
+        return replace(
+            self, module=module, number=self.number + 1, responders=responders, base_model=base_model
+        )
+
+    def has_responders(self, responders: Sequence[SavedResponder]) -> bool:
+        """Tell whether its own responders are the same as these."""
+        return len(responders) == len(self.responders) and all(
+            kind.__qualname__ == own_kind.__qualname__ and state.equals(own)
+            for (kind, state), (own_kind, own) in zip(responders, self.responders, strict=True)
+        )
+
+    def answer(self, queries: Sequence[Query], margins: bool = False) -> list[tuple[Answer, float]]:
+        """Return each query's answer, and the seconds that its batch took."""
+        stack = _Stack(self, self._responders, margins)
+
+        def of_batch(batch: list[Query]) -> list[tuple[Answer, float]]:
+            started = time.perf_counter()
+            answers = [
+                self._with_margin(each) if margins else Answer(each.text, loss=each.loss)
+                for each in stack.answer(batch)
+            ]
+            seconds = time.perf_counter() - started
+            return [(answer, seconds) for answer in answers]
+
+        return self.task.pretrained.in_batches(queries, self.task.query_length, self.batch_tokens, of_batch)
+
+    @cached_property
+    def _responders(self) -> list[Responder]:
+        return [kind.from_state(state.attributes(state.tree)) for kind, state in self.responders]
+
+    def _with_margin(self, answer: Answer) -> Answer:
+        abstains = self.task.judge.abstains(answer.text)
+        if answer.margin is None:
+            answer = replace(answer, margin=CERTAIN if abstains else -CERTAIN)
+        return answer if abstains else replace(answer, other=answer.text)
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """A version's weights under some of its responders. It is the `ServedModel` of the next responder."""
+
+    version: Version
+    responders: Sequence[Responder]
+    needs_margins: bool
+
+    @property
+    def module(self) -> nn.Module:
+        return self.version.module
+
+    @property
+    def abstention(self) -> str:
+        return self.version.task.config.model.abstention
+
+    def abstains(self, text: str) -> bool:
+        return self.version.task.judge.abstains(text)
+
+    def answer(self, queries: Sequence[Query], margins: bool = True) -> list[Answer]:
+        task, margins = self.version.task, margins and self.needs_margins
+        if not queries:
+            return []
+        if self.responders:
+            *beneath, outermost = self.responders
+            answers = outermost.respond(queries, _Stack(self.version, beneath, margins))
+        else:
+            with task.pretrained.inferring(self.module):
+                answers = task.answer(self.module, queries, margins)
+        if len(answers) != len(queries) or not all(
+            isinstance(getattr(each, "text", None), str) for each in answers
+        ):
+            owner = self.responders[-1] if self.responders else task
+            raise TrainingError(f"{type(owner).__name__} must give one answer, with a text, for each query")
+        return answers
+
+    def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
+        if self.version.base_model is None:
+            raise TrainingError("a responder that calls `drafts` must set needs_base_model = True")
+        return self.version.task.draft(self.version.base_model, queries, probe)
+
+
+def _with_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> nn.Module:
+    """Return a copy of `module` that has these weights, and that shares its other tensors."""
+    tensors: dict[int, Tensor] = {id(each): each for each in (*module.parameters(), *module.buffers())}
+    for name, values in weights.items():
+        old = module.get_parameter(name)
+        tensors[id(old)] = nn.Parameter(torch.tensor(values, device=old.device))
+    return deepcopy(module, tensors)

@@ -1,0 +1,1 @@
+"""Scorers, which compare a prediction with the right answers."""

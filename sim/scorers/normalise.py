@@ -1,0 +1,39 @@
+"""The forms in which the built-in scorers compare texts."""
+
+import re
+import string
+import unicodedata
+
+NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+ARTICLE = re.compile(r"\b(a|an|the)\b")
+PLAIN_MARKS = str.maketrans(
+    dict.fromkeys("‐‑‒–—―−", "-") | dict.fromkeys("‘’‚‛′`´", "'") | dict.fromkeys("“”„‟«»", '"') | {"⁄": "/"}
+)
+THOUSANDS_COMMA = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?![\d]|,\d)")
+EXPONENT = re.compile("[⁺⁻]?[⁰¹²³⁴-⁹]+")
+QUOTATION = re.compile(r"""(?<!\S)(['"])([^'"]*)\1(?!\w)""")
+PIECE = re.compile(
+    r"-(?=[^\w\s]?\.?\d)|^-(?= \d)"  # A minus sign, also before a currency's.
+    r"|\d+(?:[.,:]\d+)*(?:['\"](?![^\W\d]))?"  # A number, perhaps of feet or inches.
+    r"|[^\d\s\-.,:;!?'\"()\[\]。、¿¡]+"  # Letters and symbols.
+    r"|\s"
+    r"|(?<![\w.])\.{1,2}(?=[\w/])"  # As in `.5` and `../src`.
+    r"|(?<=\w)-+(?!\S)|(?<!\S)-+(?=[^\W\d])|!(?==)"  # As in `A-`, `--force` and `!=`.
+)
+SYMBOL = re.compile(r"\s*([^\w\s])\s*")
+
+
+def normalise(text: str) -> str:
+    """Apply SQuAD's normalisation, which drops case, all punctuation, articles and extra spaces."""
+    return " ".join(ARTICLE.sub(" ", text.lower().translate(NO_PUNCTUATION)).split())
+
+
+def normalise_strictly(text: str) -> str:
+    """Drop case, articles and the punctuation of prose, and keep signs, decimal points and symbols."""
+    plain = EXPONENT.sub(r"^\g<0>", text.strip().translate(PLAIN_MARKS))  # NFKC alone makes 102 of 10².
+    plain = unicodedata.normalize("NFKC", plain).translate(PLAIN_MARKS).casefold()
+    plain = THOUSANDS_COMMA.sub(lambda number: number[0].replace(",", ""), plain)
+    words = "".join(PIECE.findall(QUOTATION.sub(r"\2", plain))).split()
+    # A last word is no article: `vitamin A`.
+    kept = [word for word in words[:-1] if not ARTICLE.fullmatch(word)] + words[-1:]
+    return SYMBOL.sub(r"\1", " ".join(kept)) or "".join(plain.split())

@@ -1,0 +1,1 @@
+"""Streams, which say what is asked when, and what feedback comes back."""

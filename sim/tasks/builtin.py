@@ -1,0 +1,7 @@
+"""The tasks that a config can name."""
+
+from sim.tasks.base import Task
+from sim.tasks.dialogue.task import Dialogue
+from sim.tasks.qa.task import QA
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (QA, Dialogue)}

@@ -1,0 +1,1 @@
+"""Dialogue, as in the paper on EWC for GPT-2."""

@@ -1,0 +1,120 @@
+"""Turns and web pages as token ids, within the model's limits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, islice
+from random import Random
+from typing import Any, Protocol
+
+from sim.config.schema import ModelConfig
+from sim.core.samples import Sample
+from sim.data.files import LONGEST_TOKEN
+from sim.tasks.dialogue.sources import Passage
+from strategies import Example, Query
+
+SPARE_REPLIES = 5
+"""For each distractor that is wanted, this many replies of other turns stand by."""
+
+
+class Vocabulary(Protocol):
+    config: ModelConfig
+    partner: int
+    speaker: int
+    end: int
+
+    def text_ids(self, text: str) -> tuple[int, ...]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodedQuery(Query):
+    """A text to rate, with the replies among which to choose it, if any."""
+
+    example: Example
+    candidates: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodedPassage(Sample):
+    """A turn or a web page, as a sample. A turn's question is the last utterance, and a page has none."""
+
+    passage: Passage
+    example: Example
+    candidates: tuple[str, ...] = ()
+    """The true reply and then its distractors, as in `example`. A web page has none."""
+
+    @classmethod
+    def of(cls, passage: Passage, example: Example, candidates: tuple[str, ...] = ()) -> "EncodedPassage":
+        texts = "".join(passage.history[-1:]), " / ".join([*passage.persona, *passage.history])
+        own: dict[str, Any] = {"passage": passage, "example": example, "candidates": candidates}
+        return cls(
+            *texts, example.answers, id=passage.id, source=passage.source, judged=bool(candidates), **own
+        )
+
+    @property
+    def query(self) -> EncodedQuery:
+        return EncodedQuery(self.question, self.context, example=self.example, candidates=self.candidates)
+
+    def row(self) -> dict[str, Any]:
+        passage, row = self.passage, super().row() | {"tokens": len(self.example.targets)}
+        turn = {"persona": passage.persona, "history": passage.history, "reply": passage.text}
+        return row | turn if self.candidates else row
+
+
+class Encoder:
+    def __init__(self, vocabulary: Vocabulary, history: int, seed: int) -> None:
+        self.vocabulary, self.limits, self.history, self.seed = vocabulary, vocabulary.config, history, seed
+        self.counts: dict[str, Counter[str]] = defaultdict(lambda: Counter(whole=0, shortened=0, skipped=0))
+        self._utterance = cache(lambda text: vocabulary.text_ids(f" {text}"))
+
+    def pages(self, passages: Iterable[Passage]) -> Iterator[EncodedPassage]:
+        """The start of each."""
+        most = self.limits.max_input_tokens
+        for page in passages:
+            ids = self.vocabulary.text_ids(page.text[: most * LONGEST_TOKEN])
+            self.counts[page.source]["shortened" if len(ids) > most else "whole"] += 1
+            yield EncodedPassage.of(page, Example((self.vocabulary.end,), ids[:most], ()))
+
+    def turns(self, passages: Sequence[Passage], distractors: int) -> Iterator[EncodedPassage]:
+        """A turn with too few distractors of its own gets replies from other dialogues in `passages`."""
+        for turn in passages:
+            context, shortened = self._context(turn)
+            rng = Random(f"{self.seed}/{turn.group}/{turn.text}")
+            spare = rng.sample(passages, min(len(passages), SPARE_REPLIES * distractors))
+            offered = chain(turn.distractors, (other.text for other in spare if other.group != turn.group))
+            usable = (text for text in dict.fromkeys(offered) if text != turn.text and self._reply(text))
+            candidates = (turn.text, *islice(usable, distractors))
+            reply, *wrong = map(self._reply, candidates)
+            if not (context and reply and wrong):
+                self.counts[turn.source]["skipped"] += 1
+                continue
+            self.counts[turn.source]["shortened" if shortened else "whole"] += 1
+            yield EncodedPassage.of(turn, Example(context, reply, (turn.text,), tuple(wrong)), candidates)
+
+    def _reply(self, text: str) -> tuple[int, ...]:
+        """Empty if it is too long."""
+        ids = (*self._utterance(text), self.vocabulary.end)
+        return ids if len(ids) <= self.limits.max_answer_tokens else ()
+
+    def _context(self, turn: Passage) -> tuple[tuple[int, ...], bool]:
+        """Its ids, and whether it was shortened. It has none if even the last utterance does not fit."""
+        tokens = self.vocabulary
+        persona, history = list(map(self._utterance, turn.persona)), turn.history[-self.history :]
+        # The partner spoke last, and the two take turns.
+        said = [
+            (tokens.partner if (len(history) - index) % 2 else tokens.speaker, *self._utterance(text))
+            for index, text in enumerate(history)
+        ]
+        shortened = False
+        while (
+            len(ids := (tokens.end, *chain(*persona, *said), tokens.speaker)) > self.limits.max_input_tokens
+        ):
+            shortened = True
+            if len(said) > 1:
+                del said[0]
+            elif persona:
+                del persona[-1]
+            else:
+                return (), shortened
+        return ids, shortened

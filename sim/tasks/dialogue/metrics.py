@@ -1,0 +1,49 @@
+"""The dialogue task's metrics. docs/dialogue.md defines them."""
+
+import math
+from typing import ClassVar
+
+from sim.metrics.base import Evaluation, Metric
+from sim.metrics.builtin import Accuracy
+from sim.tasks.dialogue.encoding import EncodedPassage
+
+LARGEST_LOSS = 200
+"""The largest mean loss of a token. Beyond it, the variance of perplexities would overflow."""
+
+
+class ChoiceAccuracy(Accuracy):
+    """The share of held-out turns in which the true reply is chosen."""
+
+    name, test_set = "choice_acc", "dialogue"
+    title, meaning = "choosing the true reply", "true replies chosen"
+    role = "learning"
+
+
+class Perplexity(Metric):
+    """The perplexity of all tokens of its `test_set`."""
+
+    test_set: ClassVar[str]
+    unit, lower_is_better = "", True
+
+    def compute(self, evaluation: Evaluation) -> float:
+        loss, tokens = 0.0, 0
+        for outcome in evaluation.sets[self.test_set]:
+            assert isinstance(outcome.sample, EncodedPassage) and outcome.answer.loss is not None
+            loss, tokens = loss + outcome.answer.loss, tokens + len(outcome.sample.example.targets)
+        return math.exp(min(loss / tokens, LARGEST_LOSS))
+
+
+class ReplyPerplexity(Perplexity):
+    """The perplexity of held-out replies."""
+
+    name, test_set = "reply_ppl", "dialogue"
+    title, meaning = "reply perplexity", "perplexity of replies"
+    role = "learning"
+
+
+class WebPerplexity(Perplexity):
+    """The perplexity of held-out web text."""
+
+    name, test_set = "web_ppl", "web"
+    title, meaning = "web-text perplexity", "perplexity of web text"
+    role = "forgetting"

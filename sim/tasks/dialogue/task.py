@@ -1,0 +1,105 @@
+"""The dialogue task."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from sim.core.errors import InputError
+from sim.core.samples import Sample
+from sim.data.pools import Pools
+from sim.data.shortcomings import ON_TRAINING_DATA
+from sim.data.sources import DefaultSources
+from sim.streams.builtin import Epochs
+from sim.tasks import reading
+from sim.tasks.base import Task
+from sim.tasks.dialogue import sources
+from sim.tasks.dialogue.encoding import EncodedPassage, EncodedQuery
+from sim.tasks.dialogue.metrics import ChoiceAccuracy, ReplyPerplexity, WebPerplexity
+from sim.tasks.dialogue.options import DialogueOptions
+from sim.tasks.dialogue.pools import build_dialogue_pools
+from sim.tasks.dialogue.sources import DialogueCorpus
+from strategies import Answer, Example, Output, Query
+
+if TYPE_CHECKING:
+    from sim.tasks.dialogue.model import DoubleHeads
+
+
+class Dialogue(Task):
+    """GPT-2 learns to write and to choose the next utterance, and is watched for forgetting web text."""
+
+    Options = DialogueOptions
+    metrics = (ChoiceAccuracy, ReplyPerplexity, WebPerplexity)
+    stream = Epochs
+    roles: ClassVar[Sequence[str]] = tuple(sources.IN_DIR)
+    default_sources = DefaultSources(sources.IN_DIR, sources.ON_HUB)
+    ignored_keys = (
+        *Task.ignored_keys,
+        *("stream.alpha", "stream.beta", "stream.gamma", "data.split_by", "eval.min_ukr"),
+    )
+    test_options = ("test_distractors",)
+
+    options: DialogueOptions
+    pretrained: DoubleHeads
+
+    def open_model(self) -> DoubleHeads:
+        from sim.tasks.dialogue.model import open_double_heads
+
+        return open_double_heads(self.config.model, self.options.choice_weight)
+
+    def read_corpus(self) -> DialogueCorpus:
+        return sources.read_dialogue_corpus(reading.sources_of(self))
+
+    def fingerprints(self, corpus: DialogueCorpus) -> dict[str, Any]:
+        return sources.dialogue_fingerprints(corpus)
+
+    def build_pools(self, corpus: DialogueCorpus, log: Sequence[Sample]) -> Pools:
+        return build_dialogue_pools(corpus, self.pretrained, self.config, self.options)
+
+    def pretraining_samples(self, corpus: Any, validation_size: int) -> tuple[list[Sample], list[Sample]]:
+        raise InputError("`pretrain` is not for the dialogue task, whose f_0 is a GPT-2 as it was published.")
+
+    def warnings(self, corpus: DialogueCorpus, built: Pools) -> Iterator[str]:
+        config, turns, wanted = self.config, _passages(built.stream.evolving), self.options.test_distractors
+        if not corpus["upstream_test"]:
+            yield ON_TRAINING_DATA.format("web_ppl")
+        if config.stream.size > len(turns) == config.data.pool_size:
+            yield f"data.pool_size leaves {len(turns):,} turns for stream.size."
+        if not any(turn.passage.persona for turn in turns):
+            yield "No training turn has a persona."
+        tested = _passages(built.held_out["dialogue"])
+        if short := sum(len(turn.example.distractors) < wanted for turn in tested):
+            yield f"{short} held-out turns have fewer than {wanted} distractors."
+
+    def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
+        return _encoded(query).example
+
+    def length(self, row: Example) -> int:
+        return len(row.inputs) + len(row.targets) + sum(map(len, row.distractors))
+
+    def query_length(self, query: Query) -> int:
+        return self.length(_encoded(query).example)
+
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        return self.pretrained.outputs(model, rows, label_smoothing)
+
+    def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
+        """Answer with the chosen reply, and with the loss of the true one or of the page."""
+        encoded = list(map(_encoded, queries))
+        ratings = self.pretrained.rate(model, [query.example for query in encoded])
+        return [
+            Answer(query.candidates[choice] if query.candidates else "", loss=loss)
+            for query, (loss, choice) in zip(encoded, ratings, strict=True)
+        ]
+
+    def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
+        return [choice == 0 for _, choice in self.pretrained.rate(model, rows)]
+
+
+def _encoded(query: Query) -> EncodedQuery:
+    assert isinstance(query, EncodedQuery), "the dialogue task answers only its own samples"
+    return query
+
+
+def _passages(samples: Sequence[Sample]) -> list[EncodedPassage]:
+    return [sample for sample in samples if isinstance(sample, EncodedPassage)]

@@ -1,0 +1,1 @@
+"""Question answering on a context, where a model may also abstain."""

@@ -1,0 +1,270 @@
+"""The question-answering task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self
+
+from sim.config.schema import DEMO_MODEL, GENERATED, HubSource
+from sim.core.errors import InputError
+from sim.core.hashing import digest
+from sim.core.samples import Flaw, Sample
+from sim.data.cache import cached_pools
+from sim.data.files import Rows
+from sim.data.pools import Pools
+from sim.data.sources import Corpus, DefaultSources, Source
+from sim.metrics.builtin import METRICS
+from sim.scorers.builtin import Strict
+from sim.scorers.judge import PUBLISHED
+from sim.scorers.normalise import normalise
+from sim.tasks import reading
+from sim.tasks.base import Ids, Task
+from sim.tasks.qa import generated
+from sim.tasks.qa.fitting import fit_beginnings, fit_window
+from sim.tasks.qa.hotpot import fit_paragraphs, whole_context
+from sim.tasks.qa.layouts import to_records
+from sim.tasks.qa.records import Record
+from strategies import Answer, Example, Output, Query
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from cluster.handles import Handle
+    from cluster.rank import Rank
+    from sim.models.generator import Generator
+
+IN_DIR = {
+    "upstream": ["squad1/train-v1.1.json.gz"],
+    "upstream_test": ["squad1/dev-v1.1.json.gz"],
+    "evolving": ["squad2/dev-v2.0.json.gz", "hotpotqa/hotpot_distractor.json.gz"],
+    "ood": ["mrqa/NaturalQuestionsShort.jsonl.gz", "mrqa/TriviaQA-web.jsonl.gz", "mrqa/SearchQA.jsonl.gz"],
+}
+ON_HUB = {
+    "upstream": [HubSource(hub="rajpurkar/squad")],
+    "upstream_test": [HubSource(hub="rajpurkar/squad", split="validation")],
+    "evolving": [
+        HubSource(hub="rajpurkar/squad_v2", split="validation"),
+        HubSource(hub="hotpotqa/hotpot_qa", config="distractor", split="validation"),
+    ],
+    "ood": [
+        HubSource(
+            hub="mrqa-workshop/mrqa",
+            split="validation",
+            subsets=["NaturalQuestionsShort", "TriviaQA-web", "SearchQA"],
+        )
+    ],
+}
+
+
+class QA(Task):
+    """A model writes the answer to a question on a context, or abstains if the context has none."""
+
+    name = "qa"
+    columns, optional_columns = ("question", "context"), ("answer", "answers")
+    scorer = Strict
+    metrics = tuple(METRICS[key] for key in ("efr", "ukr", "ekr", "ekg", "okr", "okg", "csr", "far"))
+    abstains = True
+    default_sources = DefaultSources(IN_DIR, ON_HUB, generated.BY_ROLE)
+    ignored_keys = ()
+
+    pretrained: Generator
+
+    # Data
+
+    def read(self, rows: Rows, origin: str, is_log: bool) -> Sequence[Sample]:
+        return to_records(rows, origin, is_log)
+
+    def read_corpus(self) -> Corpus:
+        def read(source: Source) -> Sequence[Sample]:
+            if isinstance(source, str) and source.startswith(GENERATED):
+                return generated.records(source.removeprefix(GENERATED))
+            return reading.read_source(self, source)
+
+        return reading.read_corpus(self, read)
+
+    def group(self, sample: Sample) -> str:
+        """Keep the questions on one context together, and those without a context by themselves."""
+        return " ".join((sample.context.strip() or sample.question).casefold().split())
+
+    def fit(self, sample: Sample) -> Sample | None:
+        """Shorten the context without cutting off its answer, and make some of HotpotQA unanswerable."""
+        assert isinstance(sample, Record)
+        if any(map(self.judge.abstains, sample.answers)):
+            sample = replace(sample, answers=(), paragraphs=())
+        if sample.answers and not self.pretrained.can_say(sample.answers[0]):
+            return None
+        rng = Random(digest(self.config.data.split_seed, sample.question, sample.context))
+        if sample.paragraphs:
+            context, answers = fit_paragraphs(sample, self.spare_tokens, rng) or (None, ())
+        else:
+            context, answers = fit_window(sample, self.spare_tokens, rng), sample.answers
+        if context is None:
+            return None
+        return self._fitted(sample, sample.question, context, answers, context != sample.context)
+
+    def fit_live(self, sample: Sample) -> Sample:
+        """Keep the beginning of a long question or context, wherever the answer lies."""
+        answers = () if any(map(self.judge.abstains, sample.answers)) else sample.answers
+        paragraphs = sample.paragraphs if isinstance(sample, Record) else ()
+        whole = sample.question, whole_context(paragraphs) if paragraphs else sample.context
+        texts = fit_beginnings(*whole, self.spare_tokens)
+        return self._fitted(sample, *texts, answers, texts != whole)
+
+    def build_pools(self, corpus: Corpus, log: Sequence[Sample]) -> Pools:
+        config, build = self.config, super().build_pools
+        # A log is private, the demo is quick, and the cache cannot see a subclass's code change.
+        if log or self._is_demo or type(self) is not QA:
+            return build(corpus, log)
+        limits = config.model.model_dump(
+            include={"max_input_tokens", "max_answer_tokens", "prompt", "abstention"}
+        )
+        rules = config.data.model_dump(include={"split_seed", "split_by", "pool_size"}), config.eval.pool
+        return cached_pools((corpus, self.revision, limits, rules), lambda: build(corpus, log))
+
+    def warnings(self, corpus: Corpus, built: Pools) -> Iterator[str]:
+        unknown = self.pretrained.tokenizer.unk_token_id
+        if self._is_demo and (
+            any(not name.startswith(GENERATED) for sources in corpus.values() for name in sources)
+            or any(unknown in self.encode_query(sample.query) for sample in built.stream.log)
+        ):
+            yield "The demo's model knows only generated words. For real data, use --config small."
+        yield from super().warnings(corpus, built)
+
+    # Training and answering
+
+    def prompt_ids(self, question: str, context: str, prompt: str | None = None) -> tuple[int, ...]:
+        """Return the token ids of `prompt`, or of `model.prompt`, filled in."""
+        generator = self.pretrained
+        texts = {"question": generator.as_text(question), "context": generator.as_text(context)}
+        return generator.prompt_ids((prompt or self.config.model.prompt).format(**texts))
+
+    def spare_tokens(self, question: str, context: str) -> int:
+        """Return how many more tokens the prompt could hold, which is negative if it is too long."""
+        return self.config.model.max_input_tokens - len(self.prompt_ids(question, context))
+
+    def encode_query(self, query: Query) -> Ids:
+        return self.prompt_ids(query.question, query.context)
+
+    def encode_answer(self, answer: str) -> Ids:
+        return self.pretrained.answer_ids(answer)
+
+    def flaw(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
+        # Not by the run's scorer, since a lenient one would pass a corrupted target.
+        generator, rule = self.pretrained, PUBLISHED[scorer or Strict.name]
+        flaws: list[Flaw] = []
+        for answer in answers:
+            ids = generator.answer_ids(answer)
+            if generator.tokenizer.unk_token_id in ids[:-1] or not rule.accepts(
+                generator.decode(ids), [answer]
+            ):
+                flaws.append("unspellable")
+            elif len(ids) > self.config.model.max_answer_tokens:
+                flaws.append("too_long")
+            else:
+                return None
+        return min(flaws, default=None)  # The one that a setting can mend.
+
+    def length(self, row: Example) -> int:
+        return self.pretrained.length(row)
+
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        return self.pretrained.outputs(model, rows, label_smoothing)
+
+    def predict(self, model: Any, inputs: Sequence[Ids]) -> list[str]:
+        return self.pretrained.generate(model, inputs)
+
+    def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
+        if not margins:
+            return super().answer(model, queries, margins)
+        prompts = list(map(self.encode_query, queries))
+        return self.pretrained.abstention_margins(model, prompts, self.judge.abstains)
+
+    def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
+        return self.are_right(self.pretrained.generate(model, [row.inputs for row in rows], lockstep), rows)
+
+    def draft(self, base_model: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
+        from sim.tasks.qa.drafting import draft
+
+        return draft(self.pretrained, self.prompt_ids, base_model, queries, probe)
+
+    # The model
+
+    def open_model(self) -> Generator:
+        from sim.models.loading import open_generator
+        from sim.tasks.qa import demo_model
+
+        config = self.config.model
+        if not self._is_demo:
+            self.pretrained = open_generator(config)
+        elif (folder := demo_model.cache_folder(config)).exists():
+            self.pretrained = open_generator(config.model_copy(update={"name": str(folder)}))
+        else:
+            demo_model.check_cache(config)
+            with TemporaryDirectory() as scratch:  # Only its tokenizer is used until `make_ready`.
+                self.pretrained = open_generator(demo_model.write_untrained(config, Path(scratch)))
+        self._check_limits()
+        return self.pretrained
+
+    def untrained(self, scratch: Path) -> Self:
+        from sim.tasks.qa import demo_model
+
+        return self.opened(demo_model.write_untrained(self.config.model, scratch) if self._is_demo else None)
+
+    def make_ready(self, ranks: Handle[Rank], announce: Callable[[str], None]) -> None:
+        from sim.tasks.qa import demo_model
+
+        if self._is_demo:  # This process may be on another node than the one that opened the task.
+            if not self.has_base_model:
+                announce("Training the demo's model on its upstream data (only this once)")
+                demo_model.train(self, ranks)
+            self.open_model()
+        self.pretrained.share()
+
+    def share(self) -> None:
+        if not self._is_demo:  # `make_ready` can make the demo's model anywhere.
+            super().share()
+
+    @property
+    def has_base_model(self) -> bool:
+        from sim.tasks.qa import demo_model
+
+        return not self._is_demo or demo_model.cache_folder(self.config.model).exists()
+
+    @property
+    def revision(self) -> str:
+        from sim.tasks.qa import demo_model
+
+        return demo_model.cache_folder(self.config.model).name if self._is_demo else super().revision
+
+    @property
+    def _is_demo(self) -> bool:
+        return self.config.model.name == DEMO_MODEL
+
+    def _fitted(
+        self, sample: Sample, question: str, context: str, answers: tuple[str, ...], shortened: bool
+    ) -> Sample:
+        """Return a plain sample, without what only fitting needed."""
+        kept = {name: getattr(sample, name) for name in ("id", "judged", "scorer")}
+        return Sample(
+            question, context, answers, shortened=shortened, flaw=self.flaw(answers, sample.scorer), **kept
+        )
+
+    def _check_limits(self) -> None:
+        generator, abstention = self.pretrained, self.config.model.abstention
+        if not normalise(abstention):
+            raise InputError(
+                f"model.abstention={abstention!r} is empty without its punctuation and articles."
+            )
+        if not self.judge.abstains(returned := generator.decode(generator.answer_ids(abstention))):
+            raise InputError(
+                f"model.abstention={abstention!r} comes back from the tokenizer as {returned!r}, so the "
+                "model could never say it. Choose other words."
+            )
+        if not generator.can_say(abstention):
+            raise InputError(f"model.abstention={abstention!r} is longer than model.max_answer_tokens.")
+        if self.spare_tokens("", "") <= 0:
+            raise InputError("model.prompt alone fills model.max_input_tokens. Raise that limit.")

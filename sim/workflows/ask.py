@@ -1,0 +1,115 @@
+"""A user's own questions, put to the first or the final version of a saved run."""
+
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+
+from cluster.errors import TrainingError
+from sim.config.schema import Config, LoraConfig, shared_settings
+from sim.config.validation import validate
+from sim.core.errors import InputError
+from sim.core.samples import Sample
+from sim.resolve.components import task_of
+from sim.results.run import Run
+from sim.runtime.observer import Observer
+from sim.tasks.base import Task
+from strategies import Responder
+from strategies.registry import find, split
+
+
+def check_askable(run: Run) -> None:
+    """Raise unless the run has a final version that answers queries."""
+    if not run.scorecard.serves:
+        raise InputError(
+            f"{run.path} is a run of the {run.summary['task']} task, whose model answers no questions."
+        )
+    if not run.completed:
+        raise InputError(f"{run.path} has no final version yet. Finish it with `evolvesim run --resume`.")
+    if not (run.path / "model").is_dir():
+        raise InputError(
+            f"{run.path} has no model/. A comparison keeps every seed's with compare.keep_models=true."
+        )
+
+
+def needs_context(run: Run) -> bool:
+    """Tell whether the run's task takes a context beside its input."""
+    return "context" in _task(run).columns
+
+
+class Model:
+    """A run's final version, with its responders if it has any."""
+
+    def __init__(self, run: Run | str | Path) -> None:
+        self._run = run = run if isinstance(run, Run) else Run(run)
+        check_askable(run)
+        from sim.runtime.export import load_version  # Bad input need not wait for torch.
+
+        task = _open_task(run, str(run.path / "model"))
+        with _explained(run):
+            self._version = load_version(task, run.path / "model", self._find_responder)
+
+    def answer(self, question: str, context: str = "") -> str:
+        """Answer a question, or any task's input. It reads as much as the run's limit allows."""
+        with _explained(self._run):
+            return self._version.answer([self._fitted(question, context).query])[0][0].text
+
+    def _fitted(self, question: str, context: str) -> Sample:
+        _check_question(question)
+        return self._version.task.fit_live(Sample(question.strip(), context, judged=False))
+
+    def _find_responder(self, module: str, name: str) -> type[Responder]:
+        if not module.startswith("_evolvesim_"):
+            return pkgutil.resolve_name(f"{module}:{name}")
+        # A strategy's file has no lasting module name.
+        modules = [sys.modules[find(part)[1].__module__] for part in split(self._run.config["strategy"])]
+        for own in filter(lambda each: hasattr(each, name.partition(".")[0]), modules):
+            return reduce(getattr, name.split("."), own)  # type: ignore[return-value]
+        raise LookupError(f"the strategy's file no longer defines {name}")
+
+
+def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[str, str]:
+    """Return the answers of a run's `first` and `final` version."""
+    check_askable(run)
+    _check_question(question)
+    from sim.runtime.version import Version
+
+    name = run.config["model"]["name"]
+    task, final = _open_task(run, name), Model(run)
+    if not task.has_base_model:
+        raise InputError(f"The first version, {name}, is not on this machine. `evolvesim run` makes it.")
+    if task.revision != run.summary["fingerprints"].get("model", task.revision):
+        observer.warn(f"{name} has changed since the run, so the first answer may not be f_0's.")
+    if (sample := final._fitted(question, context)).shortened:
+        limit = task.config.model.max_input_tokens
+        observer.warn(f"Only the beginning was read: the run's limit is {limit} tokens.")
+    with _explained(run):
+        ((first, _),) = Version.initial(task, "cpu", batch_tokens=1).answer([sample.query])
+    return {"first": first.text, "final": final.answer(question, context)}
+
+
+def _check_question(question: str) -> None:
+    if not question.strip():
+        raise InputError("The question is empty.")
+
+
+def _task(run: Run) -> Task:
+    return task_of(validate(Config, shared_settings(run.config) | {"scorer": None}))  # Answering needs none.
+
+
+def _open_task(run: Run, name: str) -> Task:
+    # Adapters start as zero, and are merged into the exported weights.
+    config = (task := _task(run)).config
+    precision = run.summary["precision"] if config.model.precision == "auto" else config.model.precision
+    model = config.model.model_copy(update={"name": name, "lora": LoraConfig(), "precision": precision})
+    return task.opened(model, with_responders=True)
+
+
+@contextmanager
+def _explained(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except TrainingError as error:
+        raise InputError(f"Cannot ask {run.path}: {error}") from error

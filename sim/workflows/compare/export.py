@@ -1,0 +1,66 @@
+"""A comparison's tables as CSV, Markdown and LaTeX. In each, users' text stays text."""
+
+import re
+from collections.abc import Callable
+
+import pandas as pd
+
+from sim.results.comparison import Comparison
+from sim.results.display import Display, show
+from sim.results.spreadsheet import as_csv
+
+LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "–": "--",
+}
+
+
+def write_tables(comparison: Comparison) -> None:
+    displays = show(comparison.runs, comparison.table, comparison.differences)
+    files = {
+        "table.csv": as_csv(comparison.table),
+        "differences.csv": as_csv(comparison.differences),
+        "table.md": "\n".join(map(as_markdown, displays)),
+        "table.tex": "% Needs \\usepackage{booktabs,graphicx}.\n" + "\n".join(map(as_latex, displays)),
+    }
+    for name, text in files.items():
+        (comparison.path / name).write_text(text, encoding="utf-8")
+
+
+def as_markdown(display: Display) -> str:
+    """Return a table with its caption, in Markdown."""
+
+    def escape(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
+
+    table = _escaped(display, escape)
+    alignment = ["left", *["right"] * (len(table.columns) - 1)]
+    text = table.to_markdown(index=False, colalign=alignment, disable_numparse=True)
+    return f"{escape(display.caption)}\n\n{text}\n"
+
+
+def as_latex(display: Display) -> str:
+    """Return a table with its caption, in LaTeX, scaled to the width of a line."""
+
+    def escape(text: str) -> str:
+        return text.translate(str.maketrans(LATEX))  # pandas' own leaves <, >, |, [ and * to LaTeX.
+
+    table = _escaped(display, escape)
+    tabular = table.to_latex(index=False, column_format="l" + "r" * (len(table.columns) - 1)).strip()
+    caption, scaled = (
+        rf"\caption{{{escape(display.caption)}}}",
+        rf"\resizebox{{\linewidth}}{{!}}{{{tabular}}}",
+    )
+    return "\n".join([r"\begin{table}", caption, scaled, r"\end{table}", ""])
+
+
+def _escaped(display: Display, escape: Callable[[str], str]) -> pd.DataFrame:
+    return pd.DataFrame(display.lines(), columns=list(map(escape, display.header))).map(escape)

@@ -1,0 +1,121 @@
+"""The rows of a comparison, each with the config of its runs."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from sim.config.inheritance import combine
+from sim.config.layers import Layer, Overrides, Tree, merge, nest, read_config, read_overrides
+from sim.config.schema import METHOD_SECTIONS, Config, shared_settings
+from sim.config.validation import validate
+from sim.core.errors import InputError
+from sim.core.hashing import digest
+from sim.resolve.components import as_input_error
+from sim.resolve.load import complete, without_idle_options
+from sim.results.changes import inherited_settings
+from sim.results.directory import slug
+from strategies.registry import find, find_trigger, split
+
+Key = tuple[tuple[str, ...], str]
+"""A row's parts, in one order however they are spelt, and its tag."""
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    folder: str
+    config: Config
+
+
+@dataclass(frozen=True)
+class ComparisonPlan:
+    config: Config
+    rows: list[Row]
+    baseline: str
+
+    @property
+    def seeds(self) -> list[int]:
+        return [self.config.seed + offset for offset in range(self.config.compare.seeds)]
+
+
+def plan_comparison(
+    source: str | Path,
+    overrides: Overrides,
+    strategies: list[str] | None,
+    seeds: int | None,
+    out: str | Path | None = None,
+) -> ComparisonPlan:
+    changes = read_overrides(overrides)
+    if "strategy" in changes:
+        raise InputError("A comparison takes its rows from --strategies A,B,..., and not from `strategy`.")
+    given = {
+        name: value for name, value in (("strategies", strategies), ("seeds", seeds)) if value is not None
+    }
+    layers = [inherited_settings(out), *read_config(source), Layer(changes), Layer({"compare": given})]
+    config = validate(Config, combine(layers))
+    labels = [label.strip() for label in config.compare.strategies if label.strip()]
+    if not labels:
+        raise InputError("Nothing to compare. Give --strategies A,B,... or set compare.strategies.")
+    by_key: dict[Key, str] = {}
+    for label in labels:
+        if _key(label) in by_key:
+            raise InputError(f"'{by_key[_key(label)]}' and '{label}' are one row. Name it once.")
+        by_key[_key(label)] = label
+    settings = _row_settings(config)
+    triggers = [config.trigger, *(str(tree["trigger"]) for tree in settings.values() if "trigger" in tree)]
+    with as_input_error():
+        own_parts = {find(part)[0] for parts, _ in [*by_key, *settings] for part in parts}
+        own_parts |= {find_trigger(part)[0] for text in triggers for part in split(text)}
+    rows = [_row(label, config, settings, own_parts) for label in labels]
+    by_folder: dict[str, Row] = {}
+    for row in rows:
+        if (twin := by_folder.setdefault(row.folder.casefold(), row)) is not row:
+            raise InputError(
+                f"'{twin.label}' and '{row.label}' differ only in case, and would share a folder on macOS."
+            )
+    wanted = config.compare.baseline
+    if wanted is not None and _key(wanted) not in by_key:
+        raise InputError(f"compare.baseline={wanted} is not one of the rows: {', '.join(labels)}.")
+    # As the rows have them, with whole paths and every option.
+    shared = {name: getattr(rows[0].config, name) for name in shared_settings(rows[0].config.model_dump())}
+    return ComparisonPlan(config.model_copy(update=shared), rows, by_key.get(_key(wanted or "er"), labels[0]))
+
+
+def _parse(label: str) -> tuple[str, str]:
+    tagged = re.fullmatch(r"(.*)@([\w.=-]+)", label.strip())
+    return (tagged[1], tagged[2]) if tagged else (label, "")
+
+
+def _key(label: str) -> Key:
+    strategy, tag = _parse(label)
+    return tuple(sorted(split(strategy))) if strategy else (), tag
+
+
+def _row_settings(config: Config) -> dict[Key, Tree]:
+    settings: dict[Key, Tree] = {}
+    for label, given in config.compare.settings.items():
+        tree = nest(given)
+        if shared := [section for section in tree if section not in METHOD_SECTIONS]:
+            raise InputError(
+                f"compare.settings gives '{label}' its own '{shared[0]}'. Rows may differ only under "
+                f"{', '.join(METHOD_SECTIONS)}, so that they share one model, stream and test."
+            )
+        settings[_key(label)] = merge(settings.get(_key(label), {}), tree)
+    return settings
+
+
+def _row(label: str, shared: Config, settings: dict[Key, Tree], own_parts: set[str]) -> Row:
+    (strategy, tag), (parts, _) = _parse(label), _key(label)
+    if tag and not {((), tag), (parts, tag)} & set(settings):
+        raise InputError(f"compare.settings has no entry for '{label}' or '@{tag}'.")
+    tree = shared.model_dump(exclude={"compare"}) | {"strategy": strategy}
+    for key in ((parts, ""), ((), tag), (parts, tag)):
+        tree = merge(tree, settings.get(key, {}))
+    try:
+        config = without_idle_options(complete(validate(Config, tree), may_be_unused=own_parts))
+    except InputError as error:
+        raise InputError(f"In the row '{label}': {error}") from error
+    folder = "+".join(sorted(slug(strategy).split("+"), key=str.lower)) + f"@{tag}" * bool(tag)
+    # Classes of one name in two files must not share a folder. As typed, since a job's own folder changes.
+    typed = sorted(str(Path(part.strip())) for part in strategy.split("+"))
+    return Row(label, folder + f"-{digest(typed)[:6]}" * (":" in strategy), config)

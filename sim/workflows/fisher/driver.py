@@ -1,0 +1,87 @@
+"""f_0's Fisher, from a config to its directory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from cluster.errors import TrainingError
+from cluster.launch import open_ranks
+from cluster.rank import Rank
+from cluster.ranks import start_training
+from cluster.trainer import TrainerSpec
+from sim.config.schema import Config
+from sim.core.errors import RunError
+from sim.core.files import DRAFT, write_whole
+from sim.core.wording import counted
+from sim.report.page import write_report
+from sim.resolve.resolved import ResolvedConfig
+from sim.results.directory import new_directory
+from sim.results.fisher import FACTS, SETTLING_COLUMNS, Fisher
+from sim.results.fisher_file import FILE, Label, fingerprint_of, write_fisher
+from sim.results.spreadsheet import as_csv
+from sim.results.writer import write_config, write_json
+from sim.runtime.assets import RunAssets
+from sim.runtime.observer import Observer
+from sim.runtime.session import on_cluster
+from sim.workflows.fisher.settling import GrowingFisher, doublings
+from sim.workflows.fisher.tables import analyse
+from strategies import Example
+from strategies.ewc import EWC
+
+
+def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -> Fisher:
+    with new_directory(out, "fisher") as directory, observer.working_in(directory):
+        write_config(directory, config)
+        observer.stage("Reading the data")
+        resolved = ResolvedConfig(
+            config.model_copy(update={"strategy": "finetune"})
+        )  # No Fisher file is read.
+        assets = RunAssets(resolved, resolved.read_corpus())
+        wanted = EWC.Options(**config.params.get("ewc", {})).fisher_size
+        rows = assets.memory[:wanted]
+        if len(rows) < wanted:
+            observer.warn(f"params.ewc.fisher_size is {wanted}, and the upstream pool has only {len(rows)}.")
+        fisher = _estimate(config, assets, rows, observer)
+
+        observer.stage("Saving and analysing it")
+        label = Label(
+            samples=len(rows),
+            reduction=config.update.reduction,
+            label_smoothing=config.update.label_smoothing,
+            model=assets.identity,
+            data_fingerprint=fingerprint_of(rows),
+        )
+        write_fisher(directory / (FILE + DRAFT), fisher.tensors, label)
+        (directory / (FILE + DRAFT)).replace(directory / FILE)
+        threshold, layers, counts = analyse(fisher.tensors, config.fisher)
+        settling = pd.DataFrame(fisher.settling, columns=SETTLING_COLUMNS)
+        for name, table in (("layers", layers), ("thresholds", counts), ("settling", settling)):
+            write_whole(directory / f"{name}.csv", as_csv(table).encode())
+        quantile = None if config.fisher.threshold else config.fisher.quantile
+        write_json(directory / FACTS, label.model_dump() | {"threshold": threshold, "quantile": quantile})
+        write_report([directory])
+    return Fisher(directory)
+
+
+def _estimate(
+    config: Config, assets: RunAssets, rows: Sequence[Example], observer: Observer
+) -> GrowingFisher:
+    with on_cluster(observer, config.cluster), open_ranks(config.cluster, "fisher") as ranks:
+        try:
+            assets.make_ready(ranks, observer)
+            observer.stage("Loading the model")
+            engine = start_training(
+                ranks, TrainerSpec(assets.task, config.update, config.cluster, config.seed, {})
+            )
+            observer.stage("Squaring gradients")
+            observer.progress(
+                0, len(rows), f"Examples, shared out among {counted(engine.world_size, 'rank')}."
+            )
+            fisher = GrowingFisher()
+            for part in doublings(len(rows)):
+                fisher.add(ranks.call(Rank.fisher, rows[part]), len(rows[part]))
+                observer.progress(fisher.samples, len(rows), "examples")
+        except TrainingError as error:
+            raise RunError(f"Cannot compute the Fisher: {error}") from error
+    return fisher

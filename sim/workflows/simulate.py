@@ -1,0 +1,120 @@
+"""One run, from its config to its directory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cluster.importing import import_at_once
+from sim.config.layers import Overrides
+from sim.config.schema import Config
+from sim.core.errors import InputError, RunError
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
+from sim.results.changes import changed_inputs, inherited_settings
+from sim.results.directory import SUMMARY, alone_in, drop_checkpoints, new_directory
+from sim.results.run import Run
+from sim.results.writer import RunWriter
+from sim.runtime.observer import Observer
+from sim.runtime.resuming import has_checkpoint, reopened, saved_config
+from sim.runtime.session import on_cluster, plan_actors
+
+
+def config_of_run(
+    source: str | Path | None, overrides: Overrides, out: str | Path | None, resume: bool
+) -> Config:
+    """A run that is resumed keeps its own config, unless another is named."""
+    saved = saved_config(out) if resume else None
+    if resume and not (source or saved or overrides):
+        raise InputError(
+            f"{out} holds no saved settings. Give them again with --resume, or say --config demo."
+        )
+    return load_config(source or saved or "demo", overrides, [inherited_settings(saved and saved.parent)])
+
+
+def run_simulation(
+    config: Config, out: str | Path | None, observer: Observer, started: float, resume: bool = False
+) -> Path:
+    """`started` is the moment, on the wall clock, from which the run's seconds count."""
+    with (
+        _directory(config, out, resume, observer) as directory,
+        _explaining_disk_errors(directory),
+        observer.working_in(directory, config.cluster.local),
+    ):
+        if (directory / SUMMARY).exists() and Run(directory).completed:
+            _check_inputs(Run(directory), config, observer)
+            observer.note("The run is already complete.")
+            _write_report(directory, observer)
+        else:
+            resolved = ResolvedConfig(config)
+            with resolved.writer(directory, started) as writer:
+                _simulate(resolved, writer, observer)
+            _write_report(directory, observer)
+            writer.finish()
+        drop_checkpoints(directory)
+    return directory
+
+
+@contextmanager
+def _directory(config: Config, out: str | Path | None, resume: bool, observer: Observer) -> Iterator[Path]:
+    earlier = Path(out).expanduser().absolute() if resume and out is not None else None
+    if earlier and earlier.exists():
+        with reopened(earlier, config) as directory:
+            yield directory
+    else:
+        if earlier:
+            observer.note(f"There is no run in {earlier} yet, so it starts from the beginning.")
+        with new_directory(out, config.strategy) as directory, alone_in(directory):
+            yield directory
+
+
+@contextmanager
+def _explaining_disk_errors(directory: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not any(words in str(error) for words in ("No space left", "quota exceeded")):
+            raise
+        raise RunError(
+            f"The disk is full: {error.strerror}. Make room, and go on with --out {directory} --resume."
+        ) from error
+
+
+def _check_inputs(run: Run, config: Config, observer: Observer) -> None:
+    """Refuse to pass a finished run off as the result of inputs that have changed since."""
+    from sim.runtime.assets import RunAssets  # Bad input need not wait for torch.
+
+    observer.stage("Checking that its inputs are the same")
+    try:
+        resolved = ResolvedConfig(config)
+        now = RunAssets(resolved, resolved.read_corpus()).fingerprints(resolved)
+        change = changed_inputs(run.summary["fingerprints"], now)
+    except InputError as error:
+        change = str(error).rstrip(".")
+    if change:
+        raise InputError(f"Cannot resume {run.path}: {change}. `evolvesim report` shows it as it was.")
+
+
+def _write_report(directory: Path, observer: Observer) -> None:
+    observer.stage("Writing the report")
+    from sim.report.page import write_report  # matplotlib is slow to import.
+
+    write_report([directory])
+
+
+def _simulate(resolved: ResolvedConfig, writer: RunWriter, observer: Observer) -> None:
+    observer.stage("Reading the data")
+    corpus, cluster = resolved.read_corpus(), resolved.config.cluster
+    with on_cluster(observer, cluster):
+        # These import torch, whose seconds bad input should not wait for.
+        from sim.runtime.assets import RunAssets
+        from sim.runtime.recovery import run_to_end
+        from sim.runtime.simulation import Simulation
+
+        start_actors, _ = plan_actors(cluster, "run")
+        with start_actors() as actors:
+            observer.stage("Building the pools")
+            import_at_once("sim.models.loading")  # While the actors start.
+            assets = RunAssets(resolved, corpus, for_many_runs=False)
+            assets.admit(resolved, is_new=not has_checkpoint(writer.directory))
+            assets.report(observer)
+            run_to_end(Simulation(resolved, assets, actors, writer, observer))

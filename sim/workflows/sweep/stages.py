@@ -1,0 +1,110 @@
+"""The stages of a sweep: what is shared, then the trials, then one run on the test sets."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from ray.tune import Callback
+
+from cluster.placement import fit
+from sim.config.schema import GENERATED
+from sim.core.errors import InputError, RunError
+from sim.report.page import SYNTHETIC
+from sim.results.changes import changed_inputs
+from sim.results.directory import move_aside
+from sim.results.objective import best
+from sim.results.sweep_state import BEST_RUN, SweepState
+from sim.results.writer import write_config
+from sim.runtime.observer import Observer, Silent
+from sim.runtime.resuming import may_go_on
+from sim.runtime.session import on_cluster
+from sim.workflows.simulate import run_simulation
+from sim.workflows.sweep.mirror import Mirror
+from sim.workflows.sweep.plan import SweepPlan
+from sim.workflows.sweep.publisher import Publisher
+from sim.workflows.sweep.shared import SharedAssets
+from sim.workflows.sweep.tuner import run_trials
+from sim.workflows.sweep.writer import SweepWriter
+
+
+def run_stages(
+    directory: Path,
+    plan: SweepPlan,
+    state: SweepState,
+    mirror: Mirror | None,
+    trackers: Sequence[Callback],
+    observer: Observer,
+) -> None:
+    observer.stage("Reading the data")
+    shared = SharedAssets(plan, is_new=not state.trials)
+    shared.assets.report(observer)
+    _check_inputs(directory, shared, state)
+    if state.ended:
+        observer.note(f"{state.ended} of {state.planned} trials are already over.")
+    with on_cluster(observer, plan.config.cluster.model_copy(update={"local": False})):  # Tune needs Ray.
+        left, cluster = state.planned - state.ended, plan.config.cluster
+        request, at_once = fit(cluster, left)
+        write_config(directory, plan.config)
+        state.write(directory)
+        if mirror:
+            _claim(mirror, directory, observer)
+        with closing(Publisher(directory, mirror, observer)) as publisher:
+            records = SweepWriter(directory, plan, state, publisher, observer)
+            records.save()
+            if left:
+                shared.prepare(observer)
+                observer.stage("Running trials")
+                observer.progress(state.ended, state.planned, f"Running {at_once} at a time.")
+                run_trials(records, shared, request, at_once, trackers)
+            _test_the_best(records, observer)
+            observer.stage("Writing the report")
+
+
+def _check_inputs(directory: Path, shared: SharedAssets, state: SweepState) -> None:
+    assets = shared.assets
+    held_out = assets.pools.held_out
+    card, empty = state.scorecard, {name for name, samples in held_out.items() if not samples}
+    # `far` starts at 0, and so only keeps the others honest.
+    learning = [metric for metric in card.learning if metric.test_set not in empty]
+    if state.rules.min_gain and all(metric.key == "far" for metric in learning):
+        raise InputError(
+            "The validation pool has nothing that f_0 has yet to learn, so no trial could show that it "
+            "learned. Add data.evolving or data.ood, or set sweep.objective=weighted sweep.min_gain=0."
+        )
+    if card.kept.test_set in empty:
+        raise InputError("The validation pool has no upstream questions, so no trial could show forgetting.")
+    each = list(map(assets.fingerprints, shared.resolved))
+    fingerprints = each[0] | {key: [own[key] for own in each] for key in ("code", "imports")}
+    if state.trials and (change := changed_inputs(state.fingerprints, fingerprints)):
+        raise InputError(f"Cannot resume {directory}: {change}.")
+    synthetic = any(source.startswith(GENERATED) for source in assets.pools.fitting)
+    state.fingerprints, state.warnings = fingerprints, [SYNTHETIC] * synthetic + assets.warnings
+
+
+def _claim(mirror: Mirror, directory: Path, observer: Observer) -> None:
+    try:
+        mirror.send(directory)
+    except OSError as error:
+        raise InputError(f"Cannot write to {mirror}: {error}") from error
+    observer.note(f"Keeping a copy at {mirror}")
+
+
+def _test_the_best(records: SweepWriter, observer: Observer) -> None:
+    state, folder = records.state, records.directory / BEST_RUN
+    chosen = best(state)
+    if chosen is None or not state.rules.test or state.tested == chosen.number:
+        return
+    observer.note(f"Running {chosen.name}'s config on the test stream and test sets.")
+    observer.stage("Testing")
+    state.tested = None
+    records.save()
+    config = records.plan.config_at(chosen.settings, "test")
+    if not (is_begun := may_go_on(folder, config)):
+        move_aside(folder)
+    try:
+        run_simulation(config, folder, Silent(), time.time(), resume=is_begun)
+    except RunError as error:
+        raise RunError(f"The trials are saved, but the test of {chosen.name} failed. {error}") from error
+    state.tested = chosen.number
+    records.save()

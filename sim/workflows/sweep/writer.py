@@ -1,0 +1,90 @@
+"""Keeping a sweep's files, and the screen, up to date as its trials start, report and end."""
+
+import time
+from pathlib import Path
+
+import yaml
+
+from sim.config.schema import COMMAND_SECTIONS
+from sim.core.files import write_whole
+from sim.results.directory import SUMMARY
+from sim.results.migrations import read_versioned
+from sim.results.objective import best
+from sim.results.spreadsheet import as_csv
+from sim.results.sweep_state import BEST_CONFIG, CHECKPOINT, TABLE, Report, SweepState, Trial, trial_directory
+from sim.results.sweep_tables import conclusion, outcome, standings, trial_table
+from sim.results.writer import write_json
+from sim.runtime.observer import Observer
+from sim.workflows.sweep.events import Events
+from sim.workflows.sweep.plan import SweepPlan
+from sim.workflows.sweep.publisher import Publisher
+
+
+class SweepWriter:
+    def __init__(
+        self, directory: Path, plan: SweepPlan, state: SweepState, publisher: Publisher, observer: Observer
+    ) -> None:
+        self.directory, self.plan, self.state = directory, plan, state
+        self._publisher, self._observer = publisher, observer
+        self._events: dict[int, Events] = {}
+
+    def started(self, trial: Trial) -> None:
+        trial.status, trial.started = "running", time.time()
+        if first_try := self._events.get(trial.number):
+            first_try.close()
+        self._events[trial.number] = Events(self.directory, trial, self.state)
+        self.save()
+
+    def reported(self, trial: Trial, report: Report) -> None:
+        # A resumed trial repeats what followed its checkpoint.
+        trial.reports = [*(old for old in trial.reports if old.episode < report.episode), report]
+        self._events[trial.number].catch_up()
+        self.save()
+
+    def ended(self, trial: Trial, completed: bool) -> None:
+        trial.status = "completed" if completed else "stopped"
+        figures = self.state.scorecard.in_brief(trial.reports[-1].metrics)
+        self._close(trial, f"{outcome(trial, self.state)}; {figures}")
+
+    def failed(self, trial: Trial, error: str) -> None:
+        trial.status, trial.error = "failed", error
+        self._close(trial, "failed")
+        self._observer.warn(f"{trial.name}: {trial.error}")
+
+    def set_aside(self) -> None:
+        """No trial is running any more."""
+        for events in self._events.values():
+            events.close()
+        self._events.clear()
+        for trial in self.state.trials:
+            if trial.status == "running":
+                trial.status = "waiting"
+                _mark_interrupted(trial_directory(self.directory, trial.number) / SUMMARY)
+        self.save()
+
+    def save(self) -> None:
+        state = self.state
+        state.write(self.directory)
+        write_whole(self.directory / TABLE, as_csv(trial_table(state)).encode())
+        if chosen := best(state):
+            config = self.plan.config_at(chosen.settings, "test")
+            settings = config.model_dump(mode="json", exclude=set(COMMAND_SECTIONS))
+            text = f"# {conclusion(state)}\n" + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+            write_whole(self.directory / BEST_CONFIG, text.encode())
+        self._observer.standings(*standings(state))
+        self._publisher.refresh()
+
+    def _close(self, trial: Trial, text: str) -> None:
+        trial.ended = time.time()
+        if events := self._events.pop(trial.number, None):
+            events.close()
+        self.state.write(self.directory)
+        (trial_directory(self.directory, trial.number) / CHECKPOINT).unlink(missing_ok=True)
+        self.save()
+        self._observer.progress(self.state.ended, self.state.planned, f"{trial.name}: {text}")
+
+
+def _mark_interrupted(file: Path) -> None:
+    """Correct a trial's summary, which is the copy from its last evaluation if Tune had to kill it."""
+    if file.exists() and (summary := read_versioned(file))["status"] == "running":
+        write_json(file, summary | {"status": "interrupted"})

@@ -1,0 +1,79 @@
+"""Responders, with which a strategy changes answers without changing weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a user asks. It holds no label."""
+
+    question: str
+    """The input, in any task."""
+    context: str = ""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a version gives back for a query."""
+
+    text: str
+    margin: float | None = None
+    """How near it came to abstaining, where that was asked for. It is above 0 for an abstention."""
+    other: str = ""
+    """With a margin, the best answer that is not the abstention."""
+    loss: float | None = None
+    """−log p of the text that the query offers, in a task whose queries offer one."""
+
+
+class ServedModel(Protocol):
+    """All that lies beneath a responder: the version's weights, and the responders before it."""
+
+    @property
+    def module(self) -> nn.Module:
+        """The torch module with the version's weights. A hook on it must be gone when `respond` returns."""
+
+    @property
+    def abstention(self) -> str:
+        """The text with which a model declines to answer."""
+
+    @property
+    def needs_margins(self) -> bool:
+        """Whether the caller wants each answer's `margin` and `other`."""
+
+    def answer(self, queries: Sequence[Query], margins: bool = True) -> list[Answer]:
+        """Answer each query. Without `margins`, none are computed even if the caller wants them."""
+
+    def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
+        """Return f_0's answer to each query, with the features that `Learner.drafts` gives."""
+
+    def abstains(self, text: str) -> bool:
+        """Tell whether `text` is the abstention, however it is spelt."""
+
+
+class Responder:
+    """A part of a version that answers before, inside or after the model."""
+
+    needs_base_model: ClassVar[bool] = False
+    """It calls `model.drafts`, so f_0 is served and exported beside the new weights."""
+
+    def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
+        """Answer a batch of queries, asking `model` about as many of them as is useful."""
+        raise NotImplementedError("a responder must define respond")
+
+    def state(self) -> dict[str, Any]:
+        """Return what is saved of it, by default every attribute. The values are as in `Strategy.state`."""
+        return dict(vars(self))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Make a responder from what `state` returned."""
+        responder = cls.__new__(cls)
+        vars(responder).update(state)
+        return responder
