@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -27,6 +28,32 @@ def models(tmp_path_factory):
     write_gpt2(folder / "gpt2")
     write_chat_model(folder / "chat")
     return folder
+
+
+@pytest.fixture(scope="session")
+def task(models):
+    """The QA task, opened on the tiny `t5`."""
+    from tests.support.tiny import task_of
+
+    return task_of(models / "t5")
+
+
+@pytest.fixture(scope="session")
+def process_group():
+    """A group of one rank. A run with `cluster.local=true` may have made it already, and leaves it."""
+    from cluster.local import local_rank
+
+    with local_rank(threads=1, on_gpu=False):
+        pass
+
+
+@pytest.fixture
+def one_rank(process_group):
+    """This process is the only rank."""
+    from tests.support.ranks import environment
+
+    with patch.dict(os.environ, environment(0, 1) | {"DS_ACCELERATOR": "cpu"}):
+        yield
 
 
 @pytest.fixture(scope="session")

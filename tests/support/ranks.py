@@ -10,10 +10,9 @@ import torch
 import torch.distributed as dist
 
 from cluster.config import ClusterConfig
-from cluster.engine import join_process_group
-from cluster.rendezvous import loopback_variables
-from cluster.snapshot import capture, restore
-from cluster.trainer import TrainerSpec, Trainer
+from cluster.local import loopback_variables
+from cluster.trainer import Trainer, TrainerSpec
+from cluster.trainer_state import capture, restore
 from strategies.combination import resolve
 from tests.support import scenarios
 from tests.support.tiny import examples
@@ -21,16 +20,11 @@ from tests.support.tiny import examples
 FISHERS = ("ewc", "dialogue", "decoder-only")
 
 
-def join(folder, rank, world_size):
-    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=world_size)
-    join_process_group(on_gpu=False)
-
-
 def environment(rank, world_size):
     return {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": "0", **loopback_variables()}
 
 
-def plan_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None, **settings):
+def spec_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None, **settings):
     parts = {
         name: (part, part.Options(**scenario.options(name)))
         for name, part in (resolve(scenario.strategy, stage) | (extra_parts or {})).items()
@@ -42,10 +36,14 @@ def plan_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None, **se
 
 
 def trainer_of(*arguments, **settings):
-    return Trainer(plan_of(*arguments, **settings))
+    return Trainer(spec_of(*arguments, **settings))
 
 
 def weights_of(trainer):
+    """The trainable weights. A strategy that trains none has no engine, and keeps f_0's."""
+    if not trainer.spec.trains_weights:
+        parameters = trainer.learner.model.named_parameters()
+        return {name: parameter.detach() for name, parameter in parameters}
     engine = trainer.learner.engine
     return dict(engine.layout.gather(engine.weights))
 
@@ -59,7 +57,7 @@ def train(scenario, task, stage=2, **settings):
 
 
 def decisions_of(trainer):
-    policy = trainer.policy()
+    (policy,) = trainer.responders()
     return {"heads": policy.weights, "centres": policy.centres, **weights_of(trainer)}
 
 
@@ -88,16 +86,16 @@ def fisher_of(scenario, models, stage):
 
 def main(models, out, rank):
     torch.set_num_threads(1)
-    join(out, rank, 2)
+    dist.init_process_group("gloo", init_method=f"file://{out}/store", rank=rank, world_size=2)
     t5 = scenarios.SCENARIOS["ewc"].task(models)
     results = {}
     for name, scenario in scenarios.SCENARIOS.items():
         for stage in scenario.stages:
             trainer = train(scenario, scenario.task(models), stage)
-            engine = trainer.learner.engine
-            assert (engine.world_size, engine.zero_stage) == (2, stage)
+            learner = trainer.learner
+            assert (learner.world_size, learner.zero_stage) == (2, None if name == "frozen" else stage)
             results[name, stage] = weights_of(trainer)
-            engine.close()
+            learner.close()
     for name, stage in product(FISHERS, (1, 2, 3)):
         results["fisher", name, stage] = fisher_of(scenarios.SCENARIOS[name], models, stage)
     results["guarded"] = decisions_of(train(scenarios.GUARDED, t5, stage=3))

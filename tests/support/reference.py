@@ -17,7 +17,7 @@ from tests.support.tiny import CHOICE_WEIGHT
 
 
 def load(task):
-    model = task.load_model().double().eval()
+    model = task.pretrained.load_model().double().eval()
     for part in filter(lambda part: hasattr(part, "config"), model.modules()):
         part.config._attn_implementation = "eager"  # Which is transformers' own code throughout.
     return model

@@ -12,11 +12,12 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
-from sim.config.schema import ModelConfig
+from sim.config.schema import Config, ModelConfig
+from sim.resolve import components
+from sim.tasks.dialogue.task import Dialogue
 from sim.tasks.qa import generated
 from sim.tasks.qa.demo_model import word_tokenizer, write_untrained
-from sim.models.loading import open_dialogue_task, open_task
-from strategies import Example
+from strategies import Example, Query
 
 # Odd sizes, so that tensors do not divide evenly among ranks.
 T5_SHAPE = {"d_model": 15, "d_kv": 5, "d_ff": 17, "num_layers": 1, "num_heads": 3, "dropout_rate": 0.0}
@@ -32,13 +33,16 @@ def write_t5(folder):
     write_untrained(ModelConfig(name="demo"), folder, T5_SHAPE)
     # On a wholly random model all gradients agree, and no rule about conflict would ever act.
     task = task_of(folder)
-    model, rows = task.load_model(), examples(task, "upstream_test", 24) + examples(task, "evolving", 40)[20:]
+    model, rows = (
+        task.pretrained.load_model(),
+        examples(task, "upstream_test", 24) + examples(task, "evolving", 40)[20:],
+    )
     optimizer = torch.optim.Adam(model.parameters(), 0.03)
     for _ in range(25):
         optimizer.zero_grad()
         torch.cat([output.token_losses for output in task.outputs(model, rows, 0.0)]).mean().backward()
         optimizer.step()
-    task.save_model(model, folder)
+    task.pretrained.save_model(model, folder)
     return folder
 
 
@@ -98,27 +102,30 @@ def write_chat_model(folder):
     return folder
 
 
-def task_of(folder, with_policy=False, **settings):
-    return open_task(ModelConfig(name=str(folder), **LIMITS | {"dropout": 0.0} | settings), with_policy)
+def task_of(folder, with_responders=False, **settings):
+    """The QA task, opened. `settings` are keys under `model`."""
+    model = ModelConfig(name=str(folder), **LIMITS | {"dropout": 0.0} | settings)
+    return components.task_of(Config(model=model)).opened(with_responders=with_responders)
 
 
 def dialogue_task_of(folder, **settings):
-    config = ModelConfig(name=str(folder), **LIMITS | {"dropout": 0.0, "max_answer_tokens": 24} | settings)
-    return open_dialogue_task(config, CHOICE_WEIGHT)
+    model = ModelConfig(name=str(folder), **LIMITS | {"dropout": 0.0, "max_answer_tokens": 24} | settings)
+    config = Config(task="dialogue", model=model, dialogue={"choice_weight": CHOICE_WEIGHT})
+    return components.task_of(config).opened()
 
 
 def dialogue_examples(task, source, count):
     """Web pages if `source` is upstream, and otherwise turns with one to three distractors."""
-    records = generated.records(source)[: count + 3]
+    gpt2, records = task.pretrained, generated.records(source)[: count + 3]
     if source == "upstream":
         return [
-            Example((task.end,), task.text_ids(row.context)[: 5 + n], ())
+            Example((gpt2.end,), gpt2.text_ids(row.context)[: 5 + n], ())
             for n, row in enumerate(records[:count])
         ]
-    replies = [(*task.text_ids(row.context)[: 2 + n % 4], task.end) for n, row in enumerate(records)]
+    replies = [(*gpt2.text_ids(row.context)[: 2 + n % 4], gpt2.end) for n, row in enumerate(records)]
     return [
         Example(
-            (task.end, task.partner, *task.text_ids(records[n].question + " tea" * n), task.speaker),
+            (gpt2.end, gpt2.partner, *gpt2.text_ids(records[n].question + " tea" * n), gpt2.speaker),
             replies[n],
             ("",),
             tuple(replies[n + 1 : n + 2 + n % 3]),
@@ -129,12 +136,11 @@ def dialogue_examples(task, source, count):
 
 def examples(task, source, count):
     """Inputs and targets of uneven length."""
-    if not hasattr(task, "example"):
+    if isinstance(task, Dialogue):
         return dialogue_examples(task, source, count)
     return [
         task.example(
-            record.question,
-            record.context + " ada keeps cats." * (index % 3),
+            Query(record.question, record.context + " ada keeps cats." * (index % 3)),
             [answer + " tea" * (index % 3) for answer in record.answers],
         )
         for index, record in enumerate(generated.records(source)[:count])

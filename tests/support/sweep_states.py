@@ -1,21 +1,25 @@
 """Sweeps whose trials' metrics are made up."""
 
 from sim.config.schema import SweepConfig
-from sim.metrics.scorecard import METRICS
+from sim.results.sweep_state import Report, SweepState, Trial
+from sim.streams.sampled import Sampled
+from sim.tasks.base import scorecard_of
+from sim.tasks.qa.task import QA
 from sim.workflows.sweep.declarations import read_space
-from sim.results.sweep_state import SweepState, Report, Trial
 
+SCORECARD = scorecard_of(QA.metrics, Sampled)
 INITIAL = {"ukr": 80.0, "ekg": 0.0, "far": 0.0, "okg": 40.0}
 
 
 def report(progress=100, **metrics):
-    metrics = dict.fromkeys(METRICS) | INITIAL | metrics
+    metrics = dict.fromkeys(SCORECARD.by_key) | INITIAL | metrics
     return Report(episode=progress, progress=progress, metrics=metrics, initial=INITIAL)
 
 
-def ledger_of(*reports, space=None, **rules):
+def state_of(*reports, space=None, **rules):
     """A trial for each report: completed, or stopped if the report is an early one."""
-    state = SweepState(space=read_space(space or {"seed": range(100)}), rules=SweepConfig(**rules), planned=100)
+    space = read_space(space or {"seed": range(100)})
+    state = SweepState(scorecard=SCORECARD, space=space, rules=SweepConfig(**rules), planned=100)
     for last in reports:
         add(state, {"seed": len(state.trials)}, last)
     return state
@@ -23,6 +27,4 @@ def ledger_of(*reports, space=None, **rules):
 
 def add(state, settings, last):
     status = "completed" if last.progress == 100 else "stopped"
-    state.trials.append(
-        Trial(number=len(state.trials) + 1, settings=settings, status=status, reports=[last])
-    )
+    state.trials.append(Trial(number=len(state.trials) + 1, settings=settings, status=status, reports=[last]))
