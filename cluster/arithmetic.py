@@ -22,9 +22,9 @@ from cluster.spinning import load_monitor
 
 Backend = Literal["torch", "onednn"]
 LEAST_GAIN = 1.25
-"""How much faster oneDNN must be. Near a tie, noise would give like machines different roundings."""
+"""The speed-up that oneDNN must show. Near a tie, noise would give like machines different roundings."""
 LEAST_PRODUCT = 2**22
-"""Multiplications, below which oneDNN's set-up costs more than it saves."""
+"""The number of multiplications below which oneDNN's set-up costs more than it saves."""
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 _this_thread = threading.local()
 
@@ -71,7 +71,10 @@ def using_backend(backend: Backend) -> Iterator[None]:
 
 
 def chosen_backend(wanted: Backend | Literal["auto"], on_gpu: bool) -> Backend:
-    """`auto` is measured once for each kind of CPU and release of torch, and then read from the cache."""
+    """Return the back end for matrix products that `wanted` stands for.
+
+    `auto` is measured once for each kind of CPU and release of torch, and then read from the cache.
+    """
     if wanted != "auto":
         return wanted
     if on_gpu or not torch.backends.mkldnn.is_available():
@@ -94,7 +97,7 @@ def chosen_backend(wanted: Backend | Literal["auto"], on_gpu: bool) -> Backend:
 
 
 def product_rates(dtype: torch.dtype = torch.float32, rounds: int = 5) -> dict[str, float]:
-    """Each back end's best GFLOPS on a linear layer's three products: forward, and both gradients."""
+    """Return each back end's best GFLOPS on a linear layer's three products: forward, and both gradients."""
     inputs, weight, errors = (
         torch.ones(shape, dtype=dtype) for shape in [(1024, 512), (2048, 512), (1024, 2048)]
     )
@@ -127,7 +130,7 @@ def cpu_name() -> str:
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the system, and each step would fault them in again, page by page."""
+    """Make glibc keep large freed blocks, which each step would otherwise fault in again, page by page."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)

@@ -14,6 +14,8 @@ class Section(Options):
 
 
 class UpdateConfig(Section):
+    """The `update` section: the optimiser and the loop that train each new version."""
+
     lr: float = Field(1e-4, gt=0)
     """The learning rate η."""
     schedule: Literal["constant", "cosine"] = "constant"
@@ -39,6 +41,8 @@ class UpdateConfig(Section):
 
 
 class ClusterConfig(Section):
+    """The `cluster` section: where a run computes, and with which resources."""
+
     local: bool = False
     """Run in this process, on one rank and without Ray, so that a breakpoint works. Results are the same."""
     workers: int = Field(1, ge=1)

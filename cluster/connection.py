@@ -40,7 +40,7 @@ def ray_address() -> str | None:
 
 @contextmanager
 def connect(forward_logs: bool = False) -> Iterator[None]:
-    """Ray, for the length of the block. With `forward_logs`, what actors print is printed here."""
+    """Connect to Ray for the length of the block. With `forward_logs`, actors' output is printed here."""
     if ray.is_initialized():
         yield
         return

@@ -8,11 +8,14 @@ from strategies import Step, Vector
 
 
 class Diagnostics:
+    """The figures of one update's steps: gradient norms, conflicts, and what strategies record."""
+
     def __init__(self) -> None:
         self.steps = 0
         self._values: dict[str, list[float]] = defaultdict(list)
 
     def record_losses(self, step: Step) -> None:
+        """Count a step, and record its loss gradient's norm and how its errors and replay agree."""
         self.steps += 1
         errors, replay = step.error_gradient, step.replay_gradient
         square = errors.dot(errors)
@@ -31,4 +34,5 @@ class Diagnostics:
         self._values[f"recorded.{name}"].append(float(value))
 
     def means(self) -> dict[str, float]:
+        """Return each figure's mean over the update."""
         return {name: fmean(values) for name, values in self._values.items()}

@@ -40,8 +40,10 @@ class _GradientTap(torch.optim.Optimizer):
 
 
 class Engine:
+    """A model under DeepSpeed ZeRO, with this rank's flat shard of its trainable weights."""
+
     def __init__(self, model: nn.Module, zero_stage: int, on_gpu: bool) -> None:
-        """Torch's process group must be there already."""
+        """Wrap `model` in an engine. Torch's process group must be there already."""
         deepspeed = import_deepspeed(on_gpu)
 
         self.parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
@@ -76,7 +78,10 @@ class Engine:
             )
 
     def gradient(self, passes: Sequence[Callable[[], Tensor]]) -> Tensor:
-        """This rank's shard of the gradient of the sum of all ranks' losses. Each runs as many passes."""
+        """Return this rank's shard of the gradient of the sum of all ranks' losses.
+
+        Every rank must run the same number of passes.
+        """
         total = torch.zeros((), device=self.layout.device)
         # Stage 2 reduces after each pass to keep only a shard. On one rank that saves nothing.
         in_one_go = (self.zero_stage, self.world_size) == (2, 1)
@@ -96,7 +101,7 @@ class Engine:
         return caught[0]
 
     def squared_gradients(self, passes: Sequence[Callable[[], Tensor]]) -> Tensor:
-        """As `gradient`, but each pass's gradient is squared on its own rank, before ZeRO can add them up."""
+        """Do as `gradient`, but square each pass's gradient on its own rank, before ZeRO adds them up."""
 
         def square(gradient: Tensor) -> Tensor:
             return gradient.square().div_(self.world_size)  # The loss's factor is in it twice.

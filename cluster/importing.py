@@ -5,7 +5,7 @@ from importlib import import_module
 
 
 def import_at_once(module: str) -> None:
-    """Without the garbage collector, which would search their many objects again and again in vain."""
+    """Import `module` without the garbage collector, which would search its many objects in vain."""
     was_on = gc.isenabled()
     gc.disable()
     try:

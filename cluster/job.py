@@ -30,7 +30,10 @@ from strategies import Episode, Example
 
 @dataclass(frozen=True)
 class TrainingJob:
-    """`spec.update` must have one epoch: the job makes its own passes."""
+    """A fixed set of examples to train on.
+
+    `spec.update` must have one epoch: the job makes its own passes.
+    """
 
     spec: TrainerSpec
     rows: Sequence[Example]
@@ -45,6 +48,7 @@ class TrainingJob:
         return min(steps, self.max_steps or steps)
 
     def batches(self) -> Iterator[list[Example]]:
+        """Yield the batches of every epoch, each epoch in a seeded order of its own."""
         size = self.spec.update.batch_size
         for epoch in range(self.epochs):
             rows = Random(f"{self.spec.seed}/job/{epoch}").sample(self.rows, len(self.rows))
@@ -53,9 +57,11 @@ class TrainingJob:
 
 @dataclass(frozen=True)
 class JobProgress:
+    """A training job's report after a step."""
+
     step: int
     validation_loss: float | None
-    """Measured at the start and at each checkpoint."""
+    """The mean loss on the validation rows. It is measured only at the start and at each checkpoint."""
 
 
 def run_job(

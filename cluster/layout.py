@@ -49,14 +49,14 @@ class Layout:
         return shard
 
     def scatter(self, tensors: Mapping[str, Tensor]) -> Tensor:
-        """This rank's shard of whole tensors."""
+        """Return this rank's shard of whole tensors."""
         shard = torch.zeros(self.size, device=self.device)
         for segment in self.segments:
             shard[segment.in_shard] = tensors[segment.name].detach().reshape(-1)[segment.in_tensor]
         return shard
 
     def gather(self, shard: Tensor) -> Iterator[tuple[str, Tensor]]:
-        """Whole tensors from every rank's shard, one at a time so that a caller need not hold them all."""
+        """Yield whole tensors from all shards, one at a time so that a caller need not hold them all."""
         for segment in self.segments:
             # Adding -0.0 changes no bit of a float, not even the sign of a zero.
             whole = torch.full((segment.shape.numel(),), -0.0, device=self.device)
@@ -68,7 +68,10 @@ class Layout:
 def _split_all_tensors_as_one(
     shapes: Mapping[str, torch.Size], rank: int, world_size: int
 ) -> tuple[Sequence[Segment], int]:
-    """Stages 1 and 2 join all tensors and cut the result into equal shards of even length."""
+    """Return a rank's segments and shard size at stages 1 and 2.
+
+    These stages join all tensors and cut the result into equal shards of even length.
+    """
     size = 2 * ceil(sum(shape.numel() for shape in shapes.values()) / (2 * world_size))
     segments, offset = [], -rank * size
     for name, shape in shapes.items():
@@ -82,7 +85,10 @@ def _split_all_tensors_as_one(
 def _split_each_tensor(
     shapes: Mapping[str, torch.Size], rank: int, world_size: int
 ) -> tuple[Sequence[Segment], int]:
-    """Stage 3 cuts every tensor into equal parts, and a shard joins one part of each."""
+    """Return a rank's segments and shard size at stage 3.
+
+    This stage cuts every tensor into equal parts, and a shard joins one part of each.
+    """
     segments, size = [], 0
     for name, shape in shapes.items():
         part = ceil(shape.numel() / world_size)

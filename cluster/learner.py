@@ -119,7 +119,7 @@ class ZeroLearner(InferenceLearner):
 
     @contextmanager
     def sharing_fishers(self, known: Mapping[str, Callable[[], Weights]]) -> Iterator[dict[str, Vector]]:
-        """A block in which a Fisher of f_0 is fetched if it is `known`. It yields those that were not."""
+        """Fetch each Fisher of f_0 that is `known`, within the block. Yield those that had to be computed."""
         self._known_fishers = known
         try:
             yield self._new_fishers
@@ -202,7 +202,7 @@ class ZeroLearner(InferenceLearner):
     def _differentiate(
         self, rows: Sequence[Example], loss: Callable[[Sequence[Example]], Tensor], squared: bool = False
     ) -> Vector:
-        """The gradient of the sum of the passes' losses or, if `squared`, the sum of each row's square."""
+        """Return the gradient of the passes' summed losses or, if `squared`, the sum of each row's square."""
         if not rows:
             return Vector(torch.zeros_like(self.engine.weights), self.layout)
 

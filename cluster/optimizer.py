@@ -12,7 +12,10 @@ from cluster.layout import Layout
 
 
 class ShardOptimizer:
-    """It goes tensor by tensor, so that no copy is as large as the shard."""
+    """AdamW or SGD on one rank's shard.
+
+    It goes tensor by tensor, so that no copy is as large as the shard.
+    """
 
     def __init__(self, weights: Tensor, layout: Layout, config: UpdateConfig, offload: bool = False) -> None:
         self.weights, self.layout, self.config = weights, layout, config
@@ -22,7 +25,10 @@ class ShardOptimizer:
         self.moments: dict[str, Tensor] = {}
 
     def step(self, gradient: Tensor, frozen: Tensor | None, lr: float) -> None:
-        """Elements where `frozen` is not 0 keep their weight and moments, and take no part in clipping."""
+        """Clip `gradient` and take one step.
+
+        Elements where `frozen` is not 0 keep their weight and moments, and take no part in clipping.
+        """
         config = self.config
         if config.optimizer == "adamw" and not self.moments:
             self.moments = {

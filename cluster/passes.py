@@ -10,7 +10,7 @@ MOST_PADDING = 400
 def by_length(
     lengths: Sequence[int], tokens: int, most_rows: int | None = None, most_padding: int = MOST_PADDING
 ) -> list[list[int]]:
-    """Indices in groups of like length, each within `tokens` once padded. A longer row goes alone."""
+    """Return indices in groups of like length, each within `tokens` once padded. A longer row goes alone."""
     groups: list[list[int]] = []
     padding = 0
     for index in _longest_first(lengths):
@@ -26,7 +26,7 @@ def by_length(
 
 
 def packed(lengths: Sequence[int], tokens: int, world_size: int) -> list[list[int]]:
-    """Indices in groups with about as many tokens each, and at most `tokens` unless a row is longer."""
+    """Return indices in groups of about equal tokens, and at most `tokens` unless a row is longer."""
     count = world_size * ceil(sum(lengths) / max(tokens, 1) / world_size)
     groups: list[list[int]] = [[] for _ in range(min(count, len(lengths)))]
     loads = [0] * len(groups)
@@ -42,7 +42,10 @@ def packed(lengths: Sequence[int], tokens: int, world_size: int) -> list[list[in
 
 
 def deal(lengths: Sequence[int], tokens: int, pads: bool, rank: int, world_size: int) -> list[list[int]]:
-    """One rank's groups. Every rank gets as many, since passes communicate; so the last may be empty."""
+    """Return one rank's groups of indices.
+
+    Passes communicate, so every rank gets as many groups, and the last may be empty.
+    """
     if pads:
         groups = by_length(lengths, tokens, most_rows=ceil(len(lengths) / world_size))
     else:

@@ -29,7 +29,10 @@ def torch_environment() -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ResourceRequest:
-    """What one run takes: a bundle for each rank. The server shares the first, since they take turns."""
+    """The resources of one run: a bundle for each rank.
+
+    The server shares the first, since they take turns.
+    """
 
     workers: int
     threads: int
@@ -42,13 +45,13 @@ class ResourceRequest:
 
 
 def fit(config: ClusterConfig, runs: int = 1) -> tuple[ResourceRequest, int]:
-    """What each run takes, and how many of `runs` to hold at once."""
+    """Return what each run takes, and how many of `runs` to hold at once."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
     on_gpu = uses_gpus(config.device)
 
     def room(threads: int) -> int:
-        """How many runs the nodes hold, if idle."""
+        """Return how many runs the nodes hold, if idle."""
         ranks = [min(node.get("CPU", 0) // threads, node.get("GPU", 0) if on_gpu else cpus) for node in nodes]
         return int(sum(ranks)) // config.workers
 
@@ -77,7 +80,7 @@ class Placement:
     """A run's reserved share of the cluster. Releasing it ends its actors."""
 
     def __init__(self, request: ResourceRequest, purpose: str, group: Any = None) -> None:
-        """`group` is a placement group that already holds `request.bundles`."""
+        """Reserve the bundles, or take `group`, a placement group that already holds `request.bundles`."""
         self.request, self.purpose, self.name = request, purpose, f"{purpose}-{uuid.uuid4().hex[:6]}"
         self._group = group or placement_group(request.bundles, strategy="PACK", name=self.name)
         if not self._group.wait(request.wait_seconds):
@@ -88,12 +91,15 @@ class Placement:
             )
 
     def for_rank(self, rank: int) -> dict[str, Any]:
+        """Return the Ray actor options of a trainer rank."""
         return self._options(f"rank-{rank}", rank, self.request.threads, 1 - SERVER_GPU_SHARE)
 
     def for_server(self) -> dict[str, Any]:
+        """Return the Ray actor options of the server, which shares the first rank's bundle."""
         return self._options("server", 0, 0, SERVER_GPU_SHARE)
 
     def for_simulator(self) -> dict[str, Any]:
+        """Return the Ray actor options of the simulator, which reserves no CPU or GPU."""
         return self._options("simulator", 0, 0, 0)
 
     def release(self) -> None:

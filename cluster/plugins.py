@@ -39,7 +39,7 @@ def send_by_value(parts: Iterable[type]) -> None:
 
 
 def users_code(parts: Iterable[type]) -> list[str]:
-    """The source of the modules that define users' classes; of the class alone, in a script or notebook."""
+    """Return the source of the modules of users' classes; of the class alone, in a script or notebook."""
     sources = []
     for part in _users_classes(parts):
         with suppress(OSError, TypeError):  # Typed at a prompt, a class has no source.

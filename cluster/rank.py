@@ -30,11 +30,11 @@ SavedResponder = tuple[type[Responder], Snapshot]
 
 @dataclass(frozen=True)
 class EngineFacts:
-    """How the ranks of a run compute."""
+    """The facts of how a run's ranks compute."""
 
     world_size: int
     zero_stage: int | None
-    """None if no engine was started."""
+    """The engine's ZeRO stage, or None if no engine was started."""
     device: str
     precision: str
     matmul: str
@@ -45,7 +45,7 @@ class EngineFacts:
 
 @dataclass(frozen=True)
 class Update:
-    """What an update did, and what it cost."""
+    """The result of an update: what it did, and what it cost."""
 
     steps: int
     moved: bool
@@ -54,7 +54,7 @@ class Update:
     tokens: int
     diagnostics: dict[str, float]
     diverged: bool = False
-    """Only an update that can be undone ends so. Any other raises."""
+    """Whether training diverged. Only an update that can be undone ends so; any other raises."""
 
 
 def threads_of(cores: int, shared: bool) -> int:

@@ -12,7 +12,7 @@ from cluster.handles import Handle, P, R, T
 
 DEATHS = (RayActorError, OutOfMemoryError, NodeDiedError, ObjectLostError)
 PEER_DIED = re.compile(r"gloo.*(Connection (closed|reset)|Broken pipe)|remote process exited", re.DOTALL)
-"""What a rank says when another has gone, often before Ray has noticed."""
+"""The message that a rank gives when another has gone, often before Ray has noticed."""
 
 
 class RayHandle(Handle[T]):
@@ -21,7 +21,10 @@ class RayHandle(Handle[T]):
     def __init__(
         self, actors: Sequence[Any], owner: str, starting: Sequence[Any] = (), seconds: float | None = None
     ) -> None:
-        """`starting` are calls that must have succeeded before any other can. `seconds` limits each call."""
+        """Wrap `actors`.
+
+        The calls in `starting` must succeed before any other; `seconds` limits each call.
+        """
         self.owner, self._actors, self._starting, self._seconds = owner, actors, starting, seconds
 
     def submit(
@@ -46,6 +49,7 @@ class RayHandle(Handle[T]):
 
 
 def fetch(result: Any) -> Any:
+    """Return the value of a Ray call. Raise `ProcessDiedError` if its actor or a peer died."""
     try:
         return ray.get(result)
     except (RayTaskError, *DEATHS) as error:
@@ -61,7 +65,7 @@ def fetch(result: Any) -> Any:
 
 
 def fetch_all(calls: Sequence[Any], seconds: float | None = None) -> list[Any]:
-    """Every result, or the first failure: the other ranks would wait for a failed one for ever."""
+    """Return every result, or raise the first failure, since other ranks would wait for ever on that one."""
     pending, results = list(calls), {}
     while pending:
         done, pending = ray.wait(pending, timeout=seconds)

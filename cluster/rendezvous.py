@@ -16,11 +16,13 @@ Place = Path | tuple[str, int]
 
 
 class Rendezvous:
+    """One rank's part in forming torch's process group."""
+
     def __init__(self, rank: int, world_size: int, on_gpu: bool) -> None:
         self.rank, self.world_size, self.on_gpu = rank, world_size, on_gpu
 
     def open(self) -> Place:
-        """Rank 0 calls this, and tells the others."""
+        """Return the file or address at which the ranks meet. Rank 0 calls this, and tells the others."""
         # A file where that will do, since torch asks a name server about each socket's address.
         if self.world_size == 1 or len(ray.nodes()) == 1:
             context = ray.get_runtime_context()
@@ -29,6 +31,7 @@ class Rendezvous:
         return self._listener.getsockname()
 
     def join(self, place: Place) -> None:
+        """Join the process group at the place that rank 0 opened."""
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
             os.environ.update(loopback_variables() | dict(os.environ))
         backend = "nccl" if self.on_gpu else "gloo"

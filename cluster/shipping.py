@@ -17,11 +17,13 @@ Files = Mapping[str, np.ndarray]
 
 
 def pack(folder: Path, only: str | None = None) -> Files:
+    """Read the files directly in `folder`, or `only` the one of that name."""
     files = [folder / only] if only else folder.iterdir()
     return {file.name: np.fromfile(file, np.uint8) for file in files if file.is_file()}
 
 
 def unpack(files: Files, folder: Path) -> None:
+    """Write what `pack` read into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / name).write_bytes(content.data)

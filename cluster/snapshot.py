@@ -25,6 +25,8 @@ RECORDS = {kind.__name__: kind for kind in (Example, Kernel, Policy, ReplayMemor
 
 @dataclass(frozen=True)
 class Snapshot:
+    """Saved state: a JSON tree, and the named tensors that it refers to."""
+
     tree: Any
     tensors: dict[str, Tensor]
 
@@ -37,19 +39,23 @@ class Snapshot:
         return _arrived, (self.tree, travelling)
 
     def save(self, folder: Path) -> None:
+        """Store it in `folder`, as a JSON file and a safetensors file."""
         (folder / "state.json").write_text(json.dumps({"format": FORMAT, "state": self.tree}))
         save_file(self.tensors, folder / "state.safetensors")
 
     @classmethod
     def load(cls, folder: Path) -> "Snapshot":
+        """Read what `save` stored."""
         return cls(
             json.loads((folder / "state.json").read_text())["state"], load_file(folder / "state.safetensors")
         )
 
     def weights(self) -> dict[str, Tensor]:
+        """Return the trainable weights by parameter name."""
         return self.vector(self.tree["weights"]["Vector"])
 
     def vector(self, key: str) -> dict[str, Tensor]:
+        """Return the whole tensors of the `Vector` that is stored under `key`, by parameter name."""
         prefix = f"{key}/"
         return {
             name.removeprefix(prefix): whole
@@ -105,10 +111,10 @@ def _arrived(tree: Any, travelling: dict[str, Any]) -> Snapshot:
 
 
 class Encoder:
-    """It turns a value into JSON and named tensors. Any but a plain value becomes `{kind: content}`."""
+    """An encoder of values as JSON and named tensors. Any but a plain value becomes `{kind: content}`."""
 
     def __init__(self, layout: Layout | None = None, keep: bool = True) -> None:
-        """Vectors are gathered only with a `layout`, and tensors are stored only with `keep`."""
+        """Make an encoder that gathers vectors only with a `layout`, and stores tensors only with `keep`."""
         self.layout, self.keep = layout, keep
         self.tensors: dict[str, Tensor] = {}
         self.count = 0
@@ -118,6 +124,7 @@ class Encoder:
         return {key: self.encode(value, f"'{owner}' holds self.{key}") for key, value in state.items()}
 
     def encode(self, value: Any, owner: str) -> Any:
+        """Return `value` as JSON, and set its tensors aside. An error names `owner` as the holder."""
         kind = type(value)
         if value is None or isinstance(value, bool | int | float | str):
             return value

@@ -21,7 +21,7 @@ BUSY_SAMPLES = 3
 
 
 class LoadMonitor:
-    """It stops the spinning for as long as this process cannot get a core for each of its threads."""
+    """A monitor that stops the spinning while this process cannot get a core for each of its threads."""
 
     threads = 1
 

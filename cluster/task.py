@@ -10,7 +10,7 @@ from strategies import Draft, Example, Output
 
 
 class ModelSource(Protocol):
-    """Where f_0 comes from, and how it computes."""
+    """The source of f_0, which loads it and sets how it computes."""
 
     pads: bool
     """Whether each row of a pass takes as much room as the longest."""

@@ -56,12 +56,14 @@ class Trainer:
         self.parts = self.new_parts()
 
     def new_parts(self) -> dict[str, Strategy]:
+        """Return a new instance of each strategy part, not yet started."""
         return {
             name: part(options, self.learner, self.spec.upstream, self.spec.calibration)
             for name, (part, options) in self.spec.parts.items()
         }
 
     def start(self) -> None:
+        """Seed and start each part, for a run that begins at f_0."""
         self._seed_parts(episode=0)
         for part in self.parts.values():
             part.start()

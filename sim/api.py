@@ -29,7 +29,7 @@ def simulate(
 
 
 def ask(run: Run | str | Path, question: str, context: str) -> dict[str, str]:
-    """The answers of a completed run's `first` and `final` version."""
+    """Return the answers of a completed run's `first` and `final` version."""
     return ask_both(run if isinstance(run, Run) else Run(run), question, context, Observer())
 
 

@@ -1,3 +1,8 @@
+"""g ← g − (g·g_ref / g_ref·g_ref)·g_ref if g·g_ref < 0, where g_ref is the gradient on a draw from memory.
+
+This is A-GEM, from "Efficient Lifelong Learning with A-GEM".
+"""
+
 from math import ceil
 
 from strategies import MemoryOptions, MemoryStrategy, Step, Vector

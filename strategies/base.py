@@ -32,7 +32,7 @@ class Batch:
     count: int
 
     def share(self, rows: Sequence[Example]) -> list[Example]:
-        """This step's part of `rows`, so that an epoch passes over them once and no step goes without."""
+        """Return this step's part of `rows`, so that an epoch covers them once and no step goes without."""
         return list(rows[self.index % len(rows) :: self.count]) if rows else []
 
 
@@ -43,9 +43,9 @@ class Step:
     batch: Batch
     replay: Sequence[Example]
     error_gradient: Vector
-    """∇L_cl, on `batch.rows`."""
+    """The gradient ∇L_cl, on `batch.rows`."""
     replay_gradient: Vector | None
-    """∇L_ft, on `replay`; None if nothing is replayed."""
+    """The gradient ∇L_ft, on `replay`; None if nothing is replayed."""
     frozen: Vector | None = None
 
     def freeze(self, mask: Vector) -> None:
@@ -57,17 +57,17 @@ class Strategy(Plugin):
     """One part of a way to learn from errors. Override the hooks that you need; they run in this order."""
 
     trains_weights: ClassVar[bool] = True
-    """If no part does, no step is taken, and no DeepSpeed engine is started."""
+    """Whether it trains weights. If no part does, no step is taken, and no DeepSpeed engine is started."""
     needs_replay: ClassVar[bool] = False
-    """It makes sense only beside a part that replays."""
+    """Whether it makes sense only beside a part that replays."""
     needs_calibration: ClassVar[bool] = False
-    """It cannot run on data that leaves no calibration questions."""
+    """Whether it needs calibration questions, and so cannot run on data that leaves none."""
     second_order: ClassVar[bool] = False
-    """It calls `learner.hessian_product`, which ZeRO stage 3 cannot do."""
+    """Whether it calls `learner.hessian_product`, which ZeRO stage 3 cannot do."""
     alone: ClassVar[bool] = False
-    """It combines with no other part."""
+    """Whether it refuses to combine with any other part."""
     updates_once: ClassVar[bool] = False
-    """It gets all of the stream's feedback at once, after the last episode."""
+    """Whether it gets all of the stream's feedback at once, after the last episode."""
 
     def __init__(
         self, options: Any, learner: Learner, upstream: Sequence[Example], calibration: Sequence[Example]
@@ -79,7 +79,7 @@ class Strategy(Plugin):
         self.calibration = calibration
         """Held-out answerable examples, for setting thresholds. Do not train on them."""
         self.rng = Random()
-        """Seeded anew before `start` and before each update, alike on every rank."""
+        """The part's random generator, seeded anew before `start` and each update, alike on every rank."""
 
     @classmethod
     def unused_options(cls, options: Any) -> dict[str, str]:
@@ -116,10 +116,10 @@ class Strategy(Plugin):
         return None
 
     def state(self) -> dict[str, Any]:
-        """What a checkpoint must hold: by default, every attribute that the hooks have set.
+        """Return what a checkpoint must hold: by default, every attribute that the hooks have set.
 
-        Values are numbers, text, None, examples, vectors, tensors, reservoirs, replay memories, kernels
-        and policies, or lists, tuples, sets and dicts of those.
+        Values are numbers, text, None, examples, vectors, tensors, reservoirs, replay memories, kernels and
+        policies, or lists, tuples, sets and dicts of those.
         """
         given = ("options", "learner", "upstream", "calibration", "rng")
         return {name: value for name, value in vars(self).items() if name not in given}

@@ -8,11 +8,12 @@ from strategies.registry import find, split
 
 
 def with_replay(parts: Mapping[str, type[Strategy]]) -> list[str]:
+    """Return the names of the parts that override `replay`."""
     return [name for name, part in parts.items() if part.replay is not Strategy.replay]
 
 
 def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
-    """The parts of `text` by name, in one order however it is spelt. Refuses a senseless combination."""
+    """Return the parts of `text` by name, in one order however it is spelt. Refuse a senseless mix."""
     found = [find(reference) for reference in split(text)]
     names = [name for name, _ in found]
     parts = dict(sorted(dict(found).items()))

@@ -1,3 +1,9 @@
+"""L = L_cl + α·mean((z − z_stored)²) + β·L_ft, with the last two terms on separate draws from memory.
+
+This is DER++, from "Dark Experience for General Continual Learning: a Strong, Simple Baseline". Only the top
+k logits z of each target token are stored.
+"""
+
 from __future__ import annotations
 
 from math import ceil
@@ -55,5 +61,6 @@ class DERpp(MemoryStrategy):
         self.stored = {row: known[row] for row in self.memory.rows}
 
     def top_logits(self, output: Output) -> tuple[Tensor, Tensor]:
+        """Return the `top_k` largest logits at each target token and their token ids, on the CPU."""
         values, tokens = output.logits.topk(min(self.options.top_k, output.logits.shape[1]))
         return values.cpu(), tokens.cpu()

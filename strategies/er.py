@@ -1,3 +1,8 @@
+"""L = L_cl + L_ft, where L_cl is the loss on the episode's errors and L_ft that on a draw from memory.
+
+This is experience replay, from "On Tiny Episodic Memories in Continual Learning".
+"""
+
 from collections.abc import Sequence
 from math import ceil
 

@@ -1,3 +1,10 @@
+"""L = L_cl + (c/2)·ΣF·(θ − θ_0)², where F is the diagonal Fisher of f_0 on upstream data.
+
+This is EWC, from "Overcoming catastrophic forgetting in neural networks", as applied in "Elastic Weight
+Consolidation for Reduction of Catastrophic Forgetting in GPT-2". With `online`, each update with errors ends
+with F ← decay·F + F(errors), and moves the anchor to θ_t.
+"""
+
 from pydantic import Field
 
 import strategies

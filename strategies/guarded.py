@@ -1,3 +1,10 @@
+"""f_t(x) = the abstention if a(x) > τ_a, else the new weights' answer if r(x) > τ_r, else f_0(x).
+
+The heads a and r are kernel ridge regressions on f_0's features of x. The thresholds τ_a and τ_r are the
+lowest that keep the accuracy lost on calibration questions within `budget`. This method is this project's
+own, and has no paper.
+"""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -18,11 +25,14 @@ WIDE, NARROW = 2.0, 0.05
 """The kernel's widths. Only a near-copy of a question comes within the second."""
 JITTER = 1e-3
 LEAST_THRESHOLD = 0.05
-"""So that a head which has learned nothing does not spend the budget on noise."""
+"""The lowest threshold for abstaining, so that a head that learned nothing spends no budget on noise."""
 
 
 def affordable(budget: float, questions: int) -> int:
-    """Two thresholds that lose k of n calibration questions may be expected to lose (k+2)/(n+1) of others."""
+    """Return how many of the calibration `questions` a version may lose within `budget` points.
+
+    Two thresholds that lose k of n calibration questions may be expected to lose (k+2)/(n+1) of others.
+    """
     return max(0, floor(budget / 100 * (questions + 1) + 1e-9) - 2)
 
 
@@ -63,10 +73,14 @@ class Guarded(Strategy):
 
     @property
     def checks(self) -> Sequence[Example]:
+        """The calibration examples that the thresholds are set on."""
         return self.calibration[: self.options.calibration_size]
 
     def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
-        """The weights learn only answers that f_0 lacks. When to abstain is left to a head."""
+        """Record the feedback, and keep only the rows whose answer f_0 lacks.
+
+        Abstaining is left to a head.
+        """
         latest = {row.inputs: row for row in [*episode.successes, *episode.errors]}
         again = {row: self.heard[row] for row in latest.values() if row in self.heard}
         # A query that returns is among the latest again, and its new label replaces the old.
@@ -91,7 +105,10 @@ class Guarded(Strategy):
         return self.fitted
 
     def heads(self) -> Policy:
-        """Kernel ridge regression for unseen queries. A narrow kernel then makes up the rest at seen ones."""
+        """Fit the heads to the feedback so far, and return them as a policy that is not yet calibrated.
+
+        Kernel ridge regression serves unseen queries. A narrow kernel then makes up the rest at seen ones.
+        """
         import torch
 
         options, heard = self.options, self.heard.items()
@@ -105,7 +122,10 @@ class Guarded(Strategy):
         return Policy(self.kernel, centres, weights, LEAST_THRESHOLD, options.route_above, options.probe)
 
     def calibrated(self, heads: Policy) -> Policy:
-        """The lowest thresholds within the budget. Routing may take half of it, and abstaining the rest."""
+        """Return `heads` with the lowest thresholds within the budget.
+
+        Routing may take half of the budget, and abstaining the rest.
+        """
         allowed = affordable(self.options.budget, len(self.checks))
         abstain, route = heads.scores(self.check_features)
         ranked = route.argsort(descending=True, stable=True)[: int((route > heads.route_above).sum())]

@@ -1,3 +1,9 @@
+"""g_i = weight·I^i·∇_i L if I^i > 0, where I^i = ∇_i L_ft·∇_i L_cl; any other parameter i stays as it is.
+
+This is Eq. 3 of "Continual Model Evolvement with Inner-Product Restriction", with the sign that the paper's
+text gives. The printed equation has the opposite one.
+"""
+
 from typing import Literal
 
 from pydantic import Field

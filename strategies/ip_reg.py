@@ -1,3 +1,9 @@
+"""L = L_cl + L_ft + λ·max(0, −η·I), where I = ∇L_ft·∇L_cl.
+
+This is Eq. 2 of "Continual Model Evolvement with Inner-Product Restriction". The penalty's gradient is the
+exact second-order one.
+"""
+
 from pydantic import Field
 
 import strategies

@@ -1,3 +1,8 @@
+"""L = L_cl + λ·Σ(θ − θ_(t−1))².
+
+This is the L2 baseline of "Continual Model Evolvement with Inner-Product Restriction".
+"""
+
 from pydantic import Field
 
 import strategies

@@ -27,17 +27,17 @@ class Example:
     """Wrong replies, where the task is also to choose `targets` among them."""
     question: str = field(default="", compare=False, repr=False)
     context: str = field(default="", compare=False, repr=False)
-    """With `question`, the text behind `inputs`."""
+    """The context that, with `question`, is the text behind `inputs`."""
     scorer: str | None = field(default=None, compare=False, repr=False)
     """The built-in scorer that its dataset is published with, if there is one."""
 
 
 @dataclass(frozen=True)
 class Draft:
-    """What f_0 makes of a query."""
+    """The features of f_0 for a query, and whether its answer is right."""
 
     features: Tensor
-    """On the CPU, and of a fixed length. They are what a `Policy` reads, and do not depend on the label."""
+    """The label-free features that a `Policy` reads: a vector of a fixed length, on the CPU."""
     correct: bool
 
 
@@ -46,7 +46,7 @@ class Output:
     """The model's teacher-forced pass over one example."""
 
     logits: Tensor
-    """Target tokens × vocabulary."""
+    """The logits, of shape target tokens × vocabulary."""
     token_losses: Tensor
     """The training loss of each target token."""
     features: Tensor
@@ -67,7 +67,7 @@ class Learner(Protocol):
         """The learning rate η, where `update.schedule` has it now."""
 
     def weights(self) -> Vector:
-        """A copy of the current weights θ."""
+        """Return a copy of the current weights θ."""
 
     def set_weights(self, weights: Vector) -> None:
         """Replace θ, as in averaging or a reset. The optimiser's state stays."""
@@ -79,36 +79,45 @@ class Learner(Protocol):
         """Record a figure of your own. The run keeps its mean over each update, and the report draws it."""
 
     def batches(self, rows: Sequence[Example]) -> list[list[Example]]:
-        """`rows`, in order, in batches of `update.batch_size`."""
+        """Split `rows`, in order, into batches of `update.batch_size`."""
 
     def gradient(
         self, rows: Sequence[Example], loss: Callable[[Example, Output], Tensor] | None = None
     ) -> Vector:
-        """The gradient of the training loss on `rows`, or of the sum over them of your own `loss`."""
+        """Return the gradient of the training loss on `rows`, or of the sum over them of your own `loss`."""
 
     def hessian_product(self, rows: Sequence[Example], vector: Vector) -> Vector:
-        """The exact Hessian of the training loss on `rows`, times `vector`. Needs `second_order = True`."""
+        """Return the exact Hessian of the training loss on `rows`, times `vector`.
+
+        Needs `second_order = True`.
+        """
 
     def fisher(self, rows: Sequence[Example]) -> Vector:
-        """The empirical Fisher: the mean of per-example squared gradients, without dropout."""
+        """Return the empirical Fisher: the mean of per-example squared gradients, without dropout."""
 
     def saved_fisher(self, path: str) -> Vector:
-        """The Fisher in `path`, which must be the value of a part's option named `fisher_file`."""
+        """Return the Fisher in `path`, which must be the value of a part's option named `fisher_file`."""
 
     def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
-        """`read` of each row's output, without dropout or gradient. Results travel: keep them small."""
+        """Return `read` of each row's output, without dropout or gradient.
+
+        Results travel between ranks, so keep them small.
+        """
 
     def losses(self, rows: Sequence[Example]) -> list[float]:
-        """Each row's own training loss, without dropout."""
+        """Return each row's own training loss, without dropout."""
 
     def correct(self, rows: Sequence[Example]) -> list[bool]:
-        """Whether the model now generates a right answer for each row."""
+        """Tell whether the model now generates a right answer for each row."""
 
     def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
-        """f_0's, however the weights have changed. A `probe` is a second prompt, which adds features."""
+        """Return f_0's draft for each row, however the weights have changed.
+
+        A `probe` is a second prompt, which adds features.
+        """
 
     def trial(self) -> AbstractContextManager[None]:
-        """A block in which `step` uses a fresh optimiser, and after which nothing has changed."""
+        """Return a block in which `step` uses a fresh optimiser, and after which nothing has changed."""
 
     def step(self, gradient: Vector, frozen: Vector | None = None) -> None:
         """Clip `gradient` and take an optimiser step that spares the weights where `frozen` is not 0."""

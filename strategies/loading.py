@@ -27,7 +27,7 @@ class PluginError(ValueError):
 
 @contextmanager
 def files_read_once() -> Iterator[None]:
-    """A block in which a plug-in's file stays as it was first read, however it is edited meanwhile."""
+    """Keep each plug-in's file as it was first read, for the length of the block, even if it is edited."""
     token = _KEPT.set({})
     try:
         yield

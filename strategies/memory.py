@@ -20,6 +20,7 @@ class Reservoir:
     seen: int = 0
 
     def add(self, rows: Iterable[Example], rng: Random) -> None:
+        """Offer each row to the sample. Once that is full, a row may replace a random one."""
         for row in rows:
             self.seen += 1
             if len(self.rows) < self.capacity:
@@ -28,7 +29,7 @@ class Reservoir:
                 self.rows[slot] = row
 
     def draw(self, count: int, rng: Random) -> list[Example]:
-        """Up to `count` rows, without replacement."""
+        """Return up to `count` rows, without replacement."""
         return rng.sample(self.rows, min(count, len(self.rows)))
 
 
@@ -45,7 +46,10 @@ class ReplayMemory:
         return self.upstream.rows + self.errors.rows
 
     def draw(self, count: int, rng: Random) -> list[Example]:
-        """Up to `count` shuffled rows, `upstream_share` of them upstream. A short side is made up for."""
+        """Return up to `count` shuffled rows, `upstream_share` of them upstream.
+
+        A short side is made up for.
+        """
         # Rounding at random keeps the share right on average, even in draws of one row.
         upstream_count = int(count * self.upstream_share + rng.random())
         rows = self.upstream.draw(max(upstream_count, count - len(self.errors.rows)), rng)
@@ -55,6 +59,8 @@ class ReplayMemory:
 
 
 class MemoryOptions(Options):
+    """The options of every strategy with a replay memory."""
+
     buffer_size: int = Field(1024, ge=1)
     """The most examples that the memory holds, upstream ones and past errors together."""
     replay_size: int = Field(32, ge=1)
@@ -68,7 +74,7 @@ class MemoryStrategy(Strategy):
 
     Options = MemoryOptions
     updates = 0
-    """How many have ended."""
+    """The number of updates that have ended."""
 
     def start(self) -> None:
         size, share = self.options.buffer_size, self.options.upstream_share

@@ -1,3 +1,9 @@
+"""L = L_cl + L_ft, with L_ft on the candidates x from memory with the largest ℓ(x; θ′) − ℓ(x; θ).
+
+θ′ is θ after a trial epoch on the episode's errors, which is then undone. This is MIR, from "Online Continual
+Learning with Maximally Interfered Retrieval".
+"""
+
 from collections.abc import Sequence
 
 from pydantic import Field
@@ -23,6 +29,7 @@ class MIR(MemoryStrategy):
         self.drawn = self.most_interfered(episode.errors) if due and episode.errors else []
 
     def most_interfered(self, errors: Sequence[Example]) -> list[Example]:
+        """Return the `replay_size` candidates whose loss rises most in a trial epoch on `errors`."""
         learner = self.learner
         candidates = self.memory.draw(self.options.candidates, self.rng)
         before = learner.losses(candidates)

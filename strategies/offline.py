@@ -1,3 +1,8 @@
+"""θ_T = argmin L(all of the stream's feedback ∪ a sample of upstream data), starting from θ_0.
+
+This is the upper bound of "Continual Model Evolvement with Inner-Product Restriction".
+"""
+
 from collections.abc import Sequence
 
 from pydantic import Field

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # Checking a config imports this package, and should not wait
 
 
 def checked_prompt(prompt: str) -> str:
+    """Return `prompt`, or raise a `ValueError` unless its fields are `{question}` and `{context}`."""
     fields = sorted(field for _, field, _, _ in Formatter().parse(prompt) if field is not None)
     if fields != ["context", "question"]:
         raise ValueError("it must hold {question} and {context}, once each, and no other field")
@@ -29,34 +30,34 @@ class Kernel:
     widths: tuple[float, ...]
 
     def points(self, features: Tensor) -> Tensor:
-        """Each row of `features`, standardised and scaled to length 1."""
+        """Return each row of `features`, standardised and scaled to length 1."""
         standard = (features - self.mean) / self.spread
         return standard / standard.norm(dim=1, keepdim=True).clamp(min=1e-12)
 
     def __call__(self, points: Tensor, centres: Tensor) -> Tensor:
-        """Widths × points × centres."""
+        """Return the kernel's values, of shape widths × points × centres."""
         squares = (2 - 2 * points @ centres.T).clamp(min=0)
         return (-squares / squares.new_tensor(self.widths).view(-1, 1, 1)).exp()
 
 
 @dataclass(frozen=True)
 class Policy(Responder):
-    """From f_0's features of a query, it decides to abstain, to use the new weights, or to let f_0 answer."""
+    """A responder that abstains, uses the new weights or lets f_0 answer, going by f_0's features."""
 
     needs_base_model = True
 
     kernel: Kernel
     centres: Tensor
-    """Points of `kernel`, one a row."""
+    """The kernel's centres, one a row, as `Kernel.points` returns them."""
     weights: Tensor
-    """Widths × centres × 2: in the score for abstaining, and in that for the new weights."""
+    """The centres' weights in the scores for abstaining and for routing: widths × centres × 2."""
     abstain_above: float
     route_above: float
     probe: str | None = None
-    """As it was given to `learner.drafts`."""
+    """The second prompt that was given to `learner.drafts`, if any."""
 
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's score for abstaining, and for the new weights."""
+        """Return each row's score for abstaining, and for the new weights."""
         both = (self.kernel(self.kernel.points(features), self.centres) @ self.weights).sum(0)
         return both[:, 0], both[:, 1]
 

@@ -25,7 +25,7 @@ class Answer:
 
     text: str
     margin: float | None = None
-    """How near it came to abstaining, where that was asked for. It is above 0 for an abstention."""
+    """How near the model came to abstaining, if that was asked for. It is above 0 for an abstention."""
     other: str = ""
     """With a margin, the best answer that is not the abstention."""
     loss: float | None = None
@@ -61,7 +61,7 @@ class Responder:
     """A part of a version that answers before, inside or after the model."""
 
     needs_base_model: ClassVar[bool] = False
-    """It calls `model.drafts`, so f_0 is served and exported beside the new weights."""
+    """Whether it calls `model.drafts`, so that f_0 is served and exported beside the new weights."""
 
     def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
         """Answer a batch of queries, asking `model` about as many of them as is useful."""

@@ -10,7 +10,10 @@ from strategies import plugin
 
 
 class Trigger(plugin.Plugin):
-    """It sees only the feedback. It needs no saved state: a resumed run repeats the calls to a new one."""
+    """A rule for when to update, which sees only the feedback.
+
+    It needs no saved state: a resumed run repeats the calls to a new one.
+    """
 
     def __init__(self, options: Any) -> None:
         self.options = options
@@ -19,10 +22,10 @@ class Trigger(plugin.Plugin):
         """Begin anew. It runs at the start, and whenever an update has taken the feedback so far."""
 
     def observe(self, errors: Sequence[bool]) -> None:
-        """After each episode: for each query whose feedback is due, whether an error was reported."""
+        """Take in an episode: for each query whose feedback is due, whether an error was reported."""
 
     def is_due(self) -> bool:
-        """Whether to update now. It must change nothing, and is not asked while the ranks are busy."""
+        """Tell whether to update now. It must change nothing, and is not asked while the ranks are busy."""
         raise NotImplementedError("a trigger must define is_due")
 
 

@@ -14,10 +14,10 @@ class Space(Protocol):
     """The operations that need to know where a shard's numbers belong."""
 
     def tensor_sums(self, shard: Tensor, factor: Tensor | None = None) -> Tensor:
-        """For each parameter tensor, the sum over all ranks of `shard`, times `factor` if given."""
+        """Return each parameter tensor's sum of `shard` over all ranks, times `factor` if given."""
 
     def spread(self, per_tensor: Tensor) -> Tensor:
-        """A shard in which each element holds its parameter tensor's value."""
+        """Return a shard in which each element holds its parameter tensor's value."""
 
 
 class Vector:
@@ -41,7 +41,7 @@ class Vector:
         return self._space.tensor_sums(self._shard).sum().item()
 
     def tensor_dots(self, other: Vector) -> Vector:
-        """A vector in which each element holds the inner product over its own parameter tensor."""
+        """Return a vector in which each element holds the inner product over its own parameter tensor."""
         return self._like(self._space.spread(self._space.tensor_sums(self._shard, other._shard)))
 
     def map(self, elementwise: Callable[[Tensor], Tensor]) -> Vector:

@@ -1,4 +1,4 @@
-"""A-GEM."""
+"""The search space of A-GEM."""
 
 from tune_spaces._ranges import BUFFER_SIZE, LR, REPLAY_SIZE
 

@@ -1,4 +1,4 @@
-"""DER++."""
+"""The search space of DER++."""
 
 from tune_spaces._ranges import BUFFER_SIZE, DERPP_ALPHA, LR
 

@@ -1,4 +1,4 @@
-"""Experience replay."""
+"""The search space of experience replay."""
 
 from tune_spaces._ranges import BUFFER_SIZE, LR, REPLAY_SIZE
 

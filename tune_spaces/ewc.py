@@ -1,4 +1,4 @@
-"""Elastic weight consolidation."""
+"""The search space of elastic weight consolidation."""
 
 from tune_spaces._ranges import EWC_COEFFICIENT, LR
 

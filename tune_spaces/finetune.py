@@ -1,4 +1,4 @@
-"""Plain fine-tuning: how fast, and for how long."""
+"""The search space of plain fine-tuning: how fast, and for how long."""
 
 from tune_spaces._ranges import EPOCHS, LR
 

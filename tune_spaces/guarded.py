@@ -1,4 +1,4 @@
-"""Learning within a budget."""
+"""The search space of `guarded`, which learns within a budget."""
 
 from ray import tune
 

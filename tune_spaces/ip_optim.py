@@ -1,4 +1,7 @@
-"""Replay with the inner-product rule. Its `weight` is left out, since AdamW cancels most of it."""
+"""The search space of replay with the inner-product rule.
+
+Its `weight` is left out, since AdamW cancels most of it.
+"""
 
 from ray import tune
 

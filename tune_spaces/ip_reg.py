@@ -1,4 +1,4 @@
-"""Replay with the inner-product penalty."""
+"""The search space of replay with the inner-product penalty."""
 
 from tune_spaces._ranges import IP_REG_LAM, LR
 

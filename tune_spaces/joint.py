@@ -1,4 +1,4 @@
-"""η, λ, the EWC coefficient and the buffer size, together."""
+"""The joint search space of η, λ, the EWC coefficient and the buffer size."""
 
 from tune_spaces._ranges import BUFFER_SIZE, EWC_COEFFICIENT, IP_REG_LAM, LR
 

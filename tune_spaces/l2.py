@@ -1,4 +1,4 @@
-"""An L2 anchor."""
+"""The search space of the L2 penalty."""
 
 from tune_spaces._ranges import L2_LAM, LR
 

@@ -1,4 +1,4 @@
-"""Maximally interfered retrieval."""
+"""The search space of maximally interfered retrieval."""
 
 from tune_spaces._ranges import BUFFER_SIZE, LR, REPLAY_SIZE
 

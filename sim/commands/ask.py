@@ -1,4 +1,4 @@
-"""`evolvesim ask`."""
+"""The `evolvesim ask` command."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -10,6 +10,7 @@ from sim.workflows.ask import ask_both, check_askable, needs_context
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
+    """Print the answers of a run's first and final version, and return the exit status."""
     run = Run(arguments.run)
     check_askable(run)
     question = _given_or_typed(arguments.question, "question")

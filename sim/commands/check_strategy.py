@@ -1,4 +1,4 @@
-"""`evolvesim check-strategy`."""
+"""The `evolvesim check-strategy` command."""
 
 import shutil
 import tempfile
@@ -21,6 +21,7 @@ from strategies.registry import BUILT_IN, find, split
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
+    """Check the strategies, and return 1 if any failed."""
     settings = [word for word in arguments.words if "=" in word]
     named = [word for word in arguments.words if "=" not in word] or list(BUILT_IN)
     changes = read_overrides(settings)

@@ -1,4 +1,4 @@
-"""`evolvesim compare`."""
+"""The `evolvesim compare` command."""
 
 from argparse import Namespace
 
@@ -9,6 +9,7 @@ from sim.workflows.compare.plan import plan_comparison
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
+    """Run a comparison and print its tables. Return 1 if any run failed."""
     strategies = None if arguments.strategies is None else arguments.strategies.split(",")
     plan = plan_comparison(arguments.config, arguments.settings, strategies, arguments.seeds, arguments.out)
     from sim.workflows.compare.driver import run_comparison  # Bad input need not wait for its imports.

@@ -1,4 +1,4 @@
-"""`evolvesim fisher`."""
+"""The `evolvesim fisher` command."""
 
 import shlex
 from argparse import Namespace
@@ -9,6 +9,7 @@ from sim.results.directory import REPORT
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
+    """Compute f_0's Fisher, print its findings, and return the exit status."""
     config = load_config(arguments.config, arguments.settings)
     # Bad input need not wait for these imports.
     from sim.report.fisher_page import FAMILY_HEADER, family_rows, fisher_findings

@@ -25,6 +25,7 @@ class _Parser(ArgumentParser):
 
 
 def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
+    """Return the main parser, and each command's parser by name."""
     parser = _Parser(
         prog="evolvesim",
         description="Simulate how a deployed language model evolves as it learns from its mistakes.",
@@ -111,6 +112,7 @@ def _interrupt_once(*_: object) -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status: 2 for bad input, 130 if interrupted, 1 for a failure."""
     parsed = parse(sys.argv[1:] if arguments is None else arguments)
     from sim.commands.terminal import Terminal
     from sim.results.directory import LOG

@@ -1,4 +1,4 @@
-"""`evolvesim pretrain`."""
+"""The `evolvesim pretrain` command."""
 
 import shlex
 from argparse import Namespace
@@ -10,6 +10,7 @@ from sim.results.directory import CLAIM
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
+    """Train f_0, print how to simulate it, and return the exit status."""
     earlier = inherited_settings(arguments.out if arguments.resume else None)
     config = load_config(arguments.config, arguments.settings, [earlier])
     from sim.workflows.pretrain import pretrain  # Bad input need not wait for its imports.

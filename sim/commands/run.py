@@ -1,4 +1,4 @@
-"""`evolvesim run`."""
+"""The `evolvesim run` command."""
 
 from argparse import Namespace
 
@@ -14,6 +14,7 @@ from sim.workflows.simulate import config_of_run, run_simulation
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
+    """Run one simulation, print its results, and return the exit status."""
     config = config_of_run(arguments.config, arguments.settings, arguments.out, arguments.resume)
     started = psutil.Process().create_time()
     run = Run(run_simulation(config, arguments.out, terminal, started, arguments.resume))

@@ -1,4 +1,4 @@
-"""`evolvesim strategies`."""
+"""The `evolvesim strategies` command."""
 
 import inspect
 import json
@@ -18,6 +18,7 @@ TRAITS = {
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
+    """List the strategy parts and triggers with their options, and return the exit status."""
     named = [part for text in arguments.parts for part in split(text)]
     for reference in named or [*known_strategies(), *TRIGGERS]:
         try:

@@ -1,4 +1,4 @@
-"""`evolvesim sweep`."""
+"""The `evolvesim sweep` command."""
 
 import shlex
 from argparse import Namespace
@@ -14,6 +14,7 @@ MOST_ROWS = 20
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
+    """Run a sweep and print its standings. Return 1 if no trial completed."""
     request = Request(
         arguments.space,
         arguments.config,

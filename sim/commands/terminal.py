@@ -27,7 +27,7 @@ PIPE_WIDTH = 200
 
 
 def open_console(descriptor: int) -> Console:
-    """A console on a copy of `descriptor`, which `Terminal.working_in` does not divert."""
+    """Return a console on a copy of `descriptor`, which `Terminal.working_in` does not divert."""
     stream = os.fdopen(os.dup(descriptor), "w", encoding="utf-8", errors="replace")
     width = None if stream.isatty() else PIPE_WIDTH
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
@@ -43,7 +43,10 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: i
 
 
 def seconds_left(elapsed: float, done: int, total: int, at_once: int) -> float | None:
-    """By rounds, since the first piece to end has others nearly done beside it. None in the last round."""
+    """Estimate the seconds left, or return None before any work has ended and in the last round.
+
+    It counts rounds of `at_once` pieces, since the first piece to end has others nearly done beside it.
+    """
     over, rounds = ceil(done / at_once), ceil(total / at_once)
     return elapsed / over * (rounds - over) if 0 < over < rounds else None
 
@@ -58,6 +61,8 @@ class _Bar(Progress):
 
 
 class Terminal(Observer):
+    """The command line's observer, which prints notes, tables and a progress bar."""
+
     keeps_log = True
 
     def __init__(self) -> None:
@@ -114,7 +119,7 @@ class Terminal(Observer):
         self.console.print(Text.assemble(("Warning: ", "yellow"), printable(text)), soft_wrap=True)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
-        """The columns after the first `text_columns` hold numbers. No cell is ever cut short."""
+        """Print a table, with no cell cut short. The columns after the first `text_columns` hold numbers."""
         table = _table(header, rows, text_columns)
         for line in self.console.render_lines(table, self.console.options.update_width(10_000), pad=False):
             self.note("".join(segment.text for segment in line).rstrip())

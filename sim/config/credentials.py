@@ -12,7 +12,7 @@ SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 RANDOM_TEXT = re.compile(r"(?=.*\d)[\w.=+/-]{16,}")
-"""What tells a secret under any other name that ends in `token` or `key`, such as `pad_token`."""
+"""The form that marks a secret under any other name that ends in `token` or `key`, such as `pad_token`."""
 
 
 def is_credential(key: str, value: Any) -> bool:

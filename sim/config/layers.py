@@ -53,6 +53,7 @@ def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> list[Layer]
 
 
 def read_yaml(file: Path, kind: str) -> Tree:
+    """Return a YAML file's settings as nested dicts. Errors call the file a `kind`, such as `config`."""
     if file.stat().st_size > MOST_BYTES:
         raise InputError(f"{file} is too large for a {kind}: the limit is {MOST_BYTES:,} bytes.")
     try:
@@ -62,6 +63,7 @@ def read_yaml(file: Path, kind: str) -> Tree:
 
 
 def read_overrides(overrides: Overrides) -> Tree:
+    """Return `key=value` texts, or a mapping with dotted keys, as nested dicts."""
     if isinstance(overrides, Mapping):
         return _spell_out_fast(nest(overrides))
     tree: Tree = {}
@@ -80,7 +82,7 @@ def read_overrides(overrides: Overrides) -> Tree:
 
 
 def nest(settings: Mapping[str, Any]) -> Tree:
-    """`{"update.lr": 1}` as `{"update": {"lr": 1}}`."""
+    """Turn dotted keys into nested dicts: `{"update.lr": 1}` becomes `{"update": {"lr": 1}}`."""
     tree: Tree = {}
     for key, value in settings.items():
         if str(key).count(".") >= MOST_LEVELS:
@@ -92,7 +94,7 @@ def nest(settings: Mapping[str, Any]) -> Tree:
 
 
 def flatten(tree: Mapping[str, Any]) -> Tree:
-    """The reverse of `nest`."""
+    """Turn nested dicts into dotted keys, the reverse of `nest`."""
     flat: Tree = {}
     for key, value in tree.items():
         inner = flatten(value) if isinstance(value, dict) else {"": value}
@@ -101,6 +103,7 @@ def flatten(tree: Mapping[str, Any]) -> Tree:
 
 
 def merge(under: Tree, over: Tree) -> Tree:
+    """Return both trees merged at every depth. Where they differ, `over` wins."""
     merged = dict(under)
     for key, value in over.items():
         both = isinstance(value, dict) and isinstance(under.get(key), dict)
@@ -109,12 +112,13 @@ def merge(under: Tree, over: Tree) -> Tree:
 
 
 def suggestion(word: str, known: Sequence[str]) -> str:
+    """Return a sentence that suggests the known word nearest to `word`, or "" if none is near."""
     nearest = get_close_matches(word.lower(), known, n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
 
 
 def _spell_out_fast(tree: Tree) -> Tree:
-    """Keys that are given beside `fast` win over it."""
+    """Replace `fast` by the keys that it stands for. Keys that are given beside it win."""
     if "fast" not in tree:
         return tree
     if not isinstance(fast := tree.pop("fast"), bool):

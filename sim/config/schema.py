@@ -16,21 +16,23 @@ ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood")
 MOST_TRIALS = 1000
 MOST_EPISODES = 100_000
 MOST_QUERIES = 10_000_000
-"""In a sampled stream, which is drawn whole before it is served."""
+"""The most queries in a sampled stream, which is drawn whole before it is served."""
 METHOD_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
-"""The rows of a comparison may differ in these, and in their strategy."""
+"""The sections in which the rows of a comparison may differ, beside their strategy."""
 COMMAND_SECTIONS = ("pretrain", "compare", "sweep", "fisher")
-"""Each is read by its own command, and changes no run."""
+"""The sections that only their own command reads, and that change no run."""
 MACHINE_SECTIONS = ("cluster", "checkpoint")
-"""They say how a run is carried out, and not what it computes."""
+"""The sections that say how a run is carried out, and not what it computes."""
 
 
 def absolute(path: str) -> str:
-    """Paths are stored whole, so that a saved config runs from any folder."""
+    """Return `path` made absolute, so that a saved config runs from any folder."""
     return str(Path(path).expanduser().absolute())
 
 
 class LoraConfig(Section):
+    """The `model.lora` section: low-rank adapters."""
+
     rank: int | None = Field(None, ge=1, le=4096)
     """Train only LoRA adapters of this rank, at most 4,096; null trains every weight."""
     alpha: float = Field(16.0, gt=0)
@@ -40,6 +42,8 @@ class LoraConfig(Section):
 
 
 class ModelConfig(Section):
+    """The `model` section: f_0, its limits and its prompt."""
+
     name: str = Field(min_length=1)
     """f_0: a hub name, a folder, or `demo` for a tiny model that is trained on the spot."""
     max_input_tokens: int = Field(256, ge=8)
@@ -75,6 +79,8 @@ class ModelConfig(Section):
 
 
 class HubSource(Section):
+    """A dataset on the Hugging Face hub, as an entry of a list under `data`."""
+
     hub: str
     split: str = "train"
     config: str | None = None
@@ -92,7 +98,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _as_sources(value: Any) -> Any:
-    """One source stands for a list of one, and `owner/name` for a hub dataset unless a file has that path."""
+    """Return `value` as a list of sources. `owner/name` is a hub dataset unless its folder exists here."""
 
     def source(entry: Any) -> Any:
         if not isinstance(entry, str | Path) or str(entry).startswith(GENERATED):
@@ -112,6 +118,8 @@ Sources = Annotated[list[Source], BeforeValidator(_as_sources)]
 
 
 class DataConfig(Section):
+    """The `data` section: the sources, and how they are split into pools."""
+
     upstream: Sources | None = None
     """What f_0 was trained on. It fills the replay memory and the stream's upstream queries."""
     upstream_test: Sources | None = None
@@ -135,6 +143,8 @@ class DataConfig(Section):
 
 
 class StreamConfig(Section):
+    """The `stream` section: which queries arrive, and when."""
+
     source: str | None = None
     """`sampled`, `log`, `epochs` or `my_file.py:MyStream`; null for the task's, or with a log `log`."""
     episodes: int = Field(20, ge=1, le=MOST_EPISODES)
@@ -154,6 +164,8 @@ class StreamConfig(Section):
 
 
 class FeedbackConfig(Section):
+    """The `feedback` section: how often, how late and how reliably feedback comes."""
+
     share: float = Field(1.0, ge=0, le=1)
     """The chance that a query gets feedback, whether its answer was right or wrong."""
     delay: int = Field(0, ge=0)
@@ -163,6 +175,8 @@ class FeedbackConfig(Section):
 
 
 class GateConfig(Section):
+    """The `gate` section: what a new version must pass to go live."""
+
     budget: float | None = Field(None, ge=0, le=100)
     """The most points that a version may lie below f_0 on any kind of question; null for no gate."""
     size: int = Field(200, ge=1)
@@ -172,6 +186,8 @@ class GateConfig(Section):
 
 
 class CheckpointConfig(Section):
+    """The `checkpoint` section: saving a run, and recovering it."""
+
     every: int | None = Field(None, ge=0)
     """Episodes between checkpoints; 0 for none, and null for as often as takes 3% of the time."""
     restarts: int = Field(3, ge=0)
@@ -179,6 +195,8 @@ class CheckpointConfig(Section):
 
 
 class EvalConfig(Section):
+    """The `eval` section: the test sets, and how often they are asked."""
+
     size: int = Field(200, ge=1)
     """The most items in each test set."""
     every: int = Field(5, ge=1)
@@ -194,6 +212,8 @@ class EvalConfig(Section):
 
 
 class PretrainConfig(Section):
+    """The `pretrain` section, which `evolvesim pretrain` reads."""
+
     base: str | None = None
     """A model that has yet to learn the upstream data, so that only `pretrain` takes it as `model.name`."""
     lr: float = Field(5e-5, gt=0)
@@ -209,6 +229,8 @@ class PretrainConfig(Section):
 
 
 class CompareConfig(Section):
+    """The `compare` section, which `evolvesim compare` reads."""
+
     strategies: list[str] = []
     """The rows, unless `--strategies` gives them. `STRATEGY@TAG` makes another row of one strategy."""
     seeds: int = Field(3, ge=1, le=1000)
@@ -222,6 +244,8 @@ class CompareConfig(Section):
 
 
 class SweepConfig(Section):
+    """The `sweep` section, which `evolvesim sweep` reads."""
+
     trials: int | None = Field(None, ge=1, le=MOST_TRIALS)
     """How many trials, at most 1,000, unless `--trials` is given; null for 12, or for a whole grid."""
     search: Literal["optuna", "random", "grid"] = "optuna"
@@ -251,6 +275,8 @@ class SweepConfig(Section):
 
 
 class FisherConfig(Section):
+    """The `fisher` section, which `evolvesim fisher` reads."""
+
     quantile: float = Field(0.999, gt=0, lt=1)
     """The report counts the weights whose Fisher is above this quantile of all of them."""
     threshold: float | None = Field(None, gt=0)

@@ -13,6 +13,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def validate(schema: type[Model], settings: Any, prefix: str = "") -> Model:
+    """Return `settings` as a `schema`, or raise an `InputError` that names each bad key after `prefix`."""
     refuse_credentials(settings, prefix.rstrip("."))
     try:
         return schema.model_validate(settings)
@@ -23,7 +24,7 @@ def validate(schema: type[Model], settings: Any, prefix: str = "") -> Model:
 
 
 def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each dotted key of `schema`, with pydantic's description of it."""
+    """Yield each dotted key of `schema`, with pydantic's description of it."""
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from fields(field.annotation, f"{prefix}{name}.")

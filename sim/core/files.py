@@ -9,7 +9,7 @@ DRAFT = ".draft"
 
 
 def write_whole(path: Path, content: bytes | memoryview) -> None:
-    """In one step, so that a reader never meets half a file."""
+    """Write a file in one step, so that a reader never meets half of it."""
     draft = path.with_name(path.name + DRAFT)
     try:
         draft.write_bytes(content)

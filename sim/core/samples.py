@@ -34,7 +34,7 @@ class Sample:
     """A wider group than the task's, which a held-out pool takes whole."""
     kind: Kind | None = None
     judged: bool = True
-    """False if its right answer is unknown. It is then served, and neither scored nor learned from."""
+    """Whether its right answer is known. If not, it is served, and neither scored nor learned from."""
     scorer: str | None = None
     """The built-in scorer that its dataset is published with, if there is one."""
     shortened: bool = False
@@ -61,7 +61,7 @@ class Outcome:
     sample: Sample
     answer: Answer
     correct: bool | None
-    """None if the sample is unjudged."""
+    """Whether the answer was right, or None if the sample is unjudged."""
     abstained: bool
 
     def result(self) -> dict[str, Any]:
@@ -98,4 +98,4 @@ class Feedback:
     correct: bool | None = None
     """A bare verdict on the served answer. It counts only where `answers` are unknown."""
     scorer: str | None = None
-    """As in `Sample`."""
+    """The built-in scorer that the query's dataset is published with, if there is one."""

@@ -13,6 +13,7 @@ def printable(text: str) -> str:
 
 
 def figure(value: float | None, missing: str = "–", signed: bool = False, decimals: int = 1) -> str:
+    """Format a number for display, or return `missing` for None or NaN."""
     if value is None or math.isnan(value):
         return missing
     form = f".{decimals}f" if abs(value) < 1e6 else ".3g"
@@ -20,6 +21,7 @@ def figure(value: float | None, missing: str = "–", signed: bool = False, deci
 
 
 def duration(seconds: float) -> str:
+    """Format a duration in seconds, minutes or hours, whichever reads best."""
     if seconds < 9.95:
         return f"{seconds:.1f} s"
     if seconds < 119.5:
@@ -33,4 +35,5 @@ def capitalised(text: str) -> str:
 
 
 def counted(count: int, singular: str, plural: str = "") -> str:
+    """Return a count with its noun, such as `1 step` or `1,200 steps`."""
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"

@@ -20,7 +20,10 @@ CODE = [file for layer in LAYERS for file in sorted((Path(__file__).parents[1] /
 
 
 def cached_pools(inputs: object, build: Callable[[], Pools]) -> Pools:
-    """`inputs` is all that `build` depends on, but for code."""
+    """Return the cached pools, or build and keep them.
+
+    `inputs` is all that `build` depends on, but for code.
+    """
     key = digest(inputs, [file.read_text(encoding="utf-8") for file in CODE], version("transformers"))
     folder, codec = user_cache_path("evolvesim") / "pools", TypeAdapter(Pools)
     file = folder / f"{key}.json"

@@ -18,7 +18,7 @@ from sim.core.errors import InputError
 Rows = Iterator[tuple[str, Any]]
 DELIMITERS = ",;\t|"
 MOST_CHARACTERS = 10_000_000
-"""In a record."""
+"""The most characters in a record."""
 TOO_LONG = f"longer than the limit of {MOST_CHARACTERS:,} characters"
 LONGEST_TOKEN = 20
 """The most characters in a token. It only bounds a first guess, so that no huge text is tokenised whole."""
@@ -33,7 +33,7 @@ class Columns:
     """The columns that a task reads from a table."""
 
     required: Sequence[str] = ()
-    """The row that names all of these is the header."""
+    """The columns that every table has. The row that names them all is the header."""
     optional: Sequence[str] = ()
 
 
@@ -48,7 +48,10 @@ def readers_for(columns: Columns) -> Readers:
 
 
 def read_rows(path: Path, readers: Readers) -> Rows:
-    """`readers` are by suffix, and raise ValueError for what is malformed."""
+    """Yield each row of a file with its place.
+
+    `readers` are by suffix, and raise ValueError on bad content.
+    """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not path.exists():
         raise InputError(f"The data file {path} does not exist.")
@@ -67,11 +70,12 @@ def read_rows(path: Path, readers: Readers) -> Rows:
 
 
 def column_name(header: str) -> str:
+    """Return a header in the form in which columns are matched: stripped, and in lower case."""
     return header.strip().lower()
 
 
 def _json_rows(columns: Columns, content: bytes) -> Rows:
-    """One JSON value or many: a `.json` file often holds JSON Lines."""
+    """Yield the rows of one JSON value or many, since a `.json` file often holds JSON Lines."""
     text = content.decode("utf-8-sig")
     # Numbers stay as they are spelt, since `1.50` may be an answer.
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)

@@ -61,7 +61,7 @@ class Pools:
 
 
 class Fitter:
-    """It fits samples to the model, gives them their kind, and counts how that went."""
+    """A helper that fits samples to the model, gives them their kind, and counts how that went."""
 
     def __init__(self, task: PoolRules) -> None:
         self.task = task

@@ -18,7 +18,7 @@ Corpus = dict[str, dict[str, list[Sample]]]
 
 @dataclass(frozen=True)
 class DefaultSources:
-    """What fills each role whose list under `data` is null."""
+    """The sources that fill each role whose list under `data` is null."""
 
     in_dir: Mapping[str, Sequence[str]] = field(default_factory=dict)
     on_hub: Mapping[str, Sequence[HubSource]] = field(default_factory=dict)
@@ -61,6 +61,7 @@ def listed_sources(
 
 
 def source_name(source: Source) -> str:
+    """Return the short name of a source: a file's stem, or a hub dataset with its split."""
     if isinstance(source, HubSource):
         return f"{source.hub}:{source.split}"
     return source if source.startswith(GENERATED) else Path(Path(source).name.removesuffix(".gz")).stem

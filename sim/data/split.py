@@ -110,7 +110,7 @@ def _in_order(articles: Articles, seed: int) -> list[str]:
 
 
 def deal(keys: Sequence[str], shares: Mapping[str, float]) -> dict[str, str]:
-    """Each key goes to the pool that is furthest below its share, so that even a few keys spread out."""
+    """Return each key's pool: the one furthest below its share, so that even a few keys spread out."""
     counts: Counter[str] = Counter()
     pools = {}
     for dealt, key in enumerate(keys, 1):

@@ -15,14 +15,17 @@ FAMILIES = {
 
 @dataclass(frozen=True)
 class Place:
+    """A parameter's block, its name within that block, and its family of layers."""
+
     block: str
-    """Such as `enc 1` or `block 6`; or else `embed` or `other`."""
+    """The block, such as `enc 1` or `block 6`; or else `embed` or `other`."""
     kind: str
     """Its name within its block, such as `attn.c_attn.weight`."""
     family: str
 
 
 def place_of(parameter: str) -> Place:
+    """Return where the parameter of this name lies in its model."""
     name = parameter.replace(".default.", ".")  # peft's name for a model's only adapter.
     family = next((family for family, sign in FAMILIES.items() if re.search(sign, name.lower())), "other")
     if found := BLOCK.search(name):

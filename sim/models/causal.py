@@ -17,10 +17,12 @@ from sim.models.pretrained import padded
 from strategies import Example, Output
 
 CUE = "\nanswer:"
-"""It follows the prompt of a model without a chat template, which would otherwise go on with the context."""
+"""The text after a prompt without a chat template, where a model would otherwise continue the context."""
 
 
 class CausalGenerator(Generator):
+    """A generator for decoder-only models, with or without a chat template."""
+
     model_class = AutoModelForCausalLM
 
     def prompt_ids(self, prompt: str) -> tuple[int, ...]:
@@ -137,7 +139,10 @@ class CausalGenerator(Generator):
 
     @cached_property
     def _line_ends(self) -> frozenset[int]:
-        """A model without a chat template has never been taught to end an answer, so its first line does."""
+        """The tokens with a line break, which end the answer of a model without a chat template.
+
+        Such a model has never been taught to end an answer. For a chat model there are none.
+        """
         tokenizer = self.tokenizer
         texts = (
             [] if tokenizer.chat_template else tokenizer.batch_decode([[i] for i in range(len(tokenizer))])

@@ -16,11 +16,14 @@ from sim.models import packing
 
 
 def enable(model: Any, enabled: bool = True) -> None:
+    """Switch a T5's cross-attention to the cheaper order, or back to transformers' own."""
     for block in model.decoder.block:
         block.layer[1].EncDecAttention.__class__ = CrossAttention if enabled else T5Attention
 
 
 class CrossAttention(T5Attention):
+    """T5's cross-attention, with the key and value matrices applied on the answer's side."""
+
     def forward(self, asking: Tensor, mask: Any, key_value_states: Tensor, **named: Any) -> tuple[Any, ...]:
         # Under ZeRO stage 3, a layer's weights are there only while that layer runs.
         if self.config._attn_implementation != packing.NAME or hasattr(self.k.weight, "ds_id"):
@@ -38,7 +41,7 @@ class CrossAttention(T5Attention):
         return self.o(torch.einsum("bthd,hkd->bthk", mixed, values).flatten(2)), None, None
 
     def _mix(self, queries: Tensor, states: Tensor, mask: Tensor | None) -> Tensor:
-        """Each head of each token is a query of its own, on the prompt's states as they are."""
+        """Attend to the prompt's states as they are, with each head of each token as a query of its own."""
         flat, states, rate = queries.flatten(1, 2)[:, None], states[:, None], self.dropout * self.training
         return scaled_dot_product_attention(flat, states, states, mask, rate, scale=1.0).reshape_as(queries)
 

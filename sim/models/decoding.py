@@ -40,7 +40,7 @@ class StopWhen:
 
 
 def decode_greedily(model: Any, states: Tensor, mask: Tensor) -> list[list[int]]:
-    """From an encoder's states. Unlike in `generate`, a finished row leaves the batch."""
+    """Decode greedily from an encoder's states. Unlike in `generate`, a finished row leaves the batch."""
     settings = model.generation_config
     answers: list[list[int]] = [[] for _ in states]
     unfinished, cache = answers, None

@@ -16,7 +16,7 @@ from strategies import Answer, Example, Output
 
 IGNORED_LABEL = -100
 MOST_SPELLINGS = 8
-"""Of the abstention. A model that knows more is taken to have no other answer."""
+"""The most spellings of the abstention to ban. A model that knows more is taken to have no other answer."""
 Reading = tuple[Tensor, Tensor]
 """What a model makes of a batch of prompts before it answers, and their mask."""
 
@@ -38,27 +38,29 @@ class Generator(GenerativeModel, ABC):
 
     @abstractmethod
     def answer_ids(self, answer: str) -> tuple[int, ...]:
-        """With the token that ends it."""
+        """Return the token ids of an answer, with the token that ends it."""
 
     @abstractmethod
-    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading: ...
+    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+        """Prepare a batch of prompts for `write` and `hidden`. A model with an encoder encodes them here."""
 
     @abstractmethod
     def write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
-        """An answer for each row, which begins with none of that row's `banned` openings."""
+        """Return the token ids of an answer for each row, which begins with none of its `banned` openings."""
 
     @abstractmethod
     def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]: ...
 
     @abstractmethod
     def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
-        """Rows × the longest answer's tokens × vocabulary."""
+        """Return the teacher-forced logits, of shape rows × the longest answer's tokens × vocabulary."""
 
     @abstractmethod
     def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
-        """The last layer's states of each prompt's tokens, and the middle layer's where an answer begins."""
+        """Return the last layer's states of each prompt, and the middle layer's where its answer begins."""
 
     def generate(self, model: Any, prompts: Sequence[Ids], lockstep: bool = False) -> list[str]:
+        """Return the answer to each prompt. In `lockstep`, all ranks decode equally long."""
         with self.inferring(model):
             if lockstep:
                 return list(map(self.decode, self._write_in_lockstep(model, prompts)))
@@ -80,6 +82,7 @@ class Generator(GenerativeModel, ABC):
         ]
 
     def can_say(self, answer: str) -> bool:
+        """Tell whether `answer` fits in `model.max_answer_tokens`."""
         return len(self.answer_ids(answer)) <= self.config.max_answer_tokens
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -96,7 +99,10 @@ class Generator(GenerativeModel, ABC):
     def _other_answers(
         self, model: Any, reading: Reading, answers: Sequence[Ids], abstains: Callable[[str], bool]
     ) -> list[Ids]:
-        """Where an answer abstains, ban its first word piece and ask again, until it is no `Unanswerable`."""
+        """Return each row's best answer that is not the abstention.
+
+        Where an answer abstains, ban its first word piece and ask again, until it is no `Unanswerable`.
+        """
         others = list(map(self._to_end, answers))
         banned: list[list[Ids]] = [[] for _ in answers]
         for _ in range(MOST_SPELLINGS):
@@ -138,7 +144,7 @@ class Generator(GenerativeModel, ABC):
         return frozenset(token for token in (self.tokenizer.eos_token_id, *listed) if token is not None)
 
     def as_text(self, text: str) -> str:
-        """With a space in each special token, so that a user's `</s>` or `<|im_end|>` ends nothing."""
+        """Put a space in each special token, so that a user's `</s>` or `<|im_end|>` ends nothing."""
         return self._special_tokens.sub(lambda found: f"{found[0][0]} {found[0][1:]}", text)
 
     @cached_property

@@ -141,7 +141,7 @@ def check_positions(pretrained: Pretrained, *limits: str) -> None:
 
 
 def _model_folder(path: Path) -> Path:
-    """`path`, or the model inside it if it is the directory of a run."""
+    """Return `path`, or the model inside it if it is the directory of a run."""
     for folder in (path, path / "model"):
         if (folder / "config.json").is_file():
             return folder

@@ -75,7 +75,7 @@ def _add_probe(probe: Tensor, _: Any, given: tuple[Tensor], output: Tensor) -> T
 
 
 def merged(adapted: Any) -> Any:
-    """A copy with the adapters added into the weights, which loads without peft."""
+    """Return a copy with the adapters added into the weights, which loads without peft."""
     from peft.tuners.lora import LoraLayer
 
     model = copy.deepcopy(adapted)

@@ -15,14 +15,14 @@ NAME = "evolvesim_packed"
 
 @dataclass(frozen=True)
 class Lengths:
-    """Of the rows in the encoder's sequence, and in the decoder's."""
+    """The lengths of the rows in the encoder's sequence, and in the decoder's."""
 
     inputs: list[int]
     targets: list[int]
 
 
 def enable(model: Any) -> None:
-    """From now on, the model takes `packed=Lengths(...)`. Calls without that are as before."""
+    """Make the model take `packed=Lengths(...)`. Calls without that are as before."""
     AttentionInterface.register(NAME, _attend)
     AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
     for stack in (model.encoder, model.decoder):
@@ -31,11 +31,12 @@ def enable(model: Any) -> None:
 
 
 def joined(rows: Sequence[Sequence[int]], model: Any) -> Tensor:
+    """Return `rows` joined into a batch of one sequence, on the model's device."""
     return torch.tensor([list(chain.from_iterable(rows))], device=model.device)
 
 
 def _give_biases(attention: Any, _: Any, named: dict[str, Any]) -> None:
-    """A square of position biases for each row, where T5 would make one for the whole sequence."""
+    """Give each row its own square of position biases, where T5 would make one for the whole sequence."""
     if packed := named.get("packed"):
         lengths = packed.targets if attention.is_decoder else packed.inputs
         longest = max(lengths)

@@ -89,7 +89,7 @@ class Pretrained:
         tokens: int,
         compute: Callable[[list[T]], list[Result]],
     ) -> list[Result]:
-        """A result for each row, in their order, computed in batches of like length."""
+        """Return a result for each row, in their order, computed in batches of like length."""
         results: dict[int, Result] = {}
         # Where padding costs little, large batches share their steps of decoding.
         for batch in by_length(list(map(length, rows)), tokens, None, MOST_PADDING if self.pads else tokens):
@@ -97,19 +97,22 @@ class Pretrained:
         return [results[index] for index in range(len(rows))]
 
     def precision(self, device: str) -> str:
-        """What `model.precision` comes to on this machine."""
+        """Return what `model.precision` comes to on this machine."""
         wanted = self.config.precision
         return wanted if wanted != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
 
     def recompute_activations(self, model: Any) -> None:
+        """Have `model` keep only each block's input for the backward pass."""
         if not model.supports_gradient_checkpointing:
             raise TrainingError(f"{self.config.name} does not support cluster.activation_checkpointing")
         model.activation_checkpointing_enable({"use_reentrant": False})
 
     def adapt(self, model: Any) -> None:
+        """Give `model` its LoRA adapters."""
         lora.inject(model, self.config.lora)
 
     def measuring_fisher(self, model: Any) -> AbstractContextManager[None]:
+        """Return a block in which f_0's gradient also reaches the first matrix of each LoRA adapter."""
         return lora.probing_first_matrices(model) if self.config.lora.rank else nullcontext()
 
     def share(self) -> None:
@@ -141,6 +144,7 @@ class Pretrained:
         return model
 
     def load_model(self, adapted: bool = True) -> Any:
+        """Load f_0 in fp32 on the CPU, with the configured adapters if `adapted`."""
         # New heads and adapters start alike in every process, and in every run.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -153,10 +157,12 @@ class Pretrained:
         return model
 
     def load_to_serve(self, device: str, adapted: bool = True) -> Any:
+        """Load f_0 onto `device`, ready to answer."""
         # Autocast casts a weight once a batch if it requires a gradient, and otherwise at each token.
         return self.load_model(adapted).to(device).eval().requires_grad_(True)
 
     def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
+        """Save `model`, with any adapters merged in, and its tokenizer."""
         (lora.merged(model) if self.config.lora.rank else model).save_pretrained(folder, variant=variant)
         self.tokenizer.save_pretrained(folder)
 
@@ -173,13 +179,14 @@ class Pretrained:
 
 
 def _freeze_embeddings(model: Any) -> None:
-    """Those of tokens and of positions, and the output layer, which is an embedding read backwards."""
+    """Freeze the embeddings of tokens and positions, and the output layer, which is one read backwards."""
     for layer in model.modules():
         if isinstance(layer, nn.Embedding) or layer is model.get_output_embeddings():
             layer.requires_grad_(False)
 
 
 def padded(rows: Sequence[Sequence[int]], padding: int, model: nn.Module, side: str = "right") -> Tensor:
+    """Return `rows` as one tensor on the model's device, filled with `padding` on one `side`."""
     tensors = [torch.tensor(row) for row in rows]
     together = pad_sequence(tensors, batch_first=True, padding_value=padding, padding_side=side)
     return together.to(next(model.parameters()).device)

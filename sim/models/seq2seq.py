@@ -16,6 +16,8 @@ from strategies import Example, Output
 
 
 class Seq2SeqGenerator(Generator):
+    """A generator for encoder-decoder models, such as BART."""
+
     model_class = AutoModelForSeq2SeqLM
 
     def prompt_ids(self, prompt: str) -> tuple[int, ...]:

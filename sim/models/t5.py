@@ -17,10 +17,12 @@ from sim.models.seq2seq import Seq2SeqGenerator
 from strategies import Example, Output
 
 ENCODER_TOKENS = 2048
-"""At a time, so that a large batch's activations stay in the processor's cache."""
+"""The most tokens to encode at a time, so that a large batch's activations stay in the processor's cache."""
 
 
 class T5Generator(Seq2SeqGenerator):
+    """A generator for T5, which packs the rows of a pass into one sequence."""
+
     pads = False
 
     def prepare(self, model: Any) -> None:

@@ -18,6 +18,7 @@ MOST_POINTS_WITH_FROZEN = 6
 
 
 def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
+    """Return the charts of a report on runs, by section."""
     canvas = Canvas()
     if len(subject.rows) > 1:
         _trade_offs(canvas, subject)
@@ -31,7 +32,7 @@ def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
 
 
 def _tables(subject: Subject, read: Callable[[Run], pd.DataFrame]) -> Iterator[tuple[Pen, pd.DataFrame]]:
-    """Each row's tables, joined: of the runs that the results count, or else of those that there are."""
+    """Yield each row's pen and joined tables: of its completed runs, or else of those that there are."""
     for index, runs in enumerate(subject.rows.values()):
         counted = [run for run in runs if run.completed] or runs
         if tables := [table for table in map(read, counted) if len(table)]:

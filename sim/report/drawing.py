@@ -43,7 +43,7 @@ _DRAWING = threading.Lock()  # matplotlib's settings are global, and a sweep dra
 
 @dataclass(frozen=True)
 class Pen:
-    """How the row with this index, from 0, is drawn everywhere on the page."""
+    """The colour and dash of the row with this index, from 0, everywhere on the page."""
 
     index: int
 
@@ -58,19 +58,23 @@ class Pen:
 
 @dataclass
 class Chart:
+    """A chart's title and its SVG."""
+
     title: str
     wide: bool = False
     svg: Markup | None = None
 
 
 class Canvas:
+    """The charts of one page, by section."""
+
     def __init__(self) -> None:
         self.sections: dict[str, list[Chart]] = {}
         self._serial = itertools.count()
 
     @contextmanager
     def chart(self, section: str, title: str, wide: bool = False, height: float = 0) -> Iterator[Axes]:
-        """A chart on which nothing is drawn is left out."""
+        """Yield the axes of a new chart in `section`. A chart on which nothing is drawn is left out."""
         with _DRAWING, matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
             figure = Figure((7.2, height or 3.2) if wide else (3.5, height or 2.4), layout="constrained")
@@ -80,9 +84,11 @@ class Canvas:
                 self.sections.setdefault(section, []).append(Chart(title, wide, self._svg(figure)))
 
     def marks(self, pen: Pen) -> dict[str, Any]:
+        """Return the colour of a row's mark, and the id by which the page shows and hides it."""
         return {"color": pen.colour, "gid": f"row-{pen.index}-{next(self._serial)}"}
 
     def line(self, pen: Pen) -> dict[str, Any]:
+        """Return the style of a row's curve."""
         return self.marks(pen) | {"linestyle": DASHES[pen.dash], "marker": "o", "markersize": 2.5}
 
     def _svg(self, figure: Figure) -> Markup:

@@ -12,12 +12,15 @@ SHOWN_OF_A_KIND = 2
 
 @dataclass(frozen=True)
 class Examples:
+    """A titled group of questions: how many there are, and the few that are shown."""
+
     title: str
     total: int
     rows: list[dict[Any, Any]]
 
 
 def examples(run: Run) -> list[Examples]:
+    """Return a run's first errors, and test questions that it fixed, forgot or wrongly refused."""
     groups = []
     if len(run.queries):
         errors = run.queries[run.queries["correct"].eq(False)]

@@ -11,6 +11,7 @@ MOST_BLOCKS_WITH_NUMBERS = 12
 
 
 def draw_fisher(layers: pd.DataFrame, settling: pd.DataFrame, threshold: float) -> dict[str, list[Chart]]:
+    """Return the charts of a Fisher's page, by section."""
     canvas, layers = Canvas(), layers.assign(total=layers["mean"] * layers["size"])
     # A T5 block has several norms of one name.
     size, total, above = (

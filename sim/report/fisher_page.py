@@ -14,6 +14,7 @@ FAMILY_HEADER = ["family", "weights", "mean Fisher", "above the threshold", "sha
 
 
 def fisher_content(fisher: Fisher) -> dict[str, Any]:
+    """Return the variables of the template of a Fisher's page."""
     return {
         "facts": fisher.summary,
         "findings": fisher_findings(fisher),
@@ -23,6 +24,7 @@ def fisher_content(fisher: Fisher) -> dict[str, Any]:
 
 
 def family_rows(fisher: Fisher) -> list[list[str]]:
+    """Return the cells under `FAMILY_HEADER` for each family of layers, highest mean Fisher first."""
     return [
         [
             str(name),
@@ -36,6 +38,7 @@ def family_rows(fisher: Fisher) -> list[list[str]]:
 
 
 def fisher_findings(fisher: Fisher) -> Findings:
+    """Return what a Fisher shows, as sentences by heading."""
     blocks, facts = _in_blocks(fisher.layers), fisher.summary
     kinds, families = _by(blocks, "kind"), _by(blocks, "family")["mean"].sort_values(ascending=False)
     means = [f"In the blocks, it is highest in {kinds['mean'].idxmax()}: {kinds['mean'].max():.2g}."]
@@ -62,7 +65,7 @@ def fisher_findings(fisher: Fisher) -> Findings:
 
 
 def _in_blocks(layers: pd.DataFrame) -> pd.DataFrame:
-    """All of them, in a model whose names show no blocks."""
+    """Return the layers inside blocks, or all of them in a model whose names show no blocks."""
     inside = layers[~layers["block"].isin(["embed", "other"])]
     return inside if len(inside) else layers
 

@@ -38,6 +38,7 @@ TEMPLATES.filters.update(counted=counted)
 
 
 def write_report(directories: Sequence[str | Path], out: str | Path | None = None) -> Path:
+    """Write one page about the saved results in `directories`, and return its path."""
     if out is None:
         alone = len(directories) == 1
         out = Path(directories[0], REPORT) if alone else f"report-{time.strftime('%Y%m%d-%H%M%S')}.html"

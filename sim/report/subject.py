@@ -23,14 +23,19 @@ from sim.results.statistics import Rows, paired_differences, summarise
 from sim.results.sweep import Sweep
 
 IDLE_SECTIONS = ("seed", *MACHINE_SECTIONS, *COMMAND_SECTIONS)
-"""These do not make two runs different methods."""
+"""The sections that do not make two runs different methods."""
 
 
 @dataclass(frozen=True)
 class Subject:
+    """The runs that a report is about, in named rows."""
+
     rows: Rows
     baseline: str | None
-    """None where the runs do not share a stream and test, so that pairing them would mislead."""
+    """The row that others are paired with.
+
+    None if the runs share no stream and test, as pairing would mislead.
+    """
     seeds: int | None = None
 
     @cached_property
@@ -51,6 +56,7 @@ class Subject:
 
 
 def gather(directories: Sequence[str | Path]) -> Subject:
+    """Load the runs in `directories`, and group them into rows."""
     saved = [load(path) for path in dict.fromkeys(Path(path).expanduser().resolve() for path in directories)]
     if len(saved) == 1 and isinstance(saved[0], Comparison):
         subject = Subject(saved[0].runs, saved[0].baseline, len(saved[0].seeds))
@@ -76,7 +82,7 @@ def _runs_of(saved: Run | Comparison | Sweep | Fisher) -> list[Run]:
 
 
 def _group(runs: Sequence[Run]) -> Rows:
-    """Runs that differ only in their seed form a row, named by what sets it apart from its namesakes."""
+    """Group runs that differ only in their seed into a row, named by what sets it apart from namesakes."""
     rows: dict[str, list[Run]] = defaultdict(list)
     settings = {run: _settings(run) for run in runs}
     for run, own in settings.items():

@@ -23,11 +23,12 @@ LONGEST_LABEL = 18
 
 @dataclass(frozen=True)
 class Scale:
-    """Where a key's values lie between 0 and 1."""
+    """An axis that places a key's values between 0 and 1."""
 
     values: Choice | Range
 
     def place(self, value: object) -> float:
+        """Return where `value` lies on the scale, from 0 to 1."""
         values = self.values
         if isinstance(values, Choice):
             return (values.values.index(value) + 0.5) / len(values.values)
@@ -36,6 +37,7 @@ class Scale:
         return (bend(value) - bend(values.low)) / (bend(values.high) - bend(values.low))
 
     def ticks(self) -> dict[float, str]:
+        """Return the labels of the scale's ticks, by their place."""
         values, shown = self.values, self.values.grid(5)
         if isinstance(values, Range) and values.log and values.high >= 100 * values.low:
             powers = range(math.ceil(math.log10(values.low)), math.floor(math.log10(values.high)) + 1)
@@ -48,6 +50,7 @@ class Scale:
 
 
 def draw_sweep(state: SweepState, table: pd.DataFrame) -> dict[str, list[Chart]]:
+    """Return the charts of a sweep's page, by section."""
     canvas = Canvas()
     trials = table.assign(number=[trial.number for trial in state.trials])
     trials = trials[trials["status"].isin(["completed", "stopped"])].copy()
@@ -93,7 +96,7 @@ def _fronts(canvas: Canvas, trials: pd.DataFrame, state: SweepState) -> None:
 
 
 def _budget_limit(state: SweepState) -> float | None:
-    """Where the budget ends, if that is the same for all completed trials."""
+    """Return where the budget ends, if that is the same for all completed trials."""
     kept, budget = state.scorecard.kept, state.rules.budget
     starts = {trial.reports[-1].initial[kept.key] for trial in state.trials if trial.status == "completed"}
     if state.rules.objective == "weighted" or len(starts) != 1:

@@ -22,6 +22,7 @@ SCRIPT = (Path(__file__).parent / "sort.js").read_text()
 
 
 def sweep_content(sweep: Sweep) -> dict[str, Any]:
+    """Return the variables of the template of a sweep's page."""
     state, config = sweep._state, read_yaml(sweep.path / CLAIM, "config")
     keys, chosen = list(state.space.dimensions), best(state)
     strategy = "strategies" if "strategy" in keys else slug(config["strategy"])
@@ -87,7 +88,7 @@ def _test_lines(run: Run, state: SweepState) -> list[str]:
 
 
 def _row(trial: Trial, row: pd.Series, state: SweepState) -> dict[str, Any]:
-    """Each cell is its text, and the value that it is sorted by."""
+    """Return a trial's row, in which each cell is its text and the value that it is sorted by."""
     rank = "" if pd.isna(row["rank"]) else str(row["rank"])
     values = [as_text(trial.settings[key]) if key in trial.settings else "" for key in state.space.dimensions]
     texts = [trial.name, outcome(trial, state), rank, "yes" * bool(row["pareto"]), *values]

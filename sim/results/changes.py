@@ -37,7 +37,7 @@ def inherited_settings(directory: str | Path | None) -> Layer:
 def changed_settings(
     saved: Mapping[str, Any], config: Config, ignored: Sequence[str] = (), files_may_move: bool = True
 ) -> str:
-    """How `config` differs from a saved one outside the `ignored` keys and sections, if it does.
+    """Describe how `config` differs from a saved one outside the `ignored` keys and sections, if it does.
 
     Files move, as a Ray job's do. A caller that allows this must also ask `changed_inputs`.
     """
@@ -52,7 +52,7 @@ def changed_settings(
 
 
 def changed_inputs(saved: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """Which of the fingerprints that both have differ, if any do."""
+    """Describe which of the fingerprints that both have differ, if any do."""
     return "; ".join(
         f"{name} has changed"
         for key, name in FINGERPRINTS.items()
@@ -61,7 +61,7 @@ def changed_inputs(saved: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 
 
 def _without_places(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Only what no fingerprint covers: of a user's class, its name."""
+    """Return only the settings that no fingerprint covers. Of a user's class, that is its name."""
     kept = {
         key: value for key, value in settings.items() if key not in PATHS and not key.endswith(FISHER_OPTION)
     }

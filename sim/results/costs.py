@@ -9,7 +9,7 @@ from sim.results.run import Run
 
 
 def costs(run: Run) -> dict[str, Any]:
-    """For its summary."""
+    """Return a run's counts of updates and its serving latency, for its summary."""
     updates = run.updates.reindex(columns=["version", "refused", "steps", "tokens"])
     serving = run.serving.reindex(columns=["seconds", "queries"])
     latencies = np.repeat(1000 * serving["seconds"], serving["queries"].astype(int))
@@ -24,6 +24,7 @@ def costs(run: Run) -> dict[str, Any]:
 
 
 def costs_in_words(run: Run) -> list[str]:
+    """Return sentences on what a run released, trained and took to serve."""
     updates, latency = run.summary["updates"], run.summary["latency_ms"]
     refused = (
         f", and the gate refused {updates['refused']}" if run.config["gate"]["budget"] is not None else ""

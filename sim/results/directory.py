@@ -27,7 +27,10 @@ GROWING = ("metrics.csv", "queries.jsonl", "serving.jsonl", "updates.jsonl", "ev
 
 @contextmanager
 def new_directory(out: str | Path | None, name: str) -> Iterator[Path]:
-    """`out`, if new or empty, or else a new folder. Refused input or an early Ctrl-C leaves nothing in it."""
+    """Yield `out`, if new or empty, or without it a new folder.
+
+    Refused input or an early Ctrl-C leaves nothing in it.
+    """
     existed = out is not None and Path(out).expanduser().exists()
     directory = claim(out, name)
     try:
@@ -58,6 +61,7 @@ def alone_in(directory: Path) -> Iterator[None]:
 
 
 def claim(out: str | Path | None, name: str) -> Path:
+    """Take `out`, which must be new or empty, or without it a new folder named after the time and `name`."""
     if is_uri(out):
         raise InputError(f"--out {out} is a URI, which only `sweep` takes. Give a folder.")
     try:
@@ -80,7 +84,7 @@ def claim(out: str | Path | None, name: str) -> Path:
 
 
 def is_blank(directory: Path) -> bool:
-    """Whether it holds nothing but what a command leaves when it is killed at its very start."""
+    """Tell whether it holds nothing but what a command leaves when it is killed at its very start."""
     if not directory.is_dir():
         return False
     names = {file.name for file in directory.iterdir() if file.name != CLAIM or file.stat().st_size}
@@ -92,7 +96,7 @@ def is_uri(out: str | Path | None) -> bool:
 
 
 def drop_checkpoints(directory: Path) -> None:
-    """Those of a completed run, once its results are safe."""
+    """Delete the checkpoints of a completed run, once its results are safe on disk."""
     if (directory / CHECKPOINTS).exists():
         for path in [*directory.glob("model/*"), *directory.iterdir(), directory]:
             flush(path)
@@ -100,14 +104,14 @@ def drop_checkpoints(directory: Path) -> None:
 
 
 def move_aside(directory: Path) -> None:
-    """Make room for another try, and keep the last."""
+    """Rename `directory` to make room for another try, and so keep the last."""
     if directory.exists():
         names = (directory.with_name(f"{directory.name}.try-{number}") for number in itertools.count(1))
         directory.rename(next(name for name in names if not name.exists()))
 
 
 def slug(strategy: str) -> str:
-    """A strategy as a file name: without the folders of its files, and without odd characters."""
+    """Return a strategy as a file name: without the folders of its files, and without odd characters."""
     return re.sub(r"[^\w+@.-]", "_", re.sub(r"[^+]*:", "", strategy))[:80].lstrip(".")
 
 

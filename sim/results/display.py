@@ -25,6 +25,8 @@ CLEAR_VERDICTS = ("better", "worse")
 
 @dataclass(frozen=True)
 class Cell:
+    """A figure in a table, with its interval's half width and the verdict on it."""
+
     value: str
     margin: str = ""
     verdict: str = ""
@@ -35,12 +37,15 @@ class Cell:
 
 @dataclass(frozen=True)
 class Display:
+    """A table of formatted cells, with its caption."""
+
     name: str
     caption: str
     header: list[str]
     rows: dict[str, list[Cell]]
 
     def lines(self) -> list[list[str]]:
+        """Return each row as texts, its label first."""
         return [[label, *map(str, cells)] for label, cells in self.rows.items()]
 
 
@@ -124,7 +129,7 @@ def _costs(table: pd.DataFrame) -> Display | None:
 
 
 def show_frontier(rows: Rows) -> Display | None:
-    """The deployed model's scores on the frontier, and then each row's."""
+    """Return the deployed model's scores on the frontier, and then each row's."""
     first = next((run for runs in rows.values() for run in runs if run.completed and len(run.margins)), None)
     if first is None:
         return None
@@ -148,6 +153,7 @@ def show_frontier(rows: Rows) -> Display | None:
 
 
 def show(rows: Rows, table: pd.DataFrame, differences: pd.DataFrame) -> list[Display]:
+    """Return a comparison's tables: results, differences, the frontier and costs, as far as it has them."""
     if (card := scorecard(rows)) is None:
         return []
     displays = (_results(table, card), _differences(differences, card), show_frontier(rows), _costs(table))

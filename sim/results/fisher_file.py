@@ -17,7 +17,7 @@ from strategies import Example
 FILE = "fisher.safetensors"
 FORMAT = 1
 FISHER_OPTION = "fisher_file"
-"""A part's option of this name is checked against the model, and its file is sent to the ranks."""
+"""The name of a part's option whose file is checked against the model, and sent to the ranks."""
 
 
 class ModelIdentity(BaseModel):
@@ -29,6 +29,7 @@ class ModelIdentity(BaseModel):
     lora: LoraConfig | None
 
     def differs_from(self, wanted: "ModelIdentity") -> str:
+        """Describe how this model differs from `wanted`, or return "" if it does not."""
         if self.revision != wanted.revision:
             return f"another model: {self.name} ({self.revision}), not {wanted.name} ({wanted.revision})"
         if self.task != wanted.task:
@@ -41,6 +42,8 @@ class ModelIdentity(BaseModel):
 
 
 class Label(BaseModel):
+    """The metadata of a Fisher file: its model, its data and how it was estimated."""
+
     format: int = FORMAT
     estimator: str = "empirical"
     samples: int
@@ -49,14 +52,16 @@ class Label(BaseModel):
     label_smoothing: float
     model: ModelIdentity
     data_fingerprint: str
-    """Of the examples' token ids."""
+    """A hash of the examples' token ids."""
 
 
 def fingerprint_of(rows: Sequence[Example]) -> str:
+    """Return a hash of the examples' token ids."""
     return digest([(row.inputs, row.targets) for row in rows])
 
 
 def locate_fisher(path: str) -> str:
+    """Return the absolute path of a Fisher's file, given the file or its folder."""
     whole = Path(absolute(path))
     return str(whole / FILE if whole.is_dir() else whole)
 
@@ -75,6 +80,7 @@ def misses_first_matrices(path: Path) -> bool:
 
 
 def read_label(path: Path) -> Label:
+    """Return the label of a Fisher file, without reading its tensors."""
     if not path.is_file():
         raise InputError(f"The Fisher file {path} does not exist. `evolvesim fisher` makes one.")
     try:

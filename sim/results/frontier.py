@@ -11,11 +11,14 @@ KEYS = ["auroc", *AT_DROPS]
 
 
 def curve(margins: pd.DataFrame) -> pd.DataFrame:
-    """Of one model: a row for each `threshold` that matters. It abstains where the margin is higher."""
+    """Return one model's frontier, with a row for each `threshold` that matters.
+
+    The model abstains where its margin is higher than the threshold.
+    """
     thresholds = np.append(np.unique(margins["margin"])[::-1], -np.inf)
 
     def percent_above(key: str, weights: pd.Series) -> np.ndarray:
-        """The sum of `weights` over the set's questions that it abstains on, in percent of the set."""
+        """Return the sum of `weights` over the set's questions that it abstains on, in percent of the set."""
         own = margins[margins["set"] == key].sort_values("margin")
         from_top = np.append(weights[own.index].to_numpy(float)[::-1].cumsum()[::-1], 0)
         return 100 * from_top[own["margin"].searchsorted(thresholds, "right")] / (len(own) or math.nan)
@@ -34,7 +37,10 @@ def curve(margins: pd.DataFrame) -> pd.DataFrame:
 
 
 def auroc(margins: pd.DataFrame) -> float:
-    """The chance that an unanswerable question has a higher margin than an answerable one. A tie is half."""
+    """Return the chance that an unanswerable question has a higher margin than an answerable one.
+
+    A tie is half.
+    """
     from scipy.stats import mannwhitneyu  # It takes a second to import.
 
     unanswerable, answerable = (margins["margin"][margins["set"] == key] for key in ("ekg", "far"))
@@ -45,7 +51,10 @@ def auroc(margins: pd.DataFrame) -> float:
 
 
 def scores(margins: pd.DataFrame, initial_ukr: float | None) -> dict[str, float]:
-    """NaN at a drop that the model exceeds at every threshold."""
+    """Return the AUROC, and `ekg` and `far` at each drop of `ukr`.
+
+    They are NaN at a drop that the model exceeds at every threshold.
+    """
     points, found = curve(margins), {"auroc": auroc(margins)}
     for drop in DROPS:
         floor = math.nan if initial_ukr is None else initial_ukr - drop - 1e-9

@@ -7,17 +7,19 @@ from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.sweep_state import Report, SweepState, Trial
 
 OVERSHOOT_COST = 10
-"""In a trial that is under way, a point beyond the budget cancels this many points of its score."""
+"""The points of score that each point beyond the budget cancels, in a trial that is under way."""
 LEARNED, OVER_BUDGET, NOTHING = VERDICTS = ("learned", "over budget", "learned nothing")
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """A trial's standing under the sweep's objective."""
+
     score: float
     gain: float
     """The rise of the task's own score, whatever the objective."""
     lost: float
-    """In the budget's unit."""
+    """How much the trial has forgotten, in the budget's unit."""
     overshoot: float
     verdict: str
 
@@ -56,7 +58,7 @@ def judge(report: Report, state: SweepState) -> Judgement:
 
 
 def ranked(state: SweepState) -> list[Trial]:
-    """The trials that are over, from best to worst: completed, then stopped, then failed."""
+    """Return the trials that are over, from best to worst: completed, then stopped, then failed."""
 
     def place(trial: Trial) -> tuple[float, ...]:
         if trial.status == "failed":
@@ -71,12 +73,12 @@ def ranked(state: SweepState) -> list[Trial]:
 
 
 def best(state: SweepState) -> Trial | None:
-    """The winner if its verdict is `LEARNED`, and otherwise the nearest."""
+    """Return the best completed trial, if any: the winner if its verdict is `LEARNED`, else the nearest."""
     return next((trial for trial in ranked(state) if trial.status == "completed"), None)
 
 
 def on_front(points: Sequence[tuple[float, float]]) -> list[bool]:
-    """For each point, whether no other is at least as high in both of its numbers."""
+    """Tell, for each point, whether no other is at least as high in both of its numbers."""
     return [not any(a >= x and b >= y and (a, b) != (x, y) for a, b in points) for x, y in points]
 
 

@@ -87,12 +87,12 @@ class Run:
 
     @cached_property
     def held_out(self) -> pd.DataFrame:
-        """A row for each test item, with the first and the last version's answer."""
+        """A row for each test sample, with the first and the last version's answer."""
         return current_held_out(self._lines("held_out.jsonl"))
 
     @cached_property
     def margins(self) -> pd.DataFrame:
-        """A row for each test item on the frontier, for the `initial` and for the `final` model."""
+        """A row for each test sample on the frontier, for the `initial` and for the `final` model."""
         return self._lines("margins.jsonl")
 
     @cached_property

@@ -10,7 +10,7 @@ from sim.results.sweep_state import SWEEP_STATE
 
 
 def load(path: str | Path) -> Run | Comparison | Sweep | Fisher:
-    """The run, comparison, sweep or Fisher that is saved in `path`."""
+    """Return the run, comparison, sweep or Fisher that is saved in `path`."""
     folder = Path(path).expanduser()
     if (folder / SWEEP_STATE).is_file():
         return Sweep(path)

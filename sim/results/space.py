@@ -10,14 +10,17 @@ Point = dict[str, Any]
 
 
 class Choice(BaseModel, extra="forbid"):
+    """A list of values to choose from."""
+
     values: list[Any]
 
     def grid(self, points: int) -> list[Any]:
+        """Return all of the values, whatever `points` is."""
         return self.values
 
 
 class Range(BaseModel, extra="forbid"):
-    """Both ends belong to it."""
+    """A range of numbers, which includes both of its ends."""
 
     low: float
     high: float
@@ -26,11 +29,12 @@ class Range(BaseModel, extra="forbid"):
     step: float | None = None
 
     def grid(self, points: int) -> list[Any]:
+        """Return up to `points` values, spread evenly on the range's scale."""
         spread = np.geomspace if self.log else np.linspace
         return list(dict.fromkeys(map(self.tidy, spread(self.low, self.high, points))))
 
     def tidy(self, value: float) -> float:
-        """A nearby value of the range that is short enough to type."""
+        """Return a nearby value of the range that is short enough to type."""
         if self.whole and not self.step:
             return round(value)
         if self.step:
@@ -43,6 +47,8 @@ class Range(BaseModel, extra="forbid"):
 
 
 class Space(BaseModel):
+    """A search space: the keys that vary, and the values that every trial takes."""
+
     dimensions: dict[str, Choice | Range]
     fixed: Point = {}
     is_grid: bool = False

@@ -8,6 +8,7 @@ FORMULA_START = re.compile(r"^(?=\s*[=+\-@])")
 
 
 def as_csv(table: pd.DataFrame) -> str:
+    """Return `table` as CSV, with a quote mark before any text that would start a formula."""
     inert = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
         inert[name] = [

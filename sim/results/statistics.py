@@ -19,7 +19,7 @@ DIFFERENCE_COLUMNS = ["strategy", "baseline", "metric", "seeds", "difference", "
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:
-    """The mean and the half width of its interval; NaN for what too few values cannot give."""
+    """Return the mean and the half width of its interval; NaN for what too few values cannot give."""
     if len(values) < 2:
         return (values[0] if values else math.nan), math.nan
     return fmean(values), stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values))
@@ -39,6 +39,7 @@ def measures(rows: Rows) -> list[str]:
 
 
 def by_seed(runs: Sequence[Run], measure: str) -> dict[int, float]:
+    """Return the value of `measure` in each completed run, by seed."""
     values = {run.summary["seed"]: _values(run).get(measure) for run in runs if run.completed}
     found = {seed: value for seed, value in values.items() if value is not None}
     # A mean of only the seeds that stayed within a drop would flatter.
@@ -46,7 +47,7 @@ def by_seed(runs: Sequence[Run], measure: str) -> dict[int, float]:
 
 
 def summarise(rows: Rows, seeds: int | None = None) -> pd.DataFrame:
-    """`seeds` is how many runs each row should have."""
+    """Return each row's status, means and intervals. `seeds` is how many runs each row should have."""
     table = []
     for label, runs in rows.items():
         finished = sum(run.completed for run in runs)
@@ -65,7 +66,7 @@ def summarise(rows: Rows, seeds: int | None = None) -> pd.DataFrame:
 
 
 def paired_differences(rows: Rows, baseline: str) -> pd.DataFrame:
-    """Each other row minus `baseline`, seed by seed, so that a stream's luck cancels."""
+    """Return each other row minus `baseline`, paired by seed so that a stream's luck cancels."""
     table, card = [], scorecard(rows)
     for label in [label for label in rows if label != baseline]:
         for measure in [measure for measure in measures(rows) if measure not in SERVING]:

@@ -18,7 +18,7 @@ WORST = -1e6
 
 
 def importance(state: SweepState) -> dict[str, float]:
-    """Each key's share, by PED-ANOVA, of what sets the best third of the trials apart from all of them."""
+    """Return each key's share, by PED-ANOVA, of what sets the best third of the trials apart from all."""
     if state.ended < LEAST_TRIALS_FOR_IMPORTANCE or len(state.space.dimensions) < 2:
         return {}
     with quiet():
@@ -27,7 +27,10 @@ def importance(state: SweepState) -> dict[str, float]:
 
 
 def as_study(state: SweepState, pareto: bool) -> optuna.Study:
-    """TPE uses only the order of the trials, so their rank serves as the value, budget and all."""
+    """Return the trials as an Optuna study.
+
+    TPE uses only their order, so unless `pareto`, their rank serves as the value, budget and all.
+    """
     study = optuna.create_study(directions=["maximize"] * (1 + pareto))
     dimensions = state.space.dimensions
 
@@ -57,6 +60,7 @@ def as_study(state: SweepState, pareto: bool) -> optuna.Study:
 
 
 def distribution(values: Choice | Range) -> BaseDistribution:
+    """Return the Optuna distribution of a searched key."""
     if isinstance(values, Choice):
         return CategoricalDistribution(range(len(values.values)))  # By index, since a choice may be a list.
     if values.whole:
@@ -66,6 +70,7 @@ def distribution(values: Choice | Range) -> BaseDistribution:
 
 @contextmanager
 def quiet() -> Iterator[None]:
+    """Silence Optuna's log and all warnings, for the length of the block."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

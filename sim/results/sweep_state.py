@@ -29,7 +29,7 @@ def trial_directory(sweep: Path, number: int) -> Path:
 
 
 class Report(BaseModel):
-    """What a trial tells after an evaluation."""
+    """A trial's figures after an evaluation."""
 
     episode: int
     progress: float
@@ -45,6 +45,8 @@ class Report(BaseModel):
 
 
 class Trial(BaseModel):
+    """A trial's settings, its status and its reports so far."""
+
     number: int
     settings: Point
     status: Literal["waiting", "running", "completed", "stopped", "failed"] = "waiting"
@@ -73,6 +75,8 @@ class Trial(BaseModel):
 
 
 class SweepState(BaseModel):
+    """The content of `sweep.json`: a sweep's space, its rules and its trials."""
+
     format: int = FORMAT
     task: str = "qa"
     scorecard: Scorecard
@@ -96,8 +100,10 @@ class SweepState(BaseModel):
         write_whole(directory / SWEEP_STATE, self.model_dump_json(indent=1).encode())
 
     def count(self, *statuses: str) -> int:
+        """Return how many trials have one of these statuses."""
         return sum(trial.status in statuses for trial in self.trials)
 
     @property
     def ended(self) -> int:
+        """The number of trials that are over."""
         return sum(trial.is_over for trial in self.trials)

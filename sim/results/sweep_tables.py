@@ -13,14 +13,17 @@ FACTS = ("episode", "compute_seconds", "started", "ended", "team", "nodes", "err
 
 
 def as_cell(value: Any) -> Any:
+    """Return a number or a text as it is, and any other value as JSON."""
     return value if isinstance(value, str | int | float) else json.dumps(value, ensure_ascii=False)
 
 
 def as_text(value: Any) -> str:
+    """Return a setting's value as a short text."""
     return f"{value:.6g}" if isinstance(value, float) else str(as_cell(value))
 
 
 def score_formula(state: SweepState) -> str:
+    """Return the sweep's score as a formula of metric keys."""
     weights = score_weights(state)
     terms = [
         ("− " if weight < 0 else "+ ") + f"{abs(weight):g}·" * (abs(weight) != 1) + key
@@ -30,6 +33,7 @@ def score_formula(state: SweepState) -> str:
 
 
 def trial_table(state: SweepState) -> pd.DataFrame:
+    """Return the table of `trials.csv`, with a row for each trial."""
     rows = {trial.number: _row(trial, state) for trial in state.trials}
     completed = [rows[trial.number] for trial in ranked(state) if trial.status == "completed"]
     for rank, row in enumerate(completed, 1):
@@ -46,7 +50,7 @@ def trial_table(state: SweepState) -> pd.DataFrame:
 
 
 def standings(state: SweepState) -> tuple[list[str], list[list[str]]]:
-    """A header and rows for a terminal: running trials, then the others from best to worst."""
+    """Return a header and rows for a terminal: running trials, then the others from best to worst."""
     keys, shown, rows = list(state.space.dimensions), ("score", *state.scorecard.headline), []
     front = trial_table(state).set_index("trial")["pareto"]
     for trial in [*(trial for trial in state.trials if trial.status == "running"), *ranked(state)]:
@@ -60,6 +64,7 @@ def standings(state: SweepState) -> tuple[list[str], list[list[str]]]:
 
 
 def outcome(trial: Trial, state: SweepState) -> str:
+    """Return a completed trial's verdict, or else its status and how far it got."""
     if trial.status == "completed":
         return judge(trial.reports[-1], state).verdict
     if trial.status in ("stopped", "running") and trial.reports:
@@ -68,7 +73,10 @@ def outcome(trial: Trial, state: SweepState) -> str:
 
 
 def conclusion(state: SweepState) -> str:
-    """It holds none of a user's text, so it can stand in a comment of `best.yaml`."""
+    """Return the sweep's outcome in words.
+
+    They hold no user's text, so they can be a comment in `best.yaml`.
+    """
     rules, trial = state.rules, best(state)
     if trial is None:
         return "No trial has completed."

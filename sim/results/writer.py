@@ -49,7 +49,7 @@ def write_json(path: Path, content: Any) -> None:
 
 @dataclass
 class RunTotals:
-    """What the summary is made from."""
+    """The running totals that the summary is made from."""
 
     history: list[Metrics] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
@@ -57,15 +57,18 @@ class RunTotals:
 
 
 class RunWriter:
-    """Leaving its `with` block records how the run ended."""
+    """The writer of a run's directory. Leaving its `with` block records how the run ended."""
 
     def __init__(self, directory: Path, config: Config, card: Scorecard, facts: Row, started: float) -> None:
-        """`facts` go into the summary. `started` is the moment from which the run's seconds count."""
+        """Make a writer. `facts` go into the summary, and the run's seconds count from `started`."""
         self.directory, self.started, self.config = directory, started, config
         self.card, self.totals, self.facts = card, RunTotals(), dict(facts)
         self.versions = {"evolvesim": VERSION} | {name: version(name) for name in LIBRARIES}
         self._is_ours = False
-        """An earlier attempt's files stay as they are, until it is sure that this one can go on from them."""
+        """Whether this attempt owns the files.
+
+        An earlier one's stay until this is sure to go on from them.
+        """
 
     def __enter__(self) -> Self:
         if not (self.directory / SUMMARY).exists():
@@ -82,10 +85,11 @@ class RunWriter:
                 self._summarise("failed" if "error" in self.facts else "interrupted")
 
     def finish(self) -> None:
-        """After the `with` block, it counts the time since then into the total."""
+        """Mark the run as completed. After the `with` block, this adds the time since then to the total."""
         self._summarise("completed")
 
     def begin(self, facts: Mapping[str, Any]) -> None:
+        """Record how the ranks compute, and how long the start-up took."""
         self.facts |= facts
         cluster = self.config.cluster.model_copy(update={"matmul": facts["matmul"]})
         self.config = self.config.model_copy(update={"cluster": cluster})  # So that it runs alike elsewhere.
@@ -125,6 +129,7 @@ class RunWriter:
         self.add_rows("updates.jsonl", [row])
 
     def add_metrics(self, episode: int, metrics: Metrics, seconds: float) -> None:
+        """Record an episode's metrics, and bring the summary up to date."""
         self.totals.seconds["evaluate"] += seconds
         self.totals.history.append(metrics)
         self._append_csv("metrics.csv", [[episode, *(metrics[key] for key in self.card.by_key)]])
@@ -143,7 +148,7 @@ class RunWriter:
         unpack(files, self.directory / "model")
 
     def files(self) -> Files:
-        """What has been written so far, without the model."""
+        """Return what has been written so far, without the model."""
         return pack(self.directory)
 
     def sizes_so_far(self) -> dict[str, int]:
@@ -154,6 +159,7 @@ class RunWriter:
         return {file.name: file.stat().st_size for file in files}
 
     def totals_so_far(self) -> RunTotals:
+        """Return the totals, with the total time counted up to now."""
         self.totals.seconds["total"] = time.time() - self.started
         return self.totals
 

@@ -25,7 +25,7 @@ from sim.tasks.reading import read_log
 from strategies import Answer, Example
 
 NEARLY_FULL = 0.9
-"""A test set with this share of `eval.size` has a standard error only 5% larger, and gets no warning."""
+"""The share of `eval.size` from which a test set gets no warning: its standard error is only 5% larger."""
 _GETTING_READY = threading.Lock()
 
 
@@ -115,6 +115,7 @@ class RunAssets:
         return self.input_fingerprints | resolved.fingerprints
 
     def report(self, observer: Observer) -> None:
+        """Tell `observer` how the data fitted the model, and pass on the warnings."""
         kept, shortened, skipped = (
             sum(counts[outcome] for counts in self.pools.fitting.values())
             for outcome in ("whole", "shortened", "skipped")

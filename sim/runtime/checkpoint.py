@@ -29,7 +29,12 @@ class DamagedError(Exception):
 
 @dataclass(frozen=True)
 class Progress:
-    """Random generators need no place here: each is seeded anew by its purpose and episode."""
+    """A run's position between two episodes.
+
+    It holds no random generator: each is seeded anew by its purpose and episode.
+
+    It holds no random generator: each is seeded anew by its purpose and episode.
+    """
 
     episode: int
     fingerprints: dict[str, Any]
@@ -56,6 +61,7 @@ class Checkpoint:
                 raise DamagedError(f"counts on rows that {name} has lost")
 
     def tensors(self) -> dict[str, torch.Tensor]:
+        """Return the checkpoint as named tensors, with its JSON head and a checksum among them."""
         head = {"format": FORMAT, "progress": self.progress, "state": self.trainer.tree}
         tensors = {TRAINER + name: tensor for name, tensor in self.trainer.tensors.items()}
         tensors[HEAD] = torch.tensor(np.frombuffer(json.dumps(head, default=vars).encode(), np.uint8))
@@ -66,6 +72,7 @@ class Checkpoint:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
+        """Read what `to_bytes` returned. Raise `DamagedError` if it has changed."""
         try:
             tensors = load(content)
         except (SafetensorError, KeyError) as error:

@@ -16,12 +16,14 @@ WORK_FOR_EACH_SECOND_OF_SAVING = 32
 
 
 class CheckpointStore:
+    """The folder of a run's checkpoints, and the schedule on which they are saved."""
+
     def __init__(self, directory: Path, every: int | None, observer: Observer) -> None:
         self._folder, self._every, self._observer = directory / CHECKPOINTS, every, observer
         self._episode, self._next_time = 0, 0.0
 
     def latest(self) -> Checkpoint | None:
-        """The newest that is whole."""
+        """Return the newest checkpoint that is whole, or None. Set damaged ones aside, with a warning."""
         self._episode = 0
         for file in reversed(self._files()):
             try:
@@ -37,6 +39,7 @@ class CheckpointStore:
         return None
 
     def save_if_due(self, episode: int, take: Callable[[], Checkpoint | None]) -> None:
+        """Save what `take` returns, if a checkpoint is due and it returns one."""
         started = time.monotonic()
         is_due = (
             started >= self._next_time if self._every is None else 0 < self._every <= episode - self._episode

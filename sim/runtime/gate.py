@@ -17,10 +17,10 @@ def questions_needed(budget: float) -> int:
 
 @dataclass(frozen=True)
 class GateResult:
-    """How a candidate did on the kind of question on which it came off worst."""
+    """A candidate's result on the kind of question on which it came off worst."""
 
     accuracy: float | None
-    """None if training diverged."""
+    """The candidate's accuracy in percent, or None if training diverged."""
     floor: float
     kind: str
 
@@ -35,7 +35,10 @@ class GateResult:
 
 
 class Gate:
-    """It holds each kind of question to the budget, so that a gain on one cannot hide a fall on another."""
+    """The check before a release.
+
+    It holds each kind of question to the budget, so that a gain on one cannot hide a fall on another.
+    """
 
     def __init__(self, samples: Mapping[str, Sequence[Sample]], first: Version, budget: float) -> None:
         self._samples = samples

@@ -1,4 +1,4 @@
-"""Whoever watches a run."""
+"""The interface through which a command reports its progress."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ from sim.metrics.scorecard import Metrics, Scorecard
 
 
 class Observer:
-    """This one, for callers in Python, passes on warnings and shows nothing else."""
+    """A receiver of a command's progress.
+
+    This base class, for callers in Python, passes on warnings and shows nothing else.
+    """
 
     keeps_log = False
 
@@ -25,21 +28,24 @@ class Observer:
         """State a fact that is worth keeping on the screen."""
 
     def warn(self, text: str) -> None:
+        """Pass on a warning."""
         warnings.warn(printable(text), stacklevel=2)
 
     def episode(self, card: Scorecard, number: int, total: int, examples: int, metrics: Metrics) -> None:
-        """Episode 0 is the baseline."""
+        """Show the metrics after an episode. Episode 0 is the baseline."""
 
     def resumed(self, card: Scorecard, number: int, total: int, baseline: Metrics) -> None:
-        """The run goes on from the checkpoint after this episode."""
+        """Say that the run goes on from the checkpoint after episode `number`."""
 
     def progress(self, done: int, total: int, text: str, at_once: int = 1) -> None:
-        """One more of several like pieces of work is over. `at_once` of them start and end together."""
+        """Say that one more of several like pieces of work is over. `at_once` of them run together."""
 
     def standings(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        """A table that is out of date with the next one."""
+        """Show a table, which the next one replaces."""
 
 
 class Silent(Observer):
+    """An observer that shows nothing, for one run among many."""
+
     def warn(self, text: str) -> None:
-        """Each of many runs would say the same; each keeps it in its summary."""
+        """Drop the warning: each of many runs would say the same, and each keeps it in its summary."""

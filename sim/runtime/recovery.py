@@ -10,7 +10,7 @@ from sim.runtime.simulation import Simulation
 
 
 def run_to_end(simulation: Simulation, keep_model: bool = True) -> None:
-    """From the last checkpoint in its directory, if there is one."""
+    """Run a simulation to its end, from its last checkpoint if it has one, replacing actors that die."""
     rules, observer = simulation.config.checkpoint, simulation.observer
     checkpoints = CheckpointStore(simulation.writer.directory, rules.every, observer)
     for restarts in count():

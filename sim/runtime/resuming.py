@@ -12,6 +12,7 @@ from sim.results.run import Run
 
 
 def saved_config(out: str | Path | None) -> Path | None:
+    """Return the config file of the run in `out`, or None if no run has begun there."""
     if out is None:
         raise InputError("--resume needs --out, the folder of the run.")
     directory = Path(out).expanduser().absolute()
@@ -20,7 +21,7 @@ def saved_config(out: str | Path | None) -> Path | None:
 
 @contextmanager
 def reopened(directory: Path, config: Config) -> Iterator[Path]:
-    """`directory`, locked, if a run of `config` may go on in it."""
+    """Lock and yield `directory`, or raise unless a run of `config` may go on in it."""
     if not ((directory / SUMMARY).is_file() or is_blank(directory)):
         raise InputError(f"Cannot resume {directory}: it is not the folder of a run.")
     with alone_in(directory):

@@ -18,7 +18,7 @@ class Judge:
 
     scorer: Scorer
     abstention: str | None = None
-    """None in a task whose models never abstain."""
+    """The text that declines to answer, or None in a task whose models never abstain."""
     is_chosen: bool = False
     """Whether the config names the scorer, which then also replaces that of a published dataset."""
 

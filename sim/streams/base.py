@@ -13,10 +13,10 @@ from strategies.plugin import Plugin
 
 
 class Stream(Plugin):
-    """Which queries arrive when, and what feedback comes back. It knows no strategy, so all meet the same."""
+    """A source of queries and of the feedback on them. It knows no strategy, so all meet the same."""
 
     serves: ClassVar[bool] = True
-    """If False, its samples are not asked: they reach the strategy as errors, with their answers."""
+    """Whether its samples are asked. If not, they reach the strategy as errors, with their answers."""
     episode_name: ClassVar[str] = "episode"
     examples_name: ClassVar[str] = "errors"
     """What tables call the examples that an update learns from."""

@@ -13,7 +13,10 @@ MAJOR_SHARE = 0.8
 
 
 class Sampled(Stream):
-    """Episode t has round(K·α^(t−1)) upstream queries. The rest are evolving ones, and OOD ones in bursts."""
+    """A stream whose episode t has round(K·α^(t−1)) upstream queries.
+
+    The rest are evolving ones, and OOD ones in bursts.
+    """
 
     @classmethod
     def check(cls, config: Config) -> None:
@@ -57,7 +60,7 @@ class Sampled(Stream):
 
 
 class _Sampler:
-    """It draws every sample once, from the source asked for while that lasts, before it draws any again."""
+    """A sampler that draws every sample once before any again, from the source asked for while that lasts."""
 
     def __init__(self, sources: Mapping[str, Sequence[Sample]], rng: Random) -> None:
         self.sources, self.rng = sources, rng
@@ -76,12 +79,15 @@ class _Sampler:
 
 
 def upstream_count(config: StreamConfig, index: int) -> int:
-    """In the episode with this index, from 0."""
+    """Return the number of upstream queries in the episode with this index, from 0."""
     return round(config.size * config.alpha**index)
 
 
 def _mix(pool: StreamPool, config: StreamConfig, index: int) -> tuple[int, int, int]:
-    """Counts of upstream, evolving and OOD queries. A kind with no data leaves its share to the others."""
+    """Return the counts of upstream, evolving and OOD queries.
+
+    A kind with no data leaves its share to the others.
+    """
     if not pool.evolving and not pool.ood:
         return config.size, 0, 0
     upstream = upstream_count(config, index)

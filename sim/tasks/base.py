@@ -95,6 +95,7 @@ class Task(Plugin):
 
     @classmethod
     def table_columns(cls) -> Columns:
+        """Return the required and optional columns that the task reads from a table."""
         return Columns(cls.columns, cls.optional_columns)
 
     def read(self, rows: Rows, origin: str, is_log: bool) -> Sequence[Sample]:
@@ -184,6 +185,7 @@ class Task(Plugin):
         return self.are_right(self.predict(model, [row.inputs for row in rows]), rows)
 
     def are_right(self, predictions: Sequence[str], rows: Sequence[Example]) -> list[bool]:
+        """Tell whether each prediction is right for its row."""
         pairs = zip(predictions, rows, strict=True)
         return [self.judge.is_correct(text, row.answers, row.scorer) for text, row in pairs]
 
@@ -194,6 +196,8 @@ class Task(Plugin):
     def drafts(
         self, base_model: Any, rows: Sequence[Example], probe: str | None, batch_tokens: int
     ) -> list[Draft]:
+        """Return what `base_model`, which is f_0, makes of each row, in batches of `batch_tokens`."""
+
         def of_batch(batch: list[Example]) -> list[Draft]:
             found = self.draft(base_model, [Query(row.question, row.context) for row in batch], probe)
             right = self.are_right([text for text, _ in found], batch)

@@ -29,13 +29,15 @@ from strategies import Episode, Example
 SGD = UpdateConfig(lr=0.01, epochs=1, batch_size=3, optimizer="sgd", weight_decay=0)
 ADAMW = UpdateConfig(lr=1e-3, epochs=1, batch_size=3)
 TOLERANCE = 0.01
-"""Of the distance that training moved the weights."""
+"""The gap allowed between 1 and 2 ranks, as a share of the distance that training moved the weights."""
 SECONDS_A_CALL = 120
 RUNS, REPEATS, RESTORES, SHARDS = "runs", "is repeatable", "survives save and load", "1 and 2 ranks agree"
 
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The result of one check of a strategy. `problem` is None if it passed."""
+
     strategy: str
     check: str
     problem: str | None

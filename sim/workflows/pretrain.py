@@ -32,7 +32,7 @@ FREE_TO_CHANGE = (
 
 
 def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Observer) -> Path:
-    """Returns the model's folder."""
+    """Train f_0 on the upstream data, and return the model's folder."""
     if config.cluster.local:
         raise InputError("`pretrain` is a Ray Train job, and cannot run with cluster.local=true.")
     with (

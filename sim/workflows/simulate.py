@@ -22,7 +22,7 @@ from sim.runtime.session import on_cluster, plan_actors
 def config_of_run(
     source: str | Path | None, overrides: Overrides, out: str | Path | None, resume: bool
 ) -> Config:
-    """A run that is resumed keeps its own config, unless another is named."""
+    """Return a run's checked config. A run that is resumed keeps its own, unless another is named."""
     saved = saved_config(out) if resume else None
     if resume and not (source or saved or overrides):
         raise InputError(
@@ -34,7 +34,10 @@ def config_of_run(
 def run_simulation(
     config: Config, out: str | Path | None, observer: Observer, started: float, resume: bool = False
 ) -> Path:
-    """`started` is the moment, on the wall clock, from which the run's seconds count."""
+    """Run or resume one simulation, and return its directory.
+
+    `started` is the moment, on the wall clock, from which the run's seconds count.
+    """
     with (
         _directory(config, out, resume, observer) as directory,
         _explaining_disk_errors(directory),

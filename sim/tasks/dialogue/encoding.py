@@ -15,10 +15,12 @@ from sim.tasks.dialogue.sources import Passage
 from strategies import Example, Query
 
 SPARE_REPLIES = 5
-"""For each distractor that is wanted, this many replies of other turns stand by."""
+"""The replies of other turns that are drawn in reserve for each distractor that is wanted."""
 
 
 class Vocabulary(Protocol):
+    """The part of the dialogue model that encoding needs: its limits, special tokens and tokenizer."""
+
     config: ModelConfig
     partner: int
     speaker: int
@@ -46,6 +48,7 @@ class EncodedPassage(Sample):
 
     @classmethod
     def of(cls, passage: Passage, example: Example, candidates: tuple[str, ...] = ()) -> "EncodedPassage":
+        """Return the sample for a passage and its encoded example."""
         texts = "".join(passage.history[-1:]), " / ".join([*passage.persona, *passage.history])
         own: dict[str, Any] = {"passage": passage, "example": example, "candidates": candidates}
         return cls(
@@ -63,13 +66,15 @@ class EncodedPassage(Sample):
 
 
 class Encoder:
+    """An encoder of pages and turns, which counts how many were whole, shortened and skipped."""
+
     def __init__(self, vocabulary: Vocabulary, history: int, seed: int) -> None:
         self.vocabulary, self.limits, self.history, self.seed = vocabulary, vocabulary.config, history, seed
         self.counts: dict[str, Counter[str]] = defaultdict(lambda: Counter(whole=0, shortened=0, skipped=0))
         self._utterance = cache(lambda text: vocabulary.text_ids(f" {text}"))
 
     def pages(self, passages: Iterable[Passage]) -> Iterator[EncodedPassage]:
-        """The start of each."""
+        """Yield the start of each page, up to `model.max_input_tokens`."""
         most = self.limits.max_input_tokens
         for page in passages:
             ids = self.vocabulary.text_ids(page.text[: most * LONGEST_TOKEN])
@@ -77,7 +82,10 @@ class Encoder:
             yield EncodedPassage.of(page, Example((self.vocabulary.end,), ids[:most], ()))
 
     def turns(self, passages: Sequence[Passage], distractors: int) -> Iterator[EncodedPassage]:
-        """A turn with too few distractors of its own gets replies from other dialogues in `passages`."""
+        """Yield each turn that fits, encoded.
+
+        A turn with too few distractors of its own gets replies from other dialogues in `passages`.
+        """
         for turn in passages:
             context, shortened = self._context(turn)
             rng = Random(f"{self.seed}/{turn.group}/{turn.text}")
@@ -93,12 +101,15 @@ class Encoder:
             yield EncodedPassage.of(turn, Example(context, reply, (turn.text,), tuple(wrong)), candidates)
 
     def _reply(self, text: str) -> tuple[int, ...]:
-        """Empty if it is too long."""
+        """Return the token ids of a reply, or none if it is too long."""
         ids = (*self._utterance(text), self.vocabulary.end)
         return ids if len(ids) <= self.limits.max_answer_tokens else ()
 
     def _context(self, turn: Passage) -> tuple[tuple[int, ...], bool]:
-        """Its ids, and whether it was shortened. It has none if even the last utterance does not fit."""
+        """Return the ids of a turn's context, and whether it was shortened.
+
+        There are none if even the last utterance does not fit.
+        """
         tokens = self.vocabulary
         persona, history = list(map(self._utterance, turn.persona)), turn.history[-self.history :]
         # The partner spoke last, and the two take turns.

@@ -29,7 +29,7 @@ class _Packed:
     tokens: list[int]
     positions: list[int]
     branches: list[int]
-    """0 in the context, 1 in the true reply, and up from there in the distractors."""
+    """Each token's branch: 0 in the context, 1 in the true reply, and up from there in the distractors."""
     ends: list[int]
     """Where each candidate's last token is."""
 
@@ -46,7 +46,10 @@ class _Packed:
 
 
 class DoubleHeads(GenerativeModel):
-    """Web text is a row without distractors, whose choice has a loss and a gradient of exactly 0."""
+    """GPT-2 with a language-model head and a choice head.
+
+    Web text is a row without distractors, whose choice has a loss and a gradient of exactly 0.
+    """
 
     model_class = GPT2DoubleHeadsModel
     new_layers = ("multiple_choice_head.",)
@@ -59,6 +62,7 @@ class DoubleHeads(GenerativeModel):
         self.end: int = tokenizer.eos_token_id
 
     def text_ids(self, text: str) -> tuple[int, ...]:
+        """Return the token ids of `text`, in which special tokens count as plain text."""
         settings = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         return tuple(self.tokenizer(text, **settings)["input_ids"])
 
@@ -93,7 +97,7 @@ class DoubleHeads(GenerativeModel):
             ]
 
     def _forward(self, model: Any, rows: Sequence[Example], smoothing: float) -> list[tuple[Output, Tensor]]:
-        """Each row's output, and its candidates' scores."""
+        """Return each row's output, and its candidates' scores."""
         packs = list(map(_Packed.of, rows))
         branches = padded([pack.branches for pack in packs], PADDING, model)
         visible = ((branches[:, None, :] == 0) | (branches[:, None, :] == branches[:, :, None])).tril()
@@ -136,6 +140,6 @@ def open_double_heads(config: ModelConfig, choice_weight: float) -> DoubleHeads:
 
 
 def _pick(states: Tensor, places: Sequence[Sequence[int]]) -> Tensor:
-    """The states at each row's `places`, one after another."""
+    """Return the states at each row's `places`, one after another."""
     rows = [row for row, own in enumerate(places) for _ in own]
     return states[rows, [place for own in places for place in own]]

@@ -10,6 +10,7 @@ OWN_PERSONA, PARTNERS_PERSONA = "your persona:", "partner's persona:"
 
 
 def parlai_rows(content: bytes) -> Rows:
+    """Yield a row for each exchange in a ParlAI text file, with its place."""
     dialogue = last = 0
     persona: list[str] = []
     history: list[str] = []

@@ -57,7 +57,7 @@ def build_dialogue_pools(
 def _split(
     corpus: DialogueCorpus, role: str, shares: Sequence[Mapping[str, float]], seed: int
 ) -> dict[str, list[Passage]]:
-    """By pool, in a seeded random order. What both lists hold is held out."""
+    """Return a role's passages by pool, in a seeded random order. What both its lists hold is held out."""
     alone, beside_test, of_test = shares
     held_out, claimed = corpus[f"{role}_test"], set[str]()
     split: dict[str, list[Passage]] = defaultdict(list)

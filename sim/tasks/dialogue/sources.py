@@ -40,7 +40,7 @@ class Passage:
     id: str
     source: str
     group: str
-    """Passages of one group stay in one pool."""
+    """The key of the passages that stay in one pool."""
     text: str
     persona: tuple[str, ...] = ()
     history: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class Passage:
 
 
 DialogueCorpus = dict[str, list[Passage]]
-"""By role."""
+"""Passages by role."""
 
 
 class _Row(BaseModel):
@@ -85,7 +85,7 @@ def read_dialogue_corpus(sources: Sequence[tuple[str, Source]]) -> DialogueCorpu
 
 
 def dialogue_fingerprints(corpus: DialogueCorpus) -> dict[str, dict[str, str]]:
-    """A hash of each source's passages, whatever the form of its file."""
+    """Return a hash of each source's passages, whatever the form of its file."""
     contents: dict[str, dict[str, list[Any]]] = {role: defaultdict(list) for role in corpus}
     for role, passages in corpus.items():
         for passage in passages:

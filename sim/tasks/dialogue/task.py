@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Dialogue(Task):
-    """GPT-2 learns to write and to choose the next utterance, and is watched for forgetting web text."""
+    """The task in which GPT-2 learns to write and choose replies, and is watched for forgetting web text."""
 
     Options = DialogueOptions
     metrics = (ChoiceAccuracy, ReplyPerplexity, WebPerplexity)

@@ -32,7 +32,7 @@ TRAINING = UpdateConfig(lr=2e-3, epochs=6, batch_size=64)
 
 
 def cache_folder(config: ModelConfig) -> Path:
-    """Named after all that shapes the model, so that a stale one is never used."""
+    """Return the model's folder, named after all that shapes it so that a stale one is never used."""
     inputs = [
         SHAPE,
         TRAINING.model_dump(exclude_defaults=True),
@@ -69,6 +69,7 @@ def write_untrained(config: ModelConfig, folder: Path, shape: dict[str, Any] = S
 
 
 def word_tokenizer(words: Sequence[str]) -> Any:
+    """Return a lower-casing tokenizer with one token for each of `words`."""
     vocabulary = {word: index for index, word in enumerate(dict.fromkeys(["<pad>", "</s>", "<unk>", *words]))}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
     tokenizer.normalizer = normalizers.Lowercase()

@@ -23,7 +23,10 @@ def draft(
     queries: Sequence[Query],
     probe: str | None,
 ) -> list[tuple[str, Tensor]]:
-    """One batch. Saved policies rest on these features: a change to them needs a new policy format."""
+    """Return f_0's answer and features for each of a batch of queries.
+
+    Saved policies rest on these features: a change to them needs a new policy format.
+    """
     prompts = [prompt_ids(query.question, query.context) for query in queries]
     with generator.inferring(base_model):
         reading = generator.read(base_model, prompts)
@@ -47,7 +50,7 @@ def draft(
 
 
 def _pooled(states: Tensor, prompt: Ids, without_question: Ids) -> Tensor:
-    """Over the question, over those of its tokens that the rest of the prompt lacks, and over the rest."""
+    """Pool `states` over the question, over its tokens that the rest of the prompt lacks, and that rest."""
     begin = _shared_length(prompt, without_question)
     end = len(prompt) - _shared_length(prompt[begin:][::-1], without_question[begin:][::-1])
     rest = {*prompt[:begin], *prompt[end:]}
@@ -60,12 +63,12 @@ def _pooled(states: Tensor, prompt: Ids, without_question: Ids) -> Tensor:
 
 
 def _shared_length(first: Ids, second: Ids) -> int:
-    """Of the beginning that they have in common."""
+    """Return the length of the beginning that both have in common."""
     return [*map(eq, first, second), False].index(False)
 
 
 def _evidence(query: Query, answer: str) -> str:
-    """The sentence that holds the answer; of several or none, that with most of the question's words."""
+    """Return the sentence with the answer; of several or none, that with most of the question's words."""
     words = set(query.question.casefold().split())
 
     def fit(sentence: str) -> tuple[bool, int]:
@@ -75,7 +78,7 @@ def _evidence(query: Query, answer: str) -> str:
 
 
 def _ends(prompt: Ids, limit: int) -> Ids:
-    """A long one loses its middle, since its last tokens are those that ask for an answer."""
+    """Cut the middle out of a prompt that is too long, since its last tokens ask for the answer."""
     return (
         prompt
         if len(prompt) <= limit

@@ -12,7 +12,7 @@ SpareTokens = Callable[[str, str], int]
 
 
 def fit_window(record: Record, spare_tokens: SpareTokens, rng: Random) -> str | None:
-    """The context, or a window of it that holds the answer at a random place; None if there is no such."""
+    """Return the context, or a window of it with the answer at a random place, or None if neither fits."""
     context, share_before = record.context, rng.random()
     span = _answer_span(record) if record.answers else (round(rng.random() * len(context)),) * 2
 
@@ -35,7 +35,10 @@ def fit_window(record: Record, spare_tokens: SpareTokens, rng: Random) -> str | 
 
 
 def fit_beginnings(question: str, context: str, spare_tokens: SpareTokens) -> tuple[str, str]:
-    """As much of both as fits. A question that leaves its context no room is cut to half of the prompt."""
+    """Return as much of both as fits.
+
+    A question that leaves its context no room is cut to half of the prompt.
+    """
     room = spare_tokens("", "")
     question, reserved = question[: room * LONGEST_TOKEN], room // 2 if context else 0
     if spare_tokens(question, "") < bool(context):
@@ -47,7 +50,7 @@ def fit_beginnings(question: str, context: str, spare_tokens: SpareTokens) -> tu
 def widest(
     build: Callable[[int], str | None], width: int, question: str, spare_tokens: SpareTokens
 ) -> str | None:
-    """What `build` makes of at most `width` characters, narrowed until the prompt fits."""
+    """Return what `build` makes of at most `width` characters, narrowed until the prompt fits."""
     room = spare_tokens(question, "")
     width = min(width, room * LONGEST_TOKEN)
     while width > 0 and (context := build(width)):

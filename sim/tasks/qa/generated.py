@@ -13,6 +13,8 @@ from sim.tasks.qa.records import Record
 
 @dataclass(frozen=True)
 class Fact:
+    """A kind of fact: how a profile states it, how it is asked for, and its possible values."""
+
     statement: str
     question: str
     values: str
@@ -53,6 +55,7 @@ CHANGING = (CITY, JOB, PET)
 
 
 def records(name: str) -> list[Record]:
+    """Return the generated records of the source with this name, which are the same every time."""
     if name not in SIZES:
         raise InputError(f"There is no generated data named '{name}'. Choose from {', '.join(SIZES)}.")
     rng = Random(name)
@@ -60,6 +63,7 @@ def records(name: str) -> list[Record]:
 
 
 def vocabulary() -> list[str]:
+    """Return every word and sign that generated records can hold."""
     facts = [*EVERYDAY, *(fact for domain in DOMAINS.values() for fact in domain)]
     texts = [NAMES, ". ?", *(f"{fact.statement} {fact.question.format('')} {fact.values}" for fact in facts)]
     return sorted(set(" ".join(texts).split()))

@@ -9,13 +9,13 @@ from sim.tasks.qa.fitting import SpareTokens, widest
 from sim.tasks.qa.records import Paragraph, Record
 
 UNANSWERABLE_TRIES = 0.6
-"""Some tries fail, which leaves about half of the items unanswerable."""
+"""The share of samples that it tries to make unanswerable. Some tries fail, which leaves about half."""
 
 
 def fit_paragraphs(
     record: Record, spare_tokens: SpareTokens, rng: Random
 ) -> tuple[str, tuple[str, ...]] | None:
-    """One variant of the question, as its context and answers; None if its support does not fit."""
+    """Return the context and answers of one variant of the question, or None if its support does not fit."""
     support = [paragraph for paragraph in record.paragraphs if paragraph.supporting]
     if not support:
         return None
@@ -40,7 +40,10 @@ def whole_context(paragraphs: Sequence[Paragraph]) -> str:
 
 
 def _context(paragraphs: Sequence[Paragraph], width: int) -> str | None:
-    """Every supporting sentence, then others while they fit: first of the supporting paragraphs."""
+    """Return a context of at most `width` characters, or None if the supporting sentences do not fit.
+
+    Other sentences join those while they fit, first from the supporting paragraphs.
+    """
     kept = [set(paragraph.supporting) for paragraph in paragraphs]
     spare = width - sum(
         len(_text(paragraph, paragraph.supporting)) + 1 for paragraph in paragraphs if paragraph.supporting

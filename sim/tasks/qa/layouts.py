@@ -37,7 +37,7 @@ PUBLISHED_ID = re.compile("[0-9a-f]{24}")
 
 
 def _as_rows(value: Any) -> Any:
-    """The hub stores a list of objects as an object of lists."""
+    """Turn an object of lists, which is how the hub stores a list of objects, back into that list."""
     if isinstance(value, dict) and all(isinstance(column, list) for column in value.values()):
         return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
     return value
@@ -51,7 +51,7 @@ def _as_tuples(*names: str) -> BeforeValidator:
 
 
 def _list_in_cell(cell: str) -> Any:
-    """A list as JSON, pandas or NumPy writes it into a cell. Other text is one answer."""
+    """Parse a list as JSON, pandas or NumPy writes it into a cell. Other text is one answer."""
     cell = cell.strip()
     if cell.startswith("(") and PRINTED_LIST.fullmatch(cell):
         cell = f"[{cell[1:-1]}]"
@@ -80,19 +80,25 @@ def _is_printed_list(cell: Any, context: Any) -> bool:
 
 Text = Annotated[str, Field(pattern=r"\S")]
 LoggedContext = Annotated[str, BeforeValidator(lambda cell: "" if cell is None else cell)]
-"""A log's query is served even if it came without a context."""
+"""The type of a context in a log, whose query is served even if it came without one."""
 
 
 class Layout(BaseModel):
+    """The base of all row layouts, which takes numbers as text."""
+
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
 class Answer(Layout):
+    """An answer's text, and where it starts in the context if that is known."""
+
     text: str
     answer_start: int | None = None
 
 
 class Question(Layout):
+    """A question with its answers, in the columns that all layouts share."""
+
     id: str | None = Field(None, validation_alias=AliasChoices("qid", "id", "_id"))
     question: Text
     answers: list[Answer] = []
@@ -143,6 +149,7 @@ class Question(Layout):
         ]
 
     def record(self, context: str, article: str = "", domain: str = "") -> Record:
+        """Return the record of this question on `context`."""
         answers = [
             answer for answer in [*self.answers, Answer(text=self.answer or "")] if answer.text.strip()
         ]
@@ -165,7 +172,7 @@ class Question(Layout):
         return bool(self.detected_answers or (has_span and PUBLISHED_ID.fullmatch(self.id or "")))
 
     def _detected(self, context: str, answers: list[Answer]) -> list[Answer]:
-        """MRQA's answer as the context spells it, where its listed ones are lower-case aliases."""
+        """Return MRQA's answer as the context spells it, since its listed ones are lower-case aliases."""
         golds = {normalise(answer.text) for answer in answers}
         for detected in _as_rows(self.detected_answers or []):
             for start, last in Detected.model_validate(detected).char_spans:
@@ -175,10 +182,14 @@ class Question(Layout):
 
 
 class Detected(Layout):
+    """An entry of MRQA's `detected_answers`: the spans at which an answer occurs."""
+
     char_spans: Annotated[list[tuple[int, int]], _as_tuples("start", "end")]
 
 
 class Plain(Question):
+    """A row with one question and its context."""
+
     context: Text
     title: Any = None
     subset: Any = None
@@ -191,6 +202,8 @@ class Plain(Question):
 
 
 class Passage(Layout):
+    """A context with its questions, as SQuAD's and MRQA's files have it."""
+
     context: Text
     qas: Sequence[Question]
 
@@ -199,6 +212,8 @@ class Passage(Layout):
 
 
 class Article(Layout):
+    """An article of SQuAD's files, with its passages."""
+
     title: str = ""
     paragraphs: Sequence[Passage]
 
@@ -207,6 +222,8 @@ class Article(Layout):
 
 
 class Hotpot(Question):
+    """A HotpotQA question, with its paragraphs and supporting facts."""
+
     answer: Text
     context: Annotated[list[tuple[str, list[str]]], _as_tuples("title", "sentences")]
     supporting_facts: Annotated[list[tuple[str, int]], _as_tuples("title", "sent_id")]
@@ -248,24 +265,34 @@ class LoggedQuestion(Question):
 
 
 class Logged(LoggedQuestion, Plain):
+    """A plain row of a log."""
+
     context: LoggedContext
 
 
 class NestedQuestion(LoggedQuestion):
+    """A log's question in a layout that nests questions or paragraphs."""
+
     is_impossible: Any = False
-    """An empty list is how this layout leaves an answer blank, so only this says that there is none."""
+    """Whether it has no answer. An empty list does not say so: that is how this layout leaves one blank."""
 
 
 class LoggedPassage(Passage):
+    """A passage of a log."""
+
     context: LoggedContext
     qas: Sequence[NestedQuestion]
 
 
 class LoggedArticle(Article):
+    """An article of a log."""
+
     paragraphs: Sequence[LoggedPassage]
 
 
 class LoggedHotpot(NestedQuestion, Hotpot):
+    """A log's row in HotpotQA's layout, whose answer may be missing."""
+
     answer: str | None = None  # type: ignore[assignment]
 
 
@@ -279,7 +306,7 @@ IN_A_LOG: dict[AnyLayout, AnyLayout] = {
 
 
 def _layout_of(row: dict[str, Any]) -> AnyLayout:
-    """Go by a row's shape as well as its names, which a plain record's other columns may have too."""
+    """Return a row's layout, by its shape as well as its names, which a plain record may have too."""
     if not row.get("question"):
         for name, layout in (("qas", Passage), ("paragraphs", Article)):
             if isinstance(row.get(name), list):
@@ -288,7 +315,7 @@ def _layout_of(row: dict[str, Any]) -> AnyLayout:
 
 
 def to_records(rows: Iterable[tuple[str, Any]], origin: str, is_log: bool = False) -> list[Sample]:
-    """The records of `rows`. One without an id gets its number."""
+    """Return the records of `rows`. One without an id gets its number."""
     records: list[Record] = []
     labelled = False
     bare = ""  # The place of the first row that has only a question.

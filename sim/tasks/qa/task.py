@@ -61,7 +61,7 @@ ON_HUB = {
 
 
 class QA(Task):
-    """A model writes the answer to a question on a context, or abstains if the context has none."""
+    """The task of answering a question on a context, or abstaining if the context has no answer."""
 
     name = "qa"
     columns, optional_columns = ("question", "context"), ("answer", "answers")

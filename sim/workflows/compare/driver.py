@@ -33,6 +33,7 @@ from sim.workflows.compare.workers import Job, run_jobs
 
 
 def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Observer) -> Comparison:
+    """Run what is left of a comparison, write its tables and report, and return it."""
     earlier = Path(out).expanduser().absolute() if out is not None else None
     with (
         nullcontext(earlier)
@@ -76,7 +77,7 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
 
 
 def _check_same_settings(directory: Path, plan: ComparisonPlan) -> None:
-    """Or new rows would replace the tables of an earlier comparison that has nothing to do with them."""
+    """Refuse other settings than the saved ones, or new rows would replace another comparison's tables."""
     if any(directory.glob(f"runs/*/*/{SUMMARY}")):
         saved = read_yaml(directory / CLAIM, "config")
         _refuse(directory, changed_settings(shared_settings(saved), plan.config))

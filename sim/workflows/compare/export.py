@@ -24,6 +24,7 @@ LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 
 
 def write_tables(comparison: Comparison) -> None:
+    """Write a comparison's tables into its directory, as CSV, Markdown and LaTeX."""
     displays = show(comparison.runs, comparison.table, comparison.differences)
     files = {
         "table.csv": as_csv(comparison.table),

@@ -22,6 +22,8 @@ Key = tuple[tuple[str, ...], str]
 
 @dataclass(frozen=True)
 class Row:
+    """A row of a comparison: its label, the folder of its runs, and their config."""
+
     label: str
     folder: str
     config: Config
@@ -29,6 +31,8 @@ class Row:
 
 @dataclass(frozen=True)
 class ComparisonPlan:
+    """A comparison's shared config, its rows, and the label of its baseline."""
+
     config: Config
     rows: list[Row]
     baseline: str
@@ -45,6 +49,7 @@ def plan_comparison(
     seeds: int | None,
     out: str | Path | None = None,
 ) -> ComparisonPlan:
+    """Check a comparison's settings, and return the config of each of its rows."""
     changes = read_overrides(overrides)
     if "strategy" in changes:
         raise InputError("A comparison takes its rows from --strategies A,B,..., and not from `strategy`.")

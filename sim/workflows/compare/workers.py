@@ -23,6 +23,8 @@ SECONDS_TO_STOP = 10
 
 @dataclass(frozen=True)
 class Job:
+    """One run of a comparison: a row with one seed."""
+
     label: str
     resolved: ResolvedConfig
     directory: Path
@@ -70,7 +72,7 @@ def run_jobs(
 
 
 class _Worker:
-    """It takes jobs from a queue, and runs one after another on one group of actors."""
+    """A worker that takes jobs from a queue, and runs one after another on one group of actors."""
 
     def __init__(
         self, waiting: SimpleQueue[Job], assets: RunAssets, start_actors: Callable[[], ActorGroup]

@@ -31,6 +31,7 @@ from strategies.ewc import EWC
 
 
 def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -> Fisher:
+    """Estimate f_0's Fisher, save it with its tables and report, and return it."""
     with new_directory(out, "fisher") as directory, observer.working_in(directory):
         write_config(directory, config)
         observer.stage("Reading the data")

@@ -12,20 +12,22 @@ Tensors = Mapping[str, np.ndarray]
 
 
 def doublings(total: int) -> Iterator[slice]:
-    """Parts of a sample: one example, and then as many as there were before, as far as they reach."""
+    """Yield slices of a sample: one example, and then as many as there were before, as far as they reach."""
     done = 0
     while done < total:
         yield slice(done, done := min(total, max(1, 2 * done)))
 
 
 class GrowingFisher:
+    """A running mean of Fishers, with a record of how well halves of its sample agree."""
+
     def __init__(self) -> None:
         self.samples = 0
         self.tensors: dict[str, np.ndarray] = {}
         self.settling: list[dict[str, Any]] = []
 
     def add(self, part: Tensors, samples: int) -> None:
-        """`part` is the Fisher of `samples` more examples."""
+        """Add `part`, the Fisher of `samples` more examples, to the mean."""
         if samples == self.samples:
             # Against as many other examples: a sample agrees with one that holds it even where all is noise.
             self.settling.append({"samples": samples, **agreement(self.tensors, part)})
@@ -36,6 +38,7 @@ class GrowingFisher:
 
 
 def agreement(first: Tensors, second: Tensors) -> dict[str, float]:
+    """Return two Fishers' rank correlations by weight and by tensor, and the overlap of their top weights."""
     # Those that the data never reaches, such as the dialogue task's choice head, would agree for nothing.
     first = {name: values for name, values in first.items() if values.any() or second[name].any()}
     share = min(1.0, MOST_WATCHED / sum(values.size for values in first.values()))

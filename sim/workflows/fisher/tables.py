@@ -16,7 +16,7 @@ MOST_DECADES = 8
 def analyse(
     fisher: Mapping[str, np.ndarray], config: FisherConfig
 ) -> tuple[float, pd.DataFrame, pd.DataFrame]:
-    """The main threshold, a row for each tensor, and a row for each threshold and tensor."""
+    """Return the main threshold, a row for each tensor, and a row for each threshold and tensor."""
     every = np.concatenate([values.ravel() for values in fisher.values()])
     quantiles = sorted({*QUANTILES, config.quantile})
     at_quantile = dict(zip(quantiles, np.quantile(every, quantiles, method="lower").tolist(), strict=True))

@@ -30,6 +30,7 @@ Declaration = str | Path | Mapping[str, Any]
 
 
 def read_space(declaration: Declaration) -> Space:
+    """Return the search space that a name, a file or a dict declares."""
     space = Space(dimensions={})
     for key, value in _leaves(_open(declaration)):
         if key in space.dimensions or key in space.fixed:
@@ -80,7 +81,7 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def _dimension(key: str, value: Any) -> Choice | Range | None:
-    """None for a value that every trial takes."""
+    """Return the choices or the range that `value` declares, or None if every trial takes it as it is."""
     if isinstance(value, list | tuple | range):
         if key.removeprefix("data.") in ROLES:
             raise ValueError("a list could be its value or its choices. Write {choice: [[a, b], [c]]}")
@@ -129,7 +130,7 @@ def _range(domain: Any) -> Range:
 
 
 def _plain(value: Any) -> Any:
-    """`value` as it will come back from a file."""
+    """Return `value` as it will come back from a file."""
 
     def convert(other: Any) -> Any:
         if isinstance(other, Path):

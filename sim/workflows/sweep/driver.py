@@ -23,7 +23,7 @@ from strategies.loading import files_read_once
 
 @dataclass(frozen=True)
 class Request:
-    """To resume, `space` and `config` may be None: those of the saved sweep are taken."""
+    """The arguments of a sweep. To resume, `space` and `config` may be None: the saved sweep's are taken."""
 
     space: Declaration | None
     config: str | Path | None
@@ -35,6 +35,7 @@ class Request:
 
 @files_read_once()
 def run_sweep(request: Request, observer: Observer) -> Sweep:
+    """Run or resume a sweep, and return it."""
     if request.space is None and not request.resume:
         raise InputError("Give --space: a built-in name such as joint, or a YAML or Python file.")
     plan = None if request.resume else _plan(request)
@@ -74,7 +75,7 @@ def _plan(request: Request, saved: Path | None = None) -> SweepPlan:
 
 @contextmanager
 def _workplace(request: Request, mirror: Mirror | None) -> Iterator[Path]:
-    """The folder on this node. With a URI it is a new one, which the mirror follows."""
+    """Yield the sweep's folder on this node. With a URI it is a new one, which the mirror follows."""
     folder = None if mirror or request.out is None else Path(request.out).expanduser().absolute()
     holds_sweep = SWEEP_STATE in mirror.names if mirror else bool(folder and (folder / SWEEP_STATE).is_file())
     if request.resume and not holds_sweep:

@@ -14,7 +14,7 @@ from sim.results.sweep_tables import as_cell
 
 
 class Events:
-    """Those of one trial. A trial that is resumed has its curves written anew."""
+    """The TensorBoard events of one trial. A trial that is resumed has its curves written anew."""
 
     def __init__(self, sweep: Path, trial: Trial, state: SweepState) -> None:
         self._trial, self._state, self._run = trial, state, trial_directory(sweep, trial.number)
@@ -28,6 +28,7 @@ class Events:
             self._writer.file_writer.add_summary(summary)
 
     def catch_up(self) -> None:
+        """Write the metrics and scores that are new since the last call."""
         for row in Run(self._run).metrics.query(f"episode > {self._written}").to_dict("records"):
             for key in self._keys:
                 if not math.isnan(row[key]):

@@ -14,6 +14,8 @@ from sim.results.sweep_state import SWEEP_STATE
 
 
 class Mirror:
+    """A copy of a sweep's directory at a URI."""
+
     def __init__(self, uri: str) -> None:
         self._shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", uri)  # Either part may hold a secret.
         try:
@@ -30,6 +32,7 @@ class Mirror:
         return self._shown
 
     def fetch(self, directory: Path) -> None:
+        """Copy the files that are at the URI into `directory`."""
         for name in self.names:
             if ".." in PurePosixPath(name).parts:
                 raise InputError(f"{self} holds '{name}', which is no file of a sweep.")

@@ -47,15 +47,17 @@ CANNOT_VARY = {
 
 @dataclass(frozen=True)
 class SweepPlan:
+    """A sweep's checked settings and space, from which each trial's config is made."""
+
     layers: list[Layer]
     """The settings that all trials share."""
     space: Space
     own_parts: set[str]
-    """Those that may have options in `layers` though a trial's strategy lacks them."""
+    """The parts that may have options in `layers` though a trial's strategy lacks them."""
 
     @property
     def config(self) -> Config:
-        """It has the first value of each searched key, and the options of every strategy that is tried."""
+        """The config with the first value of each searched key, and every tried strategy's options."""
         params: Tree = {}
         for config in (configs := list(map(self._complete, self.strategies))):
             in_use = options_in_use(config)
@@ -64,6 +66,7 @@ class SweepPlan:
 
     @property
     def corner(self) -> Point:
+        """The point with the first value of each searched key."""
         return {key: dimension.grid(2)[0] for key, dimension in self.space.dimensions.items()}
 
     @property
@@ -74,6 +77,7 @@ class SweepPlan:
 
     @property
     def trials(self) -> int:
+        """The number of trials to run."""
         rules = self.config.sweep
         if rules.search != "grid":
             return rules.trials or DEFAULT_TRIALS
@@ -92,7 +96,7 @@ class SweepPlan:
         return without_idle_options(complete(config, self.own_parts))
 
     def in_use(self, point: Point) -> Point:
-        """`point` without the keys that its strategy ignores."""
+        """Return `point` without the keys that its strategy ignores."""
         try:
             config = self._complete(point)
         except InputError:
@@ -113,7 +117,9 @@ def plan_sweep(
     trials: int | None,
     earlier: Sequence[Layer] = (),
 ) -> SweepPlan:
-    """The space wins over the config, and `overrides` over the space: they pin a searched key.
+    """Check a config and a space against each other, and return the plan.
+
+    The space wins over the config, and `overrides` over the space: they pin a searched key.
 
     A sweep that is resumed keeps those of its `earlier` settings that are not given anew.
     """
@@ -190,7 +196,7 @@ def _check_test_options(space: Space, components: Components) -> None:
 
 
 def _probe(plan: SweepPlan) -> list[Config]:
-    """For each strategy, the configs at each choice and at both ends of each range. All must be valid."""
+    """Return each strategy's configs at each choice and at both ends of each range. All must be valid."""
     configs = []
     for corner in plan.strategies:
         configs.append(plan.config_at(corner))

@@ -12,6 +12,8 @@ from sim.workflows.sweep.mirror import Mirror
 
 
 class Publisher:
+    """A thread that redraws a sweep's report, and sends its files to the mirror if there is one."""
+
     def __init__(self, directory: Path, mirror: Mirror | None, observer: Observer) -> None:
         self._directory, self._mirror, self._observer = directory, mirror, observer
         self._wanted, self._closing = threading.Event(), False
@@ -19,6 +21,7 @@ class Publisher:
         self._thread.start()
 
     def refresh(self) -> None:
+        """Ask the thread to publish the files as they are now, without waiting for it."""
         self._wanted.set()
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ LEAST_RANDOM_TRIALS = 4
 
 
 def candidates(state: SweepState, seed: int) -> Iterator[Point]:
-    """Points for the next trial, of which the first that has not been tried is taken."""
+    """Yield points for the next trial, of which the first that has not been tried is taken."""
     dimensions, rules = state.space.dimensions, state.rules
     if rules.search == "grid":
         grid = list(itertools.product(*(values.grid(rules.grid_points) for values in dimensions.values())))
@@ -47,5 +47,8 @@ def candidates(state: SweepState, seed: int) -> Iterator[Point]:
 
 
 def _good_trials(count: int) -> int:
-    """Optuna's tenth would be a single trial in a short sweep, and send the next ones to empty corners."""
+    """Return how many of `count` trials TPE takes as good: a quarter, and at most 25.
+
+    Optuna's tenth would be a single trial in a short sweep, and send the next ones to empty corners.
+    """
     return min(math.ceil(count / 4), 25)

@@ -36,6 +36,7 @@ def run_stages(
     trackers: Sequence[Callback],
     observer: Observer,
 ) -> None:
+    """Compute what the trials share, run those that are left, and test the best."""
     observer.stage("Reading the data")
     shared = SharedAssets(plan, is_new=not state.trials)
     shared.assets.report(observer)

@@ -10,11 +10,12 @@ from sim.results.sweep_state import Report, SweepState, Trial
 
 
 def for_scheduler(report: Report, state: SweepState) -> dict[str, float]:
+    """Return the two figures of a report that ASHA goes by."""
     return {"progress": report.progress, "promise": judge(report, state).promise}
 
 
 def scheduler(state: SweepState) -> AsyncHyperBandScheduler | None:
-    """It knows the trials that are over already."""
+    """Return an ASHA scheduler that knows the trials that are over, or None if the sweep stops none early."""
     rules = state.rules
     if not rules.asha or rules.objective == "pareto":
         return None

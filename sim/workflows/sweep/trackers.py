@@ -12,6 +12,7 @@ CALLBACKS = {"mlflow": "MLflowLoggerCallback", "wandb": "WandbLoggerCallback"}
 
 
 def trackers(rules: SweepConfig) -> list[Callback]:
+    """Return a callback for each tracker that `rules` configures."""
     callbacks = []
     for name, callback in CALLBACKS.items():
         if (arguments := getattr(rules, name)) is None:

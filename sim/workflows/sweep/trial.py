@@ -31,10 +31,13 @@ Result = dict[str, Any]
 
 
 class SimulationTrial(tune.Trainable):
-    """A step runs up to the next evaluation. It raises only if a process died, which Tune tries again."""
+    """A trainable that runs one simulation, with a step for each evaluation.
+
+    A step raises only if a process died, which Tune tries again.
+    """
 
     def setup(self, config: dict[str, Any], store: Any, request: ResourceRequest, state: SweepState) -> None:
-        """Of `state`, only the rules and the metrics are read."""
+        """Set up the first trial. Of `state`, only the rules and the metrics are read."""
         self._store, self._request, self._state = store, request, state
         self._actors: ActorGroup | None = None
         self._shared: tuple[ray.ObjectRef, RunAssets] | None = None

@@ -15,13 +15,15 @@ from sim.results.sweep_state import CHECKPOINT, trial_directory
 
 @dataclass(frozen=True)
 class Assignment:
-    """References, so that the store need not import what they hold."""
+    """A trial's config and assets, as references, so that the store need not import what they hold."""
 
     resolved: ray.ObjectRef
     assets: ray.ObjectRef
 
 
 class TrialStore:
+    """The actor that hands trials their assignments, and writes their files into the sweep's directory."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._assignments: dict[int, Assignment] = {}
@@ -37,9 +39,11 @@ class TrialStore:
         return self._assignments[number], files
 
     def forget(self, number: int) -> None:
+        """Drop the assignment of a trial that is over."""
         self._assignments.pop(number, None)
 
     def store(self, number: int, files: Files) -> None:
+        """Write a trial's files into its directory."""
         folder = trial_directory(self._directory, number)
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
@@ -47,5 +51,6 @@ class TrialStore:
 
 
 def open_trial_store(directory: Path) -> Any:
+    """Start a `TrialStore` on this node, and return its actor handle."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     return ray.remote(TrialStore).options(num_cpus=0, scheduling_strategy=here).remote(directory)

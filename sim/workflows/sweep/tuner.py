@@ -36,6 +36,7 @@ def run_trials(
     at_once: int,
     trackers: Sequence[tune.Callback],
 ) -> None:
+    """Run the sweep's remaining trials on Ray Tune, `at_once` at a time."""
     store = open_trial_store(records.directory)
     source = _Source(records, shared, store, at_once)
     asha = scheduler(records.state)
@@ -78,7 +79,7 @@ def run_trials(
 
 
 class _Source(Searcher):
-    """It gives Tune the unfinished trials, and then new ones."""
+    """A searcher that gives Tune the unfinished trials, and then new ones."""
 
     def __init__(self, records: SweepWriter, shared: SharedAssets, store: Any, at_once: int) -> None:
         super().__init__(metric="promise", mode="max")
@@ -106,7 +107,7 @@ class _Source(Searcher):
         return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The sweep's state has it already."""
+        """Do nothing, since the sweep's state has the result already."""
 
     def _next(self) -> Trial | None:
         state = self._records.state
@@ -153,7 +154,10 @@ class _Relay(tune.Callback):
 
 @contextmanager
 def _own_ctrl_c() -> Iterator[None]:
-    """Tune leaves its handler behind, which would swallow the next Ctrl-C."""
+    """Restore the SIGINT handler after the block.
+
+    Tune leaves its own, which would swallow the next Ctrl-C.
+    """
     handler = signal.getsignal(signal.SIGINT)
     try:
         yield

@@ -21,6 +21,8 @@ from sim.workflows.sweep.publisher import Publisher
 
 
 class SweepWriter:
+    """The recorder of a sweep's trials, which keeps its state, tables and screen up to date."""
+
     def __init__(
         self, directory: Path, plan: SweepPlan, state: SweepState, publisher: Publisher, observer: Observer
     ) -> None:
@@ -29,6 +31,7 @@ class SweepWriter:
         self._events: dict[int, Events] = {}
 
     def started(self, trial: Trial) -> None:
+        """Record that a trial has started, or started again."""
         trial.status, trial.started = "running", time.time()
         if first_try := self._events.get(trial.number):
             first_try.close()
@@ -36,23 +39,26 @@ class SweepWriter:
         self.save()
 
     def reported(self, trial: Trial, report: Report) -> None:
+        """Record a trial's report."""
         # A resumed trial repeats what followed its checkpoint.
         trial.reports = [*(old for old in trial.reports if old.episode < report.episode), report]
         self._events[trial.number].catch_up()
         self.save()
 
     def ended(self, trial: Trial, completed: bool) -> None:
+        """Record that a trial has completed, or was stopped early."""
         trial.status = "completed" if completed else "stopped"
         figures = self.state.scorecard.in_brief(trial.reports[-1].metrics)
         self._close(trial, f"{outcome(trial, self.state)}; {figures}")
 
     def failed(self, trial: Trial, error: str) -> None:
+        """Record that a trial has failed, and warn of it."""
         trial.status, trial.error = "failed", error
         self._close(trial, "failed")
         self._observer.warn(f"{trial.name}: {trial.error}")
 
     def set_aside(self) -> None:
-        """No trial is running any more."""
+        """Mark running trials as waiting, once Tune has stopped, so that a resumed sweep takes them up."""
         for events in self._events.values():
             events.close()
         self._events.clear()
@@ -63,6 +69,7 @@ class SweepWriter:
         self.save()
 
     def save(self) -> None:
+        """Write the state, `trials.csv` and `best.yaml`, and refresh the screen and the report."""
         state = self.state
         state.write(self.directory)
         write_whole(self.directory / TABLE, as_csv(trial_table(state)).encode())
