@@ -1,6 +1,8 @@
 # Candidates for `small`'s defaults, on validation data. A tag is the learning rate, and `more` is more upstream replay.
 # Of the rows that lose at most 3 points of ukr, or else of those that lose least, the highest mean efr wins.
 base: small
+strategy: er
+params.guarded.budget: 3
 eval: {pool: validation, size: 150, every: 8, frontier: false}
 cluster.threads: 1
 checkpoint.every: 0

@@ -1,5 +1,5 @@
 # Three runs for each row of the study but its two bounds, on validation data. The highest mean efr + ukr wins.
-# A row with a penalty searches its weight, at the learning rate that won without it, which is `study`'s.
+# A row with a penalty searches its weight, at `study`'s learning rate.
 base: study
 eval: {pool: validation, size: 120, frontier: false}
 compare:

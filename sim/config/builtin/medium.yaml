@@ -1,5 +1,7 @@
-# As `small`, with a stream long enough to learn when to abstain, and test sets large enough to show it.
+# As `small`, with replay, a stream long enough to learn when to abstain, and test sets large enough to show it.
 base: small
+strategy: er
+params.guarded.budget: 3
 data:
   pool_size: 700
 stream:

@@ -1,4 +1,6 @@
 # t5-small on real data of all four kinds, sized for two CPU cores.
+# The strategy, its budget and the learning rate were chosen on validation data, by benchmarks/study/defaults.yaml.
+strategy: guarded
 model:
   name: google-t5/t5-small
   max_input_tokens: 256
@@ -12,7 +14,7 @@ stream:
   size: 16
   alpha: 0.6
 update:
-  lr: 1.0e-4  # Chosen on validation data, by benchmarks/study/defaults.yaml.
+  lr: 1.0e-4
   epochs: 4
   batch_size: 8
 eval:
@@ -28,5 +30,5 @@ params:
   derpp: {replay_size: 8, buffer_size: 256}
   ewc: {fisher_size: 64}
   # T5 was also trained to judge whether one sentence supports another, under this prompt.
-  guarded: {probe: "mnli hypothesis: {question} premise: {context}"}
+  guarded: {budget: 1.5, probe: "mnli hypothesis: {question} premise: {context}"}
   offline: {upstream_size: 128}

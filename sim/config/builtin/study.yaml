@@ -1,5 +1,6 @@
 # The results page's comparison: as `small`, with shorter prompts and larger test sets. See docs/study.md.
 base: small
+strategy: er
 fast: true
 model.max_input_tokens: 128
 stream: {episodes: 8, size: 16, alpha: 0.3, gamma: 0.6}
@@ -11,7 +12,7 @@ params:
   # One draw an episode, as in the paper, so that `er` and `mir` differ only in what they draw.
   er: {replay_size: 8, upstream_share: 0.5, fresh: false}
   mir: {replay_size: 8, candidates: 32}
-  guarded: {calibration_size: 300}
+  guarded: {budget: 3, calibration_size: 300}
 compare:
   seeds: 3
   keep_models: false
@@ -20,8 +21,11 @@ compare:
      er+ip_reg@strong, mir+ip_reg+l2@strong]
   settings:
     # The winners of benchmarks/study/tuning.yaml.
+    finetune: {update.lr: 1e-3}
     l2: {params.l2.lam: 0.01}
-    ewc: {params.ewc.coefficient: 100}
+    ewc: {params.ewc.coefficient: 10000}
+    er: {update.lr: 1e-3}
+    mir: {update.lr: 1e-3}
     er+ip_reg: {params.ip_reg.lam: 10}
     er+ip_optim: {update.lr: 1e-3}
     mir+ip_reg+l2: {params.ip_reg.lam: 10, params.l2.lam: 0.01}
