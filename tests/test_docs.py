@@ -7,10 +7,12 @@ import shlex
 import pytest
 
 from sim.commands.main import parse
-from sim.workflows.compare.plan import plan_comparison
-from sim.resolve.load import load_config
 from sim.config.schema import Config
 from sim.config.validation import fields
+from sim.resolve.load import load_config
+from sim.scorers.builtin import SCORERS
+from sim.tasks.builtin import TASKS
+from sim.workflows.compare.plan import plan_comparison
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
 from strategies.registry import BUILT_IN, TRIGGERS
@@ -24,7 +26,8 @@ def keys():
     options = [
         row for name, part in (BUILT_IN | TRIGGERS).items() for row in fields(part.Options, f"params.{name}.")
     ]
-    return [*fields(Config), *options]
+    own = [row for name, plugin in (TASKS | SCORERS).items() for row in fields(plugin.Options, f"{name}.")]
+    return [*fields(Config), *own, *options]
 
 
 def reference_rows():

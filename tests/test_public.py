@@ -9,7 +9,12 @@ from sim.commands.main import build_parsers
 from sim.config.layers import BUILT_IN as CONFIGS
 from sim.config.schema import Config
 from sim.config.validation import fields
+from sim.metrics.builtin import METRICS
+from sim.scorers.builtin import SCORERS
+from sim.streams.builtin import STREAMS
+from sim.tasks.builtin import TASKS
 from sim.workflows.sweep.declarations import BUILT_IN as SPACES
+from strategies.plugin import Plugin
 from strategies.registry import BUILT_IN, TRIGGERS
 from tests.support.command import ROOT, call, succeeded
 
@@ -25,7 +30,8 @@ def signature(function):
 
 
 def members(owner):
-    for name in [*getattr(owner, "__annotations__", ()), *vars(owner)]:
+    inherited = ["name", "Options"] * (Plugin in owner.__bases__)
+    for name in [*inherited, *getattr(owner, "__annotations__", ()), *vars(owner)]:
         if not name.startswith(("_", "model_")):
             value = vars(owner).get(name)
             yield name + (signature(value) if inspect.isfunction(value) else "")
@@ -44,6 +50,13 @@ def surface():
     yield from (f"config {name}" for name in CONFIGS)
     yield from (f"space {name}" for name in SPACES)
     yield from (f"key {key}" for key, _ in fields(Config))
+    for kind, known in {"task": TASKS, "scorer": SCORERS, "metric": METRICS, "stream": STREAMS}.items():
+        for name, plugin in known.items():
+            yield f"{kind} {name}"
+            yield from (f"key {key}" for key, _ in fields(plugin.Options, f"{name}."))
+    yield from (
+        f"key sweep.weights.{each.name}" for task in TASKS.values() for each in task.metrics if each.role
+    )
     for name, part in (BUILT_IN | TRIGGERS).items():
         yield f"part {name}"
         yield from (f"key {key}" for key, _ in fields(part.Options, f"params.{name}."))

@@ -15,6 +15,14 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test is slow if one of its fixtures starts Ray or a browser."""
+    for item in items:
+        if {"demo", "cluster", "crashed", "browser", "tiny_run", "gated"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="package", autouse=True)
 def own_cache(tmp_path_factory):
     """The demo's model is trained anew, and no test joins a developer's cluster."""

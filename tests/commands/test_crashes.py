@@ -14,7 +14,7 @@ from tests.support.cluster import TINY, running_cluster
 from tests.support.command import BIN, ROOT, call, distance_moved, evolvesim, succeeded, survivors, wait_until
 
 FRAGILE = ROOT / "tests/support/plugins/fragile.py"
-RESULTS = ("queries.jsonl", "metrics.csv", "held_out.jsonl", "weight_shift.jsonl")
+RESULTS = ("queries.jsonl", "events.jsonl", "metrics.csv", "held_out.jsonl", "weight_shift.jsonl")
 EVERY_KIND_OF_STATE = [
     *TINY,
     *(f"strategy=er+ewc+{FRAGILE}:Fragile", "params.ewc.online=true", "params.ewc.fisher_size=4"),

@@ -7,8 +7,10 @@ import sim
 from tests.support.command import ROOT, evolvesim, succeeded
 from tests.support.pages import cells
 
+pytestmark = [pytest.mark.xdist_group("demo"), pytest.mark.filterwarnings("ignore::UserWarning")]
+
 STUDY = """
-stream: {log: log.csv, size: 16}
+stream: {size: 16}
 data: {pool_size: 100}
 update: {epochs: 1}
 eval: {size: 10, every: 99}
@@ -29,13 +31,13 @@ compare:
 
 
 @pytest.fixture(scope="module")
-def study(demo, tmp_path_factory):
+def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deployment")
     (folder / "study.yaml").write_text(STUDY)
     lines = (ROOT / "examples/queries.csv").read_bytes().splitlines(keepends=True)
     (folder / "log.csv").write_bytes(b"".join(lines[:3] + lines[203:353]))
-    succeeded(evolvesim("compare", "--config", "study.yaml", "--out", "out", cwd=folder))
-    return sim.load(folder / "out")
+    settings = {"stream.log": str(folder / "log.csv"), "cluster.local": True, "cluster.threads": 1}
+    return sim.compare(folder / "study.yaml", settings, out=folder / "out")
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,9 @@ def test_a_comparison_in_which_ewc_takes_that_fisher(command, fisher, visit):
     assert run.updates["steps"].tolist() == [3, 3]
     page = visit(folder / "report.html")
     assert [row[3] for row in cells(page, "results")] == [f"{value:.2f}" for value in table["web_ppl"]]
-    assert f"from {before['web_ppl']:.2f} to {table['web_ppl']['ewc']:.2f}" in page.inner_text(".cards")
+    cards = page.inner_text(".cards")
+    assert f"At first, web-text perplexity was {before['web_ppl']:.2f}" in cards
+    assert f"worst with {table['web_ppl'].idxmax()}: {table['web_ppl'].max():.2f}" in cards
     assert page.locator("#metrics svg").count() == 3
 
 

@@ -2,10 +2,13 @@
 
 import re
 
+import pytest
+
 from strategies.registry import BUILT_IN
 from tests.support.command import BROKEN, evolvesim, succeeded
 
 TUTORIAL = "examples/my_strategy.py:MyStrategy"
+RESPONDER = "examples/my_responder.py:Corrections"
 
 
 def test_the_list_has_every_part_and_a_users_options():
@@ -15,6 +18,7 @@ def test_the_list_has_every_part_and_a_users_options():
     assert re.search(r"params\.my_strategy\.damping=0\.001 +ξ", listed)
 
 
+@pytest.mark.slow
 def test_sound_classes_pass_and_each_fault_fails_its_own_check():
     faults = {
         "Unseeded": "is repeatable",
@@ -22,8 +26,10 @@ def test_sound_classes_pass_and_each_fault_fails_its_own_check():
         "ShardMinded": "1 and 2 ranks agree",
         "Raising": "runs",
     }
-    result = evolvesim("check-strategy", *BUILT_IN, TUTORIAL, *(f"{BROKEN}:{name}" for name in faults))
+    result = evolvesim(
+        "check-strategy", *BUILT_IN, TUTORIAL, RESPONDER, *(f"{BROKEN}:{name}" for name in faults)
+    )
     assert dict(re.findall(r"^FAIL .*:(\w+): (.*)", result.stdout, re.MULTILINE)) == faults, result.stdout
-    assert f"{len(BUILT_IN) + 1} of {len(BUILT_IN) + 5} strategies passed." in result.stdout
+    assert f"{len(BUILT_IN) + 2} of {len(BUILT_IN) + 6} strategies passed." in result.stdout
     assert f'File "{BROKEN}", line 10' in result.stdout
     assert result.returncode == 1

@@ -7,17 +7,20 @@ import pandas as pd
 import pytest
 
 import sim
+from sim.report.page import write_report
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.data.reading import read_data
-from sim.report.page import write_report
-from sim.simulation.task_setups import build_setup
+from sim.runtime.assets import RunAssets
 from tests.support.command import ROOT, distance_moved, evolvesim, succeeded
+
+LOCAL = {"cluster.local": True}
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.fixture(params=sorted((ROOT / "tests/fixtures").glob("format-*")), ids=lambda folder: folder.name)
 def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+    return shutil.copytree(request.param, tmp_path / request.param.name)
 
 
 def test_a_run_has_all_of_its_rows_and_its_config_loads(stored):
@@ -47,29 +50,57 @@ def test_a_fisher_is_accepted_for_its_model(stored):
         "params.ewc.fisher_file": str(stored / "fisher"),
     }
     config = load_config(stored / "fisher/config.yaml", settings)
-    setup, resolved = build_setup(config, read_data(config)), ResolvedConfig(config)
-    setup.admit(resolved)
+    resolved = ResolvedConfig(config)
+    assets = RunAssets(resolved, resolved.read_corpus())
+    assets.admit(resolved)
     assert [label.samples for label in resolved.fisher_labels.values()] == [4]
-    assert not any("other examples" in warning for warning in setup.warnings)
+    assert not any("other examples" in warning for warning in assets.warnings)
 
 
 def test_a_checkpoint_resumes_to_the_stored_run_and_only_on_its_own_model(stored, models):
     out, before = stored / "unfinished", (stored / "unfinished/summary.json").read_text()
-    refused = evolvesim("run", "--out", out, "--resume", f"model.name={models / 'bart'}")
-    assert (refused.returncode, "the model has changed" in refused.stderr) == (2, True), refused.stderr
+    with pytest.raises(sim.InputError, match="the model has changed"):
+        sim.simulate(settings=LOCAL | {"model.name": str(models / "bart")}, out=out, resume=True)
     assert json.loads((out / "summary.json").read_text()) == json.loads(before)
-    output = succeeded(evolvesim("run", "--out", out, "--resume", f"model.name={stored / 'f0'}"))
-    assert "Going on from the checkpoint" in output
-    resumed, whole = sim.load(out), sim.load(stored / "run")
+
+    resumed = sim.simulate(settings=LOCAL | {"model.name": str(stored / "f0")}, out=out, resume=True)
+    whole = sim.load(stored / "run")
+    assert resumed.serving.iloc[0].equals(
+        sim.load(ROOT / "tests/fixtures" / stored.name / "unfinished").serving.iloc[0]
+    )
     assert resumed.queries.equals(whole.queries)
+    assert resumed.metrics.equals(whole.metrics)
     assert distance_moved(resumed) == pytest.approx(distance_moved(whole), rel=2e-3)
 
 
 def test_a_comparison_goes_on_with_its_model_moved_and_not_with_another(stored, models):
-    out = stored / "comparison"
-    again = ["compare", "--config", out / "config.yaml", "--out", out]
-    assert "2 of 2 runs are already finished" in succeeded(evolvesim(*again, f"model.name={stored / 'f0'}"))
-    table = (out / "table.csv").read_text()
-    refused = evolvesim(*again, "--strategies", "l2", f"model.name={models / 'bart'}")
-    assert "holds another comparison: the model has changed" in refused.stderr
-    assert (out / "table.csv").read_text() == table
+    out, summaries = stored / "comparison", sorted(stored.glob("comparison/runs/*/*/summary.json"))
+    before = [file.read_text() for file in summaries]
+    more = {"strategies": ["finetune", "er", "l2"], "out": out}
+    table = sim.compare(out / "config.yaml", LOCAL | {"model.name": str(stored / "f0")}, **more).table
+    assert table["status"].tolist() == ["completed"] * 3
+    assert [file.read_text() for file in summaries] == before
+
+    saved = (out / "table.csv").read_text()
+    with pytest.raises(sim.InputError, match="holds another comparison: the model has changed"):
+        sim.compare(out / "config.yaml", {"model.name": str(models / "bart")}, strategies=["mir"], out=out)
+    assert (out / "table.csv").read_text() == saved
+
+
+@pytest.mark.slow
+def test_a_sweep_takes_more_trials(stored):
+    out, before = stored / "sweep", sim.load(stored / "sweep").table
+    succeeded(
+        evolvesim(
+            "sweep",
+            "--out",
+            out,
+            "--resume",
+            "--trials",
+            3,
+            f"model.name={stored / 'f0'}",
+            "cluster.local=true",
+        )
+    )
+    pd.testing.assert_frame_equal(sim.load(out).table[list(before)[5:]].head(2), before[list(before)[5:]])
+    assert len(sim.load(out).table) == 3

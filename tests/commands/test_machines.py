@@ -90,6 +90,7 @@ def test_a_command_keeps_to_its_cpu_affinity(tiny_run):
     assert "the cluster has 1 CPU cores" in result.stderr
 
 
+@pytest.mark.slow
 @with_two_cores
 def test_a_comparison_keeps_to_max_cores(models, tmp_path):
     settings = [

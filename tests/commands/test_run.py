@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import sim
-from sim.metrics.scorecard import METRICS
+from sim.metrics.builtin import METRICS
 from tests.support.command import call, evolvesim, succeeded
 
 
@@ -97,7 +97,7 @@ def test_transformers_alone_repeats_the_final_answers(demo):
     [
         ("update.learning_rate=1", "Unknown key 'update.learning_rate'."),
         ("data.evolving=[absent.jsonl]", "absent.jsonl does not exist"),
-        ("cluster.workers=100000", "Lower cluster.workers"),
+        pytest.param("cluster.workers=100000", "Lower cluster.workers", marks=pytest.mark.slow),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(tmp_path, setting, message):

@@ -87,7 +87,7 @@ def survivors_of(sweep):
 def test_trials_land_on_both_nodes_and_the_dashboard_names_their_work(resumed):
     assert len({node for run in resumed.before.runs.values() for node in run.summary["nodes"]}) == 2
     waiting = survivors_of(resumed.sweep)[0].path.name
-    assert {f"{waiting}:learn", f"{waiting}:update"} <= {task["name"] for task in resumed.tasks}
+    assert {f"{waiting}:poll", f"{waiting}:update"} <= {task["name"] for task in resumed.tasks}
 
 
 def test_on_a_running_cluster_it_says_that_it_joins(resumed):
