@@ -1,6 +1,7 @@
 """What users' programs may rely on. A line of `public.txt` is never removed."""
 
 import inspect
+import re
 import sys
 
 import sim
@@ -37,13 +38,20 @@ def members(owner):
             yield name + (signature(value) if inspect.isfunction(value) else "")
 
 
+def is_promised(owner, member):
+    """Of the extension points, only the members that their page shows are public."""
+    name = member.partition("(")[0]
+    shown = re.search(rf"`(self\.)?{name}[`(]", (ROOT / "docs/extending.md").read_text())
+    return bool(shown) or owner not in (sim.Task, sim.Scorer, sim.Metric, sim.Stream)
+
+
 def surface():
     for package in (sim, strategies):
         for name in package.__all__:
             value, path = getattr(package, name), f"{package.__name__}.{name}"
             yield path + (signature(value) if inspect.isfunction(value) else "")
             if inspect.isclass(value):
-                yield from (f"{path}.{member}" for member in members(value))
+                yield from (f"{path}.{member}" for member in members(value) if is_promised(value, member))
     for name, command in build_parsers()[1].items():
         yield f"evolvesim {name}"
         yield from (f"evolvesim {name} {flag}" for flag in command._option_string_actions if "-h" not in flag)

@@ -139,7 +139,7 @@ class DataConfig(Section):
     split_seed: int = 0
     """Fixes the pools."""
     pool_size: int = Field(10_000, ge=1)
-    """The most items that a pool takes from one source."""
+    """The most samples that a pool takes from one source."""
 
 
 class StreamConfig(Section):
@@ -198,7 +198,7 @@ class EvalConfig(Section):
     """The `eval` section: the test sets, and how often they are asked."""
 
     size: int = Field(200, ge=1)
-    """The most items in each test set."""
+    """The most samples in each test set."""
     every: int = Field(5, ge=1)
     """Episodes between evaluations. The last episode is always evaluated."""
     interim_size: int | None = Field(None, ge=1)

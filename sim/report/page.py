@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from sim.config.schema import COMMAND_SECTIONS
+from sim.config.schema import COMMAND_SECTIONS, GENERATED
 from sim.core.errors import InputError, without_credentials
 from sim.core.files import write_whole
 from sim.core.wording import counted, figure
@@ -123,7 +123,7 @@ def _cautions(subject: Subject) -> list[str]:
     if len(releases := sorted({run.summary["versions"]["evolvesim"] for run in subject.runs})) > 1:
         cautions.append(f"These runs are from evolvesim {' and '.join(releases)}, whose rules may differ.")
     for run in subject.runs:
-        if any(name.startswith("generated:") for name in run.summary.get("fitting", ())):
+        if any(name.startswith(GENERATED) for name in run.summary.get("fitting", ())):
             cautions.append(SYNTHETIC)
         cautions += run.summary.get("warnings", [])
     return list(dict.fromkeys(cautions))

@@ -46,7 +46,8 @@ def sources_of(task: Reader) -> list[tuple[str, Source]]:
     """Return each of the task's roles with each of its sources."""
     config = task.config
     if unread := [role for role in ROLES if role not in task.roles and getattr(config.data, role)]:
-        raise InputError(f"task={task.name} has no use for data.{unread[0]}. Put that data in data.evolving.")
+        read = ", ".join(f"data.{role}" for role in task.roles)
+        raise InputError(f"task={task.name} has no use for data.{unread[0]}. It reads {read}.")
     return list(listed_sources(config.data, task.roles, task.default_sources, not config.stream.log))
 
 

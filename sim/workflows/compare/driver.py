@@ -12,7 +12,6 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, Comparison, run_directory
 from sim.results.directory import (
-    CHECKPOINTS,
     CLAIM,
     SUMMARY,
     alone_in,
@@ -26,6 +25,7 @@ from sim.results.run import Run
 from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import Observer
+from sim.runtime.resuming import has_checkpoint
 from sim.runtime.session import on_cluster, plan_actors
 from sim.workflows.compare.export import write_tables
 from sim.workflows.compare.plan import ComparisonPlan
@@ -101,7 +101,7 @@ def _run(
         start_actors, at_once = plan_actors(plan.config.cluster, "compare", len(jobs))
         _write_index(plan, directory)
         for job in jobs:
-            if not any(job.directory.glob(f"{CHECKPOINTS}/*")) or _change(Run(job.directory), job, assets):
+            if not has_checkpoint(job.directory) or _change(Run(job.directory), job, assets):
                 move_aside(job.directory)
         observer.stage("Running")
         observer.progress(0, len(jobs), f"Running {at_once} at a time.")

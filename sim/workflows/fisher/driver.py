@@ -11,7 +11,7 @@ from cluster.rank import Rank
 from cluster.ranks import start_training
 from cluster.trainer import TrainerSpec
 from sim.config.schema import Config
-from sim.core.errors import RunError
+from sim.core.errors import InputError, RunError
 from sim.core.files import DRAFT, write_whole
 from sim.core.wording import counted
 from sim.report.page import write_report
@@ -35,12 +35,13 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
     with new_directory(out, "fisher") as directory, observer.working_in(directory):
         write_config(directory, config)
         observer.stage("Reading the data")
-        resolved = ResolvedConfig(
-            config.model_copy(update={"strategy": "finetune"})
-        )  # No Fisher file is read.
+        # Its own strategy may name a Fisher file that is yet to be made.
+        resolved = ResolvedConfig(config.model_copy(update={"strategy": "finetune"}))
         assets = RunAssets(resolved, resolved.read_corpus())
         wanted = EWC.Options(**config.params.get("ewc", {})).fisher_size
         rows = assets.memory[:wanted]
+        if not rows:
+            raise InputError("A Fisher is taken on upstream data, and there is none. Add data.upstream.")
         if len(rows) < wanted:
             observer.warn(f"params.ewc.fisher_size is {wanted}, and the upstream pool has only {len(rows)}.")
         fisher = _estimate(config, assets, rows, observer)
