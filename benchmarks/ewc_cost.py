@@ -16,25 +16,24 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
-from cluster.engine import join_process_group
-from cluster.rendezvous import loopback_variables
+from cluster.local import loopback_variables
 from cluster.placement import torch_environment
-from cluster.trainer import TrainerSpec, Trainer
+from cluster.trainer import Trainer, TrainerSpec
 from sim.resolve.load import load_config, parts_of
-from sim.data.reading import read_data
-from sim.simulation.task_setups import build_setup
+from sim.resolve.resolved import ResolvedConfig
+from sim.runtime.assets import RunAssets
 from strategies import Episode
 
 WAYS = ("finetune", "ewc", "in the loss")
 TIMED_STEPS = 12
 
 
-def trainer_for(way, config, setup):
+def trainer_for(way, config, assets):
     parts = parts_of(config.model_copy(update={"strategy": "ewc" if way == "ewc" else "finetune"}))
-    trainer = Trainer(TrainerSpec(setup.task, config.update, config.cluster, 0, parts, setup.memory))
+    trainer = Trainer(TrainerSpec(assets.task, config.update, config.cluster, 0, parts, assets.memory))
     trainer.start()
     if way == "in the loss":
-        add_penalty_to_loss(trainer.learner, setup.memory, config.params["ewc"])
+        add_penalty_to_loss(trainer.learner, assets.memory, config.params["ewc"])
     return trainer
 
 
@@ -50,15 +49,14 @@ def add_penalty_to_loss(learner, upstream, options):
     engine.gradient = lambda passes: plain([*passes[:-1], lambda: passes[-1]() + penalty()])
 
 
-def on_rank(rank, ranks, folder, config, setup, ways, steps, results):
+def on_rank(rank, ranks, folder, config, assets, ways, steps, results):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0", **loopback_variables())
     torch.set_num_threads(max(1, os.cpu_count() // ranks))
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=ranks)
-    join_process_group(on_gpu=False)
-    trainers = {way: trainer_for(way, config, setup) for way in ways}
+    trainers = {way: trainer_for(way, config, assets) for way in ways}
     seconds, size = {way: [] for way in ways}, config.update.batch_size
     for step in range(steps):
-        rows = [sample.example for sample in setup.pools.stream[step * size : (step + 1) * size]]
+        rows = [sample.example for sample in assets.pools.stream.evolving[step * size : (step + 1) * size]]
         for way in ways[step % len(ways) :] + ways[: step % len(ways)]:
             started = time.perf_counter()
             trainers[way].update(Episode(step + 1, rows, []))
@@ -79,9 +77,10 @@ def main(data, ranks="1"):
     os.environ.update(torch_environment()["env_vars"])  # As the ranks have it.
     settings = {"data.dir": data, "params.ewc.fisher_size": 2, "update.schedule": "constant"}
     config = load_config("dialogue", settings)
-    setup = build_setup(config, read_data(config))
-    seconds, _ = run(int(ranks), config, setup, WAYS, 1 + TIMED_STEPS)
-    peaks = {way: run(int(ranks), config, setup, (way,), 3)[1] for way in WAYS}
+    resolved = ResolvedConfig(config)
+    assets = RunAssets(resolved, resolved.read_corpus())
+    seconds, _ = run(int(ranks), config, assets, WAYS, 1 + TIMED_STEPS)
+    peaks = {way: run(int(ranks), config, assets, (way,), 3)[1] for way in WAYS}
     for way in WAYS:
         ratios = [own / plain for own, plain in zip(seconds[way][1:], seconds["finetune"][1:], strict=True)]
         low, middle, high = quantiles(ratios)

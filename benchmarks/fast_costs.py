@@ -12,22 +12,19 @@ from pathlib import Path
 from queue import SimpleQueue
 from statistics import fmean
 
-from cluster.connection import connect
-from cluster.placement import Placement, fit
-from sim.runtime.actors import ActorGroup
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.data.reading import read_data
 from sim.results.run import Run
 from sim.results.statistics import by_seed, interval
-from sim.results.writer import RunWriter
-from sim.runtime.simulation import Simulation
+from sim.runtime.assets import RunAssets
 from sim.runtime.observer import Silent
 from sim.runtime.recovery import run_to_end
-from sim.simulation.task_setups import build_setup
+from sim.runtime.session import on_cluster, plan_actors
+from sim.runtime.simulation import Simulation
 
 SEEDS = range(3)
 SHORT = {
+    "strategy": "er",
     "model.max_input_tokens": 128,
     "data.pool_size": 200,
     "update.lr": 3e-4,
@@ -51,26 +48,30 @@ def run_all(data, out, names):
     def config(name, seed=0):
         return load_config("small", SHORT | VARIANTS[name] | {"data.dir": data, "seed": seed})
 
-    def run_stages(name, seed):
+    def run_once(name, seed):
         directory, resolved = out / name / f"seed-{seed}", ResolvedConfig(config(name, seed))
         if not ((directory / "summary.json").exists() and Run(directory).completed):
             directory.mkdir(parents=True, exist_ok=True)
-            team = idle.get()
+            actors = idle.get()
             try:
-                with RunWriter(directory, resolved, time.time()) as writer:
-                    run_to_end(Simulation(resolved, setups[name], team, writer, Silent()), keep_model=False)
+                with resolved.writer(directory, time.time()) as writer:
+                    run_to_end(Simulation(resolved, assets[name], actors, writer, Silent()), keep_model=False)
             finally:
-                idle.put(team)
+                idle.put(actors)
         return Run(directory)
 
-    corpus, idle = read_data(config("exact")), SimpleQueue()
-    setups = {name: build_setup(config(name), corpus) for name in names}
-    with connect(), ExitStack() as teams:
-        request, at_once = fit(config("exact").cluster, len(names) * len(SEEDS))
+    corpus, cluster, idle = (
+        ResolvedConfig(config("exact")).read_corpus(),
+        config("exact").cluster,
+        SimpleQueue(),
+    )
+    assets = {name: RunAssets(ResolvedConfig(config(name)), corpus) for name in names}
+    with on_cluster(Silent(), cluster), ExitStack() as groups:
+        start_actors, at_once = plan_actors(cluster, "costs", len(names) * len(SEEDS))
         for _ in range(at_once):
-            idle.put(teams.enter_context(ActorGroup(Placement(request, "costs"), "qa")))
+            idle.put(groups.enter_context(start_actors()))
         with ThreadPoolExecutor(at_once) as threads:
-            runs = {name: [threads.submit(run_stages, name, seed) for seed in SEEDS] for name in names}
+            runs = {name: [threads.submit(run_once, name, seed) for seed in SEEDS] for name in names}
             return {name: [run.result() for run in own] for name, own in runs.items()}
 
 

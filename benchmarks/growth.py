@@ -13,9 +13,9 @@ import numpy as np
 import psutil
 
 from sim.resolve.load import load_config
-from sim.tasks.qa import generated
 from sim.results.run import Run
 from sim.runtime.observer import Silent
+from sim.tasks.qa import generated
 from sim.workflows.simulate import run_simulation
 
 

@@ -6,41 +6,42 @@ margin, set on the same calibration questions and within the same budget as `gua
 
 import math
 import sys
+from dataclasses import replace
+from itertools import compress
 
 import pandas as pd
 
-from cluster.arithmetic import chosen_backend, use_backend
+from cluster.arithmetic import chosen_backend, using_backend
+from cluster.shipping import Folder
 from sim import Comparison, Model
-from sim.actors.messages import Query
+from sim.models.exports import has_responders
 from sim.resolve.load import load_config
-from sim.data.reading import read_data
+from sim.resolve.resolved import ResolvedConfig
 from sim.results.statistics import interval
-from sim.simulation.task_setups import build_setup
-from sim.runtime.version import POLICY, Version
-from strategies.guarded import Guarded, affordable
+from sim.runtime.assets import RunAssets
+from sim.runtime.version import Version
+from strategies import Query
+from strategies.guarded import affordable
 
 BATCH_TOKENS = 16384
 
 
 class Calibration:
     def __init__(self, run):
-        config = load_config(run.path / "config.yaml", [])
-        setup, options = build_setup(config, read_data(config)), Guarded.Options(**config.params["guarded"])
-        self.task, self.rows = setup.task, setup.calibration[: options.calibration_size]
-        self.first_right = sum(
-            Version(self.task, self.task.load_to_serve("cpu"), BATCH_TOKENS).correct(self.rows)
-        )
+        resolved = ResolvedConfig(load_config(run.path / "config.yaml"))
+        assets, (_, options) = RunAssets(resolved, resolved.read_corpus()), resolved.parts["guarded"]
+        self.task, self.rows = assets.task, assets.calibration[: options.calibration_size]
+        self.queries = [Query(row.question, row.context) for row in self.rows]
+        first = Version.initial(self.task, "cpu", BATCH_TOKENS).answer(self.queries)
+        self.first_right = sum(self.task.are_right([answer.text for answer, _ in first], self.rows))
         self.allowed = affordable(options.budget, len(self.rows))
 
     def threshold(self, run):
         """Infinite, so that it never abstains, if its wrong answers alone exceed the budget."""
-        queries = [Query(row.question, row.context) for row in self.rows]
-        doubts = self.task.doubts(Model(run)._version.model, queries, BATCH_TOKENS)
-        right = [
-            doubt.margin
-            for doubt, row in zip(doubts, self.rows, strict=True)
-            if self.task.is_right(doubt.other, row)
-        ]
+        version = replace(Model(run)._version, batch_tokens=BATCH_TOKENS)
+        answers = [answer for answer, _ in version.answer(self.queries, margins=True)]
+        are_right = self.task.are_right([answer.other for answer in answers], self.rows)
+        right = [answer.margin for answer in compress(answers, are_right)]
         refusable = self.allowed - max(0, self.first_right - len(right))
         return sorted(right, reverse=True)[refusable] if refusable >= 0 else math.inf
 
@@ -92,16 +93,16 @@ def completed_runs(folders):
 
 
 def main(folders):
-    use_backend(chosen_backend("auto", on_gpu=False))
     rows = completed_runs(folders)
     calibration, table = Calibration(rows["guarded"][0]), {}
     for label, runs in rows.items():
         table[label] = list(map(as_served, runs))
-        if (model := runs[0].path / "model").exists() and not (model / POLICY).exists():
+        if (model := runs[0].path / "model").exists() and not has_responders(Folder(model)):
             table[f"{label}, calibrated"] = [with_threshold(run, calibration.threshold(run)) for run in runs]
     show(table)
     show({label: list(map(by_source, runs)) for label, runs in rows.items()})
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with using_backend(chosen_backend("auto", on_gpu=False)):
+        main(sys.argv[1:])

@@ -11,10 +11,12 @@ from cost_model import GIB, T5_SMALL
 
 from cluster.connection import connect
 from cluster.placement import Placement, fit
-from cluster.ranks import Ranks
+from cluster.rank import Rank
+from cluster.ranks import start_training
+from cluster.ray_ranks import ray_ranks
 from cluster.trainer import TrainerSpec
+from sim.resolve.components import task_of
 from sim.resolve.load import load_config, parts_of
-from sim.models.loading import open_task
 from strategies import Episode, Example
 
 ROWS, TOKENS = 8, 256
@@ -31,14 +33,16 @@ def peak(ranks):
 
 def measure(workers, stage, checkpointing, rows):
     cluster = {"workers": workers, "zero_stage": stage, "activation_checkpointing": checkpointing}
-    config = load_config("small", {"cluster": cluster, "update.epochs": 3, "params.er.replay_size": ROWS})
+    config = load_config(
+        "small", {"strategy": "er", "cluster": cluster, "update.epochs": 3, "params.er.replay_size": ROWS}
+    )
     placement = Placement(fit(config.cluster)[0], "memory")
-    ranks, task = Ranks(placement), open_task(config.model)
+    ranks, task = ray_ranks(placement), task_of(config).opened()
     # The libraries alone: the task's arrival imports transformers.
     ray.get([rank.__ray_call__.remote(lambda _, task: None, task) for rank in ranks._actors])
     idle = peak(ranks)
-    ranks.start(TrainerSpec(task, config.update, config.cluster, 0, parts_of(config), rows[ROWS:]))
-    update = ranks.update(Episode(1, rows[:ROWS], []))
+    start_training(ranks, TrainerSpec(task, config.update, config.cluster, 0, parts_of(config), rows[ROWS:]))
+    update = ranks.call(Rank.update, Episode(1, rows[:ROWS], []))
     found = peak(ranks)
     placement.release()
     planned = T5_SMALL.rank_bytes(workers, stage, ROWS * TOKENS // workers, TOKENS, checkpointing)

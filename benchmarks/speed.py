@@ -23,24 +23,22 @@ from cost_model import T5_SMALL
 from platformdirs import user_cache_path
 
 from cluster.arithmetic import cpu_name, prepare_process, product_rates
-from cluster.remote import fetch
 from cluster.connection import connect
 from cluster.placement import Placement, fit
+from cluster.ranks import start_training
 from cluster.trainer import TrainerSpec
-from sim.actors.messages import Feedback, Query
-from sim.runtime.actors import ActorGroup
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.data.reading import read_data
-from sim.streams.sampled import draw_stream
-from sim.simulation.task_setups import build_setup
-from sim.models.loading import open_task
-from sim.scorers.normalise import is_correct
+from sim.runtime.assets import RunAssets
+from sim.runtime.ray_actors import RayActors
+from sim.runtime.server import Server, ServerSpec
+from sim.streams.sampled import Sampled
 
 BATCH, EPOCHS, METHODS = 8, 4, ("finetune", "er", "ewc", "mir")
 SIDES = ("plain", "avalanche", "limit")
 AVALANCHE = ("avalanche-lib==0.6.0", "torch==2.14.1", "torchvision==0.29.1")  # A pair that imports.
 SETTINGS = {
+    "strategy": "er",
     "update.lr": 3e-4,
     "data.split_by": "context",  # The episode that every published ratio was measured on.
     "model.max_input_tokens": 512,
@@ -58,24 +56,25 @@ VARIANTS = {
 
 
 class Ours:
-    def __init__(self, team, data):
-        self.team, self.settings = team, SETTINGS | {"data.dir": data}
+    def __init__(self, actors, data):
+        self.ranks, self.server, self.settings = actors.ranks, actors.server, SETTINGS | {"data.dir": data}
 
     def start(self, settings, memory):
         config = load_config("small", self.settings | settings)
-        resolved, task, ranks = ResolvedConfig(config), open_task(config.model), self.team.ranks
-        facts = ranks.start(TrainerSpec(task, config.update, config.cluster, 0, resolved.parts, memory))
-        fetch(self.team.server("start", task, ranks, resolved, [], {}, facts.matmul))
-        return facts
+        resolved = ResolvedConfig(config)
+        task = resolved.components.task.opened()
+        spec = TrainerSpec(task, config.update, config.cluster, 0, resolved.parts, memory)
+        facts = start_training(self.ranks, spec)
+        self.server.call(Server.start, ServerSpec(resolved, task, facts.matmul, {}, {}), self.ranks)
 
-    def answer(self, items):
-        return fetch(
-            self.team.server("answer", [Query(item.question, item.context) for item in items])
-        ).replies
+    def answer(self, samples):
+        replies = self.server.call(Server.answer, [sample.query for sample in samples])
+        return [reply.answer.text for reply in replies]
 
     def learn(self, errors):
-        feedback = [Feedback(Query(item.question, item.context), item.answers, False) for item in errors]
-        return fetch(self.team.server("learn", 1, feedback)).update
+        self.server.call(Server.feedback, [], examples=errors)
+        release, _ = self.server.call(Server.poll)
+        return release.update
 
     def episode(self, queries, errors):
         started = time.perf_counter()
@@ -87,7 +86,7 @@ class Ours:
         return time.perf_counter() - started, transfer
 
     def shift(self):
-        return math.hypot(*(row["shift_norm"] for row in fetch(self.team.server("weight_shift"))))
+        return math.hypot(*(row["shift_norm"] for row in self.server.call(Server.weight_shift)))
 
 
 @contextmanager
@@ -95,11 +94,11 @@ def rival(python, name):
     command = [python, Path(__file__).with_name("rivals.py"), name]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-        def run_stages(job):
+        def run_job(job):
             print(json.dumps(job, default=asdict), file=process.stdin, flush=True)
             return json.loads(process.stdout.readline())
 
-        yield run_stages
+        yield run_job
 
 
 def avalanche_python(folder):
@@ -111,27 +110,25 @@ def avalanche_python(folder):
     return folder / "bin/python"
 
 
-def rounds_of(ours, setup, config, count):
+def rounds_of(ours, assets, config, count):
     """Episodes with a full batch of f_0's errors, each with upstream rows and earlier errors to replay."""
-    ours.start({}, setup.memory)
-    found, past = [], []
-    for queries in draw_stream(setup.pools.stream, config.stream, 0).episodes[1:]:
+    ours.start({}, assets.memory)
+    found, past, judge = [], [], assets.task.judge
+    for queries in Sampled(Sampled.Options(), config, assets.pools.stream, judge).episodes[1:]:
         answers = zip(queries, ours.answer(queries), strict=True)
-        errors = [
-            item for item, text in answers if not is_correct(text, item.answers, config.model.abstention)
-        ]
+        errors = [sample for sample, text in answers if not judge.is_correct(text, sample.answers)]
         if len(errors) >= BATCH and len(past) >= BATCH:
-            old = setup.memory[len(found) * BATCH :][:BATCH]
+            old = assets.memory[len(found) * BATCH :][:BATCH]
             memory = [row for pair in zip(old, past[-BATCH:], strict=True) for row in pair]
             found.append((queries, errors[:BATCH], memory))
         if len(found) == count:
             break
-        past += as_rows(setup, errors)
+        past += as_rows(assets, errors)
     return found
 
 
-def as_rows(setup, items):
-    return [setup.task.example(item.question, item.context, item.answers) for item in items]
+def as_rows(assets, samples):
+    return [assets.task.example(sample.query, sample.answers) for sample in samples]
 
 
 def against_plain(ours, plain, job, queries, errors):
@@ -185,9 +182,10 @@ def main():
     parser.add_argument("--against", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--avalanche-env", type=Path, default=user_cache_path("evolvesim") / "avalanche")
     sides = (arguments := parser.parse_args()).against
-    prepare_process(torch.get_num_threads(), "torch")  # So that the limit is measured as the ranks compute.
+    prepare_process(torch.get_num_threads())  # So that the limit is measured as the ranks compute.
     config = load_config("small", SETTINGS | {"data.dir": arguments.data})
-    setup, results = build_setup(config, read_data(config)), defaultdict(list)
+    resolved = ResolvedConfig(config)
+    assets, results = RunAssets(resolved, resolved.read_corpus()), defaultdict(list)
     shared = {
         "model": config.model.name,
         "lr": config.update.lr,
@@ -201,12 +199,12 @@ def main():
             avalanche = stack.enter_context(rival(avalanche_python(arguments.avalanche_env), "avalanche"))
         stack.enter_context(connect())
         ours = Ours(
-            stack.enter_context(ActorGroup(Placement(fit(config.cluster)[0], "speed"), "qa")), arguments.data
+            stack.enter_context(RayActors(Placement(fit(config.cluster)[0], "speed"))), arguments.data
         )
-        for queries, errors, memory in rounds_of(ours, setup, config, arguments.rounds):
+        for queries, errors, memory in rounds_of(ours, assets, config, arguments.rounds):
             job = shared | {
-                "queries": as_rows(setup, queries),
-                "errors": as_rows(setup, errors),
+                "queries": as_rows(assets, queries),
+                "errors": as_rows(assets, errors),
                 "memory": memory[:BATCH],
             }
             for name, value in chain(

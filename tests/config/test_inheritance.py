@@ -2,13 +2,14 @@
 
 import pytest
 
-from sim.resolve.load import load_config
-from sim.data.reading import read_data
-from sim.data.sources import IN_DIR, ON_HUB, listed_sources, source_name
 from sim.core.errors import InputError
+from sim.data.sources import listed_sources, source_name
+from sim.resolve.load import load_config
 from sim.results.writer import write_config
+from sim.tasks.qa.task import QA
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
+from tests.support.assets import read_corpus
 from tests.support.command import ROOT
 
 LOG = f"stream.log={ROOT}/examples/queries.csv"
@@ -16,7 +17,7 @@ LOG = f"stream.log={ROOT}/examples/queries.csv"
 
 def sources(config):
     found = {}
-    for role, source in listed_sources(config.data, IN_DIR, ON_HUB, needs_upstream=False):
+    for role, source in listed_sources(config.data, QA.roles, QA.default_sources, needs_upstream=False):
         found.setdefault(role, []).append(source_name(source))
     return found
 
@@ -30,7 +31,7 @@ def test_a_users_model_gets_nothing_of_the_demo(tmp_path, text):
         config = load_config(source, ["model.name=my/model"])
         assert (config.model.max_answer_tokens, config.update.lr) == (32, 1e-4)
         with pytest.raises(InputError, match=r"data\.upstream is empty.*data\.corpus=generated"):
-            read_data(config)
+            read_corpus(config)
 
 
 def test_the_demo_can_be_asked_for():
@@ -77,5 +78,5 @@ def test_a_space_is_a_layer_like_any_other():
 
 def test_the_paper_needs_a_model_that_has_learned_its_upstream_data():
     with pytest.raises(InputError, match=r"bart-base has not been trained.*evolvesim pretrain"):
-        read_data(load_config("paper", ["data.dir=nowhere"]))
+        read_corpus(load_config("paper", ["data.dir=nowhere"]))
     assert sources(load_config("paper", ["model.name=my/f0"]))["upstream"] == ["rajpurkar/squad:train"]

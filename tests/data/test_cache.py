@@ -6,15 +6,15 @@ from unittest.mock import patch
 
 import pytest
 
-from sim.resolve.load import load_config
 from sim.config.schema import HubSource, ModelConfig
-from sim.data import cache, generated
-from sim.data.hub import read_hub_rows
-from sim.data.reading import read_data
 from sim.core.errors import InputError
-from sim.simulation import task_setups
-from sim.tasks.qa import demo_model
-from sim.models.loading import open_task
+from sim.data import cache
+from sim.data.hub import read_hub_rows
+from sim.data.pools import build_pools
+from sim.models.loading import open_generator
+from sim.resolve.load import load_config
+from sim.tasks.qa import demo_model, generated
+from tests.support.assets import assets_of
 
 
 @pytest.fixture
@@ -27,8 +27,8 @@ def pools(models, tmp_path, monkeypatch):
             "demo",
             {"model.name": str(models / "t5"), "data.corpus": "generated", "data.pool_size": 20} | settings,
         )
-        with patch.object(task_setups, "build_pools", wraps=task_setups.build_pools) as build:
-            return task_setups.build_setup(config, read_data(config)).pools, build.called
+        with patch("sim.data.pools.build_pools", wraps=build_pools) as build:
+            return assets_of(config).pools, build.called
 
     return pools
 
@@ -89,11 +89,11 @@ def test_the_demo_needs_to_write_only_until_its_model_is_there(tmp_path, monkeyp
     config = load_config("demo", {"data.pool_size": 20})
     (tmp_path / "evolvesim").touch()
     with pytest.raises(InputError, match=f"{tmp_path}/evolvesim.*XDG_CACHE_HOME"):
-        task_setups.build_setup(config, read_data(config))
+        assets_of(config)
     (tmp_path / "evolvesim").unlink()
     demo_model.cache_folder(config.model).mkdir(parents=True)
     with patch("sim.core.errors.TemporaryFile", side_effect=OSError(errno.EROFS, "Read-only file system")):
-        assert task_setups.build_setup(config, read_data(config))
+        assert assets_of(config)
 
 
 def test_the_hubs_caches_are_named_with_their_variables(tmp_path, monkeypatch):
@@ -102,7 +102,7 @@ def test_the_hubs_caches_are_named_with_their_variables(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(taken / "hub"))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", taken / "datasets")
     with pytest.raises(InputError, match=f"{taken}/hub.*HF_HUB_CACHE"):
-        open_task(ModelConfig(name="nobody/nothing"))
+        open_generator(ModelConfig(name="nobody/nothing"))
     with pytest.raises(InputError, match=f"{taken}/datasets.*HF_DATASETS_CACHE"):
         list(read_hub_rows(HubSource(hub="nobody/nothing")))
 
@@ -110,7 +110,7 @@ def test_the_hubs_caches_are_named_with_their_variables(tmp_path, monkeypatch):
 def test_the_report_is_told_when_ukr_is_measured_on_training_data():
     def warnings(**settings):
         config = load_config("demo", {"data.pool_size": 20} | settings)
-        return "".join(task_setups.build_setup(config, read_data(config)).warnings)
+        return "".join(assets_of(config).warnings)
 
     assert "training data" not in warnings()
     assert "ukr is measured on a part of data.upstream, the training data" in warnings(

@@ -1,41 +1,46 @@
 from collections import defaultdict
 from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import mannwhitneyu
 
+from sim.config.schema import ROLES, Config
+from sim.core.errors import InputError
+from sim.data.pools import build_pools, pretraining_samples
+from sim.data.split import SHARES, shares_articles, split_corpus
 from sim.resolve.load import load_config
-from sim.config.schema import ROLES, DataConfig
+from sim.scorers.normalise import normalise
 from sim.tasks.qa.fitting import fit_window
 from sim.tasks.qa.hotpot import fit_paragraphs
-from sim.data.pools import build_pools, upstream_training_items
-from sim.data.reading import read_data
 from sim.tasks.qa.records import Paragraph, Record
-from sim.data.sources import read_corpus
-from sim.data.split import SHARES, shares_articles, split_corpus
-from sim.core.errors import InputError
-from sim.simulation.task_setups import build_setup
-from sim.scorers.normalise import normalise
+from sim.tasks.qa.task import QA
+from tests.support.assets import assets_of, unopened_task
 
 
-class WordRuler:
-    def __init__(self, limit):
-        self.limit = limit
+class WordTask(QA):
+    """The QA task, for a model whose tokens are words."""
 
-    def spare_tokens(self, question, context):
-        return self.limit - len(question.split()) - len(context.split())
+    pretrained = SimpleNamespace(can_say=lambda answer: len(answer.split()) < 20)
 
-    def can_say(self, answer):
-        return len(answer.split()) < 20
+    def __init__(self, limit, pool_size=999, pool="test"):
+        sections = {"model": {"name": "words"}, "data": {"pool_size": pool_size}, "eval": {"pool": pool}}
+        super().__init__(QA.Options(), Config(**sections))
+        self.spare_tokens = words_left(limit)
 
     def flaw(self, answers, scorer):
         return None
 
-    def abstains(self, text):
-        return text == "unanswerable"
+
+def words_left(limit):
+    return lambda question, context: limit - len(question.split()) - len(context.split())
+
+
+def split_of(corpus, seed, by="article"):
+    return split_corpus(corpus, WordTask(0).group, seed, by)
 
 
 def corpus_of(titled_by_role=False, **contexts):
@@ -44,10 +49,10 @@ def corpus_of(titled_by_role=False, **contexts):
         role: {
             role: [
                 Record(
-                    f"{n}{q}",
                     f"{q}?",
                     f"Text{' ' * len(role)}{n}",
                     (str(n),),
+                    id=f"{n}{q}",
                     article=f"{role * titled_by_role} {n % 7}",
                 )
                 for n in numbers
@@ -69,7 +74,7 @@ def pools_of_each_context(split):
 
 @pytest.fixture(scope="module")
 def real_corpus(real_data):
-    return read_corpus(DataConfig(dir=str(real_data)))
+    return unopened_task(dir=str(real_data)).read_corpus()
 
 
 @given(st.fixed_dictionaries(dict.fromkeys(SHARES, st.sets(st.integers(0, 50)))), st.integers())
@@ -78,7 +83,7 @@ def test_every_context_is_in_exactly_one_pool(contexts, seed):
         (corpus_of(**contexts), "context"),
         (corpus_of(titled_by_role=True, **contexts), "article"),
     ):
-        found = pools_of_each_context(split_corpus(corpus, seed, by))
+        found = pools_of_each_context(split_of(corpus, seed, by))
         assert [len(pools) for pools in found.values()] == [1] * len(set().union(*contexts.values()))
 
 
@@ -101,25 +106,19 @@ def assert_held_out_articles_are_whole(split):
 @given(st.sampled_from([["upstream"], ["upstream", "evolving"], list(SHARES)]), st.integers())
 def test_held_out_pools_take_whole_articles(roles, seed):
     contexts = {role: range(100 * n, 100 * n + 40) for n, role in enumerate(roles)}
-    split = split_corpus(corpus_of(titled_by_role=True, **contexts), seed)
+    split = split_of(corpus_of(titled_by_role=True, **contexts), seed)
     assert_held_out_articles_are_whole(split)
     assert all(split[pool]["upstream"] for pool in ("stream", "memory", "validation_stream"))
     assert not shares_articles(split)
 
 
 def test_too_few_articles_still_fill_the_pools_and_are_reported():
-    pools = build_pools(
-        split_corpus(corpus_of(upstream=[7 * n + n % 2 for n in range(60)]), 0),
-        WordRuler(9),
-        0,
-        99,
-        "validation",
-    )
+    pools = build_pools(WordTask(9, 99, "validation"), corpus_of(upstream=[7 * n + n % 2 for n in range(60)]))
     assert pools.held_out["ukr"] and pools.calibration and pools.shares_articles
 
 
 def test_no_real_context_is_in_two_pools(real_corpus):
-    split = split_corpus(real_corpus, 0)
+    split = split_of(real_corpus, 0)
     assert {len(pools) for pools in pools_of_each_context(split).values()} == {1}
     articles = {pool: {r.article for r in split[pool]["evolving"]["dev-v2.0"]} for pool in split}
     tested = articles.pop("test")
@@ -130,21 +129,21 @@ def test_no_real_context_is_in_two_pools(real_corpus):
 def test_the_split_follows_its_seed_and_not_the_order_of_rows():
     corpus = corpus_of(upstream=range(60))
     backwards = corpus | {"upstream": {"upstream": corpus["upstream"]["upstream"][::-1]}}
-    assert split_corpus(corpus, 1) == split_corpus(backwards, 1) != split_corpus(corpus, 2)
+    assert split_of(corpus, 1) == split_of(backwards, 1) != split_of(corpus, 2)
 
 
 def test_upstream_tests_and_training_are_kept_apart():
-    split = split_corpus(corpus_of(upstream=range(60), upstream_test=range(40, 90)), 0)
+    corpus = corpus_of(upstream=range(60), upstream_test=range(40, 90))
     for pool in ("test", "validation"):
-        pools = build_pools(split, WordRuler(9), 0, 999, pool)
+        pools = build_pools(WordTask(9, pool=pool), corpus)
         assert {item.source for item in [*pools.held_out["ukr"], *pools.calibration]} == {"upstream_test"}
-    training, _ = upstream_training_items(split, WordRuler(9), 0, 5)
+    training, _ = pretraining_samples(WordTask(9), corpus, 5)
     assert {int(item.answers[0]) for item in training} == set(range(40))
 
 
 def test_validation_has_its_own_stream():
-    split = split_corpus(corpus_of(upstream=range(60)), 0)
-    test, validation = (build_pools(split, WordRuler(9), 0, 999, pool) for pool in ("test", "validation"))
+    corpus = corpus_of(upstream=range(60))
+    test, validation = (build_pools(WordTask(9, pool=pool), corpus) for pool in ("test", "validation"))
     assert not set(test.stream.upstream) & set(validation.stream.upstream)
 
 
@@ -153,29 +152,29 @@ def test_a_quarter_of_the_real_data_fills_every_pool(real_corpus):
         role: {name: rows[: len(rows) // 4] for name, rows in sources.items()}
         for role, sources in real_corpus.items()
     }
-    pools = build_pools(split_corpus(quarter, 0), WordRuler(170), 0, 100, "test")
+    pools = build_pools(WordTask(170, pool_size=100), quarter)
     assert min(map(len, [*pools.held_out.values(), pools.memory, pools.stream.evolving])) >= 50
 
 
 @pytest.mark.parametrize(("count", "limit", "cause"), [(1, 9, "too few distinct"), (60, 1, "do not fit")])
 def test_an_empty_pool_is_explained(count, limit, cause):
     with pytest.raises(InputError, match=cause):
-        build_pools(split_corpus(corpus_of(upstream=range(count)), 0), WordRuler(limit), 0, 999, "test")
+        build_pools(WordTask(limit), corpus_of(upstream=range(count)))
 
 
 @given(st.integers(0, 300), st.integers(0, 300), st.integers(10, 80), st.integers())
 def test_a_window_holds_the_answer_and_fits(before, after, limit, seed):
-    record = Record("1", "Which one?", "word " * before + "the Answer" + " word" * after, ("the Answer",))
-    window = fit_window(record, WordRuler(limit), Random(seed))
+    record = Record("Which one?", "word " * before + "the Answer" + " word" * after, ("the Answer",))
+    window = fit_window(record, words_left(limit), Random(seed))
     assert "the Answer" in window
     assert window in record.context
-    assert WordRuler(limit).spare_tokens(record.question, window) >= 0
+    assert words_left(limit)(record.question, window) >= 0
 
 
 def test_the_answer_has_no_fixed_place_in_its_window():
-    record = Record("1", "?", "word " * 200 + "answer" + " word" * 200, ("answer",))
+    record = Record("?", "word " * 200 + "answer" + " word" * 200, ("answer",))
     places = {
-        fit_window(record, WordRuler(41), Random(seed)).split().index("answer") // 10 for seed in range(60)
+        fit_window(record, words_left(41), Random(seed)).split().index("answer") // 10 for seed in range(60)
     }
     assert places == {0, 1, 2, 3}
 
@@ -183,11 +182,11 @@ def test_the_answer_has_no_fixed_place_in_its_window():
 def test_hotpot_never_calls_an_answer_missing_that_is_there_or_is_yes():
     filler = [Paragraph(f"F{n}", ("Nothing here.", "Nor here."), frozenset()) for n in range(6)]
     support = Paragraph("S", ("Ada wrote it.",), frozenset({0}))
-    record = Record("1", "Who?", "", ("Ada",), paragraphs=(support, *filler))
+    record = Record("Who?", "", ("Ada",), paragraphs=(support, *filler))
     leaking = replace(record, paragraphs=(Paragraph("L", ("Ada again.",), frozenset()), *record.paragraphs))
 
     def labels(record):
-        return {fit_paragraphs(record, WordRuler(20), Random(seed))[1] for seed in range(30)}
+        return {fit_paragraphs(record, words_left(20), Random(seed))[1] for seed in range(30)}
 
     assert labels(record) == {("Ada",), ()}
     assert labels(leaking) == {("Ada",)}
@@ -198,7 +197,7 @@ def test_hotpot_never_calls_an_answer_missing_that_is_there_or_is_yes():
 def test_real_hotpot_keeps_its_support_and_length_does_not_tell_the_label(real_corpus, limit):
     lengths = {True: [], False: []}
     for record in real_corpus["evolving"]["hotpot_distractor"]:
-        if fitted := fit_paragraphs(record, WordRuler(limit), Random(record.id)):
+        if fitted := fit_paragraphs(record, words_left(limit), Random(record.id)):
             context, answers = fitted
             lengths[bool(answers)].append(len(f"{record.question} {context}".split()))
             support = [p.sentences[i].strip() for p in record.paragraphs for i in p.supporting]
@@ -215,7 +214,7 @@ def test_real_hotpot_keeps_its_support_and_length_does_not_tell_the_label(real_c
 def test_the_demo_warns_of_its_data_only_when_far_more_is_asked_for(pool):
     def warnings(**settings):
         config = load_config("demo", {"eval.pool": pool} | settings)
-        return build_setup(config, read_data(config)).warnings
+        return assets_of(config).warnings
 
     assert warnings() == []
     assert "smaller than eval.size=400" in warnings(**{"eval.size": 400})[0]

@@ -6,12 +6,12 @@ import json
 import pandas as pd
 import pytest
 
-from sim.config.schema import DataConfig, HubSource
-from sim.data.files import read_rows
+from sim.config.schema import HubSource
+from sim.core.errors import InputError
 from sim.data.hub import read_hub_rows
 from sim.tasks.qa.layouts import to_records
-from sim.data.sources import read_corpus
-from sim.core.errors import InputError
+from sim.tasks.reading import read_source
+from tests.support.assets import unopened_task
 
 ROWS = [
     {"id": "007", "question": "Which agent?", "context": 'He said, "007";\nthen left.', "answer": "007"},
@@ -21,10 +21,11 @@ ROWS = [
 WANTED = [
     (row["id"], row["question"], row["context"], (row["answer"],) * bool(row["answer"])) for row in ROWS
 ]
+TASK = unopened_task()
 
 
 def read(path):
-    return [(r.id, r.question, r.context, r.answers) for r in to_records(read_rows(path), str(path))]
+    return [(r.id, r.question, r.context, r.answers) for r in read_source(TASK, str(path))]
 
 
 def table(delimiter=",", header=tuple(ROWS[0]), ending="\n"):
@@ -248,7 +249,7 @@ def test_hub_columns_through_datasets(real_data, tmp_path, no_hub, pattern):
         (folder := tmp_path / sample.stem).mkdir()
         (folder / "train.jsonl").write_bytes(sample.read_bytes())
         records = to_records(read_hub_rows(HubSource(hub=str(folder))), "hub")
-        assert records == to_records(read_rows(sample), "file")
+        assert records == read_source(TASK, str(sample))
         assert len(records) == 5
         assert any(record.answers and record.answers[0] in record.context for record in records)
 
@@ -264,14 +265,14 @@ def test_the_first_rows_of_one_folder_of_a_hub_dataset(no_hub, tmp_path):
 
 def test_a_hub_out_of_reach_points_to_files(no_hub):
     with pytest.raises(InputError, match=r"rajpurkar/squad.*data\.dir"):
-        read_corpus(DataConfig(corpus="hub"))
+        unopened_task(corpus="hub").read_corpus()
 
 
 def test_a_list_that_is_given_wins_over_the_folder(tmp_path):
     (tmp_path / "mine.csv").write_text(table(), encoding="utf-8")
-    data = DataConfig(
+    task = unopened_task(
         dir=str(tmp_path), upstream=[tmp_path / "mine.csv"], upstream_test=[], evolving=[], ood=[]
     )
-    assert {role: list(sources) for role, sources in read_corpus(data).items() if sources} == {
+    assert {role: list(sources) for role, sources in task.read_corpus().items() if sources} == {
         "upstream": ["mine"]
     }

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from sim.workflows.compare.plan import plan_comparison
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_inputs, changed_settings, inherited_settings
 from sim.results.writer import write_config
+from sim.workflows.compare.plan import plan_comparison
 from tests.support.command import ROOT
 
 SETTINGS = {
@@ -61,9 +61,7 @@ def test_the_modules_that_a_plug_in_imports_are_fingerprinted(tmp_path, edited):
     def fingerprint(changed):
         for name, text in files.items():
             (tmp_path / name).write_text(text + "\nRATE = 2" * (name == changed))
-        return {
-            "imports": ResolvedConfig(load_config("demo", [f"strategy={tmp_path}/mine.py:Mine"])).imports_fingerprint
-        }
+        return ResolvedConfig(load_config("demo", [f"strategy={tmp_path}/mine.py:Mine"])).fingerprints
 
     before = fingerprint(None)
     assert changed_inputs(before, fingerprint("unrelated.py")) == ""

@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 import sim
-from sim.workflows.compare.export import write_tables
-from sim.metrics.scorecard import METRICS
+from sim.metrics.builtin import METRICS
 from sim.results.comparison import run_directory
+from sim.workflows.compare.export import write_tables
 
 
 def save(folder, rows):
@@ -72,6 +72,6 @@ def test_users_text_stays_text_in_every_export(tmp_path):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "summary.json").write_text('{"format": 2}')
-    with pytest.raises(sim.InputError, match=r"has format 2.*Upgrade"):
+    (tmp_path / "summary.json").write_text('{"format": 3}')
+    with pytest.raises(sim.InputError, match=r"has format 3.*Upgrade"):
         sim.load(tmp_path)

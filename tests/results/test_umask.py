@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from sim.config.schema import ModelConfig
 from sim.results.fisher_file import Label, ModelIdentity, write_fisher
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.observer import Observer
-from sim.models.loading import open_task
-from tests.support.tiny import LIMITS
+from tests.support.tiny import task_of
 
 
 def checkpoint(folder, models):
@@ -28,7 +26,7 @@ def fisher(folder, models):
 
 
 def model(folder, models):
-    open_task(ModelConfig(name=str(models / "t5"), **LIMITS)).save_weights({}, folder / "model")
+    task_of(models / "t5").pretrained.save_weights({}, folder / "model")
 
 
 @pytest.mark.parametrize("umask", [0o002, 0o027], ids=oct)

@@ -30,9 +30,9 @@ class Scenario:
     changes: dict = field(default_factory=dict)
     lora: int | None = None
 
-    def task(self, models):
+    def task(self, models, **settings):
         open_task, name = (dialogue_task_of, "gpt2") if self.model == "dialogue" else (task_of, self.model)
-        return open_task(models / name, lora={"rank": self.lora, "alpha": 4})
+        return open_task(models / name, lora={"rank": self.lora, "alpha": 4}, **settings)
 
     def options(self, part):
         return OPTIONS.get(part, {}) | self.changes.get(part, {})

@@ -1,0 +1,46 @@
+"""How near a model is to abstaining, against one row and one token at a time."""
+
+import pytest
+import torch
+
+from strategies import Episode, Example
+from tests.support import reference
+from tests.support.ranks import trainer_of
+from tests.support.scenarios import ADAMW, Scenario
+from tests.support.tiny import examples, task_of
+
+
+def log_p(model, prompt, answer):
+    logits = reference.logits(model, Example(prompt, tuple(answer), ()))
+    return logits.log_softmax(1)[range(len(answer)), list(answer)].sum().item()
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+@pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "chat"])
+def test_no_spelling_of_the_abstention_is_the_other_answer(one_rank, models, name, beams):
+    task = task_of(models / name, beams=beams, max_answer_tokens=12)
+    unsure, sure = (row.inputs for row in examples(task, "upstream", 2))
+    counts = {"unanswerable": 5, ". unanswerable": 3, "oslo": 2}
+    rows = [
+        Example(unsure, task.pretrained.answer_ids(text), ())
+        for text, count in counts.items()
+        for _ in range(count)
+    ]
+    rows += [Example(sure, task.pretrained.answer_ids("tea"), ())] * 4
+    update = ADAMW.model_copy(update={"lr": 0.01, "epochs": 150, "batch_size": 14, "weight_decay": 0})
+    trainer = trainer_of(Scenario("finetune", update), task)
+    trainer.learner.pass_tokens = 4096
+    trainer.update(Episode(1, rows, []))
+    model = trainer.learner.engine.model.eval()
+    answers = task.pretrained.abstention_margins(model, [unsure, sure], task.judge.abstains)
+    assert [answer.text for answer in answers] == task.pretrained.generate(model, [unsure, sure])
+    assert task.judge.abstains(answers[0].text)
+    assert [answer.other for answer in answers] == ["oslo", "tea"]
+    with torch.no_grad():
+        for prompt, answer in zip([unsure, sure], answers, strict=True):
+            abstention, other = (
+                log_p(model, prompt, task.pretrained.answer_ids(text))
+                for text in ("unanswerable", answer.other)
+            )
+            assert answer.margin == pytest.approx(abstention - other, abs=1e-3)
+    assert answers[0].margin > 0 > answers[1].margin

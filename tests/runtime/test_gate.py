@@ -1,0 +1,70 @@
+"""The release gate, on versions whose right answers are given."""
+
+from types import SimpleNamespace
+
+import pytest
+from scipy.stats import binom
+
+from sim.core.errors import InputError
+from sim.core.samples import Sample
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
+from sim.runtime.gate import Gate, questions_needed
+from sim.scorers.builtin import Exact
+from sim.scorers.judge import Judge
+from strategies import Answer
+from tests.support.assets import assets_of
+
+ROWS = {
+    kind: [Sample(str(number), kind, ("right",)) for number in range(100)]
+    for kind in ("upstream", "unanswerable")
+}
+
+
+def version(**percent):
+    def answer(queries):
+        right = [int(query.question) < percent[query.context] for query in queries]
+        return [(Answer("right" if each else "wrong"), 0.0) for each in right]
+
+    return SimpleNamespace(answer=answer, task=SimpleNamespace(judge=Judge(Exact())))
+
+
+@pytest.mark.parametrize(
+    ("upstream", "unanswerable", "failing"),
+    [(75, 45, None), (74, 100, "upstream"), (100, 44, "unanswerable")],
+)
+def test_a_gain_on_one_kind_hides_no_fall_on_another(upstream, unanswerable, failing):
+    gate = Gate(ROWS, version(upstream=80, unanswerable=50), budget=5)
+    verdict = gate.judge(version(upstream=upstream, unanswerable=unanswerable))
+    assert (None if verdict.passed else verdict.kind) == failing
+
+
+@pytest.mark.parametrize("budget", [1.5, 3, 5, 10, 50])
+def test_a_gate_of_the_least_size_sees_its_budget(budget):
+    size = questions_needed(budget)
+    assert binom.pmf(0, size, budget / 100) < 0.05
+    assert binom.cdf(size * budget / 100, size, min(1, 3 * budget / 100)) < 0.02
+
+
+def admitted(is_new=True, **settings):
+    config = load_config("demo", {"data.pool_size": 80, "gate.budget": 5} | settings)
+    assets = assets_of(config)
+    assets.admit(ResolvedConfig(config), is_new)
+    return assets
+
+
+@pytest.mark.parametrize("key", ["gate.size", "data.pool_size"])
+def test_a_gate_too_small_for_its_budget_is_refused_unless_its_run_has_begun(key):
+    with pytest.raises(InputError, match=f"24 upstream questions could miss.*needs 60. Raise {key}"):
+        admitted(**{key: 24})
+    assert admitted(is_new=False, **{key: 24})
+
+
+def test_the_gate_has_unanswerable_questions_and_strategies_have_none():
+    assets = admitted()
+    assert {kind: {bool(row.answers) for row in rows} for kind, rows in assets.gate_samples.items()} == {
+        "upstream": {True},
+        "answerable": {True},
+        "unanswerable": {False},
+    }
+    assert all(row.answers for row in assets.calibration)

@@ -1,0 +1,102 @@
+from dataclasses import replace
+from math import ceil
+from types import SimpleNamespace
+
+import pytest
+from scipy.stats import binomtest
+
+from sim.core.samples import Feedback, Sample
+from sim.data.pools import StreamPool
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
+from sim.runtime.deployment import Deployment
+from sim.runtime.schedule import Backlog, Schedule
+from sim.streams.builtin import Log
+from strategies import Answer
+from tests.support import simulators
+
+LOG = [Sample(str(n), "", (f"label {n % 5}",), id=str(n), kind="answerable") for n in range(3000)]
+
+
+def simulator_of(log=LOG, **feedback):
+    config = load_config(
+        "demo", {"feedback": feedback, "stream": {"size": 1000, "episodes": ceil(len(log) / 1000)}}
+    )
+    return simulators.start_simulator(config, StreamPool((), (), {}, log), {}, Log)
+
+
+def right_answer(query):
+    return f"label {int(query.question) % 5}"
+
+
+def serve(simulator, right):
+    """The feedback that arrives, with None where it says only that none will come."""
+    feedback = simulators.serve(simulator, right_answer if right else lambda query: "no")
+    return [None if entry == Feedback(entry.id) else entry for entry in feedback]
+
+
+def metrics(simulator, update=None, reply=lambda query: "no"):
+    return simulators.evaluate(simulator, reply, size=0, update=update)
+
+
+def verdicts(task, feedback):
+    """What a deployment that has answered the log rightly makes of this feedback."""
+    live = SimpleNamespace(
+        task=task, number=0, answer=lambda queries, _: [(Answer(right_answer(each)), 0.0) for each in queries]
+    )
+    deployment = Deployment(live, None, Schedule(ResolvedConfig(load_config()), Backlog()), None, [].append)
+    deployment.answer([sample.query for sample in LOG[: len(feedback)]])
+    return list(map(deployment.feedback, feedback))
+
+
+def test_a_share_of_right_and_of_wrong_answers_gets_feedback():
+    simulator = simulator_of(share=0.3)
+    for right in (False, True):
+        assert binomtest(len(list(filter(None, serve(simulator, right)))), 1000, 0.3).pvalue > 0.01
+    assert metrics(simulator)["csr"] == 50
+    assert not any(serve(simulator_of(share=0), right=True))
+
+
+def test_an_unjudged_query_gets_no_feedback_lends_no_label_and_is_in_no_accuracy():
+    unjudged = [
+        replace(item, kind=kind, answers=(), judged=False) for item in LOG[:9] for kind in ("ood", "unjudged")
+    ]
+    simulator = simulator_of([*LOG[:10], *unjudged], wrong=1)
+    feedback = serve(simulator, right=True)
+    assert [bool(entry and entry.answers) for entry in feedback] == [True] * 10 + [False] * 18
+    assert simulator.eval_queries(99, update=1) == []
+    assert metrics(simulator)["csr"] == 100
+    simulator = simulator_of(unjudged)
+    assert not any(serve(simulator, right=True))
+    assert set(metrics(simulator, 1).values()) == {None}
+
+
+def test_an_update_answers_for_the_errors_that_refused_ones_left_it():
+    simulator = simulator_of()
+    asked = []
+    for episode, retried in enumerate((0, 1, 0), 1):
+        serve(simulator, right=False)
+        asked.append(len(simulator.eval_queries(0, episode, retried)))
+    assert asked == [1000, 2000, 1000]
+
+
+def test_a_wrong_label_makes_a_right_answer_an_error_to_the_strategy_alone(task):
+    simulator = simulator_of(wrong=0.2)
+    feedback = serve(simulator, right=True)
+    wrong = [entry.answers != item.answers for entry, item in zip(feedback, LOG, strict=False)]
+    assert wrong == [not correct for correct in verdicts(task, feedback)]
+    assert binomtest(sum(wrong), 1000, 0.2).pvalue > 0.01
+    assert (metrics(simulator)["csr"], metrics(simulator, update=1)["efr"]) == (100, None)
+
+
+def test_a_stream_of_one_label_has_no_wrong_one():
+    log = [replace(item, answers=("label 0",)) for item in LOG[:9]]
+    assert {entry.answers for entry in serve(simulator_of(log, wrong=1), right=False)} == {("label 0",)}
+
+
+def test_late_feedback_and_its_update_are_about_the_earlier_episode():
+    simulator = simulator_of(delay=2, share=0.5)
+    arrived = [serve(simulator, right=False) for _ in range(3)]
+    assert arrived == [[], [], serve(simulator_of(share=0.5), right=False)]
+    fixed = metrics(simulator, 3, lambda query: "label 0" if int(query.question) < 1000 else "no")
+    assert fixed["efr"] == pytest.approx(20)
