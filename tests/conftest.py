@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from unittest.mock import patch
@@ -11,10 +12,16 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a slow fixture run in one process."""
+    """Tests that share a slow fixture run in one process. Those that start two ranks are slow."""
     for item in items:
+        if "two_ranks" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
         for fixture in {"demo", "cluster", "two_ranks", "crashed"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(fixture))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk through every object of torch and transformers.
 
 
 @pytest.fixture(scope="session")
@@ -41,10 +48,12 @@ def task(models):
 @pytest.fixture(scope="session")
 def process_group():
     """A group of one rank. A run with `cluster.local=true` may have made it already, and leaves it."""
+    from cluster.engine import import_deepspeed
     from cluster.local import local_rank
 
     with local_rank(threads=1, on_gpu=False):
-        pass
+        import_deepspeed(on_gpu=False)
+    gc.freeze()  # DeepSpeed collects several times as each engine starts.
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from sim.results.statistics import interval
 from sim.core.wording import figure
+from sim.results.statistics import interval
 
 FOLDER = Path(__file__).parents[2] / "docs/study"
 SEVERE, NEARLY_NONE, FEW = 10, 3, 25

@@ -29,6 +29,7 @@ while process.num_threads() > threads:  # The team must end, or the threads woul
 FREE, BUSY, WAITING = (1.2, 0.7), (1.2, 0.0), (0.0, 0.0)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux" or joblib.cpu_count() < 2, reason="it takes Linux and two cores")
 def test_without_spinning_a_thread_sleeps_between_operations():
     sleeps = succeeded(call("env", "-u", "OMP_WAIT_POLICY", sys.executable, "-c", SLEEPS))

@@ -40,6 +40,7 @@ def test_a_credential_is_refused_and_not_shown(setting):
     assert SECRET not in str(raised.value)
 
 
+@pytest.mark.slow
 def test_nor_does_one_in_a_space_an_argument_or_a_default_get_out(tmp_path):
     uri = f"https://ada:{SECRET}@tracker.invalid"
     (tmp_path / "mine.py").write_text(PLUGIN)

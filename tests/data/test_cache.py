@@ -91,7 +91,7 @@ def test_the_demo_needs_to_write_only_until_its_model_is_there(tmp_path, monkeyp
     with pytest.raises(InputError, match=f"{tmp_path}/evolvesim.*XDG_CACHE_HOME"):
         assets_of(config)
     (tmp_path / "evolvesim").unlink()
-    demo_model.cache_folder(config.model).mkdir(parents=True)
+    demo_model.write_untrained(config.model, demo_model.cache_folder(config.model))
     with patch("sim.core.errors.TemporaryFile", side_effect=OSError(errno.EROFS, "Read-only file system")):
         assert assets_of(config)
 

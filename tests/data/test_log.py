@@ -11,6 +11,7 @@ from sim.resolve.load import load_config
 from sim.results.writer import write_config
 from sim.streams.builtin import Log
 from sim.tasks.qa.fitting import fit_beginnings
+from sim.tasks.qa.task import QA
 from sim.tasks.reading import read_source
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
@@ -142,7 +143,7 @@ def test_a_log_in_a_published_layout_is_a_log_all_the_same(set_up, layout):
     qas = [{"id": f"{number:024}", "question": "what?"} | cells for number, (cells, _) in enumerate(cases)]
     log = set_up(NESTED[layout](context, qas), "raw.json", **{"data.corpus": "none"})[1].pools.stream.log
     assert [item.kind for item in log] == [kind for _, kind in cases]
-    ((served, scorer),) = {(item.context, item.scorer) for item in log}
+    ((served, scorer),) = {(item.context, item.scorer or QA.scorer.name) for item in log}
     assert ("oslo" in served, "golf" in served, scorer) == (True, False, "strict")
 
 

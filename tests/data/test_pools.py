@@ -117,6 +117,7 @@ def test_too_few_articles_still_fill_the_pools_and_are_reported():
     assert pools.held_out["ukr"] and pools.calibration and pools.shares_articles
 
 
+@pytest.mark.slow
 def test_no_real_context_is_in_two_pools(real_corpus):
     split = split_of(real_corpus, 0)
     assert {len(pools) for pools in pools_of_each_context(split).values()} == {1}
@@ -147,6 +148,7 @@ def test_validation_has_its_own_stream():
     assert not set(test.stream.upstream) & set(validation.stream.upstream)
 
 
+@pytest.mark.slow
 def test_a_quarter_of_the_real_data_fills_every_pool(real_corpus):
     quarter = {
         role: {name: rows[: len(rows) // 4] for name, rows in sources.items()}
@@ -193,6 +195,7 @@ def test_hotpot_never_calls_an_answer_missing_that_is_there_or_is_yes():
     assert labels(replace(record, answers=("yes",))) == {("yes",)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [170, 600])
 def test_real_hotpot_keeps_its_support_and_length_does_not_tell_the_label(real_corpus, limit):
     lengths = {True: [], False: []}
@@ -210,6 +213,7 @@ def test_real_hotpot_keeps_its_support_and_length_does_not_tell_the_label(real_c
     assert 0.4 < auroc < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", ["test", "validation"])
 def test_the_demo_warns_of_its_data_only_when_far_more_is_asked_for(pool):
     def warnings(**settings):

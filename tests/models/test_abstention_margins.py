@@ -3,11 +3,9 @@
 import pytest
 import torch
 
-from strategies import Episode, Example
+from strategies import Example
 from tests.support import reference
-from tests.support.ranks import trainer_of
-from tests.support.scenarios import ADAMW, Scenario
-from tests.support.tiny import examples, task_of
+from tests.support.tiny import examples, task_of, trained_on, with_beams
 
 
 def log_p(model, prompt, answer):
@@ -15,10 +13,10 @@ def log_p(model, prompt, answer):
     return logits.log_softmax(1)[range(len(answer)), list(answer)].sum().item()
 
 
-@pytest.mark.parametrize("beams", [1, 2])
-@pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "chat"])
-def test_no_spelling_of_the_abstention_is_the_other_answer(one_rank, models, name, beams):
-    task = task_of(models / name, beams=beams, max_answer_tokens=12)
+@pytest.fixture(scope="module", params=["t5", "bart", "gpt2", "chat"])
+def taught(models, request):
+    """A task, its model, a prompt on which that wavers between three answers, and one on which it is sure."""
+    task = task_of(models / request.param, max_answer_tokens=12)
     unsure, sure = (row.inputs for row in examples(task, "upstream", 2))
     counts = {"unanswerable": 5, ". unanswerable": 3, "oslo": 2}
     rows = [
@@ -27,11 +25,13 @@ def test_no_spelling_of_the_abstention_is_the_other_answer(one_rank, models, nam
         for _ in range(count)
     ]
     rows += [Example(sure, task.pretrained.answer_ids("tea"), ())] * 4
-    update = ADAMW.model_copy(update={"lr": 0.01, "epochs": 150, "batch_size": 14, "weight_decay": 0})
-    trainer = trainer_of(Scenario("finetune", update), task)
-    trainer.learner.pass_tokens = 4096
-    trainer.update(Episode(1, rows, []))
-    model = trainer.learner.engine.model.eval()
+    return task, trained_on(task, rows, lr=0.01, steps=150, clip=1.0), unsure, sure
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_no_spelling_of_the_abstention_is_the_other_answer(taught, beams):
+    task, model, unsure, sure = taught
+    task, model = with_beams(task, model, beams)
     answers = task.pretrained.abstention_margins(model, [unsure, sure], task.judge.abstains)
     assert [answer.text for answer in answers] == task.pretrained.generate(model, [unsure, sure])
     assert task.judge.abstains(answers[0].text)

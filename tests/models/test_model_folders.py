@@ -8,10 +8,8 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GenerationConfig
 
 from sim.core.errors import InputError
-from strategies import Episode, Example, Query
-from tests.support.ranks import trainer_of
-from tests.support.scenarios import ADAMW, Scenario
-from tests.support.tiny import dialogue_task_of, examples, task_of
+from strategies import Example, Query
+from tests.support.tiny import dialogue_task_of, examples, task_of, trained_on, with_beams
 
 
 @pytest.fixture
@@ -35,10 +33,7 @@ def taught(task, question, text):
     """A model that answers `question` by writing `text`, and the prompt that asks it."""
     targets = tuple(task.pretrained.tokenizer.encode(text, add_special_tokens=False))
     row = Example(task.prompt_ids(question, "tea"), targets, ())
-    update = ADAMW.model_copy(update={"lr": 0.02, "epochs": 80, "weight_decay": 0})
-    trainer = trainer_of(Scenario("finetune", update), task)
-    trainer.update(Episode(1, [row], []))
-    return trainer.learner.engine.model.eval(), row.inputs
+    return trained_on(task, [row], lr=0.02, steps=80, clip=1.0), row.inputs
 
 
 @pytest.mark.parametrize(("name", "opened"), [("t5", task_of), ("chat", task_of), ("gpt2", dialogue_task_of)])
@@ -91,14 +86,14 @@ def test_a_padding_token_needs_no_embedding_and_a_word_does(copy_of, models, nam
         task_of(folder)
 
 
-@pytest.mark.parametrize("beams", [1, 2])
 @pytest.mark.parametrize(("name", "stop"), [("chat", "<|user|>"), ("gpt2", "."), ("t5", "?")])
-def test_a_model_stops_at_its_own_tokens(one_rank, copy_of, name, stop, beams):
+def test_a_model_stops_at_its_own_tokens(copy_of, name, stop):
     tokenizer = AutoTokenizer.from_pretrained(folder := copy_of(name))
     change_generation(folder, eos_token_id=[tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids(stop)])
-    task = task_of(folder, max_answer_tokens=12, beams=beams)
+    task = task_of(folder, max_answer_tokens=12)
     model, prompt = taught(task, "who?", f"ada{stop} golf golf")
-    assert task.pretrained.generate(model, [prompt]) == ["ada"]
+    for each, weights in ((task, model), with_beams(task, model, 2)):
+        assert each.pretrained.generate(weights, [prompt]) == ["ada"]
 
 
 def test_a_turn_that_the_next_one_ends_is_trained_to_end_so(copy_of):
@@ -114,12 +109,12 @@ def test_a_turn_that_the_next_one_ends_is_trained_to_end_so(copy_of):
     assert task.pretrained.tokenizer.decode(task.pretrained.answer_ids("oslo")) == "oslo<|user|>"
 
 
-@pytest.mark.parametrize("beams", [1, 2])
-def test_an_answer_may_open_with_line_breaks(one_rank, models, beams):
-    task = task_of(models / "gpt2", max_answer_tokens=12, beams=beams)
+def test_an_answer_may_open_with_line_breaks(models):
+    task = task_of(models / "gpt2", max_answer_tokens=12)
     model, prompt = taught(task, "who?", "\n\n ada\n golf golf")
-    assert task.pretrained.generate(model, [prompt]) == ["ada"]
-    assert task.pretrained.abstention_margins(model, [prompt], task.judge.abstains)[0].other == "ada"
+    for each, weights in ((task, model), with_beams(task, model, 2)):
+        assert each.pretrained.generate(weights, [prompt]) == ["ada"]
+        assert each.pretrained.abstention_margins(weights, [prompt], each.judge.abstains)[0].other == "ada"
 
 
 @pytest.mark.parametrize("own", [None, 90])
@@ -130,7 +125,7 @@ def test_an_exported_model_keeps_its_own_length_limit(copy_of, tmp_path, name, o
     assert GenerationConfig.from_pretrained(tmp_path / "out").max_new_tokens == own
 
 
-def test_an_exported_model_writes_past_the_simulations_limit(one_rank, models, tmp_path):
+def test_an_exported_model_writes_past_the_simulations_limit(models, tmp_path):
     task, text = (
         task_of(models / "gpt2"),
         " ada keeps cats.\n ben plays golf.\n eli lives in oslo.\n fay drinks tea.\n gus wears red",

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 SAVE = """
 import sys
 from pathlib import Path
@@ -15,6 +17,7 @@ demo_model.write_untrained(load_config("demo", []).model, Path(sys.argv[1]))
 """
 
 
+@pytest.mark.slow
 def test_saving_a_model_prints_nothing(tmp_path):
     variables = {name: value for name, value in os.environ.items() if name != "DS_ACCELERATOR"}
     result = subprocess.run(

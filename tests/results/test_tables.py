@@ -1,6 +1,7 @@
 """A comparison's statistics against SciPy's tests, and its exported tables."""
 
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -67,7 +68,7 @@ def test_users_text_stays_text_in_every_export(tmp_path):
     write_tables(save(tmp_path, {"er": [1, 2], "=a|b_c%\\d": [3, None]}))
     row = pd.read_csv(tmp_path / "table.csv").iloc[1]
     assert (row["strategy"], row["error"]) == ("'=a|b_c%\\d", "'-1 rank")
-    assert r"| =a\|b\_c%\\d (1 finished) | 3.0 |" in (tmp_path / "table.md").read_text()
+    assert r"| =a\|b\_c%\\d (1 finished) | 3.0 |" in re.sub(" +", " ", (tmp_path / "table.md").read_text())
     assert r"=a\textbar{}b\_c\%\textbackslash{}d (1 finished) & 3.0 &" in (tmp_path / "table.tex").read_text()
 
 

@@ -104,7 +104,9 @@ def test_any_answer_matches_itself_and_never_silence(answer):
 
 
 def scorers(path):
-    return {record.scorer for record in read_source(unopened_task(), str(path)) if record.answers}
+    """The rules for a file's answers. A record that names none gets the task's."""
+    task = unopened_task()
+    return {record.scorer or task.scorer.name for record in read_source(task, str(path)) if record.answers}
 
 
 @pytest.mark.parametrize(("key", "scorer"), [("0123456789abcdef01234567", "squad"), ("ticket-7", "strict")])

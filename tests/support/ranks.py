@@ -1,5 +1,6 @@
 """The product's trainer on real DeepSpeed ranks, without Ray. As a program, it is one of two such ranks."""
 
+import gc
 import sys
 from dataclasses import replace
 from itertools import product
@@ -10,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from cluster.config import ClusterConfig
+from cluster.engine import import_deepspeed
 from cluster.local import loopback_variables
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import capture, restore
@@ -88,6 +90,8 @@ def main(models, out, rank):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{out}/store", rank=rank, world_size=2)
     t5 = scenarios.SCENARIOS["ewc"].task(models)
+    import_deepspeed(on_gpu=False)
+    gc.freeze()  # DeepSpeed collects several times as each engine starts.
     results = {}
     for name, scenario in scenarios.SCENARIOS.items():
         for stage in scenario.stages:

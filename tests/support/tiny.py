@@ -1,5 +1,7 @@
 """Tiny random models, and examples for them."""
 
+from functools import cache
+
 import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import (
@@ -29,20 +31,36 @@ TEMPLATE = (
 )
 
 
+records_of = cache(generated.records)
+
+
+def trained_on(task, rows, lr, steps, clip=None):
+    """The task's model after plain Adam on all of `rows` at once, for tests that are not about training."""
+    model = task.pretrained.load_model()
+    optimizer = torch.optim.Adam(model.parameters(), lr)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        torch.cat([output.token_losses for output in task.outputs(model, rows, 0.0)]).mean().backward()
+        if clip:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
+        optimizer.step()
+    return model.eval()
+
+
+def with_beams(task, model, beams):
+    """The same task and weights, set to search with this many beams."""
+    task = task.opened(task.config.model.model_copy(update={"beams": beams}))
+    searching = task.pretrained.load_model().eval()
+    searching.load_state_dict(model.state_dict())
+    return task, searching
+
+
 def write_t5(folder):
     write_untrained(ModelConfig(name="demo"), folder, T5_SHAPE)
     # On a wholly random model all gradients agree, and no rule about conflict would ever act.
     task = task_of(folder)
-    model, rows = (
-        task.pretrained.load_model(),
-        examples(task, "upstream_test", 24) + examples(task, "evolving", 40)[20:],
-    )
-    optimizer = torch.optim.Adam(model.parameters(), 0.03)
-    for _ in range(25):
-        optimizer.zero_grad()
-        torch.cat([output.token_losses for output in task.outputs(model, rows, 0.0)]).mean().backward()
-        optimizer.step()
-    task.pretrained.save_model(model, folder)
+    rows = examples(task, "upstream_test", 24) + examples(task, "evolving", 40)[20:]
+    task.pretrained.save_model(trained_on(task, rows, lr=0.03, steps=25), folder)
     return folder
 
 
@@ -68,9 +86,7 @@ def write_bart(folder):
 
 def byte_tokenizer(*special):
     """As GPT-2's, it keeps spaces and line breaks and has no token for padding."""
-    texts = [
-        f"question: {row.question} context: {row.context}" for row in generated.records("upstream")[:200]
-    ]
+    texts = [f"question: {row.question} context: {row.context}" for row in records_of("upstream")[:200]]
     pieces = ByteLevelBPETokenizer()
     pieces.train_from_iterator(
         [*texts, *["unanswerable unanswerable\nanswer:"] * 99], 600, show_progress=False
@@ -116,7 +132,7 @@ def dialogue_task_of(folder, **settings):
 
 def dialogue_examples(task, source, count):
     """Web pages if `source` is upstream, and otherwise turns with one to three distractors."""
-    gpt2, records = task.pretrained, generated.records(source)[: count + 3]
+    gpt2, records = task.pretrained, records_of(source)[: count + 3]
     if source == "upstream":
         return [
             Example((gpt2.end,), gpt2.text_ids(row.context)[: 5 + n], ())
@@ -143,5 +159,5 @@ def examples(task, source, count):
             Query(record.question, record.context + " ada keeps cats." * (index % 3)),
             [answer + " tea" * (index % 3) for answer in record.answers],
         )
-        for index, record in enumerate(generated.records(source)[:count])
+        for index, record in enumerate(records_of(source)[:count])
     ]

@@ -12,7 +12,7 @@ from strategies import Episode, Example, Query
 from tests.support import reference
 from tests.support.ranks import trainer_of, weights_of
 from tests.support.scenarios import ADAMW, Scenario
-from tests.support.tiny import examples, task_of
+from tests.support.tiny import examples, task_of, trained_on
 
 
 @pytest.fixture(params=["t5", "bart", "gpt2", "chat"])
@@ -43,6 +43,7 @@ def test_what_is_trained_is_then_generated(one_rank, folder):
     assert {bool(row.answers) for row in rows} == {True, False}
     update = ADAMW.model_copy(update={"lr": 0.02, "epochs": 80, "batch_size": 4, "weight_decay": 0})
     trainer = trainer_of(Scenario("finetune", update), task)
+    trainer.learner.pass_tokens = 4096  # One pass a step.
     assert not all(trainer.learner.correct(rows))
     trainer.update(Episode(1, rows, []))
     assert all(trainer.learner.correct(rows))
@@ -88,7 +89,7 @@ def test_what_a_decoder_only_model_reads_and_learns(models, name, text):
 
 
 @pytest.mark.parametrize(("name", "end"), [("chat", "<|stop|>"), ("chat", "<|endoftext|>"), ("gpt2", "\n")])
-def test_a_decoder_only_model_stops_at_the_end_of_its_answer(one_rank, models, name, end):
+def test_a_decoder_only_model_stops_at_the_end_of_its_answer(models, name, end):
     task = task_of(models / name, max_answer_tokens=12)
     rows = [
         Example(
@@ -98,10 +99,7 @@ def test_a_decoder_only_model_stops_at_the_end_of_its_answer(one_rank, models, n
         )
         for question, answer in (("who?", "ada"), ("where is it?", "ada lives in oslo"))
     ]
-    update = ADAMW.model_copy(update={"lr": 0.02, "epochs": 80, "weight_decay": 0})
-    trainer = trainer_of(Scenario("finetune", update), task)
-    trainer.update(Episode(1, rows, []))
-    answers = task.pretrained.generate(trainer.learner.engine.model.eval(), [row.inputs for row in rows])
+    answers = task.predict(trained_on(task, rows, lr=0.02, steps=80, clip=1.0), [row.inputs for row in rows])
     assert answers == ["ada", "ada lives in oslo"]
 
 
