@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
-from logging import getLogger
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers.utils import logging
 
 from cluster.arithmetic import has_fast_bf16
 from cluster.errors import TrainingError
@@ -21,16 +19,13 @@ from cluster.shipping import Folder
 from sim.config.schema import ModelConfig
 from sim.core.files import follow_umask
 from sim.models import lora
+from sim.models.logs import quieten_libraries
 
 T = TypeVar("T")
 Result = TypeVar("Result")
 BLOCK_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 
-logging.disable_progress_bar()  # They would only fill the log.
-# `save_pretrained` imports DeepSpeed, which would warn a Python caller that this process has no GPU.
-getLogger("DeepSpeed").addFilter(lambda record: "Setting accelerator to CPU" not in record.getMessage())
-# `load_stored` checks the same facts, and refuses a model for them.
-getLogger("transformers.modeling_utils").addFilter(lambda record: "LOAD REPORT" not in record.getMessage())
+quieten_libraries()
 
 
 @dataclass(frozen=True)

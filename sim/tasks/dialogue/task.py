@@ -48,6 +48,8 @@ class Dialogue(Task):
         return open_double_heads(self.config.model, self.options.choice_weight)
 
     def read_corpus(self) -> DialogueCorpus:
+        if (data := self.config.data).corpus == "generated" and data.upstream is None and not data.dir:
+            raise InputError("The dialogue task has no generated data. Use --config dialogue.")
         return sources.read_dialogue_corpus(reading.sources_of(self))
 
     def fingerprints(self, corpus: DialogueCorpus) -> dict[str, Any]:

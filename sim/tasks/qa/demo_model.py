@@ -22,6 +22,7 @@ from sim.config.schema import ModelConfig
 from sim.core.errors import require_cache
 from sim.core.hashing import digest
 from sim.data.sources import fingerprint
+from sim.models.logs import quieten_libraries
 from sim.tasks.base import Task
 from sim.tasks.qa import generated
 from strategies import Episode, Options
@@ -55,6 +56,7 @@ def check_cache(config: ModelConfig) -> None:
 
 def write_untrained(config: ModelConfig, folder: Path, shape: dict[str, Any] = SHAPE) -> ModelConfig:
     """Write a random model that knows the generated words, and return `config` pointed at it."""
+    quieten_libraries()
     prompt = config.prompt.format(question="", context="")
     words = re.findall(r"\w+|[^\w\s]+", f"{prompt} {config.abstention}".lower())
     tokenizer = word_tokenizer([*generated.vocabulary(), *words])
