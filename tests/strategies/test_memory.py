@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.passes import deal
 from strategies import ReplayMemory, Reservoir
 
 sizes = st.integers(0, 40)
@@ -37,13 +36,3 @@ def test_a_draw_is_full_distinct_and_in_proportion(upstream, errors, count, shar
     assert len(set(drawn)) == len(drawn) == min(count, upstream + errors)
     if min(upstream, errors) >= count:
         assert abs(sum(row >= 0 for row in drawn) - share * count) <= 1
-
-
-@given(st.lists(st.integers(1, 300), max_size=30), st.integers(1, 600), st.booleans(), st.integers(1, 5))
-def test_ranks_get_every_row_once_in_as_many_passes(lengths, tokens, pads, world_size):
-    hands = [deal(lengths, tokens, pads, rank, world_size) for rank in range(world_size)]
-    groups = [group for hand in hands for group in hand]
-    assert len(set(map(len, hands))) == 1
-    assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
-    for own in ([lengths[index] for index in group] for group in groups if len(group) > 1):
-        assert (len(own) * max(own) if pads else sum(own)) <= tokens

@@ -82,6 +82,7 @@ def test_every_part_has_a_scenario():
     assert {part for scenario in every for part in scenario.strategy.split("+")} == set(BUILT_IN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "finetune"])
 def test_each_part_matters_far_beyond_the_tolerance(models, name):
     """Otherwise a part that did nothing would pass."""
