@@ -45,6 +45,10 @@ class TrainableTask(Protocol):
     def fingerprint(self) -> str:
         """A hash that is equal for tasks that compute alike from the same f_0."""
 
+    @property
+    def classes(self) -> list[type]:
+        """The plug-ins that travel with it."""
+
     def length(self, row: Example) -> int:
         """Return how many tokens `row` takes up in a pass."""
 

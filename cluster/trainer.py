@@ -35,7 +35,7 @@ class TrainerSpec:
     @property
     def classes(self) -> list[type]:
         """The plug-ins that run on the ranks."""
-        return [*(part for part, _ in self.parts.values()), type(self.task)]
+        return [*(part for part, _ in self.parts.values()), *self.task.classes]
 
     @property
     def trains_weights(self) -> bool:

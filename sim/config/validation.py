@@ -7,7 +7,9 @@ from pydantic import BaseModel, ValidationError
 
 from sim.config.credentials import refuse_credentials
 from sim.config.layers import flatten, suggestion
+from sim.config.schema import Config
 from sim.core.errors import InputError
+from strategies.plugin import Plugin
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -21,6 +23,11 @@ def validate(schema: type[Model], settings: Any, prefix: str = "") -> Model:
         raise InputError(
             "\n".join(_explain(problem, schema, prefix) for problem in error.errors())
         ) from error
+
+
+def options_of(plugin: type[Plugin], config: Config) -> Any:
+    """Return a plug-in's options, from the section of the config that has its name."""
+    return validate(plugin.Options, config.plugin_sections.get(plugin.name) or {}, f"{plugin.name}.")
 
 
 def fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -42,6 +42,11 @@ class StreamPool:
     log: Sequence[Sample] = field(default_factory=list)
     """The user's own queries. With a log, the other three are empty."""
 
+    def copy(self) -> "StreamPool":
+        """Return the same samples in new lists."""
+        ood = {source: list(samples) for source, samples in self.ood.items()}
+        return StreamPool(list(self.upstream), list(self.evolving), ood, list(self.log))
+
 
 @dataclass(frozen=True)
 class Pools:

@@ -58,9 +58,14 @@ class Metric(Plugin):
     role: ClassVar[Role | None] = None
     """`learning` adds it to a sweep's score. The first with `forgetting` is what a sweep's budget limits."""
     test_set: ClassVar[str | None] = None
-    """The set that it reads. While that is empty, the metric is missing and `compute` is not called."""
+    """The set that it reads. By default, that is what `select` chose. While it is empty, the value is None."""
     averaged: ClassVar[bool] = False
     """Whether runs are compared by its mean over the episodes, and not by its last value."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "select" in vars(cls) and cls.test_set is None:
+            cls.test_set = cls.name
 
     def __init__(self, options: Any = None) -> None:
         self.options = options or self.Options()

@@ -42,11 +42,8 @@ class Evaluator:
 
     def margin_queries(self, size: int) -> list[Query]:
         """Return the queries on which the frontier is measured. Without unanswerable ones, there are none."""
-        names = (
-            FRONTIER_SETS
-            if all(name in self._held_out for name in FRONTIER_SETS) and self._held_out["ekg"]
-            else ()
-        )
+        measured = self._held_out.keys() & {metric.name for metric in self._metrics}
+        names = FRONTIER_SETS if measured >= set(FRONTIER_SETS) and self._held_out["ekg"] else ()
         return [sample.query for name in names for sample in self._held_out[name][:size]]
 
     def evaluate(self, traffic: Traffic, answers: Sequence[Answer]) -> Metrics:

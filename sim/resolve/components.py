@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from cluster.errors import TrainingError
 from cluster.plugins import blaming
 from sim.config.schema import Config, FixedKeys
-from sim.config.validation import validate
+from sim.config.validation import options_of
 from sim.core.errors import InputError
 from sim.metrics.base import Metric
 from sim.metrics.builtin import METRICS
@@ -54,11 +53,6 @@ def task_of(config: Config) -> Task:
     return task(options_of(task, config), config, scorer(options_of(scorer, config)) if scorer else None)
 
 
-def options_of(plugin: type[Plugin], config: Config) -> Any:
-    """Return a plug-in's options, from the section of the config that has its name."""
-    return validate(plugin.Options, config.plugin_sections.get(plugin.name) or {}, f"{plugin.name}.")
-
-
 class Components:
     """The plug-ins that define what a run tests. All runs of a comparison or a sweep share them."""
 
@@ -69,14 +63,14 @@ class Components:
         if self.stream.serves and not task.stream.serves:
             raise InputError(f"stream.source={config.stream.source} serves queries; task={task.name} cannot.")
         self.stream_options = options_of(self.stream, config)
-        metrics = list(
-            dict.fromkeys([*task.metrics, *(_find(each, Metric, METRICS) for each in config.metrics)])
-        )
+        added = ["ekg", "far"] * task.abstains + config.metrics
+        metrics = list(dict.fromkeys([*task.metrics, *(_find(each, Metric, METRICS) for each in added)]))
         self.metrics = [metric(options_of(metric, config)) for metric in metrics]
-        scorers = [type(task.judge.scorer)] * bool(config.scorer)
+        scorer = type(task.judge.scorer)
+        scorers = [scorer] * bool(config.scorer or scorer not in SCORERS.values())
         self.configurable: list[type[Plugin]] = [type(task), *scorers, *metrics, self.stream]
         """The classes whose options the config can set."""
-        self.classes = list(dict.fromkeys([*self.configurable, type(task.judge.scorer)]))
+        self.classes = list(dict.fromkeys([*self.configurable, scorer]))
         self._check_names()
         self.scorecard: Scorecard = scorecard_of(metrics, self.stream)
         if not any(metric.role == "forgetting" for metric in metrics):

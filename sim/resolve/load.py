@@ -9,11 +9,11 @@ from sim.config.credentials import refuse_credentials
 from sim.config.inheritance import combine
 from sim.config.layers import Layer, Overrides, Tree, read_config, read_overrides, suggestion
 from sim.config.schema import Config, FixedKeys
-from sim.config.validation import validate
+from sim.config.validation import options_of, validate
 from sim.core.errors import InputError
 from sim.data.log import episodes_in_log
 from sim.metrics.scorecard import Scorecard
-from sim.resolve.components import BUILT_IN, Components, as_input_error, blaming_input, options_of
+from sim.resolve.components import BUILT_IN, Components, as_input_error, blaming_input
 from sim.results.fisher_file import FISHER_OPTION, locate_fisher
 from sim.tasks.builtin import TASKS
 from sim.tasks.reading import read_log

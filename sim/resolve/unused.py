@@ -1,8 +1,8 @@
 """Keys that other settings leave without effect."""
 
 from sim.config.schema import Config
-from sim.config.validation import changed_keys
-from sim.resolve.components import BUILT_IN, Components, options_of
+from sim.config.validation import changed_keys, options_of
+from sim.resolve.components import BUILT_IN, Components
 
 
 def why_unused(key: str, config: Config, components: Components) -> str | None:
@@ -11,7 +11,7 @@ def why_unused(key: str, config: Config, components: Components) -> str | None:
     is_idle = section in config.plugin_sections and all(
         each.name != section for each in components.configurable
     )
-    if is_idle or key in task.ignored_keys:
+    if is_idle or key in task.ignored_keys or (key == "model.abstention" and not task.abstains):
         return f"the {task.name} task ignores it"
     if key in ("model.lora.alpha", "model.lora.targets") and not config.model.lora.rank:
         return "it is ignored unless model.lora.rank is set"

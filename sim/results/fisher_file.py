@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from sim.config.schema import LoraConfig, absolute
+from sim.config.schema import DEMO_MODEL, LoraConfig, absolute
 from sim.core.errors import InputError
 from sim.core.files import follow_umask
 from sim.core.hashing import digest
@@ -16,6 +16,8 @@ from strategies import Example
 
 FILE = "fisher.safetensors"
 FORMAT = 1
+FORMAT_1_DEMO = "demo-a82a25a8e7655dd4"
+"""The revision under which evolvesim 0.1.0 knew the demo's model."""
 FISHER_OPTION = "fisher_file"
 """The name of a part's option whose file is checked against the model, and sent to the ranks."""
 
@@ -30,7 +32,7 @@ class ModelIdentity(BaseModel):
 
     def differs_from(self, wanted: "ModelIdentity") -> str:
         """Describe how this model differs from `wanted`, or return "" if it does not."""
-        if self.revision != wanted.revision:
+        if self.revision != wanted.revision and (self.revision, wanted.name) != (FORMAT_1_DEMO, DEMO_MODEL):
             return f"another model: {self.name} ({self.revision}), not {wanted.name} ({wanted.revision})"
         if self.task != wanted.task:
             return (

@@ -1,6 +1,7 @@
 """Reading what earlier releases stored. Each function returns it as this release would have stored it."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,15 @@ def current_summary(saved: dict[str, Any]) -> dict[str, Any]:
 def current_sweep(saved: dict[str, Any]) -> dict[str, Any]:
     """Convert a sweep's state of format 1."""
     if saved["format"] == 1:
-        for report in (report for trial in saved.get("trials", ()) for report in trial["reports"]):
-            report["means"] = {"efr_mean": report.get("efr_mean")} if "efr" in report["metrics"] else {}
+        for trial in saved.get("trials", ()):
+            for report in trial["reports"]:
+                report["means"] = {"efr_mean": report.get("efr_mean")} if "efr" in report["metrics"] else {}
+            if (
+                trial["status"] in ("completed", "stopped")
+                and trial["reports"]
+                and _diverged(trial["reports"][-1])
+            ):
+                trial |= {"status": "failed", "error": "Training diverged: its metrics are not finite."}
     return current_summary(saved) | {"format": FORMAT}
 
 
@@ -70,6 +78,12 @@ def current_progress(saved: dict[str, Any], served: int) -> dict[str, Any]:
         "totals": saved["tally"],
         "sizes": {},
     }
+
+
+def _diverged(report: dict[str, Any]) -> bool:
+    """Tell whether a trial ended without a number for one of f_0's metrics."""
+    values = [report["metrics"].get(key) for key, initial in report["initial"].items() if initial is not None]
+    return any(value is None or not math.isfinite(value) for value in values)
 
 
 def _fingerprints(saved: dict[str, Any]) -> dict[str, Any]:

@@ -45,8 +45,9 @@ def score_weights(state: SweepState) -> Mapping[str, float]:
 
 def judge(report: Report, state: SweepState) -> Judgement:
     """Judge a trial by one of its reports."""
-    now, initial, card, rules = report.metrics, report.initial, state.scorecard, state.rules
-    learning = learning_weights(card)
+    card, rules, learning = state.scorecard, state.rules, learning_weights(state.scorecard)
+    # A metric that is missing at one end counts as unchanged, and not as 0.
+    now, initial = _filled(report.metrics, report.initial), _filled(report.initial, report.metrics)
     # Rounded, so that losing exactly the budget keeps it.
     gain = round(_sum(now, learning) - _sum(initial, learning), 6)
     lost = round(card.lost(initial, now), 6)
@@ -80,6 +81,10 @@ def best(state: SweepState) -> Trial | None:
 def on_front(points: Sequence[tuple[float, float]]) -> list[bool]:
     """Tell, for each point, whether no other is at least as high in both of its numbers."""
     return [not any(a >= x and b >= y and (a, b) != (x, y) for a, b in points) for x, y in points]
+
+
+def _filled(metrics: Metrics, other: Metrics) -> Metrics:
+    return other | {key: value for key, value in metrics.items() if value is not None or key not in other}
 
 
 def _sum(metrics: Metrics, weights: Mapping[str, float]) -> float:

@@ -1,10 +1,9 @@
 """`sweep.json`: every trial of a sweep so far. The search, the tables and resuming all start from it."""
 
-import math
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 
 from sim.config.schema import SweepConfig
 from sim.core.errors import InputError
@@ -54,16 +53,6 @@ class Trial(BaseModel):
     error: str = ""
     started: float | None = None
     ended: float | None = None
-
-    @model_validator(mode="after")
-    def _fail_if_diverged(self) -> Self:
-        """Mark a trial that ended without a number for one of f_0's metrics, as a saved one may have."""
-        if self.status in ("completed", "stopped") and self.reports:
-            last = self.reports[-1]
-            values = [last.metrics.get(key) for key, initial in last.initial.items() if initial is not None]
-            if any(value is None or not math.isfinite(value) for value in values):
-                self.status, self.error = "failed", "Training diverged: its metrics are not finite."
-        return self
 
     @property
     def name(self) -> str:

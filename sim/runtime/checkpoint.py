@@ -32,8 +32,6 @@ class Progress:
     """A run's position between two episodes.
 
     It holds no random generator: each is seeded anew by its purpose and episode.
-
-    It holds no random generator: each is seeded anew by its purpose and episode.
     """
 
     episode: int

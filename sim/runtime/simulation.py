@@ -164,7 +164,7 @@ class Simulation:
                 if self.config.checkpoint.every:
                     raise
                 self._is_savable = False
-                self.observer.warn(warning := f"This run keeps no checkpoints: {error}.")
+                self.observer.warn(warning := f"This run keeps no checkpoints or final state: {error}.")
                 self.writer.facts["warnings"].append(warning)
         return self._is_savable
 

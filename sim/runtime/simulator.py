@@ -69,6 +69,8 @@ class Simulator:
         self._classes = [spec.stream, type(spec.judge.scorer), *map(type, spec.metrics)]
         self._replies: dict[int, Sequence[Reply]] = {}
         """The replies of the episodes whose feedback has not been sent."""
+        self._originals: dict[int, Sample] = {}
+        """For each served sample that `truth` changed, by its identity, the sample as it was drawn."""
         self._updates = [0]
         """The episodes after which updates were decided on, after a 0."""
         with blaming(self._classes):
@@ -77,7 +79,7 @@ class Simulator:
                 raise TrainingError(
                     f"the stream drew {len(stream.episodes)} episodes, and stream.episodes={wanted}"
                 )
-        self._evaluator = Evaluator(spec.metrics, spec.held_out, spec.judge, stream.truth, spec.config.seed)
+        self._evaluator = Evaluator(spec.metrics, spec.held_out, spec.judge, self._truth, spec.config.seed)
         samples = list(chain.from_iterable(stream.episodes)) if stream.serves else []
         flawed = {flaw: [each.id for each in samples if each.flaw == flaw] for flaw in FLAWS}
         unjudged = sum(not sample.judged for sample in samples)
@@ -92,7 +94,7 @@ class Simulator:
         samples, episode = self._next_samples(), len(self._traffic.episodes) + 1
         with blaming(self._classes):
             outcomes = [
-                self._judge.outcome(self._stream.truth(sample, episode), reply.answer)
+                self._judge.outcome(self._served(sample, episode), reply.answer)
                 for sample, reply in zip(samples, replies, strict=True)
             ]
         self._traffic.add(outcomes)
@@ -159,13 +161,22 @@ class Simulator:
             # Feedback does not ask which version answered.
             self.score(
                 [
-                    Reply(id, query, Answer(text), 0)
-                    for query, (id, text) in zip(self.queries(), texts, strict=False)
+                    Reply(number, query, Answer(text), 0)
+                    for query, (number, text) in zip(self.queries(), texts, strict=False)
                 ]
             )
             self._replies.pop(episode - self._config.feedback.delay, None)
         self._updates, self._evaluator.history = [0, *updates], list(history)
         return list(chain.from_iterable(self._replies.values()))
+
+    def _served(self, sample: Sample, episode: int) -> Sample:
+        served = self._stream.truth(sample, episode)
+        if served is not sample:
+            self._originals[id(served)] = sample
+        return served
+
+    def _truth(self, sample: Sample, episode: int) -> Sample:
+        return self._stream.truth(self._originals.get(id(sample), sample), episode)
 
     def _next_samples(self) -> Sequence[Sample]:
         return self._stream.episodes[len(self._traffic.episodes)] if self._stream.serves else []

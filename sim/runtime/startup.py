@@ -26,7 +26,8 @@ def start_actors(
     resolved.share()
     assets.make_ready(actors.ranks, observer)
     observer.stage("Loading the model")
-    stream = components.stream, components.stream_options, pools.stream
+    # The lists are copies, or a local run's stream or strategy could shuffle them for the next run.
+    stream = components.stream, components.stream_options, pools.stream.copy()
     drawing = actors.simulator.submit(
         Simulator.start, SimulatorSpec(config, *stream, pools.held_out, task.judge, components.metrics)
     )
@@ -41,8 +42,8 @@ def start_actors(
         config.cluster.model_copy(update={"matmul": matmul}),
         config.seed,
         resolved.parts,
-        assets.memory,
-        assets.calibration,
+        list(assets.memory),
+        list(assets.calibration),
         config.stream.episodes,
         resolved.fisher_files,
         beside_server=resolved.lag > 0,

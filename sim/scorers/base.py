@@ -27,4 +27,4 @@ class Scorer(plugin.Plugin):
         """Tell whether `prediction` counts as right."""
         if not 0 <= (score := self.score(prediction, answers)) <= 1:
             raise TrainingError(f"the scorer '{self.name}' returned {score!r}; a score is from 0 to 1")
-        return bool(score >= self.options.threshold)
+        return bool(score >= getattr(self.options, "threshold", 1))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from cluster.errors import TrainingError
 from sim.config.schema import Config, ModelConfig
+from sim.config.validation import options_of
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Flaw, Sample
@@ -26,7 +27,7 @@ from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard
 from sim.models.exports import has_responders
 from sim.scorers.base import Scorer
-from sim.scorers.builtin import Exact
+from sim.scorers.builtin import SCORERS, Exact
 from sim.scorers.judge import Judge
 from sim.streams.base import Stream
 from sim.streams.sampled import Sampled
@@ -58,7 +59,7 @@ class Task(Plugin):
     roles: ClassVar[Sequence[str]] = ("upstream", "upstream_test", "evolving", "ood")
     """The lists under `data` that it reads."""
     default_sources: ClassVar[DefaultSources] = DefaultSources()
-    ignored_keys: ClassVar[Sequence[str]] = ("model.abstention", "model.beams", "model.prompt")
+    ignored_keys: ClassVar[Sequence[str]] = ("model.beams", "model.prompt")
     """The config keys that have no effect on it. Setting one brings a warning."""
     test_options: ClassVar[Sequence[str]] = ()
     """Those of its options that set how hard the test is, and that a sweep therefore cannot search."""
@@ -69,7 +70,10 @@ class Task(Plugin):
     def __init__(self, options: Any, config: Config, scorer: Scorer | None = None) -> None:
         self.options, self.config = options, config
         abstention = config.model.abstention if self.abstains else None
-        self.judge = Judge(scorer or self.scorer(), abstention, is_chosen=scorer is not None)
+        own = scorer or self.scorer(
+            None if self.scorer in SCORERS.values() else options_of(self.scorer, config)
+        )
+        self.judge = Judge(own, abstention, is_chosen=scorer is not None)
 
     def parse(self, record: Mapping[str, Any]) -> Sample:
         """Turn a record into a sample. A `ValueError` is reported with the file and the line."""
@@ -232,6 +236,11 @@ class Task(Plugin):
     def share(self) -> None:
         """Let every node reach f_0. Call this before the task is sent to an actor."""
         self.pretrained.share()
+
+    @property
+    def classes(self) -> list[type]:
+        """The plug-ins that travel with it."""
+        return [type(self), type(self.judge.scorer)]
 
     @property
     def has_base_model(self) -> bool:

@@ -61,10 +61,12 @@ class Model:
         return self._version.task.fit_live(Sample(question.strip(), context, judged=False))
 
     def _find_responder(self, module: str, name: str) -> type[Responder]:
-        if not module.startswith("_evolvesim_"):
+        if module.partition(".")[0] == "strategies":
             return pkgutil.resolve_name(f"{module}:{name}")
-        # A strategy's file has no lasting module name.
+        # Loading the strategy also imports the modules beside its file.
         modules = [sys.modules[find(part)[1].__module__] for part in split(self._run.config["strategy"])]
+        if not module.startswith("_evolvesim_"):  # Such a name changes with the file's content.
+            return pkgutil.resolve_name(f"{module}:{name}")
         for own in filter(lambda each: hasattr(each, name.partition(".")[0]), modules):
             return reduce(getattr, name.split("."), own)  # type: ignore[return-value]
         raise LookupError(f"the strategy's file no longer defines {name}")

@@ -58,17 +58,17 @@ def check_strategies(
             observer.stage(f"{label}, on one rank")
             check = RUNS
             try:
-                alone[label] = scenario.train(group.ranks, parts, SGD)
+                alone[label] = scenario.train(group.ranks, parts, SGD).weights
                 first = scenario.train(group.ranks, parts, ADAMW)
                 yield CheckResult(label, check, None)
                 check = REPEATS
-                repeats = not _distance(first, scenario.train(group.ranks, parts, ADAMW))
+                repeats = first.equals(scenario.train(group.ranks, parts, ADAMW))
                 yield CheckResult(
                     label, check, None if repeats else "Two runs differ. Draw from self.rng alone."
                 )
                 check = RESTORES
                 if repeats:
-                    restores = not _distance(first, scenario.train(group.ranks, parts, ADAMW, interrupt=True))
+                    restores = first.equals(scenario.train(group.ranks, parts, ADAMW, interrupt=True))
                     yield CheckResult(
                         label, check, None if restores else "`state` or `load_state` loses something."
                     )
@@ -90,6 +90,21 @@ def check_strategies(
             except TrainingError as error:
                 yield CheckResult(label, SHARDS, str(error))
                 group.close()
+
+
+@dataclass(frozen=True)
+class _Trained:
+    """The weights and the responders' states that a strategy ended with."""
+
+    weights: Weights
+    responders: list[Snapshot]
+
+    def equals(self, other: "_Trained") -> bool:
+        return (
+            not _distance(self.weights, other.weights)
+            and len(self.responders) == len(other.responders)
+            and all(map(Snapshot.equals, self.responders, other.responders))
+        )
 
 
 class _RankGroup:
@@ -134,7 +149,7 @@ class _Scenario:
 
     def train(
         self, ranks: Handle[Rank], parts: Parts, update: UpdateConfig, stage: int = 2, interrupt: bool = False
-    ) -> Weights:
+    ) -> _Trained:
         cluster = ClusterConfig.model_validate({"zero_stage": stage})
         spec = TrainerSpec(self.task, update, cluster, 0, parts, self.upstream, self.calibration)
         start_training(ranks, spec)
@@ -144,12 +159,13 @@ class _Scenario:
                     ranks.call(Rank.snapshot).write(Path(folder, "state"))
                     start_training(ranks, spec, Snapshot.read(Path(folder, "state")))
             ranks.call(Rank.update, episode)
-        return self.initial | {name: array.copy() for name, array in ranks.call(Rank.weights).items()}
+        weights = {name: array.copy() for name, array in ranks.call(Rank.weights).items()}
+        return _Trained(self.initial | weights, [state for _, state in ranks.call(Rank.responders)])
 
     def disagreement(self, ranks: Handle[Rank], parts: Parts, alone: Weights) -> str | None:
         moved = _distance(alone, self.initial)
         for stage in (2,) if any(part.second_order for part, _ in parts.values()) else (2, 3):
-            if (gap := _distance(alone, self.train(ranks, parts, SGD, stage))) > TOLERANCE * moved:
+            if (gap := _distance(alone, self.train(ranks, parts, SGD, stage).weights)) > TOLERANCE * moved:
                 return (
                     f"At ZeRO stage {stage}, the weights differ by {gap:.2g}, after moving by {moved:.2g}. "
                     "A function given to Vector.map must treat each element on its own."

@@ -43,7 +43,7 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
     ):
         observer.stage("Reading the data")
         task = task_of(config)
-        with blaming_input([type(task)]):
+        with blaming_input(task.classes):
             corpus, task = task.read_corpus(), task.untrained(Path(scratch))
             job = _job(config, corpus, task)
         record: dict[str, Any] = {

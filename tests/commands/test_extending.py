@@ -22,6 +22,7 @@ def test_the_list_has_every_part_and_a_users_options():
 def test_sound_classes_pass_and_each_fault_fails_its_own_check():
     faults = {
         "Unseeded": "is repeatable",
+        "Fickle": "is repeatable",
         "Amnesiac": "survives save and load",
         "ShardMinded": "1 and 2 ranks agree",
         "Raising": "runs",
@@ -30,6 +31,6 @@ def test_sound_classes_pass_and_each_fault_fails_its_own_check():
         "check-strategy", *BUILT_IN, TUTORIAL, RESPONDER, *(f"{BROKEN}:{name}" for name in faults)
     )
     assert dict(re.findall(r"^FAIL .*:(\w+): (.*)", result.stdout, re.MULTILINE)) == faults, result.stdout
-    assert f"{len(BUILT_IN) + 2} of {len(BUILT_IN) + 6} strategies passed." in result.stdout
+    assert f"{len(BUILT_IN) + 2} of {len(BUILT_IN) + 7} strategies passed." in result.stdout
     assert f'File "{BROKEN}", line 10' in result.stdout
     assert result.returncode == 1

@@ -10,7 +10,9 @@ import sim
 from sim.report.page import write_report
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.fisher_file import ModelIdentity
 from sim.runtime.assets import RunAssets
+from sim.tasks.qa.demo_model import cache_folder
 from tests.support.command import ROOT, distance_moved, evolvesim, succeeded
 
 LOCAL = {"cluster.local": True}
@@ -55,6 +57,13 @@ def test_a_fisher_is_accepted_for_its_model(stored):
     assets.admit(resolved)
     assert [label.samples for label in resolved.fisher_labels.values()] == [4]
     assert not any("other examples" in warning for warning in assets.warnings)
+
+
+def test_a_fisher_of_the_demos_model_under_its_earlier_revision_is_accepted():
+    earlier = ModelIdentity(name="demo", revision="demo-a82a25a8e7655dd4", task="qa", lora=None)
+    now = earlier.model_copy(update={"revision": cache_folder(load_config().model).name})
+    assert not earlier.differs_from(now)
+    assert "another model" in earlier.differs_from(now.model_copy(update={"name": "t5"}))
 
 
 def test_a_checkpoint_resumes_to_the_stored_run_and_only_on_its_own_model(stored, models):

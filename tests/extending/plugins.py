@@ -6,6 +6,7 @@ from pathlib import Path
 import sim
 import strategies
 from sim.streams.sampled import Sampled
+from sim.tasks.qa.task import QA
 from strategies import Answer, Responder, Strategy
 
 
@@ -94,3 +95,39 @@ class Changing(Sampled):
 
     def feedback(self, id, outcome, rng):
         return sim.Feedback(id, correct=outcome.correct)
+
+
+class Reversing(Sampled):
+    """It shuffles its pool in place, and its `truth` gives another answer if it is applied twice."""
+
+    def draw(self):
+        self.rng.shuffle(self.pool.upstream)
+        return super().draw()
+
+    def truth(self, sample, episode):
+        return replace(sample, answers=tuple(SWAPPED.get(text, "tea") for text in sample.answers))
+
+
+SWAPPED = {"tea": "milk"}
+
+
+class Lenient(sim.Scorer):
+    class Options(strategies.Options):
+        everything: bool = False
+
+    def score(self, prediction, answers):
+        return self.options.everything or prediction in answers
+
+
+class Plain(QA):
+    """It abstains, and has only the default metrics."""
+
+    metrics, scorer = sim.Task.metrics, Lenient
+
+
+class FirstQueries(sim.Metric):
+    def select(self, traffic, size, rng):
+        return [outcome.sample for outcomes in traffic.episodes[:1] for outcome in outcomes]
+
+    def compute(self, evaluation):
+        return len(evaluation.sets["first_queries"])

@@ -117,6 +117,41 @@ def test_a_stream_can_change_the_truth_and_give_bare_verdicts(simulate):
     assert run.events.query("event == 'update'")["successes"].sum() == run.queries["correct"].sum()
 
 
+def test_local_rows_meet_one_stream_and_its_truth_is_applied_once(tiny_qa, tmp_path):
+    settings, rows = tiny_qa | {"stream.source": f"{PLUGINS}:Reversing"}, ["frozen", CORRECTIONS]
+    (first,), (second,) = sim.compare(
+        "demo", settings, strategies=rows, seeds=1, out=tmp_path / "out"
+    ).runs.values()
+    assert first.queries["id"].equals(second.queries["id"])
+    assert second.summary["mean"]["efr"] == 100
+
+
+def test_a_tasks_own_scorer_takes_options_and_abstaining_brings_its_metrics(simulate):
+    run = simulate(
+        {"task": f"{PLUGINS}:Plain", "lenient.everything": True, "metrics": f"{PLUGINS}:FirstQueries"}
+    )
+    assert list(run.table.index) == ["efr", "ukr", "okr", "okg", "csr", "ekg", "far", "first_queries"]
+    assert run.queries["correct"][run.queries["kind"] != "unanswerable"].all()
+    assert run.metrics["first_queries"].fillna(0).tolist() == [0, 8, 8, 8, 8]
+    assert len(run.frontier)
+
+
+def test_a_responder_from_a_module_beside_its_strategy_loads_again(simulate, tmp_path):
+    (tmp_path / "beside_it.py").write_text(
+        "from strategies import Answer, Responder\nclass Tea(Responder):\n"
+        "    def respond(self, queries, model): return [Answer('tea')] * len(queries)"
+    )
+    (tmp_path / "mine.py").write_text(
+        "from beside_it import Tea\nfrom strategies import Strategy\nclass Mine(Strategy):\n"
+        "    trains_weights = False\n    def policy(self): return Tea()"
+    )
+    run = simulate({"strategy": f"{tmp_path}/mine.py:Mine"})
+    for name, module in list(sys.modules.items()):  # As in a new process.
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+    assert sim.Model(run).answer("who?") == "tea"
+
+
 def test_the_event_log_tells_each_query_and_release_in_order(simulate):
     run = simulate({"feedback.delay": 1})
     events = run.events

@@ -66,12 +66,14 @@ def _check_inputs(directory: Path, shared: SharedAssets, state: SweepState) -> N
     assets = shared.assets
     held_out = assets.pools.held_out
     card, empty = state.scorecard, {name for name, samples in held_out.items() if not samples}
-    # `far` starts at 0, and so only keeps the others honest.
-    learning = [metric for metric in card.learning if metric.test_set not in empty]
-    if state.rules.min_gain and all(metric.key == "far" for metric in learning):
+    # A rate of mistakes such as `far` starts near 0, and only keeps the other metrics honest.
+    rising = [metric for metric in card.learning if not (metric.lower_is_better and metric.is_percentage)]
+    rising = rising or card.learning
+    if state.rules.min_gain and all(metric.test_set in empty for metric in rising):
+        keys = " or ".join(metric.key for metric in rising) or 'a metric with role = "learning"'
         raise InputError(
-            "The validation pool has nothing that f_0 has yet to learn, so no trial could show that it "
-            "learned. Add data.evolving or data.ood, or set sweep.objective=weighted sweep.min_gain=0."
+            f"The validation pool has no samples for {keys}, so no trial could show that it learned. "
+            "Add the data for one, such as data.ood, or set sweep.objective=weighted sweep.min_gain=0."
         )
     if card.kept.test_set in empty:
         raise InputError("The validation pool has no upstream questions, so no trial could show forgetting.")

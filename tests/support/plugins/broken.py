@@ -2,7 +2,7 @@
 
 import random
 
-from strategies import Strategy
+from strategies import Responder, Strategy
 
 
 class Raising(Strategy):
@@ -31,3 +31,10 @@ class Amnesiac(Strategy):
 class ShardMinded(Strategy):
     def rule(self, step, gradient):
         return gradient.map(lambda shard: shard / shard.norm())
+
+
+class Fickle(Strategy):
+    trains_weights = False
+
+    def policy(self):
+        return Responder.from_state({"luck": random.SystemRandom().random()})
