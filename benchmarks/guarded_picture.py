@@ -32,7 +32,7 @@ def main(file, *folders):
     left, right = figure.subplots(1, 2, sharey=True)
     draw(left, "ukr", rows)
     draw(right, "far", rows)
-    left.set(xlim=(40, 80), ylabel="Unanswerable ones declined, % (ekg)")
+    left.set(xlim=(30, 80), ylabel="Unanswerable ones declined, % (ekg)")
     right.set(xlim=(0, 60))
     right.legend(frameon=False, loc="lower right")
     figure.savefig(file, dpi=110)

@@ -50,7 +50,11 @@ def results(runs):
 
 
 def claims(runs):
-    lost, efr, shift = (by_seed(runs, key) for key in ("ukr_lost", "efr_mean", "shift_ppm"))
+    """Those whose rows have been run."""
+    needed = [*OTHERS, *INNER_PRODUCT, "er+ip_reg@strong", "mir+ip_reg+l2@strong"]
+    lost, efr, shift = (
+        by_seed(runs, key).reindex(columns=needed) for key in ("ukr_lost", "efr_mean", "shift_ppm")
+    )
     least = shift[OTHERS].mean().idxmin()
 
     def keeps_more(claim, row, other):
@@ -81,6 +85,7 @@ def claims(runs):
     rows = [
         [claim, verdict(values, sign, bound), f"{measure} {sign} {bound}", spread(values)]
         for claim, measure, values, sign, bound in tests
+        if values.notna().all()
     ]
     return markdown(["Claim", "Verdict", "Test", "Measured"], rows, text_columns=3)
 

@@ -58,7 +58,7 @@ class Metric(Plugin):
     role: ClassVar[Role | None] = None
     """`learning` adds it to a sweep's score. The first with `forgetting` is what a sweep's budget limits."""
     test_set: ClassVar[str | None] = None
-    """The set that it reads. By default, that is what `select` chose. While it is empty, the value is None."""
+    """The set that it reads, by default what `select` chose. While that is empty, the value is None."""
     averaged: ClassVar[bool] = False
     """Whether runs are compared by its mean over the episodes, and not by its last value."""
 
