@@ -52,6 +52,7 @@ def results(runs):
 def claims(runs):
     """Those whose rows have been run."""
     needed = [*OTHERS, *INNER_PRODUCT, "er+ip_reg@strong", "mir+ip_reg+l2@strong"]
+    needed += ["er@same-rate", "mir@same-rate"]
     lost, efr, shift = (
         by_seed(runs, key).reindex(columns=needed) for key in ("ukr_lost", "efr_mean", "shift_ppm")
     )
@@ -65,10 +66,10 @@ def claims(runs):
         ("L2 forgets severely", "`ukr` lost", lost["l2"], ">", SEVERE),
         keeps_more("Replay forgets less", "er", "finetune"),
         keeps_more("MIR forgets more than random replay", "er", "mir"),
-        keeps_more("`ip_reg` keeps more than replay", "er+ip_reg", "er"),
-        keeps_more("… at the strongest weight", "er+ip_reg@strong", "er"),
-        keeps_more("With L2, it keeps more than MIR", "mir+ip_reg+l2", "mir"),
-        keeps_more("… at the strongest weights", "mir+ip_reg+l2@strong", "mir"),
+        keeps_more("`ip_reg` keeps more than replay", "er+ip_reg", "er@same-rate"),
+        keeps_more("… at the strongest weight", "er+ip_reg@strong", "er@same-rate"),
+        keeps_more("With L2, it keeps more than MIR", "mir+ip_reg+l2", "mir@same-rate"),
+        keeps_more("… at the strongest weights", "mir+ip_reg+l2@strong", "mir@same-rate"),
         ("`ip_optim` keeps nearly all", "`ukr` lost", lost["er+ip_optim"], "<", NEARLY_NONE),
         ("`ip_optim` fixes few errors", "mean `efr`", efr["er+ip_optim"], "<", FEW),
         *(

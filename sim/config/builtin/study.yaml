@@ -18,7 +18,7 @@ compare:
   keep_models: false
   strategies:
     [frozen, finetune, l2, ewc, er, mir, er+ip_reg, er+ip_optim, mir+ip_reg+l2, offline, guarded,
-     er+ip_reg@strong, mir+ip_reg+l2@strong]
+     er+ip_reg@strong, mir+ip_reg+l2@strong, er@same-rate, mir@same-rate]
   settings:
     # The winners of benchmarks/study/tuning.yaml.
     finetune: {update.lr: 1e-3}
@@ -30,6 +30,8 @@ compare:
     er+ip_optim: {update.lr: 1e-3}
     mir+ip_reg+l2: {params.ip_reg.lam: 10, params.l2.lam: 0.01}
     guarded: {update.lr: 1e-3}
+    # The penalties' rate, so that a claim about a penalty compares like with like.
+    "@same-rate": {update.lr: 3.0e-4}
     # Its strongest weights, since the weakest won, which says little about a penalty.
     er+ip_reg@strong: {params.ip_reg.lam: 1000}
     mir+ip_reg+l2@strong: {params.ip_reg.lam: 1000, params.l2.lam: 1}
