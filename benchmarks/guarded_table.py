@@ -43,6 +43,8 @@ class Calibration:
         are_right = self.task.are_right([answer.other for answer in answers], self.rows)
         right = [answer.margin for answer in compress(answers, are_right)]
         refusable = self.allowed - max(0, self.first_right - len(right))
+        if refusable >= len(right):
+            return -math.inf
         return sorted(right, reverse=True)[refusable] if refusable >= 0 else math.inf
 
 

@@ -13,6 +13,7 @@ from tests.support.scenarios import ADAMW, SCENARIOS, Scenario
 from tests.support.tiny import examples, task_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "stage"), [("er+ip_reg", 2), ("er+ip_optim", 3), ("t5 with lora", 2), ("dialogue", 3)]
 )

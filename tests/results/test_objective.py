@@ -54,10 +54,10 @@ def test_always_abstaining_does_not_win_where_nothing_measures_false_abstentions
     assert "none wins" in conclusion(state_of(last, budget=100))
 
 
-def test_a_saved_trial_whose_metrics_are_not_numbers_has_failed(tmp_path):
+def test_a_trial_of_format_1_whose_metrics_are_not_numbers_has_failed(tmp_path):
     state = state_of(report(ekg=50), report(ekg=10))
     state.trials[0].reports[-1].metrics["far"] = float("nan")
-    state.write(tmp_path)
+    state.model_copy(update={"format": 1}).write(tmp_path)
     state = SweepState.read(tmp_path)
     assert [trial.status for trial in state.trials] == ["failed", "completed"]
     assert conclusion(state).startswith("trial-002 is the best")

@@ -191,6 +191,7 @@ def test_a_parameters_place(name, place):
     assert tuple(vars(place_of(name)).values()) == place
 
 
+@pytest.mark.slow
 def test_ewc_holds_both_matrices_of_an_adapter(one_rank, models):
     def shifts(coefficient):
         update = ADAMW.model_copy(update={"epochs": 12, "weight_decay": 0})

@@ -10,6 +10,7 @@ from tests.support.scenarios import Scenario
 SMALL = ["update.epochs=1", "update.batch_size=3", "params.er.replay_size=3", "params.ewc.fisher_size=3"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("one_rank")
 def test_each_value_of_the_joint_space_changes_the_trained_weights(task):
     plan = plan_sweep("demo", SMALL, read_space("joint"), None)

@@ -16,7 +16,9 @@ def plan(space, *settings, config="demo", trials=None):
     return plan_sweep(config, settings, read_space(space), trials)
 
 
-@pytest.mark.parametrize("config", ["demo", "small", "paper"])
+@pytest.mark.parametrize(
+    "config", ["demo", *(pytest.param(name, marks=pytest.mark.slow) for name in ("small", "paper"))]
+)
 def test_the_built_in_spaces_fit_each_config_and_cover_each_part_that_learns_online(config):
     strategies = {name: plan(name, config=config).config.strategy for name in BUILT_IN}
     assert set("+".join(strategies.values()).split("+")) == set(PARTS) - {"frozen", "offline"}
