@@ -19,6 +19,11 @@ getLogger("DeepSpeed").addFilter(lambda record: "untested optimizer" not in reco
 BUCKET_ELEMENTS = 2**24  # DeepSpeed's default bucket takes 2 GB, whatever the model's size.
 
 
+def rank_variables(rank: int, world_size: int) -> dict[str, str]:
+    """Return the environment variables that DeepSpeed reads, as it starts and while it trains."""
+    return {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": "0"}  # A rank sees only its GPU.
+
+
 def import_deepspeed(on_gpu: bool) -> Any:
     """Import DeepSpeed, which fixes its accelerator as it is imported."""
     with patching.environment({"DS_ACCELERATOR": "cuda" if on_gpu else "cpu"}):
@@ -49,13 +54,8 @@ class Engine:
         self.parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
         initial = {name: tensor.detach() for name, tensor in self.parameters.items()}
         self._tap = _GradientTap(list(self.parameters.values()))
-        # Ray shows each rank only its own GPU.
-        place = {"RANK": str(dist.get_rank()), "WORLD_SIZE": str(dist.get_world_size()), "LOCAL_RANK": "0"}
-        with patching.environment(place):
-            deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
-            self._engine, *_ = deepspeed.initialize(
-                model=model, optimizer=self._tap, config=_config(zero_stage)
-            )
+        deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
+        self._engine, *_ = deepspeed.initialize(model=model, optimizer=self._tap, config=_config(zero_stage))
         self.model: nn.Module = self._engine.module
         self.rank: int = dist.get_rank()
         self.world_size: int = self._engine.dp_world_size

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from cluster import patching
 from cluster.arithmetic import restoring_threads
 from cluster.config import MOST_AUTOMATIC_THREADS, ClusterConfig
+from cluster.engine import rank_variables
 from cluster.errors import CapacityError
 from cluster.handles import Handle, LocalHandle
 from cluster.rank import Rank
@@ -68,7 +69,7 @@ def local_rank(threads: int, on_gpu: bool) -> Iterator[Handle[Rank]]:
         raise CapacityError("cluster.local=true cannot run in a process that is one of several torch ranks.")
     rank = Rank(threads, on_gpu)
     try:
-        with restoring_threads():
+        with restoring_threads(), patching.environment(rank_variables(0, 1)):
             yield LocalHandle(rank)
     finally:
         rank.close()

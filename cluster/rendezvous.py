@@ -10,6 +10,7 @@ from pathlib import Path
 import ray
 import torch.distributed as dist
 
+from cluster.engine import rank_variables
 from cluster.local import loopback_variables
 
 Place = Path | tuple[str, int]
@@ -34,6 +35,7 @@ class Rendezvous:
         """Join the process group at the place that rank 0 opened."""
         if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
             os.environ.update(loopback_variables() | dict(os.environ))
+        os.environ.update(rank_variables(self.rank, self.world_size))
         backend = "nccl" if self.on_gpu else "gloo"
         dist.init_process_group(backend, store=self._store(place), rank=self.rank, world_size=self.world_size)
 

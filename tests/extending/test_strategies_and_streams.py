@@ -186,6 +186,12 @@ def test_a_resumed_run_equals_an_unbroken_one(simulate, tmp_path, recwarn, loses
         assert (resumed.path / name).read_bytes() == (whole.path / name).read_bytes(), name
 
 
+def test_a_local_run_answers_alike_at_each_zero_stage(simulate):
+    first, third = (simulate({"cluster.zero_stage": stage}, str(stage)) for stage in (1, 3))
+    assert (first.summary["zero_stage"], third.summary["zero_stage"]) == (1, 3)
+    assert first.queries.equals(third.queries)
+
+
 def test_a_local_run_leaves_the_callers_process_as_it_was(simulate):
     simulate({}, "first")  # Libraries set variables as they are imported.
     threads, variables = torch.get_num_threads(), dict(os.environ)
