@@ -97,19 +97,20 @@ def test_a_comparison_goes_on_with_its_model_moved_and_not_with_another(stored, 
 
 
 @pytest.mark.slow
-def test_a_sweep_takes_more_trials(stored):
+def test_a_sweep_runs_a_trial_that_was_not_over(stored):
     out, before = stored / "sweep", sim.load(stored / "sweep").table
-    succeeded(
-        evolvesim(
-            "sweep",
-            "--out",
-            out,
-            "--resume",
-            "--trials",
-            3,
-            f"model.name={stored / 'f0'}",
-            "cluster.local=true",
-        )
+    state = json.loads((out / "sweep.json").read_text())
+    state["trials"][1] |= {"status": "running", "reports": []}
+    (out / "sweep.json").write_text(json.dumps(state))
+    more = [f"model.name={stored / 'f0'}", "cluster.local=true"]
+    assert "1 of 2 trials are already over" in succeeded(evolvesim("sweep", "--out", out, "--resume", *more))
+    columns = ["status", "rank", "update.lr", "score", "efr_mean", "ukr", "csr"]
+    pd.testing.assert_frame_equal(sim.load(out).table[columns], before[columns])
+
+
+def test_a_model_with_a_responder_gives_the_answers_that_were_scored():
+    run = sim.load(ROOT / "tests/fixtures/format-2/guarded")
+    model = sim.Model(run)
+    assert [model.answer(row.question, row.context) for row in run.held_out.itertuples()] == list(
+        run.held_out["prediction"]
     )
-    pd.testing.assert_frame_equal(sim.load(out).table[list(before)[5:]].head(2), before[list(before)[5:]])
-    assert len(sim.load(out).table) == 3
