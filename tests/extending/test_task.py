@@ -155,5 +155,6 @@ def test_a_sweep_ranks_by_its_metrics(classifier, tmp_path, local):
     sweep = sim.load(tmp_path / "out")
     table = sweep.table
     assert table["score"].tolist() == pytest.approx(table["ukr"] + table["okg"] - 2 * table["regressions"])
-    assert sweep.test.config["update"]["lr"] == table["update.lr"][table["score"].idxmax()]
+    assert table.set_index("update.lr")["verdict"].to_dict() == {1e-6: "learned nothing", 0.01: "learned"}
+    assert sweep.test.config["update"]["lr"] == 0.01
     assert "<svg" in (sweep.path / "report.html").read_text()
