@@ -17,9 +17,9 @@ NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test is slow if one of its fixtures starts Ray or a browser."""
+    """A test is slow if one of its fixtures starts Ray or a browser, or trains the demo's model."""
     for item in items:
-        if {"demo", "cluster", "crashed", "browser", "tiny_run", "gated"} & set(item.fixturenames):
+        if {"demo", "cluster", "crashed", "browser", "tiny_run", "gated", "study"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

@@ -97,6 +97,17 @@ def test_a_log_gates_and_a_fisher_work_for_it(classifier, tmp_path):
     assert run.updates["gate_kind"].tolist() == ["upstream"] * 3
 
 
+def test_a_refused_candidate_leaves_the_live_version_and_its_feedback_comes_again(
+    classifier, comparison, tmp_path
+):
+    settings = classifier | {"strategy": "finetune", "update.lr": 0.3, "gate.budget": 20}
+    run = sim.simulate(CONFIG, settings, out=tmp_path / "run")
+    assert run.queries.equals(comparison.runs["frozen"][0].queries)
+    errors = (~run.queries["correct"]).groupby(run.queries["episode"]).sum()
+    assert run.updates["errors"].tolist() == errors.rolling(3, min_periods=1).sum().tolist()
+    assert (run.events["event"] == "refusal").sum() == run.summary["updates"]["refused"] == 4
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
