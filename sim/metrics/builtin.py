@@ -21,7 +21,7 @@ class ErrorsFixed(Accuracy):
     """The accuracy on the errors that led to an update, just after it."""
 
     name = test_set = "efr"
-    title, meaning = "errors fixed", "errors fixed by their own update"
+    title, meaning = "the share of errors fixed", "errors fixed by their own update"
     averaged = True
 
     def select(self, traffic: Traffic, size: int, rng: Random) -> Sequence[Sample]:

@@ -33,10 +33,9 @@ def _change(run: Run, metric: MetricDefinition) -> Iterator[str]:
     before, after = (run.summary[moment][metric.key] for moment in ("initial", "final"))
     if before is not None and after is not None:
         size = run.summary["test_sizes"].get(metric.test_set)
-        yield (
-            f"{capitalised(metric.title)} went from {_value(run.scorecard, metric, before)} "
-            f"to {_value(run.scorecard, metric, after)}" + (f", on {size:,} test samples." if size else ".")
-        )
+        first, last = (_value(run.scorecard, metric, value) for value in (before, after))
+        change = f"stayed at {last}" if first == last else f"went from {first} to {last}"
+        yield f"{capitalised(metric.title)} {change}" + (f", on {size:,} test samples." if size else ".")
 
 
 def _learned(run: Run) -> Iterator[str]:
