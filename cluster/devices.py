@@ -5,19 +5,13 @@ from functools import cache
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cluster.errors import CapacityError
-from cluster.local import REMEDY, problem_here
+from cluster.local import problem_here, takes_gpus
 from cluster.remote import fetch
 
 
 def uses_gpus(device: str) -> bool:
     """Tell whether ranks go on GPUs, given the value of `cluster.device`."""
-    if device == "cpu":
-        return False
-    problem = gpu_problem() if _gpu_nodes() else "Ray finds no GPU"
-    if problem and device == "gpu":
-        raise CapacityError(f"cluster.device=gpu, but {problem}. {REMEDY}")
-    return not problem
+    return takes_gpus(device, lambda: gpu_problem() if _gpu_nodes() else "Ray finds no GPU")
 
 
 def gpu_problem() -> str:

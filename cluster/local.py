@@ -1,6 +1,6 @@
 """Training in this process, as the only rank, with no Ray."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import joblib
@@ -47,15 +47,22 @@ def problem_here() -> str:
     return ""
 
 
+def takes_gpus(device: str, find_problem: Callable[[], str]) -> bool:
+    """Tell whether ranks go on GPUs, given `cluster.device` and a way to find what keeps them off."""
+    if device == "cpu":
+        return False
+    if (problem := find_problem()) and device == "gpu":
+        raise CapacityError(f"cluster.device=gpu, but {problem}. {REMEDY}")
+    return not problem
+
+
 def local_resources(config: ClusterConfig) -> tuple[int, bool]:
     """Return how many threads a local run computes with, and whether it uses a GPU."""
-    problem = "cluster.device=cpu" if config.device == "cpu" else problem_here()
-    if problem and config.device == "gpu":
-        raise CapacityError(f"cluster.device=gpu, but {problem}. {REMEDY}")
+    on_gpu = takes_gpus(config.device, problem_here)
     cores = min(config.max_cores or joblib.cpu_count(), joblib.cpu_count())
     if (config.threads or 1) > cores:
         raise CapacityError(f"cluster.threads={config.threads}, but this process may use {cores}. Lower it.")
-    return config.threads or min(cores, MOST_AUTOMATIC_THREADS), not problem
+    return config.threads or min(cores, MOST_AUTOMATIC_THREADS), on_gpu
 
 
 @contextmanager

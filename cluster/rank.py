@@ -69,6 +69,14 @@ def save_responder(responder: Responder) -> SavedResponder:
     return type(responder), Snapshot(tree, encoder.tensors)
 
 
+def same_responders(first: Sequence[SavedResponder], second: Sequence[SavedResponder]) -> bool:
+    """Tell whether both are the same responders, in the same states."""
+    return len(first) == len(second) and all(
+        kind.__qualname__ == other_kind.__qualname__ and state.equals(other)
+        for (kind, state), (other_kind, other) in zip(first, second, strict=True)
+    )
+
+
 class Rank:
     """One of a run's trainers. Torch's process group must be there before `start`."""
 

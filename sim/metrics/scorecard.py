@@ -38,6 +38,11 @@ class MetricDefinition(BaseModel, frozen=True):
         return -1 if self.lower_is_better else 1
 
     @property
+    def column(self) -> str:
+        """The column by which runs are compared on it."""
+        return f"{self.key}_mean" if self.averaged else self.key
+
+    @property
     def label(self) -> str:
         """Its key with its unit, for an axis."""
         return f"{self.key}, {self.unit}" if self.unit else self.key
@@ -75,12 +80,12 @@ class Scorecard(BaseModel, frozen=True):
     @property
     def means(self) -> dict[str, str]:
         """For each metric that is compared by its mean over the episodes, that column's name and its key."""
-        return {f"{metric.key}_mean": metric.key for metric in self.metrics if metric.averaged}
+        return {metric.column: metric.key for metric in self.metrics if metric.averaged}
 
     @property
     def compared(self) -> list[str]:
         """The columns of a comparison."""
-        return [f"{metric.key}_mean" if metric.averaged else metric.key for metric in self.metrics]
+        return [metric.column for metric in self.metrics]
 
     @property
     def all_in_percent(self) -> bool:

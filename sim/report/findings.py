@@ -96,7 +96,7 @@ def _of_rows(subject: Subject) -> Findings:
         return str(label) + f" (tied with {counted(ties, 'other')})" * bool(ties), table.loc[[label]].iloc[0]
 
     def sentence(metric: MetricDefinition, best: bool) -> Iterator[str]:
-        column = f"{metric.key}_mean" if metric.averaged else metric.key
+        column = metric.column
         if (found := extreme(column, metric.sign if best else -metric.sign)) and (
             best or table[column].nunique() > 1
         ):

@@ -76,6 +76,10 @@ class Components:
         if not any(metric.role == "forgetting" for metric in metrics):
             raise InputError(f'One of the metrics of task={task.name} must have role = "forgetting".')
 
+    def has_section(self, name: str) -> bool:
+        """Tell whether the config's section of this name holds the options of one of them."""
+        return any(plugin.name == name for plugin in self.configurable)
+
     def _check_names(self) -> None:
         names = [plugin.name for plugin in self.configurable]
         for plugin in self.configurable:

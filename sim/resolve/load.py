@@ -68,7 +68,7 @@ def _params(config: Config, components: Components, may_be_unused: set[str]) -> 
             with as_input_error():
                 validate((TRIGGERS.get(name) or find(name)[1]).Options, settings, f"params.{name}.")
             params[name] = settings
-        elif any(plugin.name == name for plugin in components.configurable):
+        elif components.has_section(name):
             raise InputError(f"Unknown key 'params.{name}': give its options as {name}.OPTION.")
         elif name not in may_be_unused:
             known = [f"params.{part}" for part in [*params, *names]]

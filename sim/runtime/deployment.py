@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from cluster.handles import Handle
-from cluster.rank import Rank, Update
+from cluster.rank import Rank, Update, same_responders
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Feedback, Reply, Sample
@@ -190,7 +190,7 @@ class Deployment:
     def _candidate(self, update: Update) -> Version | None:
         """Return the version that an update made, or None if it changed nothing."""
         responders = self._ranks.call(Rank.responders)
-        if not update.moved and self.live.has_responders(responders):
+        if not update.moved and same_responders(self.live.responders, responders):
             return None
         return self.live.successor(self._ranks.call(Rank.weights) if update.moved else {}, responders)
 

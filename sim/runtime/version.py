@@ -49,13 +49,6 @@ class Version:
             self, module=module, number=self.number + 1, responders=responders, base_model=base_model
         )
 
-    def has_responders(self, responders: Sequence[SavedResponder]) -> bool:
-        """Tell whether its own responders are the same as these."""
-        return len(responders) == len(self.responders) and all(
-            kind.__qualname__ == own_kind.__qualname__ and state.equals(own)
-            for (kind, state), (own_kind, own) in zip(responders, self.responders, strict=True)
-        )
-
     def answer(self, queries: Sequence[Query], margins: bool = False) -> list[tuple[Answer, float]]:
         """Return each query's answer, and the seconds that its batch took."""
         stack = _Stack(self, self._responders, margins)

@@ -14,7 +14,7 @@ from cluster.handles import Handle
 from cluster.launch import open_ranks
 from cluster.learner import Weights
 from cluster.placement import fit
-from cluster.rank import Rank
+from cluster.rank import Rank, SavedResponder, same_responders
 from cluster.ranks import start_training
 from cluster.snapshot import Snapshot
 from cluster.trainer import TrainerSpec
@@ -94,16 +94,14 @@ def check_strategies(
 
 @dataclass(frozen=True)
 class _Trained:
-    """The weights and the responders' states that a strategy ended with."""
+    """The weights and the responders that a strategy ended with."""
 
     weights: Weights
-    responders: list[Snapshot]
+    responders: list[SavedResponder]
 
     def equals(self, other: "_Trained") -> bool:
-        return (
-            not _distance(self.weights, other.weights)
-            and len(self.responders) == len(other.responders)
-            and all(map(Snapshot.equals, self.responders, other.responders))
+        return not _distance(self.weights, other.weights) and same_responders(
+            self.responders, other.responders
         )
 
 
@@ -160,7 +158,7 @@ class _Scenario:
                     start_training(ranks, spec, Snapshot.read(Path(folder, "state")))
             ranks.call(Rank.update, episode)
         weights = {name: array.copy() for name, array in ranks.call(Rank.weights).items()}
-        return _Trained(self.initial | weights, [state for _, state in ranks.call(Rank.responders)])
+        return _Trained(self.initial | weights, ranks.call(Rank.responders))
 
     def disagreement(self, ranks: Handle[Rank], parts: Parts, alone: Weights) -> str | None:
         moved = _distance(alone, self.initial)

@@ -14,7 +14,8 @@ from cluster.trainer_state import capture, restore
 from sim.core.errors import InputError
 from sim.runtime.export import load_version, save_version
 from sim.runtime.version import Version
-from strategies import Answer, Query, Responder, Strategy
+from strategies import Query, Strategy
+from tests.extending.plugins import Suffix
 from tests.support import ranks, scenarios
 from tests.support.scenarios import GUARDED, SCENARIOS
 from tests.support.tiny import task_of
@@ -105,14 +106,6 @@ def test_an_export_of_format_1_answers_alike(task, tmp_path, weights):
     (tmp_path / "policy.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="Cannot read the serving policy"):
         loaded(tmp_path)
-
-
-class Suffix(Responder):
-    def __init__(self, text):
-        self.text = text
-
-    def respond(self, queries, model):
-        return [Answer(answer.text + self.text) for answer in model.answer(queries)]
 
 
 def part_with(suffix):

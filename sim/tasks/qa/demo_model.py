@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,12 +33,17 @@ SHAPE = {"d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2, "num_heads": 4
 TRAINING = UpdateConfig(lr=2e-3, epochs=6, batch_size=64)
 
 
+@cache
+def _training_fingerprint() -> str:
+    return fingerprint(generated.records("upstream"))
+
+
 def cache_folder(config: ModelConfig) -> Path:
     """Return the model's folder, named after all that shapes it so that a stale one is never used."""
     inputs = [
         SHAPE,
         TRAINING.model_dump(exclude_defaults=True),
-        fingerprint(generated.records("upstream")),
+        _training_fingerprint(),
         generated.vocabulary(),
         config.prompt,
         config.abstention,
