@@ -1,10 +1,14 @@
 """The functions behind `import sim`. Each imports what it needs, so that reading results loads no torch."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from sim.config.layers import config_source
+from sim.core.errors import InputError
 from sim.results.comparison import Comparison
 from sim.results.fisher import Fisher
 from sim.results.run import Run
@@ -17,26 +21,28 @@ def simulate(
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    log: str | Path | None = None,
     out: str | Path | None = None,
     resume: bool = False,
 ) -> Run:
-    """Run one simulation. `settings` has dotted keys. `config` is `demo` unless resumed."""
+    """Run one simulation. `settings` has dotted keys. `config` is `demo`, unless resumed or with a `log`."""
     started = time.time()
     from sim.workflows.simulate import config_of_run, run_simulation
 
-    checked = config_of_run(config, settings or {}, out, resume)
+    checked = config_of_run(config_source(config, log), settings or {}, out, resume)
     return Run(run_simulation(checked, out, Observer(), started, resume))
 
 
-def ask(run: Run | str | Path, question: str, context: str) -> dict[str, str]:
+def ask(run: Run | str | Path, question: str, context: str = "") -> dict[str, str]:
     """Return the answers of a completed run's `first` and `final` version."""
     return ask_both(run if isinstance(run, Run) else Run(run), question, context, Observer())
 
 
 def compare(
-    config: str | Path = "demo",
+    config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    log: str | Path | None = None,
     strategies: Sequence[str] | None = None,
     seeds: int | None = None,
     out: str | Path | None = None,
@@ -46,7 +52,8 @@ def compare(
     from sim.workflows.compare.plan import plan_comparison
 
     rows = strategies.split(",") if isinstance(strategies, str) else strategies
-    plan = plan_comparison(config, settings or {}, None if rows is None else list(rows), seeds, out)
+    source = config_source(config, log) or "demo"
+    plan = plan_comparison(source, settings or {}, None if rows is None else list(rows), seeds, out)
     return run_comparison(plan, out, Observer())
 
 
@@ -54,6 +61,7 @@ def sweep(
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    log: str | Path | None = None,
     space: str | Path | Mapping[str, Any] | None = None,
     trials: int | None = None,
     out: str | Path | None = None,
@@ -62,7 +70,9 @@ def sweep(
     """Search `space`: a name, a file, or a dict of Ray Tune's domains. `config` is `demo` unless resumed."""
     from sim.workflows.sweep.driver import Request, run_sweep
 
-    return run_sweep(Request(space, config, settings or {}, trials, out, resume), Observer())
+    return run_sweep(
+        Request(space, config_source(config, log), settings or {}, trials, out, resume), Observer()
+    )
 
 
 def fisher(
@@ -73,3 +83,26 @@ def fisher(
     from sim.workflows.fisher.driver import compute_fisher
 
     return compute_fisher(load_config(config, settings or {}), out, Observer())
+
+
+def read_log(path: str | Path, settings: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """Return a log's queries in time order. `settings` may have `data.columns.*` and `stream.feedback`."""
+    from sim.data.logs.frame import as_frame
+    from sim.workflows.inspection import open_log
+
+    frame = as_frame(log := open_log(path, settings or {}))
+    for warning in log.warnings():
+        Observer().warn(warning)
+    return frame
+
+
+def score(
+    prediction: str, answers: str | Sequence[str], scorer: str | Callable[..., Any] = "text", **options: Any
+) -> float:
+    """Return a prediction's score from 0 to 1, against the best of the right `answers`."""
+    from sim.resolve.components import scorer_named
+
+    texts = [answers] if isinstance(answers, str) or not isinstance(answers, Iterable) else list(answers)
+    if not texts or not all(isinstance(text, str) for text in (prediction, *texts)):
+        raise InputError("A score needs a prediction and at least one right answer, all of them texts.")
+    return scorer_named(scorer, options).checked_score(prediction, texts)

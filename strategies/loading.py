@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import inspect
 import pkgutil
 import re
 import sys
@@ -69,6 +70,8 @@ def _load(reference: str, base: type[P]) -> type[P]:
         place = f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         cause = re.sub(r"module '_evolvesim_\w+'", "the file", f"{type(error).__name__}{place}: {error}")
         raise PluginError(f"Cannot load the {base.__name__.lower()} {reference}. {cause}") from error
+    if inspect.isfunction(part) and hasattr(base, "from_function"):
+        part = base.from_function(part)  # type: ignore[attr-defined]
     if not (isinstance(part, type) and issubclass(part, base)):
         package = base.__module__.partition(".")[0]
         raise PluginError(f"{reference} is not a subclass of {package}.{base.__name__}.")

@@ -1,6 +1,6 @@
 """Bounded stores of examples to replay."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
@@ -45,6 +45,17 @@ class ReplayMemory:
     def rows(self) -> list[Example]:
         return self.upstream.rows + self.errors.rows
 
+    def drop_contradicted(self, feedback: Sequence[Example]) -> None:
+        """Drop the rows whose input has other answers in this newer feedback."""
+        asked = {row.question for row in feedback if row.question}  # Texts are quicker to look up than ids.
+        newest = {row.inputs: row.answers for row in feedback}
+        for reservoir in (self.upstream, self.errors):
+            reservoir.rows = [
+                row
+                for row in reservoir.rows
+                if row.question not in asked or newest.get(row.inputs, row.answers) == row.answers
+            ]
+
     def draw(self, count: int, rng: Random) -> list[Example]:
         """Return up to `count` shuffled rows, `upstream_share` of them upstream.
 
@@ -81,6 +92,10 @@ class MemoryStrategy(Strategy):
         upstream_size = round(size * share)
         self.memory = ReplayMemory(Reservoir(upstream_size), Reservoir(size - upstream_size), share)
         self.memory.upstream.add(self.upstream, self.rng)
+
+    def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
+        self.memory.drop_contradicted([*episode.errors, *episode.successes])
+        return rows
 
     def after_update(self, episode: Episode) -> None:
         self.memory.errors.add(episode.errors, self.rng)

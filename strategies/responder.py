@@ -17,6 +17,8 @@ class Query:
     question: str
     """The input, in any task."""
     context: str = ""
+    chat: str = ""
+    """A conversation of several turns, as JSON. `question` is then its last user turn, `context` the rest."""
 
 
 @dataclass(frozen=True)

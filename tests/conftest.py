@@ -16,7 +16,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "two_ranks" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
-        for fixture in {"demo", "cluster", "two_ranks", "crashed"} & set(item.fixturenames):
+        for fixture in {"demo", "cluster", "two_ranks", "crashed", "compared"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(fixture))
 
 

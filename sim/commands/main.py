@@ -50,9 +50,22 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
             )
         return command
 
-    run = add("run", "Run one simulation.")
+    def add_simulating(name: str, purpose: str) -> ArgumentParser:
+        command = add(name, purpose)
+        command.add_argument(
+            "--log", metavar="FILE", help="your own log: a file, a folder or a glob in quotes"
+        )
+        command.set_defaults(config=None)  # A log, or what is resumed, brings its own.
+        return command
+
+    run = add_simulating("run", "Run one simulation.")
     run.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
-    run.set_defaults(config=None)  # A resumed run keeps its own.
+
+    inspect = add("inspect", "Show how a log is read. It needs no model.", configured=False)
+    inspect.add_argument("log", metavar="FILE", help="a file, a folder or a glob in quotes")
+    inspect.add_argument(
+        "settings", nargs="*", metavar="key=value", help="data.columns.FIELD, data.day_first, stream.feedback"
+    )
 
     ask = add("ask", "Put a question to a run's first and final version.", configured=False)
     ask.add_argument("run", metavar="RUN", help="the directory of a completed run")
@@ -61,15 +74,18 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
     context.add_argument("--context", metavar="TEXT", help="asked for, if left out")
     context.add_argument("--context-file", metavar="FILE", help="a UTF-8 text file that holds the context")
 
-    compare = add("compare", "Run strategies × seeds on identical streams. Given --out again, it resumes.")
+    compare = add_simulating(
+        "compare", "Run strategies × seeds on identical streams. Given --out again, it resumes."
+    )
     compare.add_argument("--strategies", metavar="A,B,...", help="default: the config's compare.strategies")
     compare.add_argument("--seeds", type=int, metavar="N", help="default: the config's compare.seeds")
 
-    sweep = add("sweep", "Search for the settings that learn the most within a budget of forgetting.")
+    sweep = add_simulating(
+        "sweep", "Search for the settings that learn the most within a budget of forgetting."
+    )
     sweep.add_argument("--space", metavar="NAME|FILE", help="such as joint, or a YAML or Python file")
     sweep.add_argument("--trials", type=int, metavar="N", help="default: 12, or a whole grid")
     sweep.add_argument("--resume", action="store_true", help="go on with the sweep in --out, a folder or URI")
-    sweep.set_defaults(config=None)  # A resumed sweep keeps its own.
 
     add("fisher", "Compute, save and analyse f_0's Fisher, on params.ewc.fisher_size upstream examples.")
 

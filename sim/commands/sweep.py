@@ -4,6 +4,7 @@ import shlex
 from argparse import Namespace
 
 from sim.commands.terminal import Terminal
+from sim.config.layers import config_source, read_yaml
 from sim.results.directory import REPORT
 from sim.results.objective import LEARNED
 from sim.results.sweep_state import SweepState
@@ -17,7 +18,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Run a sweep and print its standings. Return 1 if no trial completed."""
     request = Request(
         arguments.space,
-        arguments.config,
+        config_source(arguments.config, arguments.log),
         arguments.settings,
         arguments.trials,
         arguments.out,
@@ -33,5 +34,6 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         terminal.before_and_after(sweep.test)
     terminal.note(f"Results: {sweep.path}\nReport:  {sweep.path / REPORT}")
     if sweep.best:
-        terminal.note(f"Run it:  {shlex.join(['evolvesim', 'run', '--config', str(sweep.best)])}")
+        whole = ["stream.part=all"] * bool(read_yaml(sweep.best, "config")["stream"]["log"])
+        terminal.note(f"Run it:  {shlex.join(['evolvesim', 'run', '--config', str(sweep.best), *whole])}")
     return int(sweep.best is None)

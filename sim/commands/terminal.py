@@ -132,7 +132,7 @@ class Terminal(Observer):
                 *(key, card.meanings[key], card.reading(key, first), card.reading(key, last)),
                 *(card.reading(key, last - first, signed=True), card.reading(key, mean)),
             )
-            for key, first, mean, last in run.table.itertuples()
+            for key, first, mean, last in run.table.dropna(how="all").itertuples()
         ]
         self.table(("metric", card.heading, "before", "after", "change", "mean"), rows, text_columns=2)
 

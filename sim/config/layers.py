@@ -13,8 +13,10 @@ from omegaconf.errors import OmegaConfBaseException
 from sim.core.errors import InputError
 
 BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
+FOR_LOGS = "log"
 MOST_BYTES = 1_000_000
 MOST_LEVELS = 32
+TEXTS = ("model.prompt", "generate.system")
 FAST = {
     "model.precision": ("fp32", "auto"),
     "model.train_embeddings": (True, False),
@@ -34,8 +36,27 @@ class Layer:
     """The name of the built-in config that they are from, if they are not the user's."""
 
 
-def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> list[Layer]:
+@dataclass(frozen=True)
+class OfLog:
+    """The config that `--log` stands for, under another one if that is named too."""
+
+    log: str | Path
+    config: str | Path | None = None
+
+
+ConfigSource = str | Path | OfLog
+
+
+def config_source(config: str | Path | None, log: str | Path | None) -> ConfigSource | None:
+    """Return what a command's `--config` and `--log` come to, or None if neither is given."""
+    return config if log is None else OfLog(log, config)
+
+
+def read_config(source: ConfigSource, chain: tuple[Path, ...] = ()) -> list[Layer]:
     """Return a file's layer, after those of its `base`, which is `demo` if it names no base and no model."""
+    if isinstance(source, OfLog):
+        named = read_config(source.config) if source.config else []
+        return [*read_config(FOR_LOGS), *named, Layer({"stream": {"log": str(source.log)}})]
     file = BUILT_IN.get(str(source)) or ((chain[-1].parent if chain else Path()) / Path(source).expanduser())
     if not file.is_file():
         raise InputError(
@@ -45,9 +66,8 @@ def read_config(source: str | Path, chain: tuple[Path, ...] = ()) -> list[Layer]
     if file.resolve() in chain:
         raise InputError(f"{file} is its own `base`.")
     tree = _spell_out_fast(read_yaml(file, "config"))
-    base = tree.pop("base", None)
-    if base is None and not (isinstance(tree.get("model"), dict) and "name" in tree["model"]):
-        base = "demo"
+    has_model = isinstance(tree.get("model"), dict) and "name" in tree["model"]
+    base = tree.pop("base", None) or (None if has_model or source == FOR_LOGS else "demo")
     below = [] if base is None else read_config(str(base), (*chain, file.resolve()))
     return [*below, Layer(tree, str(source) if str(source) in BUILT_IN else None)]
 
@@ -73,7 +93,7 @@ def read_overrides(overrides: Overrides) -> Tree:
             raise InputError(f"'{override}' is not a setting. Write key=value, as in update.lr=1e-4.")
         try:
             # A prompt holds ": " and braces, which YAML would read as structure.
-            literal = key == "model.prompt" and not text.startswith(("'", '"'))
+            literal = key in TEXTS and not text.startswith(("'", '"'))
             value = text if literal else _parse_value(text)
         except (ValueError, RecursionError, yaml.YAMLError, OmegaConfBaseException) as error:
             raise InputError(f"Cannot read the value of {key}: {_one_line(error)}") from error

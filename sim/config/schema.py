@@ -3,15 +3,23 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 from cluster.config import ClusterConfig, Section, UpdateConfig
-from strategies.policy import checked_prompt
 
 DEMO_MODEL = "demo"
 GENERATED = "generated:"
+NO_COLUMN = "none"
 ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood")
 MOST_TRIALS = 1000
 MOST_EPISODES = 100_000
@@ -19,6 +27,8 @@ MOST_QUERIES = 10_000_000
 """The most queries in a sampled stream, which is drawn whole before it is served."""
 METHOD_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
 """The sections in which the rows of a comparison may differ, beside their strategy."""
+TRAINED_WEIGHTS = ("lora", "train_embeddings")
+"""The keys under `model` in which they may differ too, since those change none of f_0's answers."""
 COMMAND_SECTIONS = ("pretrain", "compare", "sweep", "fisher")
 """The sections that only their own command reads, and that change no run."""
 MACHINE_SECTIONS = ("cluster", "checkpoint")
@@ -28,6 +38,12 @@ MACHINE_SECTIONS = ("cluster", "checkpoint")
 def absolute(path: str) -> str:
     """Return `path` made absolute, so that a saved config runs from any folder."""
     return str(Path(path).expanduser().absolute())
+
+
+def located_model(name: str) -> str:
+    """Return a model's name, made absolute if it is that of a folder."""
+    is_folder = name.startswith(("/", ".", "~")) or (name != DEMO_MODEL and Path(name).is_dir())
+    return absolute(name) if is_folder else name
 
 
 class LoraConfig(Section):
@@ -44,7 +60,7 @@ class LoraConfig(Section):
 class ModelConfig(Section):
     """The `model` section: f_0, its limits and its prompt."""
 
-    name: str = Field(min_length=1)
+    name: Annotated[str, Field(min_length=1), AfterValidator(located_model)]
     """f_0: a hub name, a folder, or `demo` for a tiny model that is trained on the spot."""
     max_input_tokens: int = Field(256, ge=8)
     """The longest prompt. Contexts are shortened to fit."""
@@ -54,8 +70,8 @@ class ModelConfig(Section):
     """Replaces every dropout rate of the model; null keeps them."""
     beams: int = Field(1, ge=1)
     """Beams in decoding; 1 is greedy."""
-    prompt: Annotated[str, AfterValidator(checked_prompt)] = "question: {question} context: {context}"
-    """The model's input."""
+    prompt: str = "question: {question} context: {context}"
+    """The model's input. For `generate` it is `{input}` by default, and may have a `{context}` too."""
     abstention: str = "unanswerable"
     """What the model says when a question has no answer."""
     precision: Literal["fp32", "bf16", "auto"] = "fp32"
@@ -70,12 +86,6 @@ class ModelConfig(Section):
         if precision in ("fp16", "float16"):
             raise ValueError("fp16 is not offered, since T5's activations overflow in it. Use bf16")
         return precision
-
-    @field_validator("name")
-    @classmethod
-    def _locate_folder(cls, name: str) -> str:
-        is_folder = name.startswith(("/", ".", "~")) or (name != DEMO_MODEL and Path(name).is_dir())
-        return absolute(name) if is_folder else name
 
 
 class HubSource(Section):
@@ -117,6 +127,34 @@ Source = Annotated[
 Sources = Annotated[list[Source], BeforeValidator(_as_sources)]
 
 
+ColumnName = Annotated[
+    str, BeforeValidator(lambda name: str(name).strip().lower() if type(name) in (str, int) else name)
+]
+
+
+class ColumnsConfig(Section):
+    """The `data.columns` section: where a log keeps each field, if not under a usual name."""
+
+    id: ColumnName | None = None
+    """The column of ids. For every field, null looks for the usual names, and `none` for no column."""
+    time: ColumnName | None = None
+    """The column of times, by which the rows are ordered."""
+    input: ColumnName | None = None
+    """The column of questions, prompts or messages. A dotted name, as `body.text`, leads into an object."""
+    context: ColumnName | None = None
+    """The column of contexts."""
+    answer: ColumnName | None = None
+    """The column of right answers or corrections."""
+    rejected: ColumnName | None = None
+    """The column of replies that are known to be wrong."""
+    reply: ColumnName | None = None
+    """The column of the replies that were served."""
+    rating: ColumnName | None = None
+    """The column of thumbs on those replies."""
+    kind: ColumnName | None = None
+    """The column that says which kind a query is of."""
+
+
 class DataConfig(Section):
     """The `data` section: the sources, and how they are split into pools."""
 
@@ -140,6 +178,9 @@ class DataConfig(Section):
     """Fixes the pools."""
     pool_size: int = Field(10_000, ge=1)
     """The most samples that a pool takes from one source."""
+    columns: ColumnsConfig = ColumnsConfig()
+    day_first: bool | None = None
+    """Whether a log's 03/04/2026 is in April; null lets its other dates decide."""
 
 
 class StreamConfig(Section):
@@ -158,9 +199,32 @@ class StreamConfig(Section):
     beta: float = Field(0.5, ge=0, le=1)
     """β, the chance that the major OOD domain stays major for another episode."""
     log: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
-    """Your own queries, replayed in order. The file then sets `episodes`, and α, β and γ are unused."""
+    """Your own queries: a file, a folder or a glob. It then sets `episodes`, and α, β and γ are unused."""
+    feedback: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
+    """Feedback that arrived later, which is joined to the log by id."""
+    first_part: float = Field(0.0, ge=0, lt=1)
+    """The share of the log that stands in for upstream data, if there is none; 0.2 with `--log`."""
+    last_part: float = Field(0.0, ge=0, lt=1)
+    """The share of the log that is held out, to test on later traffic; 0.2 with `--log`."""
     part: Literal["all", "earlier", "later"] | None = None
-    """The half of the log to replay, or all of it; null for `earlier` on validation data, and else `all`."""
+    """`all` replays every row. Without a `last_part`, a half can be named; validation takes `earlier`."""
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the log's last part is kept from the run, to test it."""
+        return bool(self.last_part) and self.part != "all"
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if not self.log and (self.feedback or self.first_part or self.last_part):
+            raise ValueError("its `feedback`, `first_part` and `last_part` need stream.log")
+        if self.first_part + self.last_part >= 1:
+            raise ValueError("its `first_part` and `last_part` leave nothing to replay")
+        if self.last_part and self.part not in (None, "all"):
+            raise ValueError(
+                f"its `part` cannot be {self.part} beside a `last_part`, which is the later part"
+            )
+        return self
 
 
 class FeedbackConfig(Section):
@@ -178,11 +242,18 @@ class GateConfig(Section):
     """The `gate` section: what a new version must pass to go live."""
 
     budget: float | None = Field(None, ge=0, le=100)
-    """The most points that a version may lie below f_0 on any kind of question; null for no gate."""
+    """The most points that a version may lie below f_0 on any kind of question; null for no such limit."""
+    nfr: float | None = Field(None, ge=0, le=100)
+    """The highest percentage of the gate's questions that f_0 got right and a version may get wrong."""
     size: int = Field(200, ge=1)
     """The most calibration questions of each kind that the gate asks."""
     retries: int = Field(2, ge=0, le=100)
     """How many more updates get the feedback of one that was refused; at most 100."""
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The limits that are set, by key. With none, there is no gate."""
+        return {key: limit for key in ("budget", "nfr") if (limit := getattr(self, key)) is not None}
 
 
 class CheckpointConfig(Section):
@@ -241,6 +312,10 @@ class CompareConfig(Section):
     """For a row, or for every row with one `@TAG`: its own keys, of those that rows may differ in."""
     keep_models: bool | Literal["first"] = "first"
     """Whose final model is saved: each row's `first` seed's, every run's (`true`), or none (`false`)."""
+    budget: float = Field(3.0, ge=0)
+    """On a log, the most points that a recommended strategy may lose on old queries with a known answer."""
+    ship: bool = True
+    """On a log, run the recommended strategy over all of it at the end, for the model to ship."""
 
 
 class SweepConfig(Section):
@@ -248,6 +323,8 @@ class SweepConfig(Section):
 
     trials: int | None = Field(None, ge=1, le=MOST_TRIALS)
     """How many trials, at most 1,000, unless `--trials` is given; null for 12, or for a whole grid."""
+    seeds: int = Field(1, ge=1, le=100)
+    """The seeds whose mean is a trial's result, at most 100. Its first seed decides on stopping it early."""
     search: Literal["optuna", "random", "grid"] = "optuna"
     """How values are chosen. `optuna` is its TPE sampler."""
     grid_points: int = Field(3, ge=2, le=1000)
@@ -287,9 +364,9 @@ class FixedKeys(Section):
     """The keys that every config has."""
 
     task: str = "qa"
-    """`qa`, `dialogue` or `my_file.py:MyTask`."""
+    """`qa`, `generate`, `dialogue` or `my_file.py:MyTask`. With `--log`, the log decides by default."""
     scorer: str | None = None
-    """The rule for answers: `exact`, `squad`, `strict` or `my_file.py:MyScorer`; null for the task's."""
+    """The rule for answers: built in, or a class or function as `my_file.py:NAME`; null for the task's."""
     metrics: Annotated[list[str], BeforeValidator(_as_list)] = []
     """Metrics to add to the task's own: built-in keys, or `my_file.py:MyMetric`."""
     seed: int = 0
@@ -326,4 +403,5 @@ class Config(FixedKeys, extra="allow"):
 def shared_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the sections of a config on which runs must agree to be compared."""
     others = ("seed", "strategy", *METHOD_SECTIONS, *MACHINE_SECTIONS, *COMMAND_SECTIONS)
-    return {name: value for name, value in settings.items() if name not in others}
+    model = {key: value for key, value in settings["model"].items() if key not in TRAINED_WEIGHTS}
+    return {name: value for name, value in settings.items() if name not in others} | {"model": model}

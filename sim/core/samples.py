@@ -1,6 +1,7 @@
 """A sample, the outcome of asking it, a deployment's reply, and the feedback on that."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from strategies import Answer, Query
@@ -15,6 +16,8 @@ FLAWS = {
     "too_long": "the right answer is longer than model.max_answer_tokens",
     "unspellable": "the model's tokenizer cannot spell the right answer",
 }
+NUMBER_PREFIX = "record-"
+"""What stands before a number that serves as an id, where a bare one could be another sample's id."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Sample:
     answers: tuple[str, ...] = ()
     """Every answer that counts as right. With none, the right answer is to abstain."""
     _: KW_ONLY
+    chat: str = ""
+    """A conversation of several turns, as in a `Query`."""
     id: str = ""
     source: str = ""
     """The name of its file or dataset, or of its domain where one file holds several."""
@@ -34,7 +39,15 @@ class Sample:
     """A wider group than the task's, which a held-out pool takes whole."""
     kind: Kind | None = None
     judged: bool = True
-    """Whether its right answer is known. If not, it is served, and neither scored nor learned from."""
+    """Whether its right answer is known. If not, it is served, and never learned from."""
+    rejected: str | None = None
+    """A reply that is known to be wrong."""
+    is_agreement: bool = False
+    """Whether nobody judged it, so that f_0's own answer stands in for the right one."""
+    time: float | None = None
+    """When it was asked, in seconds since 1970."""
+    feedback_time: float | None = None
+    """When its feedback came, if that was later. It is infinite for feedback that is kept from the run."""
     scorer: str | None = None
     """The built-in scorer that its dataset is published with, if there is one."""
     shortened: bool = False
@@ -44,14 +57,27 @@ class Sample:
     @property
     def query(self) -> Query:
         """The part of it that a deployment sees."""
-        return Query(self.question, self.context)
+        return Query(self.question, self.context, self.chat)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """Every text in it."""
+        return self.question, self.context, self.chat, self.rejected or "", *self.answers
 
     def row(self) -> dict[str, Any]:
         """Return its columns in a run's files."""
         row = {
             name: getattr(self, name) for name in ("id", "kind", "source", "question", "context", "answers")
         }
-        return row | ({"untrainable": self.flaw} if self.flaw else {})
+        rejected = None if self.judged else self.rejected
+        rare = {"untrainable": self.flaw, "rejected": rejected, "agreement": self.is_agreement}
+        return row | {name: value for name, value in rare.items() if value}
+
+
+def numbered(samples: Sequence[Sample]) -> list[Sample]:
+    """Give each sample without an id its number."""
+    prefix = NUMBER_PREFIX * any(sample.id for sample in samples)
+    return [each if each.id else replace(each, id=f"{prefix}{n}") for n, each in enumerate(samples, 1)]
 
 
 @dataclass(frozen=True)
@@ -61,7 +87,7 @@ class Outcome:
     sample: Sample
     answer: Answer
     correct: bool | None
-    """Whether the answer was right, or None if the sample is unjudged."""
+    """Whether the answer was right, or None if that cannot be told."""
     abstained: bool
 
     def result(self) -> dict[str, Any]:

@@ -12,6 +12,11 @@ def printable(text: str) -> str:
     return CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def as_markdown_text(text: str) -> str:
+    """Escape what Markdown would take for markup."""
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
+
+
 def figure(value: float | None, missing: str = "–", signed: bool = False, decimals: int = 1) -> str:
     """Format a number for display, or return `missing` for None or NaN."""
     if value is None or math.isnan(value):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sim.config.schema import HubSource
 from sim.core.errors import InputError, require_cache
-from sim.data.files import Rows
+from sim.data.rows import Rows
 
 
 def read_hub_rows(source: HubSource) -> Rows:

@@ -1,19 +1,21 @@
 """The labelled sets of a run: the split's samples, fitted to the model."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice, product, zip_longest
+from itertools import chain, islice, product, zip_longest
 from typing import Protocol
 
 from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.samples import Kind, Sample
-from sim.data.log import replayed_rows
+from sim.data.logs.pools import deal_log
 from sim.data.sources import Corpus
 from sim.data.split import Split, shares_articles, split_corpus
 
 LOG = "stream.log"
+LATER, CALIBRATION = "later", "calibration"
+"""The sets that a held-out part of a log adds: that part, and the pool to choose a strategy on."""
 
 BySource = Mapping[str, Sequence[Sample]]
 
@@ -63,6 +65,24 @@ class Pools:
     """How many samples left the test sets and the calibration pool, because the log has their group."""
     shares_articles: bool = False
     """Whether a source has too few articles to give each held-out pool its own."""
+    recurs_in_log: bool = False
+    """Whether the held-out samples of the log's first part have groups that the run gets feedback on."""
+
+    @property
+    def labelled(self) -> list[Sample]:
+        """The samples of the test sets, the memory and the calibration pool."""
+        return [*chain(*self.held_out.values(), self.memory, self.calibration)]
+
+    def relabelled(self, change: Callable[[Sample], Sample | None]) -> "Pools":
+        """Return the pools with each of those samples changed, or left out where `change` gives None."""
+
+        def changed(samples: Sequence[Sample]) -> list[Sample]:
+            return list(filter(None, map(change, samples)))
+
+        held_out = {name: changed(samples) for name, samples in self.held_out.items()}
+        return replace(
+            self, held_out=held_out, memory=changed(self.memory), calibration=changed(self.calibration)
+        )
 
 
 class Fitter:
@@ -125,16 +145,23 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
 
     tested = config.eval.pool
     evolving, upstream = take(tested, "evolving"), take(tested, "upstream", "upstream_test")
-    held_out = task.test_sets(upstream, evolving, take(tested, "ood"))
+    own = deal_log(config, logged, task.group)
+    if of_log := own.test if tested == "test" else own.calibration:
+        upstream = {LOG: of_log}
+    held_out = task.test_sets(upstream, evolving or {LOG: own.later}, take(tested, "ood"))
     served = "stream" if tested == "test" else "validation_stream"
     if logged:
-        stream = StreamPool((), (), {}, logged[replayed_rows(config, len(logged))])
+        stream = StreamPool((), (), {}, own.replayed)
     else:
         stream = StreamPool(
             interleave(take(served, "upstream")), interleave(take(served, "evolving")), take(served, "ood")
         )
-    memory = [sample for sample in interleave(take("memory", "upstream")) if not sample.flaw]
-    calibration = interleave(take("calibration", "upstream", "upstream_test", "evolving"))
+    memory = [sample for sample in interleave(take("memory", "upstream")) + own.memory if not sample.flaw]
+    calibration = interleave(take("calibration", "upstream", "upstream_test", "evolving")) + own.calibration
+    if config.stream.holds_out:
+        held_out[LATER] = own.later
+    if config.stream.holds_out and tested == "test":
+        held_out[CALIBRATION] = [sample for sample in calibration if sample.kind == "upstream"]
 
     needed = {tested: interleave(upstream), "stream": stream.upstream, "replay memory": memory}
     for name, samples in needed.items():
@@ -149,7 +176,9 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
                 cause = "the tokenizer of model.name cannot spell the answers of data.upstream"
             raise InputError(f"The {name} pool has no upstream item: {cause}.")
     counts = {source: dict(counts) for source, counts in fitter.counts.items()}
-    return Pools(held_out, stream, memory, calibration, counts, len(dropped), shares_articles(split))
+    return Pools(
+        held_out, stream, memory, calibration, counts, len(dropped), shares_articles(split), own.recurs
+    )
 
 
 def pretraining_samples(

@@ -8,8 +8,9 @@ from sim.config.schema import GENERATED, DataConfig, HubSource
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Sample
-from sim.data.files import Readers, Rows, read_rows
+from sim.data.files import Readers, read_rows
 from sim.data.hub import read_hub_rows
+from sim.data.rows import Rows
 
 Source = str | HubSource
 Corpus = dict[str, dict[str, list[Sample]]]
@@ -79,4 +80,6 @@ def rows_of(source: Source, readers: Readers) -> Rows:
 
 def fingerprint(samples: Sequence[Sample]) -> str:
     """Return a hash of a source's samples, whatever the form of its file."""
-    return digest([(sample.id, sample.question, sample.context, sample.answers) for sample in samples])
+    return digest(
+        [(sample.id, sample.question, sample.chat or sample.context, sample.answers) for sample in samples]
+    )

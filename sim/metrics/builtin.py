@@ -5,6 +5,7 @@ from random import Random
 from typing import ClassVar
 
 from sim.core.samples import Kind, Sample
+from sim.data.pools import CALIBRATION, LATER
 from sim.metrics.base import Evaluation, Metric, Traffic, percent
 
 
@@ -14,7 +15,7 @@ class Accuracy(Metric):
     test_set: ClassVar[str]
 
     def compute(self, evaluation: Evaluation) -> float | None:
-        return percent(outcome.correct for outcome in evaluation.sets[self.test_set])
+        return percent(each.correct for each in evaluation.sets[self.test_set] if each.correct is not None)
 
 
 class ErrorsFixed(Accuracy):
@@ -80,7 +81,7 @@ class ServedAccuracy(Metric):
     """The accuracy on all judged queries so far, as they were answered when they came."""
 
     name = "csr"
-    title, meaning = "served accuracy", "all queries, as they were served"
+    title, meaning = "served accuracy", "judged queries, as they were served"
 
     def compute(self, evaluation: Evaluation) -> float | None:
         judged = sum(map(len, evaluation.traffic.seen.values()))
@@ -98,6 +99,31 @@ class FalseAbstentions(Metric):
         return percent(outcome.abstained for outcome in evaluation.sets["far"])
 
 
+class LaterAccuracy(Accuracy):
+    """The accuracy on those queries of the log's held-out part whose right answer is known."""
+
+    name = test_set = LATER
+    title, meaning = "accuracy on later judged queries", "later judged queries, held out"
+    role = "learning"
+
+
+class NegativeFlips(Metric):
+    """The share of all test queries that f_0 got right and this version gets wrong."""
+
+    name = "nfr"
+    title, meaning = "the share of regressions", "test queries that were right, and are now wrong"
+    lower_is_better = True
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        # By sample, since one may be in two sets.
+        flips = {
+            (now.sample.id, now.sample.query): first.correct and now.correct is False
+            for name in evaluation.initial.keys() - {CALIBRATION}
+            for first, now in zip(evaluation.initial[name], evaluation.sets.get(name, ()), strict=False)
+        }
+        return percent(flips.values())
+
+
 METRICS: dict[str, type[Metric]] = {
     metric.name: metric
     for metric in (
@@ -109,5 +135,7 @@ METRICS: dict[str, type[Metric]] = {
         HeldOutOutOfDistribution,
         ServedAccuracy,
         FalseAbstentions,
+        LaterAccuracy,
+        NegativeFlips,
     )
 }

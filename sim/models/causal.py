@@ -25,16 +25,20 @@ class CausalGenerator(Generator):
 
     model_class = AutoModelForCausalLM
 
+    def plain_ids(self, text: str) -> tuple[int, ...]:
+        ids = self.tokenizer(text, verbose=False)["input_ids"]
+        return tuple(ids[:-1] if ids[-1:] == [self.tokenizer.eos_token_id] else ids)
+
     def prompt_ids(self, prompt: str) -> tuple[int, ...]:
-        tokenizer = self.tokenizer
-        if tokenizer.chat_template:
+        if self.tokenizer.chat_template:
             return self._ids(self._chat([prompt], add_generation_prompt=True))
-        ids = tokenizer(prompt + CUE, verbose=False)["input_ids"]
-        return tuple(ids[:-1] if ids[-1] == tokenizer.eos_token_id else ids)
+        return self.plain_ids(prompt + CUE)
 
     def answer_ids(self, answer: str) -> tuple[int, ...]:
-        line = " ".join(self.as_text(answer).split())
-        return (*self._ids(line if self.tokenizer.chat_template else f" {line}"), self._end_of_answer)
+        text = self.as_text(answer).strip()
+        if not self.tokenizer.chat_template:  # A line break ends its answer.
+            text = f" {' '.join(text.split())}"
+        return (*self._ids(text), self._end_of_answer)
 
     def length(self, row: Example) -> int:
         return len(row.inputs) + len(row.targets)

@@ -33,8 +33,12 @@ class Generator(GenerativeModel, ABC):
         """Make one teacher-forced pass over `rows`."""
 
     @abstractmethod
+    def plain_ids(self, text: str) -> tuple[int, ...]:
+        """Return the token ids of a text that the model is to answer or continue as it stands."""
+
     def prompt_ids(self, prompt: str) -> tuple[int, ...]:
-        """Return the token ids of a prompt, with whatever this kind of model needs around it."""
+        """Return the token ids of a question's prompt, with whatever this kind of model needs around it."""
+        return self.plain_ids(prompt)
 
     @abstractmethod
     def answer_ids(self, answer: str) -> tuple[int, ...]:

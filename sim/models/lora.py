@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -72,6 +73,19 @@ def probing_first_matrices(adapted: Any) -> Iterator[None]:
 
 def _add_probe(probe: Tensor, _: Any, given: tuple[Tensor], output: Tensor) -> Tensor:
     return output + (given[0] - given[0].detach()) @ probe.to(given[0]).T
+
+
+def save_adapter(adapted: Any, base_name: str, folder: Path) -> None:
+    """Write the adapters alone, as peft's `PeftModel.from_pretrained` reads them."""
+    import peft
+    from safetensors.torch import save_file
+
+    settings = copy.deepcopy(adapted.peft_config["default"])
+    settings.base_model_name_or_path, settings.inference_mode = base_name, True
+    settings.save_pretrained(folder)
+    tensors = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+    named = {f"base_model.model.{name}": tensor.detach().cpu() for name, tensor in tensors.items()}
+    save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
 def merged(adapted: Any) -> Any:

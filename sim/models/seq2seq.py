@@ -20,8 +20,8 @@ class Seq2SeqGenerator(Generator):
 
     model_class = AutoModelForSeq2SeqLM
 
-    def prompt_ids(self, prompt: str) -> tuple[int, ...]:
-        return tuple(self.tokenizer(prompt, verbose=False)["input_ids"])
+    def plain_ids(self, text: str) -> tuple[int, ...]:
+        return tuple(self.tokenizer(text, verbose=False)["input_ids"])
 
     def answer_ids(self, answer: str) -> tuple[int, ...]:
         ids = self.tokenizer(text_target=self.as_text(answer), verbose=False)["input_ids"]

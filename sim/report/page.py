@@ -18,6 +18,7 @@ from sim.report.examples import examples
 from sim.report.findings import findings
 from sim.report.fisher_page import fisher_content
 from sim.report.subject import Subject, gather
+from sim.results.advice import headline, reasons, shipping, show_choice
 from sim.results.directory import REPORT
 from sim.results.display import show
 from sim.results.fisher import FACTS, Fisher
@@ -68,16 +69,34 @@ def _render(directories: Sequence[str | Path]) -> str:
         first=first,
         single=len(subject.runs) == 1 and len(subject.rows) == 1,
         seeds=len({run.summary["seed"] for run in subject.runs}),
+        decision=_decision(subject),
         cautions=_cautions(subject),
         findings=findings(subject),
         displays=[each for each in displays if each.name != "frontier"],
         frontier=next((each for each in displays if each.name == "frontier"), None),
         refusals=_refusals(subject),
+        measured=[
+            key
+            for key in subject.card.by_key
+            if any(run.table.loc[key].notna().any() for run in subject.runs if key in run.table.index)
+        ],
         card=subject.card,
         charts=draw_charts(subject),
         rows=[_row(Pen(index), label, runs) for index, (label, runs) in enumerate(subject.rows.items())],
         most_curves=MOST_CURVES_AT_FIRST,
     )
+
+
+def _decision(subject: Subject) -> dict[str, Any] | None:
+    if not (subject.comparison and (recommendation := subject.comparison.recommendation)):
+        return None
+    return {
+        "headline": headline(recommendation),
+        "shipping": shipping(subject.comparison),
+        "reasons": reasons(recommendation),
+        "table": show_choice(recommendation),
+        "chosen": recommendation.chosen and recommendation.chosen.label,
+    }
 
 
 def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
@@ -98,8 +117,9 @@ def _refusals(subject: Subject) -> list[tuple[str, list[Any]]]:
                 row.episode,
                 row.errors,
                 figure(row.gate_accuracy, "diverged"),
-                figure(row.gate_floor),
+                figure(row.gate_floor if row.gate_floor > 0 else None),
                 getattr(row, "gate_kind", "answerable"),
+                figure(getattr(row, "gate_nfr", None)),
             ],
         )
         for label, runs in subject.rows.items()

@@ -37,6 +37,8 @@ class Subject:
     None if the runs share no stream and test, as pairing would mislead.
     """
     seeds: int | None = None
+    comparison: Comparison | None = None
+    """The comparison that the rows are, if they are one."""
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -59,7 +61,7 @@ def gather(directories: Sequence[str | Path]) -> Subject:
     """Load the runs in `directories`, and group them into rows."""
     saved = [load(path) for path in dict.fromkeys(Path(path).expanduser().resolve() for path in directories)]
     if len(saved) == 1 and isinstance(saved[0], Comparison):
-        subject = Subject(saved[0].runs, saved[0].baseline, len(saved[0].seeds))
+        subject = Subject(saved[0].runs, saved[0].baseline, len(saved[0].seeds), saved[0])
         if not subject.runs:
             raise InputError(f"No run of {saved[0].path} has started.")
         return subject

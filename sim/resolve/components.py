@@ -1,13 +1,17 @@
 """The task, scorer, metrics and stream that a config names, each with its options."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from cluster.errors import TrainingError
 from cluster.plugins import blaming
+from sim.config.inheritance import combine
+from sim.config.layers import Layer, merge, nest
 from sim.config.schema import Config, FixedKeys
-from sim.config.validation import options_of
+from sim.config.validation import options_of, validate
 from sim.core.errors import InputError
+from sim.data.pools import LATER
 from sim.metrics.base import Metric
 from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard
@@ -47,10 +51,23 @@ def blaming_input(classes: Iterable[type]) -> Iterator[None]:
         raise InputError(f"Cannot start: {error}") from error
 
 
+def validated(layers: Sequence[Layer]) -> Config:
+    """Return the config that `layers` make, over the defaults of its task."""
+    config = validate(Config, tree := combine(layers))
+    defaults = _find(config.task, Task, TASKS).defaults
+    return validate(Config, merge(nest(defaults), tree)) if defaults else config
+
+
 def task_of(config: Config) -> Task:
     """Return the task with its scorer. Its model is not opened yet."""
     task, scorer = _find(config.task, Task, TASKS), config.scorer and _find(config.scorer, Scorer, SCORERS)
     return task(options_of(task, config), config, scorer(options_of(scorer, config)) if scorer else None)
+
+
+def scorer_named(reference: str | Callable[..., Any], options: Mapping[str, Any]) -> Scorer:
+    """Return the scorer of a name, a file or a function, with these options."""
+    scorer = Scorer.from_function(reference) if callable(reference) else _find(reference, Scorer, SCORERS)
+    return scorer(validate(scorer.Options, options, f"{scorer.name}."))
 
 
 class Components:
@@ -63,7 +80,7 @@ class Components:
         if self.stream.serves and not task.stream.serves:
             raise InputError(f"stream.source={config.stream.source} serves queries; task={task.name} cannot.")
         self.stream_options = options_of(self.stream, config)
-        added = ["ekg", "far"] * task.abstains + config.metrics
+        added = ["ekg", "far"] * task.abstains + [LATER] * config.stream.holds_out + config.metrics
         metrics = list(dict.fromkeys([*task.metrics, *(_find(each, Metric, METRICS) for each in added)]))
         self.metrics = [metric(options_of(metric, config)) for metric in metrics]
         scorer = type(task.judge.scorer)

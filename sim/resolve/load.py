@@ -1,22 +1,22 @@
 """The checked config of a run, with the classes and options of its strategy and triggers."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from pydantic import create_model
 
 from sim.config.credentials import refuse_credentials
 from sim.config.inheritance import combine
-from sim.config.layers import Layer, Overrides, Tree, read_config, read_overrides, suggestion
+from sim.config.layers import ConfigSource, Layer, Overrides, Tree, read_config, read_overrides, suggestion
 from sim.config.schema import Config, FixedKeys
 from sim.config.validation import options_of, validate
 from sim.core.errors import InputError
-from sim.data.log import episodes_in_log
+from sim.data.logs.parts import episodes_in_log
 from sim.metrics.scorecard import Scorecard
-from sim.resolve.components import BUILT_IN, Components, as_input_error, blaming_input
+from sim.resolve.components import BUILT_IN, Components, as_input_error, blaming_input, validated
+from sim.resolve.inference import with_inferred
 from sim.results.fisher_file import FISHER_OPTION, locate_fisher
 from sim.tasks.builtin import TASKS
-from sim.tasks.reading import read_log
+from sim.tasks.reading import read_log, sources_of
 from strategies import Options, Strategy, Trigger
 from strategies.combination import resolve
 from strategies.loading import located
@@ -27,10 +27,11 @@ Triggers = Mapping[str, tuple[type[Trigger], Options]]
 
 
 def load_config(
-    source: str | Path = "demo", overrides: Overrides = (), below: Sequence[Layer] = ()
+    source: ConfigSource = "demo", overrides: Overrides = (), below: Sequence[Layer] = ()
 ) -> Config:
-    file, changes = [*below, *read_config(source)], read_overrides(overrides)
-    config = validate(Config, combine([*file, Layer(changes)]))
+    changes = read_overrides(overrides)
+    file = with_inferred([*below, *read_config(source)], [Layer(changes)])
+    config = validated([*file, Layer(changes)])
     # The file's options for a class of its own lapse once an override takes that class away.
     lapsed = set(combine(file).get("params") or ()) - set(changes.get("params") or ())
     return complete(config, may_be_unused=lapsed if {"strategy", "trigger"} & set(changes) else set())
@@ -48,8 +49,11 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
         update={"source": config.stream.source and located(config.stream.source)}
     )
     if stream.log:
+        if stream.first_part and any(role.startswith("upstream") for role, _ in sources_of(components.task)):
+            stream = stream.model_copy(update={"first_part": 0.0})
         with blaming_input(components.classes):
-            episodes = episodes_in_log(config, len(read_log(components.task)))
+            length = len(read_log(components.task).samples)
+        episodes = episodes_in_log(config.model_copy(update={"stream": stream}), length)
         stream = stream.model_copy(update={"episodes": episodes})
     changes: Tree = {key: "+".join(split(getattr(config, key))) for key in ("strategy", "trigger")}
     changes |= {"task": located(config.task), "scorer": config.scorer and located(config.scorer)}

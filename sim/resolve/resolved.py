@@ -57,7 +57,7 @@ class ResolvedConfig:
             "strategy": config.strategy,
             "parts": list(self.parts),
         }
-        more = {"triggers": list(self.triggers), "seed": config.seed}
+        more = {"triggers": list(self.triggers), "seed": config.seed, "prompt": self.components.task.prompts}
         return RunWriter(directory, config, self.components.scorecard, facts | more, started)
 
     def share(self) -> None:

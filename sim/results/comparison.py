@@ -8,10 +8,12 @@ import pandas as pd
 from sim.core.errors import InputError
 from sim.results.directory import SUMMARY
 from sim.results.migrations import read_versioned
+from sim.results.recommendation import Recommendation, recommend
 from sim.results.run import Run
 from sim.results.statistics import paired_differences, summarise
 
 INDEX = "comparison.json"
+SHIP = "ship"
 
 
 def run_directory(comparison: Path, row_folder: str, seed: int) -> Path:
@@ -28,6 +30,8 @@ class Comparison:
         index = read_versioned(self.path / INDEX)
         self.baseline: str = index["baseline"]
         self.seeds: list[int] = index["seeds"]
+        self._budget: float = index.get("budget", 0)
+        self._shipped: str | None = index.get("shipped")
         self.runs: dict[str, list[Run]] = {}
         """Each row's runs, finished or not, in the order of their seeds."""
         for label, folder in index["rows"].items():
@@ -48,6 +52,18 @@ class Comparison:
     def differences(self) -> pd.DataFrame:
         """A row for each strategy and metric: its paired difference from the baseline."""
         return paired_differences(self.runs, self.baseline)
+
+    @cached_property
+    def recommendation(self) -> Recommendation | None:
+        """Whether and how to update, if the comparison holds out a part of a log."""
+        return recommend(self.runs, self._budget)
+
+    @cached_property
+    def ship(self) -> Run | None:
+        """The run of the recommended strategy over the whole log, whose model is the one to ship."""
+        strategy = self.recommendation and self.recommendation.strategy
+        is_there = strategy and strategy == self._shipped and (self.path / SHIP / SUMMARY).is_file()
+        return Run(self.path / SHIP) if is_there else None
 
     @cached_property
     def metrics(self) -> pd.DataFrame:

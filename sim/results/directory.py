@@ -20,6 +20,7 @@ SUMMARY = "summary.json"
 ERROR_LOG = "error.log"
 LOCK = ".lock"
 CHECKPOINTS = "checkpoints"
+MODEL, ADAPTER, MODEL_CARD = "model", "adapter", "README.md"
 STRATEGY_STATE = "strategy.safetensors"
 GROWING = ("metrics.csv", "queries.jsonl", "serving.jsonl", "updates.jsonl", "events.jsonl")
 """The tables that a run appends to. A checkpoint holds a position in each."""
@@ -98,7 +99,12 @@ def is_uri(out: str | Path | None) -> bool:
 def drop_checkpoints(directory: Path) -> None:
     """Delete the checkpoints of a completed run, once its results are safe on disk."""
     if (directory / CHECKPOINTS).exists():
-        for path in [*directory.glob("model/*"), *directory.iterdir(), directory]:
+        for path in [
+            *directory.glob(f"{MODEL}/*"),
+            *directory.glob(f"{ADAPTER}/*"),
+            *directory.iterdir(),
+            directory,
+        ]:
             flush(path)
         shutil.rmtree(directory / CHECKPOINTS)
 

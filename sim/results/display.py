@@ -68,6 +68,12 @@ def _columns(card: Scorecard) -> list[str]:
     return [*card.compared, "update_seconds"]
 
 
+def _measured(card: Scorecard, table: pd.DataFrame) -> Scorecard:
+    """Return the card without the metrics that no run has a value for, once one has finished."""
+    kept = tuple(metric for metric in card.metrics if table[metric.column].notna().any())
+    return Scorecard(**card.model_dump() | {"metrics": kept}) if kept else card
+
+
 def _header(card: Scorecard) -> list[str]:
     return ["strategy", *(heading(key, card) for key in _columns(card))]
 
@@ -156,5 +162,6 @@ def show(rows: Rows, table: pd.DataFrame, differences: pd.DataFrame) -> list[Dis
     """Return a comparison's tables: results, differences, the frontier and costs, as far as it has them."""
     if (card := scorecard(rows)) is None:
         return []
+    card = _measured(card, table)
     displays = (_results(table, card), _differences(differences, card), show_frontier(rows), _costs(table))
     return list(filter(None, displays))

@@ -12,6 +12,7 @@ from sim.tasks.base import scorecard_of
 from sim.tasks.builtin import TASKS
 
 FORMAT = 2
+ADDED_IN_FORMAT_2 = ("nfr",)
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -36,7 +37,8 @@ def current_summary(saved: dict[str, Any]) -> dict[str, Any]:
     if saved["format"] > 1:
         return saved
     task = TASKS[saved.get("task", "qa")]
-    added = {"scorecard": scorecard_of(task.metrics, task.stream).model_dump(mode="json")}
+    metrics = [metric for metric in task.metrics if metric.name not in ADDED_IN_FORMAT_2]
+    added = {"scorecard": scorecard_of(metrics, task.stream).model_dump(mode="json")}
     return saved | added | {key: _fingerprints(saved[key]) for key in saved.keys() & {"fingerprints"}}
 
 

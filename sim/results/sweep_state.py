@@ -1,6 +1,8 @@
 """`sweep.json`: every trial of a sweep so far. The search, the tables and resuming all start from it."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
@@ -41,6 +43,20 @@ class Report(BaseModel):
     compute_seconds: float = 0.0
     team: str = ""
     nodes: list[str] = []
+
+
+def mean_report(reports: Sequence[Report]) -> Report:
+    """Return the mean of the last reports of a trial's seeds, with the time that all of them took."""
+
+    def mean(field: str) -> Metrics:
+        rows = [getattr(report, field) for report in reports]
+        values = {key: [row[key] for row in rows if row[key] is not None] for key in rows[0]}
+        return {key: fmean(own) if own else None for key, own in values.items()}
+
+    means = {field: mean(field) for field in ("metrics", "initial", "means")}
+    return reports[0].model_copy(
+        update=means | {"compute_seconds": sum(each.compute_seconds for each in reports)}
+    )
 
 
 class Trial(BaseModel):

@@ -22,6 +22,7 @@ from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.costs import costs
 from sim.results.directory import CLAIM, ERROR_LOG, GROWING, REPORT, STRATEGY_STATE, SUMMARY
 from sim.results.migrations import FORMAT
+from sim.results.model_card import write_model_card
 from sim.results.run import Run
 from sim.version import VERSION
 
@@ -87,6 +88,7 @@ class RunWriter:
     def finish(self) -> None:
         """Mark the run as completed. After the `with` block, this adds the time since then to the total."""
         self._summarise("completed")
+        write_model_card(Run(self.directory))
 
     def begin(self, facts: Mapping[str, Any]) -> None:
         """Record how the ranks compute, and how long the start-up took."""
@@ -110,6 +112,13 @@ class RunWriter:
         totals.restarts = max(totals.restarts, self.totals.restarts)
         self._rewind(sizes, totals)
         unpack(files, self.directory)
+        if totals.history and list(totals.history[0]) != list(
+            self.card.by_key
+        ):  # An earlier release's metrics.
+            totals.history[:] = [{key: row.get(key) for key in self.card.by_key} for row in totals.history]
+            rows = [[episode, *row.values()] for episode, row in enumerate(totals.history)]
+            (self.directory / "metrics.csv").unlink()
+            self._append_csv("metrics.csv", [["episode", *self.card.by_key], *rows])
         return Run(self.directory)
 
     def add_queries(
@@ -144,8 +153,9 @@ class RunWriter:
         state.write(self.directory / STRATEGY_STATE)
         follow_umask(self.directory / STRATEGY_STATE)
 
-    def add_model(self, files: Files) -> None:
-        unpack(files, self.directory / "model")
+    def add_model(self, folders: Mapping[str, Files]) -> None:
+        for name, files in folders.items():
+            unpack(files, self.directory / name)
 
     def files(self) -> Files:
         """Return what has been written so far, without the model."""

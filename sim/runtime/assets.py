@@ -1,28 +1,32 @@
 """What all runs on one model and one dataset have in common."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from math import ceil
 from pathlib import Path
 from typing import Any
 
 from cluster.handles import Handle
+from cluster.plugins import blaming
 from cluster.rank import Fishers, Rank
 from cluster.shipping import Folder
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import KINDS, Sample
 from sim.core.wording import counted
+from sim.data.pools import CALIBRATION, Pools
 from sim.data.sources import fingerprint
 from sim.metrics.base import Metric
 from sim.resolve.components import blaming_input
+from sim.resolve.inference import describe_log
 from sim.resolve.resolved import ResolvedConfig
 from sim.resolve.unused import set_in_vain
 from sim.results.fisher_file import ModelIdentity, fingerprint_of, misses_first_matrices
 from sim.runtime.gate import questions_needed
 from sim.runtime.observer import Observer
 from sim.tasks.reading import read_log
-from strategies import Answer, Example
+from strategies import Answer, Example, Query
 
 NEARLY_FULL = 0.9
 """The share of `eval.size` from which a test set gets no warning: its standard error is only 5% larger."""
@@ -36,19 +40,16 @@ class RunAssets:
         config, components = resolved.config, resolved.components
         with blaming_input(resolved.classes):
             self.task = task = components.task.opened()
-            log = read_log(task)
-            self.pools = pools = task.build_pools(corpus, log)
-            self.memory = self._examples(pools.memory)
-            self.calibration = self._examples(
-                [each for each in pools.calibration if each.kind != "unanswerable"]
-            )
-            shortcomings = list(task.warnings(corpus, pools))
-        by_kind = {kind: [each for each in pools.calibration if each.kind == kind] for kind in KINDS}
-        self.gate_samples: Mapping[str, Sequence[Sample]] = {
-            kind: own for kind, own in by_kind.items() if own
-        }
-        """The calibration samples by kind, unanswerable ones included."""
+            task.judge.scorer.check()
+            logged = read_log(task)
+            self._use(pools := task.build_pools(corpus, log := logged.samples))
+            shortcomings = [*logged.warnings, *task.warnings(corpus, pools)]
+        self._about_log = list(describe_log(task, logged))
         of_log = {"log": digest(fingerprint(log), [sample.kind for sample in log])} if log else {}
+        if feedback := [
+            (n, *own) for n, each in enumerate(log) if any(own := (each.rejected, each.feedback_time))
+        ]:
+            of_log["feedback"] = digest(feedback, [sample.time for sample in log])
         scorers = sorted(
             {(each.source, each.scorer or "") for own in pools.held_out.values() for each in own}
         )
@@ -81,20 +82,21 @@ class RunAssets:
         """
         config = resolved.config
         needy = [f"'{name}'" for name, (part, _) in resolved.parts.items() if part.needs_calibration]
-        needy += ["The gate"] * (config.gate.budget is not None)
-        if needy and not self.calibration:
+        needy += ["The gate"] * bool(config.gate.limits)
+        if needy and all(each.kind == "unanswerable" for each in self.pools.calibration):
             raise InputError(
                 f"{needy[0]} needs calibration questions, and the data leaves none. Add data.upstream."
             )
-        if is_new and config.gate.budget is not None:
-            self._check_gate(config.gate.budget, config.gate.size)
+        for key, limit in config.gate.limits.items() if is_new else ():
+            self._check_gate(key, limit, config.gate.size)
         if (
             config.stream.log
             and ceil(len(self.pools.stream.log) / config.stream.size) != config.stream.episodes
         ):
             raise InputError(f"{config.stream.log} changed while it was being read. Use a copy of it.")
+        adapters = config.model.lora if config.model.lora.rank else None
         for path, label in resolved.fisher_labels.items():
-            difference = label.model.differs_from(self.identity)
+            difference = label.model.differs_from(self.identity.model_copy(update={"lora": adapters}))
             if not difference and label.reduction != resolved.config.update.reduction:
                 difference = f"a loss with update.reduction={label.reduction}, which has another scale"
             if difference:
@@ -116,6 +118,8 @@ class RunAssets:
 
     def report(self, observer: Observer) -> None:
         """Tell `observer` how the data fitted the model, and pass on the warnings."""
+        for note in self._about_log:
+            observer.note(note)
         kept, shortened, skipped = (
             sum(counts[outcome] for counts in self.pools.fitting.values())
             for outcome in ("whole", "shortened", "skipped")
@@ -133,16 +137,54 @@ class RunAssets:
                 self.task.make_ready(ranks, observer.stage)
                 self._ready = True
 
-    def _examples(self, samples: Sequence[Sample]) -> list[Example]:
-        return [self.task.example(sample.query, sample.answers, sample.scorer) for sample in samples]
+    def fill_in_own_answers(self, ask: Callable[[list[Query]], list[Answer]], observer: Observer) -> None:
+        """Give the unjudged samples of the log's first part f_0's own answers, which `ask` returns."""
+        with _GETTING_READY:
+            if not (
+                blank := {digest(each.query): each.query for each in self.pools.labelled if not each.judged}
+            ):
+                return
+            # A resumed run has them from its checkpoint.
+            if new := {key: query for key, query in blank.items() if key not in self.baseline}:
+                observer.stage(f"Asking the model {counted(len(new), 'query', 'queries')} that nobody judged")
+                self.baseline |= dict(zip(new, ask(list(new.values())), strict=True))
+            with blaming(self.task.classes):
+                self._use(self.pools.relabelled(self._with_own_answer))
 
-    def _check_gate(self, budget: float, size: int) -> None:
+    def _with_own_answer(self, sample: Sample) -> Sample | None:
+        """Return a sample with a right answer, or None if f_0's own is empty or had a thumb down."""
+        if sample.judged:
+            return sample
+        judge, answer = self.task.judge, self.baseline[digest(sample.query)]
+        if not answer.text.strip() or judge.outcome(sample, answer).correct is False:
+            return None
+        return replace(sample, answers=() if judge.abstains(answer.text) else (answer.text,), judged=True)
+
+    def _use(self, pools: Pools) -> None:
+        self.pools, self.memory = pools, self._examples(pools.memory)
+        self.calibration = self._examples([each for each in pools.calibration if each.answers])
+        by_kind = {kind: [each for each in pools.calibration if each.kind == kind] for kind in KINDS}
+        self.gate_samples: Mapping[str, Sequence[Sample]] = {
+            kind: own for kind, own in by_kind.items() if own
+        }
+        """The calibration samples by kind, unanswerable ones included."""
+
+    def _examples(self, samples: Sequence[Sample]) -> list[Example]:
+        def example(sample: Sample) -> Example:
+            row = self.task.example(sample.query, sample.answers, sample.scorer)
+            # An answer of f_0's that the limit cut short must not teach the model to end there.
+            limit = self.task.config.model.max_answer_tokens if sample.is_agreement else None
+            return replace(row, targets=row.targets[:limit])
+
+        return [example(sample) for sample in samples if sample.judged]
+
+    def _check_gate(self, key: str, limit: float, size: int) -> None:
         kind, rows = next(iter(self.gate_samples.items()))
-        if (asked := min(size, len(rows))) < (needed := questions_needed(budget)):
+        if (asked := min(size, len(rows))) < (needed := questions_needed(limit)):
             remedy = "gate.size" if len(rows) >= needed else "data.pool_size, or add held-out data"
             raise InputError(
                 f"A gate of {counted(asked, f'{kind} question')} could miss a fall of many times "
-                f"gate.budget={budget:g}: it needs {needed}. Raise {remedy}, or the budget."
+                f"gate.{key}={limit:g}: it needs {needed}. Raise {remedy}, or gate.{key}."
             )
 
     def _check_test_sets(self, metrics: Sequence[Metric]) -> None:
@@ -155,6 +197,6 @@ class RunAssets:
                 )
 
     def _small_sets(self, wanted: int) -> list[str]:
-        sizes = {name: len(samples) for name, samples in self.pools.held_out.items()}
+        sizes = {name: len(samples) for name, samples in self.pools.held_out.items() if name != CALIBRATION}
         short = [f"{name} has {size}" for name, size in sizes.items() if 0 < size < NEARLY_FULL * wanted]
         return [f"Some test sets are smaller than eval.size={wanted}: {', '.join(short)}."] * bool(short)

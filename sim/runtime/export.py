@@ -11,6 +11,7 @@ from safetensors.torch import load_file, load_model, save_model
 from cluster.rank import SavedResponder, save_responder
 from cluster.snapshot import Snapshot
 from sim.core.errors import InputError
+from sim.models import lora
 from sim.models.exports import BEHIND_RESPONDERS, FORMAT_1_POLICY, has_responders
 from sim.results.migrations import FORMAT, read_versioned
 from sim.runtime.version import Version
@@ -18,11 +19,6 @@ from sim.tasks.base import Task
 from strategies import Kernel, Policy, Responder
 
 RESPONDERS, BASE_MODEL = "responders.json", "initial.safetensors"
-NOTICE = """# This model answers through a serving policy
-
-Its weights alone would answer otherwise than its report says, so `from_pretrained` does not find them.
-Load it with `sim.Model(RUN)`, or ask it with `evolvesim ask RUN`, where RUN is the folder above this one.
-"""
 
 
 def save_version(version: Version, folder: Path) -> None:
@@ -32,13 +28,19 @@ def save_version(version: Version, folder: Path) -> None:
     )
     if not version.responders:
         return
-    (folder / "README.md").write_text(NOTICE, encoding="utf-8")
     for place, (_, state) in enumerate(version.responders):
         state.write(folder / f"responder-{place}.safetensors")
     classes = [[kind.__module__, kind.__qualname__] for kind, _ in version.responders]
     (folder / RESPONDERS).write_text(json.dumps({"format": FORMAT, "classes": classes}))
     if version.base_model is not None:
         save_model(version.base_model, str(folder / BASE_MODEL))
+
+
+def save_adapter(version: Version, folder: Path) -> None:
+    """Write a version's LoRA adapters into `folder`, if those and f_0 are all that it is."""
+    pretrained = version.task.pretrained
+    if pretrained.config.lora.rank and not (version.responders or pretrained.new_layers):
+        lora.save_adapter(version.module, pretrained.config.name, folder)
 
 
 def load_version(task: Task, folder: Path, find: Callable[[str, str], type[Responder]]) -> Version:

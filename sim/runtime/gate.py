@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 
+from sim.config.schema import GateConfig
 from sim.core.samples import Sample
 from sim.runtime.version import Version
 
@@ -17,20 +18,31 @@ def questions_needed(budget: float) -> int:
 
 @dataclass(frozen=True)
 class GateResult:
-    """A candidate's result on the kind of question on which it came off worst."""
+    """A candidate's result on the kind of question on which it came off worst, and its regressions."""
 
     accuracy: float | None
     """The candidate's accuracy in percent, or None if training diverged."""
     floor: float
     kind: str
+    nfr: float | None = None
+    """The percentage of all questions that f_0 got right and it gets wrong, if that has a limit."""
+    nfr_limit: float | None = None
 
     @property
     def passed(self) -> bool:
-        return self.accuracy is not None and round(self.accuracy - self.floor, 9) >= 0
+        return self.accuracy is not None and round(self.accuracy - self.floor, 9) >= 0 and not self._regressed
+
+    @property
+    def _regressed(self) -> bool:
+        return round((self.nfr or 0) - (self.nfr_limit or 0), 9) > 0
 
     def __str__(self) -> str:
         if self.accuracy is None:
             return "training diverged"
+        if self._regressed:
+            return (
+                f"{self.nfr:.1f}% of the answers went from right to wrong, where gate.nfr={self.nfr_limit:g}"
+            )
         return f"accuracy {self.accuracy:.1f} on {self.kind} questions, where it needs {self.floor:.1f}"
 
 
@@ -40,9 +52,11 @@ class Gate:
     It holds each kind of question to the budget, so that a gain on one cannot hide a fall on another.
     """
 
-    def __init__(self, samples: Mapping[str, Sequence[Sample]], first: Version, budget: float) -> None:
-        self._samples = samples
-        floors = {kind: self._accuracy(first, kind) - budget for kind in samples}
+    def __init__(self, samples: Mapping[str, Sequence[Sample]], first: Version, rules: GateConfig) -> None:
+        self._samples, self._nfr_limit = samples, rules.nfr
+        self._first = {kind: self._right(first, kind) for kind in samples}
+        budget = 100 if rules.budget is None else rules.budget
+        floors = {kind: _percent(right) - budget for kind, right in self._first.items()}
         # A floor of 0 cannot be missed, so those questions need not be asked again.
         self._floors = {kind: floor for kind, floor in floors.items() if floor > 0} or floors
 
@@ -50,12 +64,20 @@ class Gate:
         """Return the verdict on a version, or on an update that diverged and made none."""
         if version is None:
             return next(GateResult(None, floor, kind) for kind, floor in self._floors.items())
-        accuracies = {kind: self._accuracy(version, kind) for kind in self._floors}
-        worst = min(accuracies, key=lambda kind: accuracies[kind] - self._floors[kind])
-        return GateResult(accuracies[worst], self._floors[worst], worst)
+        asked = self._floors if self._nfr_limit is None else self._samples
+        right = {kind: self._right(version, kind) for kind in asked}
+        worst = min(self._floors, key=lambda kind: _percent(right[kind]) - self._floors[kind])
+        flips = [
+            was and not now for kind in asked for was, now in zip(self._first[kind], right[kind], strict=True)
+        ]
+        nfr = None if self._nfr_limit is None else _percent(flips)
+        return GateResult(_percent(right[worst]), self._floors[worst], worst, nfr, self._nfr_limit)
 
-    def _accuracy(self, version: Version, kind: str) -> float:
+    def _right(self, version: Version, kind: str) -> list[bool]:
         samples = self._samples[kind]
         answers = zip(samples, version.answer([sample.query for sample in samples]), strict=True)
-        outcomes = [version.task.judge.outcome(sample, answer) for sample, (answer, _) in answers]
-        return 100 * sum(bool(outcome.correct) for outcome in outcomes) / len(samples)
+        return [bool(version.task.judge.outcome(sample, answer).correct) for sample, (answer, _) in answers]
+
+
+def _percent(flags: Sequence[bool]) -> float:
+    return 100 * sum(flags) / len(flags)

@@ -15,8 +15,9 @@ from cluster.rank import Rank, threads_of
 from cluster.shipping import Files, pack
 from sim.core.samples import Feedback, Reply, Sample
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.directory import ADAPTER, MODEL
 from sim.runtime.deployment import Deployment, DeploymentState, Event, Release
-from sim.runtime.export import save_version
+from sim.runtime.export import save_adapter, save_version
 from sim.runtime.gate import Gate
 from sim.runtime.schedule import Backlog, Schedule
 from sim.runtime.version import Version
@@ -45,17 +46,22 @@ class Server:
     def preload(self, module: str) -> None:
         import_at_once(module)
 
+    def base_answers(
+        self, task: Task, matmul: Backend, tokens: int, queries: Sequence[Query]
+    ) -> list[Answer]:
+        """Return f_0's answers, before any run has begun. `tokens` is the size of a batch."""
+        prepare_process(self._cores)
+        with blaming(task.classes), using_backend(matmul):
+            return [answer for answer, _ in Version.initial(task, self._device, tokens).answer(queries)]
+
     def start(self, spec: ServerSpec, ranks: Handle[Rank]) -> None:
         """Begin a new run, with f_0 as the live version."""
         self._resolved, self._matmul, config = spec.resolved, spec.matmul, spec.resolved.config
         self._events: list[Event] = []
         prepare_process(threads_of(self._cores, spec.resolved.lag > 0))
         with self._working():
-            first, budget = (
-                Version.initial(spec.task, self._device, config.cluster.serve_tokens),
-                config.gate.budget,
-            )
-            gate = None if budget is None else Gate(spec.gate_samples, first, budget)
+            first = Version.initial(spec.task, self._device, config.cluster.serve_tokens)
+            gate = Gate(spec.gate_samples, first, config.gate) if config.gate.limits else None
             self._deployment = Deployment(
                 first, ranks, Schedule(spec.resolved, Backlog()), gate, self._events.append
             )
@@ -108,11 +114,12 @@ class Server:
             if initial.requires_grad
         ]
 
-    def export(self) -> Files:
-        """Return the files of the live version."""
-        with TemporaryDirectory(prefix="evolvesim-") as folder:
-            save_version(self._deployment.live, Path(folder))
-            return pack(Path(folder))
+    def export(self) -> dict[str, Files]:
+        """Return the files of the live version, by their folder in a run's directory."""
+        with TemporaryDirectory(prefix="evolvesim-") as scratch:
+            save_version(self._deployment.live, Path(scratch, MODEL))
+            save_adapter(self._deployment.live, Path(scratch, ADAPTER))
+            return {folder.name: pack(folder) for folder in Path(scratch).iterdir()}
 
     @contextmanager
     def _working(self) -> Iterator[None]:

@@ -1,15 +1,16 @@
 """The simulator actor. It plays the users who ask and give feedback, and it alone holds the labels."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from cluster.errors import TrainingError
 from cluster.plugins import blaming
 from sim.config.schema import Config
-from sim.core.samples import FLAWS, Feedback, Reply, Sample
+from sim.core.samples import FLAWS, Feedback, Outcome, Reply, Sample
 from sim.core.wording import counted
 from sim.data.pools import StreamPool
 from sim.metrics.base import Metric, Traffic
@@ -33,12 +34,25 @@ class SimulatorSpec:
     metrics: Sequence[Metric]
 
 
+class Served(NamedTuple):
+    """A reply that waits for its feedback."""
+
+    reply: Reply
+    outcome: Outcome
+    place: str
+    """Its place in the stream. The feedback's luck goes by that, so that all strategies share it."""
+
+
 @dataclass(frozen=True)
 class StreamFacts:
     """What a user should know of a stream before reading its figures."""
 
     repeats: int
+    queries: int
     unjudged: int
+    """How many have no known right answer."""
+    thumbs_down: int
+    """How many of those have a reply that is known to be wrong."""
     untrainable: Mapping[str, Sequence[str]]
     """For each flaw, the ids of the queries whose right answer has it."""
 
@@ -49,9 +63,12 @@ class StreamFacts:
         if self.repeats:
             yield f"{self.repeats:,} queries of the stream are repeats, because their pool ran out."
         if self.unjudged:
+            down = f", and a thumb down to {self.thumbs_down:,} more" * bool(self.thumbs_down)
             yield (
-                f"The log gives no answer to {counted(self.unjudged, 'query', 'queries')}, which nothing is "
-                "learned from. Accuracies are over the other queries, and are not those of all traffic."
+                f"The log gives the right answer to {self.queries - self.unjudged:,} of its {self.queries:,} "
+                f"replayed queries{down}. "
+                "Accuracies count only what can be judged. People mostly report errors, so they are not "
+                "accuracies on all traffic."
             )
         for flaw, ids in self.untrainable.items():
             yield (
@@ -67,8 +84,10 @@ class Simulator:
         """Begin a new run."""
         self._config, self._judge, self._traffic = spec.config, spec.judge, Traffic()
         self._classes = [spec.stream, type(spec.judge.scorer), *map(type, spec.metrics)]
-        self._replies: dict[int, Sequence[Reply]] = {}
-        """The replies of the episodes whose feedback has not been sent."""
+        self._waiting: dict[int, list[Served]] = defaultdict(list)
+        """The replies whose feedback has not been sent, by the episode after which it will be."""
+        self._errors: dict[int, list[Sample]] = defaultdict(list)
+        """The errors whose right answer is known, by that same episode."""
         self._originals: dict[int, Sample] = {}
         """For each served sample that `truth` changed, by its identity, the sample as it was drawn."""
         self._updates = [0]
@@ -82,8 +101,9 @@ class Simulator:
         self._evaluator = Evaluator(spec.metrics, spec.held_out, spec.judge, self._truth, spec.config.seed)
         samples = list(chain.from_iterable(stream.episodes)) if stream.serves else []
         flawed = {flaw: [each.id for each in samples if each.flaw == flaw] for flaw in FLAWS}
-        unjudged = sum(not sample.judged for sample in samples)
-        return StreamFacts(stream.repeats, unjudged, {flaw: ids for flaw, ids in flawed.items() if ids})
+        unjudged = [sample for sample in samples if not sample.judged]
+        counts = len(samples), len(unjudged), sum(bool(sample.rejected) for sample in unjudged)
+        return StreamFacts(stream.repeats, *counts, {flaw: ids for flaw, ids in flawed.items() if ids})
 
     def queries(self) -> list[Query]:
         """Return the next episode's queries."""
@@ -97,24 +117,23 @@ class Simulator:
                 self._judge.outcome(self._served(sample, episode), reply.answer)
                 for sample, reply in zip(samples, replies, strict=True)
             ]
+            for place, (reply, outcome) in enumerate(zip(replies, outcomes, strict=True)):
+                due = max(episode, self._stream.feedback_episode(outcome.sample, episode))
+                self._waiting[due].append(Served(reply, outcome, f"{episode}/{place}"))
+                if outcome.correct is False and outcome.sample.judged:
+                    self._errors[due].append(outcome.sample)
         self._traffic.add(outcomes)
-        self._replies[episode] = replies
         return [
             each.row() | {"version": reply.version} for each, reply in zip(outcomes, replies, strict=True)
         ]
 
     def feedback(self) -> tuple[list[Feedback], Sequence[Sample]]:
         """Return the feedback that arrives after the last episode, and the examples that come unserved."""
-        if (episode := len(self._traffic.episodes) - self._config.feedback.delay) < 1:
-            return [], []
-        served = zip(self._replies.pop(episode), self._traffic.episodes[episode - 1], strict=True)
+        episode = len(self._traffic.episodes)
         with blaming(self._classes):
-            # Luck goes by a query's place, so that all strategies share it.
             feedback = [
-                self._stream.feedback(
-                    reply.id, outcome, Random(f"{self._config.seed}/feedback/{episode}/{place}")
-                )
-                for place, (reply, outcome) in enumerate(served)
+                self._stream.feedback(reply.id, outcome, Random(f"{self._config.seed}/feedback/{place}"))
+                for reply, outcome, place in self._waiting.pop(episode, [])
             ]
         return feedback, [] if self._stream.serves else self._stream.episodes[episode - 1]
 
@@ -124,13 +143,12 @@ class Simulator:
         `update` is the episode that decided on the update which has just ended. It also had the feedback of
         the `retried` updates before it.
         """
-        traffic, delay = self._traffic, self._config.feedback.delay
+        traffic = self._traffic
         traffic.update_errors = []
         if update:
-            first, last = (max(0, episode - delay) for episode in (self._updates[-1 - retried], update))
+            episodes = range(self._updates[-1 - retried] + 1, update + 1)
             self._updates.append(update)
-            outcomes = chain.from_iterable(traffic.episodes[first:last])
-            traffic.update_errors = [outcome.sample for outcome in outcomes if outcome.correct is False]
+            traffic.update_errors = [sample for episode in episodes for sample in self._errors[episode]]
         with blaming(self._classes):
             return self._evaluator.queries(traffic, size)
 
@@ -165,9 +183,9 @@ class Simulator:
                     for query, (number, text) in zip(self.queries(), texts, strict=False)
                 ]
             )
-            self._replies.pop(episode - self._config.feedback.delay, None)
+            self._waiting.pop(episode, None)
         self._updates, self._evaluator.history = [0, *updates], list(history)
-        return list(chain.from_iterable(self._replies.values()))
+        return [served.reply for waiting in self._waiting.values() for served in waiting]
 
     def _served(self, sample: Sample, episode: int) -> Sample:
         served = self._stream.truth(sample, episode)

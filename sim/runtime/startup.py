@@ -22,16 +22,21 @@ def start_actors(
     observer: Observer,
 ) -> dict[str, Any]:
     """Begin a run on all actors, and return what its summary says of them and of the data."""
-    config, components, pools, task = resolved.config, resolved.components, assets.pools, assets.task
+    config, components = resolved.config, resolved.components
     resolved.share()
     assets.make_ready(actors.ranks, observer)
+    task, matmul = assets.task.training(config.model), actors.ranks.call(Rank.backend, config.cluster.matmul)
+    asking = task, matmul, config.cluster.serve_tokens
+    assets.fill_in_own_answers(
+        lambda queries: actors.server.call(Server.base_answers, *asking, queries), observer
+    )
+    pools = assets.pools
     observer.stage("Loading the model")
     # The lists are copies, or a local run's stream or strategy could shuffle them for the next run.
     stream = components.stream, components.stream_options, pools.stream.copy()
     drawing = actors.simulator.submit(
         Simulator.start, SimulatorSpec(config, *stream, pools.held_out, task.judge, components.metrics)
     )
-    matmul = actors.ranks.call(Rank.backend, config.cluster.matmul)
     gate_samples = {kind: samples[: config.gate.size] for kind, samples in assets.gate_samples.items()}
     loading = actors.server.submit(
         Server.start, ServerSpec(resolved, task, matmul, gate_samples, dict(assets.baseline)), actors.ranks

@@ -34,6 +34,10 @@ class Judge:
         return scorer.accepts(prediction, answers)
 
     def outcome(self, sample: Sample, answer: Answer) -> Outcome:
-        """Judge an answer to a sample."""
-        correct = self.is_correct(answer.text, sample.answers, sample.scorer) if sample.judged else None
+        """Judge an answer to a sample. With only a thumb down, any other than that reply is unjudged."""
+        correct: bool | None = None
+        if sample.judged:
+            correct = self.is_correct(answer.text, sample.answers, sample.scorer)
+        elif sample.rejected and self.is_correct(answer.text, [sample.rejected], sample.scorer):
+            correct = False
         return Outcome(sample, answer, correct, self.abstains(answer.text))

@@ -21,6 +21,10 @@ PIECE = re.compile(
     r"|(?<=\w)-+(?!\S)|(?<!\S)-+(?=[^\W\d])|!(?==)"  # As in `A-`, `--force` and `!=`.
 )
 SYMBOL = re.compile(r"\s*([^\w\s])\s*")
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+"""The letters of Thai, Lao, Japanese and Chinese, which put no spaces between words."""
+CLOSING_QUOTES = {'"': '"', "'": "'", "「": "」", "『": "』"}
+SENTENCE_ENDS = ".!?。।؟ "
 
 
 def normalise(text: str) -> str:
@@ -28,11 +32,24 @@ def normalise(text: str) -> str:
     return " ".join(ARTICLE.sub(" ", text.lower().translate(NO_PUNCTUATION)).split())
 
 
+def folded(text: str) -> str:
+    """Apply NFKC and case folding, and make typographic quotes and dashes plain."""
+    plain = EXPONENT.sub(r"^\g<0>", text.strip().translate(PLAIN_MARKS))  # NFKC alone makes 102 of 10².
+    return unicodedata.normalize("NFKC", plain).translate(PLAIN_MARKS).casefold()
+
+
+def normalise_text(text: str) -> str:
+    """Fold a text, collapse its spaces, and drop enclosing quotes and a sentence's final punctuation."""
+    whole = " ".join(folded(text).split())
+    bare = whole.rstrip(SENTENCE_ENDS)
+    if len(bare) > 1 and CLOSING_QUOTES.get(bare[0]) == bare[-1]:
+        bare = bare[1:-1].strip().rstrip(SENTENCE_ENDS)
+    return bare or whole
+
+
 def normalise_strictly(text: str) -> str:
     """Drop case, articles and the punctuation of prose, and keep signs, decimal points and symbols."""
-    plain = EXPONENT.sub(r"^\g<0>", text.strip().translate(PLAIN_MARKS))  # NFKC alone makes 102 of 10².
-    plain = unicodedata.normalize("NFKC", plain).translate(PLAIN_MARKS).casefold()
-    plain = THOUSANDS_COMMA.sub(lambda number: number[0].replace(",", ""), plain)
+    plain = THOUSANDS_COMMA.sub(lambda number: number[0].replace(",", ""), folded(text))
     words = "".join(PIECE.findall(QUOTATION.sub(r"\2", plain))).split()
     # A last word is no article: `vitamin A`.
     kept = [word for word in words[:-1] if not ARTICLE.fullmatch(word)] + words[-1:]

@@ -49,9 +49,13 @@ class Stream(Plugin):
         rules, sample = self.config.feedback, outcome.sample
         is_reported, is_mislabelled = rng.random() < rules.share, rng.random() < rules.wrong
         if not (sample.judged and is_reported):
-            return Feedback(id)
+            return Feedback(id, correct=outcome.correct if is_reported else None)
         answers = self._other_label(sample, rng) if is_mislabelled else sample.answers
         return Feedback(id, answers, scorer=sample.scorer)
+
+    def feedback_episode(self, sample: Sample, episode: int) -> int:
+        """Return the episode after which the feedback arrives on a sample that was served in `episode`."""
+        return episode + self.config.feedback.delay
 
     @cached_property
     def episodes(self) -> Sequence[Sequence[Sample]]:

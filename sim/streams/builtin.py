@@ -1,6 +1,8 @@
 """The streams that a config can name."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from math import inf
 from random import Random
 
 from sim.config.schema import Config
@@ -24,6 +26,17 @@ class Log(Stream):
     def draw(self) -> list[Sequence[Sample]]:
         log, size = self.pool.log, self.config.stream.size
         return [log[start : start + size] for start in range(0, len(log), size)]
+
+    def feedback_episode(self, sample: Sample, episode: int) -> int:
+        """Let feedback with a time of its own arrive after the episode that was then under way."""
+        if sample.feedback_time == inf:
+            return len(self.episodes) + 1
+        if sample.feedback_time is not None and sample.time is not None:
+            begun = bisect_right(
+                self.episodes, sample.feedback_time, key=lambda samples: samples[0].time or 0
+            )
+            episode = max(episode, begun)
+        return super().feedback_episode(sample, episode)
 
 
 class Epochs(Stream):

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from cluster.errors import TrainingError
-from sim.config.schema import Config, ModelConfig
+from sim.config.schema import TRAINED_WEIGHTS, Config, ModelConfig
 from sim.config.validation import options_of
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Flaw, Sample
 from sim.data import pools
-from sim.data.files import Columns, Rows
 from sim.data.pools import BySource, Pools, interleave
+from sim.data.rows import Columns, Rows
 from sim.data.shortcomings import shortcomings
 from sim.data.sources import DefaultSources
 from sim.metrics.base import Metric
@@ -27,8 +27,9 @@ from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard
 from sim.models.exports import has_responders
 from sim.scorers.base import Scorer
-from sim.scorers.builtin import SCORERS, Exact
+from sim.scorers.builtin import SCORERS
 from sim.scorers.judge import Judge
+from sim.scorers.matching import Exact
 from sim.streams.base import Stream
 from sim.streams.sampled import Sampled
 from sim.tasks import reading
@@ -51,8 +52,14 @@ class Task(Plugin):
     columns: ClassVar[Sequence[str]] = ()
     """The columns that every record has, in lower case. In a table, the row that names them is the header."""
     optional_columns: ClassVar[Sequence[str]] = ()
+    parses_logs: ClassVar[bool] = True
+    """Whether `parse` reads a log's rows too. If not, a log may have any of the usual layouts."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Its own defaults for config keys, such as `model.prompt`."""
     scorer: ClassVar[type[Scorer]] = Exact
-    metrics: ClassVar[Sequence[type[Metric]]] = [METRICS[key] for key in ("efr", "ukr", "okr", "okg", "csr")]
+    metrics: ClassVar[Sequence[type[Metric]]] = [
+        METRICS[key] for key in ("efr", "ukr", "okr", "okg", "csr", "nfr")
+    ]
     stream: ClassVar[type[Stream]] = Sampled
     abstains: ClassVar[bool] = False
     """Whether its models can answer `model.abstention`, which is then right for a sample without answers."""
@@ -98,13 +105,17 @@ class Task(Plugin):
     # Data
 
     @classmethod
-    def table_columns(cls) -> Columns:
-        """Return the required and optional columns that the task reads from a table."""
-        return Columns(cls.columns, cls.optional_columns)
+    def suits(cls, log: Sequence[Sample]) -> bool:
+        """Tell whether `--log` may choose it for these queries. It takes the first such built-in task."""
+        return False
 
-    def read(self, rows: Rows, origin: str, is_log: bool) -> Sequence[Sample]:
+    def table_columns(self) -> Columns:
+        """Return the required and optional columns that the task reads from a table."""
+        return Columns(self.columns, self.optional_columns)
+
+    def read(self, rows: Rows, origin: str) -> Sequence[Sample]:
         """Return the samples of one file or dataset. By default, each row is a record for `parse`."""
-        return reading.parse_rows(self, rows, origin, is_log)
+        return reading.parse_rows(self, rows, origin)
 
     def read_corpus(self) -> Any:
         """Return the data that the lists under `data` name, as `build_pools` takes it."""
@@ -225,6 +236,14 @@ class Task(Plugin):
             )
         return task
 
+    def training(self, model: ModelConfig) -> Self:
+        """Return a copy of an opened task that trains what `model` says: all weights, some or adapters."""
+        task, changes = copy(self), {key: getattr(model, key) for key in TRAINED_WEIGHTS}
+        task.config = self.config.model_copy(update={"model": self.config.model.model_copy(update=changes)})
+        task.pretrained = copy(self.pretrained)
+        task.pretrained.config = self.pretrained.config.model_copy(update=changes)
+        return task
+
     def untrained(self, scratch: Path) -> Self:
         """Return a copy with the model that `pretrain` starts from. It may write into `scratch`."""
         return self.opened()
@@ -241,6 +260,11 @@ class Task(Plugin):
     def classes(self) -> list[type]:
         """The plug-ins that travel with it."""
         return [type(self), type(self.judge.scorer)]
+
+    @property
+    def prompts(self) -> list[str]:
+        """The texts that it puts around an input, for the model's card."""
+        return []
 
     @property
     def has_base_model(self) -> bool:

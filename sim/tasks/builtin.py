@@ -2,6 +2,7 @@
 
 from sim.tasks.base import Task
 from sim.tasks.dialogue.task import Dialogue
+from sim.tasks.generate.task import Generate
 from sim.tasks.qa.task import QA
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (QA, Dialogue)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (QA, Generate, Dialogue)}

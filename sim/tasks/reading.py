@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any, ClassVar, Protocol
 
 from sim.config.schema import ROLES, Config
 from sim.core.errors import InputError
 from sim.core.hashing import digest
-from sim.core.samples import Sample
-from sim.data.files import MOST_CHARACTERS, TOO_LONG, Columns, Rows, column_name, readers_for
+from sim.core.samples import Sample, numbered
+from sim.data.files import readers_for
+from sim.data.logs.parser import OwnRecords
+from sim.data.logs.queries import LoggedQueries, logged_queries
+from sim.data.rows import Columns, Rows, check_texts, column_name
 from sim.data.sources import (
     Corpus,
     DefaultSources,
@@ -22,14 +25,13 @@ from sim.data.sources import (
     source_name,
 )
 
-_last_log: dict[tuple[type, str], Sequence[Sample]] = {}
-
 
 class Reader(Protocol):
     """The part of a task that data is read with. `Task` describes the members."""
 
     name: ClassVar[str]
     abstains: ClassVar[bool]
+    parses_logs: ClassVar[bool]
     roles: ClassVar[Sequence[str]]
     default_sources: ClassVar[DefaultSources]
     config: Config
@@ -39,7 +41,7 @@ class Reader(Protocol):
 
     def parse(self, record: Mapping[str, Any]) -> Sample: ...
 
-    def read(self, rows: Rows, origin: str, is_log: bool) -> Sequence[Sample]: ...
+    def read(self, rows: Rows, origin: str) -> Sequence[Sample]: ...
 
 
 def sources_of(task: Reader) -> list[tuple[str, Source]]:
@@ -65,22 +67,15 @@ def read_corpus(task: Reader, read: Callable[[Source], Sequence[Sample]] | None 
     return corpus
 
 
-def read_source(task: Reader, source: Source, is_log: bool = False) -> Sequence[Sample]:
+def read_source(task: Reader, source: Source) -> Sequence[Sample]:
     """Return the samples of a file or a hub dataset."""
-    return task.read(rows_of(source, readers_for(task.table_columns())), origin_of(source), is_log)
+    return task.read(rows_of(source, readers_for(task.table_columns())), origin_of(source))
 
 
-def read_log(task: Reader) -> Sequence[Sample]:
-    """Return the queries of `stream.log`, if any. Each run of a comparison asks, so the last log is kept."""
-    if not (path := task.config.stream.log):
-        return []
-    if (file := Path(path)).is_dir():
-        raise InputError(f"stream.log={path} is a folder. Give one file.")
-    stamp = (file.stat().st_mtime_ns, file.stat().st_size) if file.exists() else None
-    if (key := (type(task), digest(task.options, path, stamp))) not in _last_log:
-        _last_log.clear()
-        _last_log[key] = read_source(task, path, is_log=True)
-    return _last_log[key]
+def read_log(task: Reader) -> LoggedQueries:
+    """Return the queries of `stream.log`, if any."""
+    own = OwnRecords(task.table_columns(), partial(_parse, task, is_log=True)) if task.parses_logs else None
+    return logged_queries(task.config, own, (type(task), digest(task.options)) if own else None)
 
 
 def fingerprints(corpus: Corpus) -> dict[str, dict[str, str]]:
@@ -90,7 +85,7 @@ def fingerprints(corpus: Corpus) -> dict[str, dict[str, str]]:
     }
 
 
-def parse_rows(task: Reader, rows: Rows, origin: str, is_log: bool) -> list[Sample]:
+def parse_rows(task: Reader, rows: Rows, origin: str) -> list[Sample]:
     """Return a sample for each row that is not blank, by the task's `parse`."""
     samples = []
     for place, row in rows:
@@ -99,9 +94,7 @@ def parse_rows(task: Reader, rows: Rows, origin: str, is_log: bool) -> list[Samp
                 raise ValueError("it is not an object with columns")
             record = {column_name(name): value for name, value in row.items()}
             if any(value not in (None, "") for value in record.values()):
-                samples.append(_parse(task, record, is_log))
-        except KeyError as error:
-            raise InputError(f"{origin}, {place}: {error} is missing.") from error
+                samples.append(_parse(task, record))
         except ValueError as error:
             raise InputError(f"{origin}, {place}: {str(error).rstrip('.')}.") from error
     if not samples:
@@ -109,30 +102,16 @@ def parse_rows(task: Reader, rows: Rows, origin: str, is_log: bool) -> list[Samp
     return numbered(samples)
 
 
-def numbered(samples: Sequence[Sample]) -> list[Sample]:
-    """Give each sample without an id its number."""
-    prefix = "record-" * any(sample.id for sample in samples)  # Or it could be another sample's id.
-    return [each if each.id else replace(each, id=f"{prefix}{n}") for n, each in enumerate(samples, 1)]
-
-
-def check_texts(sample: Sample) -> None:
-    """Raise a `ValueError` if no tokenizer should be given the sample's texts."""
-    texts = (sample.question, sample.context, *sample.answers)
-    if sum(map(len, texts)) > MOST_CHARACTERS:
-        raise ValueError(f"the record is {TOO_LONG}")
-    try:
-        "".join(texts).encode()
-    except UnicodeEncodeError as error:
-        raise ValueError("the text holds half of a character, such as a cut emoji") from error
-
-
-def _parse(task: Reader, record: dict[str, Any], is_log: bool) -> Sample:
+def _parse(task: Reader, record: Mapping[str, Any], is_log: bool = False) -> Sample:
     # In any format, a task gets a cell as it would from a CSV file, and a missing one as an empty one.
     cells = dict.fromkeys(task.table_columns().required, "") | {
         name: "" if cell is None else str(cell).strip() if isinstance(cell, str | int | float) else cell
         for name, cell in record.items()
     }
-    sample = task.parse(cells)
+    try:
+        sample = task.parse(cells)
+    except KeyError as error:
+        raise ValueError(f"{error} is missing") from error
     if isinstance(sample.answers, str) or not all(isinstance(text, str) for text in sample.answers):
         raise ValueError(f"the answers must be a tuple of texts, and are {sample.answers!r:.60}")
     if not isinstance(sample.question, str) or not sample.question.strip():
@@ -140,6 +119,6 @@ def _parse(task: Reader, record: dict[str, Any], is_log: bool) -> Sample:
     answers = tuple(text for text in sample.answers if text.strip())
     if not (answers or is_log or task.abstains):
         raise ValueError("it has no answer")
-    check_texts(sample)
+    check_texts(*sample.texts)
     judged = sample.judged and bool(answers or not is_log or sample.kind == "unanswerable")
     return replace(sample, answers=answers, id=sample.id or str(cells.get("id", "")), judged=judged)

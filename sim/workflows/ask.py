@@ -2,16 +2,18 @@
 
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 from cluster.errors import TrainingError
 from sim.config.schema import Config, LoraConfig, shared_settings
 from sim.config.validation import validate
 from sim.core.errors import InputError
 from sim.core.samples import Sample
+from sim.data.logs.chats import as_query, messages_in
 from sim.resolve.components import task_of
 from sim.results.run import Run
 from sim.runtime.observer import Observer
@@ -51,14 +53,21 @@ class Model:
         with _explained(run):
             self._version = load_version(task, run.path / "model", self._find_responder)
 
-    def answer(self, question: str, context: str = "") -> str:
-        """Answer a question, or any task's input. It reads as much as the run's limit allows."""
+    def answer(self, question: str | Sequence[Mapping[str, Any]], context: str = "") -> str:
+        """Answer a task's input or a list of messages. It reads as much as the run's limit allows."""
         with _explained(self._run):
             return self._version.answer([self._fitted(question, context).query])[0][0].text
 
-    def _fitted(self, question: str, context: str) -> Sample:
+    def _fitted(self, question: str | Sequence[Mapping[str, Any]], context: str) -> Sample:
+        chat = ""
+        if not isinstance(question, str):
+            system = [{"role": "system", "content": context}] * bool(context.strip())
+            try:
+                question, context, chat = as_query(messages_in([*system, *question]), None)
+            except ValueError as error:
+                raise InputError(f"The messages cannot be used: {error}.") from error
         _check_question(question)
-        return self._version.task.fit_live(Sample(question.strip(), context, judged=False))
+        return self._version.task.fit_live(Sample(question.strip(), context, chat=chat, judged=False))
 
     def _find_responder(self, module: str, name: str) -> type[Responder]:
         if module.partition(".")[0] == "strategies":

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cluster.importing import import_at_once
-from sim.config.layers import Overrides
+from sim.config.layers import ConfigSource, Overrides
 from sim.config.schema import Config
 from sim.core.errors import InputError, RunError
 from sim.resolve.load import load_config
@@ -20,7 +20,7 @@ from sim.runtime.session import on_cluster, plan_actors
 
 
 def config_of_run(
-    source: str | Path | None, overrides: Overrides, out: str | Path | None, resume: bool
+    source: ConfigSource | None, overrides: Overrides, out: str | Path | None, resume: bool
 ) -> Config:
     """Return a run's checked config. A run that is resumed keeps its own, unless another is named."""
     saved = saved_config(out) if resume else None

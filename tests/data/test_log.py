@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim.core.errors import InputError
-from sim.data.files import MOST_CHARACTERS
+from sim.data.rows import MOST_CHARACTERS
+from sim.data.logs.queries import logged_queries
 from sim.resolve.load import load_config
 from sim.results.writer import write_config
 from sim.streams.builtin import Log
 from sim.tasks.qa.fitting import fit_beginnings
 from sim.tasks.qa.task import QA
-from sim.tasks.reading import read_source
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
 from tests.support.assets import assets_of, unopened_task
@@ -34,7 +34,7 @@ WRITERS = {
 
 
 def read_log(path):
-    return read_source(unopened_task(), str(path), is_log=True)
+    return logged_queries(load_config("demo", {"stream.log": str(path)})).samples
 
 
 @pytest.fixture
@@ -198,12 +198,12 @@ def test_any_query_can_be_made_to_fit(question, context):
         ({"kind": "billing"}, r"log.jsonl, line 1 \(id 007\).*'billing' is none of upstream"),
         ({"kind": "unanswerable"}, "id 007 is of the kind unanswerable, but has an answer"),
         (dict.fromkeys(("id", "context", "answer", "kind"), ""), "line 1: it has only a question"),
-        ({"question": " "}, "'question' is empty"),
+        ({"question": " "}, "Skipped, because its input is empty: .*line 1"),
     ],
 )
 def test_an_ambiguous_row_is_named(set_up, change, message):
     with pytest.raises(InputError, match=message):
-        set_up([ROWS[0] | change], **{"data.corpus": "none"})
+        set_up([ROWS[0] | change] + [ROWS[1]] * (len(change) > 1), **{"data.corpus": "none"})
 
 
 @pytest.mark.parametrize("name", WRITERS)

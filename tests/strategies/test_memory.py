@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strategies import ReplayMemory, Reservoir
+from strategies import Example, ReplayMemory, Reservoir
 
 sizes = st.integers(0, 40)
 
@@ -36,3 +36,13 @@ def test_a_draw_is_full_distinct_and_in_proportion(upstream, errors, count, shar
     assert len(set(drawn)) == len(drawn) == min(count, upstream + errors)
     if min(upstream, errors) >= count:
         assert abs(sum(row >= 0 for row in drawn) - share * count) <= 1
+
+
+def test_newer_feedback_on_an_input_replaces_what_the_memory_holds():
+    def row(token, answer):
+        return Example((token,), (0,), (answer,), question=f"q{token % 2}")
+
+    old = [row(1, "stale"), row(2, "same"), row(3, "other input")]
+    memory = ReplayMemory(Reservoir(5, old[:]), Reservoir(5, old[:1]), 0.5)
+    memory.drop_contradicted([row(1, "stale"), row(1, "new"), row(2, "same")])
+    assert memory.rows == old[1:]

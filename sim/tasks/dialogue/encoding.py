@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from sim.config.schema import ModelConfig
 from sim.core.samples import Sample
-from sim.data.files import LONGEST_TOKEN
+from sim.data.rows import LONGEST_TOKEN
 from sim.tasks.dialogue.sources import Passage
 from strategies import Example, Query
 

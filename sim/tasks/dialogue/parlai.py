@@ -1,20 +1,20 @@
 """ParlAI's text format, as rows in the hub's columns."""
 
-import io
 import re
+from typing import TextIO
 
-from sim.data.files import Rows
+from sim.data.rows import Rows
 
 NUMBERED = re.compile(r"\s*(\d{1,9}) (.*)", re.DOTALL)
 OWN_PERSONA, PARTNERS_PERSONA = "your persona:", "partner's persona:"
 
 
-def parlai_rows(content: bytes) -> Rows:
+def parlai_rows(file: TextIO) -> Rows:
     """Yield a row for each exchange in a ParlAI text file, with its place."""
     dialogue = last = 0
     persona: list[str] = []
     history: list[str] = []
-    for index, line in enumerate(io.StringIO(content.decode("utf-8-sig"), newline=None), 1):
+    for index, line in enumerate(file, 1):
         if not line.strip():
             continue
         if not (numbered := NUMBERED.fullmatch(line)):

@@ -10,7 +10,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 from sim.config.schema import HubSource
 from sim.core.errors import InputError
 from sim.core.hashing import digest
-from sim.data.files import Columns, Readers, column_name, readers_for
+from sim.data.files import Readers, readers_for
+from sim.data.rows import Columns, column_name
 from sim.data.sources import Source, origin_of, rows_of, source_name
 from sim.tasks.dialogue.parlai import parlai_rows
 

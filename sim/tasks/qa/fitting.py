@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from random import Random
 
-from sim.data.files import LONGEST_TOKEN
+from sim.data.rows import LONGEST_TOKEN
 from sim.tasks.qa.records import Record
 
 SpareTokens = Callable[[str, str], int]

@@ -34,11 +34,6 @@ def fit_paragraphs(
     return whole, record.answers
 
 
-def whole_context(paragraphs: Sequence[Paragraph]) -> str:
-    """Return all paragraphs, chosen with no knowledge of which support the answer."""
-    return " ".join(_text(paragraph, set(range(len(paragraph.sentences)))) for paragraph in paragraphs)
-
-
 def _context(paragraphs: Sequence[Paragraph], width: int) -> str | None:
     """Return a context of at most `width` characters, or None if the supporting sentences do not fit.
 

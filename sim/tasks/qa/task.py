@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -12,23 +12,23 @@ from typing import TYPE_CHECKING, Any, Self
 from sim.config.schema import DEMO_MODEL, GENERATED, HubSource
 from sim.core.errors import InputError
 from sim.core.hashing import digest
-from sim.core.samples import Flaw, Sample
+from sim.core.samples import Sample
 from sim.data.cache import cached_pools
-from sim.data.files import Rows
 from sim.data.pools import Pools
+from sim.data.rows import Rows
 from sim.data.sources import Corpus, DefaultSources, Source
 from sim.metrics.builtin import METRICS
-from sim.scorers.builtin import Strict
-from sim.scorers.judge import PUBLISHED
+from sim.scorers.matching import Strict
 from sim.scorers.normalise import normalise
 from sim.tasks import reading
-from sim.tasks.base import Ids, Task
+from sim.tasks.base import Ids
 from sim.tasks.qa import generated
 from sim.tasks.qa.fitting import fit_beginnings, fit_window
-from sim.tasks.qa.hotpot import fit_paragraphs, whole_context
+from sim.tasks.qa.hotpot import fit_paragraphs
 from sim.tasks.qa.layouts import to_records
 from sim.tasks.qa.records import Record
-from strategies import Answer, Example, Output, Query
+from sim.tasks.writing import SHORT_ANSWER, WritingTask
+from strategies import Answer, Query
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -60,23 +60,28 @@ ON_HUB = {
 }
 
 
-class QA(Task):
+class QA(WritingTask):
     """The task of answering a question on a context, or abstaining if the context has no answer."""
 
     name = "qa"
     columns, optional_columns = ("question", "context"), ("answer", "answers")
     scorer = Strict
-    metrics = tuple(METRICS[key] for key in ("efr", "ukr", "ekr", "ekg", "okr", "okg", "csr", "far"))
+    metrics = tuple(METRICS[key] for key in ("efr", "ukr", "ekr", "ekg", "okr", "okg", "csr", "far", "nfr"))
     abstains = True
     default_sources = DefaultSources(IN_DIR, ON_HUB, generated.BY_ROLE)
-    ignored_keys = ()
-
-    pretrained: Generator
+    prompt_fields = ({"question", "context"},)
 
     # Data
 
-    def read(self, rows: Rows, origin: str, is_log: bool) -> Sequence[Sample]:
-        return to_records(rows, origin, is_log)
+    @classmethod
+    def suits(cls, log: Sequence[Sample]) -> bool:
+        """Take a log whose questions mostly have a context, and whose answers are mostly short."""
+        answers = [sample.answers[0] for sample in log if sample.answers]
+        is_short = 2 * sum(len(answer.split()) <= SHORT_ANSWER for answer in answers) >= len(answers)
+        return is_short and 2 * sum(bool(each.context.strip()) and not each.chat for each in log) > len(log)
+
+    def read(self, rows: Rows, origin: str) -> Sequence[Sample]:
+        return to_records(rows, origin)
 
     def read_corpus(self) -> Corpus:
         def read(source: Source) -> Sequence[Sample]:
@@ -109,8 +114,7 @@ class QA(Task):
     def fit_live(self, sample: Sample) -> Sample:
         """Keep the beginning of a long question or context, wherever the answer lies."""
         answers = () if any(map(self.judge.abstains, sample.answers)) else sample.answers
-        paragraphs = sample.paragraphs if isinstance(sample, Record) else ()
-        whole = sample.question, whole_context(paragraphs) if paragraphs else sample.context
+        whole = sample.question, sample.context
         texts = fit_beginnings(*whole, self.spare_tokens)
         return self._fitted(sample, *texts, answers, texts != whole)
 
@@ -149,42 +153,11 @@ class QA(Task):
     def encode_query(self, query: Query) -> Ids:
         return self.prompt_ids(query.question, query.context)
 
-    def encode_answer(self, answer: str) -> Ids:
-        return self.pretrained.answer_ids(answer)
-
-    def flaw(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
-        # Not by the run's scorer, since a lenient one would pass a corrupted target.
-        generator, rule = self.pretrained, PUBLISHED[scorer or Strict.name]
-        flaws: list[Flaw] = []
-        for answer in answers:
-            ids = generator.answer_ids(answer)
-            if generator.tokenizer.unk_token_id in ids[:-1] or not rule.accepts(
-                generator.decode(ids), [answer]
-            ):
-                flaws.append("unspellable")
-            elif len(ids) > self.config.model.max_answer_tokens:
-                flaws.append("too_long")
-            else:
-                return None
-        return min(flaws, default=None)  # The one that a setting can mend.
-
-    def length(self, row: Example) -> int:
-        return self.pretrained.length(row)
-
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        return self.pretrained.outputs(model, rows, label_smoothing)
-
-    def predict(self, model: Any, inputs: Sequence[Ids]) -> list[str]:
-        return self.pretrained.generate(model, inputs)
-
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
         if not margins:
             return super().answer(model, queries, margins)
         prompts = list(map(self.encode_query, queries))
         return self.pretrained.abstention_margins(model, prompts, self.judge.abstains)
-
-    def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
-        return self.are_right(self.pretrained.generate(model, [row.inputs for row in rows], lockstep), rows)
 
     def draft(self, base_model: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
         from sim.tasks.qa.drafting import draft
@@ -199,7 +172,7 @@ class QA(Task):
 
         config = self.config.model
         if not self._is_demo:
-            self.pretrained = open_generator(config)
+            self.pretrained = super().open_model()
         elif (folder := demo_model.cache_folder(config)).exists():
             self.pretrained = open_generator(config.model_copy(update={"name": str(folder)}))
         else:
@@ -248,10 +221,9 @@ class QA(Task):
         self, sample: Sample, question: str, context: str, answers: tuple[str, ...], shortened: bool
     ) -> Sample:
         """Return a plain sample, without what only fitting needed."""
-        kept = {name: getattr(sample, name) for name in ("id", "judged", "scorer")}
-        return Sample(
-            question, context, answers, shortened=shortened, flaw=self.flaw(answers, sample.scorer), **kept
-        )
+        plain = Sample(**{field.name: getattr(sample, field.name) for field in fields(Sample)})
+        texts: dict[str, Any] = {"question": question, "context": context, "answers": answers, "chat": ""}
+        return replace(plain, **texts, shortened=shortened, flaw=self.flaw(answers, sample.scorer))
 
     def _check_limits(self) -> None:
         generator, abstention = self.pretrained, self.config.model.abstention

@@ -10,7 +10,7 @@ from sim.core.errors import InputError
 from sim.report.page import write_report
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_inputs, changed_settings
-from sim.results.comparison import INDEX, Comparison, run_directory
+from sim.results.comparison import INDEX, SHIP, Comparison, run_directory
 from sim.results.directory import (
     CLAIM,
     SUMMARY,
@@ -29,6 +29,7 @@ from sim.runtime.resuming import has_checkpoint
 from sim.runtime.session import on_cluster, plan_actors
 from sim.workflows.compare.export import write_tables
 from sim.workflows.compare.plan import ComparisonPlan
+from sim.workflows.compare.shipping import ship
 from sim.workflows.compare.workers import Job, run_jobs
 
 
@@ -70,10 +71,13 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         else:
             _write_index(plan, directory)
         observer.stage("Writing the tables and the report")
-        comparison = Comparison(directory)
-        write_tables(comparison)
+        write_tables(comparison := Comparison(directory))
         write_report([directory])
-    return comparison
+        if plan.config.compare.ship and comparison.recommendation and comparison.recommendation.strategy:
+            ship(comparison.recommendation, plan, directory / SHIP, observer)
+            _write_index(plan, directory, shipped=comparison.recommendation.strategy)
+            write_report([directory])
+    return Comparison(directory)
 
 
 def _check_same_settings(directory: Path, plan: ComparisonPlan) -> None:
@@ -124,12 +128,11 @@ def _tables_if_cut_short(directory: Path) -> Iterator[None]:
         raise
 
 
-def _write_index(plan: ComparisonPlan, directory: Path) -> None:
+def _write_index(plan: ComparisonPlan, directory: Path, shipped: str | None = None) -> None:
     write_config(directory, plan.config)
     rows = {row.label: row.folder for row in plan.rows}
-    write_json(
-        directory / INDEX, {"format": FORMAT, "rows": rows, "seeds": plan.seeds, "baseline": plan.baseline}
-    )
+    index = {"format": FORMAT, "rows": rows, "seeds": plan.seeds, "baseline": plan.baseline}
+    write_json(directory / INDEX, index | {"budget": plan.config.compare.budget, "shipped": shipped})
 
 
 def _is_finished(job: Job, assets: RunAssets) -> bool:

@@ -1,10 +1,10 @@
 """A comparison's tables as CSV, Markdown and LaTeX. In each, users' text stays text."""
 
-import re
 from collections.abc import Callable
 
 import pandas as pd
 
+from sim.core.wording import as_markdown_text
 from sim.results.comparison import Comparison
 from sim.results.display import Display, show
 from sim.results.spreadsheet import as_csv
@@ -38,14 +38,10 @@ def write_tables(comparison: Comparison) -> None:
 
 def as_markdown(display: Display) -> str:
     """Return a table with its caption, in Markdown."""
-
-    def escape(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
-
-    table = _escaped(display, escape)
+    table = _escaped(display, as_markdown_text)
     alignment = ["left", *["right"] * (len(table.columns) - 1)]
     text = table.to_markdown(index=False, colalign=alignment, disable_numparse=True)
-    return f"{escape(display.caption)}\n\n{text}\n"
+    return f"{as_markdown_text(display.caption)}\n\n{text}\n"
 
 
 def as_latex(display: Display) -> str:

@@ -4,18 +4,30 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from sim.config.inheritance import combine
-from sim.config.layers import Layer, Overrides, Tree, merge, nest, read_config, read_overrides
-from sim.config.schema import METHOD_SECTIONS, Config, shared_settings
+from sim.config.layers import (
+    ConfigSource,
+    Layer,
+    Overrides,
+    Tree,
+    flatten,
+    merge,
+    nest,
+    read_config,
+    read_overrides,
+)
+from sim.config.schema import METHOD_SECTIONS, TRAINED_WEIGHTS, Config, shared_settings
 from sim.config.validation import validate
 from sim.core.errors import InputError
 from sim.core.hashing import digest
-from sim.resolve.components import as_input_error
+from sim.resolve.components import as_input_error, validated
+from sim.resolve.inference import with_inferred
 from sim.resolve.load import complete, without_idle_options
 from sim.results.changes import inherited_settings
 from sim.results.directory import slug
 from strategies.registry import find, find_trigger, split
 
+NO_UPDATE = "frozen"
+OWN_KEYS = (*METHOD_SECTIONS, *(f"model.{key}" for key in TRAINED_WEIGHTS))
 Key = tuple[tuple[str, ...], str]
 """A row's parts, in one order however they are spelt, and its tag."""
 
@@ -43,7 +55,7 @@ class ComparisonPlan:
 
 
 def plan_comparison(
-    source: str | Path,
+    source: ConfigSource,
     overrides: Overrides,
     strategies: list[str] | None,
     seeds: int | None,
@@ -56,11 +68,13 @@ def plan_comparison(
     given = {
         name: value for name, value in (("strategies", strategies), ("seeds", seeds)) if value is not None
     }
-    layers = [inherited_settings(out), *read_config(source), Layer(changes), Layer({"compare": given})]
-    config = validate(Config, combine(layers))
+    above = [Layer(changes), Layer({"compare": given})]
+    config = validated([*with_inferred([inherited_settings(out), *read_config(source)], above), *above])
     labels = [label.strip() for label in config.compare.strategies if label.strip()]
     if not labels:
         raise InputError("Nothing to compare. Give --strategies A,B,... or set compare.strategies.")
+    if config.stream.holds_out and _key(NO_UPDATE) not in map(_key, labels):
+        labels.insert(0, NO_UPDATE)
     by_key: dict[Key, str] = {}
     for label in labels:
         if _key(label) in by_key:
@@ -83,6 +97,7 @@ def plan_comparison(
         raise InputError(f"compare.baseline={wanted} is not one of the rows: {', '.join(labels)}.")
     # As the rows have them, with whole paths and every option.
     shared = {name: getattr(rows[0].config, name) for name in shared_settings(rows[0].config.model_dump())}
+    shared["model"] = config.model
     return ComparisonPlan(config.model_copy(update=shared), rows, by_key.get(_key(wanted or "er"), labels[0]))
 
 
@@ -100,10 +115,12 @@ def _row_settings(config: Config) -> dict[Key, Tree]:
     settings: dict[Key, Tree] = {}
     for label, given in config.compare.settings.items():
         tree = nest(given)
-        if shared := [section for section in tree if section not in METHOD_SECTIONS]:
+        if shared := [
+            key for key in flatten(tree) if not f"{key}.".startswith(tuple(f"{own}." for own in OWN_KEYS))
+        ]:
             raise InputError(
                 f"compare.settings gives '{label}' its own '{shared[0]}'. Rows may differ only under "
-                f"{', '.join(METHOD_SECTIONS)}, so that they share one model, stream and test."
+                f"{', '.join(OWN_KEYS)}, so that they share one model, stream and test."
             )
         settings[_key(label)] = merge(settings.get(_key(label), {}), tree)
     return settings

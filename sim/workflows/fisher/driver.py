@@ -1,6 +1,7 @@
 """f_0's Fisher, from a config to its directory."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -24,9 +25,11 @@ from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import Observer
 from sim.runtime.session import on_cluster
+from sim.runtime.version import Version
+from sim.tasks.base import Task
 from sim.workflows.fisher.settling import GrowingFisher, doublings
 from sim.workflows.fisher.tables import analyse
-from strategies import Example
+from strategies import Answer, Example, Query
 from strategies.ewc import EWC
 
 
@@ -38,6 +41,7 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
         # Its own strategy may name a Fisher file that is yet to be made.
         resolved = ResolvedConfig(config.model_copy(update={"strategy": "finetune"}))
         assets = RunAssets(resolved, resolved.read_corpus())
+        assets.fill_in_own_answers(partial(_base_answers, assets.task, config.cluster.serve_tokens), observer)
         wanted = EWC.Options(**config.params.get("ewc", {})).fisher_size
         rows = assets.memory[:wanted]
         if not rows:
@@ -64,6 +68,10 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
         write_json(directory / FACTS, label.model_dump() | {"threshold": threshold, "quantile": quantile})
         write_report([directory])
     return Fisher(directory)
+
+
+def _base_answers(task: Task, batch_tokens: int, queries: list[Query]) -> list[Answer]:
+    return [answer for answer, _ in Version.initial(task, "cpu", batch_tokens).answer(queries)]
 
 
 def _estimate(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sim.config.layers import Layer, Overrides, read_yaml
+from sim.config.layers import ConfigSource, Layer, Overrides, read_yaml
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS
 from sim.core.errors import InputError
 from sim.resolve.components import Components
@@ -26,7 +26,7 @@ class Request:
     """The arguments of a sweep. To resume, `space` and `config` may be None: the saved sweep's are taken."""
 
     space: Declaration | None
-    config: str | Path | None
+    config: ConfigSource | None
     overrides: Overrides
     trials: int | None
     out: str | Path | None
@@ -100,6 +100,8 @@ def _take_over(directory: Path, plan: SweepPlan, state: SweepState) -> None:
     earlier = SweepState.read(directory)
     saved = read_yaml(directory / CLAIM, "config")
     change = changed_settings(saved, plan.config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS))
+    if earlier.rules.seeds != state.rules.seeds:
+        change = f"sweep.seeds was {earlier.rules.seeds}, and is now {state.rules.seeds}"
     if earlier.space.dimensions != plan.space.dimensions:
         change = "the space has changed"
     if change:
@@ -107,6 +109,9 @@ def _take_over(directory: Path, plan: SweepPlan, state: SweepState) -> None:
             f"Cannot resume {directory}: {change}. With only --out and --resume, it keeps its own."
         )
     state.space = earlier.space
+    for report in (report for trial in earlier.trials for report in trial.reports):
+        missing = dict.fromkeys(state.scorecard.by_key)  # An earlier release may have had fewer metrics.
+        report.metrics, report.initial = missing | report.metrics, missing | report.initial
     state.trials, state.tested, state.fingerprints = earlier.trials, earlier.tested, earlier.fingerprints
     state.planned = max(state.planned, len(state.trials))
     for trial in state.trials:

@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from sim.config.inheritance import combine
 from sim.config.layers import (
+    ConfigSource,
     Layer,
     Overrides,
     Tree,
@@ -19,9 +19,10 @@ from sim.config.layers import (
     suggestion,
 )
 from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config
-from sim.config.validation import fields, validate
+from sim.config.validation import fields
 from sim.core.errors import InputError
-from sim.resolve.components import Components
+from sim.resolve.components import Components, validated
+from sim.resolve.inference import with_inferred
 from sim.resolve.load import complete, options_in_use, parts_of, without_idle_options
 from sim.resolve.unused import why_unused
 from sim.results.space import Point, Range, Space
@@ -39,7 +40,7 @@ CANNOT_VARY = {
     "stream.source": "all trials must meet one kind of stream",
     "eval.pool": "trials see only the validation pool",
     **dict.fromkeys(
-        ("data.split_seed", "data.split_by", "stream.part"),
+        ("data.split_seed", "data.split_by", "stream.part", "stream.first_part", "stream.last_part"),
         "one trial's validation data would be another's test set",
     ),
 }
@@ -89,9 +90,9 @@ class SweepPlan:
         return min(size, rules.trials or size)
 
     def config_at(self, point: Point, pool: str = "validation") -> Config:
-        """Return a trial's config. On a log, trials get the earlier half, and the test the later."""
+        """Return a trial's config. On a log, trials never see the later rows, which test the choice."""
         config = self._validated(point | {"eval.pool": pool})
-        if pool == "test" and config.stream.log and not config.stream.part:
+        if pool == "test" and config.stream.log and not (config.stream.part or config.stream.last_part):
             config = self._validated(point | {"eval.pool": pool, "stream.part": "later"})
         return without_idle_options(complete(config, self.own_parts))
 
@@ -107,11 +108,11 @@ class SweepPlan:
         return complete(self._validated(point), self.own_parts)
 
     def _validated(self, point: Point) -> Config:
-        return validate(Config, combine([*self.layers, Layer(nest(point))]))
+        return validated([*self.layers, Layer(nest(point))])
 
 
 def plan_sweep(
-    source: str | Path,
+    source: ConfigSource,
     overrides: Overrides,
     space: Space,
     trials: int | None,
@@ -123,7 +124,8 @@ def plan_sweep(
 
     A sweep that is resumed keeps those of its `earlier` settings that are not given anew.
     """
-    changes, files = read_overrides(overrides), read_config(source)
+    changes = read_overrides(overrides)
+    files = with_inferred(read_config(source), [Layer(changes)])
     pinned = flatten(changes)
     space = Space(
         dimensions={key: values for key, values in space.dimensions.items() if key not in pinned},

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import ray
 
-from sim.config.schema import Config
+from sim.config.schema import TRAINED_WEIGHTS, Config
 from sim.core.errors import RunError
 from sim.core.hashing import digest
 from sim.resolve.resolved import ResolvedConfig
@@ -69,4 +69,5 @@ class SharedAssets:
 
 def _inputs(config: Config) -> str:
     """Return a text that is equal for configs that can share their `RunAssets`."""
-    return digest(config.model, config.data, config.stream.log, config.plugin_sections)
+    model = config.model.model_dump(exclude=set(TRAINED_WEIGHTS))
+    return digest(model, config.data, config.stream.log, config.stream.feedback, config.plugin_sections)

@@ -3,6 +3,7 @@
 import time
 import traceback
 from collections.abc import Generator
+from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,7 +18,7 @@ from cluster.shipping import Files, unpack
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.directory import ERROR_LOG
 from sim.results.run import Run
-from sim.results.sweep_state import CHECKPOINT, Report, SweepState, trial_name
+from sim.results.sweep_state import CHECKPOINT, Report, SweepState, mean_report, trial_name
 from sim.runtime.actors import ActorGroup, LocalActors
 from sim.runtime.assets import RunAssets
 from sim.runtime.checkpoint import Checkpoint, DamagedError
@@ -83,8 +84,21 @@ class SimulationTrial(tune.Trainable):
                 raise
             finally:
                 ray.get(self._store.store.remote(number, writer.files()))
-            last = self._result(simulation)
-        yield last
+            reports = [self._report(simulation)]
+        reports += [self._other_seed(resolved, offset) for offset in range(1, self._state.rules.seeds)]
+        yield self._result(mean_report(reports), is_last=True)
+
+    def _other_seed(self, resolved: ResolvedConfig, offset: int) -> Report:
+        """Run the trial again with a later seed, and return the last report."""
+        assert self._shared and self._actors
+        other = copy(resolved)
+        other.config = resolved.config.model_copy(update={"seed": resolved.config.seed + offset})
+        with TemporaryDirectory(dir=self.logdir) as folder, other.writer(Path(folder), time.time()) as writer:
+            simulation = Simulation(other, self._shared[1], self._actors, writer, Silent())
+            simulation.start()
+            while not simulation.is_over:
+                simulation.advance()
+            return self._report(simulation)
 
     def _evaluations(self, number: int, simulation: Simulation) -> Generator[Result, None, None]:
         """Run every episode, with a result after each evaluation but the last."""
@@ -103,7 +117,7 @@ class SimulationTrial(tune.Trainable):
                 del checkpoint, content
                 saved_at, is_due = time.monotonic(), False
             if simulation.eval_size:
-                yield self._result(simulation)
+                yield self._result(self._report(simulation), is_last=False)
 
     def _start_actors(self, local: bool) -> ActorGroup:
         if local:
@@ -111,9 +125,9 @@ class SimulationTrial(tune.Trainable):
         group = ray.util.get_current_placement_group()
         return RayActors(Placement(self._request, "sweep", group), owns_placement=False)
 
-    def _result(self, simulation: Simulation) -> Result:
+    def _report(self, simulation: Simulation) -> Report:
         config, summary = simulation.config, Run(simulation.writer.directory).summary
-        report = Report(
+        return Report(
             episode=simulation.episode,
             progress=100 * simulation.resolved.components.stream.progress(config, simulation.episode),
             metrics=simulation.writer.totals.history[-1],
@@ -123,13 +137,15 @@ class SimulationTrial(tune.Trainable):
             team=simulation.actors.name,
             nodes=summary["nodes"],
         )
+
+    def _result(self, report: Report, is_last: bool) -> Result:
         return {
             **{key: value for key, value in report.metrics.items() if value is not None},
             **for_scheduler(report, self._state),
             "episode": report.episode,
             "report": report.model_dump_json(),
-            "completed": simulation.is_over,
-            "done": simulation.is_over,
+            "completed": is_last,
+            "done": is_last,
         }
 
 

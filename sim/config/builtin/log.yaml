@@ -1,0 +1,27 @@
+# What `--log FILE` starts from. The task, the model's limits and stream.size are inferred from the log.
+# The learning rates are common ones, and are not tuned: `evolvesim sweep --log FILE` tunes them.
+strategy: er
+model:
+  dropout: 0.0
+data:
+  pool_size: 512
+stream:
+  first_part: 0.2
+  last_part: 0.2
+update:
+  lr: 5.0e-5
+  epochs: 3
+eval:
+  size: 400
+  every: 4
+  interim_size: 32
+  frontier: false
+params:
+  er: {replay_size: 16, fresh: true}
+compare:
+  strategies: [frozen, finetune, er, finetune@lora, er@lora]
+  baseline: frozen
+  seeds: 1
+  keep_models: false
+  settings:
+    "@lora": {model.lora.rank: 8, update.lr: 5.0e-4}

@@ -1,0 +1,1 @@
+"""Users' logs: reading them as they are, and parting them by time."""

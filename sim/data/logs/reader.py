@@ -1,0 +1,169 @@
+"""A log on disk: one file, a folder or a glob, with any later feedback."""
+
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from sim.config.schema import NO_COLUMN, DataConfig
+from sim.core.errors import InputError
+from sim.core.wording import counted
+from sim.data.files import read_rows, readers_for, suffix_of
+from sim.data.logs import feedback
+from sim.data.logs.chats import UnusableRowError
+from sim.data.logs.columns import table_columns
+from sim.data.logs.parser import Entry, OwnRecords, Record, RowParser, records_in
+from sim.data.rows import Columns
+
+T = TypeVar("T")
+SUFFIXES = tuple(readers_for(Columns(["any"])))
+PLACES_IN_A_WARNING = 3
+
+
+class Log:
+    """A user's log. It holds no rows: `entries` reads them as they are needed."""
+
+    def __init__(
+        self, path: str, data: DataConfig, later: str | None = None, own: OwnRecords | None = None
+    ) -> None:
+        """`later` is the file of later feedback, and `own` a task's own way to read a record."""
+        self.path, self._data, self._own = path, data, own
+        self.skipped: dict[str, list[str]] = defaultdict(list)
+        """The places of what has been left out, by reason."""
+        self.names: list[str] = []
+        """The columns that its rows have, once `entries` has ended."""
+        self.feedback_files = self._files(later) if later else []
+        self.files = [file for file in self._files(path) if file not in self.feedback_files]
+        self._columns = own.columns if own else table_columns(data.columns)
+
+    def entries(self, refuse: Callable[[InputError], None] | None = None) -> Iterator[tuple[str, Entry]]:
+        """Yield each query with its place, in the order of the files.
+
+        A bad row's error is raised, or else passed to `refuse`. A row without a time gets the last one's.
+        """
+        parser = RowParser(
+            self._data, partial(_records, self.files, self._columns), self._own, bool(self.feedback_files)
+        )
+        later = feedback.FeedbackFile(
+            self._data.day_first, partial(_records, self.feedback_files, feedback.COLUMNS)
+        )
+        for _ in self._parsed(self.feedback_files, feedback.COLUMNS, later.add, refuse):
+            pass
+        fields, time, first_bare, has_bare, has_full = set(), None, "", False, False
+        for place, entry in self._parsed(
+            self.files, self._columns, lambda _, record: later.join(parser.entry(record)), refuse
+        ):
+            sample = entry.sample
+            fields.add(entry.layout)
+            if sample.id or sample.context.strip():
+                has_full = True
+            elif entry.feedback != "none" or entry.reply or sample.kind or sample.time is not None:
+                has_bare = True
+            else:
+                first_bare = first_bare or place
+            if sample.time is None and time is not None:
+                entry = entry._replace(sample=replace(sample, time=time))
+            time = entry.sample.time
+            yield place, entry
+        # Where every real query has more than its input, a row with only that is a title or a total.
+        if first_bare and has_full and not has_bare:
+            raise InputError(
+                f"{first_bare}: it has only a question. If it is a query, give it an id; if not, delete it."
+            )
+        self.names = parser.names
+        if fields or not refuse:
+            self._check_columns({field for layout in fields for field in layout.columns}, bool(fields))
+        for place in later.unjoined():
+            self.skipped["no query of the log has its id"].append(place)
+
+    def warnings(self) -> Iterator[str]:
+        """Yield a sentence on what `entries` has left out, for each reason."""
+        for reason, places in self.skipped.items():
+            shown, more = places[:PLACES_IN_A_WARNING], len(places) - PLACES_IN_A_WARNING
+            others = f"; and {more:,} more, which `evolvesim inspect` lists" * (more > 0)
+            yield f"Skipped, because {reason}: {'; '.join(shown)}{others}."
+
+    def _parsed(
+        self,
+        files: list[Path],
+        columns: Columns,
+        parse: Callable[[str, Record], T],
+        refuse: Callable[[InputError], None] | None,
+    ) -> Iterator[tuple[str, T]]:
+        for file in files:
+            name = str(file)
+            for line, row in read_rows(file, readers_for(columns, partial(self._skip, name))):
+                place, record = f"{name}, {line}", row
+                try:
+                    for record in records_in(row):
+                        try:
+                            yield place, parse(place, record)
+                        except UnusableRowError as reason:
+                            self._skip(name, line, str(reason))
+                except InputError:  # From a look at the rest of the log.
+                    raise
+                except (ValueError, RecursionError) as cause:
+                    error = InputError(f"{place}{_id_of(record)}: {explained(cause)}.")
+                    if not refuse:
+                        raise error from cause
+                    refuse(error)
+
+    def _skip(self, file: str, place: str, reason: str) -> None:
+        self.skipped[reason].append(f"{file}, {place}")
+
+    def _check_columns(self, fields: set[str], has_rows: bool) -> None:
+        if not has_rows:
+            skipped = sum(map(len, self.skipped.values()))
+            causes = f" {counted(skipped, 'row')} had to be left out. {' '.join(self.warnings())}" * bool(
+                skipped
+            )
+            raise InputError(f"{self.path} holds no records.{causes}")
+        for field, name in self._data.columns:
+            if name not in (None, NO_COLUMN) and field not in fields:
+                raise InputError(f"data.columns.{field}={name}, and {self.path} has no such column.")
+        if self.feedback_files and "id" not in fields:
+            raise InputError(
+                f"stream.feedback joins by id, and {self.path} has no id. Name it with data.columns.id=NAME."
+            )
+
+    def _files(self, source: str) -> list[Path]:
+        """Return the file of this name, or the data files in a folder or under a glob, in a natural order."""
+        if Path(source).is_file() or not (Path(source).is_dir() or glob.has_magic(source)):
+            return [Path(source)]
+        pattern = f"{glob.escape(source)}/**" if Path(source).is_dir() else source
+        names = sorted(glob.glob(pattern, recursive=True), key=_natural_order)  # noqa: PTH207
+        # Excel, Spark and their like keep files of their own beside the data.
+        files = [
+            file for file in map(Path, names) if file.is_file() and not file.name.startswith(("~$", "_"))
+        ]
+        if others := [str(file) for file in files if suffix_of(file) not in SUFFIXES]:
+            self.skipped["it is no data file"] += others
+        if len(others) == len(files):
+            raise InputError(f"{source} has no file that ends in one of {', '.join(SUFFIXES)}.")
+        return [file for file in files if suffix_of(file) in SUFFIXES]
+
+
+def explained(error: ValueError | RecursionError) -> str:
+    """Return what is wrong with a row, as a clause."""
+    return "a cell is nested too deeply" if isinstance(error, RecursionError) else str(error).rstrip(".")
+
+
+def _records(files: list[Path], columns: Columns) -> Iterator[Record]:
+    for file in files:
+        for _, row in read_rows(file, readers_for(columns)):
+            with suppress(ValueError):  # It is reported once that row's turn comes.
+                yield from records_in(row)
+
+
+def _id_of(record: object) -> str:
+    identifier = record.get("id") if isinstance(record, dict) else None
+    return f" (id {identifier!s:.40})" if identifier else ""
+
+
+def _natural_order(name: str) -> list[str]:
+    return [part.zfill(30) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]

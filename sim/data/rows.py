@@ -1,0 +1,60 @@
+"""What the readers of all file formats share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Rows = Iterator[tuple[str, Any]]
+"""Rows, each after the place where a user would look for it."""
+Skip = Callable[[str, str], None]
+"""A function that is told the place of what is left out, and the reason."""
+MOST_CHARACTERS = 10_000_000
+"""The most characters in a record."""
+TOO_LONG = f"longer than the limit of {MOST_CHARACTERS:,} characters"
+LONGEST_TOKEN = 20
+"""The most characters in a token. It only bounds a first guess, so that no huge text is tokenised whole."""
+BYTE_ORDER_MARK = "\ufeff"
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that are read from a table."""
+
+    required: Sequence[str] = ()
+    """The columns that every table has. The row that names them all is the header."""
+    optional: Sequence[str] = ()
+    """The columns that no row may end before."""
+    one_of: Sequence[str] = ()
+    """Where none is required, the names of which a header has at least one."""
+    others: Sequence[str] = ()
+    """Further names by which a header is told from a row."""
+    remedy: str = ""
+    """What to do about a table without such a header."""
+
+    def is_header(self, names: Sequence[str], loosely: bool = False) -> bool:
+        """Tell whether a row's cells are a header. One known name may be chance, and counts `loosely`."""
+        if self.required:
+            return all(name in names for name in self.required)
+        known = (*self.one_of, *self.optional, *self.others)
+        return not set(self.one_of).isdisjoint(names) and (loosely or len(set(names).intersection(known)) > 1)
+
+    def missing_header(self) -> ValueError:
+        """Return the error for a table in which no row is a header."""
+        wanted = " and ".join(f"a '{name}'" for name in self.required)
+        wanted = wanted or "a " + " or ".join(f"'{name}'" for name in self.one_of)
+        return ValueError(f"no header row names {wanted} column" + f". {self.remedy}" * bool(self.remedy))
+
+
+def column_name(header: str) -> str:
+    """Return a header in the form in which columns are matched: stripped, and in lower case."""
+    return header.strip().lower()
+
+
+def check_texts(*texts: str) -> None:
+    """Raise a `ValueError` if no tokenizer should be given a record's texts."""
+    if sum(map(len, texts)) > MOST_CHARACTERS:
+        raise ValueError(f"the record is {TOO_LONG}")
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError as error:
+        raise ValueError("the text holds half of a character, such as a cut emoji") from error

@@ -1,0 +1,142 @@
+"""Rows of a CSV or TSV file, as people and programs really save them."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, product
+from typing import TextIO
+
+from sim.data.rows import BYTE_ORDER_MARK, MOST_CHARACTERS, TOO_LONG, Columns, Rows, Skip, column_name
+
+DELIMITERS = ",;\t|"
+MOST_LINES_ABOVE_HEADER = 50
+LONGEST_HEADER_LINE = 100_000
+ABOVE_HEADER = "it is above the header"
+
+
+def table_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
+    """Yield each row under a header. Exports that were joined are each read by their own."""
+    csv.field_size_limit(MOST_CHARACTERS)
+    # Each of several exports that were joined may bring its own mark.
+    lines = (line.lstrip(BYTE_ORDER_MARK) for line in file)
+    head = list(islice(lines, 2 * MOST_LINES_ABOVE_HEADER))
+    start, delimiter = _find_header(head, columns)
+    for number, line in enumerate(head[:start], 1):
+        if line.replace(delimiter, "").strip():
+            skip(f"line {number}", ABOVE_HEADER)
+    table: _Table | None = None
+    for place, cells, own_lines in _split_rows(chain(head[start:], lines), start, delimiter):
+        names = list(map(column_name, cells))
+        if is_header := table is None or names == table.header or columns.is_header(names):
+            if table:
+                table.end()
+            table = _Table(names, columns, delimiter)
+        assert table
+        if _swallows_rows(own_lines, delimiter, len(table.header), len(cells)):
+            raise ValueError(
+                f"a quote that opens on {place} takes in the rows after it. If it belongs to the text, put "
+                "the cell in quotes and double it; if the rows are one, save the file as JSON Lines"
+            )
+        if any(names) and not is_header:
+            yield place, table.named(place, cells)
+    assert table
+    table.end()
+
+
+def check_header(header: list[str], columns: Columns) -> None:
+    """Raise if two of the columns that are read have one name."""
+    read = ("id", "kind", *columns.required, *columns.optional, *columns.one_of, *columns.others)
+    if repeated := [name for name in read if header.count(name) > 1]:
+        raise ValueError(f"two columns are named '{repeated[0]}'")
+
+
+class _Table:
+    """The rows under one header, which it checks for missing and for extra cells."""
+
+    def __init__(self, header: list[str], columns: Columns, delimiter: str) -> None:
+        check_header(header, columns)
+        self.header, self._delimiter = header, delimiter
+        self._needed = {*columns.required, *columns.optional, *columns.one_of}
+        self._rows, self._widths = 0, set[int]()
+        self._first_wide: tuple[str, int] | None = None
+
+    def named(self, place: str, cells: list[str]) -> dict[str, str]:
+        header = self.header
+        self._rows += 1
+        self._widths.add(len(cells))
+        if "".join(cells[len(header) :]).strip():
+            raise self._too_wide(place, len(cells))
+        if len(cells) > len(header):
+            self._first_wide = self._first_wide or (place, len(cells))
+        # Some programs end every row with a delimiter. In some rows alone, an empty cell too many is a shift.
+        if self._first_wide and len(self._widths) > 1:
+            raise self._too_wide(*self._first_wide)
+        if missing := [name for name in header[len(cells) :] if name in self._needed]:
+            raise ValueError(
+                f"{place} ends before its '{missing[0]}' cell. If that is empty, end the line with "
+                f"{self._delimiter!r}; if it is no record, delete it"
+            )
+        return dict(zip(header, cells + [""] * len(header), strict=False))
+
+    def end(self) -> None:
+        if self._first_wide and self._rows == 1:
+            raise self._too_wide(*self._first_wide)
+
+    def _too_wide(self, place: str, cells: int) -> ValueError:
+        return ValueError(
+            f"{place} has more cells than the header: {cells} under {len(self.header)} names. "
+            f"Quote any text that holds {self._delimiter!r}"
+        )
+
+
+def _split_rows(
+    lines: Iterable[str], start: int, delimiter: str
+) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Yield the place, the cells and the lines of each row. `start` lines of the file came before."""
+    own_lines: list[str] = []
+
+    def noted(line: str) -> str:
+        own_lines.append(line)
+        return line
+
+    reader = csv.reader(map(noted, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        place = f"line {start + reader.line_num + 1}"
+        own_lines.clear()
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise ValueError(f"the row on {place} is {TOO_LONG}; check its quotes") from error
+            raise ValueError(f"the row on {place} is malformed ({error}); check its quotes") from error
+        if cells is None:
+            return
+        yield place, cells, own_lines
+
+
+def _swallows_rows(lines: list[str], delimiter: str, columns: int, cells: int) -> bool:
+    """Tell whether a row's several lines would each be a row, but for a quote."""
+    if len(lines) == 1:
+        return False
+    mark, telling = re.escape(delimiter), [lines[0], lines[-1]]
+    quoted_cell = re.compile(rf'(?<![^{mark}])( *)"(?:[^"]|"")*+"(?={mark}|$)')
+    if delimiter != "\t":
+        mark += r"(?!(?<=\d.)\d{3}\b)"  # Not the comma of thousands.
+        if f"{delimiter} " in quoted_cell.sub(r"\1", "".join(lines)):
+            telling = list(filter(str.strip, lines))  # Cells are parted as prose is, so two lines say little.
+        else:
+            mark += "(?! )"
+    counts = [len(re.split(mark, quoted_cell.sub("_", line))) for line in telling]
+    if delimiter == "\t" and 3 <= counts[0] == counts[1] <= columns < sum(counts) - 1:
+        return True  # A tab is rare in text, so any rows that leave out their last columns count.
+    return set(counts) <= {columns, cells}
+
+
+def _find_header(lines: list[str], columns: Columns) -> tuple[int, str]:
+    """Return the index of the header's first line, and its delimiter."""
+    for loosely, index, delimiter in product((False, True), range(MOST_LINES_ABOVE_HEADER), DELIMITERS):
+        near = (line[:LONGEST_HEADER_LINE] for line in lines[index : index + MOST_LINES_ABOVE_HEADER])
+        reader = csv.reader(near, delimiter=delimiter, skipinitialspace=True)
+        if columns.is_header(list(map(column_name, next(reader, []))), loosely):
+            return index, delimiter
+    raise columns.missing_header()

@@ -1,0 +1,39 @@
+"""The gap in accuracy between two strategies that answered the same queries."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A difference in points, with its standard error and the half width of its 95% interval."""
+
+    points: float = math.nan
+    error: float = math.nan
+    margin: float = math.nan
+    queries: int = 0
+
+    @property
+    def is_clear_gain(self) -> bool:
+        return self.points > self.margin
+
+
+def paired_gap(differences: pd.DataFrame, inputs: pd.Series) -> Gap:
+    """Return the mean of `differences`, which has a row for each query and a column for each seed.
+
+    Queries with equal `inputs` tend to go the same way, so they count as one draw.
+    """
+    if differences.empty:
+        return Gap()
+    by_query, by_seed = differences.mean(axis=1), differences.mean(axis=0)
+    mean = by_query.mean()
+    if len(sums := (by_query - mean).groupby(inputs).sum()) < 2:
+        return Gap(100 * mean, queries=len(by_query))
+    # The 1 is half a query each way, after Agresti and Min. Without it, a few equal results would be certain.
+    variance = (np.square(sums).sum() * len(sums) / (len(sums) - 1) + 1) / len(by_query) ** 2
+    error = math.sqrt(variance + (by_seed.var() / len(by_seed) if len(by_seed) > 1 else 0))
+    return Gap(100 * mean, 100 * error, 100 * error * stdtrit(len(sums) - 1, 0.975), len(by_query))

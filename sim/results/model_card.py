@@ -1,0 +1,88 @@
+"""The README of a run's model: how to use it, its prompt and limits, and its results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from textwrap import indent
+
+import pandas as pd
+
+from sim.core.files import write_whole
+from sim.core.wording import as_markdown_text, counted
+from sim.models.exports import variant_in
+from sim.results.directory import ADAPTER, MODEL, MODEL_CARD
+from sim.results.run import Run
+
+BEHIND_A_POLICY = (
+    "**This model answers through a serving policy.** Its weights alone would answer otherwise than its "
+    "report says, so `from_pretrained` does not find them."
+)
+
+
+def write_model_card(run: Run, evidence: Mapping[str, Sequence[str]] | None = None) -> None:
+    """Write the card of a completed run that has a model. `evidence` is a comparison's, by heading."""
+    if (run.path / MODEL).is_dir():
+        sections = [*_origin(run), *_use(run), *_prompt_and_limits(run), *_results(run, evidence or {})]
+        write_whole(run.path / MODEL / MODEL_CARD, ("\n\n".join(sections) + "\n").encode(errors="replace"))
+
+
+def _origin(run: Run) -> Iterator[str]:
+    config, summary = run.config, run.summary
+    rank, updates = config["model"]["lora"]["rank"], counted(summary["updates"]["released"], "update")
+    yield "# " + as_markdown_text(f"{config['model']['name']}, updated with {'+'.join(summary['parts'])}")
+    yield as_markdown_text(
+        f"evolvesim {summary['versions']['evolvesim']} made it in {updates}, for the task {summary['task']}"
+        + f", from {counted(len(run.queries), 'query', 'queries')} of a log" * bool(config["stream"]["log"])
+        + f". It has LoRA adapters of rank {rank} merged in" * bool(rank)
+        + ". It may repeat any text that it was trained on. All settings are in ../config.yaml."
+    )
+
+
+def _use(run: Run) -> Iterator[str]:
+    yield "## Use"
+    has_policy = variant_in(run.path / MODEL)
+    yield BEHIND_A_POLICY if has_policy else "transformers' `from_pretrained` loads this folder."
+    if run.scorecard.serves:
+        yield (
+            "`sim.Model(RUN).answer(...)` and `evolvesim ask RUN` answer as the run did, with its prompt and "
+            "limits. RUN is the folder above this one."
+        )
+    if (run.path / ADAPTER).is_dir():
+        yield f"`../{ADAPTER}` has the adapters alone, for peft's `PeftModel.from_pretrained(base, folder)`."
+
+
+def _prompt_and_limits(run: Run) -> Iterator[str]:
+    model = run.config["model"]
+    yield "## Prompt and limits"
+    if run.summary.get("prompt"):
+        yield "The input goes into this prompt, and that through the model's chat template if it has one:"
+        yield from (_code(text) for text in run.summary["prompt"])
+    decoding = "greedily" if model["beams"] == 1 else f"with {model['beams']} beams"
+    yield (
+        f"It was trained and tested on inputs of at most {model['max_input_tokens']:,} tokens"
+        + f", and answers of at most {model['max_answer_tokens']:,}, decoded {decoding}"
+        * bool(run.summary.get("prompt"))
+        + "."
+    )
+
+
+def _results(run: Run, evidence: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    card = run.scorecard
+    if evidence:
+        yield "## Results of its strategy, on held-out queries"
+        yield "These are from the same settings, run on only the earlier part of the log."
+        for heading, sentences in evidence.items():
+            yield f"**{heading}.** {as_markdown_text(' '.join(sentences))}"
+    rows = [
+        map(
+            as_markdown_text,
+            (key, card.meanings[key], *(card.reading(key, value) for value in (first, last))),
+        )
+        for key, first, _, last in run.table.dropna(how="all").itertuples()
+    ]
+    yield "## Results of this run"
+    table = pd.DataFrame(map(list, rows), columns=["metric", card.heading, "before", "after"])
+    yield table.to_markdown(index=False, disable_numparse=True)
+    yield from map(as_markdown_text, run.summary["warnings"])
+
+
+def _code(text: str) -> str:
+    return indent("\n".join(text.splitlines()), "    ", lambda _: True)

@@ -1,0 +1,1 @@
+"""Free text from a prompt or a chat."""

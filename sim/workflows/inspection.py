@@ -1,0 +1,106 @@
+"""Reading a log by itself, without a task or a model."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cluster.config import Section
+from sim.config.layers import Overrides, merge, read_overrides
+from sim.config.schema import DataConfig, StreamConfig
+from sim.config.validation import validate
+from sim.core.samples import Sample
+from sim.data.logs.columns import Layout
+from sim.data.logs.reader import Log
+from sim.scorers.normalise import normalise_text
+
+MOST_LABELS = 20
+"""The most labels of one input that a further one is compared with."""
+
+
+class LogSettings(Section):
+    """The sections of a config that say how a log is read."""
+
+    data: DataConfig = DataConfig()
+    stream: StreamConfig = StreamConfig()
+
+
+def open_log(path: str | Path, overrides: Overrides) -> Log:
+    """Return the log at `path`. Of `overrides`, it takes the sections `data` and `stream`."""
+    given = {
+        name: tree
+        for name, tree in read_overrides(overrides).items()
+        if name not in ("model", "task", "scorer")
+    }
+    settings = validate(LogSettings, merge(given, {"stream": {"log": str(path)}}))
+    return Log(str(Path(path).expanduser()), settings.data, settings.stream.feedback)
+
+
+@dataclass
+class Inspection:
+    """What a log holds, and what is amiss in it. Lists are of places."""
+
+    layouts: Counter[Layout] = field(default_factory=Counter)
+    feedback: Counter[str] = field(default_factory=Counter)
+    ignored_columns: list[str] = field(default_factory=list)
+    period: tuple[float, float] | None = None
+    out_of_order: int = 0
+    late: int = 0
+    """How many queries have feedback with a time of its own."""
+    first: Sample | None = None
+    repeated_inputs: list[str] = field(default_factory=list)
+    repeated_ids: list[str] = field(default_factory=list)
+    conflicts: list[tuple[str, str, str]] = field(default_factory=list)
+    """For each input with labels that contradict each other: the input, and both places."""
+    errors: list[str] = field(default_factory=list)
+    """The messages of the rows that would stop a run."""
+
+
+def inspect_log(log: Log) -> Inspection:
+    """Read a log to its end, past any bad row."""
+    found, inputs, ids = Inspection(), set[int](), set[int]()
+    labels: dict[int, list[_Label]] = defaultdict(list)
+    conflicting: set[int] = set()
+    for place, (sample, feedback, _, layout) in log.entries(lambda error: found.errors.append(str(error))):
+        found.layouts[layout] += 1
+        found.feedback[feedback] += 1
+        found.first = found.first or sample
+        found.late += sample.feedback_time is not None
+        if sample.time is not None:
+            first, last = found.period or (sample.time, sample.time)
+            found.out_of_order += sample.time < last
+            found.period = min(first, sample.time), max(last, sample.time)
+        key = hash(" ".join(f"{sample.question} {sample.context}".casefold().split()))
+        found.repeated_inputs += [place] * (key in inputs)
+        found.repeated_ids += [place] * (bool(sample.id) and hash(sample.id) in ids)
+        inputs.add(key)
+        ids.add(hash(sample.id))
+        if feedback != "none" and key not in conflicting:
+            label = _Label.of(place, sample)
+            if other := next((old for old in labels[key] if old.contradicts(label)), None):
+                found.conflicts.append((sample.question, other.place, place))
+                conflicting.add(key)
+            elif label not in labels[key] and len(labels[key]) < MOST_LABELS:
+                labels[key].append(label)
+    used = {name.partition(".")[0] for layout in found.layouts for name in layout.columns.values()}
+    found.ignored_columns = [name for name in log.names if name and name.partition(".")[0] not in used]
+    return found
+
+
+@dataclass(frozen=True, slots=True)
+class _Label:
+    place: str = field(compare=False)
+    right: tuple[str, ...] | None
+    wrong: str | None
+
+    @classmethod
+    def of(cls, place: str, sample: Sample) -> "_Label":
+        right = tuple(map(normalise_text, sample.answers)) if sample.judged else None
+        wrong = sample.rejected and normalise_text(sample.rejected)
+        return cls(place, right, None if wrong in (right or ()) else wrong)
+
+    def contradicts(self, other: "_Label") -> bool:
+        if self.wrong in (other.right or ()) or other.wrong in (self.right or ()):
+            return True
+        if self.right is None or other.right is None:
+            return False
+        return self.right != other.right and set(self.right).isdisjoint(other.right)

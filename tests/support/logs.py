@@ -1,0 +1,26 @@
+"""A chat log for the tiny chat model, in which every correction is `tea`."""
+
+import json
+
+from tests.support.tiny import records_of
+
+LOCAL = {
+    **{"cluster.local": True, "cluster.threads": 1, "update.lr": 0.03},
+    **{"model.max_input_tokens": 64, "model.max_answer_tokens": 4},
+}
+
+
+def chat_rows(count):
+    """Row n is asked at the second 1000 + n, and every third row is corrected."""
+    rows = []
+    for number, record in enumerate(records_of("upstream")[:count]):
+        turns = {"system": "ada", "user": f"{record.question} {number}", "assistant": "cats"}
+        messages = [{"role": role, "content": content} for role, content in turns.items()]
+        feedback = {} if number % 3 else {"correction": "tea"}
+        rows.append({"id": number, "timestamp": 1000 + number, "messages": messages} | feedback)
+    return rows
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
