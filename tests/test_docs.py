@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from sim.commands.main import parse
+from sim.config.layers import OfLog
 from sim.config.schema import Config
 from sim.config.validation import fields
 from sim.resolve.load import load_config
@@ -96,7 +97,12 @@ def test_every_command_in_the_docs_is_accepted(command, monkeypatch):
     given = parse([name.removesuffix(".py"), *words])
     if "config" not in given or given.config in MADE_BY_THE_READER:
         return
-    config = given.config or "demo"
+    if getattr(given, "log", None):  # The reader brings the log and the model.
+        given.settings += ["model.name=demo", "task=generate"]
+        config = OfLog(ROOT / "examples/tickets_new.csv", given.config)
+        given.settings += ["data.columns.input=text", "data.columns.answer=label"]
+    else:
+        config = given.config or "demo"
     if name == "compare":
         strategies = given.strategies and given.strategies.split(",")
         assert plan_comparison(config, given.settings, strategies, given.seeds).rows

@@ -38,6 +38,17 @@ class Columns:
         known = (*self.one_of, *self.optional, *self.others)
         return not set(self.one_of).isdisjoint(names) and (loosely or len(set(names).intersection(known)) > 1)
 
+    def follows(self, header: Sequence[str], names: Sequence[str]) -> bool:
+        """Tell whether a row under `header` is the header of a further export, and no record."""
+        if names == header or not self.is_header(names):
+            return names == header
+        known = {"", *self.one_of, *self.optional, *self.others}
+        return (
+            bool(self.required)
+            or known >= set(names)
+            or 2 * len(set(names) & set(header) - {""}) > len(header)
+        )
+
     def missing_header(self) -> ValueError:
         """Return the error for a table in which no row is a header."""
         wanted = " and ".join(f"a '{name}'" for name in self.required)

@@ -8,7 +8,8 @@ from typing import TextIO
 
 from sim.data.rows import BYTE_ORDER_MARK, MOST_CHARACTERS, TOO_LONG, Columns, Rows, Skip, column_name
 
-DELIMITERS = ",;\t|"
+DELIMITERS = "\t,;|"
+"""The tab is first, since a header of one name fits them all, and a text is least likely to hold it."""
 MOST_LINES_ABOVE_HEADER = 50
 LONGEST_HEADER_LINE = 100_000
 ABOVE_HEADER = "it is above the header"
@@ -27,7 +28,7 @@ def table_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
     table: _Table | None = None
     for place, cells, own_lines in _split_rows(chain(head[start:], lines), start, delimiter):
         names = list(map(column_name, cells))
-        if is_header := table is None or names == table.header or columns.is_header(names):
+        if is_header := table is None or columns.follows(table.header, names):
             if table:
                 table.end()
             table = _Table(names, columns, delimiter)

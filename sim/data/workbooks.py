@@ -47,7 +47,7 @@ def _named_rows(rows: Iterator[tuple[int, list[str]]], sheet: str, columns: Colu
     header: list[str] = []
     for number, cells in rows:
         names = list(map(column_name, cells))
-        if not header or names == header or columns.is_header(names):
+        if not header or columns.follows(header, names):
             check_header(header := names, columns)
         elif any(names):
             yield f"{sheet}, row {number}", dict(zip(header, cells + [""] * len(header), strict=False))

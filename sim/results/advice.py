@@ -116,7 +116,7 @@ def _test(row: Evidence) -> Iterator[str]:
     new = later.where(~later.inputs.isin(row.earlier.inputs))
     if repeats := len(later) - len(new):
         others = f" On the other {len(new):,}, the gain is {_points(new.gap)}." if new else ""
-        yield f"{repeats:,} of those repeat an input that had feedback earlier.{others}"
+        yield f"{repeats:,} of those repeat a replayed input that had feedback.{others}"
 
 
 def _confidence(recommendation: Recommendation, row: Evidence) -> Iterator[str]:
@@ -150,6 +150,8 @@ def _limits(row: Evidence) -> Iterator[str]:
 
 def _risk(row: Evidence) -> Iterator[str]:
     right, wrong = (row.later.where(row.later.before == value) for value in (1, 0))
+    if wrong and not right:
+        yield "No later query is known to have been right, so the log cannot show what it breaks."
     if right:
         yield (
             f"Of the {_queries(len(right), 'later')} that were right, it gets "

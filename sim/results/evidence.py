@@ -75,7 +75,7 @@ class Evidence:
 
     def lead_over(self, other: "Evidence") -> Gap:
         """Return its lead over another row, on the replayed queries."""
-        gaps = self.earlier.after.sub(other.earlier.after.mean(axis=1), axis=0)
+        gaps = (self.earlier.after - other.earlier.after).dropna(axis=1)  # Seed by seed, as far as both go.
         return paired_gap(gaps, self.earlier.inputs)
 
     def tested(self, name: str, agreement: bool | None = None) -> Outcomes:

@@ -34,6 +34,10 @@ def paired_gap(differences: pd.DataFrame, inputs: pd.Series) -> Gap:
     if len(sums := (by_query - mean).groupby(inputs).sum()) < 2:
         return Gap(100 * mean, queries=len(by_query))
     # The 1 is half a query each way, after Agresti and Min. Without it, a few equal results would be certain.
-    variance = (np.square(sums).sum() * len(sums) / (len(sums) - 1) + 1) / len(by_query) ** 2
-    error = math.sqrt(variance + (by_seed.var() / len(by_seed) if len(by_seed) > 1 else 0))
-    return Gap(100 * mean, 100 * error, 100 * error * stdtrit(len(sums) - 1, 0.975), len(by_query))
+    of_queries = (np.square(sums).sum() * len(sums) / (len(sums) - 1) + 1) / len(by_query) ** 2
+    of_seeds = by_seed.var() / len(by_seed) if len(by_seed) > 1 else 0
+    variance = of_queries + of_seeds
+    # Welch and Satterthwaite's degrees of freedom.
+    freedom = variance**2 / (of_queries**2 / (len(sums) - 1) + of_seeds**2 / max(len(by_seed) - 1, 1))
+    error = 100 * math.sqrt(variance)
+    return Gap(100 * mean, error, error * stdtrit(freedom, 0.975), len(by_query))

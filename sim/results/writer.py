@@ -102,7 +102,7 @@ class RunWriter:
         totals = RunTotals(restarts=self.totals.restarts)
         totals.seconds["startup"] = self._startup
         self._rewind({}, totals)
-        self._append_csv("metrics.csv", [["episode", *self.card.by_key]])
+        self._write_csv([["episode", *self.card.by_key]])
 
     def take_over(self, sizes: Mapping[str, int], totals: RunTotals, files: Files) -> Run:
         """Go on from where an earlier attempt's tables had these `sizes`, or from its `files`."""
@@ -110,15 +110,14 @@ class RunWriter:
             self.started -= totals.seconds["total"]
             totals.seconds["startup"] += self._startup
         totals.restarts = max(totals.restarts, self.totals.restarts)
+        # An earlier release may have had fewer metrics.
+        is_outdated = any(list(row) != list(self.card.by_key) for row in totals.history[:1])
+        totals.history[:] = [{key: row.get(key) for key in self.card.by_key} for row in totals.history]
         self._rewind(sizes, totals)
         unpack(files, self.directory)
-        if totals.history and list(totals.history[0]) != list(
-            self.card.by_key
-        ):  # An earlier release's metrics.
-            totals.history[:] = [{key: row.get(key) for key in self.card.by_key} for row in totals.history]
+        if is_outdated:
             rows = [[episode, *row.values()] for episode, row in enumerate(totals.history)]
-            (self.directory / "metrics.csv").unlink()
-            self._append_csv("metrics.csv", [["episode", *self.card.by_key], *rows])
+            self._write_csv([["episode", *self.card.by_key], *rows], mode="w")
         return Run(self.directory)
 
     def add_queries(
@@ -141,7 +140,7 @@ class RunWriter:
         """Record an episode's metrics, and bring the summary up to date."""
         self.totals.seconds["evaluate"] += seconds
         self.totals.history.append(metrics)
-        self._append_csv("metrics.csv", [[episode, *(metrics[key] for key in self.card.by_key)]])
+        self._write_csv([[episode, *(metrics[key] for key in self.card.by_key)]])
         self._summarise("running")
 
     def add_rows(self, name: str, rows: Iterable[Row]) -> None:
@@ -208,6 +207,6 @@ class RunWriter:
         }
         write_json(self.directory / SUMMARY, summary)
 
-    def _append_csv(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
-        with (self.directory / name).open("a", newline="") as file:
+    def _write_csv(self, rows: Iterable[Sequence[Any]], mode: str = "a") -> None:
+        with (self.directory / "metrics.csv").open(mode, newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(rows)

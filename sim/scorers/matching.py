@@ -15,17 +15,18 @@ from sim.scorers.normalise import (
 )
 
 NUMBER = re.compile(
-    r"(?P<sign>(?<![\w)])-)?[$€£¥]?"
+    r"(?P<sign>(?<![\w)])-)?[$€£¥]?(?:(?P<whole>\d+) (?=\d+/\d))?"
     r"(?P<digits>\d+(?:[.,]\d+)*|(?<![\w.])\.\d+)(?P<exponent>e[-+]?\d{1,3}(?!\d))?(?:/(?P<divisor>\d+))?"
 )
+UNIT_POWER = re.compile(r"(?<=[^\W\d])\^-?\d+")
 MOST_DIGITS = 1000
 OPTION = r"([a-z]|\d{1,2})"
-ENDS_OPTION = r"(?=[)\]:]|[.,](?!\w)| - |\s*$|\n)"
+ENDS_OPTION = r"(?=[)\]]|[.,:](?!\w)| - |\s*$|\n| (?:because|since|is (?:the )?(?:correct|right))\b)"
 NAMED_OPTION = re.compile(
     rf"\b(?:answer|option|choice)(?: is|:| is:)?\s+(?:option )?[(\[]?{OPTION}{ENDS_OPTION}"
 )
 LEADING_OPTION = re.compile(rf"[(\[]?{OPTION}{ENDS_OPTION}")
-BRACKETED_OPTION = re.compile(rf"(?<!\w)\({OPTION}\)")
+BRACKETED_OPTION = re.compile(rf"(?<!\w)(?<!not )\({OPTION}\)")
 
 
 class Exact(Scorer):
@@ -99,14 +100,14 @@ def _as_whole_words(answer: str) -> str:
 def _numbers(text: str) -> list[Fraction | str]:
     """Return the values in a text. Digits that are no number, such as a version's, stay text."""
     values: list[Fraction | str] = []
-    for found in NUMBER.finditer(
-        THOUSANDS_COMMA.sub(lambda number: number[0].replace(",", ""), folded(text))
-    ):
+    plain = THOUSANDS_COMMA.sub(lambda number: number[0].replace(",", ""), UNIT_POWER.sub("", folded(text)))
+    for found in NUMBER.finditer(plain):
         digits = found["digits"].replace(",", ".")  # A comma that parts no thousands is a decimal one.
         if digits.count(".") > 1 or len(found[0]) > MOST_DIGITS or not int(found["divisor"] or 1):
             values.append(found[0])
         else:
             value = Fraction(digits + (found["exponent"] or "")) / int(found["divisor"] or 1)
+            value += int(found["whole"] or 0)
             values.append(-value if found["sign"] else value)
     return values
 

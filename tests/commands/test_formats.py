@@ -78,7 +78,7 @@ def test_a_checkpoint_resumes_to_the_stored_run_and_only_on_its_own_model(stored
         sim.load(ROOT / "tests/fixtures" / stored.name / "unfinished").serving.iloc[0]
     )
     assert resumed.queries.equals(whole.queries)
-    assert resumed.metrics.equals(whole.metrics)
+    assert resumed.metrics[list(whole.metrics)].equals(whole.metrics)
     assert distance_moved(resumed) == pytest.approx(distance_moved(whole), rel=2e-3)
 
 

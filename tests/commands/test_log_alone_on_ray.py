@@ -6,6 +6,7 @@ import sim
 from tests.support.command import evolvesim, succeeded
 from tests.support.logs import chat_rows, write_lines
 
+pytestmark = pytest.mark.slow
 HOSTILE = "<script>document.title = 'ran'</script>"
 
 
@@ -50,7 +51,7 @@ def test_one_command_leads_to_a_decision_and_a_second_changes_nothing(arguments,
 def test_a_sweep_needs_only_the_log_and_averages_its_seeds(arguments):
     folder, words = arguments
     (folder / "space.yaml").write_text("update.epochs: {grid_search: [1]}")
-    words = [*words, "update.lr=0.003"]
+    words = [*words, "update.lr=0.02", "update.batch_size=2", "stream.size=60", "feedback.share=0.3"]
     succeeded(
         evolvesim("sweep", "--space", "space.yaml", *words, "sweep.seeds=2", "--out", "swept", cwd=folder)
     )
@@ -59,7 +60,7 @@ def test_a_sweep_needs_only_the_log_and_averages_its_seeds(arguments):
     second = sim.simulate(
         trial.path / "config.yaml", {"seed": trial.summary["seed"] + 1}, out=folder / "second"
     )
-    finals = [run.summary["mean"]["efr"] for run in (trial, second)]
-    assert finals[0] != finals[1] and sweep.table["efr_mean"][0] == pytest.approx(sum(finals) / 2)
+    finals = [run.summary["final"]["csr"] for run in (trial, second)]
+    assert finals[0] != finals[1] and sweep.table["csr"][0] == pytest.approx(sum(finals) / 2)
     tested = sweep.test.held_out.query("set == 'later'")["id"].astype(int)
     assert tested.min() >= 160 > trial.held_out["id"].astype(int).max()

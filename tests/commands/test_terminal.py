@@ -39,7 +39,7 @@ def test_nor_are_those_in_an_error(capfd, tmp_path):
         terminal.directory = tmp_path / CODES
         raise RunError(CODES)
 
-    (tmp_path / "log.jsonl").write_text(json.dumps({"id": CODES, "question": ""}))
+    (tmp_path / "log.jsonl").write_text(json.dumps({"id": CODES, "question": "?", "kind": "?"}))
     with patch("signal.signal"):
         assert main(["run", f"stream.log={tmp_path}/log.jsonl"]) == 2
         with patch("sim.commands.run.execute", fail):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim.core.errors import InputError
-from sim.data.rows import MOST_CHARACTERS
 from sim.data.logs.queries import logged_queries
+from sim.data.rows import MOST_CHARACTERS
 from sim.resolve.load import load_config
 from sim.results.writer import write_config
 from sim.streams.builtin import Log
@@ -15,7 +15,7 @@ from sim.tasks.qa.fitting import fit_beginnings
 from sim.tasks.qa.task import QA
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
-from tests.support.assets import assets_of, unopened_task
+from tests.support.assets import assets_of
 from tests.support.tiny import LIMITS
 
 ROWS = [

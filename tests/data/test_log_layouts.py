@@ -53,6 +53,19 @@ LAYOUTS = {
     "chosen as messages": ({"prompt": ASKED, "chosen": [*ASKED, GOOD], "rejected": [BAD]}, PREFERRED),
     "label": ({"text": "Open on Sunday?", "label": "No."}, RIGHT),
     "answer beside a category": ({"Query": "Open on Sunday?", "Answer": "No.", "category": "hours"}, RIGHT),
+    "chat with a topic": (
+        {"messages": [*ASKED, GOOD], "category": "hours", "metadata": {"label": "b"}},
+        RIGHT,
+    ),
+    "chat, corrected after a protest": (
+        {"messages": [*ASKED, BAD, turn("user", "Wrong!")], "correction": "No."},
+        PREFERRED,
+    ),
+    "completion with a topic": (
+        {"prompt": "Open on Sunday?", "completion": "No.", "category": "hours"},
+        RIGHT,
+    ),
+    "prompt as NumPy prints it": ({"prompt": f"[{ASKED[0]}\n {GOOD}]", "correction": "No."}, RIGHT),
     "reply alone": ({"input": "Open on Sunday?", "reply": "Yes."}, NONE),
     "reply, corrected": ({"question": "Open on Sunday?", "response": "Yes.", "correction": "No."}, PREFERRED),
     "untouched correction": (
@@ -163,6 +176,24 @@ def test_zero_is_a_thumb_down_unless_minus_one_is(read):
             {"column_input": "body.text"},
             RIGHT,
         ),
+        (
+            {"prompt": "?", "reply": "Yes.", "category": "hours"},
+            "only the topic",
+            {"column_answer": "none"},
+            NONE,
+        ),
+        (
+            {"messages": [*ASKED, BAD], "user_rating": "down"},
+            "could be a rating",
+            {"column_rating": "user_rating"},
+            DOWN,
+        ),
+        (
+            {"messages": [*ASKED, BAD], "feedback": {"type": "thumbs_down"}},
+            "could be a rating",
+            {"column_rating": "feedback.type"},
+            DOWN,
+        ),
         ({"prompt": "?", "answer": "No.", "time": 0.31}, "or a duration", {"column_time": "none"}, RIGHT),
         (
             {"prompt": "?", "answer": "No.", "time": "3/4/2026"},
@@ -188,6 +219,7 @@ def test_a_named_column_must_be_there(read):
     [
         *("2026-03-14T09:30:00Z", "2026-03-14 10:30+01:00", "2026/03/14 09:30", "3/14/2026 9:30 AM"),
         *("14/03/26 09:30", "14.03.2026 09:30", "Sat, 14 Mar 2026 09:30:00 GMT", "14-Mar-26 09:30"),
+        *("Sat Mar 14 2026 11:30:00 GMT+0200 (Eastern European Time)", "20260314093000"),
         *(1773480600, 1773480600000, 1773480600.0, "1.7734806E+15"),
     ],
 )
@@ -230,7 +262,35 @@ def test_a_folder_and_a_glob_are_read_in_natural_order(tmp_path):
 
 
 def test_a_cell_that_reads_like_a_header_is_a_query(read):
-    assert read([{"text": "input", "label": "noun"}] * 2, "log.csv")["input"].tolist() == ["input"] * 2
+    rows = [{"id": 1, "text": "input", "label": "noun"}, {"id": 2, "text": "question", "label": "answer"}]
+    for name in ("log.csv", "log.xlsx"):
+        assert read(rows, name)["input"].tolist() == ["input", "question"]
+
+
+def test_a_row_that_lacks_a_key_does_not_fall_back_on_another_column(read):
+    rows = [{"prompt": "?", "reply": "Yes.", "label": "hours", "vote": 1}] * 2
+    assert feedback_of(read([rows[0], rows[1] | {"correction": "No.", "rating": "down"}])) == [
+        NONE,
+        PREFERRED,
+    ]
+    assert feedback_of(read([{"question": "?", "context": "No.", "category": "hours"}])) == [NONE]
+
+
+def test_a_reply_in_json_stays_text(read):
+    reply = '{"role": "engineer", "content": ["a", "b"]}'
+    assert feedback_of(read([{"prompt": "?", "completion": reply}])) == [([reply], None)]
+
+
+def test_feedback_under_another_of_the_logs_ids_is_joined_by_that(read):
+    rows = [
+        {"id": 1, "request_id": 2, "prompt": "a", "reply": "Yes."},
+        {"id": 2, "request_id": 1, "prompt": "b", "reply": "Yes."},
+    ]
+    later = [{"request_id": 1, "rating": -1}, {"request_id": 2, "rating": 0}]
+    with pytest.raises(sim.InputError, match=r"Set data\.columns\.id=request_id"):
+        read(rows, feedback=later)
+    with pytest.warns(match="neither an 'answer'"):
+        assert feedback_of(read(rows, feedback=later, column_id="request_id")) == [NONE, DOWN]
 
 
 def test_no_row_is_left_out_in_silence(read):

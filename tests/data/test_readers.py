@@ -209,7 +209,7 @@ def test_mrqa_spans_are_inclusive_and_give_the_target(tmp_path):
         ("a.csv.gz", table(), "Not a gzipped file"),
         ("a.csv.gz", gzip.compress(table().encode(), mtime=0)[:-12], "ended before"),
         ("a.parquet", table(), "Cannot read"),
-        ("a.xlsx", "", "must end in one of"),
+        ("a.xls", "", "must end in one of"),
     ],
     ids=lambda value: repr(value)[:24],
 )

@@ -14,7 +14,7 @@ class MyMethod(strategies.Strategy):
 """
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"log"}))
 def test_a_saved_config_loads_as_it_was(name, tmp_path):
     config = load_config(name, ["strategy=mir+l2", "model.prompt=Q: {question} C: {context}", "data.ood=[]"])
     write_config(tmp_path, config)

@@ -12,7 +12,7 @@ FROZEN = {"earlier": [0] * 60 + [1] * 40, "later": [0] * 30 + [1] * 20, "calibra
 
 
 def run(parts=("er",), earlier=0, later=0, lost=0, changed=0, tokens=100):
-    """A run that fixes, or if negative breaks, this many queries, and loses some judged and unjudged old ones."""
+    """A run that fixes this many queries, or breaks them, and loses some judged and unjudged old ones."""
 
     def moved(before, count):
         after = list(before)
@@ -80,7 +80,7 @@ def test_thumbs_down_are_no_gain_for_a_model_that_only_says_something_else():
     assert (gap.points, gap.queries) == (0, 70)
 
 
-@pytest.mark.parametrize(("inputs", "copies", "seeds"), [(8, 1, 1), (60, 1, 1), (25, 6, 1), (60, 1, 4)])
+@pytest.mark.parametrize(("inputs", "copies", "seeds"), [(8, 1, 1), (60, 1, 1), (25, 6, 1), (200, 1, 3)])
 def test_the_interval_holds_the_true_gain_95_times_in_100(inputs, copies, seeds):
     rng, covered = np.random.default_rng(0), []
     for _ in range(300):

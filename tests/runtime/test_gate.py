@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from scipy.stats import binom
 
+from sim.config.schema import GateConfig
 from sim.core.errors import InputError
 from sim.core.samples import Sample
 from sim.resolve.load import load_config
@@ -34,9 +35,16 @@ def version(**percent):
     [(75, 45, None), (74, 100, "upstream"), (100, 44, "unanswerable")],
 )
 def test_a_gain_on_one_kind_hides_no_fall_on_another(upstream, unanswerable, failing):
-    gate = Gate(ROWS, version(upstream=80, unanswerable=50), budget=5)
+    gate = Gate(ROWS, version(upstream=80, unanswerable=50), GateConfig(budget=5))
     verdict = gate.judge(version(upstream=upstream, unanswerable=unanswerable))
     assert (None if verdict.passed else verdict.kind) == failing
+
+
+@pytest.mark.parametrize(("upstream", "passed"), [(70, True), (69, False)])
+def test_regressions_are_counted_over_all_questions_and_no_gain_makes_up_for_them(upstream, passed):
+    gate = Gate(ROWS, version(upstream=80, unanswerable=0), GateConfig(nfr=5))
+    verdict = gate.judge(version(upstream=upstream, unanswerable=100))
+    assert (verdict.passed, verdict.nfr) == (passed, (80 - upstream) / 2)
 
 
 @pytest.mark.parametrize("budget", [1.5, 3, 5, 10, 50])

@@ -28,7 +28,8 @@ TEMPLATES = {
     "without tools": TEMPLATE,
     "with tools": TEMPLATE.replace(
         "{{ m.content }}",
-        "{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function.name }}#{{ c.function.arguments.item + 1 }}{% endfor %}",
+        "{{ m.content }}{% for c in m.tool_calls or [] %}"
+        "{{ c.function.name }}#{{ c.function.arguments.item + 1 }}{% endfor %}",
     ),
     "that drops other roles": TEMPLATE.replace(
         "in messages", "in messages if m.role in ('user', 'assistant')"

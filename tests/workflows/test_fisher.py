@@ -94,8 +94,10 @@ def test_a_file_of_another_model_is_refused_but_not_one_of_a_copy(saved, models,
     assets_for(shutil.copytree(models / "t5", tmp_path / "moved"), "model.dropout=0.3").admit(resolved)
     with pytest.raises(InputError, match=f"another model: {models / 't5'} .*, not {models / 'bart'}"):
         assets_for(models / "bart").admit(resolved)
+    adapted = load_config("demo", "model.lora.rank=2").model
+    resolved.config = resolved.config.model_copy(update={"model": adapted})
     with pytest.raises(InputError, match=r"other settings under model\.lora"):
-        assets_for(models / "t5", "model.lora.rank=2").admit(resolved)
+        assets_for(models / "t5").admit(resolved)
 
 
 def test_another_scale_is_refused_and_other_examples_bring_a_warning(saved, models):

@@ -153,9 +153,13 @@ def test_feedback_comes_at_its_own_time_and_a_thumb_is_about_the_logged_reply(se
 
 
 def test_feedback_from_the_held_out_time_is_never_learned(log, settings, tmp_path):
-    later = [{"id": key, "answer": "tea", "time": time} for key, time in ((50, 1159), (51, 1161))]
+    later = [
+        {"id": key, "answer": "tea", "time": time}
+        for key, time in ((50, 1159), (51, 1161), (1, 1159), (2, 1161))
+    ]
     pools = pools_of(log, settings, **{"stream.feedback": str(write_lines(tmp_path / "later.jsonl", later))})
     assert [sample.feedback_time for sample in pools.stream.log[10:12]] == [1159, float("inf")]
+    assert ids(sample for sample in pools.labelled if sample.judged) & {1, 2} == {1}
 
 
 def test_inspect_says_how_a_log_is_read_and_goes_on_past_bad_rows(tmp_path):

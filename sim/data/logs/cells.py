@@ -35,7 +35,8 @@ def thumb_in(value: Any, column: str | None) -> bool | None:
     if (word := thumb_word(value)) not in THUMBS:
         raise ValueError(
             f"'{column}' is {value!r:.40}, which is no thumb such as up, down, true, false, 1 or -1. "
-            "Turn such ratings into thumbs, or leave the column out with data.columns.rating=none"
+            "Turn such ratings into thumbs. data.columns.rating=none reads the log as if it had no ratings, "
+            "so that a chat's last reply may count as right"
         )
     return THUMBS[word]
 

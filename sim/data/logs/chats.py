@@ -23,6 +23,8 @@ def parsed(cell: Any) -> Any:
         for parse in (json.loads, ast.literal_eval):  # pandas writes Python's notation.
             with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 return parse(cell.strip())
+        if "}\n {" in cell:  # NumPy leaves out the commas.
+            return value if isinstance(value := parsed(cell.replace("}\n {", "}, {")), list) else cell
     return cell
 
 
@@ -31,7 +33,9 @@ def opened(cell: Any) -> Any:
     if not (isinstance(cell, str) and ("role" in cell or "choices" in cell)):
         return cell
     first = value[0] if isinstance(value := parsed(cell), list) and value else value
-    is_chat = isinstance(first, dict) and ({"role", "content"} <= first.keys() or "messages" in first)
+    is_chat = isinstance(first, dict) and (
+        ("content" in first and str(first.get("role")).lower() in ROLES) or "messages" in first
+    )
     is_completion = isinstance(first, dict) and isinstance(choices := first.get("choices"), list)
     return value if is_chat or (is_completion and choices and isinstance(choices[0], dict)) else cell
 

@@ -1,6 +1,6 @@
 """Which column of a log holds what."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +13,15 @@ USUAL = {
     "time": (("time", "timestamp", "created_at"), ("created", "date", "datetime")),
     "input": (("question", "prompt", "query", "input", "text", "messages", "request", "instruction"),),
     "context": (("context",),),
-    "answer": (("answer", "answers", "correction", "chosen", "preferred_output"), ("label", "category")),
     "rejected": (("rejected", "non_preferred_output"),),
     "reply": (("reply", "response", "completion"), ("output",)),
-    "rating": (("rating", "thumbs", "thumb"), ("feedback", "vote", "liked", "thumbs_up", "correct", "score")),
+    "answer": (("answer", "answers", "correction", "chosen", "preferred_output"), ("label", "category")),
+    "rating": (("rating", "thumbs", "thumb"), ("feedback", "vote", "liked", "thumbs_up", "correct")),
     "kind": (("kind",),),
 }
 """Each field's usual names, in groups. An earlier group wins, and two names of one group are ambiguous."""
 CHATS = ("messages", "request")
+FEEDBACK = ("answer", "rating")
 GROUPS = ("feedback", "metadata")
 """The objects whose keys count as columns too, for the fields of feedback."""
 NAME_THE_INPUT = "Name the column that holds the queries with data.columns.input=NAME"
@@ -97,46 +98,67 @@ def names_in(record: Mapping[str, Any]) -> tuple[str, ...]:
     return (*(name for name in record if name not in groups), *inner)
 
 
-def layout_of(names: Collection[str], named: ColumnsConfig, fields: Collection[str] = tuple(USUAL)) -> Layout:
-    """Return the columns of `fields` among `names`, or raise a `ValueError` if two readings are possible."""
+def layout_of(
+    names: Collection[str],
+    named: ColumnsConfig,
+    fields: Collection[str],
+    all_names: Callable[[], Collection[str]],
+) -> Layout:
+    """Return the columns of `fields` among `names`, or raise a `ValueError` if two readings are possible.
+
+    `all_names` gives the columns of the whole log, of which a row in JSON may lack some.
+    """
     given = {field: name for field, name in named.model_dump().items() if name}
     tops = {name.partition(".")[0] for name in names}
     found = {
-        field: name if name != NO_COLUMN and (name in names or name.partition(".")[0] in tops) else None
-        for field, name in given.items()
+        field: name if name.partition(".")[0] in tops - {NO_COLUMN} else None for field, name in given.items()
     }
     free = [name for name in names if name not in given.values()]
-    if "input" not in given and {"question", "context"} <= set(free):  # The plain record of QA.
+    if is_plain_record := "input" not in given and {"question", "context"} <= set(free):
         found["input"] = "question"
-    if "label" in free and "rating" not in given and {"completion", "messages"} & set(free):
-        free[free.index("label")], rated = "", ["label"]
-    else:
-        rated = []
     for field in (field for field in USUAL if field in fields and field not in found):
-        has_reply = found.get("reply") or found.get("input") in CHATS
-        groups = USUAL[field][: 1 if field == "rating" and not has_reply else None]
-        is_feedback = field in ("answer", "rating")
-        for group in groups:
-            own = [name for name in free if (name.rpartition(".")[2] if is_feedback else name) in group]
-            own = ["answers"] if sorted(own) == ["answer", "answers"] else own + rated * (field == "rating")
-            if len(own) > 1:
-                raise ValueError(
-                    f"both '{own[0]}' and '{own[1]}' could hold the {field}. "
-                    f"Say which with data.columns.{field}=NAME"
-                    + ", and name one that holds the logged reply with data.columns.reply"
-                    * (field == "answer")
-                )
-            if own:
-                found[field] = own[0]
-                break
+        first, *others = USUAL[field]
+        is_example = found.get("input") in CHATS or found.get("reply") == "completion"
+        if field == "rating":
+            first = (*first, *["label"] * (is_example and "label" in tops))
+            others = others * bool(found.get("reply") or is_example)
+        elif field == "answer" and (is_example or is_plain_record):  # There, a `category` is a topic.
+            others = []
+        own = _among(free, first, field)
+        if not own and (weaker := next(filter(None, (_among(free, group, field) for group in others)), [])):
+            own = [] if field in FEEDBACK and _among(all_names(), first, field) else weaker
+        if len(own) > 1:
+            raise ValueError(
+                f"both '{own[0]}' and '{own[1]}' could hold the {field}. "
+                f"Say which with data.columns.{field}=NAME"
+                + ", and name one that holds the logged reply with data.columns.reply"
+                * (field == "answer")
+            )
+        found[field] = own[0] if own else None
     layout = Layout(**found)
     if "input" in fields and not layout.input:
         wanted = f"'{given['input']}'" if "input" in given else "for the input"
         raise ValueError(f"it has no column {wanted}, among {', '.join(names):.300}. {NAME_THE_INPUT}")
-    lacks_reply = layout.rating and not (layout.reply or layout.input in CHATS)
-    if lacks_reply and layout.answer == "answer" and "answer" not in given:
+    if "answer" not in given:
+        _check_answer(layout)
+    return layout
+
+
+def _among(names: Collection[str], usual: Collection[str], field: str) -> list[str]:
+    """Return those of `names` that are usual. Feedback under its plainest names may lie within a group."""
+    nested = set(usual) & set(USUAL[field][0]) if field in FEEDBACK else set()
+    own = [name for name in names if name in usual or name.rpartition(".")[2] in nested]
+    return ["answers"] if sorted(own) == ["answer", "answers"] else own
+
+
+def _check_answer(layout: Layout) -> None:
+    if layout.answer == "answer" and layout.rating and not (layout.reply or layout.input in CHATS):
         raise ValueError(
             f"'answer' could be the right answer, or the logged reply that '{layout.rating}' is about. "
             "Say which with data.columns.answer=answer or data.columns.reply=answer"
         )
-    return layout
+    if layout.answer == "category" and layout.reply:
+        raise ValueError(
+            f"'category' could be the right answer, or only the topic of '{layout.reply}'. "
+            "Say which with data.columns.answer=category or data.columns.answer=none"
+        )

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from sim.data.logs.cells import answers_in, is_empty, thumb_in
+from sim.config.schema import DataConfig
+from sim.data.logs.cells import answers_in, is_empty, thumb_in, thumb_word
 from sim.data.logs.chats import UnusableRowError
 from sim.data.logs.columns import USUAL
 from sim.data.logs.parser import Entry, Record, verdict
@@ -11,12 +13,17 @@ from sim.data.logs.times import Clock
 from sim.data.rows import Columns, check_texts
 
 NAMES = {
-    "id": ("query_id", "request_id", "id"),
-    "answer": ("answer", "answers", "correction", "label"),
+    "id": ("id", "query_id", "request_id"),
+    "answer": ("answer", "answers", "correction"),
     "correct": ("correct", *USUAL["rating"][0]),
     "time": USUAL["time"][0],
 }
-COLUMNS = Columns(one_of=NAMES["id"], optional=(*NAMES["answer"], *NAMES["correct"]), others=NAMES["time"])
+
+
+def table_columns(data: DataConfig) -> Columns:
+    """Return what tells the header of a file that is a table. Its ids may have the name of the log's."""
+    ids = (*NAMES["id"], *filter(None, [data.columns.id]))
+    return Columns(one_of=ids, optional=(*NAMES["answer"], *NAMES["correct"]), others=NAMES["time"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +39,23 @@ class LaterFeedback:
 class FeedbackFile:
     """The file's rows by the id of their query."""
 
-    def __init__(self, day_first: bool | None, records: Callable[[], Iterable[Record]]) -> None:
+    def __init__(self, data: DataConfig, records: Callable[[], Iterable[Record]]) -> None:
         self._clock = Clock(
-            day_first, lambda: (each.get(name) for each in records() for name in NAMES["time"])
+            data.day_first, lambda: (each.get(name) for each in records() for name in NAMES["time"])
         )
+        self._records, self._own_id = records, data.columns.id
+        self.id_columns: set[str] = set()
+        """The columns in which its rows name their query."""
         self._by_id: dict[str, list[LaterFeedback]] = {}
         self._joined: dict[str, int] = {}
 
     def add(self, place: str, record: Record) -> None:
         """Take in a row, or raise a `ValueError` that says what is wrong with it."""
         found = {field: [name for name in names if name in record] for field, names in NAMES.items()}
+        found["id"] = [self._own_id] if self._own_id and self._own_id in record else found["id"]
+        if len(found["id"]) > 1:
+            raise ValueError(f"both '{found['id'][0]}' and '{found['id'][1]}' could name its query. Keep one")
+        self.id_columns.update(found["id"])
         if not found["id"] or is_empty(identifier := record[found["id"][0]]):
             raise ValueError("it has no 'id', which names its query")
         for field in ("answer", "correct", "time"):
@@ -49,7 +63,10 @@ class FeedbackFile:
             if len(found[field]) > 1:
                 raise ValueError(f"both '{found[field][0]}' and '{found[field][1]}' are given. Keep one")
         answers = next((answers_in(record[name], name) for name in found["answer"]), None)
-        correct = next((thumb_in(record[name], name) for name in found["correct"]), None)
+        rated = [
+            name for name in found["correct"] if thumb_word(record[name]) != "0" or not self._has_minus_one
+        ]
+        correct = next((thumb_in(record[name], name) for name in rated), None)
         if answers is None and correct is None:
             raise UnusableRowError("it has neither an 'answer' nor 'correct'")
         check_texts(*answers or ())
@@ -76,3 +93,10 @@ class FeedbackFile:
     def unjoined(self) -> Iterator[str]:
         """Yield the place of each row whose id no query has had."""
         return (row.place for key, rows in self._by_id.items() if key not in self._joined for row in rows)
+
+    @cached_property
+    def _has_minus_one(self) -> bool:
+        """Whether a thumb down is −1, so that 0 is no rating."""
+        return any(
+            thumb_word(each.get(name)) == "-1" for each in self._records() for name in NAMES["correct"]
+        )

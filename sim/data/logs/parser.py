@@ -1,5 +1,6 @@
 """From a log's row, in any layout, to a query with its feedback."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,9 @@ from sim.data.rows import Columns, check_texts, column_name
 Record = Mapping[str, Any]
 FeedbackKind = Literal["right answer", "correction", "thumb up", "thumb down", "none"]
 LONGEST_LATENCY = 10_000
+LIKE_A_RATING = re.compile(
+    r"(?<![a-z])(?:rat(?:ing|ed)|thumb|feedback|(?:up|down)?vote|score|stars|(?:dis)?like|helpful)"
+)
 
 
 class Entry(NamedTuple):
@@ -65,18 +69,14 @@ def verdict(
             return "thumb down", None, reply
         is_wrong = bool(reply) and reply not in answers
         return ("correction", answers, reply) if is_wrong else ("right answer", answers, None)
-    if thumb is not None and not reply:
+    if thumb is None:
+        return "none", None, None
+    if not reply:
         raise ValueError(
             "it has a thumb, and no logged reply for that to be about. "
             "Name the column of replies with data.columns.reply=NAME"
         )
-    return (
-        ("none", None, None)
-        if thumb is None
-        else ("thumb up", (reply,), None)
-        if thumb
-        else ("thumb down", None, reply)
-    )
+    return ("thumb up", (reply,), None) if thumb else ("thumb down", None, reply)
 
 
 class RowParser:
@@ -134,7 +134,7 @@ class RowParser:
             sample = replace(parsed, **fields)
         else:
             sample = Sample(question, context, chat=chat, kind=kind, **fields)
-        check_texts(reply, *sample.texts)
+        check_texts(reply, sample.id, *sample.texts)
         return Entry(sample, feedback, reply, layout)
 
     @property
@@ -144,12 +144,14 @@ class RowParser:
 
     def _layout(self, record: Record) -> Layout:
         if (names := names_in(record)) not in self._layouts:
+            free, fields = list(names), tuple(USUAL)
             if self._own:
                 taken = {*self._own.columns.required, *self._own.columns.optional} - {"id"}
-                free = [name for name in names if name not in taken]
-                self._layouts[names] = layout_of(free, self._named, ("id", "time", "reply", "rating"))
-            else:
-                self._layouts[names] = layout_of(names, self._named, USUAL)
+                free, fields = (
+                    [name for name in names if name not in taken],
+                    ("id", "time", "reply", "rating"),
+                )
+            self._layouts[names] = layout_of(free, self._named, fields, self._all_names)
         return self._layouts[names]
 
     def _query(self, record: Record, layout: Layout) -> tuple[str, str, str, str]:
@@ -159,10 +161,11 @@ class RowParser:
         if isinstance(given, list | dict):
             messages = messages_in(given)
             replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-            stands_alone = not layout.reply and is_empty(cell(record, layout.answer))
-            if replies and (
-                replies[-1] == len(messages) - 1 or (stands_alone and layout.input == "messages")
-            ):
+            # A column that holds the reply, or the answer, follows the very last turn.
+            stands_alone = (
+                layout.input == "messages" and not layout.reply and layout.answer in (None, "correction")
+            )
+            if replies and (stands_alone or replies[-1] == len(messages) - 1):
                 messages, reply = messages[: replies[-1]], reply_in(messages[replies[-1]])
             if context.strip():
                 messages.insert(0, {"role": "system", "content": context})
@@ -220,16 +223,28 @@ class RowParser:
                     yield cell(record, name)
 
     @cached_property
+    def _shapes(self) -> dict[tuple[str, ...], Record]:
+        """Each set of columns that the log has, with a record that has it."""
+        return {names_in(record): record for record in self._records()}
+
+    @cached_property
     def _is_rated(self) -> bool:
         """Whether the log has feedback. If so, the reply in a row without any is not known to be right."""
         if self._has_later_feedback or {self._named.rating, self._named.answer} - {None, NO_COLUMN}:
             return True
-        for record in self._records():
+        for record in self._shapes.values():
             with suppress(ValueError):
-                layout = self._layout(record)
-                if layout.rating or (layout.answer and not layout.rejected):
+                if (layout := self._layout(record)).rating or (layout.answer and not layout.rejected):
                     return True
+        if not self._named.rating and (name := next(filter(LIKE_A_RATING.search, self._all_names()), None)):
+            raise ValueError(
+                f"the log's '{name}' could be a rating. If it is, set data.columns.rating={name}. "
+                "With data.columns.rating=none, every reply counts as right"
+            )
         return False
+
+    def _all_names(self) -> list[str]:
+        return [name for names in self._shapes for name in names]
 
     @cached_property
     def _has_minus_one(self) -> bool:

@@ -34,7 +34,14 @@ def deal_log(config: Config, log: Sequence[Sample], group: Callable[[Sample], st
     parts, seed = parts_of_log(config, len(log)), config.data.split_seed
     # Whichever part is replayed, or one run's memory would be another's test set.
     learned = [sample for sample in log[len(parts.first) :] if sample.judged]
-    first = _one_of_each([log[index] for index in parts.first])
+    later = [log[index] for index in parts.later]
+    cutoff = later[0].time if later and later[0].time is not None else inf
+
+    def as_known_then(sample: Sample) -> Sample:
+        is_late = (sample.feedback_time or 0) > cutoff
+        return replace(sample, answers=(), judged=False, rejected=None) if is_late else sample
+
+    first = _one_of_each([as_known_then(log[index]) for index in parts.first])
     keys = sorted(set(map(group, first)), key=lambda key: digest(seed, key))
     taught, corrected = set(map(group, learned)), {sample.query for sample in learned}
     fresh = [key for key in keys if key not in taught]
@@ -52,9 +59,6 @@ def deal_log(config: Config, log: Sequence[Sample], group: Callable[[Sample], st
             own = [each for each in own if not each.judged]
         own = sorted(own, key=lambda each: digest(seed, each.query))[: config.data.pool_size]
         return [replace(each, kind="upstream", is_agreement=not each.judged) for each in own]
-
-    later = [log[index] for index in parts.later]
-    cutoff = later[0].time if later and later[0].time is not None else inf
 
     def replayed(index: int) -> Sample:
         sample = log[index]

@@ -16,7 +16,7 @@ from sim.core.wording import counted
 from sim.data.files import read_rows, readers_for, suffix_of
 from sim.data.logs import feedback
 from sim.data.logs.chats import UnusableRowError
-from sim.data.logs.columns import table_columns
+from sim.data.logs.columns import Layout, table_columns
 from sim.data.logs.parser import Entry, OwnRecords, Record, RowParser, records_in
 from sim.data.rows import Columns
 
@@ -49,17 +49,16 @@ class Log:
         parser = RowParser(
             self._data, partial(_records, self.files, self._columns), self._own, bool(self.feedback_files)
         )
-        later = feedback.FeedbackFile(
-            self._data.day_first, partial(_records, self.feedback_files, feedback.COLUMNS)
-        )
-        for _ in self._parsed(self.feedback_files, feedback.COLUMNS, later.add, refuse):
+        columns = feedback.table_columns(self._data)
+        later = feedback.FeedbackFile(self._data, partial(_records, self.feedback_files, columns))
+        for _ in self._parsed(self.feedback_files, columns, later.add, refuse):
             pass
-        fields, time, first_bare, has_bare, has_full = set(), None, "", False, False
+        layouts, time, first_bare, has_bare, has_full = set[Layout](), None, "", False, False
         for place, entry in self._parsed(
             self.files, self._columns, lambda _, record: later.join(parser.entry(record)), refuse
         ):
             sample = entry.sample
-            fields.add(entry.layout)
+            layouts.add(entry.layout)
             if sample.id or sample.context.strip():
                 has_full = True
             elif entry.feedback != "none" or entry.reply or sample.kind or sample.time is not None:
@@ -76,8 +75,11 @@ class Log:
                 f"{first_bare}: it has only a question. If it is a query, give it an id; if not, delete it."
             )
         self.names = parser.names
-        if fields or not refuse:
-            self._check_columns({field for layout in fields for field in layout.columns}, bool(fields))
+        if layouts or not refuse:
+            self._check_columns({field for layout in layouts for field in layout.columns}, bool(layouts))
+        if others := (later.id_columns & set(self.names)) - {layout.id for layout in layouts}:
+            name = others.pop()
+            raise InputError(f"stream.feedback names its queries by '{name}'. Set data.columns.id={name}.")
         for place in later.unjoined():
             self.skipped["no query of the log has its id"].append(place)
 

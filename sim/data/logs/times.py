@@ -11,8 +11,12 @@ from typing import Any
 from dateutil import parser
 
 EPOCH = re.compile(r"\d+(?:\.\d*)?(?:[eE]\+?\d\d?)?")
+COMPACT = re.compile(r"20\d\d[01]\d[0-3]\d(?:\d{6})?")
+NAMED_OFFSET = re.compile(r"(?:GMT|UTC)(?=[-+]\d)| \([^()]*\)$")
+"""What JavaScript puts around an offset. dateutil would turn the sign of `GMT+0200` round."""
 DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d{2,4}(?!\d)")
 YEAR = re.compile(r"(?<![\d:.+])\d{4}(?![\d:])|\d\d?-[A-Za-z]{3}-\d\d")
+FIRST_YEAR = 1900
 LAST_SECOND = 1e11
 """A larger number counts thousandths, millionths or billionths of a second."""
 
@@ -27,17 +31,20 @@ class Clock:
     def seconds(self, value: Any) -> float:
         """Return a time in seconds since 1970."""
         if not isinstance(value, date):
-            if EPOCH.fullmatch(text := str(value).strip()) and not re.fullmatch(r"20\d\d[01]\d{3}", text):
+            if EPOCH.fullmatch(text := str(value).strip()) and not COMPACT.fullmatch(text):
                 for seconds in (float(text) / 1000**power for power in range(4)):
                     if seconds < LAST_SECOND:
                         return seconds
             value = self._parse(text)
         moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
+        if moment.year < FIRST_YEAR:
+            raise ValueError(f"its time is in the year {moment.year}. Correct it, or leave it empty")
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
     def _parse(self, text: str) -> datetime:
         with suppress(ValueError):
-            return datetime.fromisoformat(text)
+            if not text.isdecimal():  # It would take a digit for the separator before the hour.
+                return datetime.fromisoformat(text)
         found, day_first = DAY_AND_MONTH.match(text), False
         if found and found[1].lstrip("0") != found[3].lstrip("0"):
             if (order := True if found[2] == "." else self._day_first) is None:
@@ -47,10 +54,12 @@ class Clock:
                 )
             day_first = order
         is_possible = not found or int(found[3 if day_first else 1]) <= 12
-        if (found or YEAR.search(text)) and is_possible and len(text) < 100:
+        if (found or YEAR.search(text) or COMPACT.fullmatch(text)) and is_possible and len(text) < 100:
             # An unknown time zone only brings a warning, and would be dropped.
             with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings(action="error"):
-                return parser.parse(text, dayfirst=day_first, default=datetime(1970, 1, 1))
+                return parser.parse(
+                    NAMED_OFFSET.sub("", text), dayfirst=day_first, default=datetime(1970, 1, 1)
+                )
         raise ValueError(
             f"{text!r:.40} is no time such as 2026-03-01T14:30:00+01:00"
             + ", with the day and the month in the order of the other rows" * (not is_possible)

@@ -19,11 +19,12 @@ from pydantic import (
 from sim.core.errors import InputError
 from sim.core.samples import Sample, numbered
 from sim.data.answers import as_rows, is_printed_list, list_in_cell
+from sim.data.json_rows import Number
 from sim.data.rows import check_texts, column_name
 from sim.scorers.normalise import normalise
 from sim.tasks.qa.records import Paragraph, Record
 
-ID_TYPES = (str, int, float)
+ID_TYPES = (str, Number, int, float)
 PUBLISHED_ID = re.compile("[0-9a-f]{24}")
 """The form of the ids of SQuAD and HotpotQA."""
 
