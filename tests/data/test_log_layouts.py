@@ -219,7 +219,7 @@ def test_a_named_column_must_be_there(read):
     [
         *("2026-03-14T09:30:00Z", "2026-03-14 10:30+01:00", "2026/03/14 09:30", "3/14/2026 9:30 AM"),
         *("14/03/26 09:30", "14.03.2026 09:30", "Sat, 14 Mar 2026 09:30:00 GMT", "14-Mar-26 09:30"),
-        *("Sat Mar 14 2026 11:30:00 GMT+0200 (Eastern European Time)", "20260314093000"),
+        *("Sat Mar 14 2026 11:30:00 GMT+0200 (Eastern European Time)", "20260314093000", "46095.3958333333"),
         *(1773480600, 1773480600000, 1773480600.0, "1.7734806E+15"),
     ],
 )
@@ -233,6 +233,12 @@ def test_a_time_is_read_however_it_is_spelt(read, time):
 def test_what_is_no_moment_is_refused(read, times):
     with pytest.raises(sim.InputError, match=f"line {len(times)}: .* is no time"):
         read([{"prompt": "?", "time": time} for time in times])
+
+
+def test_a_counter_is_not_taken_for_a_spreadsheets_days(read):
+    assert read([{"prompt": text, "time": time} for text, time in (("b", 90_000), ("a", 46_095))])[
+        "id"
+    ].tolist() == ["2", "1"]
 
 
 def test_a_later_date_says_which_number_is_the_day(read):
@@ -303,7 +309,7 @@ def test_no_row_is_left_out_in_silence(read):
 
 def test_later_feedback_is_joined_by_id_and_the_newest_wins(read):
     rows = [{"id": key, "messages": [*ASKED, BAD]} for key in ("007", "7", "c", "d", "e")]
-    later = [("007", "", "No.", 9), ("007", "", "Maybe.", 5), ("7", "false", "", 6), ("c", "true", "", 7)]
+    later = [("007", "", "No.", 9), ("007", "", "Maybe.", 5), ("7.0", "false", "", 6), ("c", "true", "", 7)]
     later += [("d", "", "No.", 1), ("d", "false", "", 2), ("gone", "true", "", 8)]
     with pytest.warns(match="no query of the log has its id: .*later.csv, line 8"):
         table = read(

@@ -27,7 +27,7 @@ def is_empty(value: Any) -> bool:
 
 def thumb_word(value: Any) -> str:
     """Return a rating as `THUMBS` spells it."""
-    return "" if is_empty(value) else THUMB_DRESSING.sub("", str(value).strip().lower())
+    return "" if is_empty(value) else THUMB_DRESSING.sub("", str(value).strip().lower().replace("−", "-"))
 
 
 def thumb_in(value: Any, column: str | None) -> bool | None:

@@ -1,6 +1,6 @@
 """Which column of a log holds what."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,11 +102,11 @@ def layout_of(
     names: Collection[str],
     named: ColumnsConfig,
     fields: Collection[str],
-    all_names: Callable[[], Collection[str]],
+    shapes: Callable[[], Iterable[Collection[str]]],
 ) -> Layout:
     """Return the columns of `fields` among `names`, or raise a `ValueError` if two readings are possible.
 
-    `all_names` gives the columns of the whole log, of which a row in JSON may lack some.
+    `shapes` gives each set of columns that the log's rows have, since in JSON a row may lack some.
     """
     given = {field: name for field, name in named.model_dump().items() if name}
     tops = {name.partition(".")[0] for name in names}
@@ -126,7 +126,12 @@ def layout_of(
             others = []
         own = _among(free, first, field)
         if not own and (weaker := next(filter(None, (_among(free, group, field) for group in others)), [])):
-            own = [] if field in FEEDBACK and _among(all_names(), first, field) else weaker
+            beside = (
+                [name for shape in shapes() if weaker[0] in shape for name in shape]
+                if field in FEEDBACK
+                else []
+            )
+            own = [] if _among(beside, first, field) else weaker
         if len(own) > 1:
             raise ValueError(
                 f"both '{own[0]}' and '{own[1]}' could hold the {field}. "

@@ -1,5 +1,6 @@
 """A file of feedback that arrived after its queries."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -71,16 +72,14 @@ class FeedbackFile:
             raise UnusableRowError("it has neither an 'answer' nor 'correct'")
         check_texts(*answers or ())
         time = next((self._clock.seconds(record[name]) for name in found["time"]), None)
-        self._by_id.setdefault(str(identifier).strip(), []).append(
-            LaterFeedback(place, answers, correct, time)
-        )
+        self._by_id.setdefault(_key(identifier), []).append(LaterFeedback(place, answers, correct, time))
 
     def join(self, entry: Entry) -> Entry:
         """Return a query with its later feedback. The newest wins, but a thumb down leaves a correction."""
         sample, kind = entry.sample, entry.feedback
-        if not (rows := self._by_id.get(sample.id)):
+        if not (rows := self._by_id.get(_key(sample.id))):
             return entry
-        if self._joined.setdefault(sample.id, key := hash(sample.query)) != key:
+        if self._joined.setdefault(_key(sample.id), key := hash(sample.query)) != key:
             raise ValueError(f"another query has its id, and {rows[0].place} could be about either")
         for row in sorted(rows, key=lambda row: row.time or 0):
             if row.correct is False and row.answers is None and sample.judged and kind != "thumb up":
@@ -100,3 +99,8 @@ class FeedbackFile:
         return any(
             thumb_word(each.get(name)) == "-1" for each in self._records() for name in NAMES["correct"]
         )
+
+
+def _key(identifier: object) -> str:
+    """Return an id without the `.0` that pandas gives to whole numbers in a column with a gap."""
+    return re.sub(r"^(\d+)\.0$", r"\1", str(identifier).strip())

@@ -151,7 +151,7 @@ class RowParser:
                     [name for name in names if name not in taken],
                     ("id", "time", "reply", "rating"),
                 )
-            self._layouts[names] = layout_of(free, self._named, fields, self._all_names)
+            self._layouts[names] = layout_of(free, self._named, fields, lambda: self._shapes)
         return self._layouts[names]
 
     def _query(self, record: Record, layout: Layout) -> tuple[str, str, str, str]:
@@ -236,15 +236,13 @@ class RowParser:
             with suppress(ValueError):
                 if (layout := self._layout(record)).rating or (layout.answer and not layout.rejected):
                     return True
-        if not self._named.rating and (name := next(filter(LIKE_A_RATING.search, self._all_names()), None)):
+        names = (name for shape in self._shapes for name in shape)
+        if not self._named.rating and (name := next(filter(LIKE_A_RATING.search, names), None)):
             raise ValueError(
                 f"the log's '{name}' could be a rating. If it is, set data.columns.rating={name}. "
                 "With data.columns.rating=none, every reply counts as right"
             )
         return False
-
-    def _all_names(self) -> list[str]:
-        return [name for names in self._shapes for name in names]
 
     @cached_property
     def _has_minus_one(self) -> bool:

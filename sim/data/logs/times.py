@@ -16,6 +16,8 @@ NAMED_OFFSET = re.compile(r"(?:GMT|UTC)(?=[-+]\d)| \([^()]*\)$")
 """What JavaScript puts around an offset. dateutil would turn the sign of `GMT+0200` round."""
 DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2\d{2,4}(?!\d)")
 YEAR = re.compile(r"(?<![\d:.+])\d{4}(?![\d:])|\d\d?-[A-Za-z]{3}-\d\d")
+SERIAL_DAYS, SERIAL_OF_1970 = range(36_526, 73_051), 25_569
+"""The numbers that a spreadsheet gives to the days of this century, and to the first of 1970."""
 FIRST_YEAR = 1900
 LAST_SECOND = 1e11
 """A larger number counts thousandths, millionths or billionths of a second."""
@@ -25,13 +27,15 @@ class Clock:
     """A reader of one log's times. One without a time zone is taken as UTC."""
 
     def __init__(self, day_first: bool | None, all_times: Callable[[], Iterable[Any]]) -> None:
-        """`all_times` is called only if a date leaves open which number is the day."""
+        """`all_times` is called only if one time alone has two readings."""
         self._given, self._all_times = day_first, all_times
 
     def seconds(self, value: Any) -> float:
         """Return a time in seconds since 1970."""
         if not isinstance(value, date):
             if EPOCH.fullmatch(text := str(value).strip()) and not COMPACT.fullmatch(text):
+                if int(min(float(text), LAST_SECOND)) in SERIAL_DAYS and self._counts_days:
+                    return round((float(text) - SERIAL_OF_1970) * 86_400, 3)
                 for seconds in (float(text) / 1000**power for power in range(4)):
                     if seconds < LAST_SECOND:
                         return seconds
@@ -65,6 +69,12 @@ class Clock:
             + ", with the day and the month in the order of the other rows" * (not is_possible)
             + ". To keep the rows in the order of the file, set data.columns.time=none"
         )
+
+    @cached_property
+    def _counts_days(self) -> bool:
+        """Whether all numbers are a spreadsheet's days, and so no counter that passes through their range."""
+        texts = filter(EPOCH.fullmatch, (str(value).strip() for value in self._all_times()))
+        return all(SERIAL_DAYS.start <= float(text) < SERIAL_DAYS.stop for text in texts)
 
     @cached_property
     def _day_first(self) -> bool | None:
