@@ -310,6 +310,8 @@ class CompareConfig(Section):
     """The row that the others are paired with; null for `er`, or else the first."""
     settings: dict[str, dict[str, Any]] = {}
     """For a row, or for every row with one `@TAG`: its own keys, of those that rows may differ in."""
+    at_once: int | None = Field(None, ge=1)
+    """The most runs side by side, each with its own copies of the model; null for all that have cores."""
     keep_models: bool | Literal["first"] = "first"
     """Whose final model is saved: each row's `first` seed's, every run's (`true`), or none (`false`)."""
     budget: float = Field(3.0, ge=0)

@@ -16,12 +16,17 @@ eval:
   every: 4
   interim_size: 32
   frontier: false
+# Small passes, and one run at a time, so that a laptop's memory holds a small chat model.
+cluster:
+  pass_tokens: 1024
+  serve_tokens: 4096
 params:
   er: {replay_size: 16, fresh: true}
 compare:
   strategies: [frozen, finetune, er, finetune@lora, er@lora]
   baseline: frozen
   seeds: 1
+  at_once: 1
   keep_models: false
   settings:
     "@lora": {model.lora.rank: 8, update.lr: 5.0e-4}
