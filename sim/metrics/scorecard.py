@@ -127,4 +127,6 @@ class Scorecard(BaseModel, frozen=True):
 
     def in_brief(self, metrics: Metrics) -> str:
         """Return the headline metrics as one line."""
-        return ", ".join(f"{key} {self.reading(key, metrics[key])}" for key in self.headline)
+        return ", ".join(
+            f"{key} {self.reading(key, metrics[key])}" for key in self.headline if metrics[key] is not None
+        )

@@ -23,7 +23,7 @@ LIMITS = {"model.max_input_tokens": (128, 2048), "model.max_answer_tokens": (16,
 FITTING_SHARE = 0.99
 """The share of the log's texts that the limits are to hold whole."""
 AROUND_INPUT = 64
-"""The tokens that are left for the prompt and the chat template."""
+"""The tokens that are left for the chat template."""
 MOST_MEASURED = 2000
 JUDGED_IN_AN_EPISODE = 32
 EPISODES = (8, 50)
@@ -51,7 +51,7 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
         raise InputError(f"{config.stream.log} {only_down if has_thumbs else NOTHING_TO_JUDGE_BY}.")
     inferred["stream.size"] = _episode_size(config, samples)
     if config.model.name != DEMO_MODEL and not set(LIMITS) <= set(given):
-        inferred |= _limits(config, samples, given)
+        inferred |= _limits(task, samples, given)
     return [Layer(nest(inferred), built_in=FOR_LOGS), *layers]
 
 
@@ -74,8 +74,9 @@ def describe_log(task: Task, log: LoggedQueries) -> Iterator[str]:
             f"model.max_answer_tokens={model.max_answer_tokens} stream.size={stream.size}"
         )
         yield (
-            f"Parts: the first {len(parts.first):,} queries stand in for upstream data, "
-            f"{len(parts.replayed):,} are replayed, and {len(parts.later):,} later ones are held out."
+            "Parts: "
+            + f"the first {len(parts.first):,} queries stand in for upstream data, " * bool(parts.first)
+            + f"{len(parts.replayed):,} are replayed, and {len(parts.later):,} later ones are held out."
         )
 
 
@@ -87,10 +88,10 @@ def _episode_size(config: Config, samples: Sequence[Sample]) -> int:
     return ceil(round(replayed * len(samples) / episodes, 6)) or 1
 
 
-def _limits(config: Config, samples: Sequence[Sample], given: Tree) -> dict[str, int]:
+def _limits(task: Task, samples: Sequence[Sample], given: Tree) -> dict[str, int]:
     from sim.models.loading import read_files  # Bad input need not wait for transformers.
 
-    files = read_files(config.model)
+    files = read_files(task.config.model)
 
     def limit(key: str, texts: list[str], more: int) -> int:
         least, most = LIMITS[key]
@@ -99,12 +100,9 @@ def _limits(config: Config, samples: Sequence[Sample], given: Tree) -> dict[str,
         needed = lengths[ceil(FITTING_SHARE * len(lengths)) - 1] + more
         return given.get(key) or min(max(8 * ceil(needed / 8), least), most)
 
-    around = AROUND_INPUT + len(
-        files.tokenizer(config.model.prompt + str(config.plugin_sections))["input_ids"]
-    )
-    inputs = limit(
-        "model.max_input_tokens", [each.chat or f"{each.question} {each.context}" for each in samples], around
-    )
+    prompts = " ".join(task.prompts)
+    texts = [f"{prompts} {each.chat or f'{each.question} {each.context}'}" for each in samples]
+    inputs = limit("model.max_input_tokens", texts, AROUND_INPUT)
     answers = limit("model.max_answer_tokens", [each.answers[0] for each in samples if each.answers], 2)
     if positions := getattr(files.architecture, "max_position_embeddings", None):
         shares_positions = not files.architecture.is_encoder_decoder

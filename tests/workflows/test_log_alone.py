@@ -13,9 +13,10 @@ from sim.config.layers import OfLog
 from sim.resolve.load import load_config
 from sim.tasks.qa import generated
 from tests.support.assets import assets_of
-from tests.support.command import evolvesim
+from tests.support.command import ROOT, evolvesim
 from tests.support.logs import LOCAL, chat_rows, write_lines
 
+STUMBLING = f"{ROOT}/tests/support/plugins/stumbling.py:Stumbling"
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
@@ -160,6 +161,35 @@ def test_feedback_from_the_held_out_time_is_never_learned(log, settings, tmp_pat
     pools = pools_of(log, settings, **{"stream.feedback": str(write_lines(tmp_path / "later.jsonl", later))})
     assert [sample.feedback_time for sample in pools.stream.log[10:12]] == [1159, float("inf")]
     assert ids(sample for sample in pools.labelled if sample.judged) & {1, 2} == {1}
+
+
+def test_a_resumed_run_has_the_same_memory_and_still_gets_its_late_feedback(log, settings, tmp_path):
+    later = [{"id": key, "answer": "golf", "time": 1150} for key in (41, 43, 100)]
+    more = {"stream.feedback": str(write_lines(tmp_path / "later.jsonl", later)), "stream.size": 30}
+    more |= {
+        "strategy": f"er+{STUMBLING}",
+        "params.stumbling.obstacle": str(tmp_path / "obstacle"),
+        "checkpoint.every": 1,
+    }
+    whole = sim.simulate(None, settings | more, log=log, out=tmp_path / "whole")
+    (tmp_path / "obstacle").touch()
+    with pytest.raises(sim.RunError):
+        sim.simulate(None, settings | more, log=log, out=tmp_path / "broken")
+    (tmp_path / "obstacle").unlink()
+    resumed = sim.simulate(out=tmp_path / "broken", resume=True)
+    assert resumed.held_out.equals(whole.held_out) and resumed.events.equals(whole.events)
+    assert resumed.metrics.equals(whole.metrics)
+
+
+def test_generate_also_runs_on_labelled_files_without_a_log(settings, tmp_path):
+    rows = [{"messages": row["messages"]} for row in chat_rows(80)]
+    files = {
+        f"data.{role}": str(write_lines(tmp_path / f"{role}.jsonl", own))
+        for role, own in (("upstream", rows[:40]), ("ood", rows[40:]))
+    }
+    more = {"task": "generate", "stream.episodes": 2, "stream.size": 8, "stream.alpha": 0, "update.epochs": 8}
+    run = sim.simulate(None, settings | files | more, out=tmp_path / "run")
+    assert (run.summary["initial"]["okg"], run.summary["final"]["okg"]) == (0, 100)
 
 
 def test_inspect_says_how_a_log_is_read_and_goes_on_past_bad_rows(tmp_path):

@@ -12,7 +12,6 @@ from typing import TypeVar
 
 from sim.config.schema import NO_COLUMN, DataConfig
 from sim.core.errors import InputError
-from sim.core.wording import counted
 from sim.data.files import read_rows, readers_for, suffix_of
 from sim.data.logs import feedback
 from sim.data.logs.chats import UnusableRowError
@@ -53,27 +52,14 @@ class Log:
         later = feedback.FeedbackFile(self._data, partial(_records, self.feedback_files, columns))
         for _ in self._parsed(self.feedback_files, columns, later.add, refuse):
             pass
-        layouts, time, first_bare, has_bare, has_full = set[Layout](), None, "", False, False
-        for place, entry in self._parsed(
-            self.files, self._columns, lambda _, record: later.join(parser.entry(record)), refuse
-        ):
-            sample = entry.sample
+        parsed = self._parsed(self.files, self._columns, lambda _, row: later.join(parser.entry(row)), refuse)
+        layouts, time = set[Layout](), None
+        for place, entry in _refusing_totals(parsed):
             layouts.add(entry.layout)
-            if sample.id or sample.context.strip():
-                has_full = True
-            elif entry.feedback != "none" or entry.reply or sample.kind or sample.time is not None:
-                has_bare = True
-            else:
-                first_bare = first_bare or place
-            if sample.time is None and time is not None:
-                entry = entry._replace(sample=replace(sample, time=time))
+            if entry.sample.time is None and time is not None:
+                entry = entry._replace(sample=replace(entry.sample, time=time))
             time = entry.sample.time
             yield place, entry
-        # Where every real query has more than its input, a row with only that is a title or a total.
-        if first_bare and has_full and not has_bare:
-            raise InputError(
-                f"{first_bare}: it has only a question. If it is a query, give it an id; if not, delete it."
-            )
         self.names = parser.names
         if layouts or not refuse:
             self._check_columns({field for layout in layouts for field in layout.columns}, bool(layouts))
@@ -120,11 +106,7 @@ class Log:
 
     def _check_columns(self, fields: set[str], has_rows: bool) -> None:
         if not has_rows:
-            skipped = sum(map(len, self.skipped.values()))
-            causes = f" {counted(skipped, 'row')} had to be left out. {' '.join(self.warnings())}" * bool(
-                skipped
-            )
-            raise InputError(f"{self.path} holds no records.{causes}")
+            raise InputError(" ".join([f"{self.path} holds no records.", *self.warnings()]))
         for field, name in self._data.columns:
             if name not in (None, NO_COLUMN) and field not in fields:
                 raise InputError(f"data.columns.{field}={name}, and {self.path} has no such column.")
@@ -153,6 +135,24 @@ class Log:
 def explained(error: ValueError | RecursionError) -> str:
     """Return what is wrong with a row, as a clause."""
     return "a cell is nested too deeply" if isinstance(error, RecursionError) else str(error).rstrip(".")
+
+
+def _refusing_totals(entries: Iterator[tuple[str, Entry]]) -> Iterator[tuple[str, Entry]]:
+    """Pass entries on. Where every real query has more than its input, a row with only that is no query."""
+    first_bare, may_be_bare, has_more = "", False, False
+    for place, entry in entries:
+        sample = entry.sample
+        if sample.id or sample.context.strip():
+            has_more = True
+        elif entry.feedback != "none" or entry.reply or sample.kind or sample.time is not None:
+            may_be_bare = True
+        else:
+            first_bare = first_bare or place
+        yield place, entry
+    if first_bare and has_more and not may_be_bare:
+        raise InputError(
+            f"{first_bare}: it has only a question. If it is a query, give it an id; if not, delete it."
+        )
 
 
 def _records(files: list[Path], columns: Columns) -> Iterator[Record]:
