@@ -40,7 +40,7 @@ def _of_first_part(config: Config, pools: Pools) -> Iterator[str]:
     tested = pools.held_out.get("ukr", ())[: config.eval.size]
     own = sum(sample.is_agreement for sample in tested)
     agreement = (
-        f" Nobody judged {own:,} of the {counted(len(tested), 'query', 'queries')} that ukr is measured on. "
+        f" Nobody judged about {own / max(len(tested), 1):.0%} of the queries that ukr is measured on. "
         "There the first version's own answer counts as right, so ukr and nfr partly measure agreement "
         "with it, and fall when an answer changes for the better too."
     )

@@ -131,11 +131,13 @@ def _confidence(recommendation: Recommendation, row: Evidence) -> Iterator[str]:
         yield "The gain may be noise: both of its 95% intervals include zero. More feedback would tell."
     else:
         yield "The later queries do not bear the gain out."
-    rivals = (
-        other for other in recommendation.rows if other is not row and is_within(other, recommendation.budget)
-    )
-    if tied := [other.label for other in rivals if not row.lead_over(other).is_clear_gain]:
-        yield f"The log does not show it to be better than {', '.join(tied)}."
+    others = [other for other in recommendation.rows if other is not row]
+    rivals = [other for other in others if is_within(other, recommendation.budget)]
+    if tied := [other.label for other in rivals if not row.earlier.lead_over(other.earlier).is_clear_gain]:
+        yield f"The replayed queries do not show it to be better than {', '.join(tied)}."
+    for other in rivals:
+        if (lead := other.later.lead_over(row.later)).points > 0:
+            yield f"On the later queries, {other.label} did better, by {_points(lead)}."
 
 
 def _limits(row: Evidence) -> Iterator[str]:

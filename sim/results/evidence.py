@@ -29,6 +29,10 @@ class Outcomes:
         """The gain in accuracy over f_0."""
         return paired_gap(self.after.sub(self.before, axis=0), self.inputs)
 
+    def lead_over(self, other: "Outcomes") -> Gap:
+        """Return the lead over another strategy's outcomes, seed by seed as far as both go."""
+        return paired_gap((self.after - other.after).dropna(axis=1), self.inputs)
+
     @property
     def accuracy(self) -> float:
         """The percentage that is right after the update, or NaN of no queries."""
@@ -72,11 +76,6 @@ class Evidence:
     @property
     def update_seconds(self) -> float:
         return fmean(run.summary["seconds"]["update"] for run in self.runs)
-
-    def lead_over(self, other: "Evidence") -> Gap:
-        """Return its lead over another row, on the replayed queries."""
-        gaps = (self.earlier.after - other.earlier.after).dropna(axis=1)  # Seed by seed, as far as both go.
-        return paired_gap(gaps, self.earlier.inputs)
 
     def tested(self, name: str, agreement: bool | None = None) -> Outcomes:
         """Return a test set's outcomes. `agreement` keeps only the unjudged queries, or only the judged."""

@@ -65,7 +65,7 @@ def _choose(rows: Sequence[Evidence], budget: float) -> Evidence | None:
     if not (gaining := [row for row in rows if row.earlier.gap.points > 0 and is_within(row, budget)]):
         return None
     best = max(gaining, key=lambda row: row.earlier.gap.points)
-    near = [row for row in gaining if not (lead := best.lead_over(row)).points > lead.error]
+    near = [row for row in gaining if not (lead := best.earlier.lead_over(row.earlier)).points > lead.error]
     return max(near, key=lambda row: (row.calibration.accuracy if row.calibration else 0, -_work(row)))
 
 

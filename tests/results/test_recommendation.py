@@ -47,7 +47,7 @@ def run(parts=("er",), earlier=0, later=0, lost=0, changed=0, tokens=100):
 @pytest.mark.parametrize(
     ("rows", "strategy", "words"),
     [
-        ({"a": run(earlier=30, later=5), "b": run(earlier=10, later=25)}, "a", "+30.0"),
+        ({"a": run(earlier=30, later=5), "b": run(earlier=10, later=25)}, "a", "b did better, by +40.0"),
         (
             {"a": run(earlier=30, later=20, lost=2), "b": run(earlier=10, later=9)},
             "b",

@@ -16,7 +16,7 @@ eval:
   every: 4
   interim_size: 32
   frontier: false
-# Small passes, and one run at a time, so that a laptop's memory holds a small chat model.
+# Small passes, and one run at a time, to save memory.
 cluster:
   pass_tokens: 1024
   serve_tokens: 4096
