@@ -9,4 +9,4 @@ scorer: f1
 f1.threshold: 0.4
 update: {lr: 3.0e-4, epochs: 1}
 stream.size: 120
-compare.strategies: [frozen, finetune, er]
+compare.strategies: [frozen, finetune]
