@@ -28,6 +28,8 @@ class WritingTask(Task):
     ignored_keys = ()
     prompt_fields: ClassVar[Sequence[set[str]]]
     """The sets of fields that `model.prompt` may have."""
+    spelling: ClassVar[str] = "text"
+    """The built-in scorer under which a target must survive the tokenizer."""
 
     pretrained: Generator
 
@@ -55,7 +57,7 @@ class WritingTask(Task):
 
     def flaw(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
         # Not by the run's scorer, since a lenient one would pass a corrupted target.
-        generator, rule = self.pretrained, PUBLISHED[scorer or self.scorer.name]
+        generator, rule = self.pretrained, PUBLISHED[scorer or self.spelling]
         flaws: list[Flaw] = []
         for answer in answers:
             ids = generator.answer_ids(answer)

@@ -65,7 +65,7 @@ class QA(WritingTask):
 
     name = "qa"
     columns, optional_columns = ("question", "context"), ("answer", "answers")
-    scorer = Strict
+    scorer, spelling = Strict, Strict.name
     metrics = tuple(METRICS[key] for key in ("efr", "ukr", "ekr", "ekg", "okr", "okg", "csr", "far", "nfr"))
     abstains = True
     default_sources = DefaultSources(IN_DIR, ON_HUB, generated.BY_ROLE)
