@@ -30,7 +30,7 @@ def test_one_command_leads_to_a_decision_and_a_second_changes_nothing(arguments,
     weights = comparison.ship.path / "model/model.safetensors"
     written = weights.stat().st_mtime_ns
     assert list(comparison.runs) == ["frozen", "finetune", "er", "finetune@lora", "er@lora"]
-    assert "task=generate scorer=starts" in first.stdout and str(weights.parent) in first.stdout
+    assert "task=generate scorer=starts" in first and str(weights.parent) in first
     page = visit(comparison.path / "report.html")
     assert page.inner_text("#decision > h2") == f"Update with {comparison.recommendation.strategy}."
     assert all(
@@ -50,8 +50,8 @@ def test_one_command_leads_to_a_decision_and_a_second_changes_nothing(arguments,
 
 def test_a_sweep_needs_only_the_log_and_averages_its_seeds(arguments):
     folder, words = arguments
-    (folder / "space.yaml").write_text("update.epochs: {grid_search: [1]}")
-    words = [*words, "update.lr=0.02", "update.batch_size=2", "stream.size=60", "feedback.share=0.3"]
+    (folder / "space.yaml").write_text("update.epochs: {grid_search: [3]}")
+    words = [*words, "stream.size=8", "feedback.share=0.4"]
     succeeded(
         evolvesim("sweep", "--space", "space.yaml", *words, "sweep.seeds=2", "--out", "swept", cwd=folder)
     )

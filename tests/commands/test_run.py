@@ -39,7 +39,7 @@ def test_the_run_directory_agrees_with_itself(demo):
     assert (summary["status"], summary["world_size"], summary["zero_stage"]) == ("completed", 1, 2)
     seconds = summary["seconds"]
     assert 0 < sum(seconds[part] for part in ("startup", "serve", "update", "evaluate")) <= seconds["total"]
-    assert list(run.metrics) == ["episode", *METRICS]
+    assert list(run.metrics) == ["episode", *(key for key in METRICS if key != "later")]
     assert run.metrics.iloc[-1].drop("episode").to_dict() == summary["final"]
     assert queries.groupby("episode").size().tolist() == [32] * 24
     assert set(queries["kind"]) == {"upstream", "answerable", "unanswerable", "ood"}
