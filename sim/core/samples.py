@@ -60,6 +60,11 @@ class Sample:
         return Query(self.question, self.context, self.chat)
 
     @property
+    def input_key(self) -> str:
+        """A text that is equal for copies of one input, whatever their case and spacing."""
+        return " ".join(f"{self.question} {self.context}".casefold().split())
+
+    @property
     def texts(self) -> tuple[str, ...]:
         """Every text in it."""
         return self.question, self.context, self.chat, self.rejected or "", *self.answers

@@ -127,7 +127,7 @@ class Task(Plugin):
 
     def group(self, sample: Sample) -> str:
         """Return the key of the samples that stay in one pool. By default, they are copies of one input."""
-        return " ".join(f"{sample.question} {sample.context}".casefold().split())
+        return sample.input_key
 
     def fit(self, sample: Sample) -> Sample | None:
         """Return a labelled sample within the model's limits, or None to skip it."""

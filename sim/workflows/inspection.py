@@ -69,7 +69,7 @@ def inspect_log(log: Log) -> Inspection:
             first, last = found.period or (sample.time, sample.time)
             found.out_of_order += sample.time < last
             found.period = min(first, sample.time), max(last, sample.time)
-        key = hash(" ".join(f"{sample.question} {sample.context}".casefold().split()))
+        key = hash(sample.input_key)
         found.repeated_inputs += [place] * (key in inputs)
         found.repeated_ids += [place] * (bool(sample.id) and hash(sample.id) in ids)
         inputs.add(key)

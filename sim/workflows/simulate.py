@@ -1,5 +1,6 @@
 """One run, from its config to its directory."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,11 +12,11 @@ from sim.core.errors import InputError, RunError
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_inputs, inherited_settings
-from sim.results.directory import SUMMARY, alone_in, drop_checkpoints, new_directory
+from sim.results.directory import SUMMARY, alone_in, drop_checkpoints, move_aside, new_directory
 from sim.results.run import Run
 from sim.results.writer import RunWriter
-from sim.runtime.observer import Observer
-from sim.runtime.resuming import has_checkpoint, reopened, saved_config
+from sim.runtime.observer import Observer, Silent
+from sim.runtime.resuming import has_checkpoint, may_go_on, reopened, saved_config
 from sim.runtime.session import on_cluster, plan_actors
 
 
@@ -55,6 +56,13 @@ def run_simulation(
             writer.finish()
         drop_checkpoints(directory)
     return directory
+
+
+def run_or_resume(config: Config, folder: Path) -> None:
+    """Run `config` quietly in `folder`. An earlier attempt at it goes on, and any other is moved aside."""
+    if not (is_begun := may_go_on(folder, config)):
+        move_aside(folder)
+    run_simulation(config, folder, Silent(), time.time(), resume=is_begun)
 
 
 @contextmanager

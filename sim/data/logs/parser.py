@@ -58,6 +58,13 @@ def records_in(row: Any) -> Iterator[Record]:
         yield record
 
 
+def readable_records(rows: Iterable[tuple[str, Any]]) -> Iterator[Record]:
+    """Yield the records of `rows`, for a look ahead. A bad row is reported once its own turn comes."""
+    for _, row in rows:
+        with suppress(ValueError):
+            yield from records_in(row)
+
+
 def verdict(
     answers: tuple[str, ...] | None, thumb: bool | None, reply: str
 ) -> tuple[FeedbackKind, tuple[str, ...] | None, str | None]:

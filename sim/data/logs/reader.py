@@ -4,7 +4,6 @@ import glob
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from sim.data.files import read_rows, readers_for, suffix_of
 from sim.data.logs import feedback
 from sim.data.logs.chats import UnusableRowError
 from sim.data.logs.columns import Layout, table_columns
-from sim.data.logs.parser import Entry, OwnRecords, Record, RowParser, records_in
+from sim.data.logs.parser import Entry, OwnRecords, Record, RowParser, readable_records, records_in
 from sim.data.rows import Columns
 
 T = TypeVar("T")
@@ -156,10 +155,7 @@ def _refusing_totals(entries: Iterator[tuple[str, Entry]]) -> Iterator[tuple[str
 
 
 def _records(files: list[Path], columns: Columns) -> Iterator[Record]:
-    for file in files:
-        for _, row in read_rows(file, readers_for(columns)):
-            with suppress(ValueError):  # It is reported once that row's turn comes.
-                yield from records_in(row)
+    return readable_records(row for file in files for row in read_rows(file, readers_for(columns)))
 
 
 def _id_of(record: object) -> str:

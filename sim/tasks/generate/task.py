@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from statistics import median
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -12,7 +11,7 @@ from sim.core.errors import InputError
 from sim.core.samples import Sample, numbered
 from sim.data.logs.chats import last_user_turn
 from sim.data.logs.columns import table_columns
-from sim.data.logs.parser import Record, RowParser, records_in
+from sim.data.logs.parser import RowParser, readable_records, records_in
 from sim.data.logs.reader import explained
 from sim.data.pools import Pools
 from sim.data.rows import Columns, Rows
@@ -49,13 +48,7 @@ class Generate(WritingTask):
     def read(self, rows: Rows, origin: str) -> Sequence[Sample]:
         """Read labelled data, which has a log's layouts. Rows without a right answer are refused."""
         listed, samples = list(rows), []
-
-        def all_records() -> Iterator[Record]:
-            for _, row in listed:
-                with suppress(ValueError):
-                    yield from records_in(row)
-
-        parser = RowParser(self.config.data, all_records)
+        parser = RowParser(self.config.data, lambda: readable_records(listed))
         for place, row in listed:
             try:
                 for sample in (parser.entry(record).sample for record in records_in(row)):

@@ -1,19 +1,16 @@
 """The model to ship: the recommended strategy, run over the whole log."""
 
-import time
 from pathlib import Path
 
 from sim.core.errors import RunError
 from sim.resolve.load import complete
 from sim.results.advice import reasons
-from sim.results.directory import move_aside
 from sim.results.model_card import write_model_card
 from sim.results.recommendation import Recommendation
 from sim.results.run import Run
-from sim.runtime.observer import Observer, Silent
-from sim.runtime.resuming import may_go_on
+from sim.runtime.observer import Observer
 from sim.workflows.compare.plan import ComparisonPlan
-from sim.workflows.simulate import run_simulation
+from sim.workflows.simulate import run_or_resume
 
 
 def ship(recommendation: Recommendation, plan: ComparisonPlan, folder: Path, observer: Observer) -> None:
@@ -21,12 +18,10 @@ def ship(recommendation: Recommendation, plan: ComparisonPlan, folder: Path, obs
     row = next(row for row in plan.rows if row.label == recommendation.strategy)
     whole = row.config.model_copy(update={"stream": row.config.stream.model_copy(update={"part": "all"})})
     config = complete(whole, may_be_unused=set())
-    if not (is_begun := may_go_on(folder, config)):
-        move_aside(folder)
     observer.note(f"Running {row.label} over the whole log, for the model to ship.")
     observer.stage("Making the model to ship")
     try:
-        run_simulation(config, folder, Silent(), time.time(), resume=is_begun)
+        run_or_resume(config, folder)
     except RunError as error:
         raise RunError(f"The comparison is saved, but the run over the whole log failed. {error}") from error
     write_model_card(Run(folder), reasons(recommendation))

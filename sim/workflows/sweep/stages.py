@@ -1,6 +1,5 @@
 """The stages of a sweep: what is shared, then the trials, then one run on the test sets."""
 
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -12,14 +11,12 @@ from sim.config.schema import GENERATED
 from sim.core.errors import InputError, RunError
 from sim.report.page import SYNTHETIC
 from sim.results.changes import changed_inputs
-from sim.results.directory import move_aside
 from sim.results.objective import best
 from sim.results.sweep_state import BEST_RUN, SweepState
 from sim.results.writer import write_config
-from sim.runtime.observer import Observer, Silent
-from sim.runtime.resuming import may_go_on
+from sim.runtime.observer import Observer
 from sim.runtime.session import on_cluster
-from sim.workflows.simulate import run_simulation
+from sim.workflows.simulate import run_or_resume
 from sim.workflows.sweep.mirror import Mirror
 from sim.workflows.sweep.plan import SweepPlan
 from sim.workflows.sweep.publisher import Publisher
@@ -103,10 +100,8 @@ def _test_the_best(records: SweepWriter, observer: Observer) -> None:
     state.tested = None
     records.save()
     config = records.plan.config_at(chosen.settings, "test")
-    if not (is_begun := may_go_on(folder, config)):
-        move_aside(folder)
     try:
-        run_simulation(config, folder, Silent(), time.time(), resume=is_begun)
+        run_or_resume(config, folder)
     except RunError as error:
         raise RunError(f"The trials are saved, but the test of {chosen.name} failed. {error}") from error
     state.tested = chosen.number
