@@ -18,6 +18,8 @@ class UpdateConfig(Section):
 
     lr: float = Field(1e-4, gt=0)
     """The learning rate η."""
+    head_lr: float | None = Field(None, gt=0)
+    """The learning rate of a classifier's last layer, where new labels start from nothing; null for η."""
     schedule: Literal["constant", "cosine"] = "constant"
     """`cosine` anneals η to 0 over the whole run, giving each episode an equal stretch."""
     epochs: int = Field(4, ge=1)

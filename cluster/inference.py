@@ -78,6 +78,10 @@ class InferenceLearner:
         drafts = self.task.drafts(self._base_model, own, probe, self._serve_tokens)
         return self._from_all(dict(zip(mine, drafts, strict=True)))
 
+    def admit(self, rows: Sequence[Example]) -> Sequence[Example]:
+        """Let the model under training know what this feedback names. Here there is none."""
+        return rows
+
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint must hold of it. The values are not copies."""
         return {}
@@ -116,4 +120,5 @@ class InferenceLearner:
     def _my_groups(self, rows: Sequence[Example], tokens: int) -> list[list[int]]:
         lengths = list(map(self.task.length, rows))
         self.tokens += sum(lengths)
-        return deal(lengths, tokens, self.task.pretrained.pads, self.rank, self.world_size)
+        source = self.task.pretrained
+        return deal(lengths, tokens, source.pads, self.rank, self.world_size, source.most_padding)

@@ -48,7 +48,12 @@ class ZeroLearner(InferenceLearner):
         self.model, self.zero_stage = self.engine.model, self.engine.zero_stage
         self.shards = self.layout = self.engine.layout
         self._new_optimizer = partial(
-            ShardOptimizer, self.engine.weights, self.layout, update, cluster.offload_optimizer
+            ShardOptimizer,
+            self.engine.weights,
+            self.layout,
+            update,
+            cluster.offload_optimizer,
+            task.pretrained.head,
         )
         self.optimizer = self._new_optimizer()
         self._known_fishers: Mapping[str, Callable[[], Weights]] | None = None
@@ -150,8 +155,12 @@ class ZeroLearner(InferenceLearner):
         self.engine.publish()
         self.writes += 1
 
+    def admit(self, rows: Sequence[Example]) -> Sequence[Example]:
+        return self.task.admit(self.model, rows)
+
     def state(self) -> dict[str, Any]:
         return {
+            "task": self.task.state(self.model),
             "weights": Vector(self.engine.weights, self.layout),
             "moments": {name: Vector(shard, self.layout) for name, shard in self.optimizer.moments.items()},
             "steps": self.optimizer.steps,
@@ -160,6 +169,7 @@ class ZeroLearner(InferenceLearner):
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.set_weights(state["weights"])
+        self.task.load_state(self.model, state.get("task"))
         optimizer = self.optimizer
         optimizer.moments = {name: each._shard.to(optimizer.home) for name, each in state["moments"].items()}
         optimizer.steps, self.writes = state["steps"], state.get("writes", state["steps"])

@@ -17,8 +17,10 @@ class ShardOptimizer:
     It goes tensor by tensor, so that no copy is as large as the shard.
     """
 
-    def __init__(self, weights: Tensor, layout: Layout, config: UpdateConfig, offload: bool = False) -> None:
-        self.weights, self.layout, self.config = weights, layout, config
+    def __init__(
+        self, weights: Tensor, layout: Layout, config: UpdateConfig, offload: bool, head: str | None
+    ) -> None:
+        self.weights, self.layout, self.config, self._head = weights, layout, config, head
         self.home = torch.device("cpu") if offload else weights.device
         """Where the moments lie between steps."""
         self.steps = 0
@@ -45,7 +47,9 @@ class ShardOptimizer:
             place, decay = segment.in_shard, config.weight_decay * (len(segment.shape) > 1)
             stored = [tensor[place] for tensor in (self.weights, *self.moments.values())]
             moved = [tensor.to(self.weights.device, copy=still is not None) for tensor in stored]
-            self._move(moved, gradient[place] if scale is None else gradient[place] * scale, lr, decay)
+            is_head = segment.name.rpartition(".")[0] == self._head
+            rate = lr / config.lr * config.head_lr if is_head and config.head_lr else lr
+            self._move(moved, gradient[place] if scale is None else gradient[place] * scale, rate, decay)
             for old, new in zip(stored, moved, strict=True):
                 if new is not old:
                     old.copy_(new if still is None else torch.where(still[place], old.to(new.device), new))

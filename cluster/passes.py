@@ -41,13 +41,20 @@ def packed(lengths: Sequence[int], tokens: int, world_size: int) -> list[list[in
     return groups
 
 
-def deal(lengths: Sequence[int], tokens: int, pads: bool, rank: int, world_size: int) -> list[list[int]]:
+def deal(
+    lengths: Sequence[int],
+    tokens: int,
+    pads: bool,
+    rank: int,
+    world_size: int,
+    most_padding: int = MOST_PADDING,
+) -> list[list[int]]:
     """Return one rank's groups of indices.
 
     Passes communicate, so every rank gets as many groups, and the last may be empty.
     """
     if pads:
-        groups = by_length(lengths, tokens, most_rows=ceil(len(lengths) / world_size))
+        groups = by_length(lengths, tokens, ceil(len(lengths) / world_size), most_padding)
     else:
         groups = packed(lengths, tokens, world_size)
     groups += [[] for _ in range(-len(groups) % world_size)]

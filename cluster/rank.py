@@ -152,6 +152,11 @@ class Rank:
         learner = self.trainer.learner
         return self._whole(learner.engine.weights) if learner.shards else {}
 
+    def task_state(self) -> Any:
+        """Return the task's state that goes with those weights, or None if it has none."""
+        with self._working():
+            return self.trainer.learner.state().get("task")
+
     def responders(self) -> list[SavedResponder]:
         """Return the responders of the version that the last update made."""
         with self._working():
@@ -160,7 +165,8 @@ class Rank:
     def fisher(self, rows: Sequence[Example]) -> Weights:
         """Return the Fisher of the present weights, on `rows`."""
         with self._working():
-            return self._whole(self.trainer.learner.fisher(rows)._shard)
+            learner = self.trainer.learner
+            return self._whole(learner.fisher(learner.admit(rows))._shard)
 
     def snapshot(self, parts_only: bool = False) -> Snapshot:
         """Return the parts' state and, unless `parts_only`, the weights and the optimiser's."""

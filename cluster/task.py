@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import nn
 
@@ -14,6 +14,10 @@ class ModelSource(Protocol):
 
     pads: bool
     """Whether each row of a pass takes as much room as the longest."""
+    most_padding: int
+    """The tokens of padding in a pass, beyond which another pass is cheaper."""
+    head: str | None
+    """The name of the layer that trains at `update.head_lr`, if there is one."""
 
     def load_model(self) -> nn.Module:
         """Load f_0, in fp32 on the CPU. Only the weights that require a gradient are trained."""
@@ -48,6 +52,15 @@ class TrainableTask(Protocol):
     @property
     def classes(self) -> list[type]:
         """The plug-ins that travel with it."""
+
+    def admit(self, model: nn.Module, rows: Sequence[Example]) -> Sequence[Example]:
+        """Let `model` know what this feedback names, and return the rows as it trains on them."""
+
+    def state(self, model: nn.Module) -> Any:
+        """Return what `admit` has changed in `model`, or None if it changes nothing."""
+
+    def load_state(self, model: nn.Module, state: Any) -> None:
+        """Give `model` what `state` returned."""
 
     def length(self, row: Example) -> int:
         """Return how many tokens `row` takes up in a pass."""

@@ -53,12 +53,13 @@ class Trainer:
             if spec.trains_weights
             else InferenceLearner(*shared)
         )
+        self._upstream = self.learner.admit(spec.upstream)
         self.parts = self.new_parts()
 
     def new_parts(self) -> dict[str, Strategy]:
         """Return a new instance of each strategy part, not yet started."""
         return {
-            name: part(options, self.learner, self.spec.upstream, self.spec.calibration)
+            name: part(options, self.learner, self._upstream, self.spec.calibration)
             for name, (part, options) in self.spec.parts.items()
         }
 
@@ -72,6 +73,7 @@ class Trainer:
         """Learn from one episode's feedback."""
         learner, writes = self.learner, self.learner.writes
         learner.diagnostics = Diagnostics()
+        episode = Episode(episode.number, learner.admit(episode.errors), learner.admit(episode.successes))
         self._seed_parts(episode.number)
         self._schedule(episode, 0)
         rows = episode.errors

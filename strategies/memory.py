@@ -78,6 +78,8 @@ class MemoryOptions(Options):
     """Examples drawn from the memory for each epoch, shared out among its steps."""
     upstream_share: float = Field(0.5, ge=0, le=1)
     """The upstream share of the memory, and of each draw."""
+    successes: bool = False
+    """Train on the queries that were answered rightly too, and keep them in the memory beside the errors."""
 
 
 class MemoryStrategy(Strategy):
@@ -95,8 +97,11 @@ class MemoryStrategy(Strategy):
 
     def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
         self.memory.drop_contradicted([*episode.errors, *episode.successes])
-        return rows
+        return [*rows, *self._successes(episode)]
 
     def after_update(self, episode: Episode) -> None:
-        self.memory.errors.add(episode.errors, self.rng)
+        self.memory.errors.add([*episode.errors, *self._successes(episode)], self.rng)
         self.updates += 1
+
+    def _successes(self, episode: Episode) -> Sequence[Example]:
+        return episode.successes if self.options.successes else ()

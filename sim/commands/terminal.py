@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sim.core.wording import duration, printable
-from sim.metrics.scorecard import Metrics, Scorecard
+from sim.metrics.scorecard import POINTS, Metrics, Scorecard
 from sim.results.directory import LOG
 from sim.runtime.observer import Observer
 
@@ -141,7 +141,8 @@ class Terminal(Observer):
         self._bar.above = _table(header, rows[:room], text_columns=2) if rows else None
 
     def episode(self, card: Scorecard, number: int, total: int, examples: int, metrics: Metrics) -> None:
-        widths = {key: max(5, len(key)) for key in metrics}
+        # Differences wait for the last table, so that a line fits a terminal.
+        widths = {metric.key: max(5, len(metric.key)) for metric in card.metrics if metric.unit != POINTS}
         if number == 0:
             self._first_progress = None  # After a restart, the pace so far says nothing.
             names = "".join(f" {key:>{width}}" for key, width in widths.items())

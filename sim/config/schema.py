@@ -27,7 +27,7 @@ MOST_QUERIES = 10_000_000
 """The most queries in a sampled stream, which is drawn whole before it is served."""
 METHOD_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
 """The sections in which the rows of a comparison may differ, beside their strategy."""
-TRAINED_WEIGHTS = ("lora", "train_embeddings")
+TRAINED_WEIGHTS = ("lora", "train_embeddings", "train_layers")
 """The keys under `model` in which they may differ too, since those change none of f_0's answers."""
 COMMAND_SECTIONS = ("pretrain", "compare", "sweep", "fisher")
 """The sections that only their own command reads, and that change no run."""
@@ -78,6 +78,8 @@ class ModelConfig(Section):
     """That of matrix products; weights and optimiser stay fp32. `auto` is bf16 where that is faster."""
     train_embeddings: bool = True
     """`false` freezes the embeddings of tokens and positions, and the output layer."""
+    train_layers: int | None = Field(None, ge=1)
+    """Train only this many of the last blocks, and what follows them; null for all."""
     lora: LoraConfig = LoraConfig()
 
     @field_validator("precision", mode="before")
@@ -281,22 +283,36 @@ class EvalConfig(Section):
     min_ukr: float = Field(0.0, ge=0, le=100)
     """Refuse an f_0 whose `ukr` is lower, since it cannot have been trained on the upstream data."""
 
+    @property
+    def least_size(self) -> int:
+        """The cap on a test set in the evaluations between the first and the last."""
+        return min(self.size, self.interim_size or self.size)
+
 
 class PretrainConfig(Section):
-    """The `pretrain` section, which `evolvesim pretrain` reads."""
+    """The `pretrain` section: how `evolvesim pretrain` trains f_0, and how a bare encoder gets its head."""
 
     base: str | None = None
     """A model that has yet to learn the upstream data, so that only `pretrain` takes it as `model.name`."""
     lr: float = Field(5e-5, gt=0)
     """The learning rate. The optimiser's other settings are those under `update`."""
+    head_lr: float | None = Field(None, gt=0)
+    """The learning rate of a classifier's last layer; null for `pretrain.lr`."""
+    schedule: Literal["constant", "cosine"] | None = None
+    """The learning rate's schedule; null for `update.schedule`."""
     epochs: int = Field(30, ge=1)
-    """Passes over the upstream data."""
+    """Passes over the upstream data. A bare encoder makes more, if that is needed for 150 steps."""
     batch_size: int = Field(64, ge=1)
     """Examples in a step, over all ranks."""
     max_steps: int | None = Field(None, ge=1)
     """Stop after this many steps."""
     checkpoint_every: int = Field(500, ge=1)
     """Steps between checkpoints."""
+
+    def over(self, update: UpdateConfig) -> UpdateConfig:
+        """Return `update` with this section's settings in place of its own."""
+        own = self.model_dump(include={"lr", "head_lr", "epochs", "batch_size"})
+        return update.model_copy(update=own | {"schedule": self.schedule or update.schedule})
 
 
 class CompareConfig(Section):
@@ -366,7 +382,7 @@ class FixedKeys(Section):
     """The keys that every config has."""
 
     task: str = "qa"
-    """`qa`, `generate`, `dialogue` or `my_file.py:MyTask`. With `--log`, the log decides by default."""
+    """`qa`, `classify`, `generate`, `dialogue` or `my_file.py:MyTask`. `--log` infers it by default."""
     scorer: str | None = None
     """The rule for answers: built in, or a class or function as `my_file.py:NAME`; null for the task's."""
     metrics: Annotated[list[str], BeforeValidator(_as_list)] = []

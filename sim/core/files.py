@@ -5,6 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 DRAFT = ".draft"
 
 
@@ -35,3 +37,8 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def cache_path(name: str) -> Path:
+    """Return the path of an entry in the user's cache."""
+    return user_cache_path("evolvesim") / name

@@ -10,6 +10,8 @@ Kind = Literal["upstream", "answerable", "unanswerable", "ood", "unjudged"]
 KINDS: tuple[Kind, ...] = ("upstream", "answerable", "unanswerable", "ood")
 """The kinds that a log may state. A row of it that has neither a kind nor an answer is `unjudged`."""
 
+Split = Literal["train", "validation", "test"]
+
 Flaw = Literal["too_long", "unspellable"]
 """Why a model can write no right answer to a question. Training would teach it a corrupted one."""
 FLAWS = {
@@ -37,6 +39,8 @@ class Sample:
     """The name of its file or dataset, or of its domain where one file holds several."""
     article: str = ""
     """A wider group than the task's, which a held-out pool takes whole."""
+    split: Split | None = None
+    """The part of its dataset that it was published in, which then decides its pool."""
     kind: Kind | None = None
     judged: bool = True
     """Whether its right answer is known. If not, it is served, and never learned from."""

@@ -7,10 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 from pydantic import TypeAdapter, ValidationError
 
-from sim.core.files import write_whole
+from sim.core.files import cache_path, write_whole
 from sim.core.hashing import digest
 from sim.data.pools import Pools
 
@@ -25,7 +24,7 @@ def cached_pools(inputs: object, build: Callable[[], Pools]) -> Pools:
     `inputs` is all that `build` depends on, but for code.
     """
     key = digest(inputs, [file.read_text(encoding="utf-8") for file in CODE], version("transformers"))
-    folder, codec = user_cache_path("evolvesim") / "pools", TypeAdapter(Pools)
+    folder, codec = cache_path("pools"), TypeAdapter(Pools)
     file = folder / f"{key}.json"
     with suppress(OSError):
         os.utime(file)

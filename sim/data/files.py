@@ -10,7 +10,7 @@ from typing import TextIO
 
 from sim.core.errors import InputError
 from sim.data.json_rows import json_rows
-from sim.data.rows import Columns, Rows, Skip
+from sim.data.rows import Columns, Rows, Skip, with_label_names
 from sim.data.tables import table_rows
 from sim.data.workbooks import workbook_rows
 
@@ -63,10 +63,13 @@ def _opened(path: Path) -> TextIO:
 def _parquet_rows(file: TextIO) -> Rows:
     import pyarrow.parquet  # Checking a config imports this module, and should not wait for pyarrow.
 
-    batches = pyarrow.parquet.ParquetFile(file.buffer, pre_buffer=False, buffer_size=2**20).iter_batches(
-        PARQUET_BATCH
-    )
-    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+    table, features = pyarrow.parquet.ParquetFile(file.buffer, pre_buffer=False, buffer_size=2**20), {}
+    if b"ClassLabel" in (table.schema_arrow.metadata or {}).get(b"huggingface", b""):
+        import datasets
+
+        features = datasets.Features.from_arrow_schema(table.schema_arrow)
+    rows = (row for batch in table.iter_batches(PARQUET_BATCH) for row in batch.to_pylist())
+    for number, row in enumerate((with_label_names(row, features) for row in rows), 1):
         # pandas makes floats of a column of whole numbers that has a gap.
         floats = {name: cell for name, cell in row.items() if isinstance(cell, float)}
         whole = {name: int(cell) for name, cell in floats.items() if cell.is_integer()}

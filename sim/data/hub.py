@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sim.config.schema import HubSource
 from sim.core.errors import InputError, require_cache
-from sim.data.rows import Rows
+from sim.data.rows import Rows, with_label_names
 
 
 def read_hub_rows(source: HubSource) -> Rows:
@@ -21,6 +21,7 @@ def read_hub_rows(source: HubSource) -> Rows:
             data_dir=source.folder,
             streaming=source.rows is not None,
         )
+        features = dataset.features or {}
         if source.rows:
             dataset = list(dataset.take(source.rows))
     except Exception as error:
@@ -33,4 +34,4 @@ def read_hub_rows(source: HubSource) -> Rows:
         ) from error
     for number, row in enumerate(dataset, 1):
         if source.subsets is None or row.get("subset") in source.subsets:
-            yield f"row {number}", row
+            yield f"row {number}", with_label_names(row, features)

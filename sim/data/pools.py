@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, product, zip_longest
-from typing import Protocol
+from typing import Any, Protocol
 
 from sim.config.schema import Config
 from sim.core.errors import InputError
@@ -199,7 +199,7 @@ def pretraining_samples(
     return training, validation
 
 
-def interleave(sources: BySource, kind: Kind | None = None) -> list[Sample]:
+def interleave(sources: Mapping[Any, Sequence[Sample]], kind: Kind | None = None) -> list[Sample]:
     """Return the sources' samples by turns, so that any prefix is fair. `kind` keeps only that kind."""
     lists = [[sample for sample in samples if kind in (None, sample.kind)] for samples in sources.values()]
     return [sample for row in zip_longest(*lists) for sample in row if sample is not None]

@@ -1,6 +1,6 @@
 """What the readers of all file formats share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,15 @@ class Columns:
 def column_name(header: str) -> str:
     """Return a header in the form in which columns are matched: stripped, and in lower case."""
     return header.strip().lower()
+
+
+def with_label_names(row: Mapping[str, Any], features: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a row of the `datasets` library with each `ClassLabel` by name. A negative one is no label."""
+    return dict(row) | {
+        column: feature.names[row[column]] if 0 <= row[column] < len(feature.names) else None
+        for column, feature in features.items()
+        if hasattr(feature, "names") and isinstance(row.get(column), int)
+    }
 
 
 def check_texts(*texts: str) -> None:

@@ -18,7 +18,7 @@ def shortcomings(config: Config, corpus: Corpus, pools: Pools) -> Iterator[str]:
     stream = pools.stream
     if config.stream.first_part:
         yield from _of_first_part(config, pools)
-    elif pools.held_out.get("ukr") and not corpus["upstream_test"]:
+    elif any(each.split != "test" for each in pools.held_out.get("ukr", ())) and not corpus["upstream_test"]:
         yield ON_TRAINING_DATA.format("ukr")
     if pools.shares_articles:
         by_article = config.data.split_by == "article"

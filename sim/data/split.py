@@ -29,7 +29,9 @@ UPSTREAM_ALONE = {
     "calibration": 0.1,
 }
 EVOLVING_TEST_SHARE = 0.2
-HELD_OUT = ("test", "validation", "calibration")
+HELD_OUT = {"test": "test", "validation": "validation", "calibration": "validation"}
+"""The held-out pools, each with the published split that fills it. `train` fills the others."""
+SPLITS = ("train", "validation", "test")
 
 
 def split_corpus(corpus: Corpus, group: Callable[[Sample], str], seed: int, by: str = "article") -> Split:
@@ -47,18 +49,24 @@ def split_corpus(corpus: Corpus, group: Callable[[Sample], str], seed: int, by: 
             if by == "article":
                 articles = _without_taken(articles, taken)
                 taken |= set(filter(None, articles.values()))
-            pools = dict.fromkeys(_test_articles(articles, seed), "test") if role == "evolving" else {}
-            rest = {key: article for key, article in articles.items() if key not in pools}
-            pools |= (
-                _deal_articles(rest, role_shares, seed) if by == "article" else deal(list(rest), role_shares)
-            )
+            if published := _published_splits(keys, samples):
+                with_test = {"test": EVOLVING_TEST_SHARE} if role == "evolving" else {}
+                pools = _deal_splits({key: published[key] for key in order}, role_shares | with_test)
+            else:
+                pools = dict.fromkeys(_test_articles(articles, seed), "test") if role == "evolving" else {}
+                rest = {key: article for key, article in articles.items() if key not in pools}
+                pools |= (
+                    _deal_articles(rest, role_shares, seed)
+                    if by == "article"
+                    else deal(list(rest), role_shares)
+                )
             claimed |= {key: (role, pool) for key, pool in pools.items()}
             shuffled = sorted(
                 zip(keys, samples, strict=True), key=lambda pair: digest(seed, pair[0], pair[1].question)
             )
             for key, sample in shuffled:
                 owner, pool = claimed.get(key, ("", ""))
-                if owner == role:
+                if owner == role and published.get(key) == sample.split:
                     split[pool][role][source].append(sample)
     return split
 
@@ -71,6 +79,23 @@ def shares_articles(split: Split) -> bool:
             for article in filter(None, {sample.article for sample in samples}):
                 pools[article].add(pool)
     return any(len(own) > 1 and own & set(HELD_OUT) for own in pools.values())
+
+
+def _published_splits(keys: Sequence[str], samples: Sequence[Sample]) -> dict[str, str]:
+    """Return each group's published split. Of a group that is in several, only the last split is used."""
+    pairs = list(zip(keys, samples, strict=True))
+    return {key: split for split in SPLITS for key, sample in pairs if sample.split == split}
+
+
+def _deal_splits(published: Mapping[str, str], shares: Mapping[str, float]) -> dict[str, str]:
+    """Deal each published split to its own pools. The first that there is stands in for a missing one."""
+    present, pools = [split for split in SPLITS if split in published.values()], dict[str, str]()
+    for split in present:
+        stands_for = {split} | (set(SPLITS) - set(present) if split == present[0] else set())
+        own = {pool: share for pool, share in shares.items() if HELD_OUT.get(pool, "train") in stands_for}
+        keys = [key for key in published if own and published[key] == split]
+        pools |= deal(keys, {pool: share / sum(own.values()) for pool, share in own.items()})
+    return pools
 
 
 def _without_taken(articles: Articles, taken: set[str]) -> Articles:

@@ -1,14 +1,25 @@
 """The metric interface, and the evaluation from which a metric is computed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from sim.core.samples import Outcome, Sample
 from sim.metrics.scorecard import MetricDefinition, Metrics, Role
 from strategies.plugin import Plugin
+
+
+class Source(NamedTuple):
+    """A file, dataset or domain, in one of the roles `upstream`, `evolving` and `ood`."""
+
+    name: str
+    role: str
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Source":
+        return cls(sample.source, sample.kind if sample.kind in ("upstream", "ood") else "evolving")
 
 
 @dataclass
@@ -22,10 +33,14 @@ class Traffic:
     """How many of those were answered rightly."""
     update_errors: Sequence[Sample] = ()
     """The errors behind the update that has just ended, if one has."""
+    last_major: dict[Source, int] = field(default_factory=dict)
+    """For each source, the last episode in which it had more OOD queries than any other."""
 
     def add(self, outcomes: list[Outcome]) -> None:
         """Take in one more episode."""
         self.episodes.append(outcomes)
+        ood = Counter(Source.of(each.sample) for each in outcomes if each.sample.kind == "ood")
+        self.last_major |= {source: len(self.episodes) for source, _ in ood.most_common(1)}
         for outcome in outcomes:
             if outcome.correct is not None:
                 self.seen[outcome.sample.kind].append(outcome.sample)
@@ -44,6 +59,8 @@ class Evaluation:
     """f_0's outcomes on the test sets, in the same order. An interim evaluation's sets may be shorter."""
     earlier: Sequence[Metrics]
     """The metrics after each earlier episode, from episode 0."""
+    by_source: Mapping[int, Mapping[Source, float]] = field(default_factory=dict)
+    """The accuracy on each source, by episode, at every evaluation up to and including this one."""
 
 
 class Metric(Plugin):

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from random import Random
+from statistics import fmean
 from typing import ClassVar
 
 from sim.core.samples import Kind, Sample
 from sim.data.pools import CALIBRATION, LATER
 from sim.metrics.base import Evaluation, Metric, Traffic, percent
+from sim.metrics.scorecard import POINTS
 
 
 class Accuracy(Metric):
@@ -124,6 +126,39 @@ class NegativeFlips(Metric):
         return percent(flips.values())
 
 
+class Forgetting(Metric):
+    """The mean, over the sources, of how far the accuracy now lies below its best."""
+
+    title, meaning = "forgetting", "fall from each source's best accuracy"
+    unit, lower_is_better = POINTS, True
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        history = evaluation.by_source
+        if not (evaluation.episode and (now := history.get(evaluation.episode))):
+            return None
+        return fmean(max(each.get(source, 0) for each in history.values()) - now[source] for source in now)
+
+
+class BackwardTransfer(Metric):
+    """The mean, over the sources, of the change in accuracy since each was last learned.
+
+    An upstream source was learned by f_0, and an OOD one when it was last the major domain.
+    """
+
+    name = "bwt"
+    title, meaning = "backward transfer", "change since each source was last learned"
+    unit = POINTS
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        history = evaluation.by_source
+        if not (evaluation.episode and (now := history.get(evaluation.episode))):
+            return None
+        learned = {source: 0 for source in now if source.role == "upstream"} | evaluation.traffic.last_major
+        then = {source: history[min(t for t in history if t >= last)] for source, last in learned.items()}
+        changes = [now[source] - own[source] for source, own in then.items() if source in own.keys() & now]
+        return fmean(changes) if changes else None
+
+
 METRICS: dict[str, type[Metric]] = {
     metric.name: metric
     for metric in (
@@ -137,5 +172,7 @@ METRICS: dict[str, type[Metric]] = {
         FalseAbstentions,
         LaterAccuracy,
         NegativeFlips,
+        Forgetting,
+        BackwardTransfer,
     )
 }

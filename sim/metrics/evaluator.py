@@ -1,13 +1,15 @@
 """Choosing an evaluation's samples, and computing every metric from the answers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any
 
 from cluster.errors import DivergedError
 from sim.core.samples import Outcome, Sample
-from sim.metrics.base import Evaluation, Metric, Traffic
+from sim.data.pools import CALIBRATION
+from sim.metrics.base import Evaluation, Metric, Source, Traffic, percent
 from sim.metrics.scorecard import FRONTIER_SETS, Metrics
 from sim.scorers.judge import Judge
 from strategies import Answer, Query
@@ -25,10 +27,13 @@ class Evaluator:
         judge: Judge,
         truth: Callable[[Sample, int], Sample],
         seed: int,
+        least_size: int | None = None,
     ) -> None:
+        """`least_size` is the cap on a test set in the smallest evaluation."""
         self._metrics, self._held_out, self._judge = metrics, held_out, judge
-        self._truth, self._seed = truth, seed
+        self._truth, self._seed, self._least_size = truth, seed, least_size
         self.history: list[Metrics] = []
+        self._by_source: dict[int, dict[Source, float]] = {}
 
     def queries(self, traffic: Traffic, size: int) -> list[Query]:
         """Return the first `size` queries of each test set, and those that the metrics select."""
@@ -57,9 +62,39 @@ class Evaluator:
         }
         if not traffic.episodes:
             self._initial = self._last
-        evaluation = Evaluation(len(traffic.episodes), self._last, traffic, self._initial, self.history)
+        episode = len(traffic.episodes)
+        self.recall(self.source_rows(episode))
+        evaluation = Evaluation(episode, self._last, traffic, self._initial, self.history, self._by_source)
         self.history.append(metrics := self._compute(evaluation))
         return metrics
+
+    def source_rows(self, episode: int) -> list[dict[str, Any]]:
+        """Return a row for each source in the last evaluation, which was after this episode.
+
+        They count only what every evaluation asks, or a change of samples would pass for forgetting.
+        """
+        verdicts: dict[Source, dict[tuple[str, Query], bool]] = defaultdict(dict)
+        for name in (name for name in self._held_out if name != CALIBRATION):
+            for each in self._last[name][: self._least_size]:
+                if each.correct is not None:  # By sample, since one may be in two sets.
+                    verdicts[Source.of(each.sample)][each.sample.id, each.sample.query] = each.correct
+        return [
+            {
+                "episode": episode,
+                "source": name,
+                "role": role,
+                "size": len(own),
+                "accuracy": percent(own.values()),
+            }
+            for (name, role), own in verdicts.items()
+        ]
+
+    def recall(self, source_rows: Sequence[Mapping[Any, Any]]) -> None:
+        """Add rows of `source_rows` to the history that metrics read."""
+        for row in source_rows:
+            self._by_source.setdefault(row["episode"], {})[Source(row["source"], row["role"])] = row[
+                "accuracy"
+            ]
 
     def initial_metrics(self, size: int) -> Metrics:
         """Return f_0's metrics, had its test sets been of this smaller size."""

@@ -13,6 +13,9 @@ Metrics = dict[str, float | None]
 FRONTIER_SETS = ("ukr", "ekg", "far")
 """The test sets on which abstention margins are measured."""
 
+POINTS = "points"
+"""The unit of a difference of percentages."""
+
 Role = Literal["forgetting", "learning"]
 
 
@@ -31,6 +34,10 @@ class MetricDefinition(BaseModel, frozen=True):
     @property
     def is_percentage(self) -> bool:
         return self.unit == "%"
+
+    @property
+    def is_in_percent_or_points(self) -> bool:
+        return self.unit in ("%", POINTS)
 
     @property
     def sign(self) -> int:
@@ -57,6 +64,8 @@ class Scorecard(BaseModel, frozen=True):
     """What an update learns from."""
     serves: bool = True
     """Whether its queries are answered live."""
+    has_labels: bool = False
+    """Whether its answers are a classifier's labels."""
 
     @cached_property
     def by_key(self) -> dict[str, MetricDefinition]:
@@ -89,7 +98,7 @@ class Scorecard(BaseModel, frozen=True):
 
     @property
     def all_in_percent(self) -> bool:
-        return all(metric.is_percentage for metric in self.metrics)
+        return all(metric.is_in_percent_or_points for metric in self.metrics)
 
     @property
     def meanings(self) -> dict[str, str]:
@@ -123,7 +132,9 @@ class Scorecard(BaseModel, frozen=True):
     def reading(self, column: str, value: float | None, missing: str = "–", signed: bool = False) -> str:
         """Return a value of a column as text."""
         metric = self.definition(column)
-        return figure(value, missing, signed, decimals=2 if metric and not metric.is_percentage else 1)
+        return figure(
+            value, missing, signed, decimals=2 if metric and not metric.is_in_percent_or_points else 1
+        )
 
     def in_brief(self, metrics: Metrics) -> str:
         """Return the headline metrics as one line."""

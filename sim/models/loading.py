@@ -47,33 +47,46 @@ def open_generator(config: ModelConfig) -> Generator:
     """Open `model.name` as a model that writes text."""
     files = read_files(config)
     architecture, kind = files.architecture, type(files.architecture)
-    is_encoder = kind in MODEL_FOR_MASKED_LM_MAPPING and not getattr(architecture, "is_decoder", False)
     generator: Generator
     if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
         generator = (T5Generator if architecture.model_type == "t5" else Seq2SeqGenerator)(files)
         check_positions(generator, "max_input_tokens")
         check_positions(generator, "max_answer_tokens")
-    elif kind in MODEL_FOR_CAUSAL_LM_MAPPING and not (is_encoder or architecture.is_encoder_decoder):
+    elif kind in MODEL_FOR_CAUSAL_LM_MAPPING and not (
+        is_encoder_only(architecture) or architecture.is_encoder_decoder
+    ):
         generator = CausalGenerator(files)
         check_positions(generator, "max_input_tokens", "max_answer_tokens")
     else:
         raise InputError(
             f"model.name={config.name} is a {architecture.model_type} model, which cannot write answers. "
-            "A sequence-to-sequence or a decoder-only one is needed, such as T5, BART or GPT-2."
+            "A sequence-to-sequence or a decoder-only one is needed, such as T5, BART or GPT-2. "
+            "To choose among labels, set task=classify."
         )
     if files.tokenizer.eos_token is None:
         raise InputError(f"The tokenizer of model.name={config.name} has no token that ends a text.")
-    _check_embeddings(generator, check_weights(generator))
+    in_use = [*generator.prompt_ids(config.prompt), *generator.answer_ids("")]
+    check_embeddings(generator, check_weights(generator), in_use)
     return generator
+
+
+def is_encoder_only(architecture: Any) -> bool:
+    """Tell whether a model only reads, as BERT does."""
+    writes = architecture.is_encoder_decoder or getattr(architecture, "is_decoder", False)
+    return type(architecture) in MODEL_FOR_MASKED_LM_MAPPING and not writes
+
+
+def read_architecture(config: ModelConfig, **settings: Any) -> Any:
+    """Read the config.json of `model.name`, with `settings` changed."""
+    return _load(AutoConfig, str(_own_folder(config) or config.name), f"model.name={config.name}", **settings)
 
 
 def read_files(config: ModelConfig, **settings: Any) -> ModelFiles:
     """Read the tokenizer and the architecture of `model.name`, with `settings` changed in the latter."""
     if config.name == DEMO_MODEL:
         raise InputError("The demo's model is for task=qa. Give this task's model as model.name.")
-    folder = _model_folder(Path(config.name)) if Path(config.name).is_absolute() else None
+    folder, architecture = _own_folder(config), read_architecture(config, **settings)
     source = str(folder or config.name)
-    architecture = _load(AutoConfig, source, f"model.name={config.name}", **settings)
     tokenizer = _load(AutoTokenizer, source, f"the tokenizer of model.name={config.name}")
     # Without its files, transformers makes a tokenizer that has only special tokens and a space.
     if len(set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())) < 2:
@@ -114,19 +127,21 @@ def check_weights(pretrained: Pretrained) -> int:
     return model.get_input_embeddings().weight.shape[0]
 
 
-def _check_embeddings(generator: Generator, embedded: int) -> None:
-    tokenizer = generator.tokenizer
+def check_embeddings(pretrained: Pretrained, embedded: int, in_use: Sequence[int]) -> None:
+    """Refuse a tokenizer with more than the `embedded` tokens. Of special ones, only those `in_use` count."""
+    tokenizer = pretrained.tokenizer
     if tokenizer.pad_token_id is None or tokenizer.pad_token_id >= embedded:
         tokenizer.pad_token = tokenizer.eos_token  # Padding is masked, so any token will do.
-    in_use = {*generator.prompt_ids(generator.config.prompt), *generator.answer_ids("")}
     # No text of a user's becomes a special token.
-    special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special} - in_use
+    special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special} - set(
+        in_use
+    )
     beyond = [
         text for text, token in tokenizer.get_vocab().items() if token >= embedded and token not in special
     ]
     if beyond:
         raise InputError(
-            f"The tokenizer of model.name={generator.config.name} has tokens that the model has no "
+            f"The tokenizer of model.name={pretrained.config.name} has tokens that the model has no "
             f"embedding for, such as {min(beyond)!r}. Resize its embeddings, or save it with its own "
             "tokenizer."
         )
@@ -140,8 +155,10 @@ def check_positions(pretrained: Pretrained, *limits: str) -> None:
         raise InputError(f"{keys} is {tokens}, which is more than the model's {positions} positions.")
 
 
-def _model_folder(path: Path) -> Path:
-    """Return `path`, or the model inside it if it is the directory of a run."""
+def _own_folder(config: ModelConfig) -> Path | None:
+    """Return the folder of `model.name`, which may be the directory of a run, or None for a hub name."""
+    if not (path := Path(config.name)).is_absolute():
+        return None
     for folder in (path, path / "model"):
         if (folder / "config.json").is_file():
             return folder

@@ -19,6 +19,7 @@ from cluster.shipping import Folder
 from sim.config.schema import ModelConfig
 from sim.core.files import follow_umask
 from sim.models import lora
+from sim.models.anatomy import BLOCK, place_of
 from sim.models.logs import quieten_libraries
 
 T = TypeVar("T")
@@ -49,8 +50,12 @@ class Pretrained:
     """The class of transformers that loads it."""
     pads = True
     """Whether each row of a pass takes as much room as the longest."""
+    most_padding = MOST_PADDING
+    """The tokens of padding in a pass, beyond which another pass is cheaper."""
     new_layers: tuple[str, ...] = ()
     """How the names of the weights begin that the task adds, and that a stored model may therefore lack."""
+    head: str | None = None
+    """The name of the layer that trains at `update.head_lr`, and in full beside any adapters."""
 
     def __init__(self, files: ModelFiles) -> None:
         self.config, self.tokenizer, self.architecture = files.config, files.tokenizer, files.architecture
@@ -87,7 +92,9 @@ class Pretrained:
         """Return a result for each row, in their order, computed in batches of like length."""
         results: dict[int, Result] = {}
         # Where padding costs little, large batches share their steps of decoding.
-        for batch in by_length(list(map(length, rows)), tokens, None, MOST_PADDING if self.pads else tokens):
+        for batch in by_length(
+            list(map(length, rows)), tokens, None, self.most_padding if self.pads else tokens
+        ):
             results.update(zip(batch, compute([rows[index] for index in batch]), strict=True))
         return [results[index] for index in range(len(rows))]
 
@@ -149,6 +156,8 @@ class Pretrained:
                 self.adapt(model)
         if not self.config.train_embeddings:
             _freeze_embeddings(model)
+        if self.config.train_layers:
+            _freeze_all_but_last(model, self.config.train_layers)
         return model
 
     def load_to_serve(self, device: str, adapted: bool = True) -> Any:
@@ -158,8 +167,12 @@ class Pretrained:
 
     def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
         """Save `model`, with any adapters merged in, and its tokenizer."""
-        (lora.merged(model) if self.config.lora.rank else model).save_pretrained(folder, variant=variant)
+        self.as_stored(model).save_pretrained(folder, variant=variant)
         self.tokenizer.save_pretrained(folder)
+
+    def as_stored(self, model: Any) -> Any:
+        """Return `model` in the form that transformers alone loads. `model` itself stays as it is."""
+        return lora.merged(model) if self.config.lora.rank else model
 
     def save_weights(self, weights: Mapping[str, Any], folder: Path) -> None:
         """Save f_0 with its trainable weights replaced by these tensors or arrays."""
@@ -178,6 +191,16 @@ def _freeze_embeddings(model: Any) -> None:
     for layer in model.modules():
         if isinstance(layer, nn.Embedding) or layer is model.get_output_embeddings():
             layer.requires_grad_(False)
+
+
+def _freeze_all_but_last(model: Any, count: int) -> None:
+    """Freeze the weights that come before the last `count` blocks."""
+    blocks = {name: place_of(name).block for name, _ in model.named_parameters() if BLOCK.search(name)}
+    trained = list(dict.fromkeys(blocks.values()))[-count:]
+    for name, weights in model.named_parameters():
+        if not trained or blocks.get(name) == trained[0]:
+            return
+        weights.requires_grad_(False)
 
 
 def padded(rows: Sequence[Sequence[int]], padding: int, model: nn.Module, side: str = "right") -> Tensor:

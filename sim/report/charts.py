@@ -1,13 +1,15 @@
 """The report's charts. A row's curve is the mean of its seeds."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from sim.core.samples import KINDS
-from sim.core.wording import capitalised
+from sim.core.wording import capitalised, counted
+from sim.metrics.scorecard import POINTS
 from sim.models.anatomy import place_of
 from sim.report.drawing import COLOURS, NUMBER, Canvas, Chart, Pen
 from sim.report.subject import Subject
@@ -24,6 +26,7 @@ def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
         _trade_offs(canvas, subject)
     _frontiers(canvas, subject)
     _metrics(canvas, subject)
+    _sources(canvas, subject)
     _weight_shift(canvas, subject)
     _stream(canvas, subject)
     _gradients(canvas, subject)
@@ -99,9 +102,21 @@ def _metrics(canvas: Canvas, subject: Subject) -> None:
             _curves(canvas, axes, subject, lambda run: run.metrics, key)
             if (metric := subject.card.by_key[key]).is_percentage:
                 axes.set(ylim=(-3, 103))
-            else:
+            elif metric.unit != POINTS:
                 _logarithmic_if_wide(axes)
             axes.set_ylabel(metric.unit)
+
+
+def _sources(canvas: Canvas, subject: Subject) -> None:
+    def of_source(name: str, role: str, run: Run) -> pd.DataFrame:
+        table = run.sources.reindex(columns=["episode", "source", "role", "accuracy"])
+        return table[table["source"].eq(name) & table["role"].eq(role)]
+
+    rows = (row for run in subject.runs for row in run.sources.to_dict("records"))
+    for (name, role), size in {(row["source"], row["role"]): row["size"] for row in rows}.items():
+        with canvas.chart("sources", f"{name} ({role}, {counted(size, 'sample')})") as axes:
+            _curves(canvas, axes, subject, partial(of_source, name, role), "accuracy")
+            axes.set(ylim=(-3, 103), ylabel="%")
 
 
 def _weight_shift(canvas: Canvas, subject: Subject) -> None:

@@ -17,6 +17,7 @@ from sim.report.drawing import Pen
 from sim.report.examples import examples
 from sim.report.findings import findings
 from sim.report.fisher_page import fisher_content
+from sim.report.labels import label_tables
 from sim.report.subject import Subject, gather
 from sim.results.advice import headline, reasons, shipping, show_choice
 from sim.results.directory import REPORT
@@ -105,7 +106,14 @@ def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
         return {"label": label, "pen": pen, "run": None}
     settings = {name: value for name, value in run.config.items() if name not in COMMAND_SECTIONS}
     config = without_credentials(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
-    return {"label": label, "pen": pen, "run": run, "examples": examples(run), "config": config}
+    return {
+        "label": label,
+        "pen": pen,
+        "run": run,
+        "examples": examples(run),
+        "labels": label_tables(runs),
+        "config": config,
+    }
 
 
 def _refusals(subject: Subject) -> list[tuple[str, list[Any]]]:

@@ -80,7 +80,8 @@ class Components:
         if self.stream.serves and not task.stream.serves:
             raise InputError(f"stream.source={config.stream.source} serves queries; task={task.name} cannot.")
         self.stream_options = options_of(self.stream, config)
-        added = ["ekg", "far"] * task.abstains + [LATER] * config.stream.holds_out + config.metrics
+        added = ["ekg", "far"] * task.abstains + [LATER] * config.stream.holds_out
+        added += ["forgetting", "bwt", *config.metrics]
         metrics = list(dict.fromkeys([*task.metrics, *(_find(each, Metric, METRICS) for each in added)]))
         self.metrics = [metric(options_of(metric, config)) for metric in metrics]
         scorer = type(task.judge.scorer)
@@ -89,7 +90,7 @@ class Components:
         """The classes whose options the config can set."""
         self.classes = list(dict.fromkeys([*self.configurable, scorer]))
         self._check_names()
-        self.scorecard: Scorecard = scorecard_of(metrics, self.stream)
+        self.scorecard: Scorecard = scorecard_of(metrics, self.stream, task.has_labels)
         if not any(metric.role == "forgetting" for metric in metrics):
             raise InputError(f'One of the metrics of task={task.name} must have role = "forgetting".')
 

@@ -40,9 +40,10 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
         raise InputError("--log needs the model to simulate. Add model.name=NAME, a hub name or a folder.")
     inferred: Tree = {}
     if "task" not in given:
-        samples = logged_queries(validate(Config, combine(every))).samples
-        inferred["task"] = next(name for name, task in TASKS.items() if task.suits(samples))
-    task = task_of(config := validated([Layer(inferred), *every]))
+        inferred["task"] = _suited_task(validate(Config, combine(every)))
+    own = Layer(nest(task_of(validated([Layer(inferred), *every])).log_defaults), built_in=FOR_LOGS)
+    layers = [each for layer in layers for each in ([layer, own] if layer.built_in == FOR_LOGS else [layer])]
+    task = task_of(config := validated([Layer(inferred), *layers, *above]))
     with blaming_input(task.classes):
         samples = read_log(task).samples
     if not any(sample.judged for sample in samples):
@@ -68,16 +69,26 @@ def describe_log(task: Task, log: LoggedQueries) -> Iterator[str]:
     )
     if stream.first_part or stream.last_part:
         model, parts = config.model, parts_of_log(config, len(log.samples))
+        writes = "model.max_answer_tokens" not in task.ignored_keys
         yield (
             f"Inferred, where you did not say: task={task.name} scorer={task.judge.scorer.name} "
             f"model.max_input_tokens={model.max_input_tokens} "
-            f"model.max_answer_tokens={model.max_answer_tokens} stream.size={stream.size}"
+            + f"model.max_answer_tokens={model.max_answer_tokens} " * writes
+            + f"stream.size={stream.size}"
         )
         yield (
             "Parts: "
             + f"the first {len(parts.first):,} queries stand in for upstream data, " * bool(parts.first)
             + f"{len(parts.replayed):,} are replayed, and {len(parts.later):,} later ones are held out."
         )
+
+
+def _suited_task(config: Config) -> str:
+    samples = logged_queries(config).samples
+    from sim.models.loading import read_architecture  # A bad log need not wait for transformers.
+
+    architecture = None if config.model.name == DEMO_MODEL else read_architecture(config.model)
+    return next(name for name, task in TASKS.items() if task.suits(samples, architecture))
 
 
 def _episode_size(config: Config, samples: Sequence[Sample]) -> int:
@@ -105,7 +116,9 @@ def _limits(task: Task, samples: Sequence[Sample], given: Tree) -> dict[str, int
     inputs = limit("model.max_input_tokens", texts, AROUND_INPUT)
     answers = limit("model.max_answer_tokens", [each.answers[0] for each in samples if each.answers], 2)
     if positions := getattr(files.architecture, "max_position_embeddings", None):
-        shares_positions = not files.architecture.is_encoder_decoder
+        writes = "model.max_answer_tokens" not in task.ignored_keys
+        shares_positions = writes and not files.architecture.is_encoder_decoder
         answers = given.get("model.max_answer_tokens") or min(answers, positions // 2)
         inputs = max(8, min(inputs, positions - answers * shares_positions))
-    return dict(zip(LIMITS, (inputs, answers), strict=True))
+    limits = zip(LIMITS, (inputs, answers), strict=True)
+    return {key: tokens for key, tokens in limits if key not in task.ignored_keys}

@@ -20,7 +20,7 @@ def shipping(comparison: Comparison) -> list[str]:
     """Return sentences that name the model to serve."""
     assert comparison.recommendation
     if not comparison.recommendation.strategy:
-        return [f"Keep serving {comparison.recommendation.rows[0].frozen.config['model']['name']}."]
+        return [f"Keep serving {comparison.recommendation.rows[0].frozen.base_model}."]
     if not (run := comparison.ship):
         return [
             "There is no model to ship yet. The same command and --out, with compare.ship=true, makes it."

@@ -22,7 +22,8 @@ LOCK = ".lock"
 CHECKPOINTS = "checkpoints"
 MODEL, ADAPTER, MODEL_CARD = "model", "adapter", "README.md"
 STRATEGY_STATE = "strategy.safetensors"
-GROWING = ("metrics.csv", "queries.jsonl", "serving.jsonl", "updates.jsonl", "events.jsonl")
+SOURCES = "sources.jsonl"
+GROWING = ("metrics.csv", "queries.jsonl", "serving.jsonl", "updates.jsonl", "events.jsonl", SOURCES)
 """The tables that a run appends to. A checkpoint holds a position in each."""
 
 

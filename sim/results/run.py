@@ -10,9 +10,11 @@ import pandas as pd
 import yaml
 
 from sim.core.errors import InputError
+from sim.core.files import cache_path
 from sim.metrics.scorecard import Scorecard
 from sim.results import frontier
-from sim.results.directory import CLAIM, SUMMARY
+from sim.results.directory import CLAIM, SOURCES, SUMMARY
+from sim.results.labels import by_label
 from sim.results.migrations import current_held_out, current_summary, read_versioned
 
 
@@ -43,6 +45,12 @@ class Run:
             return yaml.safe_load((self.path / CLAIM).read_text(encoding="utf-8"))
         except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
             raise InputError(f"Cannot read {self.path / CLAIM}: {error}") from error
+
+    @property
+    def base_model(self) -> str:
+        """The name of f_0. One that the task trained for the run is a folder in the cache."""
+        cached = self.summary.get("cached_base_model")
+        return str(cache_path(cached)) if cached else self.config["model"]["name"]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -89,6 +97,16 @@ class Run:
     def held_out(self) -> pd.DataFrame:
         """A row for each test sample, with the first and the last version's answer."""
         return current_held_out(self._lines("held_out.jsonl"))
+
+    @cached_property
+    def sources(self) -> pd.DataFrame:
+        """A row for each evaluation and source, with the accuracy on that source's test samples."""
+        return self._lines(SOURCES)
+
+    @cached_property
+    def labels(self) -> pd.DataFrame:
+        """A row for each label of a classifier's test sets: how it fared, and what it is now mistaken for."""
+        return by_label([self.held_out] * self.scorecard.has_labels, self.config["model"]["abstention"])
 
     @cached_property
     def margins(self) -> pd.DataFrame:

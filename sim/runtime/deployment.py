@@ -149,7 +149,8 @@ class Deployment:
     def restore(self, state: DeploymentState, schedule: Schedule, pending: Sequence[Reply]) -> None:
         """Go on from `state`, once the ranks are restored. Feedback may still come for `pending`."""
         if state.version:
-            live = self.live.successor(self._ranks.call(Rank.weights), self._ranks.call(Rank.responders))
+            call = self._ranks.call
+            live = self.live.successor(call(Rank.weights), call(Rank.responders), call(Rank.task_state))
             self.live = replace(live, number=state.version)
         self._episode, self._served, self.known = state.episode + 1, state.served, state.known
         self._schedule, self._pending = schedule, {reply.id: reply for reply in pending}
@@ -189,10 +190,12 @@ class Deployment:
 
     def _candidate(self, update: Update) -> Version | None:
         """Return the version that an update made, or None if it changed nothing."""
-        responders = self._ranks.call(Rank.responders)
-        if not update.moved and same_responders(self.live.responders, responders):
+        live, call = self.live, self._ranks.call
+        responders, state = call(Rank.responders), call(Rank.task_state)
+        same_state = state in (None, live.task.state(live.module))
+        if not update.moved and same_state and same_responders(live.responders, responders):
             return None
-        return self.live.successor(self._ranks.call(Rank.weights) if update.moved else {}, responders)
+        return live.successor(call(Rank.weights) if update.moved else {}, responders, state)
 
     def _record(self, event: str, **fields: Any) -> None:
         self._log({"event": event, "episode": self._episode, **fields})

@@ -31,15 +31,17 @@ def save_version(version: Version, folder: Path) -> None:
     for place, (_, state) in enumerate(version.responders):
         state.write(folder / f"responder-{place}.safetensors")
     classes = [[kind.__module__, kind.__qualname__] for kind, _ in version.responders]
-    (folder / RESPONDERS).write_text(json.dumps({"format": FORMAT, "classes": classes}))
+    index = {"format": FORMAT, "classes": classes}
     if version.base_model is not None:
         save_model(version.base_model, str(folder / BASE_MODEL))
+        index["base_state"] = version.task.state(version.base_model)
+    (folder / RESPONDERS).write_text(json.dumps(index))
 
 
 def save_adapter(version: Version, folder: Path) -> None:
     """Write a version's LoRA adapters into `folder`, if those and f_0 are all that it is."""
     pretrained = version.task.pretrained
-    if pretrained.config.lora.rank and not (version.responders or pretrained.new_layers):
+    if pretrained.config.lora.rank and not (version.responders or pretrained.new_layers or pretrained.head):
         lora.save_adapter(version.module, pretrained.config.name, folder)
 
 
@@ -52,6 +54,8 @@ def load_version(task: Task, folder: Path, find: Callable[[str, str], type[Respo
         responders, base_model = _read_responders(folder, find), None
         if any(kind.needs_base_model for kind, _ in responders):
             load_model(base_model := task.pretrained.load_to_serve("cpu"), folder / BASE_MODEL)
+            if (folder / RESPONDERS).exists():
+                task.load_state(base_model, read_versioned(folder / RESPONDERS).get("base_state"))
     except Exception as error:
         raise InputError(f"Cannot read the serving policy in {folder}: {error}") from error
     return Version(task, module, batch_tokens=1, responders=responders, base_model=base_model)

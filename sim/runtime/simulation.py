@@ -9,6 +9,7 @@ from cluster.rank import Rank
 from sim.core.errors import InputError, RunError
 from sim.metrics.scorecard import Metrics
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.directory import SOURCES
 from sim.results.writer import RunWriter
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
@@ -81,7 +82,7 @@ class Simulation:
             return evaluation.size
         if self.resolved.updates_once or self.episode % evaluation.every:
             return 0
-        return min(evaluation.size, evaluation.interim_size or evaluation.size)
+        return evaluation.least_size
 
     def start(self, checkpoint: Checkpoint | None = None) -> None:
         """Start the actors on this run and evaluate f_0. Then go on from `checkpoint`, if there is one."""
@@ -141,6 +142,8 @@ class Simulation:
         return metrics, time.perf_counter() - started
 
     def _record(self, metrics: Metrics, seconds: float, errors: int) -> None:
+        if self.eval_size:
+            self.writer.add_rows(SOURCES, self.actors.simulator.call(Simulator.source_rows))
         self.writer.add_metrics(self.episode, metrics, seconds)
         self.observer.episode(self.card, self.episode, self.config.stream.episodes, errors, metrics)
 
@@ -150,7 +153,11 @@ class Simulation:
         earlier = self.writer.take_over(progress.sizes, progress.totals, checkpoint.tables)
         predictions, updates = list(earlier.queries.get("prediction", [])), earlier.updates.get("episode", [])
         pending = self.actors.simulator.call(
-            Simulator.catch_up, predictions, list(map(int, updates)), progress.totals.history
+            Simulator.catch_up,
+            predictions,
+            list(map(int, updates)),
+            progress.totals.history,
+            earlier.sources.to_dict("records"),
         )
         self.actors.server.call(Server.restore, progress.deployment, pending)
         self.observer.resumed(self.card, self.episode, self.config.stream.episodes, baseline)

@@ -98,7 +98,14 @@ class Simulator:
                 raise TrainingError(
                     f"the stream drew {len(stream.episodes)} episodes, and stream.episodes={wanted}"
                 )
-        self._evaluator = Evaluator(spec.metrics, spec.held_out, spec.judge, self._truth, spec.config.seed)
+        self._evaluator = Evaluator(
+            spec.metrics,
+            spec.held_out,
+            spec.judge,
+            self._truth,
+            spec.config.seed,
+            spec.config.eval.least_size,
+        )
         samples = list(chain.from_iterable(stream.episodes)) if stream.serves else []
         flawed = {flaw: [each.id for each in samples if each.flaw == flaw] for flaw in FLAWS}
         unjudged = [sample for sample in samples if not sample.judged]
@@ -160,6 +167,10 @@ class Simulator:
         with blaming(self._classes):
             return self._evaluator.evaluate(self._traffic, answers)
 
+    def source_rows(self) -> list[dict[str, Any]]:
+        """Return the rows that those answers add to `sources.jsonl`."""
+        return self._evaluator.source_rows(len(self._traffic.episodes))
+
     def initial_metrics(self, size: int) -> Metrics:
         """Return f_0's metrics on the first `size` samples of each test set."""
         with blaming(self._classes):
@@ -171,7 +182,11 @@ class Simulator:
             return self._evaluator.held_out_rows(), self._evaluator.margin_rows()
 
     def catch_up(
-        self, predictions: Sequence[str], updates: Sequence[int], history: Sequence[Metrics]
+        self,
+        predictions: Sequence[str],
+        updates: Sequence[int],
+        history: Sequence[Metrics],
+        source_rows: Sequence[Mapping[Any, Any]],
     ) -> list[Reply]:
         """Go on from episodes with these answers, updates and metrics. Return the pending replies."""
         texts = enumerate(predictions)
@@ -185,6 +200,7 @@ class Simulator:
             )
             self._waiting.pop(episode, None)
         self._updates, self._evaluator.history = [0, *updates], list(history)
+        self._evaluator.recall(source_rows)
         return [served.reply for waiting in self._waiting.values() for served in waiting]
 
     def _served(self, sample: Sample, episode: int) -> Sample:

@@ -69,6 +69,7 @@ def start_actors(
         observer.warn(warning)
     return vars(engine) | {
         "fingerprints": assets.fingerprints(resolved),
+        "cached_base_model": task.base_model_cache and task.base_model_cache.name,
         "test_sizes": {name: min(len(samples), config.eval.size) for name, samples in pools.held_out.items()},
         "fitting": pools.fitting,
         **facts.row(),

@@ -1,4 +1,4 @@
-"""A version: weights and responders that answer together, and that never change once they are made."""
+"""A version: weights, responders and a task's state, which answer together and never change."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -39,12 +39,16 @@ class Version:
         """Load f_0 as version 0."""
         return cls(task, task.pretrained.load_to_serve(device), batch_tokens)
 
-    def successor(self, weights: Mapping[str, np.ndarray], responders: Sequence[SavedResponder]) -> Self:
+    def successor(
+        self, weights: Mapping[str, np.ndarray], responders: Sequence[SavedResponder], task_state: Any = None
+    ) -> Self:
         """Return the next version. It shares with this one the tensors that are not in `weights`."""
         base_model = self.base_model
         if base_model is None and any(kind.needs_base_model for kind, _ in responders):
             base_model = self.task.pretrained.load_to_serve(str(self.module.device), adapted=False)
-        module = _with_weights(self.module, weights) if weights else self.module
+        module = _with_weights(self.module, weights) if weights or task_state is not None else self.module
+        if task_state is not None:
+            self.task.load_state(module, task_state)
         return replace(
             self, module=module, number=self.number + 1, responders=responders, base_model=base_model
         )

@@ -10,6 +10,7 @@ from sim.scorers.normalise import (
     UNSPACED,
     folded,
     normalise,
+    normalise_label,
     normalise_strictly,
     normalise_text,
 )
@@ -34,6 +35,13 @@ class Exact(Scorer):
 
     def score(self, prediction: str, answers: Sequence[str]) -> float:
         return prediction in answers
+
+
+class Label(Scorer):
+    """Match labels, without case or outer spaces."""
+
+    def score(self, prediction: str, answers: Sequence[str]) -> float:
+        return normalise_label(prediction) in map(normalise_label, answers)
 
 
 class Squad(Scorer):

@@ -54,3 +54,8 @@ def normalise_strictly(text: str) -> str:
     # A last word is no article: `vitamin A`.
     kept = [word for word in words[:-1] if not ARTICLE.fullmatch(word)] + words[-1:]
     return SYMBOL.sub(r"\1", " ".join(kept)) or "".join(plain.split())
+
+
+def normalise_label(label: str) -> str:
+    """Return a label without its case and outer spaces, and with accents encoded in one way."""
+    return unicodedata.normalize("NFC", label.strip().casefold())

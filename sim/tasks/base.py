@@ -56,6 +56,8 @@ class Task(Plugin):
     """Whether `parse` reads a log's rows too. If not, a log may have any of the usual layouts."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Its own defaults for config keys, such as `model.prompt`."""
+    log_defaults: ClassVar[Mapping[str, Any]] = {}
+    """What it changes in the config that `--log` starts from."""
     scorer: ClassVar[type[Scorer]] = Exact
     metrics: ClassVar[Sequence[type[Metric]]] = [
         METRICS[key] for key in ("efr", "ukr", "okr", "okg", "csr", "nfr")
@@ -63,6 +65,8 @@ class Task(Plugin):
     stream: ClassVar[type[Stream]] = Sampled
     abstains: ClassVar[bool] = False
     """Whether its models can answer `model.abstention`, which is then right for a sample without answers."""
+    has_labels: ClassVar[bool] = False
+    """Whether its answers are labels, so that a report lists how each one fared."""
     roles: ClassVar[Sequence[str]] = ("upstream", "upstream_test", "evolving", "ood")
     """The lists under `data` that it reads."""
     default_sources: ClassVar[DefaultSources] = DefaultSources()
@@ -105,8 +109,11 @@ class Task(Plugin):
     # Data
 
     @classmethod
-    def suits(cls, log: Sequence[Sample]) -> bool:
-        """Tell whether `--log` may choose it for these queries. It takes the first such built-in task."""
+    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
+        """Tell whether `--log` may choose it for these queries, and a model with this config.json.
+
+        It takes the first such built-in task. The demo's model has no `architecture`.
+        """
         return False
 
     def table_columns(self) -> Columns:
@@ -182,6 +189,17 @@ class Task(Plugin):
         target = next((text for text in texts if not self.flaw([text], scorer)), texts[0])
         inputs, targets = tuple(self.encode_query(query)), tuple(self.encode_answer(target))
         return Example(inputs, targets, tuple(answers), (), query.question, query.context, scorer)
+
+    def admit(self, model: Any, rows: Sequence[Example]) -> Sequence[Example]:
+        """Let the model under training know what this feedback names, and return the rows to train on."""
+        return rows
+
+    def state(self, model: Any) -> Any:
+        """Return what `admit` has changed in `model`, as lists and texts. It is a part of each version."""
+        return None
+
+    def load_state(self, model: Any, state: Any) -> None:
+        """Give `model` what `state` returned."""
 
     def length(self, row: Example) -> int:
         """Return how many tokens `row` takes up in a pass."""
@@ -267,14 +285,19 @@ class Task(Plugin):
         return []
 
     @property
+    def base_model_cache(self) -> Path | None:
+        """Where f_0 is kept, if the task makes it itself. Its name is a hash of all that shapes f_0."""
+        return None
+
+    @property
     def has_base_model(self) -> bool:
         """Whether f_0 exists already. If not, `make_ready` makes it."""
-        return True
+        return self.base_model_cache is None or self.base_model_cache.exists()
 
     @property
     def revision(self) -> str:
         """A hash of f_0."""
-        return self.pretrained.revision
+        return self.base_model_cache.name if self.base_model_cache else self.pretrained.revision
 
     @property
     def fingerprint(self) -> str:
@@ -282,11 +305,14 @@ class Task(Plugin):
         return digest(self.name, self.revision, self.options, self.config.model.model_dump(exclude={"name"}))
 
 
-def scorecard_of(metrics: Sequence[type[Metric]], stream: type[Stream]) -> Scorecard:
+def scorecard_of(
+    metrics: Sequence[type[Metric]], stream: type[Stream], has_labels: bool = False
+) -> Scorecard:
     """Return the definitions that a run with these metrics and this stream saves."""
     return Scorecard(
         metrics=tuple(metric.definition() for metric in metrics),
         episode=stream.episode_name,
         examples=stream.examples_name,
         serves=stream.serves,
+        has_labels=has_labels,
     )

@@ -53,17 +53,17 @@ def sources_of(task: Reader) -> list[tuple[str, Source]]:
     return list(listed_sources(config.data, task.roles, task.default_sources, not config.stream.log))
 
 
-def read_corpus(task: Reader, read: Callable[[Source], Sequence[Sample]] | None = None) -> Corpus:
-    """Return the samples of every source. `read` takes the place of `read_source`."""
+def read_corpus(task: Reader, read: Callable[[str, Source], Sequence[Sample]] | None = None) -> Corpus:
+    """Return the samples of every source. `read`, given a role too, takes the place of `read_source`."""
     corpus: Corpus = {role: {} for role in task.roles}
     for role, source in sources_of(task):
         domains = defaultdict(list)
-        for sample in read(source) if read else read_source(task, source):
+        for sample in read(role, source) if read else read_source(task, source):
             domains[sample.source or source_name(source)].append(sample)
         for domain, members in domains.items():
-            while domain in corpus[role]:
+            while domain in corpus[role] and not _are_other_splits(corpus[role][domain], members):
                 domain += "'"
-            corpus[role][domain] = members
+            corpus[role].setdefault(domain, []).extend(members)
     return corpus
 
 
@@ -100,6 +100,12 @@ def parse_rows(task: Reader, rows: Rows, origin: str) -> list[Sample]:
     if not samples:
         raise InputError(f"{origin} holds no records.")
     return numbered(samples)
+
+
+def _are_other_splits(first: Sequence[Sample], second: Sequence[Sample]) -> bool:
+    """Tell whether two sources of one name are different published splits, and so one dataset."""
+    one, other = ({sample.split for sample in samples} for samples in (first, second))
+    return None not in one | other and one.isdisjoint(other)
 
 
 def _parse(task: Reader, record: Mapping[str, Any], is_log: bool = False) -> Sample:

@@ -87,11 +87,14 @@ def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[
     _check_question(question)
     from sim.runtime.version import Version
 
-    name = run.config["model"]["name"]
-    task, final = _open_task(run, name), Model(run)
-    if not task.has_base_model:
-        raise InputError(f"The first version, {name}, is not on this machine. `evolvesim run` makes it.")
-    if task.revision != run.summary["fingerprints"].get("model", task.revision):
+    name, is_cached = run.base_model, run.summary.get("cached_base_model")
+    task = None if is_cached and not Path(name).is_dir() else _open_task(run, name)
+    if task is None or not task.has_base_model:
+        raise InputError(
+            f"The first version, {name}, is not on this machine. A run with the same config makes it."
+        )
+    final = Model(run)
+    if not is_cached and task.revision != run.summary["fingerprints"].get("model", task.revision):
         observer.warn(f"{name} has changed since the run, so the first answer may not be f_0's.")
     if (sample := final._fitted(question, context)).shortened:
         limit = task.config.model.max_input_tokens

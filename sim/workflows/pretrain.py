@@ -27,7 +27,8 @@ RECORD = "pretrain.json"
 VALIDATION_SIZE = 64
 FREE_TO_CHANGE = (
     *("pretrain.epochs", "pretrain.max_steps", "pretrain.checkpoint_every", "update.lr", "update.epochs"),
-    *("update.batch_size", "cluster", "strategy", "params", "stream", "eval", "compare", "sweep", "fisher"),
+    *("update.batch_size", "update.head_lr"),
+    *("cluster", "strategy", "params", "stream", "eval", "compare", "sweep", "fisher"),
 )
 
 
@@ -84,9 +85,7 @@ def _job(config: Config, corpus: Any, task: Task) -> TrainingJob:
         [task.example(sample.query, sample.answers, sample.scorer) for sample in samples]
         for samples in task.pretraining_samples(corpus, VALIDATION_SIZE)
     )
-    update = config.update.model_copy(
-        update={"lr": settings.lr, "batch_size": settings.batch_size, "epochs": 1}
-    )
+    update = settings.over(config.update).model_copy(update={"epochs": 1})
     spec = TrainerSpec(task, update, config.cluster, config.seed, {"finetune": (Finetune, Options())})
     return TrainingJob(spec, rows, validation, settings.epochs, settings.max_steps, settings.checkpoint_every)
 

@@ -11,7 +11,7 @@ from sim.report.page import write_report
 from tests.support.command import ROOT, distance_moved, evolvesim, succeeded
 
 CONFIG = ROOT / "examples/tickets.yaml"
-KEYS = ["efr", "ukr", "okr", "okg", "csr", "nfr", "regressions"]
+KEYS = ["efr", "ukr", "okr", "okg", "csr", "nfr", "forgetting", "bwt", "regressions"]
 
 pytestmark = [pytest.mark.xdist_group("extending"), pytest.mark.filterwarnings("ignore::UserWarning")]
 

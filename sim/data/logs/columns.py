@@ -15,7 +15,10 @@ USUAL = {
     "context": (("context",),),
     "rejected": (("rejected", "non_preferred_output"),),
     "reply": (("reply", "response", "completion"), ("output",)),
-    "answer": (("answer", "answers", "correction", "chosen", "preferred_output"), ("label", "category")),
+    "answer": (
+        ("answer", "answers", "correction", "chosen", "preferred_output"),
+        ("label", "category", "intent"),
+    ),
     "rating": (("rating", "thumbs", "thumb"), ("feedback", "vote", "liked", "thumbs_up", "correct")),
     "kind": (("kind",),),
 }
@@ -162,8 +165,8 @@ def _check_answer(layout: Layout) -> None:
             f"'answer' could be the right answer, or the logged reply that '{layout.rating}' is about. "
             "Say which with data.columns.answer=answer or data.columns.reply=answer"
         )
-    if layout.answer == "category" and layout.reply:
+    if layout.answer in ("category", "intent") and layout.reply:
         raise ValueError(
-            f"'category' could be the right answer, or only the topic of '{layout.reply}'. "
-            "Say which with data.columns.answer=category or data.columns.answer=none"
+            f"'{layout.answer}' could be the right answer, or only the topic of '{layout.reply}'. "
+            f"Say which with data.columns.answer={layout.answer} or data.columns.answer=none"
         )

@@ -58,7 +58,10 @@ def deal_log(config: Config, log: Sequence[Sample], group: Callable[[Sample], st
         if name == "test" and 0 in parts.replayed:
             own = [each for each in own if not each.judged]
         own = sorted(own, key=lambda each: digest(seed, each.query))[: config.data.pool_size]
-        return [replace(each, kind="upstream", is_agreement=not each.judged) for each in own]
+        return [
+            replace(each, kind="upstream", source="first part of the log", is_agreement=not each.judged)
+            for each in own
+        ]
 
     def replayed(index: int) -> Sample:
         sample = log[index]
@@ -69,7 +72,8 @@ def deal_log(config: Config, log: Sequence[Sample], group: Callable[[Sample], st
             else sample
         )
 
-    tested = sorted((each for each in later if each.judged), key=lambda each: digest(seed, each.id))
+    tested = [replace(each, source="later part of the log") for each in later if each.judged]
+    tested.sort(key=lambda each: digest(seed, each.id))
     return LogPools(
         pool("memory"), pool("test"), pool("calibration"), list(map(replayed, parts.replayed)), tested, recurs
     )

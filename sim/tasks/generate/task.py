@@ -39,7 +39,7 @@ class Generate(WritingTask):
     # Data
 
     @classmethod
-    def suits(cls, log: Sequence[Sample]) -> bool:
+    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
         return True
 
     def table_columns(self) -> Columns:

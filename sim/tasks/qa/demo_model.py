@@ -5,29 +5,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from filelock import FileLock
-from platformdirs import user_cache_path
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast, T5Config, T5ForConditionalGeneration
 
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.handles import Handle
 from cluster.rank import Rank
-from cluster.ranks import start_training
-from cluster.trainer import TrainerSpec
 from sim.config.schema import ModelConfig
 from sim.core.errors import require_cache
+from sim.core.files import cache_path
 from sim.core.hashing import digest
 from sim.data.sources import fingerprint
 from sim.models.logs import quieten_libraries
 from sim.tasks.base import Task
+from sim.tasks.base_models import train_once
 from sim.tasks.qa import generated
-from strategies import Episode, Options
-from strategies.finetune import Finetune
 
 SHAPE = {"d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2, "num_heads": 4, "dropout_rate": 0.0}
 TRAINING = UpdateConfig(lr=2e-3, epochs=6, batch_size=64)
@@ -48,7 +43,7 @@ def cache_folder(config: ModelConfig) -> Path:
         config.prompt,
         config.abstention,
     ]
-    return user_cache_path("evolvesim") / f"demo-{digest(*inputs)}"
+    return cache_path(f"demo-{digest(*inputs)}")
 
 
 def check_cache(config: ModelConfig) -> None:
@@ -91,17 +86,11 @@ def word_tokenizer(words: Sequence[str]) -> Any:
 def train(task: Task, ranks: Handle[Rank]) -> None:
     """Fill the task's `cache_folder`, unless another process has by now."""
     config = task.config.model
-    folder = cache_folder(config)
-    check_cache(config)
-    with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
-        if folder.exists():
-            return
-        plain = ModelConfig(name=config.name, prompt=config.prompt, abstention=config.abstention)
-        untrained = task.opened(write_untrained(plain, Path(scratch, "untrained")))
-        untrained.share()
-        rows = [untrained.example(row.query, row.answers) for row in generated.records("upstream")]
-        parts = {"finetune": (Finetune, Options())}
-        start_training(ranks, TrainerSpec(untrained, TRAINING, ClusterConfig(pass_tokens=4096), 0, parts))
-        ranks.call(Rank.update, Episode(1, rows, []))
-        untrained.pretrained.save_weights(ranks.call(Rank.weights), Path(scratch, "trained"))
-        Path(scratch, "trained").rename(folder)
+    plain = ModelConfig(name=config.name, prompt=config.prompt, abstention=config.abstention)
+    train_once(
+        cache_folder(config),
+        lambda scratch: task.opened(write_untrained(plain, scratch)),
+        generated.records("upstream"),
+        (TRAINING, ClusterConfig(pass_tokens=4096)),
+        ranks,
+    )

@@ -74,7 +74,7 @@ class QA(WritingTask):
     # Data
 
     @classmethod
-    def suits(cls, log: Sequence[Sample]) -> bool:
+    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
         """Take a log whose questions mostly have a context, and whose answers are mostly short."""
         answers = [sample.answers[0] for sample in log if sample.answers]
         is_short = 2 * sum(len(answer.split()) <= SHORT_ANSWER for answer in answers) >= len(answers)
@@ -84,7 +84,7 @@ class QA(WritingTask):
         return to_records(rows, origin)
 
     def read_corpus(self) -> Corpus:
-        def read(source: Source) -> Sequence[Sample]:
+        def read(role: str, source: Source) -> Sequence[Sample]:
             if isinstance(source, str) and source.startswith(GENERATED):
                 return generated.records(source.removeprefix(GENERATED))
             return reading.read_source(self, source)
@@ -202,16 +202,10 @@ class QA(WritingTask):
             super().share()
 
     @property
-    def has_base_model(self) -> bool:
+    def base_model_cache(self) -> Path | None:
         from sim.tasks.qa import demo_model
 
-        return not self._is_demo or demo_model.cache_folder(self.config.model).exists()
-
-    @property
-    def revision(self) -> str:
-        from sim.tasks.qa import demo_model
-
-        return demo_model.cache_folder(self.config.model).name if self._is_demo else super().revision
+        return demo_model.cache_folder(self.config.model) if self._is_demo else None
 
     @property
     def _is_demo(self) -> bool:

@@ -1,12 +1,12 @@
 """f_0's Fisher, from a config to its directory."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from cluster.errors import TrainingError
+from cluster.handles import Handle
 from cluster.launch import open_ranks
 from cluster.rank import Rank
 from cluster.ranks import start_training
@@ -32,6 +32,8 @@ from sim.workflows.fisher.tables import analyse
 from strategies import Answer, Example, Query
 from strategies.ewc import EWC
 
+NO_UPSTREAM = "A Fisher is taken on upstream data, and there is none. Add data.upstream."
+
 
 def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -> Fisher:
     """Estimate f_0's Fisher, save it with its tables and report, and return it."""
@@ -41,14 +43,15 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
         # Its own strategy may name a Fisher file that is yet to be made.
         resolved = ResolvedConfig(config.model_copy(update={"strategy": "finetune"}))
         assets = RunAssets(resolved, resolved.read_corpus())
-        assets.fill_in_own_answers(partial(_base_answers, assets.task, config.cluster.serve_tokens), observer)
-        wanted = EWC.Options(**config.params.get("ewc", {})).fisher_size
-        rows = assets.memory[:wanted]
-        if not rows:
-            raise InputError("A Fisher is taken on upstream data, and there is none. Add data.upstream.")
-        if len(rows) < wanted:
-            observer.warn(f"params.ewc.fisher_size is {wanted}, and the upstream pool has only {len(rows)}.")
-        fisher = _estimate(config, assets, rows, observer)
+        if not assets.pools.memory:  # Known before any rank starts.
+            raise InputError(NO_UPSTREAM)
+        with on_cluster(observer, config.cluster), open_ranks(config.cluster, "fisher") as ranks:
+            try:
+                assets.make_ready(ranks, observer)
+                rows = _rows(config, assets, observer)
+                fisher = _estimate(config, assets.task, rows, ranks, observer)
+            except TrainingError as error:
+                raise RunError(f"Cannot compute the Fisher: {error}") from error
 
         observer.stage("Saving and analysing it")
         label = Label(
@@ -70,28 +73,29 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
     return Fisher(directory)
 
 
-def _base_answers(task: Task, batch_tokens: int, queries: list[Query]) -> list[Answer]:
-    return [answer for answer, _ in Version.initial(task, "cpu", batch_tokens).answer(queries)]
+def _rows(config: Config, assets: RunAssets, observer: Observer) -> Sequence[Example]:
+    def base_answers(queries: list[Query]) -> list[Answer]:
+        first = Version.initial(assets.task, "cpu", config.cluster.serve_tokens)
+        return [answer for answer, _ in first.answer(queries)]
+
+    assets.fill_in_own_answers(base_answers, observer)
+    wanted = EWC.Options(**config.params.get("ewc", {})).fisher_size
+    if len(rows := assets.memory[:wanted]) < wanted:
+        observer.warn(f"params.ewc.fisher_size is {wanted}, and the upstream pool has only {len(rows)}.")
+    if not rows:
+        raise InputError(NO_UPSTREAM)
+    return rows
 
 
 def _estimate(
-    config: Config, assets: RunAssets, rows: Sequence[Example], observer: Observer
+    config: Config, task: Task, rows: Sequence[Example], ranks: Handle[Rank], observer: Observer
 ) -> GrowingFisher:
-    with on_cluster(observer, config.cluster), open_ranks(config.cluster, "fisher") as ranks:
-        try:
-            assets.make_ready(ranks, observer)
-            observer.stage("Loading the model")
-            engine = start_training(
-                ranks, TrainerSpec(assets.task, config.update, config.cluster, config.seed, {})
-            )
-            observer.stage("Squaring gradients")
-            observer.progress(
-                0, len(rows), f"Examples, shared out among {counted(engine.world_size, 'rank')}."
-            )
-            fisher = GrowingFisher()
-            for part in doublings(len(rows)):
-                fisher.add(ranks.call(Rank.fisher, rows[part]), len(rows[part]))
-                observer.progress(fisher.samples, len(rows), "examples")
-        except TrainingError as error:
-            raise RunError(f"Cannot compute the Fisher: {error}") from error
+    observer.stage("Loading the model")
+    engine = start_training(ranks, TrainerSpec(task, config.update, config.cluster, config.seed, {}))
+    observer.stage("Squaring gradients")
+    observer.progress(0, len(rows), f"Examples, shared out among {counted(engine.world_size, 'rank')}.")
+    fisher = GrowingFisher()
+    for part in doublings(len(rows)):
+        fisher.add(ranks.call(Rank.fisher, rows[part]), len(rows[part]))
+        observer.progress(fisher.samples, len(rows), "examples")
     return fisher

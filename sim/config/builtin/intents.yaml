@@ -1,0 +1,29 @@
+# all-MiniLM-L6-v2 knows five of CLINC150's domains, and meets the other five and BANKING77, at the paper's length.
+task: classify
+model:
+  name: sentence-transformers/all-MiniLM-L6-v2
+  max_input_tokens: 64
+  dropout: 0.0
+  train_layers: 2
+classify:
+  # None of these has an intent that BANKING77 has too, so ukr falls only by forgetting.
+  upstream_domains: [auto_and_commute, home, kitchen_and_dining, utility, work]
+data:
+  corpus: hub
+stream:
+  episodes: 100
+  size: 64
+  alpha: 0.9
+  gamma: 0.03  # Two queries an episode, since CLINC150 has only 250 to train on.
+eval:
+  size: 1000
+  every: 10
+  interim_size: 300
+params:
+  er: {replay_size: 64, fresh: true, buffer_size: 8192, upstream_share: 0.4}
+  mir: {buffer_size: 4096}
+  offline: {upstream_size: 2048}
+compare:
+  strategies: [frozen, finetune, er, er@all, offline]
+  settings:
+    "@all": {params.er.successes: true, update.epochs: 1}

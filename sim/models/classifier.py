@@ -1,0 +1,129 @@
+"""A sequence classifier whose head has spare rows, for labels that are yet to come."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, AutoModelForSequenceClassification
+
+from sim.config.schema import ModelConfig
+from sim.core.errors import InputError
+from sim.models import lora
+from sim.models.loading import check_embeddings, check_positions, check_weights, is_encoder_only, read_files
+from sim.models.pretrained import ModelFiles, Pretrained
+
+SINGLE_LABEL = "single_label_classification"
+
+
+def is_classifier(architecture: Any) -> bool:
+    """Tell whether a model was stored with a head that classifies texts."""
+    return any(name.endswith("ForSequenceClassification") for name in architecture.architectures or ())
+
+
+def is_encoder(architecture: Any) -> bool:
+    """Tell whether a model can be given such a head, and cannot write."""
+    return type(architecture) in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING and is_encoder_only(architecture)
+
+
+class Classifier(Pretrained):
+    """f_0 as a classifier. Each model that it loads has `known_labels`, which name the head's first rows.
+
+    The other rows are masked. So the head keeps one shape, as ZeRO needs, while labels are added.
+    """
+
+    model_class = AutoModelForSequenceClassification
+    most_padding = 64  # With no decoding and few logits, a pass has little overhead.
+    head: str
+
+    def __init__(self, files: ModelFiles, rows: int) -> None:
+        super().__init__(files)
+        self.rows, architecture = rows, self.architecture
+        self.is_bare = not is_classifier(architecture)
+        """Whether the stored model has no head yet."""
+        self.labels: list[str] = []
+        """The labels that f_0 knows."""
+        with torch.device("meta"):
+            skeleton = self.model_class.from_config(deepcopy(architecture))
+        inside = set(skeleton.base_model.modules())
+        layers = {name: layer for name, layer in skeleton.named_modules() if layer not in inside}
+        self.head = [name for name, layer in layers.items() if isinstance(layer, nn.Linear)][-1]
+        if self.is_bare:
+            added = [name for name, layer in skeleton.named_children() if layer not in inside]
+            self.new_layers = tuple(f"{name}." for name in (*added, f"{skeleton.base_model_prefix}.pooler"))
+        else:
+            self.labels = [str(name).strip() for _, name in sorted(architecture.id2label.items())]
+
+    def prepare(self, model: Any) -> None:
+        """Widen the head. A spare row starts as the mean of the trained ones, and so outscores no label.
+
+        Any other new layer starts as the identity, so that the head reads the encoder's own features.
+        """
+        old, trained = model.get_submodule(self.head), 0 if self.is_bare else self.architecture.num_labels
+
+        def widened(values: Tensor) -> Tensor:
+            spare = values[:trained].sum(0, keepdim=True) / max(trained, 1)
+            return torch.cat([values[:trained], *[spare] * (self.rows - trained)])
+
+        for name, layer in model.named_modules():
+            if isinstance(layer, nn.Linear) and f"{name}.".startswith(self.new_layers):
+                _pass_through(layer)
+        model.set_submodule(self.head, _linear(*map(widened, old.parameters())))
+        model.known_labels = list(self.labels)
+        model.config.get_text_config().pad_token_id = self.tokenizer.pad_token_id
+
+    def adapt(self, model: Any) -> None:
+        lora.inject(model, self.config.lora, spared=[self.head])
+        model.get_submodule(self.head).requires_grad_(True)
+
+    def as_stored(self, model: Any) -> Any:
+        """Return the model without its spare rows, and with its labels in its config."""
+        stored, labels = deepcopy(super().as_stored(model)), model.known_labels
+        head = stored.get_submodule(self.head)
+        stored.set_submodule(self.head, _linear(*(values[: len(labels)] for values in head.parameters())))
+        stored.config.id2label = dict(enumerate(labels))
+        stored.config.label2id = {label: row for row, label in enumerate(labels)}
+        stored.config.problem_type = SINGLE_LABEL
+        return stored
+
+    def classify(self, model: Any, inputs: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+        """Return each input's logits for the known labels, and the mean of its last hidden states."""
+        batch, states = self.batch(inputs, model), []
+        with model.base_model.register_forward_hook(lambda _, __, output: states.append(output[0].detach())):
+            logits = model(**batch).logits[:, : len(model.known_labels)].float()
+        mask = batch["attention_mask"].unsqueeze(2)
+        return logits, (states[0].float() * mask).sum(1) / mask.sum(1)
+
+
+def open_classifier(config: ModelConfig, rows: int) -> Classifier:
+    """Open `model.name` as a classifier with room for `rows` labels."""
+    files = read_files(config)
+    architecture, name = files.architecture, f"model.name={config.name}"
+    if type(architecture) not in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        raise InputError(
+            f"{name} is a {architecture.model_type} model, which transformers cannot make a classifier."
+        )
+    usual = SINGLE_LABEL if architecture.num_labels > 1 else "regression"
+    if is_classifier(architecture) and (problem := architecture.problem_type or usual) != SINGLE_LABEL:
+        raise InputError(f"{name} is for {problem}, and task=classify gives each text one label.")
+    if files.tokenizer.pad_token is None and files.tokenizer.eos_token is None:
+        raise InputError(f"The tokenizer of {name} has no token to pad with.")
+    classifier = Classifier(files, rows)
+    check_positions(classifier, "max_input_tokens")
+    check_embeddings(classifier, check_weights(classifier), files.tokenizer("")["input_ids"])
+    return classifier
+
+
+def _pass_through(layer: nn.Linear) -> None:
+    nn.init.eye_(layer.weight)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+
+
+def _linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
+    layer.weight = nn.Parameter(weight.detach().clone())
+    if bias is not None:
+        layer.bias = nn.Parameter(bias.detach().clone())
+    return layer

@@ -1,0 +1,99 @@
+"""Reading labelled texts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+from sim.config.schema import ColumnsConfig, HubSource
+from sim.core.errors import InputError
+from sim.core.samples import Sample, Split, numbered
+from sim.data.files import readers_for
+from sim.data.logs.cells import answers_in
+from sim.data.logs.columns import NAME_THE_INPUT, USUAL, cell, table_columns
+from sim.data.logs.parser import Record, readable_records, records_in
+from sim.data.rows import check_texts
+from sim.data.sources import DefaultSources, Source, origin_of, rows_of, source_name
+from sim.scorers.normalise import normalise_label
+from sim.tasks.classify import clinc
+
+SPLITS: dict[str, Split] = {**clinc.SPLITS, **dict.fromkeys(("validation", "valid", "dev"), "validation")}
+INPUTS, LABELS = ("text", *USUAL["input"][0]), ("label", "category", "intent", "answer")
+"""The usual names of the two columns. The first that a source has counts."""
+
+CLINC_FILE = ["clinc150/data_oos_plus.json.gz"]
+CLINC_ON_HUB = [HubSource(hub=clinc.ON_HUB, config="plus", split=split) for split in clinc.SPLITS.values()]
+BANKING_FILES = ["banking77/train.csv.gz", "banking77/test.csv.gz"]
+BANKING_ON_HUB = [HubSource(hub="legacy-datasets/banking77", split=split) for split in ("train", "test")]
+DEFAULT_SOURCES = DefaultSources(
+    {"upstream": CLINC_FILE, "evolving": CLINC_FILE, "ood": CLINC_FILE + BANKING_FILES},
+    {"upstream": CLINC_ON_HUB, "evolving": CLINC_ON_HUB, "ood": CLINC_ON_HUB + BANKING_ON_HUB},
+)
+
+
+def read_source(source: Source, named: ColumnsConfig) -> tuple[list[Sample], bool]:
+    """Return the samples of a file or a hub dataset, and whether that is CLINC150."""
+    rows, origin = list(rows_of(source, readers_for(table_columns(named)))), origin_of(source)
+    if len(rows) == 1 and clinc.is_whole_file(rows[0][1]):
+        try:
+            return clinc.samples_in(rows[0][1]), True
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"{origin} has the layout of CLINC150, but cannot be read so: {error}."
+            ) from error
+    if not (records := list(readable_records(rows))):
+        raise InputError(f"{origin} holds no records.")
+    if not (text := _column(records, [named.input] if named.input else INPUTS)):
+        raise InputError(f"{origin} has no column '{named.input or INPUTS[0]}'. {NAME_THE_INPUT}.")
+    if not (label := _column(records, [named.answer] if named.answer else LABELS)):
+        raise InputError(
+            f"{origin} has no column '{named.answer or LABELS[0]}'. Name the column of labels with "
+            "data.columns.answer=NAME."
+        )
+    samples = []
+    for place, row in rows:
+        try:
+            samples += [_sample(record, text, label, named.id or "id") for record in records_in(row)]
+        except ValueError as error:
+            raise InputError(f"{origin}, {place}: {error}.") from error
+    dataset, split = _published_as(source)
+    if origin == clinc.ON_HUB:
+        intents = ((each, [*each.answers, clinc.OUT_OF_SCOPE][0]) for each in numbered(samples))
+        return [clinc.sample(each.question, own, f"{split}-{each.id}", split) for each, own in intents], True
+    return [replace(each, source=dataset, split=split) for each in numbered(samples)], False
+
+
+def is_sorted_by_label(log: Sequence[Sample]) -> bool:
+    """Tell whether a log without times has nearly each label's rows in one block, as no traffic would."""
+    labels = [normalise_label(sample.answers[0]) for sample in log if sample.answers]
+    blocks, distinct = sum(1 for _ in groupby(labels)), len(set(labels))
+    has_times = any(sample.time is not None for sample in log)
+    return not has_times and 1 < blocks < 1.5 * distinct and len(labels) >= 3 * blocks
+
+
+def _column(records: Sequence[Record], names: Sequence[str]) -> str | None:
+    def is_there(name: str) -> bool:
+        return any(name in record or cell(record, name) is not None for record in records)
+
+    return next(filter(is_there, names), None)
+
+
+def _sample(record: Record, text: str, label: str, id: str) -> Sample:
+    given, identifier = cell(record, text), cell(record, id)
+    if not isinstance(given, str | int | float) or not str(given).strip():
+        raise ValueError(f"its '{text}' is empty, or is not text")
+    answers = answers_in(cell(record, label), "label") or ()
+    sample = Sample(
+        str(given).strip(), answers=answers, id="" if identifier is None else str(identifier).strip()
+    )
+    check_texts(sample.id, *sample.texts)
+    return sample
+
+
+def _published_as(source: Source) -> tuple[str, Split | None]:
+    """Return a source's name and its split. A file such as `test.csv` is a split of its folder's dataset."""
+    if isinstance(source, HubSource):
+        dataset, split = source.hub, SPLITS.get(source.split)
+    else:
+        dataset, split = Path(source).parent.name, SPLITS.get(source_name(source).lower())
+    return dataset if split else source_name(source), split

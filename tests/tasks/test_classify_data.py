@@ -1,0 +1,185 @@
+"""Labelled texts, as people save them, and the pools that they fill."""
+
+import gzip
+import json
+from collections import Counter
+from random import Random
+
+import datasets
+import pandas as pd
+import pytest
+
+from sim import InputError
+from sim.config.layers import OfLog
+from sim.core.samples import Sample
+from sim.data.split import split_corpus
+from sim.resolve.load import load_config
+from sim.tasks.classify import clinc
+from tests.support.assets import assets_of, read_corpus, unopened_task
+from tests.support.tickets import KNOWN, NEW, tickets, write_model
+
+WRITERS = {
+    "csv": lambda table, path: table.to_csv(path, index=False),
+    "xlsx": lambda table, path: table.to_excel(path, index=False),
+    "jsonl": lambda table, path: table.to_json(path, orient="records", lines=True),
+    "parquet": pd.DataFrame.to_parquet,
+}
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("encoder"))
+
+
+def upstream(source):
+    (samples,) = unopened_task("intents", upstream=[source]).read_corpus()["upstream"].values()
+    return samples
+
+
+def log_assets(table, path, model, **settings):
+    table.to_csv(path, index=False)
+    return assets_of(load_config(OfLog(path), {"model.name": str(model)} | settings))
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_every_label_is_read_as_it_is_and_an_empty_one_is_out_of_scope(tmp_path, suffix):
+    table = tickets([*KNOWN, *NEW, ""], 40).assign(category="other", rating=5, kind="email")
+    WRITERS[suffix](table, path := tmp_path / f"tickets.{suffix}")
+    found = [(sample.question, "".join(sample.answers)) for sample in upstream(str(path))]
+    assert found == list(zip(table["text"], table["label"], strict=True))
+
+
+def test_class_labels_are_read_by_name_from_the_hub_and_from_parquet(tmp_path, monkeypatch):
+    features = datasets.Features(
+        text=datasets.Value("string"), label=datasets.ClassLabel(names=["no", "yes"])
+    )
+    dataset = datasets.Dataset.from_dict({"text": list("xyz"), "label": [1, 0, -1]}, features)
+    dataset.to_parquet(tmp_path / "votes.parquet")
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: dataset)
+    for source in (str(tmp_path / "votes.parquet"), {"hub": "owner/votes"}):
+        assert [sample.answers for sample in upstream(source)] == [("yes",), ("no",), ()]
+
+
+@pytest.mark.parametrize(("content", "cause"), [
+    ("text,topic\nhello,a\n", "has no column 'label'. Name the column of labels"),
+    ("text,label\nhello,a\n,b\n", "line 3: its 'text' is empty"),
+    ("text,label\n", "holds no records"),
+])  # fmt: skip
+def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, cause):
+    (path := tmp_path / "bad.csv").write_text(content)
+    with pytest.raises(InputError, match=cause):
+        upstream(str(path))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_case_and_outer_spaces_change_no_pool_and_no_first_version(tmp_path, encoder, seed):
+    rng, clean = Random(seed), tickets([*KNOWN, *NEW], 200, seed)
+    variants = [str] * 9 + [str.lower, str.upper, " {} ".format, "{}\u00a0".format]
+    messy = clean.assign(label=[rng.choice(variants)(label) for label in clean["label"]])
+    first, second = (
+        log_assets(table, tmp_path / f"{n}.csv", encoder) for n, table in enumerate((clean, messy))
+    )
+    assert first.pools == second.pools and first.task.revision == second.task.revision
+    assert {sample.answers[0] for sample in second.pools.stream.log} == {*KNOWN, *NEW}
+
+
+def test_a_bare_encoder_learns_no_tested_text_and_no_later_label(tmp_path, encoder):
+    log = pd.concat([tickets(KNOWN, 100), tickets([*KNOWN, *NEW], 100)])
+    assets = log_assets(log, tmp_path / "log.csv", encoder)
+    trained = {sample.question for sample in assets.task._plan.samples}
+    assert (
+        trained
+        and trained <= set(log["text"][:40])
+        and sorted(assets.task.pretrained.labels) == sorted(KNOWN)
+    )
+    assert trained.isdisjoint(each.question for own in assets.pools.held_out.values() for each in own)
+
+
+@pytest.mark.parametrize(("own", "given", "wanted", "warns"), [
+    (["BILLING", "zero"], ["Billing", "0"], {"BILLING", "0"}, False),
+    (["LABEL_0", "LABEL_7"], ["0", "7", "007"], {"LABEL_0", "LABEL_7", "007"}, False),
+    (["good", "bad"], ["0", "7"], {"0", "7"}, True),
+])  # fmt: skip
+def test_a_classifier_keeps_its_labels_and_their_spelling(tmp_path, own, given, wanted, warns):
+    assets = log_assets(tickets(given, 100), tmp_path / "log.csv", write_model(tmp_path / "own", labels=own))
+    assert assets.task.pretrained.labels == own and assets.task.base_model_cache is None
+    assert {sample.answers[0] for sample in assets.pools.stream.log} == wanted
+    assert any("knows none of the data's labels" in warning for warning in assets.warnings) == warns
+
+
+def test_a_sheet_that_is_sorted_by_label_is_shuffled_unless_it_has_times(tmp_path, encoder):
+    table = tickets([*KNOWN, *NEW], 200).sort_values("label")
+    shuffled = log_assets(table, tmp_path / "a.csv", encoder)
+    timed = log_assets(table.assign(time=range(200)), tmp_path / "b.csv", encoder)
+    assert len({sample.answers for sample in shuffled.pools.held_out["later"]}) == 5
+    assert any("shuffled" in warning for warning in shuffled.warnings)
+    assert [sample.question for sample in timed.pools.stream.log] == list(table["text"][40:160])
+
+
+def test_too_many_labels_are_refused_before_any_training(tmp_path, encoder):
+    with pytest.raises(InputError, match=r"5 labels, and classify\.max_labels is 4"):
+        log = pd.concat([tickets(KNOWN, 100), tickets(NEW, 100)])
+        log_assets(log, tmp_path / "log.csv", encoder, **{"classify.max_labels": 4})
+
+
+def test_a_log_is_classified_only_by_a_model_that_cannot_write(tmp_path, encoder, models):
+    tickets(KNOWN, 50).to_csv(path := tmp_path / "log.csv", index=False)
+    named = (encoder, write_model(tmp_path / "gpt2", "gpt2", KNOWN), models / "t5", models / "gpt2")
+    configs = [load_config(OfLog(path), {"model.name": str(model)}) for model in named]
+    assert [config.task for config in configs] == ["classify", "classify", "generate", "generate"]
+    assert [bool(config.update.head_lr) for config in configs] == [True, True, False, False]
+    assert load_config(OfLog(path), {"model.name": str(encoder), "update.epochs": 7}).update.epochs == 7
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_published_split_fills_its_own_pools_and_no_text_is_in_two(seed):
+    rng = Random(seed)
+
+    def source(name, splits):
+        return [Sample(f"{name} {rng.randrange(600)}", split=rng.choice(splits)) for _ in range(400)]
+
+    every, two = ("train", "validation", "test"), ("train", "test")
+    corpus = {
+        "upstream": {"a": source("a", every)},
+        "upstream_test": {},
+        "evolving": {"b": source("b", every)},
+    }
+    corpus["ood"] = {"c": source("c", every), "d": source("d", two), "e": source("e", ["test"])}
+    split, pools_of = split_corpus(corpus, lambda sample: sample.question, seed), {}
+    for pool, roles in split.items():
+        for name, samples in (pair for sources in roles.values() for pair in sources.items()):
+            validation = {"d": "train"}.get(name, "validation")
+            wanted = {"test": "test", "validation": validation, "calibration": validation}.get(pool, "train")
+            assert {sample.split for sample in samples} == {"test" if name == "e" else wanted}
+            assert all(pools_of.setdefault(sample.question, pool) == pool for sample in samples)
+    given = [sample for sources in corpus.values() for samples in sources.values() for sample in samples]
+    assert pools_of.keys() == {sample.question for sample in given}
+    assert all(
+        pools_of[each.question] == "test" for each in given if each.split == "test" and each.question < "e"
+    )
+
+
+def test_the_hub_and_the_files_give_the_same_intents(real_data, monkeypatch):
+    files = read_corpus(load_config("intents", {"data.dir": str(real_data)}))
+    whole = json.loads(gzip.decompress((real_data / "clinc150/data_oos_plus.json.gz").read_bytes()))
+
+    def load_dataset(name, config, split, **_):
+        if name == clinc.ON_HUB:
+            key, column = split.replace("validation", "val"), "intent"
+            table = pd.DataFrame(whole[key] + whole[f"oos_{key}"], columns=["text", column])
+        else:
+            table, column = (
+                pd.read_csv(real_data / f"banking77/{split}.csv.gz", names=["text", "label"])[1:],
+                "label",
+            )
+        return datasets.Dataset.from_dict(table.to_dict("list")).class_encode_column(column)
+
+    def contents(sources):
+        return Counter((each.question, each.answers, each.split) for own in sources.values() for each in own)
+
+    monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    hub = read_corpus(load_config("intents"))
+    assert all(contents(hub[role]) == contents(files[role]) for role in files)
+    assert [len(files[role]) for role in files] == [len(hub[role]) for role in hub] == [5, 0, 1, 6]
+    domains = json.loads((real_data / "clinc150/domains.json").read_text())
+    assert {intent: domain for domain, own in domains.items() for intent in own} == clinc.DOMAIN_OF
