@@ -29,8 +29,10 @@ METHOD_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
 """The sections in which the rows of a comparison may differ, beside their strategy."""
 TRAINED_WEIGHTS = ("lora", "train_embeddings", "train_layers")
 """The keys under `model` in which they may differ too, since those change none of f_0's answers."""
-COMMAND_SECTIONS = ("pretrain", "compare", "sweep", "fisher")
-"""The sections that only their own command reads, and that change no run."""
+WORKFLOW_SECTIONS = ("compare", "sweep", "fisher")
+"""The sections that only their own command reads."""
+COMMAND_SECTIONS = ("pretrain", *WORKFLOW_SECTIONS)
+"""The sections that change no run, except through its f_0, which has a fingerprint."""
 MACHINE_SECTIONS = ("cluster", "checkpoint")
 """The sections that say how a run is carried out, and not what it computes."""
 
@@ -295,17 +297,17 @@ class PretrainConfig(Section):
     base: str | None = None
     """A model that has yet to learn the upstream data, so that only `pretrain` takes it as `model.name`."""
     lr: float = Field(5e-5, gt=0)
-    """The learning rate. The optimiser's other settings are those under `update`."""
+    """The learning rate. `evolvesim pretrain` takes the optimiser's other settings from `update`."""
     head_lr: float | None = Field(None, gt=0)
     """The learning rate of a classifier's last layer; null for `pretrain.lr`."""
     schedule: Literal["constant", "cosine"] | None = None
-    """The learning rate's schedule; null for `update.schedule`."""
+    """The learning rate's schedule; null for `update.schedule`, or for a bare encoder `constant`."""
     epochs: int = Field(30, ge=1)
     """Passes over the upstream data. A bare encoder makes more, if that is needed for 150 steps."""
     batch_size: int = Field(64, ge=1)
     """Examples in a step, over all ranks."""
     max_steps: int | None = Field(None, ge=1)
-    """Stop after this many steps."""
+    """`evolvesim pretrain` stops after this many steps."""
     checkpoint_every: int = Field(500, ge=1)
     """Steps between checkpoints."""
 

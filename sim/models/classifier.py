@@ -1,13 +1,16 @@
 """A sequence classifier whose head has spare rows, for labels that are yet to come."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
 from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, AutoModelForSequenceClassification
 
+from cluster.errors import TrainingError
 from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
 from sim.models import lora
@@ -37,10 +40,10 @@ class Classifier(Pretrained):
     most_padding = 64  # With no decoding and few logits, a pass has little overhead.
     head: str
 
-    def __init__(self, files: ModelFiles, rows: int) -> None:
+    def __init__(self, files: ModelFiles, rows: int, is_bare: bool) -> None:
         super().__init__(files)
         self.rows, architecture = rows, self.architecture
-        self.is_bare = not is_classifier(architecture)
+        self.is_bare = is_bare
         """Whether the stored model has no head yet."""
         self.labels: list[str] = []
         """The labels that f_0 knows."""
@@ -104,15 +107,25 @@ def open_classifier(config: ModelConfig, rows: int) -> Classifier:
         raise InputError(
             f"{name} is a {architecture.model_type} model, which transformers cannot make a classifier."
         )
+    has_head = is_classifier(architecture) or _loads_as_classifier(files)
     usual = SINGLE_LABEL if architecture.num_labels > 1 else "regression"
-    if is_classifier(architecture) and (problem := architecture.problem_type or usual) != SINGLE_LABEL:
+    if has_head and (problem := architecture.problem_type or usual) != SINGLE_LABEL:
         raise InputError(f"{name} is for {problem}, and task=classify gives each text one label.")
     if files.tokenizer.pad_token is None and files.tokenizer.eos_token is None:
         raise InputError(f"The tokenizer of {name} has no token to pad with.")
-    classifier = Classifier(files, rows)
+    classifier = Classifier(files, rows, is_bare=not has_head)
     check_positions(classifier, "max_input_tokens")
     check_embeddings(classifier, check_weights(classifier), files.tokenizer("")["input_ids"])
     return classifier
+
+
+def _loads_as_classifier(files: ModelFiles) -> bool:
+    """Tell whether a model has a whole head, although its config.json names no class of transformers."""
+    if any(hasattr(transformers, name) for name in files.architecture.architectures or ()):
+        return False
+    with suppress(TrainingError), torch.random.fork_rng(devices=[]):
+        return bool(Classifier(files, rows=0, is_bare=False).load_stored())
+    return False
 
 
 def _pass_through(layer: nn.Linear) -> None:

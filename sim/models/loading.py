@@ -27,6 +27,9 @@ from sim.models.pretrained import ModelFiles, Pretrained
 from sim.models.seq2seq import Seq2SeqGenerator
 from sim.models.t5 import T5Generator
 
+COUNT_FROM_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data2vec-text", "ibert", "luke", "xmod")
+"""The families whose first token has the position 2."""
+
 
 def open_pretrained(
     config: ModelConfig, model_class: Any, new_layers: Sequence[str] = (), **architecture: Any
@@ -147,9 +150,17 @@ def check_embeddings(pretrained: Pretrained, embedded: int, in_use: Sequence[int
         )
 
 
+def usable_positions(architecture: Any) -> int | None:
+    """Return the most tokens that a model can read, or None if it has no such limit."""
+    positions = getattr(architecture, "max_position_embeddings", None) or 0
+    if any(family in architecture.model_type for family in COUNT_FROM_PADDING):
+        positions -= 2
+    return positions if positions > 0 else None
+
+
 def check_positions(pretrained: Pretrained, *limits: str) -> None:
     """Refuse `limits`, which are keys under `model`, if their sum is more than the model's positions."""
-    positions = getattr(pretrained.architecture, "max_position_embeddings", None)
+    positions = usable_positions(pretrained.architecture)
     if positions and (tokens := sum(getattr(pretrained.config, key) for key in limits)) > positions:
         keys = " + ".join(f"model.{key}" for key in limits)
         raise InputError(f"{keys} is {tokens}, which is more than the model's {positions} positions.")

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from sim.config.schema import COMMAND_SECTIONS, GENERATED
+from sim.config.schema import GENERATED, WORKFLOW_SECTIONS
 from sim.core.errors import InputError, without_credentials
 from sim.core.files import write_whole
 from sim.core.wording import counted, figure
@@ -104,7 +104,7 @@ def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
     run = next((run for run in runs if run.completed), runs[0] if runs else None)
     if run is None:
         return {"label": label, "pen": pen, "run": None}
-    settings = {name: value for name, value in run.config.items() if name not in COMMAND_SECTIONS}
+    settings = {name: value for name, value in run.config.items() if name not in WORKFLOW_SECTIONS}
     config = without_credentials(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
     return {
         "label": label,

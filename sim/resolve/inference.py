@@ -100,7 +100,7 @@ def _episode_size(config: Config, samples: Sequence[Sample]) -> int:
 
 
 def _limits(task: Task, samples: Sequence[Sample], given: Tree) -> dict[str, int]:
-    from sim.models.loading import read_files  # Bad input need not wait for transformers.
+    from sim.models.loading import read_files, usable_positions  # Bad input need not wait for transformers.
 
     files = read_files(task.config.model)
 
@@ -115,7 +115,7 @@ def _limits(task: Task, samples: Sequence[Sample], given: Tree) -> dict[str, int
     texts = [f"{prompts} {each.chat or f'{each.question} {each.context}'}" for each in samples]
     inputs = limit("model.max_input_tokens", texts, AROUND_INPUT)
     answers = limit("model.max_answer_tokens", [each.answers[0] for each in samples if each.answers], 2)
-    if positions := getattr(files.architecture, "max_position_embeddings", None):
+    if positions := usable_positions(files.architecture):
         writes = "model.max_answer_tokens" not in task.ignored_keys
         shares_positions = writes and not files.architecture.is_encoder_decoder
         answers = given.get("model.max_answer_tokens") or min(answers, positions // 2)

@@ -1,14 +1,16 @@
 """A recommendation in words, for the terminal, the report and the model's card alike."""
 
+import shlex
 from collections.abc import Iterator
 
 from sim.core.wording import counted, duration, figure
 from sim.results.comparison import Comparison
-from sim.results.directory import ADAPTER, MODEL
+from sim.results.directory import ADAPTER, CLAIM, MODEL
 from sim.results.display import Cell, Display
 from sim.results.evidence import Evidence
 from sim.results.gaps import Gap
 from sim.results.recommendation import Recommendation, is_within
+from sim.results.run import Run
 
 
 def headline(recommendation: Recommendation) -> str:
@@ -20,7 +22,7 @@ def shipping(comparison: Comparison) -> list[str]:
     """Return sentences that name the model to serve."""
     assert comparison.recommendation
     if not comparison.recommendation.strategy:
-        return [f"Keep serving {comparison.recommendation.rows[0].frozen.base_model}."]
+        return [_without_update(comparison.recommendation)]
     if not (run := comparison.ship):
         return [
             "There is no model to ship yet. The same command and --out, with compare.ship=true, makes it."
@@ -60,6 +62,18 @@ def show_choice(recommendation: Recommendation) -> Display:
     )
     header = ["strategy", "replayed", "old", "later", "% of unjudged answers changed", "update s"]
     return Display("choice", caption, header, rows)
+
+
+def _without_update(recommendation: Recommendation) -> str:
+    best = max(recommendation.rows, key=lambda row: row.earlier.gap.points)
+    if not _is_trained_on_the_log(best.frozen):
+        return f"Keep serving {best.frozen.base_model}."
+    whole = ["evolvesim", "run", "--config", str(best.runs[0].path / CLAIM), "stream.part=all"]
+    return f"If you have no classifier yet, this trains one on the whole log: {shlex.join(whole)}"
+
+
+def _is_trained_on_the_log(run: Run) -> bool:
+    return bool(run.summary.get("cached_base_model") and run.config["stream"]["first_part"])
 
 
 def _points(gap: Gap) -> str:
@@ -145,6 +159,11 @@ def _limits(row: Evidence) -> Iterator[str]:
         yield (
             f"Only {known:,} of the {served:,} replayed queries have a known answer. People mostly report "
             "errors, so no figure here is accuracy on all traffic, where a gain is likely to be smaller."
+        )
+    if _is_trained_on_the_log(row.frozen):
+        yield (
+            "The model as it is was only trained here, on a few of the log's first rows, so some gain is "
+            "to be expected. To judge a classifier that you serve, give that as model.name."
         )
     if len(row.runs) == 1:
         yield "The intervals cover the choice of queries. With --seeds 3, they cover training's luck too."

@@ -130,7 +130,10 @@ def test_a_tasks_own_scorer_takes_options_and_abstaining_brings_its_metrics(simu
     run = simulate(
         {"task": f"{PLUGINS}:Plain", "lenient.everything": True, "metrics": f"{PLUGINS}:FirstQueries"}
     )
-    assert list(run.table.index) == [*("efr", "ukr", "okr", "okg", "csr", "nfr", "ekg", "far"), *("forgetting", "bwt", "first_queries")]
+    assert list(run.table.index) == [
+        *("efr", "ukr", "okr", "okg", "csr", "nfr", "ekg", "far"),
+        *("forgetting", "bwt", "first_queries"),
+    ]
     assert run.queries["correct"][run.queries["kind"] != "unanswerable"].all()
     assert run.metrics["first_queries"].fillna(0).tolist() == [0, 8, 8, 8, 8]
     assert len(run.frontier)

@@ -93,4 +93,6 @@ def test_metrics_against_a_count_by_hand():
         return "Unanswerable." if query.question.startswith(declined) else "yes"
 
     wanted = {"efr": 100, "ukr": 75, "ekr": 100, "ekg": 100, "okr": 0, "okg": None, "csr": 75, "far": 40}
-    assert evaluate(simulator, reply, size=99, update=2) == wanted | dict.fromkeys(("nfr", "forgetting", "bwt"), ANY)
+    assert evaluate(simulator, reply, size=99, update=2) == wanted | dict.fromkeys(
+        ("nfr", "forgetting", "bwt"), ANY
+    )

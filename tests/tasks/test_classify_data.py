@@ -11,10 +11,13 @@ import pytest
 
 from sim import InputError
 from sim.config.layers import OfLog
+from sim.config.schema import ColumnsConfig
 from sim.core.samples import Sample
+from sim.data.logs.columns import USUAL, layout_of
 from sim.data.split import split_corpus
 from sim.resolve.load import load_config
 from sim.tasks.classify import clinc
+from strategies import Query
 from tests.support.assets import assets_of, read_corpus, unopened_task
 from tests.support.tickets import KNOWN, NEW, tickets, write_model
 
@@ -63,6 +66,7 @@ def test_class_labels_are_read_by_name_from_the_hub_and_from_parquet(tmp_path, m
 @pytest.mark.parametrize(("content", "cause"), [
     ("text,topic\nhello,a\n", "has no column 'label'. Name the column of labels"),
     ("text,label\nhello,a\n,b\n", "line 3: its 'text' is empty"),
+    ("text,label\nhello,\n", "No record of .* has a label"),
     ("text,label\n", "holds no records"),
 ])  # fmt: skip
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(tmp_path, content, cause):
@@ -86,7 +90,7 @@ def test_case_and_outer_spaces_change_no_pool_and_no_first_version(tmp_path, enc
 def test_a_bare_encoder_learns_no_tested_text_and_no_later_label(tmp_path, encoder):
     log = pd.concat([tickets(KNOWN, 100), tickets([*KNOWN, *NEW], 100)])
     assets = log_assets(log, tmp_path / "log.csv", encoder)
-    trained = {sample.question for sample in assets.task._plan.samples}
+    trained = {sample.question for sample in assets.task._head_training.samples}
     assert (
         trained
         and trained <= set(log["text"][:40])
@@ -98,10 +102,15 @@ def test_a_bare_encoder_learns_no_tested_text_and_no_later_label(tmp_path, encod
 @pytest.mark.parametrize(("own", "given", "wanted", "warns"), [
     (["BILLING", "zero"], ["Billing", "0"], {"BILLING", "0"}, False),
     (["LABEL_0", "LABEL_7"], ["0", "7", "007"], {"LABEL_0", "LABEL_7", "007"}, False),
+    (["LABEL_0", "7"], ["0.0", "7.0"], {"LABEL_0", "7"}, False),
     (["good", "bad"], ["0", "7"], {"0", "7"}, True),
 ])  # fmt: skip
 def test_a_classifier_keeps_its_labels_and_their_spelling(tmp_path, own, given, wanted, warns):
-    assets = log_assets(tickets(given, 100), tmp_path / "log.csv", write_model(tmp_path / "own", labels=own))
+    assets = log_assets(
+        tickets(KNOWN, 99).assign(label=(given * 99)[:99]),
+        tmp_path / "log.csv",
+        write_model(tmp_path / "own", labels=own),
+    )
     assert assets.task.pretrained.labels == own and assets.task.base_model_cache is None
     assert {sample.answers[0] for sample in assets.pools.stream.log} == wanted
     assert any("knows none of the data's labels" in warning for warning in assets.warnings) == warns
@@ -109,6 +118,8 @@ def test_a_classifier_keeps_its_labels_and_their_spelling(tmp_path, own, given, 
 
 def test_a_sheet_that_is_sorted_by_label_is_shuffled_unless_it_has_times(tmp_path, encoder):
     table = tickets([*KNOWN, *NEW], 200).sort_values("label")
+    table = pd.concat([table, table.query("label == 'Billing'")[:3].assign(label="billing")])
+    table = pd.concat([table, table.query("label == 'NA'")[:3].assign(label="na")])[-200:]
     shuffled = log_assets(table, tmp_path / "a.csv", encoder)
     timed = log_assets(table.assign(time=range(200)), tmp_path / "b.csv", encoder)
     assert len({sample.answers for sample in shuffled.pools.held_out["later"]}) == 5
@@ -183,3 +194,41 @@ def test_the_hub_and_the_files_give_the_same_intents(real_data, monkeypatch):
     assert [len(files[role]) for role in files] == [len(hub[role]) for role in hub] == [5, 0, 1, 6]
     domains = json.loads((real_data / "clinc150/domains.json").read_text())
     assert {intent: domain for domain, own in domains.items() for intent in own} == clinc.DOMAIN_OF
+
+
+def test_a_label_is_not_known_before_its_late_feedback_arrives(tmp_path, encoder):
+    table = tickets([*KNOWN, "NA"], 200).assign(id=range(200), time=range(1000, 1200))
+    late = table.query("label == 'NA'")
+    late[["id"]].assign(answer="NA", time=late["time"].clip(lower=1150)).to_csv(
+        tmp_path / "late.csv", index=False
+    )
+    table.loc[late.index, "label"] = ""
+    assets = log_assets(
+        table, tmp_path / "log.csv", encoder, **{"stream.feedback": str(tmp_path / "late.csv")}
+    )
+    assert ("NA",) in {sample.answers for sample in assets.pools.stream.log}
+    assert {row.answers[0] for row in assets.memory} == set(assets.task.pretrained.labels) == set(KNOWN)
+
+
+def test_a_bare_encoders_guesses_are_no_right_answers_and_one_label_is_enough(tmp_path, encoder):
+    table = pd.concat([tickets(["0", ""], 100), tickets(KNOWN, 100)])
+    assets = log_assets(table, tmp_path / "log.csv", encoder)
+    assert {sample.answers for sample in assets.pools.labelled if sample.kind == "upstream"} == {("0",)}
+    assert assets.task.pretrained.labels == ["0", "unanswerable"]
+
+
+def test_the_inferred_limit_is_one_that_roberta_can_read(tmp_path):
+    model = write_model(tmp_path / "own", "roberta", KNOWN, max_position_embeddings=34, pad_token_id=1)
+    table = tickets(KNOWN, 50)
+    task = log_assets(table.assign(text=table["text"] + " ba" * 40), tmp_path / "log.csv", model).task
+    ids = task.encode_query(Query("ba " * 99))
+    assert len(ids) == 32 and task.predict(task.pretrained.load_model(), [ids])[0] in KNOWN
+
+
+@pytest.mark.parametrize(("names", "answer"), [
+    ("text intent", "intent"),
+    ("text category intent", "category"),
+    ("prompt response rating intent", None),
+])  # fmt: skip
+def test_an_intent_is_the_label_only_if_nothing_else_is(names, answer):
+    assert layout_of(names.split(), ColumnsConfig(), tuple(USUAL), lambda: []).answer == answer

@@ -1,5 +1,6 @@
 """The classifier's head, against transformers' own models and a head that really grows."""
 
+import json
 from copy import deepcopy
 from math import log
 
@@ -134,3 +135,19 @@ def test_the_margin_is_the_log_odds_of_abstaining_or_else_falls_with_confidence(
 def test_a_model_that_cannot_be_used_is_refused_with_the_cause(tmp_path, labels, settings, cause):
     with pytest.raises(InputError, match=cause):
         classify_task(write_model(tmp_path, labels=labels, **settings))
+
+
+@pytest.mark.parametrize("labels", [KNOWN, None])
+@pytest.mark.parametrize("classes", [["WeightedBert"], None])
+def test_a_model_of_ones_own_class_keeps_its_head_if_it_has_one(tmp_path, labels, classes):
+    file = write_model(tmp_path, labels=labels) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"architectures": classes}))
+    assert classify_task(tmp_path).pretrained.labels == (labels or [])
+
+
+@pytest.mark.parametrize(("family", "last"), [("bert", "bert.encoder.layer.2."), ("distilbert", "layer.2.")])
+def test_train_layers_leaves_the_last_blocks_and_the_head(tmp_path, family, last):
+    depth = {"bert": "num_hidden_layers", "distilbert": "n_layers"}[family]
+    task = classify_task(write_model(tmp_path, family, KNOWN, **{depth: 3}), train_layers=1)
+    for name, weights in task.pretrained.load_model().named_parameters():
+        assert weights.requires_grad == any(part in name for part in (last, "pooler", "classifier")), name

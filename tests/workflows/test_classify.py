@@ -8,6 +8,7 @@ import pytest
 from transformers import pipeline
 
 import sim
+from cluster.snapshot import Snapshot
 from strategies.registry import BUILT_IN
 from tests.support.command import ROOT
 from tests.support.tickets import KNOWN, NEW, tickets, write_scenario
@@ -128,9 +129,7 @@ def test_a_refused_update_gives_the_live_version_no_label(folder, settings):
         "update.head_lr": 3,
     }
     run = sim.simulate(None, settings | more | {"stream.size": 24}, out=folder / "refused")
-    assert (
-        run.summary["updates"]["refused"] == 1 and run.updates["errors"].iloc[-1] > 10
-    )
+    assert run.summary["updates"]["refused"] == 1 and run.updates["errors"].iloc[-1] > 10
     assert sorted(pipeline("text-classification", str(run.path / "model")).model.config.label2id) == sorted(
         KNOWN
     )
@@ -176,3 +175,12 @@ def test_a_sheet_of_tickets_leads_to_a_model_to_ship(folder, settings, runs, is_
     labels, unseen = list(shipped.model.config.id2label.values()), tickets([*KNOWN, *NEW], 40, seed=3)
     assert labels == sorted(KNOWN) + sorted(NEW)
     assert (unseen["label"] == [each["label"] for each in shipped(list(unseen["text"]))]).mean() > 0.8
+
+
+def test_with_successes_replay_trains_on_every_labelled_query_and_keeps_it(folder, settings, runs):
+    run = sim.simulate(None, settings | {"strategy": "er", "params.er.successes": True}, out=folder / "all")
+    assert run.updates["steps"].eq(3).all() and runs["er"].updates["steps"].eq(0).any()
+    for each, kept in ((run, run.queries), (runs["er"], runs["er"].queries.query("not correct"))):
+        state = Snapshot.read(each.path / "strategy.safetensors")
+        memory = state.attributes(state.tree["parts"]["er"])["memory"]
+        assert sorted(row.question for row in memory.errors.rows) == sorted(kept["question"])

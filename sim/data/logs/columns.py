@@ -17,7 +17,8 @@ USUAL = {
     "reply": (("reply", "response", "completion"), ("output",)),
     "answer": (
         ("answer", "answers", "correction", "chosen", "preferred_output"),
-        ("label", "category", "intent"),
+        ("label", "category"),
+        ("intent",),
     ),
     "rating": (("rating", "thumbs", "thumb"), ("feedback", "vote", "liked", "thumbs_up", "correct")),
     "kind": (("kind",),),
@@ -127,6 +128,8 @@ def layout_of(
             others = others * bool(found.get("reply") or is_example)
         elif field == "answer" and (is_example or is_plain_record):  # There, a `category` is a topic.
             others = []
+        elif field == "answer" and found.get("reply"):  # And there, an `intent` is.
+            others = others[:1]
         own = _among(free, first, field)
         if not own and (weaker := next(filter(None, (_among(free, group, field) for group in others)), [])):
             beside = (
@@ -165,8 +168,8 @@ def _check_answer(layout: Layout) -> None:
             f"'answer' could be the right answer, or the logged reply that '{layout.rating}' is about. "
             "Say which with data.columns.answer=answer or data.columns.reply=answer"
         )
-    if layout.answer in ("category", "intent") and layout.reply:
+    if layout.answer == "category" and layout.reply:
         raise ValueError(
-            f"'{layout.answer}' could be the right answer, or only the topic of '{layout.reply}'. "
-            f"Say which with data.columns.answer={layout.answer} or data.columns.answer=none"
+            f"'category' could be the right answer, or only the topic of '{layout.reply}'. "
+            "Say which with data.columns.answer=category or data.columns.answer=none"
         )

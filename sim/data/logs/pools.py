@@ -36,12 +36,13 @@ def deal_log(config: Config, log: Sequence[Sample], group: Callable[[Sample], st
     learned = [sample for sample in log[len(parts.first) :] if sample.judged]
     later = [log[index] for index in parts.later]
     cutoff = later[0].time if later and later[0].time is not None else inf
+    first_end = log[len(parts.first)].time if len(log) > len(parts.first) else None
 
-    def as_known_then(sample: Sample) -> Sample:
-        is_late = (sample.feedback_time or 0) > cutoff
+    def as_known_at(time: float | None, sample: Sample) -> Sample:
+        is_late = time is not None and (sample.feedback_time or 0) > time
         return replace(sample, answers=(), judged=False, rejected=None) if is_late else sample
 
-    first = _one_of_each([as_known_then(log[index]) for index in parts.first])
+    first = _one_of_each([as_known_at(cutoff, log[index]) for index in parts.first])
     keys = sorted(set(map(group, first)), key=lambda key: digest(seed, key))
     taught, corrected = set(map(group, learned)), {sample.query for sample in learned}
     fresh = [key for key in keys if key not in taught]
@@ -53,7 +54,9 @@ def deal_log(config: Config, log: Sequence[Sample], group: Callable[[Sample], st
 
     def pool(name: str) -> list[Sample]:
         own = [each for each in first if owners.get(group(each), "memory") == name]
-        if name != "memory":  # Or learning the right answer would count as forgetting f_0's.
+        if name == "memory":  # Or it would teach, from the start, what is only corrected during the replay.
+            own = [as_known_at(first_end, each) for each in own]
+        else:  # Or learning the right answer would count as forgetting f_0's.
             own = [each for each in own if each.judged or each.query not in corrected]
         if name == "test" and 0 in parts.replayed:
             own = [each for each in own if not each.judged]

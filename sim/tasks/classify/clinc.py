@@ -1,5 +1,6 @@
 """CLINC150, from "An Evaluation Dataset for Intent Classification and Out-of-Scope Prediction"."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sim.core.samples import Sample, Split
@@ -55,6 +56,13 @@ INTENTS = {
 }
 """The intents of each domain. Neither the dataset's file nor its copy on the hub says which is whose."""
 DOMAIN_OF = {intent: domain for domain, intents in INTENTS.items() for intent in intents.split()}
+
+
+def in_role(samples: Sequence[Sample], role: str, upstream: Sequence[str] | None) -> list[Sample]:
+    """Return the samples of a role's domains. By default, all domains are `upstream`."""
+    upstream = upstream or list(INTENTS)
+    domains = {"evolving": {OUT_OF_SCOPE}, "ood": INTENTS.keys() - set(upstream)}.get(role, upstream)
+    return [each for each in samples if each.source in domains]
 
 
 def is_whole_file(row: Any) -> bool:

@@ -10,8 +10,8 @@ from sim.scorers.normalise import normalise, normalise_label
 
 NO_ROW = -1
 """The target of a label that has no row in the head yet."""
-UNNAMED = re.compile(r"LABEL_(\d+)")
-"""What transformers calls the classes of a model that was trained on numbers."""
+NUMBERED = re.compile(r"(?:LABEL_)?(\d+)")
+"""A class of a model that was trained on numbers. transformers puts `LABEL_` before them."""
 
 
 class Labels:
@@ -46,5 +46,7 @@ def spellings(known: Sequence[str], samples: Iterable[Sample]) -> dict[str, str]
     """Return the spelling of each normalised label: the model's own, or else the commonest."""
     counts = Counter(label.strip() for sample in samples for label in sample.answers)
     in_data = {normalise_label(label): label for label, _ in reversed(counts.most_common())}
-    by_number = {found[1]: label for label in known if (found := UNNAMED.fullmatch(label))}
+    numbers = {found[1]: label for label in known if (found := NUMBERED.fullmatch(label))}
+    # pandas writes 1.0 for 1 in a column that has a gap.
+    by_number = {number + ending: label for number, label in numbers.items() for ending in ("", ".0")}
     return in_data | by_number | {normalise_label(label): label for label in known}

@@ -31,7 +31,21 @@ DEFAULT_SOURCES = DefaultSources(
 )
 
 
-def read_source(source: Source, named: ColumnsConfig) -> tuple[list[Sample], bool]:
+def read_source(
+    named: ColumnsConfig, upstream_domains: Sequence[str] | None, role: str, source: Source
+) -> list[Sample]:
+    """Return the samples of a file or a hub dataset. Of CLINC150, a role gets only its own domains."""
+    samples, is_clinc = _read(source, named)
+    if is_clinc:
+        return clinc.in_role(samples, role, upstream_domains)
+    if role != "evolving" and not any(sample.answers for sample in samples):
+        raise InputError(
+            f"No record of {origin_of(source)} has a label. Texts out of scope go in data.evolving."
+        )
+    return samples
+
+
+def _read(source: Source, named: ColumnsConfig) -> tuple[list[Sample], bool]:
     """Return the samples of a file or a hub dataset, and whether that is CLINC150."""
     rows, origin = list(rows_of(source, readers_for(table_columns(named)))), origin_of(source)
     if len(rows) == 1 and clinc.is_whole_file(rows[0][1]):
@@ -65,10 +79,14 @@ def read_source(source: Source, named: ColumnsConfig) -> tuple[list[Sample], boo
 
 def is_sorted_by_label(log: Sequence[Sample]) -> bool:
     """Tell whether a log without times has nearly each label's rows in one block, as no traffic would."""
-    labels = [normalise_label(sample.answers[0]) for sample in log if sample.answers]
-    blocks, distinct = sum(1 for _ in groupby(labels)), len(set(labels))
-    has_times = any(sample.time is not None for sample in log)
-    return not has_times and 1 < blocks < 1.5 * distinct and len(labels) >= 3 * blocks
+
+    def is_in_blocks(labels: list[str]) -> bool:
+        blocks = sum(1 for _ in groupby(labels))
+        return 1 < blocks < 1.5 * len(set(labels)) and len(labels) >= 3 * blocks
+
+    as_spelt = [sample.answers[0] for sample in log if sample.answers]
+    is_sorted = is_in_blocks(as_spelt) or is_in_blocks(list(map(normalise_label, as_spelt)))
+    return is_sorted and all(sample.time is None for sample in log)
 
 
 def _column(records: Sequence[Record], names: Sequence[str]) -> str | None:

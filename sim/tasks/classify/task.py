@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 import strategies
 from cluster.errors import TrainingError
@@ -18,14 +19,14 @@ from sim.core.samples import Sample
 from sim.core.wording import counted
 from sim.data.pools import BySource, Pools, interleave
 from sim.data.shortcomings import ON_TRAINING_DATA
-from sim.data.sources import Corpus, Source
+from sim.data.sources import Corpus
 from sim.metrics.builtin import METRICS
 from sim.scorers.matching import Label
 from sim.scorers.normalise import normalise, normalise_label
 from sim.tasks import reading
 from sim.tasks.base import Ids, Task
 from sim.tasks.classify import clinc
-from sim.tasks.classify.base_model import BaseModelPlan
+from sim.tasks.classify.bare_encoder import HeadTraining
 from sim.tasks.classify.labels import NO_ROW, Labels, spellings
 from sim.tasks.classify.sources import DEFAULT_SOURCES, is_sorted_by_label, read_source
 from strategies import Answer, Example, Output, Query
@@ -49,6 +50,13 @@ class Classify(Task):
         """The rows of the head, for f_0's labels and all that are to come; at most 100,000."""
         upstream_domains: list[str] | None = Field(None, min_length=1)
         """The domains of CLINC150 that are upstream, so that the others are OOD; null for all."""
+
+        @field_validator("upstream_domains")
+        @classmethod
+        def _check_domains(cls, domains: list[str] | None) -> list[str] | None:
+            if set(domains or ()) - clinc.INTENTS.keys():
+                raise ValueError(f"the domains are {', '.join(clinc.INTENTS)}")
+            return domains
 
     scorer = Label
     metrics = tuple(METRICS[key] for key in ("efr", "ukr", "ekr", "ekg", "okr", "okg", "csr", "far", "nfr"))
@@ -74,7 +82,7 @@ class Classify(Task):
     options: Options
     pretrained: Classifier
     _spellings: Mapping[str, str] = {}
-    _plan: BaseModelPlan | None = None
+    _head_training: HeadTraining | None = None
     """How f_0 is made, if `model.name` is a bare encoder."""
     _notes: Sequence[str] = ()
 
@@ -90,20 +98,8 @@ class Classify(Task):
         return bool(architecture) and (is_classifier(architecture) or (is_encoder(architecture) and repeat))
 
     def read_corpus(self) -> Corpus:
-        """Read each list. Of CLINC150, a list gets only its own domains, and `evolving` those of none."""
-        upstream = self.options.upstream_domains or list(clinc.INTENTS)
-        if unknown := [name for name in upstream if name not in clinc.INTENTS]:
-            raise InputError(
-                f"classify.upstream_domains has '{unknown[0]}'. The domains are {', '.join(clinc.INTENTS)}."
-            )
-        others = clinc.INTENTS.keys() - set(upstream)
-        domains = {"evolving": [clinc.OUT_OF_SCOPE], "ood": others}
-
-        def read(role: str, source: Source) -> Sequence[Sample]:
-            samples, is_clinc = read_source(source, self.config.data.columns)
-            return [each for each in samples if not is_clinc or each.source in domains.get(role, upstream)]
-
-        return reading.read_corpus(self, read)
+        named, domains = self.config.data.columns, self.options.upstream_domains
+        return reading.read_corpus(self, partial(read_source, named, domains))
 
     def group(self, sample: Sample) -> str:
         return Sample(sample.question).input_key
@@ -134,12 +130,15 @@ class Classify(Task):
                 "To keep their order, number them in a column `time`."
             ]
         pools = super().build_pools(corpus, log)
-        stream, judged = pools.stream, [sample for sample in pools.memory if sample.judged]
         if self.pretrained.is_bare:
-            samples = self.pretraining_samples(corpus, 1)[0] if corpus["upstream"] else judged
-            self._plan, self.pretrained.labels = BaseModelPlan(self, samples), self._labels_after(samples)
+            # Its f_0 never served anyone, so that one's answers are only guesses, and nothing to keep.
+            pools = pools.relabelled(lambda sample: sample if sample.judged else None)
+            samples = self.pretraining_samples(corpus, 1)[0] if corpus["upstream"] else pools.memory
+            self._head_training = HeadTraining(self, samples)
+            self._add_to_base_model(samples)
+        stream = pools.stream
         self._labels_after(
-            [*judged, *stream.upstream, *stream.evolving, *interleave(stream.ood), *stream.log]
+            [*pools.memory, *stream.upstream, *stream.evolving, *interleave(stream.ood), *stream.log]
         )
         return pools
 
@@ -148,18 +147,18 @@ class Classify(Task):
         if not self._spellings:
             self._settle_spellings(corpus, ())
         training, validation = super().pretraining_samples(corpus, validation_size)
-        self.pretrained.labels = self._labels_after(training)
+        self._add_to_base_model(training)
         return training, validation
 
     def warnings(self, corpus: Corpus, built: Pools) -> Iterator[str]:
         yield from self._notes
         known, tested = self.pretrained.labels, built.held_out["ukr"]
         labels = {label for sample in tested for label in sample.answers}
-        if self._plan and not corpus["upstream"]:
+        if self._head_training and not corpus["upstream"]:
             yield (
                 f"{self.config.model.name} has no labels of its own, so the first version is that model "
-                f"trained on {counted(len(self._plan.samples), 'text')} with {counted(len(known), 'label')}, "
-                "from the first part of the log."
+                f"trained on {counted(len(self._head_training.samples), 'text')} with "
+                f"{counted(len(known), 'label')}, from the first part of the log."
             )
         if labels and labels.isdisjoint(known):
             yield (
@@ -167,7 +166,9 @@ class Classify(Task):
                 f"{', '.join(known):.200}. If they mean the same, rename them in its config.json."
             )
         for warning in super().warnings(corpus, built):
-            if not (self._plan and warning == ON_TRAINING_DATA.format("ukr")):  # Its training left those out.
+            if not (
+                self._head_training and warning == ON_TRAINING_DATA.format("ukr")
+            ):  # Its training left those out.
                 yield warning
 
     # Training and answering
@@ -248,7 +249,7 @@ class Classify(Task):
         return classifier
 
     def make_ready(self, ranks: Handle[Rank], announce: Callable[[str], None]) -> None:
-        if plan := self._plan:
+        if plan := self._head_training:
             if not self.has_base_model:
                 announce(
                     f"Training the first version on {counted(len(plan.samples), 'text')} (only this once)"
@@ -260,7 +261,7 @@ class Classify(Task):
 
     @property
     def base_model_cache(self) -> Path | None:
-        return self._plan.folder if self._plan else None
+        return self._head_training.folder if self._head_training else None
 
     # Labels
 
@@ -278,6 +279,13 @@ class Classify(Task):
         """Return f_0's labels with those that the samples add, or raise if the head has no room for them."""
         known = self._labels(self.pretrained.labels)
         return self._within_limit(known.extended(sample.answers for sample in samples if sample.judged))
+
+    def _add_to_base_model(self, samples: Sequence[Sample]) -> None:
+        if len(labels := self._labels_after(samples)) == 1:  # transformers stores no classifier of one label.
+            labels = self._labels(labels).extended([()])
+        if len(labels) == 1:
+            raise InputError("None of the texts that the first version is to be trained on has a label.")
+        self.pretrained.labels = labels
 
     def _within_limit(self, labels: list[str]) -> list[str]:
         if len(labels) > self.options.max_labels:

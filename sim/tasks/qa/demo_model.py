@@ -21,7 +21,7 @@ from sim.core.hashing import digest
 from sim.data.sources import fingerprint
 from sim.models.logs import quieten_libraries
 from sim.tasks.base import Task
-from sim.tasks.base_models import train_once
+from sim.tasks.model_cache import train_once
 from sim.tasks.qa import generated
 
 SHAPE = {"d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2, "num_heads": 4, "dropout_rate": 0.0}

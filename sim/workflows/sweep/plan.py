@@ -32,6 +32,7 @@ from strategies.registry import TRIGGERS
 DEFAULT_TRIALS = 12
 CANNOT_VARY = {
     **dict.fromkeys((*COMMAND_SECTIONS, "checkpoint"), "no trial reads it"),
+    "pretrain": "all trials start from one f_0",
     **dict.fromkeys(
         ("cluster.local", "cluster.workers", "cluster.threads", "cluster.max_cores", "cluster.device"),
         "trials share their processes, and it does not change the mathematics",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from sim.config.schema import COMMAND_SECTIONS
+from sim.config.schema import WORKFLOW_SECTIONS
 from sim.core.files import write_whole
 from sim.results.directory import SUMMARY
 from sim.results.migrations import read_versioned
@@ -75,7 +75,7 @@ class SweepWriter:
         write_whole(self.directory / TABLE, as_csv(trial_table(state)).encode())
         if chosen := best(state):
             config = self.plan.config_at(chosen.settings, "test")
-            settings = config.model_dump(mode="json", exclude=set(COMMAND_SECTIONS))
+            settings = config.model_dump(mode="json", exclude=set(WORKFLOW_SECTIONS))
             text = f"# {conclusion(state)}\n" + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
             write_whole(self.directory / BEST_CONFIG, text.encode())
         self._observer.standings(*standings(state))

@@ -23,7 +23,7 @@ LEAST_STEPS = 150
 """A head needs about this many steps, however few its samples are."""
 
 
-class BaseModelPlan:
+class HeadTraining:
     """The plan of such an f_0: its samples, its training, and the folder that it is kept in."""
 
     def __init__(self, task: Task, samples: Sequence[Sample]) -> None:
@@ -48,7 +48,7 @@ class BaseModelPlan:
 
     def train(self, task: Task, ranks: Handle[Rank]) -> None:
         """Fill `folder`. Every block is trained, whichever weights the run goes on to train."""
-        from sim.tasks.base_models import train_once
+        from sim.tasks.model_cache import train_once
 
         whole = task.training(ModelConfig(name=task.config.model.name, train_embeddings=False))
         train_once(self.folder, lambda _: whole, self.samples, (self._update, task.config.cluster), ranks)
