@@ -96,6 +96,7 @@ def test_a_bare_encoder_learns_no_tested_text_and_no_later_label(tmp_path, encod
         and trained <= set(log["text"][:40])
         and sorted(assets.task.pretrained.labels) == sorted(KNOWN)
     )
+    assert not assets.pools.held_out["far"]  # Nothing here is out of scope, so nothing is refused.
     assert trained.isdisjoint(each.question for own in assets.pools.held_out.values() for each in own)
 
 

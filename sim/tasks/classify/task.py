@@ -137,10 +137,13 @@ class Classify(Task):
             self._head_training = HeadTraining(self, samples)
             self._add_to_base_model(samples)
         stream = pools.stream
-        self._labels_after(
-            [*pools.memory, *stream.upstream, *stream.evolving, *interleave(stream.ood), *stream.log]
+        taught = [*pools.memory, *stream.upstream, *stream.evolving, *interleave(stream.ood), *stream.log]
+        can_refuse = self._labels(self._labels_after(taught)).row(()) != NO_ROW
+        return (
+            pools
+            if can_refuse or pools.held_out["ekg"]
+            else replace(pools, held_out={**pools.held_out, "far": []})
         )
-        return pools
 
     def pretraining_samples(self, corpus: Corpus, validation_size: int) -> tuple[list[Sample], list[Sample]]:
         """Return those samples, and give their labels rows in the head."""
