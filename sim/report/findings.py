@@ -22,7 +22,7 @@ def findings(subject: Subject) -> Findings:
     if len(subject.runs) == 1:
         (run,) = subject.runs
         return {"Learned": list(_learned(run)), "Forgotten": list(_forgotten(run)), "Cost": list(_cost(run))}
-    return _of_rows(subject) | _against_baseline(subject.differences, subject.card)
+    return _overall(subject) | _of_rows(subject) | _against_baseline(subject.differences, subject.card)
 
 
 def _value(card: Scorecard, metric: MetricDefinition, value: float) -> str:
@@ -75,6 +75,26 @@ def _cost(run: Run) -> Iterator[str]:
 
 def _updated_only_at_the_end(run: Run) -> bool:
     return len(run.updates) == 1 and 1 < run.updates["episode"].iloc[0] == run.config["stream"]["episodes"]
+
+
+def _overall(subject: Subject) -> Findings:
+    """Rank the rows by their last accuracy, with every source counted alike, old and new."""
+    curves = {
+        label: pd.concat(tables).groupby("episode")["accuracy"].mean()
+        for label, runs in subject.rows.items()
+        if (tables := [run.sources for run in runs if run.completed and len(run.sources)])
+    }
+    if not (curves and subject.baseline and subject.card.serves):
+        return {}
+    ranked = sorted(curves, key=lambda label: -curves[label].iloc[-1])
+    listed = ", ".join(f"{label} {figure(curves[label].iloc[-1])}%" for label in ranked)
+    first = figure(curves[ranked[0]].iloc[0])
+    return {
+        "Overall": [
+            f"With every source counted alike, old and new, the accuracy was {first}% at first.",
+            f"In the end it was: {listed}.",
+        ]
+    }
 
 
 def _of_rows(subject: Subject) -> Findings:

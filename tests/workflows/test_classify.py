@@ -1,5 +1,6 @@
 """Whole runs of a classifier, in one process on a tiny encoder."""
 
+import re
 import shutil
 from statistics import fmean
 
@@ -83,6 +84,16 @@ def test_forgetting_and_backward_transfer_follow_from_the_accuracy_by_source(run
     )
     assert run.metrics["bwt"].notna().tolist() == [False, False, True, False, True, False, True]
     assert runs["frozen"].summary["final"]["forgetting"] == runs["frozen"].summary["final"]["bwt"] == 0
+
+
+def test_the_report_ranks_the_strategies_by_their_mean_accuracy_on_the_sources(folder, runs):
+    means = {label: run.sources.query("episode == 6")["accuracy"].mean() for label, run in runs.items()}
+    listed = re.search(r"In the end it was: (.*?)%\.", (folder / "every/report.html").read_text())[1].split(
+        "%, "
+    )
+    assert listed == [
+        f"{label} {means[label]:.1f}" for label in sorted(means, key=lambda label: -means[label])
+    ]
 
 
 def test_the_labels_that_suffered_most_come_first_with_their_mistakes(runs):
