@@ -11,6 +11,8 @@ def why_unused(key: str, config: Config, components: Components) -> str | None:
     is_idle = section in config.plugin_sections and not components.has_section(section)
     if is_idle or key in task.ignored_keys or (key == "model.abstention" and not task.abstains):
         return f"the {task.name} task ignores it"
+    if key in ("update.head_lr", "pretrain.head_lr") and not task.has_labels:
+        return f"the {task.name} task has no head of labels"
     if key in ("model.lora.alpha", "model.lora.targets") and not config.model.lora.rank:
         return "it is ignored unless model.lora.rank is set"
     if key == "stream.part" and not config.stream.log:

@@ -140,9 +140,8 @@ class RunAssets:
     def fill_in_own_answers(self, ask: Callable[[list[Query]], list[Answer]], observer: Observer) -> None:
         """Give the unjudged samples of the log's first part f_0's own answers, which `ask` returns."""
         with _GETTING_READY:
-            if not (
-                blank := {digest(each.query): each.query for each in self.pools.labelled if not each.judged}
-            ):
+            blank = {digest(each.query): each.query for each in filter(_awaits_answer, self.pools.labelled)}
+            if not blank:
                 return
             # A resumed run has them from its checkpoint.
             if new := {key: query for key, query in blank.items() if key not in self.baseline}:
@@ -153,7 +152,7 @@ class RunAssets:
 
     def _with_own_answer(self, sample: Sample) -> Sample | None:
         """Return a sample with a right answer, or None if f_0's own is empty or had a thumb down."""
-        if sample.judged:
+        if not _awaits_answer(sample):
             return sample
         judge, answer = self.task.judge, self.baseline[digest(sample.query)]
         if not answer.text.strip() or judge.outcome(sample, answer).correct is False:
@@ -176,7 +175,7 @@ class RunAssets:
             limit = self.task.config.model.max_answer_tokens if sample.is_agreement else None
             return replace(row, targets=row.targets[:limit])
 
-        return [example(sample) for sample in samples if sample.judged]
+        return [example(sample) for sample in samples if not _awaits_answer(sample)]
 
     def _check_gate(self, key: str, limit: float, size: int) -> None:
         kind, rows = next(iter(self.gate_samples.items()))
@@ -200,3 +199,8 @@ class RunAssets:
         sizes = {name: len(samples) for name, samples in self.pools.held_out.items() if name != CALIBRATION}
         short = [f"{name} has {size}" for name, size in sizes.items() if 0 < size < NEARLY_FULL * wanted]
         return [f"Some test sets are smaller than eval.size={wanted}: {', '.join(short)}."] * bool(short)
+
+
+def _awaits_answer(sample: Sample) -> bool:
+    """Tell whether a sample has yet to get f_0's answer. Others may be unjudged too, as a web page is."""
+    return sample.is_agreement and not sample.judged

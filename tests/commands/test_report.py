@@ -20,7 +20,7 @@ def test_a_run_is_told_in_words_then_in_charts_and_examples(demo, visit):
         name: page.locator(f"#{name} svg").count()
         for name in ("metrics", "shift", "stream", "gradients", "frontiers")
     }
-    assert charts == {"metrics": 9, "shift": 1, "stream": 1, "gradients": 3, "frontiers": 2}
+    assert charts == {"metrics": 11, "shift": 1, "stream": 1, "gradients": 3, "frontiers": 2}
     assert cells(page, "frontier")[1][1] == f"{run.frontier_table.loc['final', 'auroc']:.2f}"
     assert (
         run.queries.query("not correct")["question"].iloc[0] in page.locator(".examples").first.inner_text()

@@ -15,7 +15,9 @@ from sim.config.schema import ColumnsConfig
 from sim.core.samples import Sample
 from sim.data.logs.columns import USUAL, layout_of
 from sim.data.split import split_corpus
+from sim.resolve.components import Components
 from sim.resolve.load import load_config
+from sim.resolve.unused import set_in_vain
 from sim.tasks.classify import clinc
 from strategies import Query
 from tests.support.assets import assets_of, read_corpus, unopened_task
@@ -233,3 +235,8 @@ def test_the_inferred_limit_is_one_that_roberta_can_read(tmp_path):
 ])  # fmt: skip
 def test_an_intent_is_the_label_only_if_nothing_else_is(names, answer):
     assert layout_of(names.split(), ColumnsConfig(), tuple(USUAL), lambda: []).answer == answer
+
+
+def test_a_heads_learning_rate_is_said_to_do_nothing_in_a_task_without_labels():
+    configs = [load_config(name, {"update.head_lr": 0.1}) for name in ("demo", "intents")]
+    assert [len(set_in_vain(config, Components(config))) for config in configs] == [1, 0]
