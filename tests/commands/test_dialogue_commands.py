@@ -74,7 +74,7 @@ def test_a_comparison_in_which_ewc_takes_that_fisher(command, fisher, visit):
     cards = page.inner_text(".cards")
     assert f"At first, web-text perplexity was {before['web_ppl']:.2f}" in cards
     assert f"worst with {table['web_ppl'].idxmax()}: {table['web_ppl'].max():.2f}" in cards
-    assert page.locator("#metrics svg").count() == 3
+    assert page.locator("#metrics svg").count() == 4
 
 
 def test_a_fisher_of_other_weights_is_refused_before_any_run(command, fisher):
