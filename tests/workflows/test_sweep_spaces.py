@@ -104,7 +104,7 @@ def test_a_key_counts_only_for_the_strategies_that_use_it():
         ({"data.ood": ["a.jsonl", "b.jsonl"]}, [], "its value or its choices"),
         ({"eval.pool": ["test", "validation"]}, [], "only the validation pool"),
         ({"data": [{"split_seed": 1}, {"split_seed": 2}]}, [], "data.split_seed cannot be searched"),
-        ({"pretrain.lr": [1, 2]}, [], "no trial reads it"),
+        ({"pretrain.lr": [1, 2]}, [], "all trials start from one f_0"),
     ],
 )
 def test_a_senseless_space_is_refused(space, settings, message):
