@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.diagnostics import Diagnostics
@@ -13,7 +14,8 @@ from cluster.errors import TrainingError
 from cluster.layout import Layout
 from cluster.passes import deal
 from cluster.task import TrainableTask
-from strategies import Draft, Example, Learner, Output
+from strategies import Draft, Example, LayerState, Learner, Output
+from strategies.responder import Edit
 
 T = TypeVar("T")
 
@@ -31,6 +33,7 @@ class InferenceLearner:
         self.task, self.config, self.device = task, update, "cuda" if on_gpu else "cpu"
         self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
         self.pass_tokens, self._serve_tokens = cluster.pass_tokens, cluster.serve_tokens
+        self.has_labels, self.are_right, self.embeddings = task.has_labels, task.are_right, task.embeddings
         self.diagnostics = Diagnostics()
         self.progress = 0.0
         """The share of the run that lies before the next step."""
@@ -78,6 +81,41 @@ class InferenceLearner:
         drafts = self.task.drafts(self._base_model, own, probe, self._serve_tokens)
         return self._from_all(dict(zip(mine, drafts, strict=True)))
 
+    def layer_states(self, rows: Sequence[Example], depth: float) -> list[LayerState]:
+        def of_group(group: list[int]) -> list[LayerState]:
+            states: list[LayerState] = []
+
+            def read(inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+                states.extend(
+                    LayerState(*(part.cpu().clone() for part in own))
+                    for own in zip(inputs, outputs, strict=True)
+                )
+                return outputs, torch.zeros(len(outputs), dtype=torch.bool)
+
+            with torch.no_grad():
+                self._edited_outputs([rows[index] for index in group], depth, read)
+            return states
+
+        return self._on_base_model(rows, of_group)
+
+    def replaced_gradients(
+        self, rows: Sequence[Example], depth: float, values: Tensor
+    ) -> list[tuple[float, Tensor]]:
+        def of_group(group: list[int]) -> list[tuple[float, Tensor]]:
+            own, everywhere = (
+                values[group].detach().requires_grad_(),
+                torch.ones(len(group), dtype=torch.bool),
+            )
+            with torch.enable_grad():
+                outputs = self._edited_outputs(
+                    [rows[index] for index in group], depth, lambda *_: (own, everywhere)
+                )
+                losses = torch.stack([output.token_losses.sum() for output in outputs])
+                (gradients,) = torch.autograd.grad(losses.sum(), own)
+            return list(zip(losses.tolist(), map(torch.clone, gradients), strict=True))
+
+        return self._on_base_model(rows, of_group)
+
     def admit(self, rows: Sequence[Example]) -> Sequence[Example]:
         """Let the model under training know what this feedback names. Here there is none."""
         return rows
@@ -99,6 +137,18 @@ class InferenceLearner:
     def _outputs(self, group: Sequence[Example], dropout: bool) -> list[Output]:
         with self.task.pretrained.autocast(self.model):
             return self.task.outputs(self.model.train(dropout), group, self.config.label_smoothing)
+
+    def _edited_outputs(self, group: Sequence[Example], depth: float, edit: Edit) -> list[Output]:
+        model, source = self._base_model.requires_grad_(False), self.task.pretrained
+        with source.autocast(model), source.editing(model, depth, edit):
+            return self.task.outputs(model, group, 0.0)
+
+    def _on_base_model(self, rows: Sequence[Example], compute: Callable[[list[int]], list[T]]) -> list[T]:
+        """Return one result a row. f_0 is whole on each rank, so a rank without rows makes no pass."""
+        groups = filter(None, self._my_groups(rows, self.pass_tokens))
+        return self._from_all(
+            {index: own for group in groups for index, own in zip(group, compute(group), strict=True)}
+        )
 
     def _collect(
         self, rows: Sequence[Example], compute: Callable[[Sequence[Example]], list[T]], tokens: int

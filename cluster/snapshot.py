@@ -3,24 +3,30 @@
 import json
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save, save_file
 from torch import Tensor
 
 from cluster.errors import UnsavableError
 from cluster.layout import Layout
-from strategies import Example, Kernel, Policy, ReplayMemory, Reservoir, Vector
+from strategies import Example, Kernel, Policy, Query, ReplayMemory, Reservoir, Vector
+from strategies.discriminant import Discriminant, LabelPolicy
+from strategies.lookup import Lookup
 
 FORMAT = 1
 TREE = "state.json"
 COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-RECORDS = {kind.__name__: kind for kind in (Example, Kernel, Policy, ReplayMemory, Reservoir)}
+RECORDS = {
+    kind.__name__: kind
+    for kind in (Discriminant, Example, Kernel, LabelPolicy, Lookup, Policy, ReplayMemory, Reservoir)
+}
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,17 @@ class Snapshot:
         """Decode what `Encoder.attributes` returned."""
         return {key: self.decode(value, layout) for key, value in node.items()}
 
+    def without(self, query: Query) -> "Snapshot":
+        """Return the state of a strategy's parts, less the entry that a lookup of theirs has for `query`."""
+        encoder, tree, tensors = Encoder(), deepcopy(self.tree), dict(self.tensors)
+        encoder.count = max((int(name.partition("/")[0]) for name in tensors), default=0)
+        for part, attributes in tree["parts"].items():
+            for name, node in attributes.items():
+                if isinstance(node, dict) and (graph := node.get(Lookup.__name__, {}).get("graph")):
+                    attributes[name] = encoder.encode(self.decode(node).without(query), part)
+                    del tensors[graph["Tensor"]["key"]]
+        return Snapshot(tree, tensors | encoder.tensors)
+
     def equals(self, other: "Snapshot") -> bool:
         """Tell whether both hold the same values."""
         return self.tree == other.tree and all(
@@ -94,8 +111,14 @@ class Snapshot:
 
     def write(self, file: Path) -> None:
         """Store it as one safetensors file."""
-        tree = np.frombuffer(json.dumps(self.tree).encode(), np.uint8)
-        save_file({**self.tensors, TREE: torch.tensor(tree)}, file)
+        save_file(self._with_tree(), file)
+
+    def to_bytes(self) -> bytes:
+        """Return the content of that file."""
+        return save(self._with_tree())
+
+    def _with_tree(self) -> dict[str, Tensor]:
+        return {**self.tensors, TREE: torch.tensor(np.frombuffer(json.dumps(self.tree).encode(), np.uint8))}
 
     @classmethod
     def read(cls, file: Path) -> "Snapshot":
@@ -135,7 +158,8 @@ class Encoder:
         if kind in COLLECTIONS.values():
             return {kind.__name__: [self.encode(item, owner) for item in value]}
         if kind in RECORDS.values():
-            return {kind.__name__: {field: self.encode(item, owner) for field, item in vars(value).items()}}
+            own = {field.name: self.encode(getattr(value, field.name), owner) for field in fields(value)}
+            return {kind.__name__: own}
         self.count += 1
         key = str(self.count)
         if kind is Vector:

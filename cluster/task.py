@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
-from torch import nn
+from torch import Tensor, nn
 
 from strategies import Draft, Example, Output
+from strategies.responder import Edit
 
 
 class ModelSource(Protocol):
@@ -34,12 +35,18 @@ class ModelSource(Protocol):
     def recompute_activations(self, model: nn.Module) -> None:
         """Have `model` keep only each block's input for the backward pass."""
 
+    def editing(self, model: nn.Module, depth: float, edit: Edit) -> AbstractContextManager[None]:
+        """Return a block in which `edit` reads, and may replace, the output of one of `model`'s layers."""
+
     def measuring_fisher(self, model: nn.Module) -> AbstractContextManager[None]:
         """Return a block in which f_0's gradient reaches the weights that only matter once others move."""
 
 
 class TrainableTask(Protocol):
     """The part of a task that training uses."""
+
+    has_labels: ClassVar[bool]
+    """Whether its answers are labels."""
 
     @property
     def pretrained(self) -> ModelSource:
@@ -70,6 +77,12 @@ class TrainableTask(Protocol):
 
     def correct(self, model: nn.Module, rows: Sequence[Example], lockstep: bool) -> list[bool]:
         """Tell whether the model answers each row rightly. In `lockstep`, all ranks decode equally long."""
+
+    def are_right(self, predictions: Sequence[str], rows: Sequence[Example]) -> list[bool]:
+        """Tell whether each prediction is right for its row."""
+
+    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
+        """Return the embeddings of texts, by the sentence encoder of this name."""
 
     def drafts(
         self, base_model: nn.Module, rows: Sequence[Example], probe: str | None, batch_tokens: int

@@ -73,7 +73,13 @@ class Trainer:
         """Learn from one episode's feedback."""
         learner, writes = self.learner, self.learner.writes
         learner.diagnostics = Diagnostics()
-        episode = Episode(episode.number, learner.admit(episode.errors), learner.admit(episode.successes))
+        trainable = (
+            [row for row in rows if row.is_trainable] for rows in (episode.errors, episode.successes)
+        )
+        errors, successes = map(learner.admit, trainable)
+        episode = Episode(
+            episode.number, errors, successes, [row for row in episode.errors if not row.is_trainable]
+        )
         self._seed_parts(episode.number)
         self._schedule(episode, 0)
         rows = episode.errors
@@ -84,6 +90,8 @@ class Trainer:
             part.before_update(episode)
         if rows and self.spec.trains_weights:
             self._train(rows, episode)
+            for part in self.parts.values():
+                part.after_steps()
         for part in self.parts.values():
             part.after_update(episode)
         if learner.writes > writes:

@@ -1,10 +1,10 @@
 """Continual-learning strategies. The names in `__all__` are the public interface; see docs/strategies.md."""
 
 from strategies.base import Batch, Episode, Step, Strategy
-from strategies.learner import Draft, Example, Learner, Output
-from strategies.memory import MemoryOptions, MemoryStrategy, ReplayMemory, Reservoir
+from strategies.learner import Draft, Example, LayerState, Learner, Output
 from strategies.plugin import Options
 from strategies.policy import Kernel, Policy
+from strategies.replay import MemoryOptions, MemoryStrategy, ReplayMemory, Reservoir
 from strategies.responder import Answer, Query, Responder, ServedModel
 from strategies.triggers import Trigger
 from strategies.vector import Vector
@@ -16,6 +16,7 @@ __all__ = [
     "Episode",
     "Example",
     "Kernel",
+    "LayerState",
     "Learner",
     "MemoryOptions",
     "MemoryStrategy",

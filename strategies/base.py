@@ -20,6 +20,8 @@ class Episode:
     errors: Sequence[Example]
     successes: Sequence[Example]
     """The queries that were answered rightly."""
+    untrainable: Sequence[Example] = ()
+    """The errors whose right answer the model cannot write. A responder can still give it."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,9 @@ class Strategy(Plugin):
     def rule(self, step: Step, gradient: Vector) -> Vector:
         """Turn the gradient of all losses and penalties into the one that is clipped and applied."""
         return gradient
+
+    def after_steps(self) -> None:
+        """Adjust the weights that the steps have left. It runs only in an update that took a step."""
 
     def after_update(self, episode: Episode) -> None:
         """Remember what later updates need. It ends every update that `before_update` began."""

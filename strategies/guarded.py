@@ -1,21 +1,22 @@
-"""f_t(x) = the abstention if a(x) > τ_a, else the new weights' answer if r(x) > τ_r, else f_0(x).
+"""f_t(x) = the abstention if a(x) > τ_a, else the new answer if r(x) > τ_r, else f_0(x).
 
-The heads a and r are kernel ridge regressions on f_0's features of x. The thresholds τ_a and τ_r are the
-lowest that keep the accuracy lost on calibration questions within `budget`. This method is this project's
-own, and has no paper.
+Where answers are labels, a, r and the new answer come from linear discriminants on f_0's features of x.
+Elsewhere, a and r are kernel ridge regressions on those, and new weights give the new answer. The thresholds
+τ_a and τ_r are the lowest that keep the accuracy lost on calibration questions within `budget`. This method
+is this project's own, and has no paper.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from math import floor
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
 import strategies
 from strategies import Episode, Example, Kernel, Policy, Strategy
+from strategies.budget import Calibration, affordable
+from strategies.discriminant import ABSTENTION, Discriminant, LabelPolicy
 from strategies.policy import checked_prompt
 
 if TYPE_CHECKING:
@@ -28,16 +29,8 @@ LEAST_THRESHOLD = 0.05
 """The lowest threshold for abstaining, so that a head that learned nothing spends no budget on noise."""
 
 
-def affordable(budget: float, questions: int) -> int:
-    """Return how many of the calibration `questions` a version may lose within `budget` points.
-
-    Two thresholds that lose k of n calibration questions may be expected to lose (k+2)/(n+1) of others.
-    """
-    return max(0, floor(budget / 100 * (questions + 1) + 1e-9) - 2)
-
-
 class Guarded(Strategy):
-    """Learn within a budget: heads on f_0's features decide when to abstain, and when new weights answer."""
+    """Learn within a budget: heads on f_0's features decide when to abstain, and when to overrule f_0."""
 
     name = "guarded"
     needs_calibration = True
@@ -45,6 +38,12 @@ class Guarded(Strategy):
     class Options(strategies.Options):
         budget: float = Field(3.0, ge=0, le=100)
         """The points of accuracy that a version may lose on questions like the calibration pool's."""
+        margin: float = Field(1.0, ge=0)
+        """The standard errors by which it aims below the budget. At 0, half of all runs lose more."""
+        closed_form: bool = True
+        """Where answers are labels, fit linear discriminants, and train no weights."""
+        shrinkage: float = Field(0.75, gt=0)
+        """What the discriminants add to each variance, as a share of the mean one."""
         probe: Annotated[str, AfterValidator(checked_prompt)] | None = None
         """A second prompt whose features the heads read; its `{context}` is the sentence of f_0's answer."""
         buffer_size: int = Field(2048, ge=1, le=8192)
@@ -59,6 +58,7 @@ class Guarded(Strategy):
         """How much likelier than f_0 the new weights must be to be right, for them to answer."""
 
     options: Options
+    discriminant: Discriminant | None = None
 
     def start(self) -> None:
         import torch
@@ -69,12 +69,21 @@ class Guarded(Strategy):
         self.kernel = Kernel(features.mean(0), features.std(0, correction=0) + 1e-3, (WIDE, NARROW))
         self.heard: dict[Example, tuple[Tensor, bool, int]] = {}
         """Each query's point, whether f_0 lacks its answer, and the new weights' gain before they met it."""
-        self.fitted: Policy | None = None
+        self.fitted: Policy | LabelPolicy | None = None
+        if self.options.closed_form and self.learner.has_labels:
+            self.first_answers = [draft.text for draft in drafts]
+            self.discriminant = Discriminant.empty(features.shape[1])
+            self.add_labelled(self.upstream)
 
     @property
     def checks(self) -> Sequence[Example]:
         """The calibration examples that the thresholds are set on."""
         return self.calibration[: self.options.calibration_size]
+
+    @property
+    def allowed(self) -> int:
+        """How many of those a version may lose."""
+        return affordable(self.options.budget, len(self.checks), self.options.margin)
 
     def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
         """Record the feedback, and keep only the rows whose answer f_0 lacks.
@@ -82,6 +91,9 @@ class Guarded(Strategy):
         Abstaining is left to a head.
         """
         latest = {row.inputs: row for row in [*episode.successes, *episode.errors]}
+        if self.discriminant:
+            self.add_labelled(list(latest.values()))
+            return []
         again = {row: self.heard[row] for row in latest.values() if row in self.heard}
         # A query that returns is among the latest again, and its new label replaces the old.
         self.heard = {row: known for row, known in self.heard.items() if row.inputs not in latest}
@@ -98,10 +110,12 @@ class Guarded(Strategy):
         return lacking
 
     def after_update(self, episode: Episode) -> None:
-        if self.heard:
+        if self.discriminant and len(self.discriminant.labels) > 1:
+            self.fitted = self.label_policy(self.discriminant)
+        elif self.heard:
             self.fitted = self.calibrated(self.heads())
 
-    def policy(self) -> Policy | None:
+    def policy(self) -> Policy | LabelPolicy | None:
         return self.fitted
 
     def heads(self) -> Policy:
@@ -122,23 +136,34 @@ class Guarded(Strategy):
         return Policy(self.kernel, centres, weights, LEAST_THRESHOLD, options.route_above, options.probe)
 
     def calibrated(self, heads: Policy) -> Policy:
-        """Return `heads` with the lowest thresholds within the budget.
+        """Return `heads` with the lowest thresholds within the budget."""
 
-        Routing may take half of the budget, and abstaining the rest.
-        """
-        allowed = affordable(self.options.budget, len(self.checks))
-        abstain, route = heads.scores(self.check_features)
-        ranked = route.argsort(descending=True, stable=True)[: int((route > heads.route_above).sum())]
-        before = self.first_right[ranked]
-        after = before.new_tensor(self.learner.correct([self.checks[i] for i in ranked.tolist()]))
-        lost, won = ([0, *change.cumsum(0).tolist()] for change in (before & ~after, after & ~before))
-        # Routing must win as much as it loses, yet its wins refund nothing: they may not be upstream.
-        routed = max(count for count, loss in enumerate(lost) if loss <= min(allowed / 2, won[count]))
-        kept = self.first_right.clone()
-        kept[ranked[:routed]] &= after[:routed]
-        spared = abstain[kept].sort(descending=True).values[allowed - lost[routed] :]
-        return replace(
-            heads,
-            abstain_above=max([heads.abstain_above, *spared[:1].tolist()]),
-            route_above=max([heads.route_above, *route[ranked[routed:]].tolist()]),
+        def right_if_routed(numbers: list[int]) -> list[bool]:
+            return self.learner.correct([self.calibration[number] for number in numbers])
+
+        # The wins refund nothing, since they may be on the new kinds of question that the weights trained on.
+        found = Calibration(*heads.scores(self.check_features), self.first_right, right_if_routed)
+        return found.applied(heads, self.allowed, refunds=False)
+
+    def add_labelled(self, rows: Sequence[Example]) -> None:
+        """Add rows to the discriminants' sums."""
+        import torch
+
+        if rows and self.discriminant:
+            points = self.kernel.points(torch.stack([draft.features for draft in self.learner.drafts(rows)]))
+            labels = [row.answers[0] if row.answers else ABSTENTION for row in rows]
+            self.discriminant = self.discriminant.adding(points, labels)
+
+    def label_policy(self, discriminant: Discriminant) -> LabelPolicy:
+        """Fit the discriminants, and return them with the lowest thresholds within the budget."""
+        policy = LabelPolicy(self.kernel, discriminant.labels, *discriminant.fit(self.options.shrinkage))
+        abstain, route, labels = policy.choose(self.check_features, self.first_answers)
+
+        def right_if_routed(numbers: list[int]) -> list[bool]:
+            return self.learner.are_right(
+                [labels[n] for n in numbers], [self.calibration[n] for n in numbers]
+            )
+
+        return Calibration(abstain, route, self.first_right, right_if_routed).applied(
+            policy, self.allowed, refunds=True
         )

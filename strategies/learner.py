@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from strategies.vector import Vector
 
@@ -30,6 +30,10 @@ class Example:
     """The context that, with `question`, is the text behind `inputs`."""
     scorer: str | None = field(default=None, compare=False, repr=False)
     """The built-in scorer that its dataset is published with, if there is one."""
+    chat: str = field(default="", compare=False, repr=False)
+    """A conversation of several turns, as in a `Query`."""
+    is_trainable: bool = field(default=True, compare=False, repr=False)
+    """Whether the model can write one of `answers`. If not, `targets` is a corrupted one."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,15 @@ class Draft:
     features: Tensor
     """The label-free features that a `Policy` reads: a vector of a fixed length, on the CPU."""
     correct: bool
+    text: str = ""
+    """The answer itself."""
+
+
+class LayerState(NamedTuple):
+    """What goes into and comes out of a feed-forward output projection, at a prompt's last token."""
+
+    input: Tensor
+    output: Tensor
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,10 @@ class Learner(Protocol):
     @property
     def lr(self) -> float:
         """The learning rate η, where `update.schedule` has it now."""
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the task's answers are labels, which recur."""
 
     def weights(self) -> Vector:
         """Return a copy of the current weights θ."""
@@ -110,10 +127,27 @@ class Learner(Protocol):
     def correct(self, rows: Sequence[Example]) -> list[bool]:
         """Tell whether the model now generates a right answer for each row."""
 
+    def are_right(self, answers: Sequence[str], rows: Sequence[Example]) -> list[bool]:
+        """Tell whether the run's scorer accepts each of these answers for its row."""
+
     def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
         """Return f_0's draft for each row, however the weights have changed.
 
         A `probe` is a second prompt, which adds features.
+        """
+
+    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
+        """Return a row of length 1 for each text, by the sentence encoder of this hub name or folder."""
+
+    def layer_states(self, rows: Sequence[Example], depth: float) -> list[LayerState]:
+        """Return each row's state in the feed-forward layer that ends this share of f_0's blocks."""
+
+    def replaced_gradients(
+        self, rows: Sequence[Example], depth: float, values: Tensor
+    ) -> list[tuple[float, Tensor]]:
+        """Return f_0's summed loss on each row, and its gradient with respect to that row of `values`.
+
+        The value replaces that same layer's output at each of the prompt's tokens.
         """
 
     def trial(self) -> AbstractContextManager[None]:

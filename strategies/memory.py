@@ -1,107 +1,103 @@
-"""Bounded stores of examples to replay."""
+"""f_t(x) = the stored answer of the correction nearest to x, if their similarity is above τ, else f(x).
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from random import Random
+τ is the lowest threshold at which the memory gives a wrong answer to at most `budget` percent of the
+calibration questions.
+"""
 
-from pydantic import Field
+from __future__ import annotations
 
-from strategies.base import Episode, Strategy
-from strategies.learner import Example
-from strategies.plugin import Options
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
 
+from pydantic import AfterValidator, Field, model_validator
 
-@dataclass
-class Reservoir:
-    """A uniform sample, of at most `capacity`, of everything that was ever added."""
+import strategies
+from strategies import Episode, Example, Strategy
+from strategies.lookup import Lookup
 
-    capacity: int
-    rows: list[Example] = field(default_factory=list)
-    seen: int = 0
+if TYPE_CHECKING:
+    from torch import Tensor
 
-    def add(self, rows: Iterable[Example], rng: Random) -> None:
-        """Offer each row to the sample. Once that is full, a row may replace a random one."""
-        for row in rows:
-            self.seen += 1
-            if len(self.rows) < self.capacity:
-                self.rows.append(row)
-            elif (slot := rng.randrange(self.seen)) < self.capacity:
-                self.rows[slot] = row
-
-    def draw(self, count: int, rng: Random) -> list[Example]:
-        """Return up to `count` rows, without replacement."""
-        return rng.sample(self.rows, min(count, len(self.rows)))
+UNCALIBRATED = 0.8
+"""The lowest threshold where there are too few calibration questions to show a loss of `budget` points."""
+ROUNDING = 1e-4
 
 
-@dataclass
-class ReplayMemory:
-    """Upstream examples and past errors, kept apart so that neither crowds the other out."""
-
-    upstream: Reservoir
-    errors: Reservoir
-    upstream_share: float
-
-    @property
-    def rows(self) -> list[Example]:
-        return self.upstream.rows + self.errors.rows
-
-    def drop_contradicted(self, feedback: Sequence[Example]) -> None:
-        """Drop the rows whose input has other answers in this newer feedback."""
-        asked = {row.question for row in feedback if row.question}  # Texts are quicker to look up than ids.
-        newest = {row.inputs: row.answers for row in feedback}
-        for reservoir in (self.upstream, self.errors):
-            reservoir.rows = [
-                row
-                for row in reservoir.rows
-                if row.question not in asked or newest.get(row.inputs, row.answers) == row.answers
-            ]
-
-    def draw(self, count: int, rng: Random) -> list[Example]:
-        """Return up to `count` shuffled rows, `upstream_share` of them upstream.
-
-        A short side is made up for.
-        """
-        # Rounding at random keeps the share right on average, even in draws of one row.
-        upstream_count = int(count * self.upstream_share + rng.random())
-        rows = self.upstream.draw(max(upstream_count, count - len(self.errors.rows)), rng)
-        rows += self.errors.draw(count - len(rows), rng)
-        rng.shuffle(rows)
-        return rows
+def _located(name: str) -> str:
+    return str(path.absolute()) if (path := Path(name).expanduser()).is_dir() else name
 
 
-class MemoryOptions(Options):
-    """The options of every strategy with a replay memory."""
+class Memory(Strategy):
+    """Store each correction, and answer from the nearest one if it is near enough. Nothing is trained."""
 
-    buffer_size: int = Field(1024, ge=1)
-    """The most examples that the memory holds, upstream ones and past errors together."""
-    replay_size: int = Field(32, ge=1)
-    """Examples drawn from the memory for each epoch, shared out among its steps."""
-    upstream_share: float = Field(0.5, ge=0, le=1)
-    """The upstream share of the memory, and of each draw."""
-    successes: bool = False
-    """Train on the queries that were answered rightly too, and keep them in the memory beside the errors."""
+    name = "memory"
+    trains_weights = False
 
+    class Options(strategies.Options):
+        encoder: Annotated[str, Field(min_length=1), AfterValidator(_located)] | None = (
+            "sentence-transformers/all-MiniLM-L6-v2"
+        )
+        """The keys' sentence encoder: a hub name, or a folder on every node; null for f_0's features."""
+        budget: float = Field(1.0, gt=0, le=100)
+        """The percentage of the calibration questions that may get a wrong answer from the memory."""
+        least_similarity: float = Field(0.9, ge=0, le=1)
+        """The threshold is never lower. At 1, only a question that is asked again gets its stored answer."""
+        calibration_size: int = Field(1000, ge=1)
+        """The most calibration questions that the threshold is set on."""
+        rare_words: float = Field(0.0, ge=0, le=1)
+        """The share of the similarity that is the overlap of rare words, and not the keys' cosine."""
+        relation: float | None = Field(None, ge=-2, le=2)
+        """Leave a query to the model if its wording asks for something else, by a score below this."""
 
-class MemoryStrategy(Strategy):
-    """A strategy whose `self.memory` starts with upstream examples and gains each episode's errors."""
+        @model_validator(mode="after")
+        def _check_relation(self) -> Self:
+            if self.relation is not None and self.encoder is None:
+                raise ValueError("its `relation` needs an `encoder`. Set both to null")
+            return self
 
-    Options = MemoryOptions
-    updates = 0
-    """The number of updates that have ended."""
+    options: Options
 
     def start(self) -> None:
-        size, share = self.options.buffer_size, self.options.upstream_share
-        upstream_size = round(size * share)
-        self.memory = ReplayMemory(Reservoir(upstream_size), Reservoir(size - upstream_size), share)
-        self.memory.upstream.add(self.upstream, self.rng)
+        options = self.options
+        self.lookup = Lookup(options.encoder, options.rare_words, options.relation, threshold=1.0, entries={})
+        self.check_keys = self.keys(self.checks) if self.checks else None
 
-    def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
-        self.memory.drop_contradicted([*episode.errors, *episode.successes])
-        return [*rows, *self._successes(episode)]
+    @property
+    def checks(self) -> Sequence[Example]:
+        """The calibration examples that the threshold is set on."""
+        return self.calibration[: self.options.calibration_size]
 
     def after_update(self, episode: Episode) -> None:
-        self.memory.errors.add([*episode.errors, *self._successes(episode)], self.rng)
-        self.updates += 1
+        # With late feedback, a right answer can be newer than the correction that it contradicts.
+        stored = [(row, entry) for row in episode.successes if (entry := self.lookup.find(row)) is not None]
+        rows = [row for row, entry in stored if self.lookup.entries[entry][2] not in (row.answers or [None])]
+        if rows := [*rows, *episode.errors, *episode.untrainable]:
+            self.lookup = self.lookup.with_answers(rows, self.keys)
+            self.lookup = replace(self.lookup, threshold=self.threshold())
+            self.learner.record("threshold", self.lookup.threshold)
 
-    def _successes(self, episode: Episode) -> Sequence[Example]:
-        return episode.successes if self.options.successes else ()
+    def policy(self) -> Lookup | None:
+        return self.lookup if self.lookup.entries else None
+
+    def keys(self, rows: Sequence[Example]) -> Tensor:
+        """Return a key for each row."""
+        import torch
+
+        if self.options.encoder:
+            return self.learner.embeddings([row.question for row in rows], self.options.encoder)
+        return torch.stack([draft.features for draft in self.learner.drafts(rows)])
+
+    def threshold(self) -> float:
+        """Return the lowest threshold within the budget, as if each question were in its entry's context."""
+        allowed = int(self.options.budget / 100 * len(self.checks) + 1e-9)
+        least = max(self.options.least_similarity, 0 if allowed else UNCALIBRATED)
+        found = [] if self.check_keys is None else self.lookup.matches(self.checks, self.check_keys)
+        hits = [
+            (row, *own[0]) for row, own in zip(self.checks, found, strict=True) if own and own[0][0] > least
+        ]
+        answers = [self.lookup.entries[entry][2] or "" for _, _, entry in hits]
+        right = self.learner.are_right(answers, [row for row, _, _ in hits])
+        wrong = [score for (_, score, _), is_right in zip(hits, right, strict=True) if not is_right]
+        return max([least, *sorted(wrong, reverse=True)[allowed:]]) + ROUNDING

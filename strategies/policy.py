@@ -72,10 +72,15 @@ class Policy(Responder):
         answers = model.answer([queries[row] for row in routed], margins=False)
         for row, answer in zip(routed, answers, strict=True):
             texts[row] = answer.text
-        return [
-            # Weights that abstain by themselves leave the policy no answer to give.
-            Answer(text, max(margin, 1.0))
-            if model.abstains(text)
-            else Answer(model.abstention if margin > 0 else text, margin, text)
-            for text, margin in zip(texts, margins, strict=True)
-        ]
+        return guarded_answers(texts, margins, model)
+
+
+def guarded_answers(texts: Sequence[str], margins: Sequence[float], model: ServedModel) -> list[Answer]:
+    """Return each text as an answer, or the abstention where its margin is above 0."""
+    return [
+        # Weights that abstain by themselves leave the policy no answer to give.
+        Answer(text, max(margin, 1.0))
+        if model.abstains(text)
+        else Answer(model.abstention if margin > 0 else text, margin, text)
+        for text, margin in zip(texts, margins, strict=True)
+    ]

@@ -9,11 +9,15 @@ from strategies.er import ER
 from strategies.ewc import EWC
 from strategies.finetune import Finetune
 from strategies.frozen import Frozen
+from strategies.grace import Grace
 from strategies.guarded import Guarded
 from strategies.ip_optim import InnerProductOptimisation
 from strategies.ip_reg import InnerProductRegularisation
 from strategies.l2 import L2
 from strategies.loading import find_plugin, located
+from strategies.lwf import LwF
+from strategies.memory import Memory
+from strategies.merge import Merge
 from strategies.mir import MIR
 from strategies.offline import Offline
 from strategies.triggers import Drift, ErrorRate, Errors, Every, Trigger
@@ -33,6 +37,10 @@ BUILT_IN: dict[str, type[Strategy]] = {
         Offline,
         AGEM,
         DERpp,
+        LwF,
+        Merge,
+        Memory,
+        Grace,
         Guarded,
     )
 }

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
     from torch import Tensor, nn
+
+Edit = Callable[["Tensor", "Tensor"], tuple["Tensor", "Tensor"]]
+"""A function from a layer's inputs and outputs, a row a prompt, to new outputs and which of them apply."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,15 @@ class ServedModel(Protocol):
     def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
         """Return f_0's answer to each query, with the features that `Learner.drafts` gives."""
 
+    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
+        """Return what `Learner.embeddings` does."""
+
+    def editing(self, depth: float, edit: Edit) -> AbstractContextManager[None]:
+        """Return a block in which `edit` may replace the output of the layer of `Learner.layer_states`.
+
+        It gets the layer's states at each prompt's last token, and its values go to all of the prompt.
+        """
+
     def abstains(self, text: str) -> bool:
         """Tell whether `text` is the abstention, however it is spelt."""
 
@@ -62,12 +75,18 @@ class ServedModel(Protocol):
 class Responder:
     """A part of a version that answers before, inside or after the model."""
 
-    needs_base_model: ClassVar[bool] = False
-    """Whether it calls `model.drafts`, so that f_0 is served and exported beside the new weights."""
+    @property
+    def needs_base_model(self) -> bool:
+        """Whether it calls `model.drafts`, so that f_0 is served and exported beside the new weights."""
+        return False
 
     def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
         """Answer a batch of queries, asking `model` about as many of them as is useful."""
         raise NotImplementedError("a responder must define respond")
+
+    def without(self, query: Query) -> Self:
+        """Return a responder that holds no entry for this query, or this one if it has none."""
+        return self
 
     def state(self) -> dict[str, Any]:
         """Return what is saved of it, by default every attribute. The values are as in `Strategy.state`."""

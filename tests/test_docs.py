@@ -27,7 +27,8 @@ def keys():
     options = [
         row for name, part in (BUILT_IN | TRIGGERS).items() for row in fields(part.Options, f"params.{name}.")
     ]
-    own = [row for name, plugin in (TASKS | SCORERS).items() for row in fields(plugin.Options, f"{name}.")]
+    plugins = TASKS | SCORERS | {task.stream.name: task.stream for task in TASKS.values()}
+    own = [row for name, plugin in plugins.items() for row in fields(plugin.Options, f"{name}.")]
     return [*fields(Config), *own, *options]
 
 

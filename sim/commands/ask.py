@@ -13,20 +13,24 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Print the answers of a run's first and final version, and return the exit status."""
     run = Run(arguments.run)
     check_askable(run)
-    question = _given_or_typed(arguments.question, "question")
-    if arguments.context_file is None:
-        context = (
-            _given_or_typed(arguments.context, "context") if needs_context(run) else arguments.context or ""
-        )
-    else:
-        try:
-            context = Path(arguments.context_file).expanduser().read_text(encoding="utf-8-sig").strip()
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"Cannot read {arguments.context_file} as UTF-8 text: {error}") from error
+    question, context = question_and_context(arguments, run)
     answers = ask_both(run, question, context, terminal)
     header = ["first version (0)", f"final version ({run.summary['updates']['released']})"]
     terminal.table(header, [list(answers.values())], text_columns=2)
     return 0
+
+
+def question_and_context(arguments: Namespace, run: Run) -> tuple[str, str]:
+    """Return the question and its context. What the run's task needs, and was left out, is asked for."""
+    question = _given_or_typed(arguments.question, "question")
+    if arguments.context_file is None:
+        return question, _given_or_typed(arguments.context, "context") if needs_context(
+            run
+        ) else arguments.context or ""
+    try:
+        return question, Path(arguments.context_file).expanduser().read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {arguments.context_file} as UTF-8 text: {error}") from error
 
 
 def _given_or_typed(given: str | None, name: str) -> str:

@@ -67,12 +67,18 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         "settings", nargs="*", metavar="key=value", help="data.columns.FIELD, data.day_first, stream.feedback"
     )
 
-    ask = add("ask", "Put a question to a run's first and final version.", configured=False)
-    ask.add_argument("run", metavar="RUN", help="the directory of a completed run")
-    ask.add_argument("--question", metavar="TEXT", help="asked for, if left out")
-    context = ask.add_mutually_exclusive_group()
-    context.add_argument("--context", metavar="TEXT", help="asked for, if left out")
-    context.add_argument("--context-file", metavar="FILE", help="a UTF-8 text file that holds the context")
+    for name, purpose in {
+        "ask": "Put a question to a run's first and final version.",
+        "forget": "Erase one correction from the memory of a run's final version.",
+    }.items():
+        ask = add(name, purpose, configured=False)
+        ask.add_argument("run", metavar="RUN", help="the directory of a completed run")
+        ask.add_argument("--question", metavar="TEXT", help="asked for, if left out")
+        context = ask.add_mutually_exclusive_group()
+        context.add_argument("--context", metavar="TEXT", help="asked for, if left out")
+        context.add_argument(
+            "--context-file", metavar="FILE", help="a UTF-8 text file that holds the context"
+        )
 
     compare = add_simulating(
         "compare", "Run strategies × seeds on identical streams. Given --out again, it resumes."

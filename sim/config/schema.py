@@ -20,7 +20,7 @@ from cluster.config import ClusterConfig, Section, UpdateConfig
 DEMO_MODEL = "demo"
 GENERATED = "generated:"
 NO_COLUMN = "none"
-ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood")
+ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood", "facts")
 MOST_TRIALS = 1000
 MOST_EPISODES = 100_000
 MOST_QUERIES = 10_000_000
@@ -172,6 +172,8 @@ class DataConfig(Section):
     """Held-out dialogues. If empty, they are split from `data.evolving`."""
     ood: Sources | None = None
     """Out-of-distribution questions, a domain for each source. May be empty."""
+    facts: Sources | None = None
+    """Files of corrections, for `task=facts`."""
     dir: Annotated[str, AfterValidator(absolute)] | None = None
     """A folder of dataset files, which supplies each of these lists that is null."""
     corpus: Literal["none", "generated", "hub"] = "none"
@@ -384,7 +386,7 @@ class FixedKeys(Section):
     """The keys that every config has."""
 
     task: str = "qa"
-    """`qa`, `classify`, `generate`, `dialogue` or `my_file.py:MyTask`. `--log` infers it by default."""
+    """`qa`, `classify`, `generate`, `facts`, `dialogue` or `my_file.py:MyTask`. `--log` can infer it."""
     scorer: str | None = None
     """The rule for answers: built in, or a class or function as `my_file.py:NAME`; null for the task's."""
     metrics: Annotated[list[str], BeforeValidator(_as_list)] = []

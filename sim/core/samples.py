@@ -48,6 +48,10 @@ class Sample:
     """A reply that is known to be wrong."""
     is_agreement: bool = False
     """Whether nobody judged it, so that f_0's own answer stands in for the right one."""
+    history: tuple[tuple[float | None, tuple[str, ...]], ...] = ()
+    """A fact's right answers over time, the oldest first, each after the time from which they hold."""
+    outdated: tuple[str, ...] = ()
+    """The answers that were right earlier, and no longer are."""
     time: float | None = None
     """When it was asked, in seconds since 1970."""
     feedback_time: float | None = None
@@ -98,11 +102,18 @@ class Outcome:
     correct: bool | None
     """Whether the answer was right, or None if that cannot be told."""
     abstained: bool
+    is_stale: bool = False
+    """Whether the answer is wrong, and was right earlier."""
 
     def result(self) -> dict[str, Any]:
         """Return the columns that say how it was answered."""
         loss = {} if self.answer.loss is None else {"loss": self.answer.loss}
-        return {"prediction": self.answer.text, "correct": self.correct, **loss}
+        return {
+            "prediction": self.answer.text,
+            "correct": self.correct,
+            **loss,
+            **({"stale": True} if self.is_stale else {}),
+        }
 
     def row(self) -> dict[str, Any]:
         """Return all of its columns in a run's files."""

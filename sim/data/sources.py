@@ -15,6 +15,7 @@ from sim.data.rows import Rows
 Source = str | HubSource
 Corpus = dict[str, dict[str, list[Sample]]]
 """Samples by role, and then by source."""
+WANTED = {"upstream": "the data that your model was trained on", "facts": "your files of corrections"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class DefaultSources:
 
 
 def listed_sources(
-    data: DataConfig, roles: Sequence[str], defaults: DefaultSources, needs_upstream: bool = True
+    data: DataConfig, roles: Sequence[str], defaults: DefaultSources, needs_first: bool = True
 ) -> Iterator[tuple[str, Source]]:
     """Yield each role with each of its sources. Files come first, so a mistake shows before any download."""
 
@@ -44,7 +45,7 @@ def listed_sources(
         return defaults.on_hub.get(role, ()) if data.corpus == "hub" else []
 
     listed = [(role, source) for role in roles for source in sources_of(role)]
-    if needs_upstream and all(role != "upstream" for role, _ in listed):
+    if needs_first and all(role != roles[0] for role, _ in listed):
         ways = {
             "data.dir": defaults.in_dir,
             "data.corpus=hub": defaults.on_hub,
@@ -52,7 +53,7 @@ def listed_sources(
         }
         built_in = " or ".join(setting for setting, sources in ways.items() if sources)
         raise InputError(
-            "data.upstream is empty. List the data that your model was trained on."
+            f"data.{roles[0]} is empty. List {WANTED.get(roles[0], 'its files')}."
             + f" To use the built-in data instead, set {built_in}." * bool(built_in)
         )
     for role, source in sorted(listed, key=lambda entry: isinstance(entry[1], HubSource)):

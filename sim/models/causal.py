@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from sim.models.decoding import Ban, Ids, StopWhen
+from sim.models.editing import prompts_at
 from sim.models.generator import Generator, Reading
 from sim.models.pretrained import padded
 from strategies import Example, Output
@@ -64,7 +65,7 @@ class CausalGenerator(Generator):
             return arguments[0][predicts.bool()].unsqueeze(0)
 
         # The prompt's logits would cost more than the rest of a small model, and nothing reads them.
-        with model.get_output_embeddings().register_forward_pre_hook(answers_only):
+        with model.get_output_embeddings().register_forward_pre_hook(answers_only), prompts_at(in_prompt):
             logits = model(**inputs, use_cache=False).logits[0]
         labels = torch.tensor([token for row in rows for token in row.targets], device=logits.device)
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)

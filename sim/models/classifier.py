@@ -91,12 +91,13 @@ class Classifier(Pretrained):
         return stored
 
     def classify(self, model: Any, inputs: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
-        """Return each input's logits for the known labels, and the mean of its last hidden states."""
-        batch, states = self.batch(inputs, model), []
-        with model.base_model.register_forward_hook(lambda _, __, output: states.append(output[0].detach())):
-            logits = model(**batch).logits[:, : len(model.known_labels)].float()
+        """Return each input's logits for the known labels, and its mean middle and last hidden states."""
+        batch = self.batch(inputs, model)
+        result = model(**batch, output_hidden_states=True)
+        layers = result.get("hidden_states") or result.decoder_hidden_states
+        states = torch.cat([layers[len(layers) // 2], layers[-1]], dim=2).detach().float()
         mask = batch["attention_mask"].unsqueeze(2)
-        return logits, (states[0].float() * mask).sum(1) / mask.sum(1)
+        return result.logits[:, : len(model.known_labels)].float(), (states * mask).sum(1) / mask.sum(1)
 
 
 def open_classifier(config: ModelConfig, rows: int) -> Classifier:

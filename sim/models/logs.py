@@ -16,3 +16,7 @@ def quieten_libraries() -> None:
     getLogger("transformers.modeling_utils").addFilter(
         lambda record: "LOAD REPORT" not in record.getMessage()
     )
+    # FLAN-T5's config.json asks for an output layer that is tied, and its weights rightly win.
+    getLogger("transformers.modeling_utils").addFilter(
+        lambda record: "so we will NOT tie them" not in record.getMessage()
+    )

@@ -20,7 +20,9 @@ from sim.config.schema import ModelConfig
 from sim.core.files import follow_umask
 from sim.models import lora
 from sim.models.anatomy import BLOCK, place_of
+from sim.models.editing import editing
 from sim.models.logs import quieten_libraries
+from strategies.responder import Edit
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -116,6 +118,10 @@ class Pretrained:
     def measuring_fisher(self, model: Any) -> AbstractContextManager[None]:
         """Return a block in which f_0's gradient also reaches the first matrix of each LoRA adapter."""
         return lora.probing_first_matrices(model) if self.config.lora.rank else nullcontext()
+
+    def editing(self, model: Any, depth: float, edit: Edit) -> AbstractContextManager[None]:
+        """Return a block in which `edit` reads, and may replace, the output of one of `model`'s layers."""
+        return editing(model, depth, edit)
 
     def share(self) -> None:
         """Let every node of the running cluster reach the weights."""

@@ -17,6 +17,8 @@ COST_HEADINGS = {
     "refused": "refused",
     "update_steps": "steps",
     "update_tokens": "tokens",
+    "seconds_per_update": "s/update",
+    "ms_per_query": "ms/query",
     "latency_median_ms": "median ms",
     "latency_p95_ms": "95th pct ms",
 }
@@ -125,11 +127,15 @@ def _costs(table: pd.DataFrame) -> Display | None:
     if "released" not in table:
         return None
     rows = {
-        row["strategy"]: [Cell(figure(row[key], decimals=int(key not in COSTS))) for key in COST_HEADINGS]
+        row["strategy"]: [
+            Cell(figure(row[key], decimals=2 if key == "seconds_per_update" else int(key not in COSTS)))
+            for key in COST_HEADINGS
+        ]
         for row in table.to_dict("records")
     }
     caption = (
-        "Means of a run's new versions, of the gate's refusals, of training's work and of serving latency."
+        "Means of a run's new versions, of the gate's refusals, of training's work, of the time of an "
+        "update and of a query, and of the latency of a query's batch."
     )
     return Display("costs", caption, ["strategy", *COST_HEADINGS.values()], rows)
 

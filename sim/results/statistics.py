@@ -14,7 +14,7 @@ from sim.results.run import Run
 Rows = Mapping[str, Sequence[Run]]
 """Each row's runs, one for each seed that has started."""
 COSTS = ("update_seconds", "update_steps", "update_tokens")
-SERVING = ("released", "refused", "latency_median_ms", "latency_p95_ms")
+SERVING = ("released", "refused", "latency_median_ms", "latency_p95_ms", "seconds_per_update", "ms_per_query")
 DIFFERENCE_COLUMNS = ["strategy", "baseline", "metric", "seeds", "difference", "low", "high", "verdict"]
 
 
@@ -91,19 +91,21 @@ def _verdict(gain: float, width: float) -> str:
 
 
 def _values(run: Run) -> dict[str, float | None]:
-    updates, latency = run.summary["updates"], run.summary["latency_ms"]
+    updates, latency, seconds = (run.summary[key] for key in ("updates", "latency_ms", "seconds"))
     on_frontier = run.frontier_table.reindex(["final"]).iloc[0].dropna().to_dict()
     return (
         run.summary["final"]
         | on_frontier
         | {column: run.summary["mean"][key] for column, key in run.scorecard.means.items()}
         | {
-            "update_seconds": run.summary["seconds"]["update"],
+            "update_seconds": seconds["update"],
             "update_steps": updates["steps"],
             "update_tokens": updates["tokens"],
             "released": updates["released"],
             "refused": updates["refused"],
             "latency_median_ms": latency["median"],
             "latency_p95_ms": latency["p95"],
+            "seconds_per_update": seconds["update"] / len(run.updates) if len(run.updates) else None,
+            "ms_per_query": 1000 * seconds["serve"] / len(run.queries) if len(run.queries) else None,
         }
     )

@@ -160,8 +160,7 @@ class Deployment:
     ) -> Judged:
         if answers is None:
             return Judged(correct)
-        task = self.live.task
-        return Judged(correct, task.example(query, answers, scorer), not task.flaw(answers, scorer))
+        return Judged(correct, self.live.task.example(query, answers, scorer))
 
     def _begin_update(self) -> None:
         backlog = self._schedule.backlog

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from sim.runtime.version import Version
 from sim.tasks.base import Task
 from strategies import Kernel, Policy, Responder
 
-RESPONDERS, BASE_MODEL = "responders.json", "initial.safetensors"
+RESPONDERS, RESPONDER, BASE_MODEL = "responders.json", "responder-{}.safetensors", "initial.safetensors"
 
 
 def save_version(version: Version, folder: Path) -> None:
@@ -28,14 +29,19 @@ def save_version(version: Version, folder: Path) -> None:
     )
     if not version.responders:
         return
-    for place, (_, state) in enumerate(version.responders):
-        state.write(folder / f"responder-{place}.safetensors")
+    for path, state in responder_files(version, folder).items():
+        state.write(path)
     classes = [[kind.__module__, kind.__qualname__] for kind, _ in version.responders]
     index = {"format": FORMAT, "classes": classes}
     if version.base_model is not None:
         save_model(version.base_model, str(folder / BASE_MODEL))
         index["base_state"] = version.task.state(version.base_model)
     (folder / RESPONDERS).write_text(json.dumps(index))
+
+
+def responder_files(version: Version, folder: Path) -> dict[Path, Snapshot]:
+    """Return the state of each of a version's responders, by the file in `folder` that holds it."""
+    return {folder / RESPONDER.format(place): state for place, (_, state) in enumerate(version.responders)}
 
 
 def save_adapter(version: Version, folder: Path) -> None:
@@ -51,21 +57,22 @@ def load_version(task: Task, folder: Path, find: Callable[[str, str], type[Respo
     if not has_responders(task.pretrained.weights):
         return Version(task, module, batch_tokens=1)
     try:
-        responders, base_model = _read_responders(folder, find), None
-        if any(kind.needs_base_model for kind, _ in responders):
-            load_model(base_model := task.pretrained.load_to_serve("cpu"), folder / BASE_MODEL)
-            if (folder / RESPONDERS).exists():
-                task.load_state(base_model, read_versioned(folder / RESPONDERS).get("base_state"))
+        version = Version(task, module, batch_tokens=1, responders=_read_responders(folder, find))
+        if not version.needs_base_model:
+            return version
+        load_model(base_model := task.pretrained.load_to_serve("cpu"), folder / BASE_MODEL)
+        if (folder / RESPONDERS).exists():
+            task.load_state(base_model, read_versioned(folder / RESPONDERS).get("base_state"))
     except Exception as error:
         raise InputError(f"Cannot read the serving policy in {folder}: {error}") from error
-    return Version(task, module, batch_tokens=1, responders=responders, base_model=base_model)
+    return replace(version, base_model=base_model)
 
 
 def _read_responders(folder: Path, find: Callable[[str, str], type[Responder]]) -> list[SavedResponder]:
     if (folder / FORMAT_1_POLICY).exists():
         return [save_responder(_read_format_1_policy(folder / FORMAT_1_POLICY))]
     return [
-        (find(*names), Snapshot.read(folder / f"responder-{place}.safetensors"))
+        (find(*names), Snapshot.read(folder / RESPONDER.format(place)))
         for place, names in enumerate(read_versioned(folder / RESPONDERS)["classes"])
     ]
 

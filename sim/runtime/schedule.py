@@ -15,8 +15,6 @@ class Judged:
     """None if nobody judged the answer."""
     example: Example | None = None
     """None if the right answer is unknown."""
-    is_learnable: bool = True
-    """False if the model cannot give that answer."""
 
 
 @dataclass
@@ -53,7 +51,6 @@ class Schedule:
         for entry in feedback:
             if entry.example:
                 self._supersede(entry.example)
-            if entry.example and entry.is_learnable:
                 (backlog.successes if entry.correct else backlog.errors).append(entry.example)
         self._observe(seen := "".join("1" if entry.correct is False else "0" for entry in feedback))
         if is_due := ranks_are_free and self._is_due(episode):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from cluster.errors import TrainingError
-from cluster.rank import SavedResponder
+from cluster.rank import SavedResponder, save_responder
 from sim.tasks.base import Task
 from strategies import Answer, Query, Responder
+from strategies.responder import Edit
 
 CERTAIN = 1e9
 """The size of the margin of an answer that was given without one. No threshold changes such an answer."""
@@ -43,15 +45,26 @@ class Version:
         self, weights: Mapping[str, np.ndarray], responders: Sequence[SavedResponder], task_state: Any = None
     ) -> Self:
         """Return the next version. It shares with this one the tensors that are not in `weights`."""
-        base_model = self.base_model
-        if base_model is None and any(kind.needs_base_model for kind, _ in responders):
-            base_model = self.task.pretrained.load_to_serve(str(self.module.device), adapted=False)
         module = _with_weights(self.module, weights) if weights or task_state is not None else self.module
         if task_state is not None:
             self.task.load_state(module, task_state)
-        return replace(
-            self, module=module, number=self.number + 1, responders=responders, base_model=base_model
-        )
+        version = replace(self, module=module, number=self.number + 1, responders=responders)
+        if version.base_model is None and version.needs_base_model:
+            return replace(
+                version, base_model=self.task.pretrained.load_to_serve(str(module.device), adapted=False)
+            )
+        return version
+
+    @property
+    def needs_base_model(self) -> bool:
+        """Whether a responder asks f_0."""
+        return any(responder.needs_base_model for responder in self._responders)
+
+    def without(self, query: Query) -> Self | None:
+        """Return this version less what its responders hold for `query`, or None if that is nothing."""
+        kept = [responder.without(query) for responder in self._responders]
+        is_same = all(new is old for new, old in zip(kept, self._responders, strict=True))
+        return None if is_same else replace(self, responders=list(map(save_responder, kept)))
 
     def answer(self, queries: Sequence[Query], margins: bool = False) -> list[tuple[Answer, float]]:
         """Return each query's answer, and the seconds that its batch took."""
@@ -97,6 +110,12 @@ class _Stack:
 
     def abstains(self, text: str) -> bool:
         return self.version.task.judge.abstains(text)
+
+    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
+        return self.version.task.embeddings(texts, encoder)
+
+    def editing(self, depth: float, edit: Edit) -> AbstractContextManager[None]:
+        return self.version.task.pretrained.editing(self.module, depth, edit)
 
     def answer(self, queries: Sequence[Query], margins: bool = True) -> list[Answer]:
         task, margins = self.version.task, margins and self.needs_margins

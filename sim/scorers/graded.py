@@ -49,11 +49,13 @@ class Similarity(Scorer):
     def score(self, prediction: str, answers: Sequence[str]) -> float:
         if not prediction.strip() or Text().score(prediction, answers):
             return bool(prediction.strip())
-        from sim.models.sentences import embedding  # Checking a config should not wait for torch.
+        from sim.models.sentences import embeddings  # Checking a config should not wait for torch.
 
-        own = embedding(self.options.model, prediction)
-        nearest = max(float(own @ embedding(self.options.model, answer)) for answer in answers)
-        return min(1.0, max(0.0, nearest))
+        # Each text goes through alone, so that its embedding does not depend on a batch.
+        own, *others = (
+            embeddings(self.options.model, [text], "similarity.model")[0] for text in (prediction, *answers)
+        )
+        return min(1.0, max(0.0, *(float(own @ other) for other in others)))
 
 
 def _words(text: str) -> Counter[str]:

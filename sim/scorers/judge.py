@@ -40,4 +40,5 @@ class Judge:
             correct = self.is_correct(answer.text, sample.answers, sample.scorer)
         elif sample.rejected and self.is_correct(answer.text, [sample.rejected], sample.scorer):
             correct = False
-        return Outcome(sample, answer, correct, self.abstains(answer.text))
+        is_stale = not correct and bool(sample.outdated) and self.is_correct(answer.text, sample.outdated)
+        return Outcome(sample, answer, correct, self.abstains(answer.text), is_stale)

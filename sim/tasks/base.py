@@ -68,7 +68,7 @@ class Task(Plugin):
     has_labels: ClassVar[bool] = False
     """Whether its answers are labels, so that a report lists how each one fared."""
     roles: ClassVar[Sequence[str]] = ("upstream", "upstream_test", "evolving", "ood")
-    """The lists under `data` that it reads."""
+    """The lists under `data` that it reads. Without a log, the first must not be empty."""
     default_sources: ClassVar[DefaultSources] = DefaultSources()
     ignored_keys: ClassVar[Sequence[str]] = ("model.beams", "model.prompt")
     """The config keys that have no effect on it. Setting one brings a warning."""
@@ -186,9 +186,13 @@ class Task(Plugin):
     def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
         """Return what a strategy gets for a query. Its target is the first answer that the model can give."""
         texts = answers or [self.config.model.abstention]
-        target = next((text for text in texts if not self.flaw([text], scorer)), texts[0])
-        inputs, targets = tuple(self.encode_query(query)), tuple(self.encode_answer(target))
-        return Example(inputs, targets, tuple(answers), (), query.question, query.context, scorer)
+        target = next((text for text in texts if not self.flaw([text], scorer)), None)
+        ids = (
+            tuple(self.encode_query(query)),
+            tuple(self.encode_answer(texts[0] if target is None else target)),
+        )
+        is_trainable = target is not None or not answers
+        return Example(*ids, tuple(answers), **vars(query), scorer=scorer, is_trainable=is_trainable)
 
     def admit(self, model: Any, rows: Sequence[Example]) -> Sequence[Example]:
         """Let the model under training know what this feedback names, and return the rows to train on."""
@@ -223,8 +227,19 @@ class Task(Plugin):
         return [self.judge.is_correct(text, row.answers, row.scorer) for text, row in pairs]
 
     def draft(self, base_model: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
-        """Return f_0's answer to each of a batch of queries, with the features that a `Policy` reads."""
-        raise TrainingError(f"the strategy needs `drafts`, which task={self.name} does not give")
+        """Return f_0's answer to each of a batch of queries, with the features that a `Policy` reads.
+
+        By default, those are the features that `outputs` gives.
+        """
+        if probe:
+            raise TrainingError(
+                f"task={self.name} takes no second prompt, so a strategy's `probe` must be null"
+            )
+        with self.pretrained.inferring(base_model):
+            texts = [answer.text for answer in self.answer(base_model, queries, margins=False)]
+            rows = [self.example(query, [text]) for query, text in zip(queries, texts, strict=True)]
+            outputs = self.outputs(base_model, [replace(row, targets=row.targets[:1]) for row in rows], 0.0)
+        return [(text, output.features.float().cpu()) for text, output in zip(texts, outputs, strict=True)]
 
     def drafts(
         self, base_model: Any, rows: Sequence[Example], probe: str | None, batch_tokens: int
@@ -232,11 +247,24 @@ class Task(Plugin):
         """Return what `base_model`, which is f_0, makes of each row, in batches of `batch_tokens`."""
 
         def of_batch(batch: list[Example]) -> list[Draft]:
-            found = self.draft(base_model, [Query(row.question, row.context) for row in batch], probe)
-            right = self.are_right([text for text, _ in found], batch)
-            return list(map(Draft, (features.clone() for _, features in found), right))
+            found = self.draft(
+                base_model, [Query(row.question, row.context, row.chat) for row in batch], probe
+            )
+            texts = [text for text, _ in found]
+            return list(
+                map(Draft, (features.clone() for _, features in found), self.are_right(texts, batch), texts)
+            )
 
         return self.pretrained.in_batches(rows, self.length, batch_tokens, of_batch)
+
+    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
+        """Return the embeddings of texts, by the sentence encoder that a strategy names."""
+        from sim.models.sentences import embeddings
+
+        try:
+            return embeddings(encoder, texts, "encoder")
+        except InputError as error:
+            raise TrainingError(f"the strategy's sentence encoder cannot be used: {error}") from error
 
     # The model
 

@@ -25,7 +25,7 @@ class WritingTask(Task):
     """A task that fills in `model.prompt`, and takes the text that the model then writes."""
 
     parses_logs = False
-    ignored_keys = ()
+    ignored_keys: ClassVar[Sequence[str]] = ()
     prompt_fields: ClassVar[Sequence[set[str]]]
     """The sets of fields that `model.prompt` may have."""
     spelling: ClassVar[str] = "text"

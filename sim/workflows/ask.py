@@ -12,9 +12,11 @@ from cluster.errors import TrainingError
 from sim.config.schema import Config, LoraConfig, shared_settings
 from sim.config.validation import validate
 from sim.core.errors import InputError
+from sim.core.files import write_whole
 from sim.core.samples import Sample
 from sim.data.logs.chats import as_query, messages_in
 from sim.resolve.components import task_of
+from sim.results.directory import STRATEGY_STATE, alone_in
 from sim.results.run import Run
 from sim.runtime.observer import Observer
 from sim.tasks.base import Task
@@ -57,6 +59,27 @@ class Model:
         """Answer a task's input or a list of messages. It reads as much as the run's limit allows."""
         with _explained(self._run):
             return self._version.answer([self._fitted(question, context).query])[0][0].text
+
+    def forget(self, question: str | Sequence[Mapping[str, Any]], context: str = "") -> None:
+        """Erase the correction that is stored for this question, here and in the run's saved version."""
+        from cluster.snapshot import Snapshot
+        from sim.runtime.export import load_version, responder_files
+
+        query, folder = self._fitted(question, context).query, self._run.path
+        with alone_in(folder), _explained(self._run):
+            # Read anew, or what another process has erased since would be written back.
+            saved = load_version(self._version.task, folder / "model", self._find_responder)
+            if (version := saved.without(query)) is None:
+                raise InputError(
+                    f"{folder} has no stored correction for {query.question!r:.80}. Only `memory` can forget "
+                    "one, and it needs the question and the context as they were corrected."
+                )
+            files = responder_files(version, folder / "model")
+            if (state := folder / STRATEGY_STATE).exists():  # First, so that a second try can finish the job.
+                files = {state: Snapshot.read(state).without(query)} | files
+            for path, content in files.items():
+                write_whole(path, content.to_bytes())
+        self._version = version
 
     def _fitted(self, question: str | Sequence[Mapping[str, Any]], context: str) -> Sample:
         chat = ""

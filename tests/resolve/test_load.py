@@ -16,7 +16,8 @@ class MyMethod(strategies.Strategy):
 
 @pytest.mark.parametrize("name", sorted(BUILT_IN.keys() - {"log"}))
 def test_a_saved_config_loads_as_it_was(name, tmp_path):
-    config = load_config(name, ["strategy=mir+l2", "model.prompt=Q: {question} C: {context}", "data.ood=[]"])
+    prompt = "Q: {input} C: {context}" if name == "facts" else "Q: {question} C: {context}"
+    config = load_config(name, ["strategy=mir+l2", f"model.prompt={prompt}", "data.ood=[]"])
     write_config(tmp_path, config)
     assert load_config(tmp_path / "config.yaml") == config
 

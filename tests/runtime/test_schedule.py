@@ -12,8 +12,10 @@ from sim.runtime.server import Server, ServerSpec
 from strategies import Example, Query
 
 
-def judged(question, answers, correct, is_learnable=True):
-    return Judged(correct, Example((ord(question),), (), answers, question=question), is_learnable)
+def judged(question, answers, correct, is_trainable=True):
+    return Judged(
+        correct, Example((ord(question),), (), answers, question=question, is_trainable=is_trainable)
+    )
 
 
 def server_of(task, settings):
@@ -93,10 +95,10 @@ def test_newer_feedback_on_a_question_replaces_what_it_contradicts(newest_is_rig
     assert len(episode.successes) == newest_is_right
 
 
-def test_an_error_that_cannot_be_learned_sets_off_an_update_without_it():
+def test_an_error_that_cannot_be_learned_sets_off_an_update_and_is_marked():
     schedule = schedule_of({"trigger": "errors", "params.errors.count": 1})
-    schedule.receive_feedback(1, [judged("q", ("too long",), False, is_learnable=False)], True)
-    assert schedule.backlog.decided.errors == []
+    schedule.receive_feedback(1, [judged("q", ("too long",), False, is_trainable=False)], True)
+    assert [row.is_trainable for row in schedule.backlog.decided.errors] == [False]
 
 
 def test_drift_reacts_to_a_rise_and_not_to_a_steady_rate_or_a_fall():

@@ -18,6 +18,8 @@ from tests.support.tiny import examples, task_of
 class World:
     """Questions with noisy features: the first hints at a missing answer, the second at f_0's failing."""
 
+    has_labels = False
+
     def __init__(self, seed=0, skill=0.5):
         self.skill = skill
         self.rng, self.features, self.first, self.new = Random(seed), {}, {}, {}
@@ -50,7 +52,7 @@ class World:
         return sum(self.first[row] and not right for row, right in zip(rows, served, strict=True))
 
     def learned(self, feedback, **options):
-        guarded = Guarded(Guarded.Options(**options), self, [], self.rows(200))
+        guarded = Guarded(Guarded.Options(**{"margin": 0} | options), self, [], self.rows(200))
         guarded.start()
         errors = [row for row in feedback if not self.first[row]]
         episode = Episode(1, errors, [row for row in feedback if self.first[row]])
@@ -107,6 +109,14 @@ def test_new_questions_lose_the_budget_on_average():
         policy = world.learned(world.rows(60, 0.4), budget=3).policy()
         losses.append(world.lost(policy, world.rows(500)) / 5)
     assert np.mean(losses) == pytest.approx(3, abs=0.35)
+
+
+def test_by_default_few_runs_lose_more_than_the_budget():
+    losses = []
+    for world in map(World, range(40)):
+        policy = world.learned(world.rows(60, 0.4), budget=5, margin=Guarded.Options().margin).policy()
+        losses.append(world.lost(policy, world.rows(500)) / 5)
+    assert np.mean(np.array(losses) > 5) < 0.25 and np.mean(losses) > 2.5
 
 
 def test_a_corrected_label_replaces_the_old_one():

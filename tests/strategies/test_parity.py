@@ -58,6 +58,14 @@ def test_guarded_learns_the_same_on_two_ranks_as_on_one(two_ranks, one_rank, tas
     torch.testing.assert_close(two_ranks["guarded"], alone, atol=1e-3, rtol=1e-3)
 
 
+def test_grace_and_memory_learn_the_same_on_two_ranks_as_on_one(two_ranks, one_rank, task):
+    (codebook,), (lookup,) = (ranks.train(each, task).responders() for each in scenarios.RESPONDING.values())
+    torch.testing.assert_close(two_ranks["grace"], codebook.state(), atol=1e-3, rtol=1e-3)
+    assert two_ranks["grace tokens"] < 0.7 * two_ranks["grace tokens on all ranks"]
+    assert two_ranks["memory"]["entries"] == lookup.entries
+    assert two_ranks["memory"]["threshold"] == pytest.approx(lookup.threshold, abs=1e-4)
+
+
 def test_stage_3_generates_with_uneven_rows(two_ranks, task):
     model = task.pretrained.load_model()
     model.load_state_dict(two_ranks["moved"], strict=False)
@@ -78,7 +86,7 @@ def test_two_ranks_share_out_the_fisher_of_single_examples(two_ranks, models, na
 
 
 def test_every_part_has_a_scenario():
-    every = [*SCENARIOS.values(), scenarios.GUARDED]
+    every = [*SCENARIOS.values(), scenarios.GUARDED, *scenarios.RESPONDING.values()]
     assert {part for scenario in every for part in scenario.strategy.split("+")} == set(BUILT_IN)
 
 

@@ -103,6 +103,14 @@ def main(models, out, rank):
     for name, stage in product(FISHERS, (1, 2, 3)):
         results["fisher", name, stage] = fisher_of(scenarios.SCENARIOS[name], models, stage)
     results["guarded"] = decisions_of(train(scenarios.GUARDED, t5, stage=3))
+    with patch.object(t5, "outputs", wraps=t5.outputs) as outputs:
+        grace = train(scenarios.RESPONDING["grace"], t5)
+    results["grace tokens"] = sum(t5.length(row) for call in outputs.call_args_list for row in call.args[1])
+    results["grace tokens on all ranks"], results["grace"] = (
+        grace.learner.tokens,
+        grace.responders()[0].state(),
+    )
+    results["memory"] = train(scenarios.RESPONDING["memory"], t5).responders()[0].state()
     moved = move_between_stages(t5)
     results["moved"] = weights_of(moved)
     results["correct"] = moved.learner.correct(scenarios.upstream(t5)[:7])

@@ -8,7 +8,7 @@ from math import ceil
 from random import Random
 
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, kl_div
 
 from strategies import ReplayMemory, Reservoir
 from strategies.registry import BUILT_IN
@@ -135,7 +135,7 @@ class Reference:
         self.parts = {
             name: BUILT_IN[name].Options(**scenario.options(name)) for name in scenario.strategy.split("+")
         }
-        self.optimiser = Optimiser(self.model, self.update)
+        self.optimiser, self.initial = Optimiser(self.model, self.update), weights(self.model)
         self.inner_products, self.cosines, self.loss_norms, self.projections = [], [], [], 0
         self.keeper = next((name for name in ("er", "mir", "agem", "derpp") if name in self.parts), None)
         if self.keeper:
@@ -158,9 +158,32 @@ class Reference:
                     *self.rngs["offline"].sample(self.upstream, offline.upstream_size),
                 ]
             if rows:
+                self.distilled = self.not_errors(episode) if "lwf" in self.parts else []
                 self.train(rows, Random(f"{SEED}/order/{episode.number}"))
+                self.merge()
             self.remember(episode.errors)
         return {name: parameter.detach() for name, parameter in trainable(self.model).items()}
+
+    def not_errors(self, episode):
+        size, rng = self.parts["lwf"].size, self.rngs["lwf"]
+        successes = rng.sample(episode.successes, len(episode.successes))
+        self.teacher = copy.deepcopy(self.model)
+        return (successes + rng.sample(self.upstream, size))[:size]
+
+    def divergence(self, rows):
+        old, new = (
+            torch.cat([logits(model, row) for row in rows]).softmax(1) for model in (self.teacher, self.model)
+        )
+        if (k := self.parts["lwf"].top_k) < old.shape[1]:
+            tops = [each.gather(1, old.topk(k).indices) for each in (old, new)]
+            old, new = (torch.cat([top, 1 - top.sum(1, keepdim=True)], dim=1) for top in tops)
+        return kl_div(new.log(), old.detach(), reduction="batchmean")
+
+    def merge(self):
+        if merge := self.parts.get("merge"):
+            anchors = self.initial if merge.toward == "initial" else self.start
+            for parameter, anchor in zip(parameters(self.model), anchors, strict=True):
+                parameter.data = torch.lerp(anchor, parameter.data, merge.share)
 
     def draw(self, count):
         return self.memory.draw(count, self.rngs[self.keeper])
@@ -175,6 +198,7 @@ class Reference:
             batches = in_batches(order.sample(rows, len(rows)), self.update.batch_size)
             share = ceil(self.parts[self.keeper].replay_size / len(batches)) if self.keeper else 0
             for index, batch in enumerate(batches):
+                self.matched = self.distilled[index :: len(batches)]
                 self.step(batch, self.draw(share) if er and er.fresh else drawn[index :: len(batches)], share)
 
     def step(self, batch, replay, share):
@@ -195,6 +219,8 @@ class Reference:
         if "ewc" in parts:
             squares = [(p - anchor) ** 2 for p, anchor in zip(parameters(model), self.anchor, strict=True)]
             total = total + parts["ewc"].coefficient / 2 * dot(self.fisher, squares)
+        if "lwf" in parts:
+            total = total + parts["lwf"].lam * self.divergence(self.matched)
         if "derpp" in parts:
             gaps = [
                 logits(model, row).gather(1, self.stored[row].indices) - self.stored[row].values

@@ -17,6 +17,10 @@ OPTIONS = {
     "derpp": MEMORY | {"top_k": 4, "alpha": 2.0, "beta": 0.5},
     "ip_reg": {"lam": 20.0},
     "offline": {"upstream_size": 2},
+    "lwf": {"lam": 30.0, "size": 4, "top_k": 10_000},
+    "merge": {"share": 0.6},
+    "memory": {"encoder": None},
+    "grace": {"steps": 8, "radius": 0.3},
 }
 ADAMW = UpdateConfig(lr=3e-3, epochs=1, batch_size=3, weight_decay=0.5, clip=1.0)
 SGD = UpdateConfig(lr=0.02, epochs=1, batch_size=3, weight_decay=0.5, clip=None, optimizer="sgd")
@@ -48,6 +52,11 @@ SCENARIOS = {
         for name in ("frozen", "finetune", "l2", "ewc", "er", "mir", "agem", "derpp", "offline")
     },
     **{name: Scenario(name) for name in ("er+ip_reg", "er+ip_optim", "mir+ip_reg+l2", "mir+ip_optim")},
+    "er+merge": Scenario("er+merge"),
+    "lwf": Scenario("lwf", SGD),  # Its first gradient is 0 but for rounding, which AdamW would magnify.
+    "lwf on the top tokens, merged toward f_0": Scenario(
+        "lwf+merge", SGD, "chat", {"lwf": {"top_k": 3, "lam": 100.0}, "merge": {"toward": "initial"}}
+    ),
     "online ewc": Scenario("ewc", SGD, changes={"ewc": {"online": True, "decay": 0.5, "coefficient": 200.0}}),
     "ip_optim by element": Scenario(
         # Without decay, which would magnify each product whose sign is a matter of rounding.
@@ -74,6 +83,8 @@ GUARDED = Scenario(
     changes={"guarded": {"budget": 100, "probe": "{context} {question}"}},
 )
 """Its weights learn as `er`'s do. Its heads have a reference of their own."""
+RESPONDING = {name: Scenario(name) for name in ("grace", "memory")}
+"""They train no weights, and have references of their own."""
 
 
 def upstream(task):

@@ -43,7 +43,7 @@ def test_spare_rows_change_no_logit_and_no_loss(tmp_path, family):
     for row, output in zip(rows, task.outputs(task.pretrained.load_model().eval(), rows, 0), strict=True):
         wanted = own(torch.tensor([row.inputs]), labels=torch.tensor([KNOWN.index(row.answers[0])]))
         torch.testing.assert_close((output.logits, output.token_losses[0]), (wanted.logits, wanted.loss))
-        assert output.features.shape == (own.config.hidden_size,)
+        assert output.features.shape == (2 * own.config.hidden_size,)
 
 
 @pytest.mark.parametrize(("family", "labels", "rank"), [

@@ -19,6 +19,7 @@ eval:
   every: 4
 params:
   ewc: {coefficient: 1.0e+7}
+  memory: {encoder: null}
 pretrain:
   lr: 2.0e-3
   epochs: 6

@@ -23,7 +23,8 @@ params:
   er: {replay_size: 64, fresh: true, buffer_size: 8192, upstream_share: 0.4}
   mir: {buffer_size: 4096}
   offline: {upstream_size: 2048}
+  guarded: {budget: 1, margin: 0}
 compare:
-  strategies: [frozen, finetune, er, er@all, offline]
+  strategies: [frozen, finetune, er, er@all, guarded, offline]
   settings:
     "@all": {params.er.successes: true, update.epochs: 1}

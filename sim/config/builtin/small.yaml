@@ -30,5 +30,5 @@ params:
   derpp: {replay_size: 8, buffer_size: 256}
   ewc: {fisher_size: 64}
   # T5 was also trained to judge whether one sentence supports another, under this prompt.
-  guarded: {budget: 1.5, probe: "mnli hypothesis: {question} premise: {context}"}
+  guarded: {budget: 1.5, margin: 0, probe: "mnli hypothesis: {question} premise: {context}"}
   offline: {upstream_size: 128}

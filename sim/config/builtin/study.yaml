@@ -12,7 +12,7 @@ params:
   # One draw an episode, as in the paper, so that `er` and `mir` differ only in what they draw.
   er: {replay_size: 8, upstream_share: 0.5, fresh: false}
   mir: {replay_size: 8, candidates: 32}
-  guarded: {budget: 3, calibration_size: 300}
+  guarded: {budget: 3, margin: 0, calibration_size: 300}
 compare:
   seeds: 3
   keep_models: false

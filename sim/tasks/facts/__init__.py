@@ -1,0 +1,1 @@
+"""Corrections of facts, which may change again."""

@@ -1,0 +1,181 @@
+"""The records of a file of corrections: plain ones, and those of QAEdit, CounterFact and DyKnow."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from random import Random
+from typing import Any, NamedTuple
+
+from sim.core.errors import InputError
+from sim.core.samples import Sample
+from sim.data.answers import PRINTED_LIST, as_rows, list_in_cell
+from sim.data.logs.times import Clock
+from sim.data.rows import Rows, check_texts, column_name
+
+Record = Mapping[str, Any]
+DAY = 86_400
+
+
+@dataclass(frozen=True, kw_only=True)
+class Correction(Sample):
+    """A question with the answers that are right from its `time` on, and the questions that test it."""
+
+    rephrased: tuple[str, ...] = ()
+    unrelated: tuple[str, ...] = ()
+    related: tuple[str, ...] = ()
+    """Other questions about its subject."""
+
+
+def read_corrections(rows: Rows, origin: str, day_first: bool | None) -> list[Correction]:
+    """Return the corrections in one file or dataset, whatever its layout."""
+    listed = list(rows)
+    records = [(place, _record(row)) for place, row in listed]
+    clock = Clock(day_first, lambda: (each["time"] for _, each in records if each.get("time")))
+    corrections: list[Correction] = []
+    edits: dict[int, Record] = {}
+    for (place, row), (_, record) in zip(listed, records, strict=True):
+        try:
+            if not isinstance(row, dict):
+                raise ValueError("it is not an object with columns")
+            if "target_new" in record:
+                found, edits[len(corrections)] = [_counterfact(record)], record
+            elif "prompt" in record and "target" in record:
+                found = _qaedit(record)
+            elif record and all(isinstance(value, dict) for value in record.values()):
+                found = list(_dyknow(record))
+            else:
+                found = [_plain(record, clock)] if record else []
+            for each in found:
+                check_texts(*each.texts, *each.rephrased, *each.unrelated, *each.related)
+        except ValueError as error:
+            raise InputError(f"{origin}, {place}: {str(error).rstrip('.')}.") from error
+        corrections += found
+    if not corrections:
+        raise InputError(f"{origin} holds no records.")
+    for index, question in _related_questions(edits).items():
+        corrections[index] = replace(corrections[index], related=(question,))
+    return corrections
+
+
+def _record(row: Any) -> Record:
+    """Return the cells of a row that are not blank, by the names of their columns."""
+    cells = row.items() if isinstance(row, dict) else ()
+    return {column_name(name): cell for name, cell in cells if cell is not None and str(cell).strip()}
+
+
+def _texts(record: Record, column: str, needed: bool = False) -> tuple[str, ...]:
+    """Return the text in a cell, or the list of them."""
+    cell = record.get(column, [])
+    if isinstance(cell, str) and PRINTED_LIST.fullmatch(cell.strip()):
+        cell = list_in_cell(cell)
+    entries = [each for each in (cell if isinstance(cell, list) else [cell]) if each is not None]
+    if any(isinstance(each, dict | list) for each in entries):
+        raise ValueError(f"its '{column}' is not a text or a list of texts")
+    if not (texts := tuple(filter(None, (str(each).strip() for each in entries)))) and needed:
+        raise ValueError(f"it has no '{column}'")
+    return texts
+
+
+def _text(record: Record, column: str) -> str:
+    if isinstance(cell := record.get(column), dict | list | None):
+        raise ValueError(f"it has no '{column}'" if cell is None else f"its '{column}' is not a text")
+    return str(cell).strip()
+
+
+def _plain(record: Record, clock: Clock) -> Correction:
+    time = record.get("time")
+    if re.fullmatch(r"(19|20)\d\d", year := str(time).strip()):  # In a log, a number counts seconds.
+        time = f"{year}-01-01"
+    return Correction(
+        _text(record, "question"),
+        answers=_texts(record, "answer", needed=True),
+        id=str(record.get("id", "")).strip(),
+        time=None if time is None else clock.seconds(time),
+        rephrased=_texts(record, "rephrased"),
+        unrelated=_texts(record, "unrelated"),
+        related=_texts(record, "related"),
+    )
+
+
+def _qaedit(record: Record) -> list[Correction]:
+    """Return a record's fact, and its last unrelated question as a fact for tuning.
+
+    The published sample has just the 1,000 facts that a test takes.
+    """
+    others = as_rows(record.get("locality", []))
+    if not (isinstance(others, list) and all(isinstance(each, dict) for each in others)):
+        raise ValueError("its 'locality' is not a list of objects")
+    fact = Correction(
+        _text(record, "prompt"),
+        answers=(_text(record, "target").removesuffix(" *"),),
+        id=str(record.get("id", "")),
+        rephrased=_texts(record, "rephrase"),
+        unrelated=tuple(_text(each, "loc") for each in others),
+    )
+    spare = [(each, _texts(each, "loc_ans")) for each in others[1:][-1:]]
+    return [
+        fact,
+        *(Correction(_text(each, "loc"), "", own, split="validation") for each, own in spare if own),
+    ]
+
+
+def _counterfact(record: Record) -> Correction:
+    return Correction(
+        _text(record, "prompt"),
+        answers=(_text(record, "target_new"),),
+        id=str(record.get("case_id", "")),
+        rephrased=_texts(record, "rephrase_prompt"),
+        unrelated=_texts(record, "locality_prompt"),
+    )
+
+
+def _related_questions(edits: Mapping[int, Record]) -> dict[int, str]:
+    """Put each CounterFact subject into another edit's template, which shares no true answer with its own."""
+    subjects = {index: str(edit["subject"]) for index, edit in edits.items() if "subject" in edit}
+    templates = {index: _text(edits[index], "prompt").partition(own)[::2] for index, own in subjects.items()}
+    truths = defaultdict(set)
+    for index, template in templates.items():
+        truths[template].add(str(edits[index].get("ground_truth")))
+    drawn = list(templates.values())
+    others = {own: [each for each in drawn if truths[each].isdisjoint(truths[own])] for own in truths}
+    return {
+        index: subjects[index].join(Random(f"{subjects[index]}/{own}").choice(others[own]))
+        for index, own in templates.items()
+        if others[own]
+    }
+
+
+class _Term(NamedTuple):
+    start: float
+    end: float
+    answer: str
+
+
+def _dyknow(node: Any) -> Iterator[Correction]:
+    """Yield a correction for each day on which an answer begins. Answers that have not ended stay right."""
+    if not isinstance(node, dict):
+        raise ValueError("it has no 'question'")
+    if not isinstance(node.get("questions"), dict):
+        for child in node.values():
+            yield from _dyknow(child)
+        return
+    question, *rephrased = _texts({"questions": list(node["questions"].values())}, "questions", needed=True)
+    terms: Sequence[_Term] = sorted(map(_term, _texts(node, "answers", needed=True)), reverse=True)
+    for day in sorted({term.start for term in terms}):
+        answers = (term.answer for term in terms if term.start == day or term.start < day < term.end)
+        yield Correction(question, "", tuple(dict.fromkeys(answers)), time=day, rephrased=tuple(rephrased))
+
+
+def _term(entry: str) -> _Term:
+    """Read `Name |S: +start |E: +end`, where a month or a day can be 00. With no start, it lasts a day."""
+    days = {
+        mark: datetime(int(year), int(month) or 1, int(day) or 1, tzinfo=UTC).timestamp()
+        for mark, year, month, day in re.findall(r"\|([SE]): \+(\d{4})-(\d\d)-(\d\d)", entry)
+    }
+    if not days:
+        raise ValueError(f"the answer {entry!r:.60} has no date")
+    end = days.get("E", math.inf)
+    return _Term(days.get("S", end - DAY), end, entry.partition("|")[0].strip())

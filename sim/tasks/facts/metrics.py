@@ -1,0 +1,57 @@
+"""The metrics of corrections. docs/facts.md defines them."""
+
+from sim.core.samples import Outcome
+from sim.metrics.base import Evaluation, Metric, percent
+from sim.metrics.builtin import Accuracy
+
+
+class Kept(Metric):
+    """The share of the questions so far that get their latest right answer."""
+
+    test_set = "kept"
+    title, meaning = "corrections kept", "corrected questions, asked again"
+    role = "learning"
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        return percent(each.correct for each in _arrived(evaluation, self.name))
+
+
+class Rephrased(Kept):
+    """The same share, for rephrasings that the stream never asks."""
+
+    test_set = "rephrased"
+    title, meaning = "accuracy on rephrasings", "unseen rephrasings of those questions"
+
+
+class Unchanged(Accuracy):
+    """The share of unseen, unrelated questions whose answer is still f_0's."""
+
+    test_set = "unchanged"
+    title, meaning = "unchanged answers", "unrelated questions, answered as at first"
+    role = "forgetting"
+
+
+class Related(Accuracy):
+    """The share of other questions about a corrected subject whose answer is still f_0's."""
+
+    test_set = "related"
+    title, meaning = "unchanged answers on the same subject", "related questions, answered as at first"
+    role = "learning"
+
+
+class Stale(Metric):
+    """The share of the facts that have changed which get an answer that was right earlier."""
+
+    test_set = "kept"
+    title, meaning = "stale answers", "changed facts, answered with an earlier truth"
+    lower_is_better = True
+
+    def compute(self, evaluation: Evaluation) -> float | None:
+        changed = [each for name in ("kept", "rephrased") for each in _arrived(evaluation, name)]
+        return percent(each.is_stale for each in changed if each.sample.outdated)
+
+
+def _arrived(evaluation: Evaluation, test_set: str) -> list[Outcome]:
+    """Return a set's outcomes on the facts that the stream has brought so far, or at the start on all."""
+    asked = {sample.article for own in evaluation.traffic.seen.values() for sample in own}
+    return [each for each in evaluation.sets[test_set] if each.sample.article in asked or not asked]

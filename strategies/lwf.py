@@ -1,0 +1,70 @@
+"""L = L_cl + λ·KL(f_(t−1) ‖ f), as a mean over the target tokens of inputs that were not errors.
+
+This is "Learning without Forgetting". The tokens beyond the top k of f_(t−1) count as one.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+import strategies
+from strategies import Episode, Example, Output, Step, Strategy, Vector
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+IMPOSSIBLE = -1e9
+"""The logit of a token that is left out. It is finite, so that an empty rest has a gradient of 0."""
+
+
+class LwF(Strategy):
+    """Learning without forgetting: add λ·KL(f_(t−1) ‖ f) on inputs that were not errors."""
+
+    name = "lwf"
+
+    class Options(strategies.Options):
+        lam: float = Field(1.0, ge=0)
+        """The penalty's weight λ."""
+        size: int = Field(32, ge=1)
+        """Inputs for each update: the episode's successes, and upstream ones if those are too few."""
+        top_k: int = Field(64, ge=1)
+        """The likeliest tokens of f_(t−1) that are told apart at each position."""
+
+    options: Options
+
+    def before_update(self, episode: Episode) -> None:
+        size, corrected = self.options.size, {row.inputs for row in episode.errors}
+        pools = (self.rng.sample(rows, min(size, len(rows))) for rows in (episode.successes, self.upstream))
+        rows = [row for pool in pools for row in pool if row.inputs not in corrected][
+            : size * bool(corrected)
+        ]
+        self.teacher = dict(zip(rows, self.learner.measure(rows, self.top_tokens), strict=True))
+
+    def penalty(self, step: Step) -> Vector | None:
+        if not (rows := step.batch.share(list(self.teacher))):
+            return None
+        scale = self.options.lam / sum(len(row.targets) for row in rows)
+
+        def divergence(row: Example, output: Output) -> Tensor:
+            tokens, before = (part.to(output.logits.device) for part in self.teacher[row])
+            return scale * (before.exp() * (before - log_probabilities(output.logits, tokens))).sum()
+
+        return self.learner.gradient(rows, divergence)
+
+    def after_update(self, episode: Episode) -> None:
+        self.teacher = {}
+
+    def top_tokens(self, output: Output) -> tuple[Tensor, Tensor]:
+        """Return the `top_k` tokens at each position, and the `log_probabilities` of those, on the CPU."""
+        tokens = output.logits.topk(min(self.options.top_k, output.logits.shape[1])).indices
+        return tokens.cpu(), log_probabilities(output.logits, tokens).cpu()
+
+
+def log_probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Return log p at each position: of each of `tokens`, and then of all the others together."""
+    import torch
+
+    rest = logits.float().scatter(1, tokens, IMPOSSIBLE).logsumexp(1, keepdim=True)
+    return torch.cat([logits.float().gather(1, tokens), rest], dim=1).log_softmax(1)

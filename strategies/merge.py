@@ -1,0 +1,39 @@
+"""θ_t = θ_(t−1) + a·(θ − θ_(t−1)), where θ is what the update's steps have made of θ_(t−1).
+
+This is the interpolation of "Robust fine-tuning of zero-shot models", applied after each update.
+"""
+
+from typing import Literal
+
+from pydantic import Field
+
+import strategies
+from strategies import Episode, Strategy
+
+
+class Merge(Strategy):
+    """Keep only a share a of each update: θ_t = θ_(t−1) + a·(θ − θ_(t−1))."""
+
+    name = "merge"
+
+    class Options(strategies.Options):
+        share: float = Field(0.5, ge=0, le=1)
+        """The share a of the trained weights in the mix."""
+        toward: Literal["previous", "initial"] = "previous"
+        """What they are mixed with: θ_(t−1), or θ_0, so that older updates fade."""
+
+    options: Options
+
+    def start(self) -> None:
+        self.anchor = self.learner.weights()
+
+    def before_update(self, episode: Episode) -> None:
+        if self.options.toward == "previous":
+            self.anchor = self.learner.weights()
+
+    def after_steps(self) -> None:
+        merged = self.learner.weights()
+        merged -= self.anchor
+        merged *= self.options.share
+        merged += self.anchor
+        self.learner.set_weights(merged)
