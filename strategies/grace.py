@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 ROUNDING = 1e-3
 """The share of a radius by which it is kept clear of a key, so that rounding decides nothing."""
-USUAL_SIZE = 30
-"""The root mean square of an output, beyond which steps grow with it. T5's outputs reach thousands."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Grace(Strategy):
         steps: int = Field(100, ge=1)
         """The most Adam steps on a value."""
         lr: float = Field(1.0, gt=0)
-        """Their rate. It grows in proportion where the layer's output has a root mean square above 30."""
+        """Their rate. T5's hidden states reach the thousands, and it learns much sooner at 200."""
         stop_below: float = Field(0.25, ge=0)
         """A value's training ends once −log p of its answer is lower."""
 
@@ -104,11 +102,7 @@ class Grace(Strategy):
         import torch
 
         options, values = self.options, {entry: self.values[entry].clone() for entry in rows}
-        sizes = {entry: value.square().mean().sqrt().item() for entry, value in values.items()}
-        optimizer = torch.optim.Adam(
-            {"params": [values[entry]], "lr": options.lr * max(1, sizes[entry] / USUAL_SIZE)}
-            for entry in rows
-        )
+        optimizer = torch.optim.Adam(values.values(), options.lr)
         for _ in range(options.steps):
             together = torch.stack([values[entry] for entry in rows])
             found = self.learner.replaced_gradients(list(rows.values()), options.depth, together)

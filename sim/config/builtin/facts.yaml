@@ -20,6 +20,7 @@ update:
   batch_size: 16
 params:
   er: {buffer_size: 2048, fresh: true}
+  grace: {lr: 200}
 eval:
   size: 1000
   every: 10

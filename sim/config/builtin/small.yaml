@@ -31,4 +31,5 @@ params:
   ewc: {fisher_size: 64}
   # T5 was also trained to judge whether one sentence supports another, under this prompt.
   guarded: {budget: 1.5, margin: 0, probe: "mnli hypothesis: {question} premise: {context}"}
+  grace: {lr: 200}
   offline: {upstream_size: 128}
