@@ -5,6 +5,7 @@ This is the streaming model of "Lifelong Machine Learning with Deep Streaming Li
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -44,10 +45,10 @@ class Discriminant:
         import torch
         from torch.nn.functional import pad
 
-        names = {_folded(name): name for name in self.labels}
-        names |= {key: name for name in reversed(labels) if (key := _folded(name)) not in names}
+        names = {folded(name): name for name in self.labels}
+        names |= {key: name for name in reversed(labels) if (key := folded(name)) not in names}
         rows, points = {key: row for row, key in enumerate(names)}, points.double()
-        own, new = torch.tensor([rows[_folded(name)] for name in labels]), len(names) - len(self.labels)
+        own, new = torch.tensor([rows[folded(name)] for name in labels]), len(names) - len(self.labels)
         return Discriminant(
             tuple(names.values()),
             pad(self.counts, (0, new)) + own.bincount(minlength=len(names)),
@@ -91,8 +92,8 @@ class LabelPolicy(Responder):
         scores = self.kernel.points(features) @ self.weights + self.biases
         abstaining, scores[:, 0] = scores[:, 0].clone(), NEVER
         (best, runner_up), (chosen, _) = (part.T for part in scores.topk(2))
-        rows = {_folded(name): row for row, name in enumerate(self.labels)}
-        drafted = torch.tensor([rows.get(_folded(text), 0) for text in drafts])
+        rows = {folded(name): row for row, name in enumerate(self.labels)}
+        drafted = torch.tensor([rows.get(folded(text), 0) for text in drafts])
         rival = torch.where(drafted > 0, scores.gather(1, drafted[:, None])[:, 0], runner_up)
         return abstaining - best, best - rival, [self.labels[row] for row in chosen.tolist()]
 
@@ -109,5 +110,6 @@ class LabelPolicy(Responder):
         return guarded_answers(texts, (abstain - self.abstain_above).tolist(), model)
 
 
-def _folded(label: str) -> str:
-    return label.strip().casefold()
+def folded(label: str) -> str:
+    """Return a label in the form in which its spellings are equal."""
+    return unicodedata.normalize("NFC", label).strip().casefold()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -70,9 +71,10 @@ class Grace(Strategy):
         self.radii: list[float] = []
 
     def after_update(self, episode: Episode) -> None:
-        states = self.learner.layer_states(episode.errors, self.options.depth)
-        entries = list(map(self.enter, episode.errors, states))
-        if rows := dict(zip(entries, episode.errors, strict=True)):  # An entry learns from its newest error.
+        # A label that f_0 has no row for has no loss, and no value could bring it about.
+        errors = list(compress(episode.errors, self.learner.losses(episode.errors)))
+        entries = list(map(self.enter, errors, self.learner.layer_states(errors, self.options.depth)))
+        if rows := dict(zip(entries, errors, strict=True)):  # An entry learns from its newest error.
             self.train(rows)
 
     def enter(self, row: Example, state: LayerState) -> int:

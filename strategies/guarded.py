@@ -9,6 +9,7 @@ is this project's own, and has no paper.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress, repeat
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
@@ -16,7 +17,7 @@ from pydantic import AfterValidator, Field
 import strategies
 from strategies import Episode, Example, Kernel, Policy, Strategy
 from strategies.budget import Calibration, affordable
-from strategies.discriminant import ABSTENTION, Discriminant, LabelPolicy
+from strategies.discriminant import ABSTENTION, Discriminant, LabelPolicy, folded
 from strategies.policy import checked_prompt
 
 if TYPE_CHECKING:
@@ -64,13 +65,20 @@ class Guarded(Strategy):
         import torch
 
         drafts = self.learner.drafts(self.checks, self.options.probe)
+        if is_closed_form := self.options.closed_form and self.learner.has_labels:
+            # Gains on new labels must not pay for losses on the old ones.
+            old = {draft.text for draft in drafts}.union(*(row.answers for row in self.upstream))
+            known = set(map(folded, old))
+            is_old = [not known.isdisjoint(map(folded, row.answers)) for row in self.checks]
+            chosen = is_old if any(is_old) else repeat(True)
+            self.old_checks, drafts = list(compress(self.checks, chosen)), list(compress(drafts, chosen))
         self.check_features = features = torch.stack([draft.features for draft in drafts])
         self.first_right = torch.tensor([draft.correct for draft in drafts])
         self.kernel = Kernel(features.mean(0), features.std(0, correction=0) + 1e-3, (WIDE, NARROW))
         self.heard: dict[Example, tuple[Tensor, bool, int]] = {}
         """Each query's point, whether f_0 lacks its answer, and the new weights' gain before they met it."""
         self.fitted: Policy | LabelPolicy | None = None
-        if self.options.closed_form and self.learner.has_labels:
+        if is_closed_form:
             self.first_answers = [draft.text for draft in drafts]
             self.discriminant = Discriminant.empty(features.shape[1])
             self.add_labelled(self.upstream)
@@ -82,8 +90,8 @@ class Guarded(Strategy):
 
     @property
     def allowed(self) -> int:
-        """How many of those a version may lose."""
-        return affordable(self.options.budget, len(self.checks), self.options.margin)
+        """How many calibration questions a version may lose."""
+        return affordable(self.options.budget, len(self.first_right), self.options.margin)
 
     def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
         """Record the feedback, and keep only the rows whose answer f_0 lacks.
@@ -160,9 +168,7 @@ class Guarded(Strategy):
         abstain, route, labels = policy.choose(self.check_features, self.first_answers)
 
         def right_if_routed(numbers: list[int]) -> list[bool]:
-            return self.learner.are_right(
-                [labels[n] for n in numbers], [self.calibration[n] for n in numbers]
-            )
+            return self.learner.are_right([labels[n] for n in numbers], [self.old_checks[n] for n in numbers])
 
         return Calibration(abstain, route, self.first_right, right_if_routed).applied(
             policy, self.allowed, refunds=True

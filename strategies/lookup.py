@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import islice
@@ -56,11 +57,8 @@ class Lookup(Responder):
                 if self.encoder
                 else torch.stack([features for _, features in model.drafts(asked)])
             )
-            for place, query, matches in zip(new, asked, self.matches(asked, keys), strict=True):
-                context = _digest(query.context)
-                score, entry = next(
-                    (each for each in matches if self.entries[each[1]][1] == context), (-1, -1)
-                )
+            for place, query, key in zip(new, asked, keys, strict=True):
+                score, entry = self.nearest(query.question, key, _digest(query.context))
                 if score > self.threshold and self._asks_the_same(query.question, entry, model.embeddings):
                     found[place] = entry
         others = iter(
@@ -75,21 +73,23 @@ class Lookup(Responder):
         """Return the entry of this very question, whatever its case and spacing, if there is one."""
         return self._numbers.get((_folded(query.question), _digest(query.context)))
 
-    def matches(self, queries: Sequence[Query | Example], keys: Tensor) -> list[list[tuple[float, int]]]:
-        """Return for each query its nearest entries in any context, each after its score, the best first."""
-        if not self.entries:
-            return [[] for _ in queries]
+    def nearest(self, question: str, key: Tensor, context: str | None = None) -> tuple[float, int]:
+        """Return the best similarity and its entry, within the context of this hash if one is given."""
+        import numpy as np
 
-        def ranked(question: str, key: Tensor) -> list[tuple[float, int]]:
-            nearest = self._index.search(key.numpy(), CANDIDATES, threads=1)
-            scores = list(zip((1 - nearest.distances).tolist(), nearest.keys.tolist(), strict=True))
-            if share := self.rare_words:
-                scores = [
-                    ((1 - share) * s + share * self._vocabulary.overlap(question, e), e) for s, e in scores
-                ]
-            return sorted(scores, reverse=True)
-
-        return [ranked(query.question, key) for query, key in zip(queries, keys.float(), strict=True)]
+        among: Collection[int] = self.entries if context is None else self._contexts.get(context, ())
+        vector = key.float().numpy()
+        if len(among) > CANDIDATES:
+            close = self._index.search(vector, CANDIDATES, threads=1).keys.tolist()
+            among = [entry for entry in close if entry in among]
+        if not (entries := list(among)):
+            return -1.0, -1
+        stored = np.stack(self._index.get(np.array(entries)))  # type: ignore[arg-type]
+        scores = stored @ vector / (np.linalg.norm(stored, axis=1) * np.linalg.norm(vector))
+        if share := self.rare_words:
+            overlaps = np.array([self._vocabulary.overlap(question, entry) for entry in entries])
+            scores = (1 - share) * scores + share * overlaps
+        return max(zip(scores.tolist(), entries, strict=True))
 
     def with_answers(self, rows: Sequence[Example], keys_of: Callable[[Sequence[Example]], Tensor]) -> Self:
         """Return a lookup that also has these rows. A row replaces any earlier answer to its question."""
@@ -173,6 +173,13 @@ class Lookup(Responder):
         return {
             (_folded(question), context): number for number, (question, context, _) in self.entries.items()
         }
+
+    @cached_property
+    def _contexts(self) -> dict[str, set[int]]:
+        contexts = defaultdict(set)
+        for number, (_, context, _) in self.entries.items():
+            contexts[context].add(number)
+        return contexts
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:

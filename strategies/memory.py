@@ -62,7 +62,7 @@ class Memory(Strategy):
     def start(self) -> None:
         options = self.options
         self.lookup = Lookup(options.encoder, options.rare_words, options.relation, threshold=1.0, entries={})
-        self.check_keys = self.keys(self.checks) if self.checks else None
+        self.check_keys = self.keys(self.checks) if self.checks else ()
 
     @property
     def checks(self) -> Sequence[Example]:
@@ -93,10 +93,9 @@ class Memory(Strategy):
         """Return the lowest threshold within the budget, as if each question were in its entry's context."""
         allowed = int(self.options.budget / 100 * len(self.checks) + 1e-9)
         least = max(self.options.least_similarity, 0 if allowed else UNCALIBRATED)
-        found = [] if self.check_keys is None else self.lookup.matches(self.checks, self.check_keys)
-        hits = [
-            (row, *own[0]) for row, own in zip(self.checks, found, strict=True) if own and own[0][0] > least
-        ]
+        pairs = zip(self.checks, self.check_keys, strict=True)
+        found = [(row, *self.lookup.nearest(row.question, key)) for row, key in pairs]
+        hits = [each for each in found if each[1] > least]
         answers = [self.lookup.entries[entry][2] or "" for _, _, entry in hits]
         right = self.learner.are_right(answers, [row for row, _, _ in hits])
         wrong = [score for (_, score, _), is_right in zip(hits, right, strict=True) if not is_right]

@@ -15,8 +15,12 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     query, model = question_and_context(arguments, run), Model(run)
     before = model.answer(*query)
     model.forget(*query)
-    terminal.table(["answer before", "answer now"], [[before, model.answer(*query)]], text_columns=2)
+    terminal.table(["answer before", "answer now"], [[before, now := model.answer(*query)]], text_columns=2)
     terminal.note(
-        "The memory has forgotten it. The run's logs keep it, and so do any weights that trained on it."
+        "The entry is erased. The run's logs keep the correction, as do weights that trained on it."
     )
+    if now == before:
+        terminal.warn(
+            "The answer is the same. It now comes from the weights, or from the entry of a similar question."
+        )
     return 0

@@ -92,6 +92,7 @@ def _verdict(gain: float, width: float) -> str:
 
 def _values(run: Run) -> dict[str, float | None]:
     updates, latency, seconds = (run.summary[key] for key in ("updates", "latency_ms", "seconds"))
+    batches = run.serving.reindex(columns=["seconds", "queries"]).sum()
     on_frontier = run.frontier_table.reindex(["final"]).iloc[0].dropna().to_dict()
     return (
         run.summary["final"]
@@ -106,6 +107,6 @@ def _values(run: Run) -> dict[str, float | None]:
             "latency_median_ms": latency["median"],
             "latency_p95_ms": latency["p95"],
             "seconds_per_update": seconds["update"] / len(run.updates) if len(run.updates) else None,
-            "ms_per_query": 1000 * seconds["serve"] / len(run.queries) if len(run.queries) else None,
+            "ms_per_query": 1000 * batches["seconds"] / batches["queries"] if batches["queries"] else None,
         }
     )

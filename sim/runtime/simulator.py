@@ -73,7 +73,7 @@ class StreamFacts:
         for flaw, ids in self.untrainable.items():
             yield (
                 f"For {counted(len(ids), 'query', 'queries')} (first: {ids[0]!r:.40}), {FLAWS[flaw]}. "
-                "Such an error is never trained on, and counts as unfixed."
+                "Such an error is never trained on, and counts as unfixed unless a memory stores its answer."
             )
 
 

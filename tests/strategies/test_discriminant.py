@@ -69,6 +69,18 @@ class World:
 KNOWN, ALL = [("a",), ("b",)], [("a",), ("b",), ("c",), ("d",), ()]
 
 
+def test_gains_on_new_labels_in_the_calibration_pool_pay_for_no_loss_on_old_ones():
+    world = World(0)
+    old = world.rows(300, KNOWN)
+    guarded = Guarded(
+        Guarded.Options(budget=2, margin=0), world, world.rows(80, KNOWN), old + world.rows(300, ALL[2:4])
+    )
+    guarded.start()
+    guarded.select(episode := Episode(1, world.rows(200, ALL[2:]), []), [])
+    guarded.after_update(episode)
+    assert world.accuracy(guarded.policy(), old) >= 98
+
+
 @pytest.mark.parametrize("budget", [2, 5])
 def test_it_learns_new_labels_and_abstention_without_a_step_and_spends_its_budget(budget):
     world = World(budget)

@@ -119,6 +119,11 @@ def test_an_entry_answers_only_in_its_own_context_and_can_abstain():
     assert asked(lookup, *queries) == ["Ada", "no idea", "model"] * 2
 
 
+def test_the_same_question_in_many_other_contexts_hides_no_entry():
+    lookup = memory_of([row("who won", str(n), context=str(n)) for n in range(100)]).policy()
+    assert asked(lookup, *(("won who", str(n)) for n in range(100))) == list(map(str, range(100)))
+
+
 def facts():
     names = [f"{first}{second} {second}{first}" for first in "BCDFG" for second in "aeiou"]
     return [

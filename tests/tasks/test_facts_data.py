@@ -23,8 +23,8 @@ def build(models, tmp_path):
     return built
 
 
-def read(path):
-    config = load_config("facts", {"data.facts": str(path)})
+def read(path, **columns):
+    config = load_config("facts", {"data.facts": str(path), "data.columns": columns})
     return list(chain(*ResolvedConfig(config).read_corpus()["facts"].values()))
 
 
@@ -40,6 +40,12 @@ def test_each_format_gives_the_same_corrections(tmp_path, suffix):
     getattr(table, f"to_{suffix.replace('xlsx', 'excel')}")(tmp_path / f"facts.{suffix}", index=False)
     assert read(tmp_path / f"facts.{suffix}") == (wanted := read(tmp_path / "facts.json"))
     assert len(wanted) == 9 and len(wanted[0].rephrased) == 2 and len(wanted[0].unrelated) == 6
+
+
+def test_columns_can_have_other_names(tmp_path):
+    (tmp_path / "f.csv").write_text("Asked,answer,Fix,time\nwho,wrong,right,soon\n")
+    (found,) = read(tmp_path / "f.csv", input="Asked", answer="fix", time="none")
+    assert (found.question, found.answers, found.time) == ("who", ("right",), None)
 
 
 def test_a_bare_year_is_a_year_and_a_number_stays_as_it_is_spelt(tmp_path):

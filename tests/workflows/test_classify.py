@@ -56,6 +56,10 @@ def test_every_strategy_runs_and_its_export_answers_as_it_did(runs, label):
     assert list(map(sim.Model(run).answer, tests["question"])) == list(tests["prediction"])
 
 
+def test_grace_makes_no_entry_for_a_label_that_it_cannot_give(runs):
+    assert runs["grace"].summary["final"]["ukr"] == runs["frozen"].summary["final"]["ukr"]
+
+
 def test_the_exports_have_only_the_labels_that_were_learned(runs):
     for label, wanted in {"frozen": KNOWN, "er": [*KNOWN, *NEW, "unanswerable"]}.items():
         exported, tests = (

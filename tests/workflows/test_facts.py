@@ -79,10 +79,24 @@ def test_an_answer_that_was_right_until_the_fact_changed_is_stale(folder, settin
     assert runs["memory"].summary["final"]["stale"] < late.summary["final"]["stale"]
 
 
+def test_a_fact_that_f_0_knows_is_no_correction(folder, settings, runs):
+    first = runs["frozen"].held_out.query("set == 'kept' and initial_prediction != ''")
+    table = first[["question"]].assign(answer=[*first["initial_prediction"][:3], *["?!"] * (len(first) - 3)])
+    table.to_csv(folder / "known.csv", index=False)
+    run = sim.simulate(
+        None, settings | {"strategy": "frozen", "data.facts": str(folder / "known.csv")}, out=folder / "known"
+    )
+    assert run.held_out["correct"].sum() == 3 and run.summary["final"]["kept"] == 0
+    assert run.summary["final"]["unchanged"] is None and (run.path / "report.html").exists()
+
+
 def test_the_table_has_the_cost_of_an_update_and_of_a_query(comparison, runs):
     row, run = comparison.table.set_index("strategy").loc["finetune"], runs["finetune"]
     assert row["seconds_per_update"] == pytest.approx(run.updates["seconds"].mean(), abs=0.01)
-    assert row["ms_per_query"] == pytest.approx(1000 * run.summary["seconds"]["serve"] / len(run.queries))
+    assert row["ms_per_query"] == pytest.approx(
+        1000 * run.serving["seconds"].sum() / run.serving["queries"].sum()
+    )
+    assert run.serving["seconds"].sum() < run.summary["seconds"]["serve"]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from random import Random
 from typing import Any, NamedTuple
 
+from sim.config.schema import DataConfig
 from sim.core.errors import InputError
 from sim.core.samples import Sample
 from sim.data.answers import PRINTED_LIST, as_rows, list_in_cell
@@ -29,11 +30,18 @@ class Correction(Sample):
     """Other questions about its subject."""
 
 
-def read_corrections(rows: Rows, origin: str, day_first: bool | None) -> list[Correction]:
+def column_names(data: DataConfig) -> dict[str, str]:
+    """Return the column that holds each field of a plain record which `data.columns` can name."""
+    given = {"question": data.columns.input} | data.columns.model_dump(include={"answer", "id", "time"})
+    return {field: name or field for field, name in given.items()}
+
+
+def read_corrections(rows: Rows, origin: str, data: DataConfig) -> list[Correction]:
     """Return the corrections in one file or dataset, whatever its layout."""
     listed = list(rows)
     records = [(place, _record(row)) for place, row in listed]
-    clock = Clock(day_first, lambda: (each["time"] for _, each in records if each.get("time")))
+    names = column_names(data)
+    clock = Clock(data.day_first, lambda: filter(None, (each.get(names["time"]) for _, each in records)))
     corrections: list[Correction] = []
     edits: dict[int, Record] = {}
     for (place, row), (_, record) in zip(listed, records, strict=True):
@@ -42,12 +50,12 @@ def read_corrections(rows: Rows, origin: str, day_first: bool | None) -> list[Co
                 raise ValueError("it is not an object with columns")
             if "target_new" in record:
                 found, edits[len(corrections)] = [_counterfact(record)], record
-            elif "prompt" in record and "target" in record:
+            elif "prompt" in record and "target" in record and names["question"] not in record:
                 found = _qaedit(record)
             elif record and all(isinstance(value, dict) for value in record.values()):
                 found = list(_dyknow(record))
             else:
-                found = [_plain(record, clock)] if record else []
+                found = [_plain(record, names, clock)] if record else []
             for each in found:
                 check_texts(*each.texts, *each.rephrased, *each.unrelated, *each.related)
         except ValueError as error:
@@ -85,14 +93,14 @@ def _text(record: Record, column: str) -> str:
     return str(cell).strip()
 
 
-def _plain(record: Record, clock: Clock) -> Correction:
-    time = record.get("time")
+def _plain(record: Record, names: Mapping[str, str], clock: Clock) -> Correction:
+    time = record.get(names["time"])
     if re.fullmatch(r"(19|20)\d\d", year := str(time).strip()):  # In a log, a number counts seconds.
         time = f"{year}-01-01"
     return Correction(
-        _text(record, "question"),
-        answers=_texts(record, "answer", needed=True),
-        id=str(record.get("id", "")).strip(),
+        _text(record, names["question"]),
+        answers=_texts(record, names["answer"], needed=True),
+        id=str(record.get(names["id"], "")).strip(),
         time=None if time is None else clock.seconds(time),
         rephrased=_texts(record, "rephrased"),
         unrelated=_texts(record, "unrelated"),

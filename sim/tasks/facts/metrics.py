@@ -6,7 +6,7 @@ from sim.metrics.builtin import Accuracy
 
 
 class Kept(Metric):
-    """The share of the questions so far that get their latest right answer."""
+    """The share of the corrected questions that get their latest right answer."""
 
     test_set = "kept"
     title, meaning = "corrections kept", "corrected questions, asked again"
@@ -40,7 +40,7 @@ class Related(Accuracy):
 
 
 class Stale(Metric):
-    """The share of the facts that have changed which get an answer that was right earlier."""
+    """The share of the test questions on changed facts that get an answer which was right earlier."""
 
     test_set = "kept"
     title, meaning = "stale answers", "changed facts, answered with an earlier truth"
@@ -52,6 +52,15 @@ class Stale(Metric):
 
 
 def _arrived(evaluation: Evaluation, test_set: str) -> list[Outcome]:
-    """Return a set's outcomes on the facts that the stream has brought so far, or at the start on all."""
+    """Return a set's outcomes on the facts that the stream has brought so far, or at the start on all.
+
+    A fact that f_0 knows, and that never changes, needs no correction and is left out.
+    """
     asked = {sample.article for own in evaluation.traffic.seen.values() for sample in own}
-    return [each for each in evaluation.sets[test_set] if each.sample.article in asked or not asked]
+    known = {
+        each.sample.article
+        for each in evaluation.initial["kept"]
+        if each.correct and len(each.sample.history) < 2
+    }
+    outcomes = (each for each in evaluation.sets[test_set] if each.sample.article not in known)
+    return [each for each in outcomes if each.sample.article in asked or not asked]

@@ -16,7 +16,7 @@ from sim.metrics.builtin import METRICS
 from sim.tasks import reading
 from sim.tasks.facts import metrics as own_metrics
 from sim.tasks.facts import pools
-from sim.tasks.facts.layouts import Correction, read_corrections
+from sim.tasks.facts.layouts import Correction, column_names, read_corrections
 from sim.tasks.facts.stream import Corrections
 from sim.tasks.generate.task import Generate
 
@@ -57,10 +57,12 @@ class Facts(Generate):
         return False
 
     def table_columns(self) -> Columns:
-        return Columns(("question", "answer"), others=("rephrased", "unrelated", "related", "time"))
+        names = column_names(self.config.data)
+        remedy = "Name your own with data.columns.input and data.columns.answer"
+        return Columns((names["question"], names["answer"]), remedy=remedy)
 
     def read(self, rows: Rows, origin: str) -> Sequence[Sample]:
-        return numbered(read_corrections(rows, origin, self.config.data.day_first))
+        return numbered(read_corrections(rows, origin, self.config.data))
 
     def read_corpus(self) -> Corpus:
         """Read the corrections, and from `data.upstream` further unrelated questions."""
