@@ -21,7 +21,7 @@ from sim.results.statistics import interval
 from sim.runtime.assets import RunAssets
 from sim.runtime.version import Version
 from strategies import Query
-from strategies.guarded import affordable
+from strategies.budget import affordable
 
 BATCH_TOKENS = 16384
 
@@ -34,7 +34,7 @@ class Calibration:
         self.queries = [Query(row.question, row.context) for row in self.rows]
         first = Version.initial(self.task, "cpu", BATCH_TOKENS).answer(self.queries)
         self.first_right = sum(self.task.are_right([answer.text for answer, _ in first], self.rows))
-        self.allowed = affordable(options.budget, len(self.rows))
+        self.allowed = affordable(options.budget, len(self.rows), options.margin)
 
     def threshold(self, run):
         """Infinite, so that it never abstains, if its wrong answers alone exceed the budget."""

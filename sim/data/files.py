@@ -69,7 +69,7 @@ def _parquet_rows(file: TextIO) -> Rows:
 
         features = datasets.Features.from_arrow_schema(table.schema_arrow)
     rows = (row for batch in table.iter_batches(PARQUET_BATCH) for row in batch.to_pylist())
-    for number, row in enumerate((with_label_names(row, features) for row in rows), 1):
+    for number, row in enumerate((with_label_names(row, features) for row in rows) if features else rows, 1):
         # pandas makes floats of a column of whole numbers that has a gap.
         floats = {name: cell for name, cell in row.items() if isinstance(cell, float)}
         whole = {name: int(cell) for name, cell in floats.items() if cell.is_integer()}
