@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # Checking a config imports this package, and should not wait
 
 CANDIDATES = 32
 """The nearest keys that are looked at for a query."""
+MOST_PENALTY = 0.1
+"""How far a lack of shared rare words can lower a cosine, since a free rephrasing keeps few of them."""
 MOST_PEERS, USUAL_ANSWERS = 16, 256
 """How many stored answers stand for those to one wording, and for all of them."""
 
@@ -88,7 +90,7 @@ class Lookup(Responder):
         scores = stored @ vector / (np.linalg.norm(stored, axis=1) * np.linalg.norm(vector))
         if share := self.rare_words:
             overlaps = np.array([self._vocabulary.overlap(question, entry) for entry in entries])
-            scores = (1 - share) * scores + share * overlaps
+            scores = np.maximum((1 - share) * scores + share * overlaps, scores - MOST_PENALTY)
         return max(zip(scores.tolist(), entries, strict=True))
 
     def with_answers(self, rows: Sequence[Example], keys_of: Callable[[Sequence[Example]], Tensor]) -> Self:

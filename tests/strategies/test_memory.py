@@ -145,6 +145,13 @@ def test_a_question_on_the_same_subject_gets_the_answer_only_if_it_asks_for_the_
     assert answers(0.76) == ["language French", "model", "model"]
 
 
+def test_rare_words_raise_a_similarity_and_lower_it_only_a_little():
+    keys = torch.eye(2)
+    lookup = Lookup("words", 0.5, None, 0.5, {}).with_answers([row("a b", "x")], lambda _: keys[:1])
+    scores = [lookup.nearest(question, key)[0] for question, key in zip(("c d", "b a"), keys, strict=True)]
+    assert scores == pytest.approx([0.9, 0.5])
+
+
 def test_the_subject_is_the_rarest_run_of_shared_words():
     vocabulary = Vocabulary(dict(enumerate(each.question for each in facts())))
     assert list(map(str, vocabulary.wordings("So. The home of Ba aB is in", 0))) == [

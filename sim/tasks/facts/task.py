@@ -49,7 +49,7 @@ class Facts(Generate):
     test_options = ("test_size",)
     defaults: ClassVar[Mapping[str, Any]] = {
         "model.prompt": "{input}",
-        "params.memory": {"budget": 1.5, "least_similarity": 0.4, "rare_words": 0.5, "relation": 0.76},
+        "params.memory": {"budget": 1.8, "least_similarity": 0.4, "rare_words": 0.5, "relation": 0.76},
     }
 
     @classmethod
