@@ -134,7 +134,7 @@ def facts():
 
 def test_a_question_on_the_same_subject_gets_the_answer_only_if_it_asks_for_the_same_kind_of_thing():
     def answers(relation):
-        lookup = Lookup("words", 0.7, relation, 0.5, {}).with_answers(
+        lookup = Lookup("words", 0.9, relation, 0.72, {}).with_answers(
             facts(), lambda rows: World().embeddings([each.question for each in rows], None)
         )
         return asked(
