@@ -9,7 +9,7 @@ class Kept(Metric):
     """The share of the corrected questions that get their latest right answer."""
 
     test_set = "kept"
-    title, meaning = "corrections kept", "corrected questions, asked again"
+    title, meaning = "the share of corrections kept", "corrected questions, asked again"
     role = "learning"
 
     def compute(self, evaluation: Evaluation) -> float | None:
@@ -27,7 +27,7 @@ class Unchanged(Accuracy):
     """The share of unseen, unrelated questions whose answer is still f_0's."""
 
     test_set = "unchanged"
-    title, meaning = "unchanged answers", "unrelated questions, answered as at first"
+    title, meaning = "the share of unchanged answers", "unrelated questions, answered as at first"
     role = "forgetting"
 
 
@@ -35,7 +35,7 @@ class Related(Accuracy):
     """The share of other questions about a corrected subject whose answer is still f_0's."""
 
     test_set = "related"
-    title, meaning = "unchanged answers on the same subject", "related questions, answered as at first"
+    title, meaning = "the share of unchanged answers on a subject", "related questions, answered as at first"
     role = "learning"
 
 
@@ -43,7 +43,7 @@ class Stale(Metric):
     """The share of the test questions on changed facts that get an answer which was right earlier."""
 
     test_set = "kept"
-    title, meaning = "stale answers", "changed facts, answered with an earlier truth"
+    title, meaning = "the share of stale answers", "changed facts, answered with an earlier truth"
     lower_is_better = True
 
     def compute(self, evaluation: Evaluation) -> float | None:
