@@ -22,6 +22,8 @@ CANDIDATES = 32
 """The nearest keys that are looked at for a query."""
 MOST_PENALTY = 0.1
 """How far a lack of shared rare words can lower a cosine, since a free rephrasing keeps few of them."""
+SAME_SUBJECT = 0.5
+"""The overlap of rare words above which two questions have one subject."""
 MOST_PEERS, USUAL_ANSWERS = 16, 256
 """How many stored answers stand for those to one wording, and for all of them."""
 
@@ -106,7 +108,13 @@ class Lookup(Responder):
                 number := numbers.setdefault((_folded(row.question), context), first + len(new))
             ) not in entries:
                 new[number] = row
-            entries[number] = row.question, context, row.answers[0] if row.answers else None
+            answer = row.answers[0] if row.answers else None
+            if number in self.entries and self.entries[number][2] != answer:
+                unheard = (
+                    other for other in self._rephrasings(number) if entries[other] is self.entries[other]
+                )
+                entries |= {other: (*entries[other][:2], answer) for other in unheard}
+            entries[number] = row.question, context, answer
         if not new:
             return replace(self, entries=entries)
         keys = keys_of(list(new.values())).float().numpy()
@@ -157,6 +165,12 @@ class Lookup(Responder):
         wordings, answers = embed([str(asked), str(own)], self.encoder), embed(texts, self.encoder)
         kinds = normalize(answers[: 1 + len(peers)] - answers[1 + len(peers) :].mean(0))
         return bool(wordings[0] @ wordings[1] + (kinds[1:] @ kinds[0]).mean() > self.relation)
+
+    def _rephrasings(self, entry: int) -> list[int]:
+        """Return the entries with this one's context, answer and subject. Only rare words can tell those."""
+        question, *rest = self.entries[entry]
+        alike = (other for other, (_, *own) in self.entries.items() if own == rest and self.rare_words)
+        return [other for other in alike if self._vocabulary.overlap(question, other) > SAME_SUBJECT]
 
     def _opened(self) -> Index:
         from usearch.index import Index

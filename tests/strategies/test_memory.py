@@ -145,6 +145,14 @@ def test_a_question_on_the_same_subject_gets_the_answer_only_if_it_asks_for_the_
     assert answers(0.76) == ["language French", "model", "model"]
 
 
+def test_a_changed_answer_reaches_the_other_wordings_of_its_fact_and_no_other_subject():
+    others = [row("Ba aB speaks", "language French"), row("Be eB speaks", "language French")]
+    memory = memory_of([*facts(), *others, row("Ba aB plays the", "drum")], rare_words=0.5)
+    memory.after_update(Episode(2, [row("The mother tongue of Ba aB is", "Dutch")], []))
+    changed = [question for question, _, answer in memory.lookup.entries.values() if answer == "Dutch"]
+    assert changed == ["The mother tongue of Ba aB is", "Ba aB speaks"]
+
+
 def test_rare_words_raise_a_similarity_and_lower_it_only_a_little():
     keys = torch.eye(2)
     lookup = Lookup("words", 0.5, None, 0.5, {}).with_answers([row("a b", "x")], lambda _: keys[:1])
