@@ -19,6 +19,8 @@ from sim.runtime.session import on_cluster
 from strategies.combination import with_replay
 from strategies.registry import BUILT_IN, find, split
 
+WITHOUT_DOWNLOADS = {"params": {"memory": {"encoder": None}}}
+
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Check the strategies, and return 1 if any failed."""
@@ -59,6 +61,9 @@ def _resolve(named: list[str], changes: Tree) -> dict[str, Parts]:
     for text, parts in found.items():
         lacks_replay = any(part.needs_replay for part in parts.values()) and not with_replay(parts)
         label = f"er+{text}" if lacks_replay else text
-        config = validate(Config, merge(changes, {"strategy": label, "model": {"name": DEMO_MODEL}}))
+        config = validate(
+            Config,
+            merge(merge(WITHOUT_DOWNLOADS, changes), {"strategy": label, "model": {"name": DEMO_MODEL}}),
+        )
         strategies[label] = parts_of(complete(config, may_be_unused=names))
     return strategies

@@ -79,6 +79,7 @@ def test_an_answer_that_was_right_until_the_fact_changed_is_stale(folder, settin
     assert runs["memory"].summary["final"]["stale"] < late.summary["final"]["stale"]
 
 
+@pytest.mark.slow
 def test_a_fact_that_f_0_knows_is_no_correction(folder, settings, runs):
     first = runs["frozen"].held_out.query("set == 'kept' and initial_prediction != ''")
     table = first[["question"]].assign(answer=[*first["initial_prediction"][:3], *["?!"] * (len(first) - 3)])
