@@ -168,8 +168,10 @@ class Lookup(Responder):
 
     def _rephrasings(self, entry: int) -> list[int]:
         """Return the entries with this one's context, answer and subject. Only rare words can tell those."""
+        if not self.rare_words:
+            return []
         question, *rest = self.entries[entry]
-        alike = (other for other, (_, *own) in self.entries.items() if own == rest and self.rare_words)
+        alike = (other for other, (_, *own) in self.entries.items() if own == rest)
         return [other for other in alike if self._vocabulary.overlap(question, other) > SAME_SUBJECT]
 
     def _opened(self) -> Index:

@@ -24,9 +24,9 @@ def question_and_context(arguments: Namespace, run: Run) -> tuple[str, str]:
     """Return the question and its context. What the run's task needs, and was left out, is asked for."""
     question = _given_or_typed(arguments.question, "question")
     if arguments.context_file is None:
-        return question, _given_or_typed(arguments.context, "context") if needs_context(
-            run
-        ) else arguments.context or ""
+        if needs_context(run):
+            return question, _given_or_typed(arguments.context, "context")
+        return question, arguments.context or ""
     try:
         return question, Path(arguments.context_file).expanduser().read_text(encoding="utf-8-sig").strip()
     except (OSError, UnicodeError) as error:

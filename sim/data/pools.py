@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, product, zip_longest
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from sim.config.schema import Config
 from sim.core.errors import InputError
@@ -13,6 +13,7 @@ from sim.data.logs.pools import deal_log
 from sim.data.sources import Corpus
 from sim.data.split import Split, shares_articles, split_corpus
 
+T = TypeVar("T")
 LOG = "stream.log"
 LATER, CALIBRATION = "later", "calibration"
 """The sets that a held-out part of a log adds: that part, and the pool to choose a strategy on."""
@@ -202,7 +203,12 @@ def pretraining_samples(
 def interleave(sources: Mapping[Any, Sequence[Sample]], kind: Kind | None = None) -> list[Sample]:
     """Return the sources' samples by turns, so that any prefix is fair. `kind` keeps only that kind."""
     lists = [[sample for sample in samples if kind in (None, sample.kind)] for samples in sources.values()]
-    return [sample for row in zip_longest(*lists) for sample in row if sample is not None]
+    return by_turns(lists)
+
+
+def by_turns(lists: Iterable[Sequence[T]]) -> list[T]:
+    """Return the first item of each list, then the second of each, and so on."""
+    return [each for row in zip_longest(*lists) for each in row if each is not None]
 
 
 def _split(task: PoolRules, corpus: Corpus) -> Split:

@@ -38,16 +38,17 @@ def column_names(data: DataConfig) -> dict[str, str]:
 
 def read_corrections(rows: Rows, origin: str, data: DataConfig) -> list[Correction]:
     """Return the corrections in one file or dataset, whatever its layout."""
-    listed = list(rows)
-    records = [(place, _record(row)) for place, row in listed]
-    names = column_names(data)
-    clock = Clock(data.day_first, lambda: filter(None, (each.get(names["time"]) for _, each in records)))
+    listed, names = list(rows), column_names(data)
+    clock = Clock(
+        data.day_first, lambda: filter(None, (_record(row).get(names["time"]) for _, row in listed))
+    )
     corrections: list[Correction] = []
     edits: dict[int, Record] = {}
-    for (place, row), (_, record) in zip(listed, records, strict=True):
+    for place, row in listed:
         try:
             if not isinstance(row, dict):
                 raise ValueError("it is not an object with columns")
+            record = _record(row)
             if "target_new" in record:
                 found, edits[len(corrections)] = [_counterfact(record)], record
             elif "prompt" in record and "target" in record and names["question"] not in record:

@@ -4,16 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain, zip_longest
-from typing import TypeVar
+from itertools import accumulate, chain
 
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Sample
-from sim.data.pools import Fitter, PoolRules, Pools, StreamPool
+from sim.data.pools import Fitter, PoolRules, Pools, StreamPool, by_turns
 from sim.tasks.facts.layouts import Correction
 
-T = TypeVar("T")
 REPHRASED_IN_STREAM = 12
 """One in this many of the facts with a single rephrasing gives it to the stream, and not to the test set."""
 CALIBRATION_SHARE = 0.7
@@ -108,7 +106,7 @@ def build_pools(task: PoolRules, split: dict[str, list[Fact]], unrelated: Sequen
     size = math.ceil(len({Sample(text).input_key for text in order} - taken) / 4)
     unchanged = {}
     for pool, own_facts in split.items():
-        before, own_first = set(taken), _by_turns(fact.questions("unrelated") for fact in own_facts)
+        before, own_first = set(taken), by_turns(fact.questions("unrelated") for fact in own_facts)
         unchanged[pool] = fresh([*own_first, *order])[: size * bool(own_facts)]
         taken = before | {Sample(text).input_key for text in unchanged[pool]}
     left = fresh(order)
@@ -117,9 +115,9 @@ def build_pools(task: PoolRules, split: dict[str, list[Fact]], unrelated: Sequen
     asked, cap = corrected("corrections", (fact.sample() for fact in facts)), config.eval.size
     sets = {
         "kept": asked,
-        "rephrased": corrected("rephrasings", _by_turns(held_out)),
+        "rephrased": corrected("rephrasings", by_turns(held_out)),
         "unchanged": unjudged("unrelated", unchanged[config.eval.pool][:cap]),
-        "related": unjudged("related", _by_turns(related[fact.key] for fact in facts)[:cap]),
+        "related": unjudged("related", by_turns(related[fact.key] for fact in facts)[:cap]),
     }
     stream = StreamPool((), asked + corrected("rephrasings", streamed), {})
     memory, calibration = unjudged("unrelated", left[cut:]), unjudged("unrelated", left[:cut])
@@ -139,7 +137,3 @@ def _merged(corrections: Sequence[Correction]) -> list[Correction]:
             each = replace(last, answers=each.answers, **tests)
         merged.append(each)
     return merged
-
-
-def _by_turns(lists: Iterable[Sequence[T]]) -> list[T]:
-    return [each for row in zip_longest(*lists) for each in row if each is not None]
