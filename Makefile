@@ -5,7 +5,7 @@ ifeq ($(OS),Windows_NT)
 $(error evolvesim does not run on Windows itself. Use WSL: run `wsl --install`, and work there)
 endif
 
-.PHONY: run test test-all lint study setup lock
+.PHONY: run test test-all lint gpu-check study setup lock
 
 run: setup
 	@$(BIN)/python sim/run.py $(ARGS)
@@ -21,6 +21,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It installs nothing, so that it also runs where there is no network.
+gpu-check:
+	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 STUDY := $(if $(DATA),data.dir="$(DATA)")
 

@@ -1,11 +1,9 @@
-"""Estimates of an update's arithmetic and memory: python benchmarks/cost_model.py
+"""Estimates of an update's arithmetic: python benchmarks/cost_model.py
 
-docs/speed.md has the formulas, and how near they come to what was measured.
+docs/speed.md has the formula.
 """
 
 from dataclasses import dataclass
-
-GIB = 2**30
 
 
 @dataclass(frozen=True)
@@ -44,15 +42,6 @@ class Shape:
         products += stack(self.encoder_layers, prompt) + stack(self.decoder_layers, answer)
         return 2 * (products + self.decoder_layers * across)
 
-    def rank_bytes(self, ranks, stage, pass_tokens, prompt, checkpointing=False):
-        """For `er`. The shards are ZeRO's weights, two moments, two gradients, their sum and ZeRO's own."""
-        whole = {1: 2, 2: 1, 3: 0}[stage]
-        shards = 7 + (stage == 3)
-        layers = self.encoder_layers or self.decoder_layers
-        a_layer = 12 * self.width + self.feed_forward_matrices * self.feed_forward + 2 * self.heads * prompt
-        activations = layers * self.width + a_layer if checkpointing else layers * a_layer
-        return 4 * (self.weights * (whole + shards / ranks) + pass_tokens * activations)
-
 
 T5_SMALL = Shape(512, 2048, 6, 6, 8, 32128)
 BART_BASE = Shape(768, 3072, 6, 6, 12, 50265)
@@ -66,18 +55,14 @@ def run_flops(shape, prompt, answer, episodes, epochs, trained, answered):
 
 def main():
     paper = {"prompt": 360, "answer": 6, "episodes": 100, "epochs": 20, "trained": 30 + 32, "answered": 400}
-    for name, shape, ranks, stage, tflops in [
-        ("BART-base, fp32, one GPU", BART_BASE, 1, 2, 12),
-        ("BART-base, bf16, one GPU", BART_BASE, 1, 2, 50),
-        ("7B, bf16, eight GPUs", SEVEN_BILLION, 8, 3, 100),
+    for name, shape, ranks, tflops in [
+        ("BART-base, fp32, one GPU", BART_BASE, 1, 12),
+        ("BART-base, bf16, one GPU", BART_BASE, 1, 50),
+        ("7B, bf16, eight GPUs", SEVEN_BILLION, 8, 100),
     ]:
         flops = run_flops(shape, **paper)
-        memory = shape.rank_bytes(ranks, stage, 8192, 888, checkpointing=stage == 3)
-        print(
-            f"{name}: {flops / 1e15:.0f} PFLOP, {flops / (ranks * tflops * 1e12) / 3600:.1f} h at "
-            f"{tflops} TFLOPS each; {memory / GIB:.0f} GiB a rank, "
-            f"{4 * shape.weights / GIB:.1f} GiB the server"
-        )
+        hours = flops / (ranks * tflops * 1e12) / 3600
+        print(f"{name}: {flops / 1e15:.0f} PFLOP, {hours:.1f} h at {tflops} TFLOPS each")
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
-from cluster.local import loopback_variables
-from cluster.placement import torch_environment
+from cluster.environment import worker_variables
+from cluster.local import interface_variables
 from cluster.trainer import Trainer, TrainerSpec
 from sim.resolve.load import load_config, parts_of
 from sim.resolve.resolved import ResolvedConfig
@@ -50,7 +50,7 @@ def add_penalty_to_loss(learner, upstream, options):
 
 
 def on_rank(rank, ranks, folder, config, assets, ways, steps, results):
-    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0", **loopback_variables())
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0", **interface_variables())
     torch.set_num_threads(max(1, os.cpu_count() // ranks))
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=ranks)
     trainers = {way: trainer_for(way, config, assets) for way in ways}
@@ -74,7 +74,7 @@ def run(ranks, *arguments):
 
 
 def main(data, ranks="1"):
-    os.environ.update(torch_environment()["env_vars"])  # As the ranks have it.
+    os.environ.update(worker_variables())  # As the ranks have it.
     settings = {"data.dir": data, "params.ewc.fisher_size": 2, "update.schedule": "constant"}
     config = load_config("dialogue", settings)
     resolved = ResolvedConfig(config)

@@ -25,6 +25,7 @@ from platformdirs import user_cache_path
 from cluster.arithmetic import cpu_name, prepare_process, product_rates
 from cluster.connection import connect
 from cluster.placement import Placement, fit
+from cluster.rank import Rank
 from cluster.ranks import start_training
 from cluster.trainer import TrainerSpec
 from sim.resolve.load import load_config
@@ -86,7 +87,7 @@ class Ours:
         return time.perf_counter() - started, transfer
 
     def shift(self):
-        return math.hypot(*(row["shift_norm"] for row in self.server.call(Server.weight_shift)))
+        return math.hypot(*(row["shift_norm"] for row in self.ranks.call(Rank.weight_shift)))
 
 
 @contextmanager

@@ -52,7 +52,7 @@ class ClusterConfig(Section):
     zero_stage: Literal[1, 2, 3] = 2
     """The ZeRO stage."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    """`auto` takes GPUs if the cluster has any, and torch can use them."""
+    """`auto` takes GPUs if the cluster has or can add any, and torch can use them."""
     threads: int | None = Field(None, ge=1)
     """CPU cores for each rank; null shares out the free ones, up to 8 each."""
     max_cores: int | None = Field(None, ge=1)
@@ -68,7 +68,7 @@ class ClusterConfig(Section):
     serve_tokens: int = Field(16384, ge=1)
     """Padded tokens in a batch that is being answered."""
     wait_seconds: float = Field(60, gt=0)
-    """How long to wait for a busy cluster."""
+    """How long to wait for a busy cluster. Time in which an autoscaler starts nodes does not count."""
 
     @model_validator(mode="after")
     def _check_local(self) -> Self:

@@ -20,7 +20,7 @@ from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from cluster import patching
 from cluster.daemons import starting_daemons, stop_daemons
 from cluster.errors import CapacityError
-from cluster.local import loopback_variables
+from cluster.local import interface_variables
 
 PROJECT_ROOT = Path(__file__).resolve().parents[1]
 LOOPBACK_ONLY = {
@@ -29,7 +29,7 @@ LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this binds Ray to 127.0.0.1.
     "RAY_GRAFANA_HOST": "DISABLED",
     "RAY_PROMETHEUS_HOST": "DISABLED",
-    **loopback_variables(),
+    **interface_variables(),
 }
 
 

@@ -11,18 +11,19 @@ from cluster.remote import fetch
 
 def uses_gpus(device: str) -> bool:
     """Tell whether ranks go on GPUs, given the value of `cluster.device`."""
-    return takes_gpus(device, lambda: gpu_problem() if _gpu_nodes() else "Ray finds no GPU")
+    return takes_gpus(device, lambda: gpu_problem() if gpu_nodes() else "Ray finds no GPU")
 
 
 def gpu_problem() -> str:
     """Return why torch cannot use some node's GPUs, or nothing if it can use all that there are."""
-    for node, host in _gpu_nodes().items():
+    for node, host in gpu_nodes().items():
         if problem := _problem_on(node):
             return f"torch cannot use the GPU of {host}: {problem}"
     return ""
 
 
-def _gpu_nodes() -> dict[str, str]:
+def gpu_nodes() -> dict[str, str]:
+    """Return the host name of each node that has a GPU, by its id."""
     return {
         node["NodeID"]: node["NodeManagerHostname"]
         for node in ray.nodes()

@@ -1,6 +1,7 @@
 """A DeepSpeed ZeRO engine, seen as flat shards of weights and gradients. All use of DeepSpeed is here."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from logging import getLogger
 from typing import Any
@@ -30,6 +31,7 @@ def import_deepspeed(on_gpu: bool) -> Any:
         import deepspeed
     # Otherwise it compiles a shared-memory op, which needs a compiler and takes minutes.
     deepspeed.ops.__compatible_ops__ = {}
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated")  # Stage 3 calls those.
     return deepspeed
 
 
@@ -47,14 +49,20 @@ class _GradientTap(torch.optim.Optimizer):
 class Engine:
     """A model under DeepSpeed ZeRO, with this rank's flat shard of its trainable weights."""
 
-    def __init__(self, model: nn.Module, zero_stage: int, on_gpu: bool) -> None:
-        """Wrap `model` in an engine. Torch's process group must be there already."""
+    def __init__(
+        self, model: nn.Module, dtypes: Mapping[str, torch.dtype], zero_stage: int, on_gpu: bool
+    ) -> None:
+        """Wrap `model` in an engine. Torch's process group must be there already.
+
+        Trainable weights become fp32, and frozen ones take their entry of `dtypes`.
+        """
         deepspeed = import_deepspeed(on_gpu)
 
         self.parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
         initial = {name: tensor.detach() for name, tensor in self.parameters.items()}
         self._tap = _GradientTap(list(self.parameters.values()))
         deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
+        _place(deepspeed, model, dtypes, zero_stage)
         self._engine, *_ = deepspeed.initialize(model=model, optimizer=self._tap, config=_config(zero_stage))
         self.model: nn.Module = self._engine.module
         self.rank: int = dist.get_rank()
@@ -70,7 +78,7 @@ class Engine:
         self.weights: Tensor = master.detach()
         """ZeRO's own fp32 shard. Changes reach the model through `publish`."""
         if len(self.weights) != self.layout.size or not all(
-            torch.equal(self.weights[part.in_shard].cpu(), initial[part.name].reshape(-1)[part.in_tensor])
+            torch.equal(self.weights[part.in_shard].cpu(), part.of(initial).float())
             for part in self.layout.segments
         ):
             raise RuntimeError(
@@ -121,6 +129,22 @@ class Engine:
 
     def close(self) -> None:
         self._engine.destroy()
+
+
+def _place(deepspeed: Any, model: nn.Module, dtypes: Mapping[str, torch.dtype], zero_stage: int) -> None:
+    """Move the weights to this rank's device one by one. Stage 3 shards each before the next is read."""
+    device = deepspeed.get_accelerator().current_device_name()
+    first: Any = None
+    for name, weights in model.named_parameters():
+        dtype = torch.float32 if weights.requires_grad else dtypes[name]
+        # A write to a mapped file's pages would keep a copy of them for good.
+        weights.data = weights.data.to(device, dtype, copy=weights.requires_grad or zero_stage == 3)
+        if first is not None:
+            first.convert_to_zero_parameters([weights])
+        elif zero_stage == 3:
+            first = weights
+            deepspeed.zero.Init(nn.ParameterList([first]), config_dict_or_path=_config(zero_stage))
+    model.to(device)
 
 
 def _config(zero_stage: int) -> dict[str, Any]:

@@ -17,6 +17,10 @@ class DivergedError(TrainingError):
     """A loss, gradient or weight is not finite."""
 
 
+class MemoryFullError(TrainingError):
+    """An allocation failed."""
+
+
 class ProcessDiedError(TrainingError):
     """An actor ran out of memory or lost its node, so another try may succeed."""
 

@@ -69,8 +69,9 @@ class InferenceLearner:
 
     def correct(self, rows: Sequence[Example]) -> list[bool]:
         def of_group(group: Sequence[Example]) -> list[bool]:
-            with self.task.pretrained.autocast(self.model):
-                return self.task.correct(self.model.eval(), group, lockstep=self.zero_stage == 3)
+            is_sharded = self.zero_stage == 3
+            with self.task.pretrained.autocast(self.model, keeps_casts=not is_sharded):
+                return self.task.correct(self.model.eval(), group, lockstep=is_sharded)
 
         return self._collect(rows, of_group, self._serve_tokens)
 
@@ -132,10 +133,14 @@ class InferenceLearner:
 
     @cached_property
     def _base_model(self) -> torch.nn.Module:
-        return self.task.pretrained.load_to_serve(self.device, adapted=False)
+        return self.task.pretrained.load_to_serve(self.device, adapted=False, beside=self._frozen_weights())
+
+    def _frozen_weights(self) -> list[tuple[str, Tensor]]:
+        """Return the parameters of the model under training that never change."""
+        return []
 
     def _outputs(self, group: Sequence[Example], dropout: bool) -> list[Output]:
-        with self.task.pretrained.autocast(self.model):
+        with self.task.pretrained.autocast(self.model, keeps_casts=False):
             return self.task.outputs(self.model.train(dropout), group, self.config.label_smoothing)
 
     def _edited_outputs(self, group: Sequence[Example], depth: float, edit: Edit) -> list[Output]:
@@ -170,5 +175,6 @@ class InferenceLearner:
     def _my_groups(self, rows: Sequence[Example], tokens: int) -> list[list[int]]:
         lengths = list(map(self.task.length, rows))
         self.tokens += sum(lengths)
-        source = self.task.pretrained
-        return deal(lengths, tokens, source.pads, self.rank, self.world_size, source.most_padding)
+        return deal(
+            lengths, tokens, self.task.pretrained.most_padding(self.device), self.rank, self.world_size
+        )

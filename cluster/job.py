@@ -1,6 +1,7 @@
 """Training that runs to an end, on Ray Train: the online ranks' trainer, fed from a fixed set."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -19,9 +20,10 @@ from ray.util.queue import Queue
 
 from cluster.arithmetic import chosen_backend, prepare_process, using_backend
 from cluster.errors import TrainingError
-from cluster.placement import ResourceRequest, torch_environment
+from cluster.placement import ResourceRequest
 from cluster.plugins import send_by_value
 from cluster.rendezvous import Rendezvous
+from cluster.shipping import Folder
 from cluster.snapshot import Snapshot
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import capture, restore
@@ -73,7 +75,7 @@ def run_job(
     # Not TorchTrainer: the ranks meet as the online ones do.
     trainer = DataParallelTrainer(
         _train_on_rank,
-        train_loop_config={"job": ray.put(job), "request": request, "news": news},
+        train_loop_config={"job": ray.put((job, request)), "news": news},
         scaling_config=train.ScalingConfig(
             num_workers=request.workers,
             use_gpu=request.on_gpu,
@@ -83,7 +85,7 @@ def run_job(
             name=storage.name,
             storage_path=str(storage.parent),
             checkpoint_config=train.CheckpointConfig(num_to_keep=1),
-            worker_runtime_env=torch_environment(),
+            worker_runtime_env={"env_vars": request.variables},
         ),
     )
 
@@ -105,8 +107,8 @@ def run_job(
 
 
 def _train_on_rank(given: dict[str, Any]) -> None:
-    job: TrainingJob = ray.get(given["job"])
-    request: ResourceRequest = given["request"]
+    job, request = ray.get(given["job"])
+    os.environ.update(request.secrets)
     prepare_process(request.threads)
     rendezvous = Rendezvous(train.get_context().get_world_rank(), request.workers, request.on_gpu)
     rendezvous.join(broadcast_from_rank_zero(rendezvous.open() if rendezvous.rank == 0 else None))
@@ -139,9 +141,10 @@ def _train(job: TrainingJob, trainer: Trainer, news: Queue) -> None:
 
 
 def _checkpoint(trainer: Trainer, step: int) -> None:
-    snapshot, first = capture(trainer), trainer.learner.rank == 0
-    with TemporaryDirectory(prefix="evolvesim-") as folder:
-        if first:
+    with TemporaryDirectory(prefix="evolvesim-") as folder:  # Ray Train joins the ranks' folders.
+        snapshot = capture(trainer, Folder(Path(folder)))
+        if trainer.learner.rank == 0:
             snapshot.save(Path(folder))
-        checkpoint = train.Checkpoint.from_directory(folder) if first else None
-        train.report({"step": step}, checkpoint, checkpoint_dir_name=f"step-{step}")
+        train.report(
+            {"step": step}, train.Checkpoint.from_directory(folder), checkpoint_dir_name=f"step-{step}"
+        )

@@ -1,4 +1,4 @@
-# A sweep as a KubeRay job, for `kubectl apply -f`. Give it your own image, bucket and secret.
+# A sweep as a job of KubeRay 1.6 or newer, for `kubectl apply -f`. Give it your own image, bucket and secret.
 # NOT LAUNCHED: only its pods have been checked, against Kubernetes's schema. See docs/cluster.md.
 apiVersion: ray.io/v1
 kind: RayJob
@@ -10,27 +10,32 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}  # The operator makes a token, and gives it to every pod.
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2}
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
         spec:
+          restartPolicy: Never
           containers:
             - name: head
-              image: my-registry/evolvesim:0.1.0  # Ray's image, with evolvesim installed.
+              image: my-registry/evolvesim:0.2.0  # Ray's image, with evolvesim installed.
               envFrom:  # Only the head talks to the bucket.
                 - secretRef: {name: bucket-credentials}
               resources:
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 4
-        minReplicas: 4
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 4
         rayStartParams: {}
         template:
           spec:
+            restartPolicy: Never
             containers:
               - name: worker
-                image: my-registry/evolvesim:0.1.0
+                image: my-registry/evolvesim:0.2.0
                 resources:
                   limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

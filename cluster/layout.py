@@ -18,6 +18,10 @@ class Segment:
     in_tensor: slice
     in_shard: slice
 
+    def of(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        """Return this part of its whole tensor, which is among `tensors`."""
+        return tensors[self.name].detach().reshape(-1)[self.in_tensor]
+
 
 class Layout:
     """This rank's shard, as segments of named tensors. What no segment covers is padding."""
@@ -52,12 +56,12 @@ class Layout:
         """Return this rank's shard of whole tensors."""
         shard = torch.zeros(self.size, device=self.device)
         for segment in self.segments:
-            shard[segment.in_shard] = tensors[segment.name].detach().reshape(-1)[segment.in_tensor]
+            shard[segment.in_shard] = segment.of(tensors)
         return shard
 
-    def gather(self, shard: Tensor) -> Iterator[tuple[str, Tensor]]:
-        """Yield whole tensors from all shards, one at a time so that a caller need not hold them all."""
-        for segment in self.segments:
+    def gather(self, shard: Tensor, start: int = 0) -> Iterator[tuple[str, Tensor]]:
+        """Yield the whole tensors from number `start` on, one by one, so that few are held at once."""
+        for segment in self.segments[start:]:
             # Adding -0.0 changes no bit of a float, not even the sign of a zero.
             whole = torch.full((segment.shape.numel(),), -0.0, device=self.device)
             whole[segment.in_tensor] = shard[segment.in_shard]

@@ -41,10 +41,10 @@ class ZeroLearner(InferenceLearner):
     ) -> None:
         super().__init__(task, update, cluster, on_gpu)
         self.seed, self._fisher_files = seed, fisher_files
-        model = task.pretrained.load_model()
+        model = task.pretrained.load_mapped()
         if cluster.activation_checkpointing:
             task.pretrained.recompute_activations(model)
-        self.engine = Engine(model, cluster.zero_stage, on_gpu)
+        self.engine = Engine(model, task.pretrained.dtypes(model, self.device), cluster.zero_stage, on_gpu)
         self.model, self.zero_stage = self.engine.model, self.engine.zero_stage
         self.shards = self.layout = self.engine.layout
         self._new_optimizer = partial(
@@ -176,6 +176,10 @@ class ZeroLearner(InferenceLearner):
 
     def close(self) -> None:
         self.engine.close()
+
+    def _frozen_weights(self) -> list[tuple[str, Tensor]]:
+        whole = () if self.zero_stage == 3 else self.model.named_parameters()
+        return [(name, weights) for name, weights in whole if not weights.requires_grad]
 
     def _estimate_fisher(self, rows: Sequence[Example]) -> Vector:
         def own_loss(alone: Sequence[Example]) -> Tensor:

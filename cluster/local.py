@@ -22,13 +22,17 @@ REMEDY = (
 )
 
 
-def loopback_variables() -> dict[str, str]:
-    """Return the variables that keep gloo and NCCL on the loopback interface, which macOS calls `lo0`."""
+def interface_variables(own_address: str = "127.0.0.1") -> dict[str, str]:
+    """Return the variables that keep the ranks on the interface with this address. macOS's loopback is `lo0`.
+
+    Gloo would take whichever the host's name resolves to, which other nodes may not reach. NCCL chooses well.
+    """
+    libraries = ("GLOO", "NCCL") if own_address.startswith("127.") else ("GLOO",)
     return {
         f"{library}_SOCKET_IFNAME": name
         for name, addresses in psutil.net_if_addrs().items()
-        if any(address.address == "127.0.0.1" for address in addresses)
-        for library in ("GLOO", "NCCL")
+        if any(address.address == own_address for address in addresses)
+        for library in libraries
     }
 
 
@@ -69,7 +73,7 @@ def local_resources(config: ClusterConfig) -> tuple[int, bool]:
 def local_rank(threads: int, on_gpu: bool) -> Iterator[Handle[Rank]]:
     """Make this process a rank. Its process group stays afterwards, since DeepSpeed keeps hold of it."""
     if not dist.is_initialized():
-        with patching.environment(loopback_variables()):
+        with patching.environment(interface_variables()):
             backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
             dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     if dist.get_world_size() > 1:

@@ -42,18 +42,13 @@ def packed(lengths: Sequence[int], tokens: int, world_size: int) -> list[list[in
 
 
 def deal(
-    lengths: Sequence[int],
-    tokens: int,
-    pads: bool,
-    rank: int,
-    world_size: int,
-    most_padding: int = MOST_PADDING,
+    lengths: Sequence[int], tokens: int, most_padding: int | None, rank: int, world_size: int
 ) -> list[list[int]]:
-    """Return one rank's groups of indices.
+    """Return one rank's groups of indices. `most_padding` is None if rows are packed.
 
     Passes communicate, so every rank gets as many groups, and the last may be empty.
     """
-    if pads:
+    if most_padding is not None:
         groups = by_length(lengths, tokens, ceil(len(lengths) / world_size), most_padding)
     else:
         groups = packed(lengths, tokens, world_size)

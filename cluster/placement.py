@@ -2,29 +2,21 @@
 
 import os
 import uuid
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from cluster.autoscaler import has_autoscaler, scale_up, wait_for
 from cluster.config import MOST_AUTOMATIC_THREADS, ClusterConfig
-from cluster.devices import uses_gpus
+from cluster.devices import gpu_nodes, uses_gpus
+from cluster.environment import worker_secrets, worker_variables
 from cluster.errors import CapacityError
 
 SERVER_GPU_SHARE = 0.25
-TORCH_VARIABLES = {
-    # Threads of LLVM's OpenMP, as on macOS, then sleep while they wait. cluster/spinning.py handles GNU's.
-    "KMP_BLOCKTIME": "0",
-    # Each step takes fresh memory for vectors as large as the model, which comes faster in huge pages.
-    "THP_MEM_ALLOC_ENABLE": "1",
-}
-
-
-def torch_environment() -> dict[str, Any]:
-    """Return the runtime environment of a process that computes. The user's own variables win."""
-    return {"env_vars": {name: os.environ.get(name, value) for name, value in TORCH_VARIABLES.items()}}
 
 
 @dataclass(frozen=True)
@@ -38,10 +30,35 @@ class ResourceRequest:
     threads: int
     on_gpu: bool
     wait_seconds: float
+    variables: dict[str, str] = field(default_factory=worker_variables)
+    """The command's own environment variables that its actors get."""
+    secrets: dict[str, str] = field(default_factory=worker_secrets, repr=False)
 
     @property
     def bundles(self) -> list[dict[str, float]]:
         return [{"CPU": self.threads} | ({"GPU": 1} if self.on_gpu else {}) for _ in range(self.workers)]
+
+
+def grow_for(config: ClusterConfig, runs: int, announce: Callable[[str], None]) -> None:
+    """Have the cluster's autoscaler, if it has one, add the nodes for `runs` at once, and wait for them."""
+    if not has_autoscaler():
+        return
+    threads = config.threads or 1
+    runs = min(runs, config.max_cores // (threads * config.workers)) if config.max_cores else runs
+
+    def ask_for(on_gpu: bool) -> None:
+        scale_up(
+            ResourceRequest(config.workers, threads, on_gpu, config.wait_seconds).bundles, runs, announce
+        )
+
+    if config.device != "cpu":
+        ask_for(on_gpu=True)
+    if not uses_gpus(config.device):
+        if config.device == "auto" and not gpu_nodes():
+            announce(
+                "Running on the CPU, since the autoscaler added no GPU. cluster.device=cpu saves that wait."
+            )
+        ask_for(on_gpu=False)
 
 
 def fit(config: ClusterConfig, runs: int = 1) -> tuple[ResourceRequest, int]:
@@ -83,33 +100,38 @@ class Placement:
         """Reserve the bundles, or take `group`, a placement group that already holds `request.bundles`."""
         self.request, self.purpose, self.name = request, purpose, f"{purpose}-{uuid.uuid4().hex[:6]}"
         self._group = group or placement_group(request.bundles, strategy="PACK", name=self.name)
-        if not self._group.wait(request.wait_seconds):
+        if not wait_for([self._group], request.wait_seconds):
             self.release()
             raise CapacityError(
                 f"The cluster is busy: {request.workers} × {request.bundles[0]} did not come free within "
                 f"cluster.wait_seconds={request.wait_seconds:g}."
             )
 
-    def for_rank(self, rank: int) -> dict[str, Any]:
-        """Return the Ray actor options of a trainer rank."""
-        return self._options(f"rank-{rank}", rank, self.request.threads, 1 - SERVER_GPU_SHARE)
+    def start_rank(self, kind: type, rank: int, *arguments: Any) -> Any:
+        """Start a trainer rank in its own bundle, and return its actor."""
+        return self._start(kind, arguments, f"rank-{rank}", rank, self.request.threads, 1 - SERVER_GPU_SHARE)
 
-    def for_server(self) -> dict[str, Any]:
-        """Return the Ray actor options of the server, which shares the first rank's bundle."""
-        return self._options("server", 0, 0, SERVER_GPU_SHARE)
+    def start_server(self, kind: type, *arguments: Any) -> Any:
+        """Start the server, which shares the first rank's bundle, and return its actor."""
+        return self._start(kind, arguments, "server", 0, 0, SERVER_GPU_SHARE)
 
-    def for_simulator(self) -> dict[str, Any]:
-        """Return the Ray actor options of the simulator, which reserves no CPU or GPU."""
-        return self._options("simulator", 0, 0, 0)
+    def start_simulator(self, kind: type) -> Any:
+        """Start the simulator, which reserves no CPU or GPU, and return its actor."""
+        return self._start(kind, (), "simulator", 0, 0, 0)
 
     def release(self) -> None:
         remove_placement_group(self._group)
 
-    def _options(self, role: str, bundle: int, cpus: int, gpus: float) -> dict[str, Any]:
-        return {
+    def _start(
+        self, kind: type, arguments: tuple[Any, ...], role: str, bundle: int, cpus: int, gpus: float
+    ) -> Any:
+        options = {
             "name": f"{self.name}/{role}",
             "num_cpus": cpus,
             "num_gpus": gpus if self.request.on_gpu else 0,
-            "runtime_env": torch_environment(),
+            "runtime_env": {"env_vars": self.request.variables},
             "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, bundle),
         }
+        actor = ray.remote(kind).options(**options).remote(*arguments)
+        actor.__ray_call__.remote(lambda _, secrets: os.environ.update(secrets), self.request.secrets)
+        return actor

@@ -14,11 +14,13 @@ import torch.distributed as dist
 from cluster.arithmetic import Backend, chosen_backend, prepare_process, using_backend
 from cluster.errors import DivergedError
 from cluster.learner import Weights
+from cluster.memory import capacity, noticing_full_memory
 from cluster.plugins import blaming
-from cluster.shipping import Stored
+from cluster.shipping import MESSAGE_BYTES, Folder, Stored
 from cluster.snapshot import Encoder, Snapshot
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import Savepoint, capture, check_savable, restore
+from cluster.weight_shift import weight_shift
 from strategies import Episode, Example, Responder, Vector
 
 Fishers = dict[str, Stored[Weights]]
@@ -92,6 +94,14 @@ class Rank:
         """Return what `cluster.matmul` comes to on this node."""
         return chosen_backend(wanted, self._on_gpu)
 
+    def capacity(self) -> tuple[str, int, int]:
+        """Return this rank's device, the bytes of memory that it has, and how many ranks share those."""
+        hosts: list[Any] = [None] * dist.get_world_size()
+        dist.all_gather_object(hosts, self.node)
+        return (
+            ("cuda", capacity(True), 1) if self._on_gpu else ("cpu", capacity(False), hosts.count(self.node))
+        )
+
     def start(
         self, spec: TrainerSpec, snapshot: Snapshot | None, fishers: Fishers | None
     ) -> tuple[EngineFacts, dict[str, Weights]]:
@@ -147,10 +157,20 @@ class Rank:
             self._savepoint.roll_back()
         self._savepoint = None
 
-    def weights(self) -> Weights:
-        """Return the trainable weights. There are none if no part trains them."""
-        learner = self.trainer.learner
-        return self._whole(learner.engine.weights) if learner.shards else {}
+    def weights(self, start: int) -> Weights:
+        """Return as many trainable tensors, from number `start` on, as make one message. At the end, none."""
+        learner, found, size = self.trainer.learner, {}, 0
+        for name, whole in learner.layout.gather(learner.engine.weights, start) if learner.shards else ():
+            if not learner.rank:
+                found[name] = whole.cpu().numpy()
+            if (size := size + whole.nbytes) >= MESSAGE_BYTES:
+                break
+        return found
+
+    def weight_shift(self) -> list[dict[str, Any]]:
+        """Return how far each trainable tensor now is from f_0's."""
+        with self._working():
+            return weight_shift(self.trainer.learner)
 
     def task_state(self) -> Any:
         """Return the task's state that goes with those weights, or None if it has none."""
@@ -168,10 +188,10 @@ class Rank:
             learner = self.trainer.learner
             return self._whole(learner.fisher(learner.admit(rows))._shard)
 
-    def snapshot(self, parts_only: bool = False) -> Snapshot:
-        """Return the parts' state and, unless `parts_only`, the weights and the optimiser's."""
+    def snapshot(self, folder: Folder, parts_only: bool = False) -> Snapshot:
+        """Return the parts' state and, unless `parts_only`, the learner's. The shards go into `folder`."""
         with self._working():
-            return capture(self.trainer, parts_only)
+            return capture(self.trainer, folder, parts_only)
 
     def check_state(self) -> None:
         """Raise if a strategy holds something that `snapshot` could not save."""
@@ -187,7 +207,7 @@ class Rank:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with blaming(self._classes), using_backend(self._matmul):
+        with blaming(self._classes), noticing_full_memory(), using_backend(self._matmul):
             yield
 
     def _whole(self, shard: torch.Tensor) -> Weights:

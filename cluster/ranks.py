@@ -1,4 +1,8 @@
-"""Beginning a run on trainer ranks that are already there."""
+"""Beginning a run on trainer ranks that are already there, and fetching its weights."""
+
+from collections.abc import Iterator
+
+import numpy as np
 
 from cluster.handles import Handle
 from cluster.plugins import send_by_value
@@ -13,7 +17,17 @@ def start_training(
 ) -> EngineFacts:
     """Begin a new run, from f_0 or from `snapshot`. It uses `fishers`, and adds any new ones to them."""
     send_by_value(spec.classes)
+    if snapshot and snapshot.shards:
+        snapshot.shards.folder.share()
     facts, computed = ranks.call(Rank.start, spec, snapshot, None if fishers is None else dict(fishers))
     if fishers is not None:
         fishers.update({key: Stored(fisher) for key, fisher in computed.items()})
     return facts
+
+
+def trained_weights(ranks: Handle[Rank]) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each trainable tensor with its name. They travel a few at a time, and frozen ones not at all."""
+    received = 0
+    while message := ranks.call(Rank.weights, received):
+        received += len(message)
+        yield from message.items()

@@ -35,11 +35,9 @@ def ray_ranks(
     placement: Placement, preload: Sequence[str] = (), seconds: float | None = None
 ) -> RayHandle[Rank]:
     """Start a rank in each of the placement's bundles, without waiting for them."""
-    request, actor = placement.request, ray.remote(RayRank)
+    request = placement.request
     actors = [
-        actor.options(**placement.for_rank(rank)).remote(
-            rank, request.workers, request.threads, request.on_gpu
-        )
+        placement.start_rank(RayRank, rank, rank, request.workers, request.threads, request.on_gpu)
         for rank in range(request.workers)
     ]
     place = actors[0].open_rendezvous.remote()

@@ -55,13 +55,10 @@ def fetch(result: Any) -> Any:
     except (RayTaskError, *DEATHS) as error:
         cause = error.cause if isinstance(error, RayTaskError) else error
         if not (isinstance(cause, DEATHS) or PEER_DIED.search(str(cause))):
-            if isinstance(cause, TrainingError):
+            if isinstance(cause, TrainingError | OSError):
                 raise cause from None
             raise
-        raise ProcessDiedError(
-            "a process of the run died. If it ran out of memory, lower cluster.pass_tokens, "
-            "cluster.serve_tokens or model.max_input_tokens"
-        ) from error
+        raise ProcessDiedError("a process of the run died, perhaps for lack of memory") from error
 
 
 def fetch_all(calls: Sequence[Any], seconds: float | None = None) -> list[Any]:

@@ -1,6 +1,5 @@
 """How ranks find each other. Torch's own way would listen on every interface."""
 
-import ipaddress
 import os
 import socket
 import uuid
@@ -11,7 +10,7 @@ import ray
 import torch.distributed as dist
 
 from cluster.engine import rank_variables
-from cluster.local import loopback_variables
+from cluster.local import interface_variables
 
 Place = Path | tuple[str, int]
 
@@ -33,8 +32,7 @@ class Rendezvous:
 
     def join(self, place: Place) -> None:
         """Join the process group at the place that rank 0 opened."""
-        if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
-            os.environ.update(loopback_variables() | dict(os.environ))
+        os.environ.update(interface_variables(ray.util.get_node_ip_address()) | dict(os.environ))
         os.environ.update(rank_variables(self.rank, self.world_size))
         backend = "nccl" if self.on_gpu else "gloo"
         dist.init_process_group(backend, store=self._store(place), rank=self.rank, world_size=self.world_size)

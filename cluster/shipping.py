@@ -1,17 +1,23 @@
 """Values and folders that travel between nodes, which need share no disk."""
 
-import os
-import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
+from shutil import rmtree
 from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from cluster.errors import TrainingError
+
 T = TypeVar("T")
+SHARDS = ".shards"
+"""The suffix of a folder that holds the ranks' shards of the file of the same stem."""
+MESSAGE_BYTES = 2**27
+"""About the most bytes of a model or a checkpoint that travel as one Ray object."""
 Files = Mapping[str, np.ndarray]
 """File contents by name. Arrays, since Ray moves those without a copy."""
 
@@ -48,26 +54,96 @@ class Stored(Generic[T]):
 
 
 class Folder:
-    """A folder of this machine, or `only` one file of it, that actors on any node can read."""
+    """A folder of this machine, or `only` one file of it, that actors on any node can read and add to.
+
+    A node that sees the same disk uses it directly. To any other, files travel in pieces.
+    """
 
     def __init__(self, path: Path, only: str | None = None) -> None:
-        self.path, self.only, self._host = path, only, socket.gethostname()
-        self._files: Stored[Files] | None = None
+        self.path, self.only = path, only
+        self._node: str | None = None
 
-    def share(self) -> None:
-        """Let other nodes read it, if there may be any. Call this before the folder is sent to an actor."""
-        ray, may_grow = running_ray(), "RAY_ADDRESS" in os.environ
-        if self._files is None and ray and (may_grow or len(ray.nodes()) > 1):
-            self._files = Stored(pack(self.path, self.only))
+    @classmethod
+    def empty(cls, path: Path) -> "Folder":
+        """Make an empty folder in place of any that is at `path`, and share it."""
+        rmtree(path, ignore_errors=True)
+        path.mkdir(parents=True)
+        return cls(path).share()
+
+    def share(self) -> "Folder":
+        """Let other nodes reach it, if there may be any. Call this before the folder is sent to an actor."""
+        if self._node is None and (ray := running_ray()):
+            self._node, self._inode = ray.get_runtime_context().get_node_id(), self.path.stat().st_ino
+            self._stamps = _stamps(self.path, self.only)
+        return self
+
+    def file(self, name: str) -> "Folder":
+        """Return the same folder, narrowed to one file."""
+        narrowed = copy(self)
+        narrowed.only = name
+        return narrowed
 
     @contextmanager
     def opened(self) -> Iterator[Path]:
         """Yield the folder itself, or a temporary copy on a node that lacks it."""
-        if self._files is None or (
-            socket.gethostname() == self._host and (self.path / (self.only or "")).exists()
-        ):
+        if self._is_here():
             yield self.path
             return
-        with TemporaryDirectory(prefix="evolvesim-") as copy:
-            unpack(self._files.get(), Path(copy))
-            yield Path(copy)
+        with TemporaryDirectory(prefix="evolvesim-") as scratch:
+            for name in [self.only] if self.only else self._stamps:
+                stamp = self._stamps[name]
+                with Path(scratch, name).open("wb") as file:
+                    while file.tell() < stamp[0]:
+                        file.write(self._there(_read, self.path / name, stamp, file.tell()).data)
+            yield Path(scratch)
+
+    @contextmanager
+    def receiving(self) -> Iterator[Path]:
+        """Yield a folder to write into. Its files are in this one by the end of the block."""
+        if self._is_here():
+            yield self.path
+            return
+        with TemporaryDirectory(prefix="evolvesim-") as scratch:
+            yield Path(scratch)
+            for file in filter(Path.is_file, Path(scratch).rglob("*")):
+                for offset in range(0, file.stat().st_size or 1, MESSAGE_BYTES):
+                    piece = np.fromfile(file, np.uint8, MESSAGE_BYTES, offset=offset)
+                    self._there(_write, self.path / file.relative_to(scratch), offset, piece)
+
+    def _is_here(self) -> bool:
+        if not (ray := running_ray()) or self._node in (None, ray.get_runtime_context().get_node_id()):
+            return True
+        try:  # Another machine may have another folder of the same name.
+            is_same = self.path.stat().st_ino == self._inode
+            return is_same and all(_stamp(self.path / name) == own for name, own in self._stamps.items())
+        except OSError:
+            return False
+
+    def _there(self, function: Callable[..., T], *arguments: Any) -> T:
+        ray = running_ray()
+        node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(self._node, soft=False)
+        return ray.get(ray.remote(num_cpus=0, scheduling_strategy=node)(function).remote(*arguments))
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _stamps(folder: Path, only: str | None) -> dict[str, tuple[int, int]]:
+    return {
+        file.name: _stamp(file) for file in ([folder / only] if only else folder.iterdir()) if file.is_file()
+    }
+
+
+def _read(file: Path, stamp: tuple[int, int], offset: int) -> np.ndarray:
+    if not file.is_file() or _stamp(file) != stamp:
+        raise TrainingError(f"{file} has changed or gone since the command began")
+    return np.fromfile(file, np.uint8, MESSAGE_BYTES, offset=offset)
+
+
+def _write(file: Path, offset: int, piece: np.ndarray) -> None:
+    file.parent.mkdir(exist_ok=True)
+    with file.open("r+b" if offset else "wb") as opened:
+        opened.seek(offset)
+        opened.write(piece.data)

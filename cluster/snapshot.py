@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import partial
@@ -16,11 +16,13 @@ from torch import Tensor
 
 from cluster.errors import UnsavableError
 from cluster.layout import Layout
+from cluster.shards import ShardReader, ShardWriter
+from cluster.shipping import SHARDS, Folder
 from strategies import Example, Kernel, Policy, Query, ReplayMemory, Reservoir, Vector
 from strategies.discriminant import Discriminant, LabelPolicy
 from strategies.lookup import Lookup
 
-FORMAT = 1
+FORMAT = 2
 TREE = "state.json"
 COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 RECORDS = {
@@ -31,10 +33,12 @@ RECORDS = {
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Saved state: a JSON tree, and the named tensors that it refers to."""
+    """Saved state: a JSON tree, and the named tensors and the shards that it refers to."""
 
     tree: Any
     tensors: dict[str, Tensor]
+    folder: Folder | None = None
+    """Where the shards of its vectors are. Format 1 has whole vectors among `tensors` instead."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Ray moves arrays without a copy, and tensors five times slower.
@@ -42,26 +46,31 @@ class Snapshot:
             name: tensor.numpy() if tensor.dtype == torch.float32 else tensor
             for name, tensor in self.tensors.items()
         }
-        return _arrived, (self.tree, travelling)
+        return _arrived, (self.tree, travelling, self.folder)
 
     def save(self, folder: Path) -> None:
-        """Store it in `folder`, as a JSON file and a safetensors file."""
+        """Store it in `folder`, beside its shards, as a JSON file and a safetensors file."""
         (folder / "state.json").write_text(json.dumps({"format": FORMAT, "state": self.tree}))
         save_file(self.tensors, folder / "state.safetensors")
 
     @classmethod
     def load(cls, folder: Path) -> "Snapshot":
         """Read what `save` stored."""
-        return cls(
-            json.loads((folder / "state.json").read_text())["state"], load_file(folder / "state.safetensors")
-        )
+        tree = json.loads((folder / "state.json").read_text())["state"]
+        return cls(tree, load_file(folder / "state.safetensors"), Folder(folder))
 
-    def weights(self) -> dict[str, Tensor]:
-        """Return the trainable weights by parameter name."""
-        return self.vector(self.tree["weights"]["Vector"])
+    @property
+    def shards(self) -> ShardReader | None:
+        """The reader of its shards, if it has any."""
+        index = self.tree.get("shards")
+        return ShardReader(self.folder, index) if self.folder and index else None
 
-    def vector(self, key: str) -> dict[str, Tensor]:
-        """Return the whole tensors of the `Vector` that is stored under `key`, by parameter name."""
+    def weights(self) -> Iterable[tuple[str, Tensor]]:
+        """Return the trainable weights, which may be flat, each with its parameter's name."""
+        key = self.tree["weights"]["Vector"]
+        return self.shards.tensors(key) if self.shards else self._whole_vector(key).items()
+
+    def _whole_vector(self, key: str) -> dict[str, Tensor]:
         prefix = f"{key}/"
         return {
             name.removeprefix(prefix): whole
@@ -78,7 +87,12 @@ class Snapshot:
         if kind == "Vector":
             if layout is None:
                 raise UnsavableError("only a strategy that trains weights can hold a Vector")
-            return Vector(layout.scatter(self.vector(content)), layout)
+            shard = (
+                self.shards.shard(content, layout)
+                if self.shards
+                else layout.scatter(self._whole_vector(content))
+            )
+            return Vector(shard, layout)
         if kind == "Tensor":
             on_gpu = content["gpu"] and torch.cuda.is_available()
             return self.tensors[content["key"]].to("cuda" if on_gpu else "cpu", copy=True)
@@ -110,7 +124,7 @@ class Snapshot:
         )
 
     def write(self, file: Path) -> None:
-        """Store it as one safetensors file."""
+        """Store all but its shards as one safetensors file."""
         save_file(self._with_tree(), file)
 
     def to_bytes(self) -> bytes:
@@ -122,23 +136,23 @@ class Snapshot:
 
     @classmethod
     def read(cls, file: Path) -> "Snapshot":
-        """Read what `write` stored."""
+        """Read what `write` stored. Any shards are in the folder that has the file's stem and `SHARDS`."""
         tensors = load_file(file)
-        return cls(json.loads(tensors.pop(TREE).numpy().tobytes()), tensors)
+        return cls(json.loads(tensors.pop(TREE).numpy().tobytes()), tensors, Folder(file.with_suffix(SHARDS)))
 
 
-def _arrived(tree: Any, travelling: dict[str, Any]) -> Snapshot:
+def _arrived(tree: Any, travelling: dict[str, Any], folder: Folder | None) -> Snapshot:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # They are only read.
-        return Snapshot(tree, {name: torch.as_tensor(values) for name, values in travelling.items()})
+        return Snapshot(tree, {name: torch.as_tensor(values) for name, values in travelling.items()}, folder)
 
 
 class Encoder:
     """An encoder of values as JSON and named tensors. Any but a plain value becomes `{kind: content}`."""
 
-    def __init__(self, layout: Layout | None = None, keep: bool = True) -> None:
-        """Make an encoder that gathers vectors only with a `layout`, and stores tensors only with `keep`."""
-        self.layout, self.keep = layout, keep
+    def __init__(self, shards: ShardWriter | None = None, keep: bool = True) -> None:
+        """Make an encoder that stores vectors only with `shards`, and tensors only with `keep`."""
+        self.shards, self.keep = shards, keep
         self.tensors: dict[str, Tensor] = {}
         self.count = 0
 
@@ -163,17 +177,14 @@ class Encoder:
         self.count += 1
         key = str(self.count)
         if kind is Vector:
-            for name, whole in self.layout.gather(value._shard) if self.layout else ():
-                self._store(f"{key}/{name}", whole)
+            if self.shards:
+                self.shards.write(key, value._shard)
             return {"Vector": key}
         if kind is torch.Tensor:
-            self._store(key, value.detach().clone(memory_format=torch.contiguous_format))
+            if self.keep:
+                self.tensors[key] = value.detach().clone(memory_format=torch.contiguous_format).cpu()
             return {"Tensor": {"key": key, "gpu": value.is_cuda}}
         raise UnsavableError(
             f"{owner}, with a {kind.__name__} that cannot be saved. "
             "Keep plain values there, or override `state` and `load_state`"
         )
-
-    def _store(self, key: str, tensor: Tensor) -> None:
-        if self.keep:
-            self.tensors[key] = tensor.cpu()

@@ -1,10 +1,10 @@
 """What the learner needs of a task, and of the model that the task has opened."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol
 
-from torch import Tensor, nn
+from torch import Tensor, dtype, nn
 
 from strategies import Draft, Example, Output
 from strategies.responder import Edit
@@ -13,24 +13,28 @@ from strategies.responder import Edit
 class ModelSource(Protocol):
     """The source of f_0, which loads it and sets how it computes."""
 
-    pads: bool
-    """Whether each row of a pass takes as much room as the longest."""
-    most_padding: int
-    """The tokens of padding in a pass, beyond which another pass is cheaper."""
     head: str | None
     """The name of the layer that trains at `update.head_lr`, if there is one."""
 
-    def load_model(self) -> nn.Module:
-        """Load f_0, in fp32 on the CPU. Only the weights that require a gradient are trained."""
+    def most_padding(self, device: str) -> int | None:
+        """Return the tokens of padding beyond which another pass is cheaper, or None if rows need none."""
 
-    def load_to_serve(self, device: str, adapted: bool = True) -> nn.Module:
-        """Load f_0, ready to answer. Unless `adapted`, it has no adapters."""
+    def load_mapped(self) -> nn.Module:
+        """Load f_0, with its weights left in their files. Only those that require a gradient are trained."""
+
+    def dtypes(self, model: nn.Module, device: str) -> dict[str, dtype]:
+        """Return the dtype in which each parameter is held while it is not being trained."""
+
+    def load_to_serve(
+        self, device: str, adapted: bool = True, beside: Iterable[tuple[str, Tensor]] = ()
+    ) -> nn.Module:
+        """Load f_0, ready to answer. It shares those of the parameters `beside` it that are f_0's."""
 
     def precision(self, device: str) -> str:
         """Return the precision of its matrix products on `device`: `fp32` or `bf16`."""
 
-    def autocast(self, model: nn.Module) -> AbstractContextManager[object]:
-        """Return a block in which `model` computes in that precision."""
+    def autocast(self, model: nn.Module, keeps_casts: bool = True) -> AbstractContextManager[object]:
+        """Return a block in which `model` computes in that precision. `keeps_casts` caches weights."""
 
     def recompute_activations(self, model: nn.Module) -> None:
         """Have `model` keep only each block's input for the backward pass."""

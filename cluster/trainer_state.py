@@ -3,20 +3,27 @@
 from copy import deepcopy
 from typing import Any
 
+from cluster.shards import ShardWriter
+from cluster.shipping import Folder
 from cluster.snapshot import Encoder, Snapshot
 from cluster.trainer import Trainer
 
 
-def capture(trainer: Trainer, parts_only: bool = False) -> Snapshot:
-    """Return the trainer's state. Every rank calls this, and only rank 0's result holds the tensors."""
+def capture(trainer: Trainer, folder: Folder, parts_only: bool = False) -> Snapshot:
+    """Return the trainer's state. Every rank calls this, and writes its shards of the vectors into `folder`.
+
+    Only rank 0's result holds the other tensors.
+    """
     learner = trainer.learner
-    encoder = Encoder(learner.shards, keep=learner.rank == 0)
+    shards = ShardWriter(folder, learner.shards) if learner.shards else None
+    encoder = Encoder(shards, keep=learner.rank == 0)
     tree = {} if parts_only else encoder.attributes(learner.state(), "learner")
-    return Snapshot(tree | {"parts": _encode_parts(trainer, encoder)}, encoder.tensors)
+    tree |= {"parts": _encode_parts(trainer, encoder)}
+    return Snapshot(tree | {"shards": shards and shards.index()}, encoder.tensors)
 
 
 def check_savable(trainer: Trainer) -> None:
-    """Raise what `capture` would, without gathering any vector."""
+    """Raise what `capture` would, without writing any vector."""
     _encode_parts(trainer, Encoder(keep=False))
 
 

@@ -12,6 +12,7 @@ class AGEM(MemoryStrategy):
     """A-GEM: where the gradient g opposes a memory sample's g_ref, use g − (g·g_ref / g_ref·g_ref)·g_ref."""
 
     name = "agem"
+    vectors = 3
     options: MemoryOptions
 
     def rule(self, step: Step, gradient: Vector) -> Vector:

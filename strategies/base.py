@@ -70,6 +70,10 @@ class Strategy(Plugin):
     """Whether it refuses to combine with any other part."""
     updates_once: ClassVar[bool] = False
     """Whether it gets all of the stream's feedback at once, after the last episode."""
+    asks_base_model: ClassVar[bool] = False
+    """Whether it asks about f_0, as by `learner.drafts`. Only the estimate of memory reads this."""
+    vectors: ClassVar[int] = 0
+    """How many vectors it adds to those of a plain step. Only the estimate of memory reads this."""
 
     def __init__(
         self, options: Any, learner: Learner, upstream: Sequence[Example], calibration: Sequence[Example]

@@ -21,6 +21,7 @@ class DERpp(MemoryStrategy):
     """DER++: add α·(squared error from stored top-k logits) on one draw, and β·(the loss) on another."""
 
     name = "derpp"
+    vectors = 3
 
     class Options(MemoryOptions):
         alpha: float = Field(0.1, ge=0)

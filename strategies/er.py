@@ -15,6 +15,7 @@ class ER(MemoryStrategy):
     """Experience replay: minimise L_cl + L_ft, with L_ft on random upstream examples and past errors."""
 
     name = "er"
+    vectors = 1
 
     class Options(MemoryOptions):
         every: int = Field(1, ge=1)

@@ -15,6 +15,7 @@ class EWC(Strategy):
     """Elastic weight consolidation: add (c/2)·ΣF·(θ − θ_0)², with the Fisher F from upstream data."""
 
     name = "ewc"
+    vectors = 3
 
     class Options(strategies.Options):
         coefficient: float = Field(1000.0, ge=0)

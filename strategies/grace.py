@@ -47,6 +47,7 @@ class Grace(Strategy):
     """GRACE: keep a codebook in one layer, whose trained values replace its output near corrected prompts."""
 
     name = "grace"
+    asks_base_model = True
     alone = True
     trains_weights = False
 

@@ -34,6 +34,7 @@ class Guarded(Strategy):
     """Learn within a budget: heads on f_0's features decide when to abstain, and when to overrule f_0."""
 
     name = "guarded"
+    asks_base_model = True
     needs_calibration = True
 
     class Options(strategies.Options):

@@ -16,6 +16,7 @@ class InnerProductOptimisation(Strategy):
     """Move only the parameters on which replay and errors agree, by I^i·∇L, where I^i = ∇_i L_ft·∇_i L_cl."""
 
     name = "ip_optim"
+    vectors = 3
     needs_replay = True
 
     class Options(strategies.Options):

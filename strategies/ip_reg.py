@@ -14,6 +14,7 @@ class InnerProductRegularisation(Strategy):
     """Add λ·max(0, −η·I), where I = ∇L_ft·∇L_cl: a penalty on conflict between replay and errors."""
 
     name = "ip_reg"
+    vectors = 3
     needs_replay = True
     second_order = True
 

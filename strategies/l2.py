@@ -13,6 +13,7 @@ class L2(Strategy):
     """Add λ·Σ(θ − θ_(t−1))², which holds the weights near where the episode found them."""
 
     name = "l2"
+    vectors = 2
 
     class Options(strategies.Options):
         lam: float = Field(1.0, ge=0)

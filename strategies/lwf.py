@@ -23,6 +23,7 @@ class LwF(Strategy):
     """Learning without forgetting: add λ·KL(f_(t−1) ‖ f) on inputs that were not errors."""
 
     name = "lwf"
+    vectors = 1
 
     class Options(strategies.Options):
         lam: float = Field(1.0, ge=0)

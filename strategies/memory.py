@@ -33,6 +33,7 @@ class Memory(Strategy):
     """Store each correction, and answer from the nearest one if it is near enough. Nothing is trained."""
 
     name = "memory"
+    asks_base_model = True
     trains_weights = False
 
     class Options(strategies.Options):

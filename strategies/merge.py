@@ -15,6 +15,7 @@ class Merge(Strategy):
     """Keep only a share a of each update: θ_t = θ_(t−1) + a·(θ − θ_(t−1))."""
 
     name = "merge"
+    vectors = 1
 
     class Options(strategies.Options):
         share: float = Field(0.5, ge=0, le=1)

@@ -27,14 +27,9 @@ def pytest_collection_finish():
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """A folder that holds a tiny random `t5`, `bart`, `gpt2` and `chat` model."""
-    from tests.support.tiny import write_bart, write_chat_model, write_gpt2, write_t5
+    from tests.support.tiny import write_all
 
-    folder = tmp_path_factory.mktemp("models")
-    write_t5(folder / "t5")
-    write_bart(folder / "bart")
-    write_gpt2(folder / "gpt2")
-    write_chat_model(folder / "chat")
-    return folder
+    return write_all(tmp_path_factory.mktemp("models"))
 
 
 @pytest.fixture(scope="session")
@@ -71,3 +66,40 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the samples of the real datasets are not beside the checkout")
     return folder
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """An empty hub on this machine, which this process asks in place of the real one, with empty caches."""
+    import datasets
+    from huggingface_hub import constants, hf_api
+
+    from sim.data.hub import _commit_of
+    from tests.support.hub import running_hub
+
+    with running_hub() as hub:
+        for name in (
+            "HF_HUB_OFFLINE",
+            "HF_DATASETS_OFFLINE",
+            "HF_UPDATE_DOWNLOAD_COUNTS",
+            "USE_PARQUET_EXPORT",
+        ):
+            monkeypatch.setattr(datasets.config, name, False)
+        for owner, name, value in [
+            (
+                constants,
+                "HUGGINGFACE_CO_URL_TEMPLATE",
+                constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.url),
+            ),
+            (constants, "ENDPOINT", hub.url),
+            (constants, "HF_HUB_OFFLINE", False),
+            (constants, "HF_HUB_DISABLE_TELEMETRY", True),
+            (constants, "HF_HUB_CACHE", str(tmp_path / "hub-cache")),
+            (hf_api.api, "endpoint", hub.url),
+            (datasets.config, "HF_ENDPOINT", hub.url),
+            (datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache"),
+        ]:
+            monkeypatch.setattr(owner, name, value)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        _commit_of.cache_clear()
+        yield hub

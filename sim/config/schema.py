@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -48,6 +49,15 @@ def located_model(name: str) -> str:
     return absolute(name) if is_folder else name
 
 
+def _quoted(revision: Any) -> Any:
+    if isinstance(revision, int | float):
+        raise ValueError("it was read as a number, which may have lost digits. Put it in quotes")
+    return revision
+
+
+Revision = Annotated[str, Field(min_length=1), BeforeValidator(_quoted)]
+
+
 class LoraConfig(Section):
     """The `model.lora` section: low-rank adapters."""
 
@@ -56,7 +66,7 @@ class LoraConfig(Section):
     alpha: float = Field(16.0, gt=0)
     """An adapter's output is scaled by `alpha` ÷ `rank`."""
     targets: list[str] | None = Field(None, min_length=1)
-    """How the names of the adapted layers end; null for every linear layer but the output."""
+    """How the names of the adapted layers end; null for every linear layer but the output and any experts."""
 
 
 class ModelConfig(Section):
@@ -64,6 +74,10 @@ class ModelConfig(Section):
 
     name: Annotated[str, Field(min_length=1), AfterValidator(located_model)]
     """f_0: a hub name, a folder, or `demo` for a tiny model that is trained on the spot."""
+    revision: Revision | None = None
+    """The branch, tag or commit of a model on the hub; null for its main branch."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with a model which transformers does not know. Read that code first."""
     max_input_tokens: int = Field(256, ge=8)
     """The longest prompt. Contexts are shortened to fit."""
     max_answer_tokens: int = Field(32, ge=2)
@@ -74,10 +88,14 @@ class ModelConfig(Section):
     """Beams in decoding; 1 is greedy."""
     prompt: str = "question: {question} context: {context}"
     """The model's input. For `generate` it is `{input}` by default, and may have a `{context}` too."""
+    chat_template: bool = True
+    """`false` ignores the tokenizer's chat template, which some base models have but never learned."""
+    chat_date: date = date(2026, 1, 1)
+    """The date that a chat template takes for today's, so that a run repeats on another day."""
     abstention: str = "unanswerable"
     """What the model says when a question has no answer."""
     precision: Literal["fp32", "bf16", "auto"] = "fp32"
-    """That of matrix products; weights and optimiser stay fp32. `auto` is bf16 where that is faster."""
+    """That of matrix products, and of served and frozen matrices. `auto` is bf16 where that is faster."""
     train_embeddings: bool = True
     """`false` freezes the embeddings of tokens and positions, and the output layer."""
     train_layers: int | None = Field(None, ge=1)
@@ -98,13 +116,16 @@ class HubSource(Section):
     hub: str
     split: str = "train"
     config: str | None = None
-    revision: str | None = None
+    revision: Revision | None = None
+    """A branch, a tag or a commit; null for the main branch."""
     folder: str | None = None
     """Read only this folder of the dataset's repository."""
     subsets: list[str] | None = None
     """Keep only the rows whose `subset` column is one of these."""
+    columns: list[str] | None = None
+    """Keep only these columns."""
     rows: int | None = Field(None, ge=1)
-    """Stream only this many rows, and do not download the rest."""
+    """Take only the first rows, and do not download the rest."""
 
 
 def _as_list(value: Any) -> Any:

@@ -39,6 +39,13 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def settle(*files: Path) -> None:
+    """See that files which safetensors wrote follow the umask, and would outlive a power cut."""
+    follow_umask(*files)
+    for file in files:
+        flush(file)
+
+
 def cache_path(name: str) -> Path:
     """Return the path of an entry in the user's cache."""
     return user_cache_path("evolvesim") / name

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
+from sim.models.chat import render
 from sim.models.decoding import Ban, Ids, StopWhen
 from sim.models.editing import prompts_at
 from sim.models.generator import Generator, Reading
@@ -125,7 +126,7 @@ class CausalGenerator(Generator):
         messages = [
             {"role": role, "content": text} for role, text in zip(cycle(("user", "assistant")), turns)
         ]
-        return self.tokenizer.apply_chat_template(messages, tokenize=False, enable_thinking=False, **settings)
+        return render(self.tokenizer, self.config, messages, **settings)
 
     @property
     def stops(self) -> frozenset[int]:

@@ -37,7 +37,7 @@ class Classifier(Pretrained):
     """
 
     model_class = AutoModelForSequenceClassification
-    most_padding = 64  # With no decoding and few logits, a pass has little overhead.
+    padding_on_cpu = 64  # With no decoding and few logits, a pass has little overhead.
     head: str
 
     def __init__(self, files: ModelFiles, rows: int, is_bare: bool) -> None:
@@ -48,7 +48,9 @@ class Classifier(Pretrained):
         self.labels: list[str] = []
         """The labels that f_0 knows."""
         with torch.device("meta"):
-            skeleton = self.model_class.from_config(deepcopy(architecture))
+            skeleton = self.model_class.from_config(
+                deepcopy(architecture), trust_remote_code=self.config.trust_remote_code
+            )
         inside = set(skeleton.base_model.modules())
         layers = {name: layer for name, layer in skeleton.named_modules() if layer not in inside}
         self.head = [name for name, layer in layers.items() if isinstance(layer, nn.Linear)][-1]
@@ -66,8 +68,8 @@ class Classifier(Pretrained):
         old, trained = model.get_submodule(self.head), 0 if self.is_bare else self.architecture.num_labels
 
         def widened(values: Tensor) -> Tensor:
-            spare = values[:trained].sum(0, keepdim=True) / max(trained, 1)
-            return torch.cat([values[:trained], *[spare] * (self.rows - trained)])
+            kept = values[:trained].float()
+            return torch.cat([kept, *[kept.sum(0, keepdim=True) / max(trained, 1)] * (self.rows - trained)])
 
         for name, layer in model.named_modules():
             if isinstance(layer, nn.Linear) and f"{name}.".startswith(self.new_layers):
@@ -80,15 +82,14 @@ class Classifier(Pretrained):
         lora.inject(model, self.config.lora, spared=[self.head])
         model.get_submodule(self.head).requires_grad_(True)
 
-    def as_stored(self, model: Any) -> Any:
-        """Return the model without its spare rows, and with its labels in its config."""
-        stored, labels = deepcopy(super().as_stored(model)), model.known_labels
-        head = stored.get_submodule(self.head)
-        stored.set_submodule(self.head, _linear(*(values[: len(labels)] for values in head.parameters())))
-        stored.config.id2label = dict(enumerate(labels))
-        stored.config.label2id = {label: row for row, label in enumerate(labels)}
-        stored.config.problem_type = SINGLE_LABEL
-        return stored
+    def make_plain(self, model: Any) -> None:
+        """Drop the spare rows too, and put the labels in the model's config."""
+        super().make_plain(model)
+        head, labels = model.get_submodule(self.head), model.known_labels
+        model.set_submodule(self.head, _linear(*(values[: len(labels)] for values in head.parameters())))
+        model.config.id2label = dict(enumerate(labels))
+        model.config.label2id = {label: row for row, label in enumerate(labels)}
+        model.config.problem_type = SINGLE_LABEL
 
     def classify(self, model: Any, inputs: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         """Return each input's logits for the known labels, and its mean middle and last hidden states."""
@@ -104,7 +105,8 @@ def open_classifier(config: ModelConfig, rows: int) -> Classifier:
     """Open `model.name` as a classifier with room for `rows` labels."""
     files = read_files(config)
     architecture, name = files.architecture, f"model.name={config.name}"
-    if type(architecture) not in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+    has_class = type(architecture) in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+    if not has_class and Classifier.model_class.__name__ not in getattr(architecture, "auto_map", ()):
         raise InputError(
             f"{name} is a {architecture.model_type} model, which transformers cannot make a classifier."
         )

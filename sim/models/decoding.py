@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
 
 Ids = Sequence[int]
 
@@ -48,7 +49,7 @@ def decode_greedily(model: Any, states: Tensor, mask: Tensor) -> list[list[int]]
     stops = tokens.new_tensor(settings.eos_token_id)
     for _ in range(settings.max_new_tokens):
         result = model(
-            encoder_outputs=(states,),
+            encoder_outputs=BaseModelOutput(states),
             attention_mask=mask,
             decoder_input_ids=tokens[:, None],
             cache=cache,

@@ -34,6 +34,6 @@ class GenerativeModel(Pretrained):
     def _read_generation_settings(self) -> Any:
         with self._opened() as source:
             try:
-                return GenerationConfig.from_pretrained(source)
+                return GenerationConfig.from_pretrained(source, revision=self.commit)
             except OSError:  # Older models keep them with their architecture.
                 return GenerationConfig.from_model_config(self.architecture)

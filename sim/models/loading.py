@@ -21,6 +21,7 @@ from cluster.shipping import Folder
 from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.core.errors import InputError, require_cache
 from sim.models.causal import CausalGenerator
+from sim.models.chat import skip_reasoning
 from sim.models.exports import variant_in
 from sim.models.generator import Generator
 from sim.models.pretrained import ModelFiles, Pretrained
@@ -51,11 +52,12 @@ def open_generator(config: ModelConfig) -> Generator:
     files = read_files(config)
     architecture, kind = files.architecture, type(files.architecture)
     generator: Generator
-    if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+    own_classes = getattr(architecture, "auto_map", {}) if config.trust_remote_code else {}
+    if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or "AutoModelForSeq2SeqLM" in own_classes:
         generator = (T5Generator if architecture.model_type == "t5" else Seq2SeqGenerator)(files)
         check_positions(generator, "max_input_tokens")
         check_positions(generator, "max_answer_tokens")
-    elif kind in MODEL_FOR_CAUSAL_LM_MAPPING and not (
+    elif (kind in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in own_classes) and not (
         is_encoder_only(architecture) or architecture.is_encoder_decoder
     ):
         generator = CausalGenerator(files)
@@ -81,7 +83,7 @@ def is_encoder_only(architecture: Any) -> bool:
 
 def read_architecture(config: ModelConfig, **settings: Any) -> Any:
     """Read the config.json of `model.name`, with `settings` changed."""
-    return _load(AutoConfig, str(_own_folder(config) or config.name), f"model.name={config.name}", **settings)
+    return _load(AutoConfig, config, **settings)
 
 
 def read_files(config: ModelConfig, **settings: Any) -> ModelFiles:
@@ -89,30 +91,43 @@ def read_files(config: ModelConfig, **settings: Any) -> ModelFiles:
     if config.name == DEMO_MODEL:
         raise InputError("The demo's model is for task=qa. Give this task's model as model.name.")
     folder, architecture = _own_folder(config), read_architecture(config, **settings)
-    source = str(folder or config.name)
-    tokenizer = _load(AutoTokenizer, source, f"the tokenizer of model.name={config.name}")
+    if folder:
+        revision = _content_hash(folder)
+    else:  # The hub's cache names a folder after each commit.
+        revision = Path(cached_file(config.name, "config.json", revision=config.revision)).parent.name
+    tokenizer = _load(AutoTokenizer, config.model_copy(update={"revision": revision}), "the tokenizer of ")
     # Without its files, transformers makes a tokenizer that has only special tokens and a space.
     if len(set(tokenizer.get_vocab()) - set(tokenizer.get_added_vocab())) < 2:
         raise InputError(
             f"model.name={config.name} has no tokenizer files. Add them with its `save_pretrained`."
         )
+    if not config.chat_template:
+        tokenizer.chat_template = None
+    if tokenizer.chat_template:
+        skip_reasoning(tokenizer, config)
     _set_dropout(architecture, config.dropout)
-    # The hub's cache names a folder after each commit.
-    revision = _content_hash(folder) if folder else Path(cached_file(source, "config.json")).parent.name
-    variant = variant_in(folder) if folder else None
-    return ModelFiles(
-        config, tokenizer, architecture, Folder(folder) if folder else source, revision, variant
-    )
+    weights, variant = (Folder(folder), variant_in(folder)) if folder else (config.name, None)
+    return ModelFiles(config, tokenizer, architecture, weights, revision, variant)
 
 
-def _load(kind: Any, source: str, name: str, **settings: Any) -> Any:
+def _load(kind: Any, config: ModelConfig, part: str = "", **settings: Any) -> Any:
+    folder = _own_folder(config)
+    settings |= {
+        "revision": None if folder else config.revision,
+        "trust_remote_code": config.trust_remote_code,
+    }
     try:
-        return kind.from_pretrained(source, **settings)
+        return kind.from_pretrained(str(folder or config.name), **settings)
     except Exception as error:
-        if isinstance(error, OSError) and not Path(source).is_absolute():
+        if isinstance(error, OSError) and not folder:
             require_cache(Path(huggingface_hub.constants.HF_HUB_CACHE), "HF_HUB_CACHE")
         cause = str(error).partition("\n")[0]
-        raise InputError(f"Cannot load {name}: {cause}") from error
+        if "trust_remote_code=True" in str(error):
+            cause = (
+                "it comes with Python code of its own, which would run with your rights on every node. "
+                "Read that code, and then set model.trust_remote_code=true."
+            )
+        raise InputError(f"Cannot load {part}model.name={config.name}: {cause}") from error
 
 
 def check_weights(pretrained: Pretrained) -> int:
@@ -152,7 +167,7 @@ def check_embeddings(pretrained: Pretrained, embedded: int, in_use: Sequence[int
 
 def usable_positions(architecture: Any) -> int | None:
     """Return the most tokens that a model can read, or None if it has no such limit."""
-    positions = getattr(architecture, "max_position_embeddings", None) or 0
+    positions = getattr(architecture.get_text_config(), "max_position_embeddings", None) or 0
     if any(family in architecture.model_type for family in COUNT_FROM_PADDING):
         positions -= 2
     return positions if positions > 0 else None
@@ -186,7 +201,7 @@ def _content_hash(folder: Path) -> str:
 
 def _set_dropout(architecture: Any, rate: float | None) -> None:
     for name, value in list(vars(architecture).items()):
-        if name in architecture.sub_configs:
+        if name in architecture.sub_configs and value is not None:
             _set_dropout(value, rate)
         elif "layerdrop" in name:
             setattr(architecture, name, 0.0)  # Ranks that skipped different layers would wait for each other.

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from cluster.errors import TrainingError
 from sim.config.schema import LoraConfig
@@ -21,22 +22,8 @@ def inject(model: Any, config: LoraConfig, spared: list[str] | None = None) -> N
     """Freeze `model`, and give it adapters that change nothing yet. The `spared` layers get none."""
     import peft  # Slow to import, and most runs do without it.
 
-    uses = Counter(id(tensor) for _, tensor in model.named_parameters(remove_duplicate=False))
-    for target in config.targets or ():
-        layers = [layer for name, layer in model.named_modules() if f".{name}".endswith(f".{target}")]
-        if not layers:
-            raise TrainingError(f"model.lora.targets has '{target}', and no layer's name ends so")
-        # Merging its adapter would change the other layer too, and `model/` would not be what was served.
-        if any(uses[id(tensor)] > 1 for layer in layers for tensor in layer.parameters()):
-            raise TrainingError(
-                f"model.lora.targets has '{target}', whose weights are tied to another layer's"
-            )
-    settings = peft.LoraConfig(
-        r=config.rank,
-        lora_alpha=config.alpha,
-        target_modules=config.targets or "all-linear",
-        exclude_modules=spared,
-    )
+    layers = [name for name in _targets(model, config) if name not in (spared or ())]
+    settings = peft.LoraConfig(r=config.rank, lora_alpha=config.alpha, target_modules=layers)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it by itself, and says so.
         try:
@@ -46,6 +33,28 @@ def inject(model: Any, config: LoraConfig, spared: list[str] | None = None) -> N
             raise TrainingError(
                 f"model.lora.targets names a layer that LoRA cannot adapt: {cause}"
             ) from error
+
+
+def _targets(model: Any, config: LoraConfig) -> Iterator[str]:
+    """Yield the whole names of the layers to adapt.
+
+    Given only how they end, peft would also adapt every expert of a mixture, and copy them all in each pass.
+    """
+    layers, output = dict(model.named_modules()), model.get_output_embeddings()
+    if config.targets is None:
+        yield from (
+            name for name, own in layers.items() if isinstance(own, nn.Linear | Conv1D) and own is not output
+        )
+    uses = Counter(id(tensor) for _, tensor in model.named_parameters(remove_duplicate=False))
+    for target in config.targets or ():
+        if not (names := [name for name in layers if f".{name}".endswith(f".{target}")]):
+            raise TrainingError(f"model.lora.targets has '{target}', and no layer's name ends so")
+        # Merging its adapter would change the other layer too, and `model/` would not be what was served.
+        if any(uses[id(tensor)] > 1 for name in names for tensor in layers[name].parameters()):
+            raise TrainingError(
+                f"model.lora.targets has '{target}', whose weights are tied to another layer's"
+            )
+        yield from names
 
 
 @contextmanager
@@ -75,27 +84,25 @@ def _add_probe(probe: Tensor, _: Any, given: tuple[Tensor], output: Tensor) -> T
     return output + (given[0] - given[0].detach()) @ probe.to(given[0]).T
 
 
-def save_adapter(adapted: Any, base_name: str, folder: Path) -> None:
+def save_adapter(adapted: Any, base_name: str, revision: str | None, folder: Path) -> None:
     """Write the adapters alone, as peft's `PeftModel.from_pretrained` reads them."""
     import peft
     from safetensors.torch import save_file
 
     settings = copy.deepcopy(adapted.peft_config["default"])
-    settings.base_model_name_or_path, settings.inference_mode = base_name, True
+    settings.base_model_name_or_path, settings.revision, settings.inference_mode = base_name, revision, True
     settings.save_pretrained(folder)
     tensors = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
     named = {f"base_model.model.{name}": tensor.detach().cpu() for name, tensor in tensors.items()}
     save_file(named, folder / "adapter_model.safetensors", {"format": "pt"})
 
 
-def merged(adapted: Any) -> Any:
-    """Return a copy with the adapters added into the weights, which loads without peft."""
+def merge(adapted: Any) -> None:
+    """Add the adapters into the weights and remove them, so that the model loads without peft."""
     from peft.tuners.lora import LoraLayer
 
-    model = copy.deepcopy(adapted)
-    for name, layer in list(model.named_modules()):
+    for name, layer in reversed(list(adapted.named_modules())):
         if isinstance(layer, LoraLayer):
             layer.merge()
-            model.set_submodule(name, layer.get_base_layer())
-    del model.peft_config
-    return model
+            adapted.set_submodule(name, layer.get_base_layer())
+    del adapted.peft_config

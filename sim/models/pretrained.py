@@ -1,7 +1,7 @@
 """A stored transformers model: loading it, adapting it and saving it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from cluster.arithmetic import has_fast_bf16
-from cluster.errors import TrainingError
+from cluster.errors import ExplainedError, TrainingError
 from cluster.passes import MOST_PADDING, by_length
+from cluster.plugins import send_modules
 from cluster.shipping import Folder
 from sim.config.schema import ModelConfig
 from sim.core.files import follow_umask
@@ -22,10 +23,13 @@ from sim.models import lora
 from sim.models.anatomy import BLOCK, place_of
 from sim.models.editing import editing
 from sim.models.logs import quieten_libraries
+from sim.models.weights import mapping_files, posing_as_fp32, rounded_by_autocast, share_or_move
 from strategies.responder import Edit
 
 T = TypeVar("T")
 Result = TypeVar("Result")
+MOST_PADDING_ON_GPU = 4096
+"""A GPU wants fewer passes than a CPU, since small ones leave it idle."""
 BLOCK_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 
 quieten_libraries()
@@ -50,10 +54,8 @@ class Pretrained:
 
     model_class: Any
     """The class of transformers that loads it."""
-    pads = True
-    """Whether each row of a pass takes as much room as the longest."""
-    most_padding = MOST_PADDING
-    """The tokens of padding in a pass, beyond which another pass is cheaper."""
+    padding_on_cpu: int | None = MOST_PADDING
+    """What `most_padding` returns for a CPU."""
     new_layers: tuple[str, ...] = ()
     """How the names of the weights begin that the task adds, and that a stored model may therefore lack."""
     head: str | None = None
@@ -63,8 +65,17 @@ class Pretrained:
         self.config, self.tokenizer, self.architecture = files.config, files.tokenizer, files.architecture
         self.weights, self.revision, self.variant = files.weights, files.revision, files.variant
 
+    @property
+    def commit(self) -> str | None:
+        """The commit that `model.revision` came to, or None if the model is not from the hub."""
+        return None if isinstance(self.weights, Folder) else self.revision
+
     def prepare(self, model: Any) -> None:
         """Fit the model, as it was stored, to its use here."""
+
+    def most_padding(self, device: str) -> int | None:
+        """Return the tokens of padding beyond which another pass is cheaper, or None if rows need none."""
+        return self.padding_on_cpu if device == "cpu" else MOST_PADDING_ON_GPU
 
     def batch(self, rows: Sequence[Sequence[int]], model: Any, side: str = "right") -> dict[str, Tensor]:
         """Return rows of token ids as the padded `input_ids` and `attention_mask` that `model` takes."""
@@ -73,10 +84,10 @@ class Pretrained:
             "attention_mask": padded([[1] * len(row) for row in rows], 0, model, side),
         }
 
-    def autocast(self, model: Any) -> torch.autocast:
-        """Return a block in which `model` computes in `model.precision`."""
+    def autocast(self, model: Any, keeps_casts: bool = True) -> torch.autocast:
+        """Return a block in which `model` computes in `model.precision`. `keeps_casts` caches weights."""
         device = model.device.type
-        return torch.autocast(device, torch.bfloat16, enabled=self.precision(device) == "bf16")
+        return torch.autocast(device, torch.bfloat16, self.precision(device) == "bf16", keeps_casts)
 
     @contextmanager
     def inferring(self, model: Any) -> Iterator[None]:
@@ -90,13 +101,13 @@ class Pretrained:
         length: Callable[[T], int],
         tokens: int,
         compute: Callable[[list[T]], list[Result]],
+        model: Any,
     ) -> list[Result]:
-        """Return a result for each row, in their order, computed in batches of like length."""
+        """Return a result for each row, in their order, computed by `model` in batches of like length."""
         results: dict[int, Result] = {}
         # Where padding costs little, large batches share their steps of decoding.
-        for batch in by_length(
-            list(map(length, rows)), tokens, None, self.most_padding if self.pads else tokens
-        ):
+        padding = self.most_padding(str(model.device)) or tokens
+        for batch in by_length(list(map(length, rows)), tokens, None, padding):
             results.update(zip(batch, compute([rows[index] for index in batch]), strict=True))
         return [results[index] for index in range(len(rows))]
 
@@ -124,16 +135,20 @@ class Pretrained:
         return editing(model, depth, edit)
 
     def share(self) -> None:
-        """Let every node of the running cluster reach the weights."""
+        """Let every node of the running cluster reach the weights, and any code that came with them."""
+        send_modules("transformers_modules")
         if isinstance(self.weights, Folder):
             self.weights.share()
 
-    def load_stored(self, dtype: torch.dtype | str = "auto") -> Any:
+    def load_stored(self) -> Any:
         """Load the model as it was stored. transformers alone would fill in missing weights at random."""
-        settings = {"config": deepcopy(self.architecture), "dtype": dtype, "variant": self.variant}
+        settings = {"config": deepcopy(self.architecture), "dtype": torch.float32, "variant": self.variant}
+        settings |= {"trust_remote_code": self.config.trust_remote_code, "output_loading_info": True}
         try:
-            with self._opened() as source:
-                model, found = self.model_class.from_pretrained(source, **settings, output_loading_info=True)
+            with self._opened() as source, mapping_files():
+                model, found = self.model_class.from_pretrained(source, revision=self.commit, **settings)
+        except (ExplainedError, MemoryError):
+            raise
         except Exception as error:
             raise TrainingError(f"the weights of {self.config.name} do not load: {error}") from error
         unused = sorted(found["unexpected_keys"])
@@ -151,42 +166,66 @@ class Pretrained:
             )
         return model
 
-    def load_model(self, adapted: bool = True) -> Any:
-        """Load f_0 in fp32 on the CPU, with the configured adapters if `adapted`."""
+    def load_mapped(self, adapted: bool = True) -> Any:
+        """Load f_0, with its adapters if `adapted`. Stored weights stay in their files and dtypes."""
         # New heads and adapters start alike in every process, and in every run.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            model = self.load_stored(torch.float32)
+            model = self.load_stored()
+            for buffer in filter(Tensor.is_floating_point, model.buffers()):
+                buffer.data = buffer.float()
             self.prepare(model)
             if adapted and self.config.lora.rank:
-                self.adapt(model)
+                with posing_as_fp32(model):
+                    self.adapt(model)
         if not self.config.train_embeddings:
             _freeze_embeddings(model)
         if self.config.train_layers:
             _freeze_all_but_last(model, self.config.train_layers)
         return model
 
-    def load_to_serve(self, device: str, adapted: bool = True) -> Any:
-        """Load f_0 onto `device`, ready to answer."""
+    def load_model(self, adapted: bool = True) -> Any:
+        """Load f_0 in fp32 on the CPU, with the configured adapters if `adapted`."""
+        return self.load_mapped(adapted).float()
+
+    def dtypes(self, model: Any, device: str) -> dict[str, torch.dtype]:
+        """Return the dtype in which each parameter is held while it is not being trained."""
+        rounded = rounded_by_autocast(model) if self.precision(device) == "bf16" else set()
+        return {
+            name: torch.bfloat16 if name in rounded else torch.promote_types(weights.dtype, torch.float32)
+            for name, weights in model.named_parameters()
+        }
+
+    def load_to_serve(
+        self, device: str, adapted: bool = True, beside: Iterable[tuple[str, Tensor]] = ()
+    ) -> Any:
+        """Load f_0 onto `device`, ready to answer. It shares any equal parameters `beside` it."""
+        model = self.load_mapped(adapted)
+        twins = {name.replace(".base_layer.", "."): weights for name, weights in beside}
+        for name, dtype in self.dtypes(model, device).items():
+            share_or_move(model.get_parameter(name), twins.get(name), device, dtype)
         # Autocast casts a weight once a batch if it requires a gradient, and otherwise at each token.
-        return self.load_model(adapted).to(device).eval().requires_grad_(True)
+        return model.to(device).eval().requires_grad_(True)
+
+    def load_with(self, weights: Iterable[tuple[str, Any]]) -> Any:
+        """Load f_0 in fp32 on the CPU, with these tensors or arrays, by name, in place of its own."""
+        model = self.load_mapped().requires_grad_(False)
+        for name, values in weights:
+            own = model.get_parameter(name)
+            own.data = torch.asarray(values, copy=True).view(own.shape)
+        return model.float()
 
     def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
-        """Save `model`, with any adapters merged in, and its tokenizer."""
-        self.as_stored(model).save_pretrained(folder, variant=variant)
+        """Save `model` and its tokenizer. That turns `model` into what `make_plain` leaves."""
+        self.make_plain(model)
+        model.save_pretrained(folder, variant=variant, max_shard_size="4GB")
         self.tokenizer.save_pretrained(folder)
-
-    def as_stored(self, model: Any) -> Any:
-        """Return `model` in the form that transformers alone loads. `model` itself stays as it is."""
-        return lora.merged(model) if self.config.lora.rank else model
-
-    def save_weights(self, weights: Mapping[str, Any], folder: Path) -> None:
-        """Save f_0 with its trainable weights replaced by these tensors or arrays."""
-        model = self.load_model().requires_grad_(False)
-        for name, values in weights.items():
-            model.get_parameter(name).copy_(torch.asarray(values, copy=True))
-        self.save_model(model, folder)
         follow_umask(*folder.glob("*.safetensors"))
+
+    def make_plain(self, model: Any) -> None:
+        """Turn `model` into the form that transformers alone loads, with any adapters merged in."""
+        if self.config.lora.rank:
+            lora.merge(model)
 
     def _opened(self) -> AbstractContextManager[Path | str]:
         return self.weights.opened() if isinstance(self.weights, Folder) else nullcontext(self.weights)

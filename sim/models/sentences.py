@@ -38,7 +38,7 @@ def embeddings(name: str, texts: Sequence[str], key: str) -> Tensor:
     found = {text: kept for text in texts if (kept := _KEPT.get((name, text))) is not None}
     if new := [text for text in dict.fromkeys(texts) if text not in found]:
         rows = encoder.tokenizer(new, truncation=True, max_length=limit)["input_ids"]
-        found |= zip(new, encoder.in_batches(rows, len, BATCH_TOKENS, of_batch), strict=True)
+        found |= zip(new, encoder.in_batches(rows, len, BATCH_TOKENS, of_batch, model), strict=True)
     if len(_KEPT) > MOST_KEPT:
         _KEPT.clear()
     _KEPT.update({(name, text): found[text] for text in new[:MOST_KEPT]})

@@ -75,7 +75,7 @@ class Seq2SeqGenerator(Generator):
         states, mask = reading
         start = torch.full_like(mask[:, :1], model.generation_config.decoder_start_token_id)
         layers = model(
-            encoder_outputs=(states,),
+            encoder_outputs=BaseModelOutput(states),
             attention_mask=mask,
             decoder_input_ids=start,
             use_cache=False,
@@ -91,5 +91,8 @@ class Seq2SeqGenerator(Generator):
         shifted = [(model.generation_config.decoder_start_token_id, *answer[:-1]) for answer in answers]
         tokens = padded(shifted, self.tokenizer.pad_token_id, model)
         return model(
-            encoder_outputs=(states,), attention_mask=mask, decoder_input_ids=tokens, use_cache=False
+            encoder_outputs=BaseModelOutput(states),
+            attention_mask=mask,
+            decoder_input_ids=tokens,
+            use_cache=False,
         ).logits

@@ -21,9 +21,12 @@ ENCODER_TOKENS = 2048
 
 
 class T5Generator(Seq2SeqGenerator):
-    """A generator for T5, which packs the rows of a pass into one sequence."""
+    """A generator for T5, which on a CPU packs the rows of a pass into one sequence.
 
-    pads = False
+    A GPU gets padded batches, since packed rows attend one by one, and so many small kernels would stall it.
+    """
+
+    padding_on_cpu = None
 
     def prepare(self, model: Any) -> None:
         super().prepare(model)
@@ -41,6 +44,8 @@ class T5Generator(Seq2SeqGenerator):
             cross_attention.enable(model)
 
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        if self.most_padding(str(model.device)):
+            return super().outputs(model, rows, label_smoothing)
         lengths = packing.Lengths([len(row.inputs) for row in rows], [len(row.targets) for row in rows])
         start = model.config.decoder_start_token_id
         read = [*(row.inputs for row in rows), *((start, *row.targets[:-1]) for row in rows)]
@@ -63,6 +68,8 @@ class T5Generator(Seq2SeqGenerator):
         return list(map(Output, logits.split(lengths.targets), losses.split(lengths.targets), features))
 
     def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+        if self.most_padding(str(model.device)):
+            return super().read(model, prompts)
         encoded: dict[int, Tensor] = {}
         for group in packed(list(map(len, prompts)), ENCODER_TOKENS, world_size=1):
             tokens, lengths = (

@@ -11,7 +11,10 @@ from sim.results.directory import CLAIM
 from sim.results.fisher_file import FISHER_OPTION
 from sim.tasks.builtin import TASKS
 
-PATHS = ("model.name", "stream.log", "stream.feedback", "data.dir", *(f"data.{role}" for role in ROLES))
+PATHS = (
+    *("model.name", "model.revision", "stream.log", "stream.feedback", "data.dir"),
+    *(f"data.{role}" for role in ROLES),
+)
 FINGERPRINTS = {
     "model": "the model",
     "data": "the data",

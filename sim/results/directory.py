@@ -100,12 +100,7 @@ def is_uri(out: str | Path | None) -> bool:
 def drop_checkpoints(directory: Path) -> None:
     """Delete the checkpoints of a completed run, once its results are safe on disk."""
     if (directory / CHECKPOINTS).exists():
-        for path in [
-            *directory.glob(f"{MODEL}/*"),
-            *directory.glob(f"{ADAPTER}/*"),
-            *directory.iterdir(),
-            directory,
-        ]:
+        for path in (*directory.glob("*/*"), *directory.iterdir(), directory):
             flush(path)
         shutil.rmtree(directory / CHECKPOINTS)
 

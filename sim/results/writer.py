@@ -5,22 +5,23 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from shutil import rmtree
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
 import yaml
 
-from cluster.shipping import Files, pack, unpack
+from cluster.shipping import SHARDS, Files, Folder, pack, unpack
 from sim.config.schema import Config
-from sim.core.files import flush, follow_umask, write_whole
+from sim.core.files import DRAFT, flush, follow_umask, write_whole
 from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.costs import costs
-from sim.results.directory import CLAIM, ERROR_LOG, GROWING, REPORT, STRATEGY_STATE, SUMMARY
+from sim.results.directory import CLAIM, ERROR_LOG, GROWING, MODEL, REPORT, STRATEGY_STATE, SUMMARY
 from sim.results.migrations import FORMAT
 from sim.results.model_card import write_model_card
 from sim.results.run import Run
@@ -148,13 +149,23 @@ class RunWriter:
         with (self.directory / name).open("a") as file:
             file.write("".join(json.dumps(row) + "\n" for row in rows))
 
-    def add_strategy_state(self, state: "Snapshot") -> None:
-        state.write(self.directory / STRATEGY_STATE)
-        follow_umask(self.directory / STRATEGY_STATE)
+    def add_strategy_state(self, take: Callable[[Folder], "Snapshot"]) -> None:
+        """Save the state that `take` returns. It gets a folder for the ranks' shards."""
+        file = self.directory / STRATEGY_STATE
+        shards = Folder.empty(file.with_suffix(SHARDS))
+        take(shards).write(file)
+        follow_umask(file, *shards.path.iterdir())
+        if not any(shards.path.iterdir()):
+            shards.path.rmdir()
 
-    def add_model(self, folders: Mapping[str, Files]) -> None:
-        for name, files in folders.items():
-            unpack(files, self.directory / name)
+    def add_model(self, write: Callable[[Folder], None]) -> None:
+        """Have `write` fill a draft folder, and then put the folders that it made in their places."""
+        write(draft := Folder.empty(self.directory / (MODEL + DRAFT)))
+        for folder in list(draft.path.iterdir()):
+            follow_umask(*folder.glob("*.safetensors"))
+            rmtree(self.directory / folder.name, ignore_errors=True)  # An earlier attempt may have left one.
+            folder.rename(self.directory / folder.name)
+        draft.path.rmdir()
 
     def files(self) -> Files:
         """Return what has been written so far, without the model."""

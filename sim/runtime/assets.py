@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cluster.handles import Handle
 from cluster.plugins import blaming
@@ -24,12 +24,17 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.resolve.unused import set_in_vain
 from sim.results.fisher_file import ModelIdentity, fingerprint_of, misses_first_matrices
 from sim.runtime.gate import questions_needed
+from sim.runtime.memory import GIB, MemoryEstimate, estimate_memory
 from sim.runtime.observer import Observer
-from sim.tasks.reading import read_log
+from sim.tasks.reading import dataset_commits, read_log
 from strategies import Answer, Example, Query
+
+if TYPE_CHECKING:
+    from sim.models.sizes import ModelSizes
 
 NEARLY_FULL = 0.9
 """The share of `eval.size` from which a test set gets no warning: its standard error is only 5% larger."""
+WORTH_SAYING = 4 * GIB
 _GETTING_READY = threading.Lock()
 
 
@@ -60,6 +65,9 @@ class RunAssets:
             "components": resolved.fingerprints["components"],
         }
         """Hashes of what all of its runs share."""
+        commits = {config.model.name: task.pretrained.commit} | dataset_commits(task)
+        self.commits = {name: commit for name, commit in commits.items() if commit}
+        """The commit that was read of the model and of each dataset from the hub."""
         self._check_test_sets(components.metrics)
         self.warnings = [*set_in_vain(config, components), *self._small_sets(config.eval.size), *shortcomings]
         self.baseline: dict[str, Answer] = {}
@@ -67,6 +75,8 @@ class RunAssets:
         self.fishers: Fishers | None = {} if for_many_runs else None
         self._fisher_files: dict[str, Folder] = {}
         self._ready = False
+        self._sizes: dict[str, ModelSizes] = {}
+        self._estimates: list[MemoryEstimate] = []
 
     @property
     def identity(self) -> ModelIdentity:
@@ -81,6 +91,8 @@ class RunAssets:
         A run that has begun keeps its gate, since its settings can no longer change.
         """
         config = resolved.config
+        if estimate := self.estimate(resolved, "cuda" if config.cluster.device == "gpu" else "cpu"):
+            self._estimates.append(estimate)
         needy = [f"'{name}'" for name, (part, _) in resolved.parts.items() if part.needs_calibration]
         needy += ["The gate"] * bool(config.gate.limits)
         if needy and all(each.kind == "unanswerable" for each in self.pools.calibration):
@@ -112,6 +124,22 @@ class RunAssets:
                 self.warnings.append(f"{path} protects only half of each adapter. Make it again.")
             resolved.fisher_files[path] = self._fisher_files.setdefault(path, resolved.fisher_files[path])
 
+    def estimate(self, resolved: ResolvedConfig, device: str) -> MemoryEstimate | None:
+        """Return the memory that a run would take on `device`, or None while f_0 has yet to be made."""
+        from sim.models.sizes import (
+            sizes_of,  # The run's start overlaps transformers' import with other work.
+        )
+
+        if not self.task.has_base_model:
+            return None
+        pretrained = self.task.training(resolved.config.model).pretrained
+        if (key := digest(pretrained.config, pretrained.precision(device))) not in self._sizes:
+            with blaming_input(resolved.classes):
+                self._sizes[key] = sizes_of(pretrained, device)
+        return estimate_memory(
+            self._sizes[key], resolved.config, (part for part, _ in resolved.parts.values())
+        )
+
     def fingerprints(self, resolved: ResolvedConfig) -> dict[str, Any]:
         """Return hashes of all that shapes a run and is not in its config."""
         return self.input_fingerprints | resolved.fingerprints
@@ -127,6 +155,9 @@ class RunAssets:
         observer.note(
             f"Data: {kept + shortened:,} items, {shortened:,} of them shortened; {skipped:,} skipped."
         )
+        largest = max(self._estimates, key=lambda each: each.rank + each.server, default=None)
+        if largest and largest.rank + largest.server >= WORTH_SAYING:
+            observer.note(f"Memory: {largest}.")
         for warning in self.warnings:
             observer.warn(warning)
 

@@ -1,9 +1,9 @@
-"""A run between two episodes, as one safetensors file, so that it is stored whole or not at all."""
+"""A run between two episodes: the ranks' shards, and one safetensors file that is written after them."""
 
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from cluster.shipping import Files
+from cluster.shipping import Files, Folder
 from cluster.snapshot import Snapshot
 from sim.results.migrations import FORMAT, check_format, current_progress
 from sim.results.writer import RunTotals
@@ -52,11 +52,15 @@ class Checkpoint:
     tables: Files = field(default_factory=dict)
     """In format 1, copies of the run's tables, in place of `progress.sizes`."""
 
-    def check_tables(self, directory: Path) -> None:
-        """Raise if a table in `directory` has lost rows that the checkpoint counts on."""
+    def checked(self, directory: Path, shards: Folder | None) -> Self:
+        """Return it with its `shards`. Raise if one is damaged, or a table in `directory` has lost rows."""
         for name, size in self.progress.sizes.items():
             if not (directory / name).is_file() or (directory / name).stat().st_size < size:
                 raise DamagedError(f"counts on rows that {name} has lost")
+        trainer = replace(self.trainer, folder=shards)
+        if trainer.tree.get("shards") and not (trainer.shards and trainer.shards.is_whole()):
+            raise DamagedError("has a shard that is damaged or missing")
+        return replace(self, trainer=trainer)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Return the checkpoint as named tensors, with its JSON head and a checksum among them."""

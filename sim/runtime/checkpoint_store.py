@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
+from shutil import rmtree
 
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
-from sim.core.files import DRAFT, flush, follow_umask
+from cluster.shipping import SHARDS, Folder
+from sim.core.files import DRAFT, flush, settle
 from sim.results.directory import CHECKPOINTS
 from sim.runtime.checkpoint import Checkpoint, DamagedError
 from sim.runtime.observer import Observer
@@ -28,7 +30,7 @@ class CheckpointStore:
         for file in reversed(self._files()):
             try:
                 checkpoint = Checkpoint.from_bytes(file.read_bytes())
-                checkpoint.check_tables(self._folder.parent)
+                checkpoint = checkpoint.checked(self._folder.parent, Folder(file.with_suffix(SHARDS)))
             except DamagedError as error:
                 file.replace(file.with_suffix(".damaged"))
                 fallback = "the one before" if self._files() else "the start of the run"
@@ -38,32 +40,43 @@ class CheckpointStore:
                 return checkpoint
         return None
 
-    def save_if_due(self, episode: int, take: Callable[[], Checkpoint | None]) -> None:
-        """Save what `take` returns, if a checkpoint is due and it returns one."""
+    def save_if_due(self, episode: int, take: Callable[[Folder], Checkpoint | None]) -> None:
+        """If a checkpoint is due, give `take` a folder for the shards, and save any that it returns."""
         started = time.monotonic()
-        is_due = (
+        if not (
             started >= self._next_time if self._every is None else 0 < self._every <= episode - self._episode
-        )
-        if is_due and (checkpoint := take()):
-            self._write(checkpoint, self._folder / f"episode-{episode:06}.safetensors")
-            now = time.monotonic()
-            self._episode, self._next_time = episode, now + WORK_FOR_EACH_SECOND_OF_SAVING * (now - started)
+        ):
+            return
+        file = self._folder / f"episode-{episode:06}.safetensors"
+        try:
+            if checkpoint := take(Folder.empty(file.with_suffix(SHARDS))):
+                self._write(checkpoint, file)
+                now = time.monotonic()
+                self._episode, self._next_time = (
+                    episode,
+                    now + WORK_FOR_EACH_SECOND_OF_SAVING * (now - started),
+                )
+        finally:
+            self._keep_last_two()
 
     def _write(self, checkpoint: Checkpoint, file: Path) -> None:
-        self._folder.mkdir(exist_ok=True)
-        draft = self._folder / DRAFT
+        draft, shards = self._folder / DRAFT, file.with_suffix(SHARDS)
         try:
             save_file(checkpoint.tensors(), draft)
-            follow_umask(draft)
-            flush(draft)
-            draft.replace(file)
         except SafetensorError as error:
             raise OSError(None, str(error).rpartition(": ")[2], str(file)) from error
-        finally:
-            draft.unlink(missing_ok=True)
+        settle(*shards.iterdir(), draft)
+        flush(shards)
+        draft.replace(file)
         flush(self._folder)
-        for stale in set(self._folder.iterdir()) - set(self._files()[-2:]):
-            stale.unlink()
+
+    def _keep_last_two(self) -> None:
+        kept = {file.with_suffix(suffix) for file in self._files()[-2:] for suffix in (file.suffix, SHARDS)}
+        for stale in set(self._folder.iterdir()) - kept:
+            if stale.is_dir():
+                rmtree(stale, ignore_errors=True)  # After a failure, a rank may still be writing there.
+            else:
+                stale.unlink()
 
     def _files(self) -> list[Path]:
         return sorted(self._folder.glob("episode-*.safetensors"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from cluster.handles import Handle
 from cluster.rank import Rank, Update, same_responders
+from cluster.ranks import trained_weights
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Feedback, Reply, Sample
@@ -150,7 +151,9 @@ class Deployment:
         """Go on from `state`, once the ranks are restored. Feedback may still come for `pending`."""
         if state.version:
             call = self._ranks.call
-            live = self.live.successor(call(Rank.weights), call(Rank.responders), call(Rank.task_state))
+            live = self.live.successor(
+                trained_weights(self._ranks), call(Rank.responders), call(Rank.task_state)
+            )
             self.live = replace(live, number=state.version)
         self._episode, self._served, self.known = state.episode + 1, state.served, state.known
         self._schedule, self._pending = schedule, {reply.id: reply for reply in pending}
@@ -194,7 +197,7 @@ class Deployment:
         same_state = state in (None, live.task.state(live.module))
         if not update.moved and same_state and same_responders(live.responders, responders):
             return None
-        return live.successor(call(Rank.weights) if update.moved else {}, responders, state)
+        return live.successor(trained_weights(self._ranks) if update.moved else (), responders, state)
 
     def _record(self, event: str, **fields: Any) -> None:
         self._log({"event": event, "episode": self._episode, **fields})

@@ -1,7 +1,7 @@
 """A version as a run's `model/` folder."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from cluster.snapshot import Snapshot
 from sim.core.errors import InputError
 from sim.models import lora
 from sim.models.exports import BEHIND_RESPONDERS, FORMAT_1_POLICY, has_responders
+from sim.results.directory import ADAPTER, MODEL
 from sim.results.migrations import FORMAT, read_versioned
 from sim.runtime.version import Version
 from sim.tasks.base import Task
@@ -22,13 +23,23 @@ from strategies import Kernel, Policy, Responder
 RESPONDERS, RESPONDER, BASE_MODEL = "responders.json", "responder-{}.safetensors", "initial.safetensors"
 
 
-def save_version(version: Version, folder: Path) -> None:
-    """Write a version into `folder`. transformers can load it only if it has no responders."""
-    version.task.pretrained.save_model(
-        version.module, folder, BEHIND_RESPONDERS if version.responders else None
-    )
-    if not version.responders:
-        return
+def save_version(version: Version, weights: Iterable[tuple[str, Any]], directory: Path) -> None:
+    """Write a version's folders into `directory`. transformers can load it only if it has no responders.
+
+    `weights` are its trainable ones in fp32, since those that it serves with may be rounded.
+    """
+    task, pretrained = version.task, version.task.pretrained
+    model = pretrained.load_with(weights)
+    task.load_state(model, task.state(version.module))
+    # Adapters are of use alone only if they and f_0 are all that the version is.
+    if pretrained.config.lora.rank and not (version.responders or pretrained.new_layers or pretrained.head):
+        lora.save_adapter(model, pretrained.config.name, pretrained.commit, directory / ADAPTER)
+    pretrained.save_model(model, directory / MODEL, BEHIND_RESPONDERS if version.responders else None)
+    if version.responders:
+        _save_responders(version, directory / MODEL)
+
+
+def _save_responders(version: Version, folder: Path) -> None:
     for path, state in responder_files(version, folder).items():
         state.write(path)
     classes = [[kind.__module__, kind.__qualname__] for kind, _ in version.responders]
@@ -42,13 +53,6 @@ def save_version(version: Version, folder: Path) -> None:
 def responder_files(version: Version, folder: Path) -> dict[Path, Snapshot]:
     """Return the state of each of a version's responders, by the file in `folder` that holds it."""
     return {folder / RESPONDER.format(place): state for place, (_, state) in enumerate(version.responders)}
-
-
-def save_adapter(version: Version, folder: Path) -> None:
-    """Write a version's LoRA adapters into `folder`, if those and f_0 are all that it is."""
-    pretrained = version.task.pretrained
-    if pretrained.config.lora.rank and not (version.responders or pretrained.new_layers or pretrained.head):
-        lora.save_adapter(version.module, pretrained.config.name, folder)
 
 
 def load_version(task: Task, folder: Path, find: Callable[[str, str], type[Responder]]) -> Version:

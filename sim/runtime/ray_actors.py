@@ -1,7 +1,5 @@
 """A run's simulator, server and ranks as Ray actors, in one placement group."""
 
-import ray
-
 from cluster.placement import Placement
 from cluster.ray_ranks import ray_ranks
 from cluster.remote import RayHandle
@@ -44,7 +42,7 @@ class RayActors(ActorGroup):
     def _start(self, placement: Placement) -> None:
         self._placement, self.name, request = placement, placement.name, placement.request
         self.ranks = self._ranks = ray_ranks(placement, [MODEL_LIBRARIES])
-        server = ray.remote(Server).options(**placement.for_server()).remote(request.threads, request.on_gpu)
-        simulator = ray.remote(Simulator).options(**placement.for_simulator()).remote()
+        server = placement.start_server(Server, request.threads, request.on_gpu)
+        simulator = placement.start_simulator(Simulator)
         self.server, self.simulator = RayHandle([server], self.name), RayHandle([simulator], self.name)
         self.server.submit(Server.preload, MODEL_LIBRARIES)

@@ -1,23 +1,22 @@
 """The serving actor: a thin shell around one run's `Deployment` at a time."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
 from cluster.arithmetic import Backend, prepare_process, using_backend
 from cluster.handles import Handle
 from cluster.importing import import_at_once
+from cluster.memory import noticing_full_memory
 from cluster.plugins import blaming
 from cluster.rank import Rank, threads_of
-from cluster.shipping import Files, pack
+from cluster.ranks import trained_weights
+from cluster.shipping import Folder
 from sim.core.samples import Feedback, Reply, Sample
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.directory import ADAPTER, MODEL
 from sim.runtime.deployment import Deployment, DeploymentState, Event, Release
-from sim.runtime.export import save_adapter, save_version
+from sim.runtime.export import save_version
 from sim.runtime.gate import Gate
 from sim.runtime.schedule import Backlog, Schedule
 from sim.runtime.version import Version
@@ -58,6 +57,8 @@ class Server:
         """Begin a new run, with f_0 as the live version."""
         self._resolved, self._matmul, config = spec.resolved, spec.matmul, spec.resolved.config
         self._events: list[Event] = []
+        if vars(self).pop("_deployment", None):  # Or the last run's models would stay beside the new one.
+            gc.collect()
         prepare_process(threads_of(self._cores, spec.resolved.lag > 0))
         with self._working():
             first = Version.initial(spec.task, self._device, config.cluster.serve_tokens)
@@ -99,29 +100,12 @@ class Server:
         with self._working():
             self._deployment.restore(state, Schedule(self._resolved, state.backlog), pending)
 
-    def weight_shift(self) -> list[dict[str, Any]]:
-        """Return how far each trainable tensor now is from f_0's."""
-        live = self._deployment.live
-        return [
-            {
-                "parameter": name,
-                "size": initial.numel(),
-                "initial_norm": initial.norm().item(),
-                "shift_norm": (shift := live.module.get_parameter(name).cpu() - initial).norm().item(),
-                "mean_shift": shift.abs().mean().item(),
-            }
-            for name, initial in live.task.pretrained.load_model().named_parameters()
-            if initial.requires_grad
-        ]
-
-    def export(self) -> dict[str, Files]:
-        """Return the files of the live version, by their folder in a run's directory."""
-        with TemporaryDirectory(prefix="evolvesim-") as scratch:
-            save_version(self._deployment.live, Path(scratch, MODEL))
-            save_adapter(self._deployment.live, Path(scratch, ADAPTER))
-            return {folder.name: pack(folder) for folder in Path(scratch).iterdir()}
+    def export(self, folder: Folder, ranks: Handle[Rank]) -> None:
+        """Write the live version, whose exact weights the `ranks` have, into folders within `folder`."""
+        with self._working(), folder.receiving() as path:
+            save_version(self._deployment.live, trained_weights(ranks), path)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with blaming(self._resolved.classes), using_backend(self._matmul):
+        with blaming(self._resolved.classes), noticing_full_memory(), using_backend(self._matmul):
             yield

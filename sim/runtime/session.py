@@ -14,27 +14,29 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def on_cluster(observer: Observer, cluster: ClusterConfig) -> Iterator[None]:
-    """Stay connected to Ray for the length of the block, unless the work is local."""
+def on_cluster(observer: Observer, cluster: ClusterConfig, runs: int = 1) -> Iterator[None]:
+    """Stay connected to Ray in the block, unless the work is local. An autoscaler makes room for `runs`."""
     refuse_windows()
     try:
         if cluster.local:
             yield
         else:
-            with _on_ray(observer, cluster.device):
+            with _on_ray(observer, cluster, runs):
                 yield
     except CapacityError as error:
         raise InputError(str(error)) from error
 
 
 @contextmanager
-def _on_ray(observer: Observer, device: str) -> Iterator[None]:
+def _on_ray(observer: Observer, cluster: ClusterConfig, runs: int) -> Iterator[None]:
     from cluster.connection import connect, ray_address  # A local run does without Ray's import.
     from cluster.devices import gpu_problem
+    from cluster.placement import grow_for
 
     observer.stage("Joining the Ray cluster" if ray_address() else "Starting Ray")
     with connect(observer.keeps_log):
-        if device == "auto" and (problem := gpu_problem()):
+        grow_for(cluster, runs, observer.note)
+        if cluster.device == "auto" and (problem := gpu_problem()):
             observer.note(f"Running on the CPU, since {problem}.")
         yield
 

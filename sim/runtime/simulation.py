@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from cluster.errors import DivergedError, TrainingError, UnsavableError
 from cluster.rank import Rank
+from cluster.shipping import Folder
 from sim.core.errors import InputError, RunError
 from sim.metrics.scorecard import Metrics
 from sim.resolve.resolved import ResolvedConfig
@@ -15,6 +16,7 @@ from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
 from sim.runtime.checkpoint import Checkpoint, Progress
 from sim.runtime.deployment import Release
+from sim.runtime.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server
 from sim.runtime.simulator import Simulator
@@ -42,7 +44,7 @@ class Simulation:
         simulator, server, writer = self.actors.simulator, self.actors.server, self.writer
         self.episode += 1
         self.observer.stage(f"{self.card.episode.capitalize()} {self.episode}")
-        with _explained(f"In {self.card.episode} {self.episode}"):
+        with self._explained(f"In {self.card.episode} {self.episode}"):
             # Users ask, and the live version answers.
             queries, started = simulator.call(Simulator.queries), time.perf_counter()
             replies = server.call(Server.answer, queries)
@@ -87,7 +89,7 @@ class Simulation:
     def start(self, checkpoint: Checkpoint | None = None) -> None:
         """Start the actors on this run and evaluate f_0. Then go on from `checkpoint`, if there is one."""
         self.episode = 0
-        with _explained("At start-up"):
+        with self._explained("At start-up"):
             if checkpoint:
                 self.assets.baseline |= checkpoint.progress.baseline
             self.writer.begin(
@@ -109,27 +111,32 @@ class Simulation:
         """Write the last tables and, with `keep_model`, the final version and its strategy's state."""
         actors, writer = self.actors, self.writer
         self.observer.stage("Saving the results")
-        with _explained("After the last episode"):
+        with self._explained("After the last episode"):
             held_out, margins = actors.simulator.call(Simulator.final_rows)
             writer.add_rows("held_out.jsonl", held_out)
             if margins and self.config.eval.frontier:
                 writer.add_rows("margins.jsonl", margins)
-            writer.add_rows("weight_shift.jsonl", actors.server.call(Server.weight_shift))
+            writer.add_rows("weight_shift.jsonl", actors.ranks.call(Rank.weight_shift))
             if keep_model:
-                writer.add_model(actors.server.call(Server.export))
+                writer.add_model(lambda folder: actors.server.call(Server.export, folder, actors.ranks))
                 if self._can_save():
-                    writer.add_strategy_state(actors.ranks.call(Rank.snapshot, parts_only=True))
+                    writer.add_strategy_state(
+                        lambda folder: actors.ranks.call(Rank.snapshot, folder, parts_only=True)
+                    )
 
-    def checkpoint(self) -> Checkpoint | None:
-        """Return the run as it stands, or None while the ranks train or if its strategy cannot be saved."""
-        with _explained(f"After {self.card.episode} {self.episode}"):
+    def checkpoint(self, shards: Folder) -> Checkpoint | None:
+        """Return the run as it stands, or None while the ranks train or if its strategy cannot be saved.
+
+        The ranks write their part of it into `shards`.
+        """
+        with self._explained(f"After {self.card.episode} {self.episode}"):
             if (state := self.actors.server.call(Server.state)) is None or not self._can_save():
                 return None
             inputs = self.assets.fingerprints(self.resolved), dict(self.assets.baseline)
             progress = Progress(
                 self.episode, *inputs, state, self.writer.totals_so_far(), self.writer.sizes_so_far()
             )
-            return Checkpoint(progress, self.actors.ranks.call(Rank.snapshot))
+            return Checkpoint(progress, self.actors.ranks.call(Rank.snapshot, shards))
 
     def _evaluate(self, release: Release | None) -> tuple[Metrics, float]:
         simulator, server, started = self.actors.simulator, self.actors.server, time.perf_counter()
@@ -183,14 +190,13 @@ class Simulation:
                 f"eval.min_ukr={least:g}. Train it on the upstream data first, with `evolvesim pretrain`."
             )
 
-
-@contextmanager
-def _explained(moment: str) -> Iterator[None]:
-    try:
-        yield
-    except DivergedError as error:
-        raise RunError(
-            f"{moment}, training diverged: {error}. Lower update.lr or a penalty's weight."
-        ) from error
-    except TrainingError as error:
-        raise RunError(f"{moment}, {error}") from error
+    @contextmanager
+    def _explained(self, moment: str) -> Iterator[None]:
+        try:
+            yield
+        except DivergedError as error:
+            raise RunError(
+                f"{moment}, training diverged: {error}. Lower update.lr or a penalty's weight."
+            ) from error
+        except TrainingError as error:
+            raise RunError(f"{moment}, {explain(error, self.config)}") from error

@@ -9,6 +9,7 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
 from sim.runtime.checkpoint import Checkpoint
+from sim.runtime.memory import GIB, remedies
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server, ServerSpec
 from sim.runtime.simulator import Simulator, SimulatorSpec
@@ -30,7 +31,7 @@ def start_actors(
     assets.fill_in_own_answers(
         lambda queries: actors.server.call(Server.base_answers, *asking, queries), observer
     )
-    pools = assets.pools
+    pools, memory = assets.pools, _check_memory(resolved, assets, actors, observer)
     observer.stage("Loading the model")
     # The lists are copies, or a local run's stream or strategy could shuffle them for the next run.
     stream = components.stream, components.stream_options, pools.stream.copy()
@@ -69,9 +70,27 @@ def start_actors(
         observer.warn(warning)
     return vars(engine) | {
         "fingerprints": assets.fingerprints(resolved),
+        "commits": assets.commits,
+        "estimated_gib": memory,
         "cached_base_model": task.base_model_cache and task.base_model_cache.name,
         "test_sizes": {name: min(len(samples), config.eval.size) for name, samples in pools.held_out.items()},
         "fitting": pools.fitting,
         **facts.row(),
         "warnings": assets.warnings + warnings,
     }
+
+
+def _check_memory(
+    resolved: ResolvedConfig, assets: RunAssets, actors: ActorGroup, observer: Observer
+) -> dict[str, float]:
+    """Return the run's estimate in GiB, after a warning if its first device has less."""
+    device, capacity, ranks = actors.ranks.call(Rank.capacity)
+    estimate = assets.estimate(resolved, device)
+    assert estimate, "f_0 is ready"
+    if (needed := estimate.on_first_device(device == "cuda", ranks)) > capacity:
+        place = "GPU" if device == "cuda" else "machine"
+        observer.warn(
+            f"This run may need {needed / GIB:.1f} GiB on a {place} that has {capacity / GIB:.1f}. "
+            f"{remedies(resolved.config)}."
+        )
+    return {name: round(size / GIB, 2) for name, size in vars(estimate).items()}

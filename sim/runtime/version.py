@@ -1,7 +1,7 @@
 """A version: weights, responders and a task's state, which answer together and never change."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -42,7 +42,10 @@ class Version:
         return cls(task, task.pretrained.load_to_serve(device), batch_tokens)
 
     def successor(
-        self, weights: Mapping[str, np.ndarray], responders: Sequence[SavedResponder], task_state: Any = None
+        self,
+        weights: Iterable[tuple[str, np.ndarray]],
+        responders: Sequence[SavedResponder],
+        task_state: Any = None,
     ) -> Self:
         """Return the next version. It shares with this one the tensors that are not in `weights`."""
         module = _with_weights(self.module, weights) if weights or task_state is not None else self.module
@@ -50,9 +53,10 @@ class Version:
             self.task.load_state(module, task_state)
         version = replace(self, module=module, number=self.number + 1, responders=responders)
         if version.base_model is None and version.needs_base_model:
-            return replace(
-                version, base_model=self.task.pretrained.load_to_serve(str(module.device), adapted=False)
+            first = self.task.pretrained.load_to_serve(
+                str(module.device), adapted=False, beside=self.module.named_parameters()
             )
+            return replace(version, base_model=first)
         return version
 
     @property
@@ -79,7 +83,9 @@ class Version:
             seconds = time.perf_counter() - started
             return [(answer, seconds) for answer in answers]
 
-        return self.task.pretrained.in_batches(queries, self.task.query_length, self.batch_tokens, of_batch)
+        return self.task.pretrained.in_batches(
+            queries, self.task.query_length, self.batch_tokens, of_batch, self.module
+        )
 
     @cached_property
     def _responders(self) -> list[Responder]:
@@ -140,10 +146,10 @@ class _Stack:
         return self.version.task.draft(self.version.base_model, queries, probe)
 
 
-def _with_weights(module: nn.Module, weights: Mapping[str, np.ndarray]) -> nn.Module:
-    """Return a copy of `module` that has these weights, and that shares its other tensors."""
+def _with_weights(module: nn.Module, weights: Iterable[tuple[str, np.ndarray]]) -> nn.Module:
+    """Return a copy of `module` that has these weights, in its dtypes, and that shares its other tensors."""
     tensors: dict[int, Tensor] = {id(each): each for each in (*module.parameters(), *module.buffers())}
-    for name, values in weights.items():
+    for name, values in weights:
         old = module.get_parameter(name)
-        tensors[id(old)] = nn.Parameter(torch.tensor(values, device=old.device))
+        tensors[id(old)] = nn.Parameter(torch.tensor(values, dtype=old.dtype, device=old.device))
     return deepcopy(module, tensors)

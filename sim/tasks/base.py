@@ -255,7 +255,7 @@ class Task(Plugin):
                 map(Draft, (features.clone() for _, features in found), self.are_right(texts, batch), texts)
             )
 
-        return self.pretrained.in_batches(rows, self.length, batch_tokens, of_batch)
+        return self.pretrained.in_batches(rows, self.length, batch_tokens, of_batch, base_model)
 
     def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
         """Return the embeddings of texts, by the sentence encoder that a strategy names."""
@@ -330,7 +330,9 @@ class Task(Plugin):
     @property
     def fingerprint(self) -> str:
         """A hash that is equal for tasks that compute alike from the same f_0."""
-        return digest(self.name, self.revision, self.options, self.config.model.model_dump(exclude={"name"}))
+        return digest(
+            self.name, self.revision, self.options, self.config.model.model_dump(exclude={"name", "revision"})
+        )
 
 
 def scorecard_of(

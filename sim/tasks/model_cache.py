@@ -9,7 +9,7 @@ from filelock import FileLock
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.handles import Handle
 from cluster.rank import Rank
-from cluster.ranks import start_training
+from cluster.ranks import start_training, trained_weights
 from cluster.trainer import TrainerSpec
 from sim.core.errors import require_cache
 from sim.core.samples import Sample
@@ -39,5 +39,5 @@ def train_once(
         start_training(ranks, TrainerSpec(task, *settings, 0, {"finetune": (Finetune, Options())}))
         ranks.call(Rank.update, Episode(1, rows, []))
         trained.mkdir(mode=0o700)  # It may have learned users' data.
-        task.pretrained.save_weights(ranks.call(Rank.weights), trained)
+        task.pretrained.save_model(task.pretrained.load_with(trained_weights(ranks)), trained)
         trained.rename(folder)

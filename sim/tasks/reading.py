@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
-from sim.config.schema import ROLES, Config
+from sim.config.schema import ROLES, Config, HubSource
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Sample, numbered
 from sim.data.files import readers_for
+from sim.data.hub import commit_of
 from sim.data.logs.parser import OwnRecords
 from sim.data.logs.queries import LoggedQueries, logged_queries
 from sim.data.rows import Columns, Rows, check_texts, column_name
@@ -70,6 +71,12 @@ def read_corpus(task: Reader, read: Callable[[str, Source], Sequence[Sample]] | 
 def read_source(task: Reader, source: Source) -> Sequence[Sample]:
     """Return the samples of a file or a hub dataset."""
     return task.read(rows_of(source, readers_for(task.table_columns())), origin_of(source))
+
+
+def dataset_commits(task: Reader) -> dict[str, str | None]:
+    """Return the commit of each of the task's datasets on the hub, by its name and split."""
+    listed = listed_sources(task.config.data, task.roles, task.default_sources, needs_first=False)
+    return {source_name(source): commit_of(source) for _, source in listed if isinstance(source, HubSource)}
 
 
 def read_log(task: Reader) -> LoggedQueries:

@@ -111,7 +111,8 @@ def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[
     from sim.runtime.version import Version
 
     name, is_cached = run.base_model, run.summary.get("cached_base_model")
-    task = None if is_cached and not Path(name).is_dir() else _open_task(run, name)
+    commit = run.summary.get("commits", {}).get(name)
+    task = None if is_cached and not Path(name).is_dir() else _open_task(run, name, commit)
     if task is None or not task.has_base_model:
         raise InputError(
             f"The first version, {name}, is not on this machine. A run with the same config makes it."
@@ -136,12 +137,12 @@ def _task(run: Run) -> Task:
     return task_of(validate(Config, shared_settings(run.config) | {"scorer": None}))  # Answering needs none.
 
 
-def _open_task(run: Run, name: str) -> Task:
+def _open_task(run: Run, name: str, revision: str | None = None) -> Task:
     # Adapters start as zero, and are merged into the exported weights.
     config = (task := _task(run)).config
     precision = run.summary["precision"] if config.model.precision == "auto" else config.model.precision
-    model = config.model.model_copy(update={"name": name, "lora": LoraConfig(), "precision": precision})
-    return task.opened(model, with_responders=True)
+    changes = {"name": name, "revision": revision, "lora": LoraConfig(), "precision": precision}
+    return task.opened(config.model.model_copy(update=changes), with_responders=True)
 
 
 @contextmanager

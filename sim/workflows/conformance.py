@@ -15,7 +15,8 @@ from cluster.launch import open_ranks
 from cluster.learner import Weights
 from cluster.placement import fit
 from cluster.rank import Rank, SavedResponder, same_responders
-from cluster.ranks import start_training
+from cluster.ranks import start_training, trained_weights
+from cluster.shipping import SHARDS, Folder
 from cluster.snapshot import Snapshot
 from cluster.trainer import TrainerSpec
 from sim.resolve.components import task_of
@@ -31,7 +32,7 @@ ADAMW = UpdateConfig(lr=1e-3, epochs=1, batch_size=3)
 TOLERANCE = 0.01
 """The gap allowed between 1 and 2 ranks, as a share of the distance that training moved the weights."""
 SECONDS_A_CALL = 120
-RUNS, REPEATS, RESTORES, SHARDS = "runs", "is repeatable", "survives save and load", "1 and 2 ranks agree"
+RUNS, REPEATS, RESTORES, AGREES = "runs", "is repeatable", "survives save and load", "1 and 2 ranks agree"
 
 
 @dataclass(frozen=True)
@@ -78,17 +79,17 @@ def check_strategies(
                 yield CheckResult(label, check, str(error))
                 group.close()
     if pair is None:
-        observer.warn(f"Not checked, since that takes two cores: {SHARDS}.")
+        observer.warn(f"Not checked, since that takes two cores: {AGREES}.")
         return
     with closing(pair) as group:
         for label, weights in alone.items():
             observer.stage(f"{label}, on two ranks")
             try:
                 yield CheckResult(
-                    label, SHARDS, scenario.disagreement(group.ranks, strategies[label], weights)
+                    label, AGREES, scenario.disagreement(group.ranks, strategies[label], weights)
                 )
             except TrainingError as error:
-                yield CheckResult(label, SHARDS, str(error))
+                yield CheckResult(label, AGREES, str(error))
                 group.close()
 
 
@@ -154,10 +155,11 @@ class _Scenario:
         for episode in self.episodes:
             if interrupt and episode.number == 3:
                 with TemporaryDirectory(prefix="evolvesim-") as folder:
-                    ranks.call(Rank.snapshot).write(Path(folder, "state"))
-                    start_training(ranks, spec, Snapshot.read(Path(folder, "state")))
+                    file = Path(folder, "state")
+                    ranks.call(Rank.snapshot, Folder.empty(file.with_suffix(SHARDS))).write(file)
+                    start_training(ranks, spec, Snapshot.read(file))
             ranks.call(Rank.update, episode)
-        weights = {name: array.copy() for name, array in ranks.call(Rank.weights).items()}
+        weights = {name: array.copy() for name, array in trained_weights(ranks)}
         return _Trained(self.initial | weights, ranks.call(Rank.responders))
 
     def disagreement(self, ranks: Handle[Rank], parts: Parts, alone: Weights) -> str | None:

@@ -75,7 +75,7 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
             except TrainingError as error:
                 raise RunError(f"Training failed: {error}") from error
             observer.stage("Saving the model")
-            task.pretrained.save_weights(snapshot.weights(), directory / "model")
+            task.pretrained.save_model(task.pretrained.load_with(snapshot.weights()), directory / "model")
     return directory / "model"
 
 

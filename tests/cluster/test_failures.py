@@ -5,6 +5,7 @@ import math
 import pytest
 
 from cluster.errors import DivergedError, TrainingError
+from cluster.shipping import Folder
 from cluster.trainer_state import capture
 from strategies import Strategy
 from tests.support import scenarios
@@ -46,10 +47,10 @@ def test_a_hook_that_forgets_to_return(task):
         train(SCENARIOS["finetune"], task, extra_parts={"mine": Forgetful})
 
 
-def test_state_that_cannot_be_saved_is_named(task):
+def test_state_that_cannot_be_saved_is_named(task, tmp_path):
     class Holder(Strategy):
         def start(self):
             self.handle = object()
 
     with pytest.raises(TrainingError, match=r"'mine' holds self\.handle"):
-        capture(train(SCENARIOS["finetune"], task, extra_parts={"mine": Holder}))
+        capture(train(SCENARIOS["finetune"], task, extra_parts={"mine": Holder}), Folder(tmp_path))

@@ -8,7 +8,7 @@ from cluster.config import ClusterConfig
 from cluster.connection import connect
 from cluster.placement import Placement, fit
 from cluster.rank import Rank
-from cluster.ranks import start_training
+from cluster.ranks import start_training, trained_weights
 from cluster.ray_ranks import ray_ranks
 from tests.support import scenarios
 from tests.support.parity import allowed, distance, expected
@@ -38,7 +38,7 @@ def trained(ranks, scenario, task, stage, **cluster):
     assert (facts.device, facts.precision) == ("cuda", task.config.model.precision)
     for episode in scenarios.episodes(task):
         ranks.call(Rank.update, episode)
-    return {name: torch.tensor(array) for name, array in ranks.call(Rank.weights).items()}
+    return {name: torch.tensor(array) for name, array in trained_weights(ranks)}
 
 
 @pytest.mark.parametrize("saving", [False, True], ids=["plain", "offload and checkpointing"])

@@ -104,7 +104,7 @@ def test_the_hubs_caches_are_named_with_their_variables(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=f"{taken}/hub.*HF_HUB_CACHE"):
         open_generator(ModelConfig(name="nobody/nothing"))
     with pytest.raises(InputError, match=f"{taken}/datasets.*HF_DATASETS_CACHE"):
-        list(read_hub_rows(HubSource(hub="nobody/nothing")))
+        list(read_hub_rows(HubSource(hub=str(tmp_path))))
 
 
 def test_the_report_is_told_when_ukr_is_measured_on_training_data():

@@ -10,6 +10,7 @@ from sim.config.schema import HubSource
 from sim.core.errors import InputError
 from sim.data.hub import read_hub_rows
 from sim.tasks.qa.layouts import to_records
+from sim.tasks.qa.task import ON_HUB
 from sim.tasks.reading import read_source
 from tests.support.assets import unopened_task
 
@@ -239,6 +240,7 @@ def test_real_files(real_data, name, questions, unanswerable):
 def no_hub(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "own"))
 
 
 @pytest.mark.parametrize("pattern", ["squad*", "hotpot*", "mrqa*"])
@@ -248,7 +250,8 @@ def test_hub_columns_through_datasets(real_data, tmp_path, no_hub, pattern):
     for sample in samples:
         (folder := tmp_path / sample.stem).mkdir()
         (folder / "train.jsonl").write_bytes(sample.read_bytes())
-        records = to_records(read_hub_rows(HubSource(hub=str(folder))), "hub")
+        columns = ON_HUB["ood"][0].columns if pattern == "mrqa*" else None
+        records = to_records(read_hub_rows(HubSource(hub=str(folder), columns=columns)), "hub")
         assert records == read_source(TASK, str(sample))
         assert len(records) == 5
         assert any(record.answers and record.answers[0] in record.context for record in records)

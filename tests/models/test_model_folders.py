@@ -9,7 +9,8 @@ from transformers import AutoTokenizer, GenerationConfig
 
 from sim.core.errors import InputError
 from strategies import Example, Query
-from tests.support.tiny import dialogue_task_of, examples, task_of, trained_on, with_beams
+from tests.support.families import write_with_own_code
+from tests.support.tiny import dialogue_task_of, examples, export, task_of, trained_on, with_beams
 
 
 @pytest.fixture
@@ -72,6 +73,21 @@ def test_a_missing_tokenizer_is_named(copy_of, name):
         task_of(folder)
 
 
+def test_a_models_own_code_runs_only_if_it_is_trusted(models, tmp_path, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda _: "yes")
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.setenv("CODE_RAN", str(ran := tmp_path / "ran"))
+    folder = write_with_own_code(models / "chat", tmp_path / "own")
+    with pytest.raises(InputError, match=r"code of its own.*model\.trust_remote_code=true"):
+        task_of(folder)
+    assert not ran.exists()
+    export(task_of(folder, trust_remote_code=True), tmp_path / "out")
+    assert (
+        type(task_of(tmp_path / "out", trust_remote_code=True).pretrained.load_model()).__name__ == "OwnModel"
+    )
+    assert ran.exists()
+
+
 @pytest.mark.parametrize("name", ["t5", "chat"])
 def test_a_padding_token_needs_no_embedding_and_a_word_does(copy_of, models, name):
     def answers(task):
@@ -121,7 +137,7 @@ def test_an_answer_may_open_with_line_breaks(models):
 @pytest.mark.parametrize(("name", "opened"), [("t5", task_of), ("chat", task_of), ("gpt2", dialogue_task_of)])
 def test_an_exported_model_keeps_its_own_length_limit(copy_of, tmp_path, name, opened, own):
     change_generation(folder := copy_of(name), max_new_tokens=own)
-    opened(folder).pretrained.save_weights({}, tmp_path / "out")
+    export(opened(folder), tmp_path / "out")
     assert GenerationConfig.from_pretrained(tmp_path / "out").max_new_tokens == own
 
 

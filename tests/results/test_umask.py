@@ -7,16 +7,25 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from sim.results.fisher_file import Label, ModelIdentity, write_fisher
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.observer import Observer
-from tests.support.tiny import task_of
+from tests.support.tiny import export, task_of
 
 
 def checkpoint(folder, models):
     saved = SimpleNamespace(tensors=lambda: {"weight": torch.ones(1)})
-    CheckpointStore(folder, 1, Observer()).save_if_due(1, lambda: saved)
+    CheckpointStore(folder, 1, Observer()).save_if_due(1, lambda _: saved)
+
+
+def shard(folder, models):
+    def take(shards):
+        save_file({"shard": torch.ones(1)}, shards.path / "vector")
+        return SimpleNamespace(tensors=dict)
+
+    CheckpointStore(folder, 1, Observer()).save_if_due(1, take)
 
 
 def fisher(folder, models):
@@ -26,11 +35,11 @@ def fisher(folder, models):
 
 
 def model(folder, models):
-    task_of(models / "t5").pretrained.save_weights({}, folder / "model")
+    export(task_of(models / "t5"), folder / "model")
 
 
 @pytest.mark.parametrize("umask", [0o002, 0o027], ids=oct)
-@pytest.mark.parametrize("write", [checkpoint, fisher, model])
+@pytest.mark.parametrize("write", [checkpoint, shard, fisher, model])
 def test_what_is_written_follows_the_umask(tmp_path, models, write, umask):
     before = os.umask(umask)
     try:

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import save_file, save_model
 
 from cluster.rank import save_responder
+from cluster.shipping import Folder
 from cluster.snapshot import Snapshot
 from cluster.trainer_state import capture, restore
 from sim.core.errors import InputError
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("one_rank")
 def version_after(trainer):
     weights = {name: tensor.numpy() for name, tensor in ranks.weights_of(trainer).items()}
     first = Version.initial(trainer.spec.task, "cpu", batch_tokens=4096)
-    return first.successor(weights, list(map(save_responder, trainer.responders())))
+    return first.successor(weights.items(), list(map(save_responder, trainer.responders())))
 
 
 def errors_of(task):
@@ -53,7 +54,7 @@ def test_a_version_follows_its_policy_and_survives_a_checkpoint_and_an_export(mo
     scenario = replace(GUARDED, lora=lora)
     task = scenario.task(models)
     trained, trainer = ranks.train(scenario, task), ranks.trainer_of(scenario, task)
-    capture(trained).save(tmp_path)
+    capture(trained, Folder(tmp_path)).save(tmp_path)
     restore(trainer, Snapshot.load(tmp_path))
     first, model = task.pretrained.load_to_serve("cpu", adapted=False), trainer.learner.engine.model.eval()
     version, heard = version_after(trainer), errors_of(task)
@@ -65,7 +66,8 @@ def test_a_version_follows_its_policy_and_survives_a_checkpoint_and_an_export(mo
     assert old != wanted != new
     assert texts(version, heard) == texts(version, heard, margins=True) == wanted
 
-    save_version(version, folder := tmp_path / "model")
+    save_version(version, ranks.weights_of(trainer).items(), tmp_path)
+    folder = tmp_path / "model"
     assert texts(loaded(folder), heard) == wanted
     with pytest.raises(OSError, match="no file named"):
         task.pretrained.model_class.from_pretrained(folder)
@@ -120,6 +122,8 @@ def test_the_responders_of_several_parts_stack_in_order_and_are_exported(task, t
     parts, rows = {"a": part_with("-a"), "b": part_with("-b")}, errors_of(task)[:3]
     version = version_after(ranks.trainer_of(SCENARIOS["finetune"], task, extra_parts=parts))
     wanted = [f"{text}-a-b" for text in texts(replace(version, responders=()), rows)]
-    save_version(version, tmp_path)
-    exported = load_version(task_of(tmp_path, with_responders=True), tmp_path, lambda *_: Suffix)
+    save_version(version, (), tmp_path)
+    exported = load_version(
+        task_of(tmp_path / "model", with_responders=True), tmp_path / "model", lambda *_: Suffix
+    )
     assert texts(version, rows) == texts(exported, rows) == wanted

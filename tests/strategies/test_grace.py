@@ -103,7 +103,7 @@ def test_in_any_batch_an_entry_edits_its_own_prompt_and_no_other(models, tmp_pat
     codebook = learned(task, [rows[:3]], steps=1, radius=0.01)
     codebook = replace(codebook, values=30 * torch.randn(3, 15, generator=torch.Generator().manual_seed(0)))
     first = Version.initial(task, "cpu", 4096)
-    edited = first.successor({}, [save_responder(codebook)])
+    edited = first.successor((), [save_responder(codebook)])
     before, after, alone = (
         [answer.text for answer, _ in version.answer([Query(row.question, row.context) for row in rows])]
         for version in (first, edited, replace(edited, batch_tokens=1))

@@ -12,7 +12,8 @@ import torch.distributed as dist
 
 from cluster.config import ClusterConfig
 from cluster.engine import import_deepspeed
-from cluster.local import loopback_variables
+from cluster.local import interface_variables
+from cluster.shipping import Folder
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import capture, restore
 from strategies.combination import resolve
@@ -23,7 +24,7 @@ FISHERS = ("ewc", "dialogue", "decoder-only")
 
 
 def environment(rank, world_size):
-    return {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": "0", **loopback_variables()}
+    return {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": "0", **interface_variables()}
 
 
 def spec_of(scenario, task, stage=2, seed=scenarios.SEED, extra_parts=None, **settings):
@@ -63,14 +64,14 @@ def decisions_of(trainer):
     return {"heads": policy.weights, "centres": policy.centres, **weights_of(trainer)}
 
 
-def move_between_stages(task):
+def move_between_stages(task, folder):
     scenario, episodes = scenarios.SCENARIOS["ewc"], scenarios.episodes(task)
     first, second = trainer_of(scenario, task, 1), trainer_of(scenario, task, 3)
     first.start()
     first.update(episodes[0])
-    sent = [capture(first)]
+    sent = [capture(first, Folder(folder))]
     dist.broadcast_object_list(sent)
-    restore(second, sent[0])
+    restore(second, replace(sent[0], folder=Folder(folder)))
     for episode in episodes[1:]:
         second.update(episode)
     return second
@@ -111,7 +112,7 @@ def main(models, out, rank):
         grace.responders()[0].state(),
     )
     results["memory"] = train(scenarios.RESPONDING["memory"], t5).responders()[0].state()
-    moved = move_between_stages(t5)
+    moved = move_between_stages(t5, out)
     results["moved"] = weights_of(moved)
     results["correct"] = moved.learner.correct(scenarios.upstream(t5)[:7])
     if rank == 0:

@@ -47,6 +47,11 @@ def trained_on(task, rows, lr, steps, clip=None):
     return model.eval()
 
 
+def export(task, folder, weights=None):
+    """Save f_0 with these weights in place of its own."""
+    task.pretrained.save_model(task.pretrained.load_with((weights or {}).items()), folder)
+
+
 def with_beams(task, model, beams):
     """The same task and weights, set to search with this many beams."""
     task = task.opened(task.config.model.model_copy(update={"beams": beams}))
@@ -115,6 +120,17 @@ def write_chat_model(folder):
         folder
     )
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def write_all(folder):
+    for name, write in {
+        "t5": write_t5,
+        "bart": write_bart,
+        "gpt2": write_gpt2,
+        "chat": write_chat_model,
+    }.items():
+        write(folder / name)
     return folder
 
 

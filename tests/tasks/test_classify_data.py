@@ -54,14 +54,15 @@ def test_every_label_is_read_as_it_is_and_an_empty_one_is_out_of_scope(tmp_path,
     assert found == list(zip(table["text"], table["label"], strict=True))
 
 
-def test_class_labels_are_read_by_name_from_the_hub_and_from_parquet(tmp_path, monkeypatch):
+def test_class_labels_are_read_by_name_from_the_hub_and_from_parquet(tmp_path, hub):
     features = datasets.Features(
         text=datasets.Value("string"), label=datasets.ClassLabel(names=["no", "yes"])
     )
     dataset = datasets.Dataset.from_dict({"text": list("xyz"), "label": [1, 0, -1]}, features)
-    dataset.to_parquet(tmp_path / "votes.parquet")
-    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: dataset)
-    for source in (str(tmp_path / "votes.parquet"), {"hub": "owner/votes"}):
+    (tmp_path / "votes").mkdir()
+    dataset.to_parquet(tmp_path / "votes/train.parquet")
+    hub.push("owner/votes", tmp_path / "votes")
+    for source in (str(tmp_path / "votes/train.parquet"), {"hub": "owner/votes"}):
         assert [sample.answers for sample in upstream(source)] == [("yes",), ("no",), ()]
 
 
@@ -192,6 +193,7 @@ def test_the_hub_and_the_files_give_the_same_intents(real_data, monkeypatch):
         return Counter((each.question, each.answers, each.split) for own in sources.values() for each in own)
 
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
+    monkeypatch.setattr("sim.data.hub.commit_of", lambda _: None)
     hub = read_corpus(load_config("intents"))
     assert all(contents(hub[role]) == contents(files[role]) for role in files)
     assert [len(files[role]) for role in files] == [len(hub[role]) for role in hub] == [5, 0, 1, 6]

@@ -18,7 +18,7 @@ from strategies import Episode, Example
 from tests.support import reference
 from tests.support.ranks import trainer_of, weights_of
 from tests.support.scenarios import ADAMW, SGD, Scenario
-from tests.support.tiny import dialogue_task_of, examples
+from tests.support.tiny import dialogue_task_of, examples, export
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_both_heads_learn_and_are_saved(one_rank, models, tmp_path, rank):
     assert not all(trainer.learner.correct(rows))
     trainer.update(Episode(1, rows, []))
     assert all(trainer.learner.correct(rows))
-    task.pretrained.save_weights(weights_of(trainer), tmp_path)
+    export(task, tmp_path, weights_of(trainer))
     saved, losses = GPT2DoubleHeadsModel.from_pretrained(tmp_path), trainer.learner.losses(rows)
     assert [reference.loss(saved, [row], SGD).item() for row in rows] == pytest.approx(losses, abs=1e-4)
     assert len(AutoTokenizer.from_pretrained(tmp_path)) == saved.config.vocab_size

@@ -12,7 +12,7 @@ from strategies import Episode, Example, Query
 from tests.support import reference
 from tests.support.ranks import trainer_of, weights_of
 from tests.support.scenarios import ADAMW, Scenario
-from tests.support.tiny import examples, task_of, trained_on
+from tests.support.tiny import examples, export, task_of, trained_on
 
 
 @pytest.fixture(params=["t5", "bart", "gpt2", "chat"])
@@ -58,7 +58,7 @@ def test_a_trained_model_loads_with_transformers_alone(one_rank, folder, tmp_pat
     trainer.update(Episode(1, rows, []))
     weights = weights_of(trainer)
     assert all("lora_" in name for name in weights) == bool(rank)
-    task.pretrained.save_weights(weights, tmp_path)
+    export(task, tmp_path, weights)
     model, problems = task.pretrained.model_class.from_pretrained(tmp_path, output_loading_info=True)
     assert not any(problems.values())
     saved = [reference.loss(model, [row], ADAMW).item() for row in rows]

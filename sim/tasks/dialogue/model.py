@@ -69,7 +69,7 @@ class DoubleHeads(GenerativeModel):
     def prepare(self, model: Any) -> None:
         if self._speakers_are_new:
             size = max(len(self.tokenizer), model.config.vocab_size)
-            embeddings = model.resize_token_embeddings(size, mean_resizing=False).weight.detach()
+            embeddings = model.float().resize_token_embeddings(size, mean_resizing=False).weight.detach()
             for token, text in zip((self.partner, self.speaker), SPEAKERS.values(), strict=True):
                 embeddings[token] = embeddings[list(self.text_ids(text))].mean(0)
         model.generation_config = GenerationConfig(

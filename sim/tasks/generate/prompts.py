@@ -13,6 +13,7 @@ from jinja2 import TemplateError
 from sim.core.errors import InputError
 from sim.data.logs.chats import Message, as_text, last_user_turn, transcript
 from sim.data.rows import LONGEST_TOKEN
+from sim.models.chat import render
 
 if TYPE_CHECKING:
     from sim.models.generator import Generator
@@ -53,10 +54,10 @@ def conversation_ids(generator: Generator, messages: list[Message], tools: Tools
         return generator.plain_ids(
             messages[0]["content"] if len(messages) == 1 else f"{transcript(messages)}\nassistant:"
         )
-    text, settings = None, {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+    text = None
     for form, own_tools in _forms(messages, tools):
         with suppress(TemplateError, TypeError):
-            text = tokenizer.apply_chat_template(form, tools=own_tools, **settings)
+            text = render(tokenizer, generator.config, form, tools=own_tools, add_generation_prompt=True)
             if _shows_all(text, form):
                 break
     if text is None:

@@ -55,6 +55,7 @@ ON_HUB = {
             hub="mrqa-workshop/mrqa",
             split="validation",
             subsets=["NaturalQuestionsShort", "TriviaQA-web", "SearchQA"],
+            columns=["subset", "qid", "question", "context", "answers", "detected_answers"],
         )
     ],
 }
@@ -123,9 +124,8 @@ class QA(WritingTask):
         # A log is private, the demo is quick, and the cache cannot see a subclass's code change.
         if log or self._is_demo or type(self) is not QA:
             return build(corpus, log)
-        limits = config.model.model_dump(
-            include={"max_input_tokens", "max_answer_tokens", "prompt", "abstention"}
-        )
+        keys = {"max_input_tokens", "max_answer_tokens", "prompt", "abstention", "chat_template", "chat_date"}
+        limits = config.model.model_dump(mode="json", include=keys)
         rules = config.data.model_dump(include={"split_seed", "split_by", "pool_size"}), config.eval.pool
         return cached_pools((corpus, self.revision, limits, rules), lambda: build(corpus, log))
 

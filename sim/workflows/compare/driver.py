@@ -101,10 +101,9 @@ def _refuse(directory: Path, change: str) -> None:
 def _run(
     jobs: Sequence[Job], plan: ComparisonPlan, directory: Path, assets: RunAssets, observer: Observer
 ) -> None:
-    with on_cluster(observer, plan.config.cluster):
-        start_actors, at_once = plan_actors(
-            plan.config.cluster, "compare", min(len(jobs), plan.config.compare.at_once or len(jobs))
-        )
+    most = min(len(jobs), plan.config.compare.at_once or len(jobs))
+    with on_cluster(observer, plan.config.cluster, most):
+        start_actors, at_once = plan_actors(plan.config.cluster, "compare", most)
         _write_index(plan, directory)
         for job in jobs:
             if not has_checkpoint(job.directory) or _change(Run(job.directory), job, assets):

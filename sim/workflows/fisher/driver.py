@@ -23,6 +23,7 @@ from sim.results.fisher_file import FILE, Label, fingerprint_of, write_fisher
 from sim.results.spreadsheet import as_csv
 from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
+from sim.runtime.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.session import on_cluster
 from sim.runtime.version import Version
@@ -51,7 +52,7 @@ def compute_fisher(config: Config, out: str | Path | None, observer: Observer) -
                 rows = _rows(config, assets, observer)
                 fisher = _estimate(config, assets.task, rows, ranks, observer)
             except TrainingError as error:
-                raise RunError(f"Cannot compute the Fisher: {error}") from error
+                raise RunError(f"Cannot compute the Fisher: {explain(error, config)}") from error
 
         observer.stage("Saving and analysing it")
         label = Label(

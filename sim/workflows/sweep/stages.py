@@ -40,8 +40,8 @@ def run_stages(
     _check_inputs(directory, shared, state)
     if state.ended:
         observer.note(f"{state.ended} of {state.planned} trials are already over.")
-    with on_cluster(observer, plan.config.cluster.model_copy(update={"local": False})):  # Tune needs Ray.
-        left, cluster = state.planned - state.ended, plan.config.cluster
+    left, cluster = state.planned - state.ended, plan.config.cluster
+    with on_cluster(observer, cluster.model_copy(update={"local": False}), max(left, 1)):  # Tune needs Ray.
         request, at_once = fit(cluster, left)
         write_config(directory, plan.config)
         state.write(directory)

@@ -1,5 +1,6 @@
 """A Tune trial: one simulation, on actors that the next trial in this process takes over."""
 
+import os
 import time
 import traceback
 from collections.abc import Generator
@@ -14,7 +15,7 @@ from ray import tune
 
 from cluster.errors import ProcessDiedError
 from cluster.placement import Placement, ResourceRequest
-from cluster.shipping import Files, unpack
+from cluster.shipping import Files, Folder, unpack
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.directory import ERROR_LOG
 from sim.results.run import Run
@@ -27,6 +28,7 @@ from sim.runtime.ray_actors import RayActors
 from sim.runtime.simulation import Simulation
 from sim.runtime.simulator import Simulator
 from sim.workflows.sweep.stopping import for_scheduler
+from sim.workflows.sweep.trial_store import shards_name
 
 Result = dict[str, Any]
 
@@ -39,6 +41,7 @@ class SimulationTrial(tune.Trainable):
 
     def setup(self, config: dict[str, Any], store: Any, request: ResourceRequest, state: SweepState) -> None:
         """Set up the first trial. Of `state`, only the rules and the metrics are read."""
+        os.environ.update(request.variables | request.secrets)
         self._store, self._request, self._state = store, request, state
         self._actors: ActorGroup | None = None
         self._shared: tuple[ray.ObjectRef, RunAssets] | None = None
@@ -64,7 +67,7 @@ class SimulationTrial(tune.Trainable):
 
     def _run(self, number: int) -> Generator[Result, None, None]:
         started = time.time()
-        assignment, files = ray.get(self._store.take.remote(number))
+        assignment, files, shards = ray.get(self._store.take.remote(number))
         resolved: ResolvedConfig = ray.get(assignment.resolved)
         self._actors = self._actors or self._start_actors(resolved.config.cluster.local)
         self._actors.hand_to(trial_name(number))
@@ -75,7 +78,7 @@ class SimulationTrial(tune.Trainable):
             simulation = Simulation(resolved, self._shared[1], self._actors, writer, Silent())
             try:
                 with writer:
-                    simulation.start(_reopened(files, Path(folder)))
+                    simulation.start(_reopened(files, shards, Path(folder)))
                     del files
                     yield from self._evaluations(number, simulation)
                     simulation.finish(keep_model=False)
@@ -111,13 +114,18 @@ class SimulationTrial(tune.Trainable):
                 ray.get(self._store.store.remote(number, simulation.writer.files()))
                 is_due = time.monotonic() - saved_at >= 60 * simulation.config.sweep.checkpoint_minutes
             # With a lag, the ranks may be busy at every evaluation.
-            if is_due and (checkpoint := simulation.checkpoint()):
-                content = np.frombuffer(checkpoint.to_bytes(), np.uint8)
-                ray.get(self._store.store.remote(number, {**simulation.writer.files(), CHECKPOINT: content}))
-                del checkpoint, content
+            if is_due and self._save(number, simulation):
                 saved_at, is_due = time.monotonic(), False
             if simulation.eval_size:
                 yield self._result(self._report(simulation), is_last=False)
+
+    def _save(self, number: int, simulation: Simulation) -> bool:
+        """Save a checkpoint in the sweep's directory, and tell whether the run could give one."""
+        store, episode = self._store, simulation.episode
+        if checkpoint := simulation.checkpoint(ray.get(store.new_shards.remote(number, episode))):
+            files = {**simulation.writer.files(), CHECKPOINT: np.frombuffer(checkpoint.to_bytes(), np.uint8)}
+            ray.get(store.store_checkpoint.remote(number, episode, files))
+        return checkpoint is not None
 
     def _start_actors(self, local: bool) -> ActorGroup:
         if local:
@@ -149,14 +157,13 @@ class SimulationTrial(tune.Trainable):
         }
 
 
-def _reopened(files: Files, folder: Path) -> Checkpoint | None:
+def _reopened(files: Files, shards: dict[str, Folder], folder: Path) -> Checkpoint | None:
     """Return the trial's checkpoint, if it has a whole one, and put its tables in `folder`."""
     if CHECKPOINT not in files:
         return None
     unpack({name: content for name, content in files.items() if name != CHECKPOINT}, folder)
     try:
         checkpoint = Checkpoint.from_bytes(files[CHECKPOINT].tobytes())
-        checkpoint.check_tables(folder)
+        return checkpoint.checked(folder, shards.get(shards_name(checkpoint.progress.episode)))
     except DamagedError:
         return None  # The trial starts over.
-    return checkpoint

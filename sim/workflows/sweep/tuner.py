@@ -13,6 +13,7 @@ from ray.tune.search import Searcher
 
 from cluster import patching
 from cluster.placement import ResourceRequest
+from sim.config.schema import MOST_TRIALS
 from sim.core.errors import InputError
 from sim.results.sweep_state import Report, Trial, trial_name
 from sim.workflows.sweep.search import candidates
@@ -36,9 +37,9 @@ def run_trials(
     at_once: int,
     trackers: Sequence[tune.Callback],
 ) -> None:
-    """Run the sweep's remaining trials on Ray Tune, `at_once` at a time."""
+    """Run the remaining trials on Ray Tune: `at_once` at a time, and more if the cluster gains room."""
     store = open_trial_store(records.directory)
-    source = _Source(records, shared, store, at_once)
+    source = _Source(records, shared, store, request, at_once)
     asha = scheduler(records.state)
     local = records.plan.config.cluster.local
     switches = {
@@ -81,19 +82,22 @@ def run_trials(
 class _Source(Searcher):
     """A searcher that gives Tune the unfinished trials, and then new ones."""
 
-    def __init__(self, records: SweepWriter, shared: SharedAssets, store: Any, at_once: int) -> None:
+    def __init__(
+        self, records: SweepWriter, shared: SharedAssets, store: Any, request: ResourceRequest, at_once: int
+    ) -> None:
         super().__init__(metric="promise", mode="max")
         self._records, self._shared, self._store, self._at_once = records, shared, store, at_once
         self._seed = records.plan.config.seed
         self._given: set[int] = set()
-        # One trial waits, so that actors that come free are kept. More would be drawn knowing less.
-        # Under a cap it would not wait, but start on the cores that were to stay free.
-        self._spare = 0 if records.plan.config.cluster.max_cores else 1
+        cap = records.plan.config.cluster.max_cores
+        self._most = cap // (request.workers * request.threads) if cap else MOST_TRIALS
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         state = self._records.state
         queued = sum(trial.status == "waiting" and trial.number in self._given for trial in state.trials)
-        if queued >= max(self._spare, self._at_once - state.count("running")):
+        running = state.count("running")
+        # One trial waits, for actors that come free or a new node. More would be drawn knowing less.
+        if queued + running >= min(max(self._at_once, running + 1), self._most):
             return None
         while trial := self._next():
             self._given.add(trial.number)

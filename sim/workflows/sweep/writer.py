@@ -2,9 +2,11 @@
 
 import time
 from pathlib import Path
+from shutil import rmtree
 
 import yaml
 
+from cluster.shipping import SHARDS
 from sim.config.schema import WORKFLOW_SECTIONS
 from sim.core.files import write_whole
 from sim.results.directory import SUMMARY
@@ -86,7 +88,10 @@ class SweepWriter:
         if events := self._events.pop(trial.number, None):
             events.close()
         self.state.write(self.directory)
-        (trial_directory(self.directory, trial.number) / CHECKPOINT).unlink(missing_ok=True)
+        folder = trial_directory(self.directory, trial.number)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+        for shards in folder.glob(f"*{SHARDS}"):
+            rmtree(shards, ignore_errors=True)
         self.save()
         self._observer.progress(self.state.ended, self.state.planned, f"{trial.name}: {text}")
 

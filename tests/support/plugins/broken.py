@@ -38,3 +38,10 @@ class Fickle(Strategy):
 
     def policy(self):
         return Responder.from_state({"luck": random.SystemRandom().random()})
+
+
+class Greedy(Strategy):
+    def before_update(self, episode):
+        import torch
+
+        torch.empty(2**60, dtype=torch.uint8)

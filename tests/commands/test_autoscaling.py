@@ -1,0 +1,110 @@
+"""Commands on a cluster that has no worker up, and on one that gains a node."""
+
+import os
+import subprocess
+import uuid
+
+import pytest
+import torch
+
+import sim
+from sim.results.sweep_state import SweepState
+from tests.support.autoscaling import SMALL_STORE, autoscaling_cluster, end_all
+from tests.support.cluster import SHORT, TINY, running_cluster
+from tests.support.command import BIN, ROOT, SECONDS, evolvesim, succeeded, wait_until
+
+WAITING = "Waiting for the cluster's autoscaler to add nodes"
+TWO_CPUS = {"cpu": ({"CPU": 1}, 2)}
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def settings(models, tmp_path):
+    return ["--out", tmp_path / "out", *SHORT, *TINY, f"model.name={models / 't5'}"]
+
+
+def test_a_run_has_its_nodes_started_and_one_that_they_cannot_hold_is_refused(settings, tmp_path):
+    with autoscaling_cluster(tmp_path, TWO_CPUS, version=2) as variables:
+        output = succeeded(evolvesim("run", *settings, "cluster.workers=2", **variables))
+        refused = evolvesim(
+            "run", *settings[2:], "cluster.workers=3", "cluster.device=cpu", cwd=tmp_path, **variables
+        )
+    assert WAITING in output
+    assert "Running on the CPU, since the autoscaler added no GPU" in output
+    assert len(set(sim.load(tmp_path / "out").summary["nodes"])) == 2
+    assert (refused.returncode, "the cluster has 2 CPU cores" in refused.stderr) == (2, True), refused.stderr
+
+
+def test_a_comparison_takes_all_that_the_earlier_autoscaler_can_add(settings, tmp_path):
+    with autoscaling_cluster(tmp_path, TWO_CPUS, version=1) as variables:
+        command = ["compare", "--strategies", "finetune", "--seeds", "3", *settings, "cluster.device=cpu"]
+        output = succeeded(evolvesim(*command, **variables))
+    assert WAITING in output
+    assert "Running 2 at a time" in output
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
+def test_a_gpu_group_at_zero_is_started_and_tried(settings, tmp_path):
+    """Its GPU is only declared, so the run finds that torch cannot use it."""
+    with autoscaling_cluster(tmp_path, {"gpu": ({"CPU": 1, "GPU": 1}, 1)} | TWO_CPUS, version=2) as variables:
+        output = succeeded(evolvesim("run", *settings, **variables))
+    assert f"{WAITING}: 1 × {{'CPU': 1, 'GPU': 1}}" in output
+    assert "Running on the CPU, since torch cannot use the GPU" in output
+
+
+@pytest.mark.parametrize("cap", ["null", 2])
+def test_a_sweep_spreads_to_a_node_that_joins(settings, tmp_path, cap):
+    out, gate, marker = tmp_path / "out", tmp_path / "gate", uuid.uuid4().hex
+    gate.touch()
+    (tmp_path / "space.yaml").write_text("update.lr: {grid_search: [0.01, 0.02]}")
+    gated = [
+        f"strategy={ROOT}/tests/support/plugins/gated.py:Gated",
+        f"params.gated.gate={gate}",
+        "params.gated.waits=true",
+    ]
+    command = [
+        "sweep",
+        "--space",
+        tmp_path / "space.yaml",
+        *settings,
+        *gated,
+        "sweep.test=false",
+        f"cluster.max_cores={cap}",
+    ]
+
+    def wait_for_running(count):
+        wait_until(
+            lambda: (
+                process.poll() is not None
+                or ((out / "sweep.json").exists() and SweepState.read(out).count("running") == count)
+            ),
+            300,
+        )
+
+    with running_cluster(tmp_path, 1) as (_, variables, _):
+        process = subprocess.Popen(
+            [BIN / "evolvesim", *command], env=os.environ | variables, stdout=subprocess.PIPE, text=True
+        )
+        try:
+            wait_for_running(1)
+            node = ["--num-cpus=1", f"--object-store-memory={SMALL_STORE}", "--dashboard-agent-listen-port=0"]
+            joining = os.environ | variables | {"MARKER": marker, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+            subprocess.run(
+                [
+                    BIN / "ray",
+                    "start",
+                    f"--address={variables['RAY_ADDRESS']}",
+                    "--node-ip-address=127.0.0.2",
+                    *node,
+                ],
+                env=joining,
+                check=True,
+            )
+            wait_for_running(2)
+            gate.unlink()
+            output = process.communicate(timeout=SECONDS)[0]
+        finally:
+            process.kill()
+            end_all(marker)
+    assert "Running 1 at a time" in output
+    assert len({run.summary["nodes"][0] for run in sim.load(out).runs.values()}) == 2

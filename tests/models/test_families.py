@@ -1,0 +1,96 @@
+"""Each popular family trains, writes and is exported as transformers alone would have it."""
+
+import re
+
+import peft
+import pytest
+import torch
+
+from sim.runtime.export import save_version
+from sim.runtime.version import Version
+from strategies import Episode
+from tests.support import reference
+from tests.support.command import ROOT
+from tests.support.families import FAMILIES, write_family
+from tests.support.ranks import trainer_of, weights_of
+from tests.support.scenarios import SGD, Scenario
+from tests.support.tiny import examples, task_of
+
+QUICK = ("Qwen3-MoE", "Gemma 4", "mT5", "T5Gemma")
+FINETUNE = Scenario("finetune", SGD.model_copy(update={"lr": 0.1}))
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in FAMILIES],
+)
+def folder(request, tmp_path_factory):
+    return write_family(request.param, tmp_path_factory.mktemp("family"))
+
+
+def plain(task, folder):
+    return task.pretrained.model_class.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager"
+    )
+
+
+def logits_of(model, rows):
+    with torch.no_grad():
+        return torch.cat([reference.logits(model.eval(), row) for row in rows])
+
+
+@pytest.mark.parametrize(
+    ("stage", "precision", "tolerance"), [(2, "fp32", 1e-4), (3, "fp32", 1e-4), (3, "bf16", 0.2)]
+)
+def test_its_gradient_is_that_of_one_row_at_a_time(one_rank, folder, stage, precision, tolerance):
+    task = task_of(folder, precision=precision)
+    learner, rows = trainer_of(FINETUNE, task, stage).learner, examples(task, "upstream", 4)
+    found = torch.cat([whole.flatten() for _, whole in learner.layout.gather(learner.gradient(rows)._shard)])
+    model = plain(task, folder)
+    wanted = torch.cat(
+        [part.flatten() for part in reference.gradients(model, reference.loss(model, rows, SGD))]
+    )
+    assert (found - wanted).norm() < tolerance * wanted.norm()
+
+
+def test_it_writes_in_batches_what_generate_writes_alone(folder):
+    task = task_of(folder)
+    generator, prompts = task.pretrained, [row.inputs for row in examples(task, "upstream", 4)]
+    model, served = plain(task, folder), generator.load_to_serve("cpu")
+    alone = [model.generate(torch.tensor([ids]), max_new_tokens=6)[0].tolist() for ids in prompts]
+    starts = [1 if model.config.is_encoder_decoder else len(ids) for ids in prompts]
+    wanted = [generator.decode(ids[start:]) for ids, start in zip(alone, starts, strict=True)]
+    assert generator.generate(served, prompts) == wanted
+    assert [each.text for each in generator.abstention_margins(served, prompts, lambda _: False)] == wanted
+
+
+def test_bf16_answers_from_rounded_matrices_as_from_whole_ones(folder):
+    task = task_of(folder, precision="bf16")
+    rows, served = examples(task, "upstream", 3), task.pretrained.load_to_serve("cpu")
+    assert any(weights.dtype == torch.bfloat16 for weights in served.parameters())
+    rounded, whole = (
+        task.drafts(model, rows, None, 999) for model in (served, task.pretrained.load_model().eval())
+    )
+    for own, other in zip(rounded, whole, strict=True):
+        assert (own.features - other.features).norm() < 0.05 * other.features.norm()
+
+
+@pytest.mark.parametrize("rank", [None, 2], ids=["whole", "lora"])
+def test_its_export_is_the_model_that_was_trained(one_rank, folder, tmp_path, rank):
+    task = task_of(folder, lora={"rank": rank})
+    trainer, rows = trainer_of(FINETUNE, task), examples(task, "evolving", 6)
+    trainer.update(Episode(1, rows, []))
+    save_version(Version.initial(task, "cpu", 99), weights_of(trainer).items(), tmp_path)
+    trained = logits_of(trainer.learner.model, rows)
+    assert (trained - logits_of(plain(task, folder), rows)).abs().max() > 0.01
+    exports = [plain(task, tmp_path / "model")]
+    if rank:
+        exports.append(peft.PeftModel.from_pretrained(plain(task, folder), tmp_path / "adapter"))
+    for model in exports:
+        torch.testing.assert_close(logits_of(model, rows), trained, atol=1e-3, rtol=1e-3)
+
+
+def test_the_docs_list_these_families():
+    table = (ROOT / "docs/models.md").read_text().partition("## Families")[2].partition("\n## ")[0]
+    listed = re.findall(r"^\| ([A-Za-z][^|]*) \|", table, re.MULTILINE)[1:]
+    assert sorted(name for cell in listed for name in cell.split(", ")) == sorted(FAMILIES)
