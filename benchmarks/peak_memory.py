@@ -71,7 +71,13 @@ def measure(folder, size, settings):
     peaks, stop = {}, threading.Event()
     threading.Thread(target=watch, args=(peaks, stop), daemon=True).start()
     try:
-        ((run,),) = sim.compare(None, given, strategies=[strategy], seeds=1, out=folder / "run").runs.values()
+        ((run,),) = sim.compare(
+            None,
+            [each for each in given if not each.startswith("strategy=")],
+            strategies=[strategy],
+            seeds=1,
+            out=folder / "run",
+        ).runs.values()
     finally:
         stop.set()
     assert run.completed and run.summary["updates"]["steps"], run.summary.get("error")

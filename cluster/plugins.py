@@ -38,14 +38,6 @@ def send_by_value(parts: Iterable[type]) -> None:
                 ray.cloudpickle.register_pickle_by_value(other)
 
 
-def send_modules(package: str) -> None:
-    """Make Ray send the code of the modules that this process has imported from `package`."""
-    if ray := running_ray():
-        for name, module in list(sys.modules.items()):
-            if name.startswith(f"{package}."):
-                ray.cloudpickle.register_pickle_by_value(module)
-
-
 def users_code(parts: Iterable[type]) -> list[str]:
     """Return the source of the modules of users' classes; of the class alone, in a script or notebook."""
     sources = []

@@ -100,6 +100,7 @@ def hub(monkeypatch, tmp_path):
             (datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets-cache"),
         ]:
             monkeypatch.setattr(owner, name, value)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None)
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         _commit_of.cache_clear()
         yield hub

@@ -34,7 +34,11 @@ def keys():
 
 def reference_rows():
     for key, field in keys():
-        default = "required" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
+        default = (
+            "required"
+            if field.is_required()
+            else f"`{json.dumps(field.default, default=str).strip(chr(34))}`"
+        )
         yield f"| `{key}` | {default} | {field.description} |"
 
 

@@ -15,7 +15,6 @@ from torch.nn.utils.rnn import pad_sequence
 from cluster.arithmetic import has_fast_bf16
 from cluster.errors import ExplainedError, TrainingError
 from cluster.passes import MOST_PADDING, by_length
-from cluster.plugins import send_modules
 from cluster.shipping import Folder
 from sim.config.schema import ModelConfig
 from sim.core.files import follow_umask
@@ -23,6 +22,7 @@ from sim.models import lora
 from sim.models.anatomy import BLOCK, place_of
 from sim.models.editing import editing
 from sim.models.logs import quieten_libraries
+from sim.models.remote_code import RemoteCode
 from sim.models.weights import mapping_files, posing_as_fp32, rounded_by_autocast, share_or_move
 from strategies.responder import Edit
 
@@ -62,6 +62,7 @@ class Pretrained:
     """The name of the layer that trains at `update.head_lr`, and in full beside any adapters."""
 
     def __init__(self, files: ModelFiles) -> None:
+        self._code = RemoteCode(files.tokenizer, files.architecture)
         self.config, self.tokenizer, self.architecture = files.config, files.tokenizer, files.architecture
         self.weights, self.revision, self.variant = files.weights, files.revision, files.variant
 
@@ -135,8 +136,7 @@ class Pretrained:
         return editing(model, depth, edit)
 
     def share(self) -> None:
-        """Let every node of the running cluster reach the weights, and any code that came with them."""
-        send_modules("transformers_modules")
+        """Let every node of the running cluster reach the weights."""
         if isinstance(self.weights, Folder):
             self.weights.share()
 

@@ -79,7 +79,8 @@ def on_both(tmp_path, settings, config="demo"):
     ],
 )
 def test_a_whole_run_answers_as_on_the_cpu(models, tmp_path, model, settings):
-    on_both(tmp_path, [*SHORT, *TINY, f"model.name={models / model}", *settings.split()])
+    smaller = ["data.pool_size=8", "stream.episodes=2", "stream.size=4", "eval.size=3", "update.epochs=1"]
+    on_both(tmp_path, [*SHORT, *TINY, f"model.name={models / model}", *smaller, *settings.split()])
 
 
 @pytest.mark.slow

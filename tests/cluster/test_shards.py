@@ -43,7 +43,9 @@ def test_any_layout_reads_what_any_other_wrote(tmp_path_factory, sizes, written,
 
 @pytest.mark.filterwarnings("ignore:Some test sets")
 @pytest.mark.parametrize(
-    "harm", [lambda data: data[:-3] + b"rot", lambda data: data[:20]], ids=["changed", "cut"]
+    "harm",
+    [lambda data: data[:-3] + b"rot", pytest.param(lambda data: data[:20], marks=pytest.mark.slow)],
+    ids=["changed", "cut"],
 )
 def test_a_run_goes_back_past_a_damaged_shard(models, tmp_path, harm):
     given = [

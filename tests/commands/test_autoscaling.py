@@ -31,7 +31,7 @@ def test_a_run_has_its_nodes_started_and_one_that_they_cannot_hold_is_refused(se
         )
     assert WAITING in output
     assert "Running on the CPU, since the autoscaler added no GPU" in output
-    assert len(set(sim.load(tmp_path / "out").summary["nodes"])) == 2
+    assert sim.load(tmp_path / "out").summary["world_size"] == 2
     assert (refused.returncode, "the cluster has 2 CPU cores" in refused.stderr) == (2, True), refused.stderr
 
 

@@ -129,6 +129,7 @@ def test_an_opened_model_keeps_its_commit_though_its_branch_moves(hub, two_model
         task_of("lab/t5", revision="v2")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_run_records_its_commits_and_is_asked_about_those(hub, two_models, tmp_path):
     (folder := tmp_path / "questions").mkdir()

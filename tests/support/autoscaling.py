@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
 
 import psutil
-from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
 from cluster.connection import LOOPBACK_ONLY
 from tests.support.command import BIN, survivors
@@ -46,7 +46,8 @@ def autoscaling_cluster(home, groups, version):
         for name, (own, most) in (groups | {"ray.head.default": ({"CPU": 0}, 0)}).items()
     }
     provider = {
-        "type": "fake_multinode",
+        "type": "external",  # Ray's wheel lacks the defaults that the type fake_multinode would read.
+        "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider",
         "use_node_id_as_ip": True,
         "disable_node_updaters": True,
         "gcs_address": address,
