@@ -1,13 +1,13 @@
 """Each process's peak memory in whole runs, beside the estimate: python -m benchmarks.peak_memory FOLDER
 
-FOLDER gets random models, of 17 GB in all, and the runs. Finished cases are not run again.
+It needs 24 GiB of memory and 70 GB of disk. Finished cases are not run again.
 """
 
 import argparse
 import json
 import re
 import threading
-import warnings
+import time
 from contextlib import suppress
 from pathlib import Path
 from random import Random
@@ -16,9 +16,14 @@ from shutil import rmtree
 import pandas as pd
 import psutil
 
-import sim
 from benchmarks.large_model import ANSWER, PROMPT, write_llama
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
+from sim.results.run import Run
+from sim.runtime.observer import Silent
 from sim.tasks.qa import generated
+from sim.workflows.simulate import run_simulation
+from tests.support.assets import assets_of
 
 LORA = "model.precision=bf16 model.lora.rank=8"
 KINDS = {
@@ -37,7 +42,7 @@ KINDS = {
 }
 SETTINGS = f"""task=generate model.max_input_tokens={PROMPT} model.max_answer_tokens={ANSWER} strategy=er
     stream.episodes=2 stream.size=4 eval.size=4 eval.frontier=false update.epochs=1 update.batch_size=4
-    params.er.replay_size=4 cluster.pass_tokens=512 cluster.serve_tokens=1024 compare.keep_models=false"""
+    params.er.replay_size=4 cluster.pass_tokens=512 cluster.serve_tokens=1024"""
 PROCESSES = {"rank": "ray::RayRank", "server": "ray::Server"}
 
 
@@ -47,9 +52,9 @@ def write_data(file):
     pd.DataFrame({"input": texts, "answer": " ".join(["tea"] * (ANSWER - 2))}).to_csv(file, index=False)
 
 
-def watch(peaks, stop):
+def watch(peaks, stop, out):
     """Keep each kind of process's highest resident size in GiB, which counts the files that it has mapped."""
-    while not stop.wait(0.5):
+    while not (stop.wait(0.5) or any(out.glob("model*"))):  # The export maps files that need not fit.
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, OSError, TypeError):
                 title = " ".join(process.cmdline())
@@ -58,30 +63,24 @@ def watch(peaks, stop):
                     peaks[role] = max(peaks.get(role, 0), int(found[1]) / 2**20)
 
 
-def measure(folder, size, settings):
+def config_of(folder, size, settings):
     if not (folder / size / "model.safetensors.index.json").exists():
         write_llama(size, folder / size)
-    rmtree(folder / "run", ignore_errors=True)
-    given = [
-        *f"{SETTINGS} {settings}".split(),
-        f"model.name={folder / size}",
-        f"data.upstream={folder / 'data.csv'}",
-    ]
-    strategy = [each for each in given if each.startswith("strategy=")][-1].partition("=")[2]
+    files = [f"model.name={folder / size}", f"data.upstream={folder / 'data.csv'}"]
+    return load_config("demo", [*f"{SETTINGS} {settings}".split(), *files])
+
+
+def measure(config, out):
+    """The peaks of a whole run up to its export, which must succeed too."""
     peaks, stop = {}, threading.Event()
-    threading.Thread(target=watch, args=(peaks, stop), daemon=True).start()
+    threading.Thread(target=watch, args=(peaks, stop, out), daemon=True).start()
     try:
-        ((run,),) = sim.compare(
-            None,
-            [each for each in given if not each.startswith("strategy=")],
-            strategies=[strategy],
-            seeds=1,
-            out=folder / "run",
-        ).runs.values()
+        summary = Run(run_simulation(config, out, Silent(), time.time())).summary
     finally:
         stop.set()
-    assert run.completed and run.summary["updates"]["steps"], run.summary.get("error")
-    return {"peak": peaks, "estimate": run.summary["estimated_gib"], "seconds": run.summary["seconds"]}
+        rmtree(out, ignore_errors=True)
+    assert summary["updates"]["steps"]
+    return {"peak": peaks, "seconds": summary["seconds"]}
 
 
 def main():
@@ -89,16 +88,20 @@ def main():
     parser.add_argument("folder", type=lambda name: Path(name).absolute())
     parser.add_argument("--sizes", nargs="+", help="only these, such as 30M")
     given = parser.parse_args()
-    warnings.simplefilter("ignore", UserWarning)
     given.folder.mkdir(parents=True, exist_ok=True)
     write_data(given.folder / "data.csv")
     print("| Run | Weights | A rank | The server |\n|---|---:|---:|---:|")
     for number, (kind, (settings, sizes)) in enumerate(KINDS.items()):
         for size in (each for each in sizes if each in (given.sizes or sizes)):
-            if not (file := given.folder / f"case-{number}-{size}.json").exists():
-                file.write_text(json.dumps(measure(given.folder, size, settings)))
-            found = json.loads(file.read_text())
-            cells = (f"{found['peak'][role]:.1f} ({found['estimate'][role]:.1f})" for role in PROCESSES)
+            config, file = (
+                config_of(given.folder, size, settings),
+                given.folder / f"case-{number}-{size}.json",
+            )
+            if not file.exists():
+                file.write_text(json.dumps(measure(config, given.folder / "run")))
+            peaks = json.loads(file.read_text())["peak"]
+            estimate = vars(assets_of(config).estimate(ResolvedConfig(config), "cpu"))
+            cells = (f"{peaks[role]:.1f} ({estimate[role] / 2**30:.1f})" for role in PROCESSES)
             print(f"| {kind} | {size} | {' | '.join(cells)} |", flush=True)
 
 

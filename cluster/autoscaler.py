@@ -14,6 +14,8 @@ from ray.util.placement_group import placement_group, remove_placement_group
 
 SECONDS_TO_REACT = 20
 """Four of the autoscaler's rounds. If it adds no node for so long, it has none to add."""
+SECONDS_FOR_THE_FIRST, SECONDS_FOR_THE_REST = 30 * 60, 120
+"""The longest waits for nodes that are starting. One that a cloud has no room for may never finish."""
 MOST_RUNS = 64
 Bundles = list[dict[str, float]]
 
@@ -27,9 +29,12 @@ def has_autoscaler() -> bool:
 
 def wait_for(groups: Sequence[Any], seconds: float) -> int:
     """Wait for placement groups, and return how many came. The `seconds` begin anew while nodes start."""
-    waiting, deadline = [group.ready() for group in groups], time.monotonic() + seconds
-    while waiting and (left := deadline - time.monotonic()) > 0:
-        _, waiting = ray.wait(waiting, num_returns=len(waiting), timeout=min(left, 1))
+    waiting, now = [group.ready() for group in groups], time.monotonic()
+    deadline, limit = now + seconds, now + max(seconds, SECONDS_FOR_THE_FIRST)
+    while waiting and (left := min(deadline, limit) - time.monotonic()) > 0:
+        came, waiting = ray.wait(waiting, num_returns=len(waiting), timeout=min(left, 1))
+        if came:
+            limit = min(limit, time.monotonic() + SECONDS_FOR_THE_REST)
         if waiting and _is_adding_nodes():
             deadline = time.monotonic() + seconds
     return len(groups) - len(waiting)

@@ -68,7 +68,7 @@ class ClusterConfig(Section):
     serve_tokens: int = Field(16384, ge=1)
     """Padded tokens in a batch that is being answered."""
     wait_seconds: float = Field(60, gt=0)
-    """How long to wait for a busy cluster. Time in which an autoscaler starts nodes does not count."""
+    """How long to wait for a busy cluster. While an autoscaler starts nodes, that is up to 30 minutes."""
 
     @model_validator(mode="after")
     def _check_local(self) -> Self:

@@ -17,6 +17,9 @@ from cluster.layout import Layout
 # It says so of any client optimiser, and this one only keeps the gradient.
 getLogger("DeepSpeed").addFilter(lambda record: "untested optimizer" not in record.getMessage())
 
+GATHERED_ELEMENTS = 2**27
+"""How many weights stage 3 keeps whole for their next use. By default, that is all of a 1B model."""
+TORCHS_LINEAR = nn.functional.linear
 BUCKET_ELEMENTS = 2**24  # DeepSpeed's default bucket takes 2 GB, whatever the model's size.
 
 
@@ -129,6 +132,7 @@ class Engine:
 
     def close(self) -> None:
         self._engine.destroy()
+        nn.functional.linear = TORCHS_LINEAR  # Stage 3 put its own there, for the whole process.
 
 
 def _place(deepspeed: Any, model: nn.Module, dtypes: Mapping[str, torch.dtype], zero_stage: int) -> None:
@@ -157,6 +161,8 @@ def _config(zero_stage: int) -> dict[str, Any]:
             "compute_grad_norm": zero_stage == 3,  # Nothing reads it, but stage 3 insists.
             "reduce_bucket_size": BUCKET_ELEMENTS,
             "sub_group_size": 2**62,  # One flat shard.
+            "stage3_max_live_parameters": GATHERED_ELEMENTS,
+            "stage3_max_reuse_distance": GATHERED_ELEMENTS,
             "stage3_param_persistence_threshold": 0,  # A tensor that stayed whole would miss `publish`.
         },
     }

@@ -4,12 +4,14 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
+from hashlib import sha256
 from pathlib import Path
 from shutil import rmtree
 from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from filelock import FileLock
 
 from cluster.errors import TrainingError
 
@@ -18,6 +20,8 @@ SHARDS = ".shards"
 """The suffix of a folder that holds the ranks' shards of the file of the same stem."""
 MESSAGE_BYTES = 2**27
 """About the most bytes of a model or a checkpoint that travel as one Ray object."""
+MOST_COPIES = 2
+"""How many folders of other nodes a node keeps a copy of."""
 Files = Mapping[str, np.ndarray]
 """File contents by name. Arrays, since Ray moves those without a copy."""
 
@@ -85,17 +89,16 @@ class Folder:
 
     @contextmanager
     def opened(self) -> Iterator[Path]:
-        """Yield the folder itself, or a temporary copy on a node that lacks it."""
+        """Yield the folder itself, or a copy on a node that lacks it. Of one file, that is temporary."""
         if self._is_here():
             yield self.path
-            return
-        with TemporaryDirectory(prefix="evolvesim-") as scratch:
-            for name in [self.only] if self.only else self._stamps:
-                stamp = self._stamps[name]
-                with Path(scratch, name).open("wb") as file:
-                    while file.tell() < stamp[0]:
-                        file.write(self._there(_read, self.path / name, stamp, file.tell()).data)
-            yield Path(scratch)
+        elif self.only:
+            with TemporaryDirectory(prefix="evolvesim-") as scratch:
+                self._fetch(self.only, Path(scratch))
+                yield Path(scratch)
+        else:
+            with self._nodes_copy() as folder:
+                yield folder
 
     @contextmanager
     def receiving(self) -> Iterator[Path]:
@@ -109,6 +112,33 @@ class Folder:
                 for offset in range(0, file.stat().st_size or 1, MESSAGE_BYTES):
                     piece = np.fromfile(file, np.uint8, MESSAGE_BYTES, offset=offset)
                     self._there(_write, self.path / file.relative_to(scratch), offset, piece)
+
+    @contextmanager
+    def _nodes_copy(self) -> Iterator[Path]:
+        """Yield the copy that this node's processes share. No other copy is made or deleted meanwhile."""
+        context = running_ray().get_runtime_context()
+        (copies := Path(context.get_temp_dir(), context.get_session_name(), "evolvesim")).mkdir(
+            0o700, exist_ok=True
+        )
+        folder = (
+            copies / sha256(repr((self._node, self.path, sorted(self._stamps.items()))).encode()).hexdigest()
+        )
+        with FileLock(copies.with_suffix(".lock")):
+            others = sorted(set(copies.iterdir()) - {folder}, key=lambda other: -other.stat().st_mtime)
+            for stale in others[MOST_COPIES - 1 :]:
+                rmtree(stale)
+            folder.mkdir(exist_ok=True)
+            folder.touch()
+            for name, (size, _) in self._stamps.items():
+                if not (folder / name).exists() or (folder / name).stat().st_size < size:
+                    self._fetch(name, folder)
+            yield folder
+
+    def _fetch(self, name: str, folder: Path) -> None:
+        stamp = self._stamps[name]
+        with (folder / name).open("wb") as file:
+            while file.tell() < stamp[0]:
+                file.write(self._there(_read, self.path / name, stamp, file.tell()).data)
 
     def _is_here(self) -> bool:
         if not (ray := running_ray()) or self._node in (None, ray.get_runtime_context().get_node_id()):

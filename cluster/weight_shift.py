@@ -10,7 +10,7 @@ from cluster.layout import Layout
 
 
 def weight_shift(learner: InferenceLearner) -> list[dict[str, Any]]:
-    """Return a row for each trainable tensor. Every rank calls this, and reads only its own part of f_0."""
+    """Return a row for each trainable tensor. Every rank calls this, and compares its own part."""
     model = learner.task.pretrained.load_mapped()
     initial = {name: weights for name, weights in model.named_parameters() if weights.requires_grad}
     shapes, device = {name: weights.shape for name, weights in initial.items()}, torch.device(learner.device)

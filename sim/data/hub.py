@@ -43,8 +43,8 @@ def _commit_of(described: str) -> str:
     try:
         info = huggingface_hub.dataset_info(source.hub, revision=source.revision, timeout=SECONDS_TO_ANSWER)
     except Exception as error:
-        kept = list(_folder(source).glob(f"*{SUFFIX}"))
-        if not kept:
+        is_refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
+        if is_refused or not (kept := list(_folder(source).glob(f"*{SUFFIX}"))):
             raise _refusal(source, error) from error
         return max(kept, key=lambda file: file.stat().st_mtime).name.removesuffix(SUFFIX)
     return str(info.sha)
@@ -56,9 +56,12 @@ def _cached_rows(source: HubSource, commit: str) -> Iterator[tuple[int, Any]]:
         require_cache(file.parent, "XDG_CACHE_HOME")
         file.parent.chmod(0o700)  # The dataset may be private.
         with FileLock(file.with_name(".lock")):
-            with gzip.open(draft := file.with_name(DRAFT), "wt", compresslevel=1) as lines:
-                lines.writelines(json.dumps(row, default=str) + "\n" for row in _fetched_rows(source, commit))
-            draft.replace(file)
+            if not file.exists():  # Another command may have fetched it meanwhile.
+                with gzip.open(draft := file.with_name(DRAFT), "wt", compresslevel=1) as lines:
+                    lines.writelines(
+                        json.dumps(row, default=str) + "\n" for row in _fetched_rows(source, commit)
+                    )
+                draft.replace(file)
     with gzip.open(file, "rt") as lines:
         yield from map(json.loads, lines)
 
@@ -68,8 +71,9 @@ def _fetched_rows(source: HubSource, commit: str | None) -> Iterator[tuple[int, 
 
     place = {"split": source.split, "revision": commit, "data_dir": source.folder}
     try:
-        # Without streaming, it would download every split, and expand them all on disk.
-        dataset = datasets.load_dataset(source.hub, source.config, **place, streaming=True)
+        # Without streaming, it downloads and expands every split. Only a slice, as train[:10%], needs that.
+        streaming = set(source.split).isdisjoint("[+")
+        dataset = datasets.load_dataset(source.hub, source.config, **place, streaming=streaming)
         dataset = dataset.select_columns(source.columns) if source.columns else dataset
         features = dataset.features or {}
         for number, row in enumerate(islice(dataset, source.rows), 1):

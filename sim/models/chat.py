@@ -27,7 +27,7 @@ def render(
 
 def skip_reasoning(tokenizer: Any, config: ModelConfig) -> None:
     """Extend a template whose prompt would have the model reason first. An export keeps the extension."""
-    with suppress(TemplateError, TypeError):  # It is reported where a real prompt is made.
+    with suppress(TemplateError, TypeError, ValueError):  # It is reported where a real prompt is made.
         if lead := _lead_to_answer(tokenizer, config):
             ending, own = (
                 f"{{%- if add_generation_prompt %}}{{{{ {lead!r} }}}}{{%- endif %}}",

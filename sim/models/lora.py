@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from cluster.errors import TrainingError
 from sim.config.schema import LoraConfig
@@ -40,6 +39,8 @@ def _targets(model: Any, config: LoraConfig) -> Iterator[str]:
 
     Given only how they end, peft would also adapt every expert of a mixture, and copy them all in each pass.
     """
+    from transformers.pytorch_utils import Conv1D  # An actor gets the hub's settings before it imports this.
+
     layers, output = dict(model.named_modules()), model.get_output_embeddings()
     if config.targets is None:
         yield from (

@@ -23,7 +23,13 @@ from sim.models.anatomy import BLOCK, place_of
 from sim.models.editing import editing
 from sim.models.logs import quieten_libraries
 from sim.models.remote_code import RemoteCode
-from sim.models.weights import mapping_files, posing_as_fp32, rounded_by_autocast, share_or_move
+from sim.models.weights import (
+    in_temporary_file,
+    mapping_files,
+    posing_as_fp32,
+    rounded_by_autocast,
+    share_or_move,
+)
 from strategies.responder import Edit
 
 T = TypeVar("T")
@@ -208,12 +214,18 @@ class Pretrained:
         return model.to(device).eval().requires_grad_(True)
 
     def load_with(self, weights: Iterable[tuple[str, Any]]) -> Any:
-        """Load f_0 in fp32 on the CPU, with these tensors or arrays, by name, in place of its own."""
+        """Load f_0 in fp32 on the CPU, with these tensors or arrays, by name, in place of its own.
+
+        It lies in files, so it can be larger than the memory that is free.
+        """
         model = self.load_mapped().requires_grad_(False)
         for name, values in weights:
             own = model.get_parameter(name)
-            own.data = torch.asarray(values, copy=True).view(own.shape)
-        return model.float()
+            own.data = in_temporary_file(torch.asarray(values, copy=True)).view(own.shape)
+        for own in model.parameters():
+            if own.is_floating_point() and own.dtype != torch.float32:
+                own.data = in_temporary_file(own).view(own.shape)
+        return model
 
     def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
         """Save `model` and its tokenizer. That turns `model` into what `make_plain` leaves."""

@@ -10,8 +10,6 @@ from sim.models.pretrained import Pretrained
 class ModelSizes:
     """A model's weights and, for one token, its activations. All are in bytes."""
 
-    whole: int
-    """All weights in fp32."""
     trainable: int
     """The trainable weights in fp32."""
     frozen: int
@@ -51,7 +49,6 @@ def sizes_of(pretrained: Pretrained, device: str) -> ModelSizes:
     )
     heads = getattr(text, "num_attention_heads", None) or 1
     return ModelSizes(
-        whole=4 * sum(weights.numel() for weights in parameters.values()),
         trainable=4 * sum(parameters[name].numel() for name in trainable),
         frozen=sum(held.values()) - sum(held[name] for name in trainable),
         served=sum(held.values()),

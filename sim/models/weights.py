@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from tempfile import NamedTemporaryFile
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +35,14 @@ def posing_as_fp32(model: nn.Module) -> Iterator[None]:
     finally:
         for weights, values in stored:
             weights.data = values
+
+
+def in_temporary_file(values: Tensor) -> Tensor:
+    """Return a copy in fp32 that lies in a file without a name, so that it need not stay in memory."""
+    with NamedTemporaryFile(prefix="evolvesim-") as file:
+        file.write(values.detach().float().contiguous().cpu().numpy().data)
+        file.flush()
+        return torch.from_file(file.name, shared=True, size=values.numel(), dtype=torch.float32)
 
 
 def rounded_by_autocast(model: nn.Module) -> set[str]:

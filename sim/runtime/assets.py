@@ -133,6 +133,8 @@ class RunAssets:
         if not self.task.has_base_model:
             return None
         pretrained = self.task.training(resolved.config.model).pretrained
+        if device == "cuda" and pretrained.config.precision == "auto":  # This node may have no GPU to ask.
+            pretrained.config = pretrained.config.model_copy(update={"precision": "bf16"})
         if (key := digest(pretrained.config, pretrained.precision(device))) not in self._sizes:
             with blaming_input(resolved.classes):
                 self._sizes[key] = sizes_of(pretrained, device)

@@ -14,8 +14,10 @@ if TYPE_CHECKING:  # It imports transformers.
 GIB = 2**30
 LIBRARIES = 0.6 * GIB
 """What a process takes before it has a model."""
-GATHERED = 2 * GIB
-"""The most that ZeRO stage 3 keeps of whole layers, for their next use."""
+FRAGMENTATION = 1.25
+"""What memory that is taken and freed again and again comes to, over its size. It was fitted on a CPU."""
+GATHERED = GIB
+"""What ZeRO stage 3 takes for whole layers: those in use, and those that it keeps for their next use."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,6 @@ class MemoryEstimate:
     server: float
     offloaded: float
     """The part of `rank` that lies in main memory, if the rest is on a GPU."""
-    export: float
-    """The main memory that writing the final model takes, beside the server's."""
 
     def __str__(self) -> str:
         return f"about {self.rank / GIB:.1f} GiB a rank, and {self.server / GIB:.1f} GiB for the server"
@@ -45,14 +45,14 @@ def estimate_memory(sizes: "ModelSizes", config: Config, parts: Iterable[type[St
     )
     changing = (sizes.served - sizes.frozen) * trains
     answering = cluster.serve_tokens * (sizes.cache + sizes.block / 2)
-    server = LIBRARIES + sizes.served + changing * (1 + asks) + answering
+    server = LIBRARIES + sizes.served + FRAGMENTATION * (changing * (1 + asks) + answering)
     if not trains:
-        return MemoryEstimate(LIBRARIES + asks * (sizes.served + answering), server, 0, sizes.whole)
+        return MemoryEstimate(LIBRARIES + asks * (sizes.served + answering), server, 0)
 
     stage, shard = cluster.zero_stage, sizes.trainable / cluster.workers
     moments = 2 * (config.update.optimizer == "adamw")
     own = sum(part.vectors for part in parts)
-    vectors = 4 + moments + own + (1 + moments + own // 2) * bool(config.gate.limits)
+    vectors = 5 + moments + own + (1 + moments + own // 2) * bool(config.gate.limits)
     if stage == 3:
         weights = sizes.frozen / cluster.workers + shard + min(sizes.frozen + sizes.trainable, GATHERED)
     else:
@@ -60,13 +60,15 @@ def estimate_memory(sizes: "ModelSizes", config: Config, parts: Iterable[type[St
     if cluster.activation_checkpointing:
         kept, casts = sizes.trained_blocks * sizes.hidden + sizes.block, 0.0
     else:
-        kept, casts = sizes.trained_blocks * sizes.block, sizes.trainable / 2 * sizes.is_bf16
+        kept, casts = sizes.trained_blocks * sizes.block, sizes.trainable / 2 * (sizes.is_bf16 and stage < 3)
     answers = model.max_answer_tokens / (model.max_input_tokens + model.max_answer_tokens)
     passes = cluster.pass_tokens * (kept + 4 * answers * sizes.logits) + casts
     passes *= 3 if any(part.second_order for part in parts) else 1
     base_model = asks * (sizes.served if stage == 3 else changing)
-    rank = LIBRARIES + weights + vectors * shard + base_model + max(passes, asks * answering)
-    return MemoryEstimate(rank, server, moments * shard * cluster.offload_optimizer, sizes.whole)
+    rank = (
+        LIBRARIES + weights + base_model + FRAGMENTATION * (vectors * shard + max(passes, asks * answering))
+    )
+    return MemoryEstimate(rank, server, moments * shard * cluster.offload_optimizer)
 
 
 def remedies(config: Config) -> str:

@@ -32,6 +32,11 @@ def test_the_optimisers_blocks_may_cut_tensors_anywhere(one_rank, models, name):
     assert distance(weights_of(trainer), expected(models, name)) <= allowed(models, name)
 
 
+def test_stage_3_leaves_torch_as_it_was(one_rank, task):
+    trainer_of(SCENARIOS["finetune"], task, 3).learner.close()
+    assert torch.nn.functional.linear is torch._C._nn.linear
+
+
 def test_checkpointing_keeps_less_and_repeats_the_dropout(one_rank, models):
     task, found = task_of(models / "t5", dropout=0.3), {}
     for on in (False, True):

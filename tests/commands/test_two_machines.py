@@ -88,6 +88,7 @@ def test_two_ranks_learn_from_the_heads_files_and_outlive_the_worker(machines, m
 
     head.run("ip", "link", "delete", "eth0")  # First, so that no process can say goodbye.
     worker.switch_off()
+    assert len(list(worker.folder.glob("tmp/ray/session_2*/evolvesim/*/model.safetensors"))) == 1
     machines.add_worker("spare", "10.77.0.3", 2)
     assert "Going on from the checkpoint after episode 2" in finished(process)
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import datasets
 import huggingface_hub
@@ -17,6 +18,7 @@ from sim.resolve.load import load_config
 from sim.runtime.observer import Silent
 from sim.workflows.ask import ask_both
 from tests.support.cluster import SHORT, TINY
+from tests.support.command import call, succeeded
 from tests.support.tiny import export, records_of, task_of
 
 
@@ -69,6 +71,27 @@ def test_a_dataset_follows_its_branch_and_keeps_to_its_revision(push_texts):
     assert [texts(revision=each)[0][:3] for each in (None, "v1", commit)] == ["new", "old", "old"]
     with pytest.raises(InputError, match="Revision Not Found"):
         texts(revision="v2")
+
+
+def test_a_hub_that_refuses_is_not_taken_for_one_out_of_reach(hub, push_texts):
+    push_texts("old")
+    texts()
+    hub.token = "another"
+    _commit_of.cache_clear()
+    with pytest.raises(InputError, match="401"):
+        texts()
+
+
+def test_a_split_can_be_sliced(push_texts):
+    push_texts("old")
+    assert texts(split="train[1:3]") == ["old train 1", "old train 2"]
+
+
+@pytest.mark.slow
+def test_a_trial_can_still_set_the_hub_up_once_its_module_is_imported():
+    """The hub's library reads HF_ENDPOINT as it is imported, and would send the token to the default one."""
+    code = "import sys, sim.workflows.sweep.trial; sys.exit('huggingface_hub.constants' in sys.modules)"
+    succeeded(call(sys.executable, "-c", code))
 
 
 def test_a_fetch_that_breaks_off_is_not_kept(push_texts, monkeypatch):

@@ -41,7 +41,7 @@ class SimulationTrial(tune.Trainable):
 
     def setup(self, config: dict[str, Any], store: Any, request: ResourceRequest, state: SweepState) -> None:
         """Set up the first trial. Of `state`, only the rules and the metrics are read."""
-        os.environ.update(request.variables | request.secrets)
+        os.environ.update(request.variables | request.secrets)  # Before the hub's libraries are imported.
         self._store, self._request, self._state = store, request, state
         self._actors: ActorGroup | None = None
         self._shared: tuple[ray.ObjectRef, RunAssets] | None = None
