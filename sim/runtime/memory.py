@@ -38,7 +38,7 @@ class MemoryEstimate:
 
 
 def estimate_memory(sizes: "ModelSizes", config: Config, parts: Iterable[type[Strategy]]) -> MemoryEstimate:
-    """Return the estimate for a run of these strategy parts. docs/memory-use.md explains each term."""
+    """Return the estimate for a run of these strategy parts. docs/memory-use.md explains it."""
     cluster, model, parts = config.cluster, config.model, list(parts)
     trains, asks = (
         any(getattr(part, key) for part in parts) for key in ("trains_weights", "asks_base_model")
