@@ -12,7 +12,7 @@ from itertools import compress
 import pandas as pd
 
 from cluster.arithmetic import chosen_backend, using_backend
-from cluster.shipping import Folder
+from cluster.folders import Folder
 from sim import Comparison, Model
 from sim.models.exports import has_responders
 from sim.resolve.load import load_config

@@ -20,10 +20,10 @@ from ray.util.queue import Queue
 
 from cluster.arithmetic import chosen_backend, prepare_process, using_backend
 from cluster.errors import TrainingError
+from cluster.folders import Folder
 from cluster.placement import ResourceRequest
 from cluster.plugins import send_by_value
 from cluster.rendezvous import Rendezvous
-from cluster.shipping import Folder
 from cluster.snapshot import Snapshot
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import capture, restore

@@ -17,9 +17,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.engine import Engine
 from cluster.errors import DivergedError, TrainingError
+from cluster.folders import Folder
 from cluster.inference import InferenceLearner
 from cluster.optimizer import ShardOptimizer
-from cluster.shipping import Folder
 from cluster.task import TrainableTask
 from strategies import Example, Output, Vector
 

@@ -13,10 +13,11 @@ import torch.distributed as dist
 
 from cluster.arithmetic import Backend, chosen_backend, prepare_process, using_backend
 from cluster.errors import DivergedError
+from cluster.folders import MESSAGE_BYTES, Folder
 from cluster.learner import Weights
 from cluster.memory import capacity, noticing_full_memory
 from cluster.plugins import blaming
-from cluster.shipping import MESSAGE_BYTES, Folder, Stored
+from cluster.shipping import Stored
 from cluster.snapshot import Encoder, Snapshot
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import Savepoint, capture, check_savable, restore

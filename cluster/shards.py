@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from cluster.folders import Folder
 from cluster.layout import Layout
-from cluster.shipping import Folder
 
 Index = list[dict[str, Any]]
 """For each rank, its `segments` and its files' `checksums`.

@@ -15,9 +15,9 @@ from safetensors.torch import load_file, save, save_file
 from torch import Tensor
 
 from cluster.errors import UnsavableError
+from cluster.folders import SHARDS, Folder
 from cluster.layout import Layout
 from cluster.shards import ShardReader, ShardWriter
-from cluster.shipping import SHARDS, Folder
 from strategies import Example, Kernel, Policy, Query, ReplayMemory, Reservoir, Vector
 from strategies.discriminant import Discriminant, LabelPolicy
 from strategies.lookup import Lookup

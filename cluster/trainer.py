@@ -8,9 +8,9 @@ from typing import Any
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.diagnostics import Diagnostics
 from cluster.errors import TrainingError
+from cluster.folders import Folder
 from cluster.inference import InferenceLearner
 from cluster.learner import ZeroLearner
-from cluster.shipping import Folder
 from cluster.task import TrainableTask
 from strategies import Batch, Episode, Example, Options, Responder, Step, Strategy, Vector
 

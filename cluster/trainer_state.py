@@ -3,8 +3,8 @@
 from copy import deepcopy
 from typing import Any
 
+from cluster.folders import Folder
 from cluster.shards import ShardWriter
-from cluster.shipping import Folder
 from cluster.snapshot import Encoder, Snapshot
 from cluster.trainer import Trainer
 

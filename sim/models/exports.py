@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cluster.shipping import Folder
+from cluster.folders import Folder
 
 BEHIND_RESPONDERS = "behind-policy"
 """The variant under which weights are saved that have responders, so that `from_pretrained` finds none."""

@@ -17,7 +17,7 @@ from transformers import (
 from transformers.utils import cached_file
 
 from cluster.errors import TrainingError
-from cluster.shipping import Folder
+from cluster.folders import Folder
 from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.core.errors import InputError, require_cache
 from sim.models.causal import CausalGenerator

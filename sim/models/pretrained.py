@@ -14,8 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cluster.arithmetic import has_fast_bf16
 from cluster.errors import ExplainedError, TrainingError
+from cluster.folders import Folder
 from cluster.passes import MOST_PADDING, by_length
-from cluster.shipping import Folder
 from sim.config.schema import ModelConfig
 from sim.core.files import follow_umask
 from sim.models import lora

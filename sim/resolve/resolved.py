@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from cluster.folders import Folder
 from cluster.plugins import imported_code, send_by_value, users_code
-from cluster.shipping import Folder
 from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.hashing import digest

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import yaml
 
-from cluster.shipping import SHARDS, Files, Folder, pack, unpack
+from cluster.folders import SHARDS, Folder
+from cluster.shipping import Files, pack, unpack
 from sim.config.schema import Config
 from sim.core.files import DRAFT, flush, follow_umask, write_whole
 from sim.metrics.scorecard import Metrics, Scorecard

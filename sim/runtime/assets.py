@@ -7,10 +7,10 @@ from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cluster.folders import Folder
 from cluster.handles import Handle
 from cluster.plugins import blaming
 from cluster.rank import Fishers, Rank
-from cluster.shipping import Folder
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import KINDS, Sample

@@ -13,7 +13,8 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from cluster.shipping import Files, Folder
+from cluster.folders import Folder
+from cluster.shipping import Files
 from cluster.snapshot import Snapshot
 from sim.results.migrations import FORMAT, check_format, current_progress
 from sim.results.writer import RunTotals

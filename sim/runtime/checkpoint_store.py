@@ -8,7 +8,7 @@ from shutil import rmtree
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
-from cluster.shipping import SHARDS, Folder
+from cluster.folders import SHARDS, Folder
 from sim.core.files import DRAFT, flush, settle
 from sim.results.directory import CHECKPOINTS
 from sim.runtime.checkpoint import Checkpoint, DamagedError

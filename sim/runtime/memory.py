@@ -52,6 +52,7 @@ def estimate_memory(sizes: "ModelSizes", config: Config, parts: Iterable[type[St
     stage, shard = cluster.zero_stage, sizes.trainable / cluster.workers
     moments = 2 * (config.update.optimizer == "adamw")
     own = sum(part.vectors for part in parts)
+    # The master weights and four gradients; the gate copies the weights, the moments and what the parts keep.
     vectors = 5 + moments + own + (1 + moments + own // 2) * bool(config.gate.limits)
     if stage == 3:
         weights = sizes.frozen / cluster.workers + shard + min(sizes.frozen + sizes.trainable, GATHERED)

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from cluster.arithmetic import Backend, prepare_process, using_backend
+from cluster.folders import Folder
 from cluster.handles import Handle
 from cluster.importing import import_at_once
 from cluster.memory import noticing_full_memory
 from cluster.plugins import blaming
 from cluster.rank import Rank, threads_of
 from cluster.ranks import trained_weights
-from cluster.shipping import Folder
 from sim.core.samples import Feedback, Reply, Sample
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.deployment import Deployment, DeploymentState, Event, Release

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cluster.errors import DivergedError, TrainingError, UnsavableError
+from cluster.folders import Folder
 from cluster.rank import Rank
-from cluster.shipping import Folder
 from sim.core.errors import InputError, RunError
 from sim.metrics.scorecard import Metrics
 from sim.resolve.resolved import ResolvedConfig

@@ -10,13 +10,13 @@ import numpy as np
 
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.errors import TrainingError
+from cluster.folders import SHARDS, Folder
 from cluster.handles import Handle
 from cluster.launch import open_ranks
 from cluster.learner import Weights
 from cluster.placement import fit
 from cluster.rank import Rank, SavedResponder, same_responders
 from cluster.ranks import start_training, trained_weights
-from cluster.shipping import SHARDS, Folder
 from cluster.snapshot import Snapshot
 from cluster.trainer import TrainerSpec
 from sim.resolve.components import task_of

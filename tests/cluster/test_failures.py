@@ -5,7 +5,7 @@ import math
 import pytest
 
 from cluster.errors import DivergedError, TrainingError
-from cluster.shipping import Folder
+from cluster.folders import Folder
 from cluster.trainer_state import capture
 from strategies import Strategy
 from tests.support import scenarios

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sim
+from cluster.folders import Folder
 from cluster.layout import Layout
 from cluster.shards import ShardReader, ShardWriter
-from cluster.shipping import Folder
 from sim.runtime.checkpoint_store import CheckpointStore
 from tests.support.cluster import SHORT, TINY
 

@@ -82,6 +82,15 @@ def test_a_checkpoint_resumes_to_the_stored_run_and_only_on_its_own_model(stored
     assert distance_moved(resumed) == pytest.approx(distance_moved(whole), rel=2e-3)
 
 
+def test_a_checkpoint_in_shards_resumes_to_the_stored_run(tmp_path):
+    stored = ROOT / "tests/fixtures/format-2"
+    out = shutil.copytree(stored / "sharded", tmp_path / "run")
+    resumed = sim.simulate(settings={"model.name": str(stored / "f0")}, out=out, resume=True)
+    assert resumed.serving.iloc[0].equals(sim.load(stored / "sharded").serving.iloc[0])
+    assert resumed.queries.equals(sim.load(stored / "run").queries)
+    assert distance_moved(resumed) == pytest.approx(distance_moved(sim.load(stored / "run")), rel=2e-3)
+
+
 def test_a_comparison_goes_on_with_its_model_moved_and_not_with_another(stored, models):
     out, summaries = stored / "comparison", sorted(stored.glob("comparison/runs/*/*/summary.json"))
     before = [file.read_text() for file in summaries]

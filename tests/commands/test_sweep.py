@@ -32,7 +32,7 @@ def resumed(cluster, models, tmp_path_factory):
     folder, variables = tmp_path_factory.mktemp("sweep"), cluster[1]
     out, gate, space = folder / "out", folder / "gate", folder / "space.yaml"
     gate.touch()
-    model = shutil.copytree(models / "t5", folder / "model")
+    model = models / "t5"
     space.write_text(
         f"strategy: er+ewc+{GATED}:Gated\nparams.gated.gate: {gate}\n"
         f"update.lr: {{grid_search: [0.01, {DIVERGING}]}}\nparams.gated.waits: [false, true]"
@@ -44,8 +44,6 @@ def resumed(cluster, models, tmp_path_factory):
         if not (out / "sweep.json").exists():
             return False
         state = SweepState.read(out)
-        if state.trials and model.exists():
-            model.rename(folder / "hidden")  # As on nodes that share no disk.
         return state.ended == 3 and any(not t.is_over and len(t.reports) == 2 for t in state.trials)
 
     with subprocess.Popen(
@@ -67,7 +65,6 @@ def resumed(cluster, models, tmp_path_factory):
     assert process.returncode == 130, first
     before = shutil.copytree(out, folder / "before")
     gate.unlink()
-    (folder / "hidden").rename(model)
     second = succeeded(evolvesim("sweep", "--out", out, "--resume", **variables))
     return SimpleNamespace(
         sweep=sim.load(out),

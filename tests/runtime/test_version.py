@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.torch import save_file, save_model
 
+from cluster.folders import Folder
 from cluster.rank import save_responder
-from cluster.shipping import Folder
 from cluster.snapshot import Snapshot
 from cluster.trainer_state import capture, restore
 from sim.core.errors import InputError

@@ -12,8 +12,8 @@ import torch.distributed as dist
 
 from cluster.config import ClusterConfig
 from cluster.engine import import_deepspeed
+from cluster.folders import Folder
 from cluster.local import interface_variables
-from cluster.shipping import Folder
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import capture, restore
 from strategies.combination import resolve

@@ -14,8 +14,9 @@ import ray
 from ray import tune
 
 from cluster.errors import ProcessDiedError
+from cluster.folders import Folder
 from cluster.placement import Placement, ResourceRequest
-from cluster.shipping import Files, Folder, unpack
+from cluster.shipping import Files, unpack
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.directory import ERROR_LOG
 from sim.results.run import Run

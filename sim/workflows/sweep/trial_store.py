@@ -8,7 +8,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from cluster.shipping import SHARDS, Files, Folder, pack
+from cluster.folders import SHARDS, Folder
+from cluster.shipping import Files, pack
 from sim.core.files import settle, write_whole
 from sim.results.directory import GROWING
 from sim.results.sweep_state import CHECKPOINT, trial_directory

@@ -6,7 +6,7 @@ from shutil import rmtree
 
 import yaml
 
-from cluster.shipping import SHARDS
+from cluster.folders import SHARDS
 from sim.config.schema import WORKFLOW_SECTIONS
 from sim.core.files import write_whole
 from sim.results.directory import SUMMARY
