@@ -68,6 +68,7 @@ def _cached_rows(source: HubSource, commit: str) -> Iterator[tuple[int, Any]]:
 
 def _fetched_rows(source: HubSource, commit: str | None) -> Iterator[tuple[int, Any]]:
     import datasets  # Slow to import, and runs on files or on the cache do without it.
+    import huggingface_hub
 
     place = {"split": source.split, "revision": commit, "data_dir": source.folder}
     try:
@@ -81,6 +82,7 @@ def _fetched_rows(source: HubSource, commit: str | None) -> Iterator[tuple[int, 
                 yield number, with_label_names(row, features)
     except Exception as error:
         require_cache(Path(datasets.config.HF_DATASETS_CACHE), "HF_DATASETS_CACHE")
+        require_cache(Path(huggingface_hub.constants.HF_HUB_CACHE), "HF_HUB_CACHE")
         raise _refusal(source, error) from error
 
 
