@@ -110,7 +110,7 @@ class Folder:
             return True
         try:  # Another machine may have another folder of the same name.
             is_same = self.path.stat().st_ino == self._inode
-            return is_same and all(_stamp(self.path / name) == own for name, own in self._stamps.items())
+            return is_same and all(stamp_of(self.path / name) == own for name, own in self._stamps.items())
         except OSError:
             return False
 
@@ -120,19 +120,22 @@ class Folder:
         return ray.get(ray.remote(num_cpus=0, scheduling_strategy=node)(function).remote(*arguments))
 
 
-def _stamp(file: Path) -> tuple[int, int]:
+def stamp_of(file: Path) -> tuple[int, int]:
+    """Return a file's size and time of change, which tell one version of it from another."""
     status = file.stat()
     return status.st_size, status.st_mtime_ns
 
 
 def _stamps(folder: Path, only: str | None) -> dict[str, tuple[int, int]]:
     return {
-        file.name: _stamp(file) for file in ([folder / only] if only else folder.iterdir()) if file.is_file()
+        file.name: stamp_of(file)
+        for file in ([folder / only] if only else folder.iterdir())
+        if file.is_file()
     }
 
 
 def _read(file: Path, stamp: tuple[int, int], offset: int) -> np.ndarray:
-    if not file.is_file() or _stamp(file) != stamp:
+    if not file.is_file() or stamp_of(file) != stamp:
         raise TrainingError(f"{file} has changed or gone since the command began")
     return np.fromfile(file, np.uint8, MESSAGE_BYTES, offset=offset)
 

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -33,10 +34,7 @@ class ShardWriter:
         """Store this rank's shard of the vector `key`."""
         values, name = shard.cpu(), _file_name(key, dist.get_rank())
         with self._folder.receiving() as folder:
-            try:
-                save_file({"shard": values}, folder / name)
-            except SafetensorError as error:
-                raise OSError(None, str(error).rpartition(": ")[2], str(folder / name)) from error
+            save_tensors({"shard": values}, folder / name)
         self._checksums[name] = _checksum(values)
 
     def index(self) -> Index:
@@ -97,6 +95,14 @@ def _overlaps(stored: Mapping[str, list[int]], layout: Layout) -> Iterator[tuple
         first, last = max(start, own.in_tensor.start), min(stop, own.in_tensor.stop)
         if first < last:
             yield place + first - start, own.in_shard.start + first - own.in_tensor.start, last - first
+
+
+def save_tensors(tensors: dict[str, Tensor], file: Path, shown_as: Path | None = None) -> None:
+    """Write a safetensors file. A failure is an `OSError` that names the file, or else `shown_as`."""
+    try:
+        save_file(tensors, file)
+    except SafetensorError as error:
+        raise OSError(None, str(error).rpartition(": ")[2], str(shown_as or file)) from error
 
 
 def _file_name(key: str, rank: int) -> str:

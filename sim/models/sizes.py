@@ -18,7 +18,6 @@ class ModelSizes:
     """All weights, as a server holds them."""
     block: float
     """The activations that one block keeps for the backward pass."""
-    blocks: int
     trained_blocks: int
     """The blocks that the backward pass goes through."""
     hidden: int
@@ -53,7 +52,6 @@ def sizes_of(pretrained: Pretrained, device: str) -> ModelSizes:
         frozen=sum(held.values()) - sum(held[name] for name in trainable),
         served=sum(held.values()),
         block=numbers / blocks * (3 if is_bf16 else 4.5),
-        blocks=blocks,
         trained_blocks=trained_blocks,
         hidden=4 * width,
         cache=8 * blocks * width * (getattr(text, "num_key_value_heads", None) or heads) / heads,

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from shutil import rmtree
 
-from safetensors import SafetensorError
-from safetensors.torch import save_file
-
 from cluster.folders import SHARDS, Folder
+from cluster.shards import save_tensors
 from sim.core.files import DRAFT, flush, settle
 from sim.results.directory import CHECKPOINTS
 from sim.runtime.checkpoint import Checkpoint, DamagedError
@@ -61,10 +59,7 @@ class CheckpointStore:
 
     def _write(self, checkpoint: Checkpoint, file: Path) -> None:
         draft, shards = self._folder / DRAFT, file.with_suffix(SHARDS)
-        try:
-            save_file(checkpoint.tensors(), draft)
-        except SafetensorError as error:
-            raise OSError(None, str(error).rpartition(": ")[2], str(file)) from error
+        save_tensors(checkpoint.tensors(), draft, shown_as=file)
         settle(*shards.iterdir(), draft)
         flush(shards)
         draft.replace(file)

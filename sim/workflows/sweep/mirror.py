@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 import pyarrow
 from pyarrow import fs
 
+from cluster.folders import stamp_of
 from sim.core.errors import InputError
 from sim.core.files import DRAFT
 from sim.results.directory import LOCK
@@ -43,7 +44,7 @@ class Mirror:
                 )
             except OSError as error:
                 raise InputError(f"Cannot read {name} from {self}: {error}") from error
-            self._sent[name] = _stamp(directory / name)
+            self._sent[name] = stamp_of(directory / name)
 
     def send(self, directory: Path) -> None:
         """Make the copy like `directory`. `sweep.json` goes last, so it names no missing file."""
@@ -67,14 +68,9 @@ class Mirror:
             del self._sent[name]
 
     def _send_file(self, directory: Path, name: str) -> None:
-        stamp, target = _stamp(directory / name), self._root / name
+        stamp, target = stamp_of(directory / name), self._root / name
         if name not in self._sent:
             self._system.create_dir(str(target.parent))
         if self._sent.get(name) != stamp:
             fs.copy_files(str(directory / name), str(target), fs.LocalFileSystem(), self._system)
             self._sent[name] = stamp
-
-
-def _stamp(file: Path) -> tuple[int, int]:
-    status = file.stat()
-    return status.st_mtime_ns, status.st_size
