@@ -58,16 +58,39 @@ def using_backend(backend: Backend) -> Iterator[None]:
         return
     if not torch.backends.mkldnn.is_available():
         raise TrainingError("cluster.matmul=onednn needs a build of torch with oneDNN")
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings(action="ignore"):  # It warns that a kernel is overridden.
-        library.impl("mm", _mm, "CPU")
-        library.impl("addmm", _addmm, "CPU")
-    _this_thread.uses_onednn = True
-    try:
-        yield
-    finally:
-        _this_thread.uses_onednn = False
-        library._destroy()
+    with _KERNELS.registered():
+        _this_thread.uses_onednn = True
+        try:
+            yield
+        finally:
+            _this_thread.uses_onednn = False
+
+
+class _Kernels:
+    """Our matrix products, which take the place of torch's for as long as any thread asks for them."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @contextmanager
+    def registered(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._library = torch.library.Library("aten", "IMPL")
+                with warnings.catch_warnings(action="ignore"):  # It warns that a kernel is overridden.
+                    self._library.impl("mm", _mm, "CPU")
+                    self._library.impl("addmm", _addmm, "CPU")
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._library._destroy()
+
+
+_KERNELS = _Kernels()
 
 
 def chosen_backend(wanted: Backend | Literal["auto"], on_gpu: bool) -> Backend:

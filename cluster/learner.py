@@ -171,8 +171,9 @@ class ZeroLearner(InferenceLearner):
         self.set_weights(state["weights"])
         self.task.load_state(self.model, state.get("task"))
         optimizer = self.optimizer
-        optimizer.moments = {name: each._shard.to(optimizer.home) for name, each in state["moments"].items()}
-        optimizer.steps, self.writes = state["steps"], state.get("writes", state["steps"])
+        moments, optimizer.steps = state.get("moments", {}), state.get("steps", 0)  # A finished run has none.
+        optimizer.moments = {name: each._shard.to(optimizer.home) for name, each in moments.items()}
+        self.writes = state.get("writes", state.get("steps", 1))
 
     def close(self) -> None:
         self.engine.close()

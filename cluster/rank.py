@@ -3,7 +3,7 @@
 import gc
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -88,7 +88,8 @@ class Rank:
     def __init__(self, threads: int, on_gpu: bool) -> None:
         self._threads, self._on_gpu = threads, on_gpu
         self._trainer: Trainer | None = None
-        self._savepoint: Savepoint | None = None
+        self._savepoints: dict[int | None, Savepoint] = {}
+        """The marked states by their keys, and under None the one before the last update."""
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Fishers are only read.
 
     def backend(self, wanted: Backend | Literal["auto"]) -> Backend:
@@ -137,9 +138,8 @@ class Rank:
         """Learn from one episode's feedback."""
         learner, diverged = self.trainer.learner, False
         with self._working():
-            self._savepoint = None  # Free the last before making the next.
             if undoable:
-                self._savepoint = Savepoint(self.trainer)
+                self.mark()
             started, writes, tokens = time.perf_counter(), learner.writes, learner.tokens
             try:
                 self.trainer.update(episode)
@@ -151,12 +151,16 @@ class Rank:
         cost = time.perf_counter() - started, learner.tokens - tokens
         return Update(steps, learner.writes > writes, *cost, means, diverged)
 
-    def undo(self) -> None:
-        """Go back to the state before the last update, which must have been `undoable`."""
-        assert self._savepoint, "only an undoable update can be undone"
+    def mark(self, key: int | None = None) -> None:
+        """Keep a copy of the present state in memory, for one `undo`."""
+        self._savepoints.pop(key, None)  # Free the last before making the next.
         with self._working():
-            self._savepoint.roll_back()
-        self._savepoint = None
+            self._savepoints[key] = Savepoint(self.trainer)
+
+    def undo(self, key: int | None = None) -> None:
+        """Go back to a marked state, or else to that before the last update, if it was `undoable`."""
+        with self._working():
+            self._savepoints.pop(key).roll_back()
 
     def weights(self, start: int) -> Weights:
         """Return as many trainable tensors, from number `start` on, as make one message. At the end, none."""
@@ -189,10 +193,10 @@ class Rank:
             learner = self.trainer.learner
             return self._whole(learner.fisher(learner.admit(rows))._shard)
 
-    def snapshot(self, folder: Folder, parts_only: bool = False) -> Snapshot:
-        """Return the parts' state and, unless `parts_only`, the learner's. The shards go into `folder`."""
+    def snapshot(self, folder: Folder, only: Container[str] | None = None) -> Snapshot:
+        """Return the parts' state and the learner's, or `only` some of that. The shards go into `folder`."""
         with self._working():
-            return capture(self.trainer, folder, parts_only)
+            return capture(self.trainer, folder, only)
 
     def check_state(self) -> None:
         """Raise if a strategy holds something that `snapshot` could not save."""
@@ -203,7 +207,7 @@ class Rank:
         """Free the last run's memory."""
         if self._trainer:
             self._trainer.learner.close()
-            self._trainer = self._savepoint = None
+            self._trainer, self._savepoints = None, {}
             gc.collect()  # The engine's cycles hold its tensors, and a full GPU sets off no collection.
 
     @contextmanager

@@ -17,8 +17,8 @@ def start_training(
 ) -> EngineFacts:
     """Begin a new run, from f_0 or from `snapshot`. It uses `fishers`, and adds any new ones to them."""
     send_by_value(spec.classes)
-    if snapshot and snapshot.shards:
-        snapshot.shards.folder.share()
+    if snapshot:
+        snapshot.share()
     facts, computed = ranks.call(Rank.start, spec, snapshot, None if fishers is None else dict(fishers))
     if fishers is not None:
         fishers.update({key: Stored(fisher) for key, fisher in computed.items()})

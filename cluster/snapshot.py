@@ -38,7 +38,7 @@ class Snapshot:
     tree: Any
     tensors: dict[str, Tensor]
     folder: Folder | None = None
-    """Where the shards of its vectors are. Format 1 has whole vectors among `tensors` instead."""
+    """Where the shards of its vectors are. A vector may be whole among `tensors` instead, as in format 1."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Ray moves arrays without a copy, and tensors five times slower.
@@ -65,10 +65,16 @@ class Snapshot:
         index = self.tree.get("shards")
         return ShardReader(self.folder, index) if self.folder and index else None
 
+    def share(self) -> None:
+        """Let every node reach its shards. Call this before it is sent to an actor."""
+        if self.folder and self.folder.path.is_dir():
+            self.folder.share()
+
     def weights(self) -> Iterable[tuple[str, Tensor]]:
         """Return the trainable weights, which may be flat, each with its parameter's name."""
         key = self.tree["weights"]["Vector"]
-        return self.shards.tensors(key) if self.shards else self._whole_vector(key).items()
+        whole = self._whole_vector(key)
+        return self.shards.tensors(key) if self.shards and not whole else whole.items()
 
     def _whole_vector(self, key: str) -> dict[str, Tensor]:
         prefix = f"{key}/"
@@ -87,11 +93,8 @@ class Snapshot:
         if kind == "Vector":
             if layout is None:
                 raise UnsavableError("only a strategy that trains weights can hold a Vector")
-            shard = (
-                self.shards.shard(content, layout)
-                if self.shards
-                else layout.scatter(self._whole_vector(content))
-            )
+            whole = self._whole_vector(content)
+            shard = self.shards.shard(content, layout) if self.shards and not whole else layout.scatter(whole)
             return Vector(shard, layout)
         if kind == "Tensor":
             on_gpu = content["gpu"] and torch.cuda.is_available()

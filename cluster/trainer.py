@@ -1,6 +1,6 @@
 """The training loop. Every strategy and every kind of job goes through it, on every rank alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -63,11 +63,12 @@ class Trainer:
             for name, (part, options) in self.spec.parts.items()
         }
 
-    def start(self) -> None:
-        """Seed and start each part, for a run that begins at f_0."""
+    def start(self, saved: Container[str] = ()) -> None:
+        """Seed and start each part but those that have a `saved` state. The weights must be f_0's."""
         self._seed_parts(episode=0)
-        for part in self.parts.values():
-            part.start()
+        for name, part in self.parts.items():
+            if name not in saved:
+                part.start()
 
     def update(self, episode: Episode) -> Diagnostics:
         """Learn from one episode's feedback."""

@@ -1,5 +1,6 @@
 """Saving and restoring a trainer: as a snapshot for a checkpoint, or in memory to undo an update."""
 
+from collections.abc import Container
 from copy import deepcopy
 from typing import Any
 
@@ -9,16 +10,16 @@ from cluster.snapshot import Encoder, Snapshot
 from cluster.trainer import Trainer
 
 
-def capture(trainer: Trainer, folder: Folder, parts_only: bool = False) -> Snapshot:
+def capture(trainer: Trainer, folder: Folder, only: Container[str] | None = None) -> Snapshot:
     """Return the trainer's state. Every rank calls this, and writes its shards of the vectors into `folder`.
 
-    Only rank 0's result holds the other tensors.
+    Only rank 0's result holds the other tensors. `only` names what to keep of the learner's state.
     """
     learner = trainer.learner
     shards = ShardWriter(folder, learner.shards) if learner.shards else None
     encoder = Encoder(shards, keep=learner.rank == 0)
-    tree = {} if parts_only else encoder.attributes(learner.state(), "learner")
-    tree |= {"parts": _encode_parts(trainer, encoder)}
+    kept = {key: value for key, value in learner.state().items() if only is None or key in only}
+    tree = encoder.attributes(kept, "learner") | {"parts": _encode_parts(trainer, encoder)}
     return Snapshot(tree | {"shards": shards and shards.index()}, encoder.tensors)
 
 
@@ -28,13 +29,15 @@ def check_savable(trainer: Trainer) -> None:
 
 
 def restore(trainer: Trainer, snapshot: Snapshot) -> None:
-    """Bring a new trainer to the captured state, in place of `Trainer.start`."""
+    """Give a new trainer the captured state, in place of `Trainer.start`. A part without one starts anew."""
     learner, tree = trainer.learner, snapshot.tree
+    trainer.start(saved=tree["parts"])
     own = {key: tree[key] for key in learner.state() if key in tree}
     if own:
         learner.load_state(snapshot.attributes(own, learner.shards))
     for name, part in trainer.parts.items():
-        part.load_state(snapshot.attributes(tree["parts"][name], learner.shards))
+        if name in tree["parts"]:
+            part.load_state(snapshot.attributes(tree["parts"][name], learner.shards))
 
 
 class Savepoint:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sim.api import ask, compare, fisher, read_log, score, simulate, sweep
+    from sim.api import ask, compare, fisher, read_log, score, serve, simulate, sweep
     from sim.core.errors import InputError, RunError
     from sim.core.samples import Feedback, Outcome, Sample
     from sim.data.pools import interleave
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sim.workflows.ask import Model
 
 _MODULES = {
-    "sim.api": ("ask", "compare", "fisher", "read_log", "score", "simulate", "sweep"),
+    "sim.api": ("ask", "compare", "fisher", "read_log", "score", "serve", "simulate", "sweep"),
     "sim.core.errors": ("InputError", "RunError"),
     "sim.core.samples": ("Feedback", "Outcome", "Sample"),
     "sim.data.pools": ("interleave",),

@@ -13,7 +13,7 @@ from sim.results.comparison import Comparison
 from sim.results.fisher import Fisher
 from sim.results.run import Run
 from sim.results.sweep import Sweep
-from sim.runtime.observer import Observer
+from sim.runtime.observer import Observer, Printing
 from sim.workflows.ask import ask_both
 
 
@@ -83,6 +83,24 @@ def fisher(
     from sim.workflows.fisher.driver import compute_fisher
 
     return compute_fisher(load_config(config, settings or {}), out, Observer())
+
+
+def serve(
+    run: Run | str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    config: str | Path | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    out: str | Path | None = None,
+    resume: bool = False,
+) -> None:
+    """Serve a run's final version, or a config's f_0, until interrupted. It prints its address and keys."""
+    from sim.workflows.serve.access import Address
+    from sim.workflows.serve.driver import run_server
+
+    folder = run.path if isinstance(run, Run) else run
+    run_server(folder, config, settings or {}, Address(host, port), out, resume, Printing())
 
 
 def read_log(path: str | Path, settings: Mapping[str, Any] | None = None) -> pd.DataFrame:

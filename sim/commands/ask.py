@@ -6,13 +6,13 @@ from pathlib import Path
 from sim.commands.terminal import Terminal
 from sim.core.errors import InputError
 from sim.results.run import Run
-from sim.workflows.ask import ask_both, check_askable, needs_context
+from sim.workflows.ask import ask_both, needs_context
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Print the answers of a run's first and final version, and return the exit status."""
     run = Run(arguments.run)
-    check_askable(run)
+    run.check_final_version()
     question, context = question_and_context(arguments, run)
     answers = ask_both(run, question, context, terminal)
     header = ["first version (0)", f"final version ({run.summary['updates']['released']})"]

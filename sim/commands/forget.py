@@ -5,13 +5,13 @@ from argparse import Namespace
 from sim.commands.ask import question_and_context
 from sim.commands.terminal import Terminal
 from sim.results.run import Run
-from sim.workflows.ask import Model, check_askable
+from sim.workflows.ask import Model
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Erase one stored correction from a run's final version, and return the exit status."""
     run = Run(arguments.run)
-    check_askable(run)
+    run.check_final_version()
     query, model = question_and_context(arguments, run), Model(run)
     before = model.answer(*query)
     model.forget(*query)

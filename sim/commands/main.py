@@ -93,6 +93,26 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
     sweep.add_argument("--trials", type=int, metavar="N", help="default: 12, or a whole grid")
     sweep.add_argument("--resume", action="store_true", help="go on with the sweep in --out, a folder or URI")
 
+    serve = add(
+        "serve", "Serve a run's final version over HTTP, and go on learning from feedback.", configured=False
+    )
+    serve.add_argument(
+        "words", nargs="*", metavar="RUN|key=value", help="a completed run, and then any settings"
+    )
+    serve.add_argument(
+        "--config", metavar="NAME|FILE", help="start from this config's f_0, in place of a RUN"
+    )
+    serve.add_argument(
+        "--host", default="127.0.0.1", help="default: 127.0.0.1, which only this machine reaches"
+    )
+    serve.add_argument(
+        "--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes a free one"
+    )
+    serve.add_argument(
+        "--out", metavar="DIR", help="where its log and versions go (default: a new folder in runs/)"
+    )
+    serve.add_argument("--resume", action="store_true", help="go on with the server in --out")
+
     add("fisher", "Compute, save and analyse f_0's Fisher, on params.ewc.fisher_size upstream examples.")
 
     report = add(

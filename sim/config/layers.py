@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from sim.core.errors import InputError
+from sim.core.files import server_folder
 
 BUILT_IN = {file.stem: file for file in sorted((Path(__file__).parent / "builtin").glob("*.yaml"))}
 FOR_LOGS = "log"
@@ -38,7 +39,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class OfLog:
-    """The config that `--log` stands for, under another one if that is named too."""
+    """The config that `--log` stands for, under another one if that is named too. A server has its own."""
 
     log: str | Path
     config: str | Path | None = None
@@ -56,6 +57,11 @@ def read_config(source: ConfigSource, chain: tuple[Path, ...] = ()) -> list[Laye
     """Return a file's layer, after those of its `base`, which is `demo` if it names no base and no model."""
     if isinstance(source, OfLog):
         named = read_config(source.config) if source.config else []
+        if server := server_folder(source.log):
+            return [
+                *(named or read_config(server / "config.yaml")),
+                Layer(nest({"stream.served": str(server)})),
+            ]
         return [*read_config(FOR_LOGS), *named, Layer({"stream": {"log": str(source.log)}})]
     file = BUILT_IN.get(str(source)) or ((chain[-1].parent if chain else Path()) / Path(source).expanduser())
     if not file.is_file():

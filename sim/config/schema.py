@@ -30,7 +30,7 @@ METHOD_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
 """The sections in which the rows of a comparison may differ, beside their strategy."""
 TRAINED_WEIGHTS = ("lora", "train_embeddings", "train_layers")
 """The keys under `model` in which they may differ too, since those change none of f_0's answers."""
-WORKFLOW_SECTIONS = ("compare", "sweep", "fisher")
+WORKFLOW_SECTIONS = ("compare", "sweep", "fisher", "serve")
 """The sections that only their own command reads."""
 COMMAND_SECTIONS = ("pretrain", *WORKFLOW_SECTIONS)
 """The sections that change no run, except through its f_0, which has a fingerprint."""
@@ -229,6 +229,8 @@ class StreamConfig(Section):
     """Your own queries: a file, a folder or a glob. It then sets `episodes`, and α, β and γ are unused."""
     feedback: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
     """Feedback that arrived later, which is joined to the log by id."""
+    served: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
+    """A server's folder, whose traffic replaces any other stream. `--log` on that folder sets it."""
     first_part: float = Field(0.0, ge=0, lt=1)
     """The share of the log that stands in for upstream data, if there is none; 0.2 with `--log`."""
     last_part: float = Field(0.0, ge=0, lt=1)
@@ -239,7 +241,7 @@ class StreamConfig(Section):
     @property
     def holds_out(self) -> bool:
         """Whether the log's last part is kept from the run, to test it."""
-        return bool(self.last_part) and self.part != "all"
+        return bool(self.last_part) and self.part != "all" and not self.served
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
@@ -276,6 +278,8 @@ class GateConfig(Section):
     """The most calibration questions of each kind that the gate asks."""
     retries: int = Field(2, ge=0, le=100)
     """How many more updates get the feedback of one that was refused; at most 100."""
+    reference: Literal["first", "base"] = "first"
+    """With `start_from`, what the limits are measured from: the `first` version, or the `base` model f_0."""
 
     @property
     def limits(self) -> dict[str, float]:
@@ -403,6 +407,21 @@ class FisherConfig(Section):
     """Or those above this value."""
 
 
+class ServeConfig(Section):
+    """The `serve` section, which `evolvesim serve` reads."""
+
+    wait_seconds: float = Field(10.0, ge=0)
+    """An episode ends this long after its first feedback, if `stream.size` queries have not ended it."""
+    max_body_bytes: int = Field(1_000_000, ge=1)
+    """A larger request is refused with status 413."""
+    max_queue: int = Field(256, ge=1)
+    """The most requests that wait or are being answered. Another is refused with status 429."""
+    keep_versions: int = Field(5, ge=2, le=500)
+    """How many versions stay on disk to be restored, beside the first; at most 500."""
+    log_megabytes: float = Field(1024.0, gt=0)
+    """The size beyond which the log's oldest part is deleted. Its last 1/32 can still get feedback."""
+
+
 class FixedKeys(Section):
     """The keys that every config has."""
 
@@ -420,6 +439,8 @@ class FixedKeys(Section):
     """When to update: `every`, `errors`, `error_rate`, `drift` or your own class. With `+`, any of them."""
     params: dict[str, dict[str, Any]] = {}
     """Each part's or trigger's options, as `params.PART.OPTION`. `evolvesim strategies` lists them."""
+    start_from: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
+    """A finished run, whose final version and strategy this one goes on from; null starts from f_0."""
     model: ModelConfig
     data: DataConfig = DataConfig()
     stream: StreamConfig = StreamConfig()
@@ -433,6 +454,7 @@ class FixedKeys(Section):
     compare: CompareConfig = CompareConfig()
     sweep: SweepConfig = SweepConfig()
     fisher: FisherConfig = FisherConfig()
+    serve: ServeConfig = ServeConfig()
 
 
 class Config(FixedKeys, extra="allow"):

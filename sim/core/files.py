@@ -8,6 +8,14 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 DRAFT = ".draft"
+SERVER_STATE, SERVER_LOG = "server.json", "log"
+
+
+def server_folder(path: str | Path) -> Path | None:
+    """Return the folder of a server, if `path` is that or the folder of its log."""
+    path = Path(path).expanduser().absolute()
+    folders = [path, path.parent] if path.name == SERVER_LOG else [path]
+    return next((folder for folder in folders if (folder / SERVER_STATE).is_file()), None)
 
 
 def write_whole(path: Path, content: bytes | memoryview) -> None:

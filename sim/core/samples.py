@@ -22,6 +22,12 @@ NUMBER_PREFIX = "record-"
 """What stands before a number that serves as an id, where a bare one could be another sample's id."""
 
 
+class Unfinished(str):
+    """An answer that the model was still writing when it reached `model.max_answer_tokens`."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Sample:
     """An input with its right answers."""
@@ -145,3 +151,5 @@ class Feedback:
     """A bare verdict on the served answer. It counts only where `answers` are unknown."""
     scorer: str | None = None
     """The built-in scorer that the query's dataset is published with, if there is one."""
+    about: str | None = None
+    """The reply that a bare verdict is about, where that is from a log and may not be the served one."""

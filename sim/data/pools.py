@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.samples import Kind, Sample
+from sim.data.logs.events import ServedLog
 from sim.data.logs.pools import deal_log
 from sim.data.sources import Corpus
 from sim.data.split import Split, shares_articles, split_corpus
@@ -44,11 +45,13 @@ class StreamPool:
     ood: BySource
     log: Sequence[Sample] = field(default_factory=list)
     """The user's own queries. With a log, the other three are empty."""
+    served: ServedLog | None = None
+    """A server's traffic. With it, all the others are empty."""
 
     def copy(self) -> "StreamPool":
         """Return the same samples in new lists."""
         ood = {source: list(samples) for source, samples in self.ood.items()}
-        return StreamPool(list(self.upstream), list(self.evolving), ood, list(self.log))
+        return StreamPool(list(self.upstream), list(self.evolving), ood, list(self.log), self.served)
 
 
 @dataclass(frozen=True)
@@ -179,6 +182,22 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
     counts = {source: dict(counts) for source, counts in fitter.counts.items()}
     return Pools(
         held_out, stream, memory, calibration, counts, len(dropped), shares_articles(split), own.recurs
+    )
+
+
+def with_served(task: PoolRules, pools: Pools, log: ServedLog) -> Pools:
+    """Return the pools with a server's traffic as their stream. Its queries leave the test sets.
+
+    The memory and the calibration pool stay as the server had them.
+    """
+    fitter = Fitter(task)
+    episodes = [list(map(fitter.logged, samples)) for samples in log.episodes]
+    asked = set(map(task.group, chain(*episodes)))
+    held_out = {
+        name: [each for each in own if task.group(each) not in asked] for name, own in pools.held_out.items()
+    }
+    return replace(
+        pools, held_out=held_out, stream=StreamPool((), (), {}, (), replace(log, episodes=episodes))
     )
 
 

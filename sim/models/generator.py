@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from sim.core.samples import Unfinished
 from sim.models.decoding import Ids
 from sim.models.generation import GenerativeModel
 from sim.models.pretrained import padded
@@ -68,7 +69,8 @@ class Generator(GenerativeModel, ABC):
         with self.inferring(model):
             if lockstep:
                 return list(map(self.decode, self._write_in_lockstep(model, prompts)))
-            return list(map(self.decode, self.write(model, self.read(model, prompts))))
+            written = list(map(self._to_end, self.write(model, self.read(model, prompts))))
+        return [(str if self._is_over(ids) else Unfinished)(self.decode(ids)) for ids in written]
 
     def abstention_margins(
         self, model: Any, prompts: Sequence[Ids], abstains: Callable[[str], bool]

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sim.config.schema import GENERATED, WORKFLOW_SECTIONS
 from sim.core.errors import InputError, without_credentials
 from sim.core.files import write_whole
-from sim.core.wording import counted, figure
+from sim.core.wording import figure
 from sim.report.charts import draw_charts
 from sim.report.drawing import Pen
 from sim.report.examples import examples
@@ -19,6 +18,7 @@ from sim.report.findings import findings
 from sim.report.fisher_page import fisher_content
 from sim.report.labels import label_tables
 from sim.report.subject import Subject, gather
+from sim.report.templates import TEMPLATES
 from sim.results.advice import headline, reasons, shipping, show_choice
 from sim.results.directory import REPORT
 from sim.results.display import show
@@ -29,14 +29,6 @@ from sim.results.sweep_state import SWEEP_STATE
 
 MOST_CURVES_AT_FIRST = 8
 SYNTHETIC = "The data is synthetic: these numbers show the machinery, not how real models behave."
-TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parent),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-TEMPLATES.filters.update(counted=counted)
 
 
 def write_report(directories: Sequence[str | Path], out: str | Path | None = None) -> Path:

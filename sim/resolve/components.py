@@ -19,6 +19,7 @@ from sim.scorers.base import Scorer
 from sim.scorers.builtin import SCORERS
 from sim.streams.base import Stream
 from sim.streams.builtin import STREAMS, Log
+from sim.streams.served import Served
 from sim.tasks.base import Task, scorecard_of
 from sim.tasks.builtin import TASKS
 from strategies.loading import P, PluginError, find_plugin
@@ -76,7 +77,8 @@ class Components:
     def __init__(self, config: Config) -> None:
         self.task = task = task_of(config)
         default = Log if config.stream.log and task.stream.serves else task.stream
-        self.stream = _find(config.stream.source, Stream, STREAMS) if config.stream.source else default
+        chosen = _find(config.stream.source, Stream, STREAMS) if config.stream.source else default
+        self.stream = Served if config.stream.served and task.stream.serves else chosen
         if self.stream.serves and not task.stream.serves:
             raise InputError(f"stream.source={config.stream.source} serves queries; task={task.name} cannot.")
         self.stream_options = options_of(self.stream, config)

@@ -1,15 +1,17 @@
 """The checked config of a run, with the classes and options of its strategy and triggers."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from pydantic import create_model
 
 from sim.config.credentials import refuse_credentials
 from sim.config.inheritance import combine
 from sim.config.layers import ConfigSource, Layer, Overrides, Tree, read_config, read_overrides, suggestion
-from sim.config.schema import Config, FixedKeys
+from sim.config.schema import MOST_EPISODES, Config, FixedKeys
 from sim.config.validation import options_of, validate
 from sim.core.errors import InputError
+from sim.data.logs.events import count_episodes
 from sim.data.logs.parts import episodes_in_log
 from sim.metrics.scorecard import Scorecard
 from sim.resolve.components import BUILT_IN, Components, as_input_error, blaming_input, validated
@@ -54,6 +56,10 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
         with blaming_input(components.classes):
             length = len(read_log(components.task).samples)
         episodes = episodes_in_log(config.model_copy(update={"stream": stream}), length)
+        stream = stream.model_copy(update={"episodes": episodes})
+    if stream.served:
+        if (episodes := count_episodes(Path(stream.served))) > MOST_EPISODES:
+            raise InputError(f"{stream.served} has {episodes:,} episodes; the limit is {MOST_EPISODES:,}.")
         stream = stream.model_copy(update={"episodes": episodes})
     changes: Tree = {key: "+".join(split(getattr(config, key))) for key in ("strategy", "trigger")}
     changes |= {"task": located(config.task), "scorer": config.scorer and located(config.scorer)}

@@ -1,5 +1,6 @@
 """A config with the classes and files that it names, so that a node without those can run it."""
 
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,15 @@ from sim.results.writer import RunWriter
 class ResolvedConfig:
     """One run's config, with its strategy parts, triggers and other components."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, is_serving: bool = False) -> None:
         self.config, self.parts, self.triggers = config, parts_of(config), triggers_of(config)
         self.components = Components(config)
         own = [part for group in (self.parts, self.triggers) for part, _ in group.values()]
         self.classes: list[type] = [*own, *self.components.classes]
         self.updates_once = any(part.updates_once for part, _ in self.parts.values())
         self.lag = 0 if self.updates_once else config.update.lag
+        self.is_live = is_serving or self.components.stream.is_live
+        self.last_episode = inf if is_serving else config.stream.episodes
         paths = [
             path for _, options in self.parts.values() if (path := getattr(options, FISHER_OPTION, None))
         ]

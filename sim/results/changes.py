@@ -13,11 +13,13 @@ from sim.tasks.builtin import TASKS
 
 PATHS = (
     *("model.name", "model.revision", "stream.log", "stream.feedback", "data.dir"),
+    *("start_from", "stream.served"),
     *(f"data.{role}" for role in ROLES),
 )
 FINGERPRINTS = {
     "model": "the model",
     "data": "the data",
+    "start": "the run that it starts from",
     "judging": "the way in which the data's answers are judged",
     "components": "your own task, scorer, metric or stream",
     "code": "your own code or Fisher file",

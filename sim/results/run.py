@@ -13,7 +13,7 @@ from sim.core.errors import InputError
 from sim.core.files import cache_path
 from sim.metrics.scorecard import Scorecard
 from sim.results import frontier
-from sim.results.directory import CLAIM, SOURCES, SUMMARY
+from sim.results.directory import CLAIM, MODEL, SOURCES, SUMMARY
 from sim.results.labels import by_label
 from sim.results.migrations import current_held_out, current_summary, read_versioned
 
@@ -33,6 +33,21 @@ class Run:
     @property
     def completed(self) -> bool:
         return self.summary["status"] == "completed"
+
+    def check_final_version(self) -> None:
+        """Raise unless the run has a final version that answers queries."""
+        if not self.scorecard.serves:
+            raise InputError(
+                f"{self.path} is a run of the {self.summary['task']} task, whose model answers no questions."
+            )
+        if not self.completed:
+            raise InputError(
+                f"{self.path} has no final version yet. Finish it with `evolvesim run --resume`."
+            )
+        if not (self.path / MODEL).is_dir():
+            raise InputError(
+                f"{self.path} has no model/. A comparison keeps every seed's with compare.keep_models=true."
+            )
 
     @cached_property
     def scorecard(self) -> Scorecard:

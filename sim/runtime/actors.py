@@ -28,6 +28,14 @@ class ActorGroup(ABC):
         """Replace all actors, after one has died."""
         raise NotImplementedError("only a process of its own can die")
 
+    def renew_ranks(self) -> None:
+        """Replace ranks that are processes of their own, since a failure leaves those out of step."""
+        return
+
+    def interrupt(self) -> None:
+        """End ranks that are processes of their own, so that nothing goes on waiting for them."""
+        return
+
     @abstractmethod
     def close(self) -> None:
         """End the actors, and free what they hold."""
@@ -44,10 +52,10 @@ class LocalActors(ActorGroup):
 
     name = "local"
 
-    def __init__(self, threads: int, on_gpu: bool) -> None:
+    def __init__(self, threads: int, on_gpu: bool, server: type[Server] = Server) -> None:
         self._stack = ExitStack()
         self.ranks = self._stack.enter_context(local_rank(threads, on_gpu))
-        self.simulator, self.server = LocalHandle(Simulator()), LocalHandle(Server(threads, on_gpu))
+        self.simulator, self.server = LocalHandle(Simulator()), LocalHandle(server(threads, on_gpu))
 
     def close(self) -> None:
         self.is_closed = True

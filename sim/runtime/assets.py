@@ -15,7 +15,8 @@ from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import KINDS, Sample
 from sim.core.wording import counted
-from sim.data.pools import CALIBRATION, Pools
+from sim.data.logs.events import read_served
+from sim.data.pools import CALIBRATION, Pools, with_served
 from sim.data.sources import fingerprint
 from sim.metrics.base import Metric
 from sim.resolve.components import blaming_input
@@ -23,9 +24,11 @@ from sim.resolve.inference import describe_log
 from sim.resolve.resolved import ResolvedConfig
 from sim.resolve.unused import set_in_vain
 from sim.results.fisher_file import ModelIdentity, fingerprint_of, misses_first_matrices
+from sim.results.run import Run
 from sim.runtime.gate import questions_needed
 from sim.runtime.memory import GIB, MemoryEstimate, estimate_memory
 from sim.runtime.observer import Observer
+from sim.runtime.stored import differences, final_version
 from sim.tasks.reading import dataset_commits, read_log
 from strategies import Answer, Example, Query
 
@@ -35,6 +38,10 @@ if TYPE_CHECKING:
 NEARLY_FULL = 0.9
 """The share of `eval.size` from which a test set gets no warning: its standard error is only 5% larger."""
 WORTH_SAYING = 4 * GIB
+PARTLY_DELETED = (
+    "The oldest part of the server's log has been deleted. The rest is replayed from the first version, "
+    "so the versions will differ from the server's."
+)
 _GETTING_READY = threading.Lock()
 
 
@@ -49,6 +56,14 @@ class RunAssets:
             logged = read_log(task)
             self._use(pools := task.build_pools(corpus, log := logged.samples))
             shortcomings = [*logged.warnings, *task.warnings(corpus, pools)]
+            self.calibration_fingerprint = digest([each.query for each in pools.calibration])
+            served = config.stream.served and read_served(Path(config.stream.served), config.stream.episodes)
+            if served:
+                self._use(pools := with_served(task, pools, served))
+                shortcomings += [PARTLY_DELETED] * (not served.is_whole)
+            self._start = start = Run(config.start_from) if config.start_from else None
+            self.first = final_version(start, task, self.calibration_fingerprint) if start else None
+            """The version that its runs start from, or None for f_0."""
         self._about_log = list(describe_log(task, logged))
         of_log = {"log": digest(fingerprint(log), [sample.kind for sample in log])} if log else {}
         if feedback := [
@@ -60,16 +75,18 @@ class RunAssets:
         )
         self.input_fingerprints = {
             "model": task.revision,
-            "data": task.fingerprints(corpus) | of_log,
+            "data": task.fingerprints(corpus) | of_log | ({"served": digest(served)} if served else {}),
             "judging": digest([each.judged for each in log], scorers),
             "components": resolved.fingerprints["components"],
-        }
+        } | ({"start": digest(start.summary["seconds"], start.summary["final"])} if start else {})
         """Hashes of what all of its runs share."""
         commits = {config.model.name: task.pretrained.commit} | dataset_commits(task)
         self.commits = {name: commit for name, commit in commits.items() if commit}
         """The commit that was read of the model and of each dataset from the hub."""
         self._check_test_sets(components.metrics)
         self.warnings = [*set_in_vain(config, components), *self._small_sets(config.eval.size), *shortcomings]
+        self.start_warnings: dict[str, None] = {}
+        """What its runs do not take over from the run in `start_from`."""
         self.baseline: dict[str, Answer] = {}
         """f_0's answers on the test sets, once a run has them."""
         self.fishers: Fishers | None = {} if for_many_runs else None
@@ -101,10 +118,11 @@ class RunAssets:
             )
         for key, limit in config.gate.limits.items() if is_new else ():
             self._check_gate(key, limit, config.gate.size)
-        if (
-            config.stream.log
-            and ceil(len(self.pools.stream.log) / config.stream.size) != config.stream.episodes
-        ):
+        if self._start and self.first:
+            found = differences(self._start, self.first, resolved)
+            self.start_warnings |= dict.fromkeys(found)
+        log = self.pools.stream.log
+        if log and ceil(len(log) / config.stream.size) != config.stream.episodes:
             raise InputError(f"{config.stream.log} changed while it was being read. Use a copy of it.")
         adapters = config.model.lora if config.model.lora.rank else None
         for path, label in resolved.fisher_labels.items():
@@ -160,7 +178,7 @@ class RunAssets:
         largest = max(self._estimates, key=lambda each: each.rank + each.server, default=None)
         if largest and largest.rank + largest.server >= WORTH_SAYING:
             observer.note(f"Memory: {largest}.")
-        for warning in self.warnings:
+        for warning in (*self.warnings, *self.start_warnings):
             observer.warn(warning)
 
     def make_ready(self, ranks: Handle[Rank], observer: Observer) -> None:

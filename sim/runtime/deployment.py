@@ -4,18 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cluster.handles import Handle
-from cluster.rank import Rank, Update, same_responders
-from cluster.ranks import trained_weights
+from cluster.rank import Update
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Feedback, Reply, Sample
-from sim.runtime.gate import Gate, GateResult
+from sim.data.logs.events import Event
+from sim.runtime.gate import GateResult
+from sim.runtime.inbox import Inbox
 from sim.runtime.schedule import Backlog, Judged, Schedule
+from sim.runtime.updater import Attempt, Updater
 from sim.runtime.version import Version
 from strategies import Answer, Episode, Query
-
-Event = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -31,18 +30,16 @@ class Release:
     """The version that serves from now on."""
     gate: GateResult | None
     """None if there is no gate, or if the update gave it nothing to judge."""
+    refusal: str
+    """Why it was undone, if it was."""
     retried: int = 0
     """How many of the updates just before it were refused, and left it their feedback."""
-
-    @property
-    def refused(self) -> bool:
-        return self.gate is not None and not self.gate.passed
 
     def row(self) -> dict[str, Any]:
         """Return its row in `updates.jsonl`."""
         update = self.update
         row = {"episode": self.episode, "ended": self.ended, "errors": self.errors, "version": self.version}
-        row |= {"refused": self.refused, "steps": update.steps, "tokens": update.tokens}
+        row |= {"refused": bool(self.refusal), "steps": update.steps, "tokens": update.tokens}
         gate = {f"gate_{name}": value for name, value in vars(self.gate).items()} if self.gate else {}
         return {**row, "seconds": update.seconds, **gate, **update.diagnostics}
 
@@ -57,75 +54,98 @@ class DeploymentState:
     known: dict[str, Answer]
     """Without it, a resumed run would batch its queries otherwise, and round otherwise."""
     backlog: Backlog
+    newest: int = 0
+    """The highest number that a version has had. After a restore, the live one's is lower."""
+    surplus: int = 0
 
 
 class Deployment:
     """It answers with the live version, gathers feedback, and releases new versions through the gate."""
 
     def __init__(
-        self,
-        live: Version,
-        ranks: Handle[Rank],
-        schedule: Schedule,
-        gate: Gate | None,
-        log: Callable[[Event], None],
+        self, live: Version, updater: Updater, schedule: Schedule, inbox: Inbox, log: Callable[[Event], None]
     ) -> None:
-        """`ranks` must have been started on the weights of `live`. `log` gets each event, in order."""
-        self.live, self._ranks, self._schedule, self._gate, self._log = live, ranks, schedule, gate, log
+        """The updater's ranks must have been started on `live`. `log` gets each event, in order."""
+        self.live, self._updater, self._schedule, self._inbox, self._log = live, updater, schedule, inbox, log
         self.known: dict[str, Answer] = {}
         """The live version's answers so far, by a hash of the query."""
-        self._episode, self._served = 1, 0
-        self._pending: dict[int, Reply] = {}
-        self._arrived: list[Judged] = []
-        self._training: tuple[Episode, Callable[[], Update]] | None = None
+        self.episode, self.served, self._newest = 1, 0, 0
+        self._examples: list[Judged] = []
+        self._training: tuple[Episode, Callable[[], Attempt]] | None = None
 
     def answer(self, queries: Sequence[Query]) -> list[Reply]:
         """Answer users' queries, and give each an id under which its feedback can come."""
         # Not begun any sooner, so that there is a moment between two updates for a checkpoint.
-        self._begin_update()
-        replies = []
-        for query, (answer, seconds) in zip(queries, self.evaluate(queries), strict=True):
-            reply = self._pending[self._served] = Reply(
-                self._served, query, answer, self.live.number, seconds
-            )
-            texts = {"question": query.question, "context": query.context, "reply": answer.text}
-            self._record("query", id=reply.id, version=reply.version, **texts)
-            self._served += 1
-            replies.append(reply)
+        self.begin_update()
+        answers = enumerate(zip(queries, self.evaluate(queries), strict=True), self.served)
+        replies = [
+            Reply(id, query, answer, self.live.number, took) for id, (query, (answer, took)) in answers
+        ]
+        for reply in replies:
+            self.admit(reply)
         return replies
+
+    def admit(self, reply: Reply) -> None:
+        """Count a reply as served in this episode. A server that resumes does so with those in its log."""
+        self._inbox.add(reply)
+        self.served = reply.id + 1
+        texts = {name: text for name, text in vars(reply.query).items() if text or name != "chat"}
+        self._record("query", id=reply.id, version=reply.version, **texts, reply=reply.answer.text)
 
     def feedback(self, feedback: Feedback) -> bool | None:
         """Take feedback, and return whether the answer was right, if that is known. A repeat is ignored."""
-        if feedback.id not in range(self._served):
+        if feedback.id not in range(self.served):
             raise InputError(f"No query has the id {feedback.id!r}.")
-        if (reply := self._pending.pop(feedback.id, None)) is None:
+        if not self._inbox.is_news(feedback):
             return None
-        judge, text = self.live.task.judge, reply.answer.text
-        answers, correct = feedback.answers, feedback.correct
-        if answers is not None:
+        reply, judge = self._inbox.replies[feedback.id], self.live.task.judge
+        text, answers, correct = reply.answer.text, feedback.answers, feedback.correct
+        about = text if feedback.about is None else feedback.about
+        if answers is None and correct:
+            answers = () if judge.abstains(about) else (about,)
+        if answers is not None and (feedback.answers is not None or about != text):
             correct = judge.is_correct(text, answers, feedback.scorer)
-        elif correct:
-            answers = () if judge.abstains(text) else (text,)
-        self._arrived.append(self._judged(reply.query, answers, feedback.scorer, correct))
+        elif about != text and not judge.is_correct(text, [about], feedback.scorer):
+            correct = None  # A thumb down on another reply says nothing of this one.
+        self._inbox.put(feedback, self._judged(reply.query, answers, feedback.scorer, correct))
         if correct is not None:
             self._record("feedback", id=reply.id, correct=correct, answers=feedback.answers)
         return correct
 
     def add_examples(self, samples: Sequence[Sample]) -> None:
         """Take labelled samples that were never served. The next update learns from them as from errors."""
-        self._arrived += [self._judged(each.query, each.answers, each.scorer, False) for each in samples]
+        self._examples += [self._judged(each.query, each.answers, each.scorer, False) for each in samples]
         self._record("examples", count=len(samples))
 
     def poll(self) -> Release | None:
         """End an episode: release the update whose lag is over, and ask the triggers about the next."""
         release = self._end_update()
-        arrived, self._arrived = self._arrived, []
-        self._schedule.receive_feedback(self._episode, arrived, ranks_are_free=self._training is None)
+        self._pass_on_feedback(ranks_are_free=self._training is None)
         if not self._schedule.lag:
-            self._begin_update()
+            self.begin_update()
             release = self._end_update()
-        self._episode += 1
+        self.episode += 1
         return release
+
+    def roll_back(self, version: Version, released_in: int) -> None:
+        """End an episode by going back to an earlier version, to which the caller then takes the ranks.
+
+        An update that is under way is given up, and its feedback waits for the next.
+        """
+        if self._training:
+            self._schedule.cancel()
+        self.live, self.known, self._training = version, {}, None
+        self._record("restore", version=version.number, released_in=released_in)
+        self._pass_on_feedback(ranks_are_free=False)
+        self.episode += 1
+
+    def begin_update(self) -> bool:
+        """Begin the update that the last `poll` decided on, and tell whether there was one to begin."""
+        backlog = self._schedule.backlog
+        if episode := backlog.decided:
+            self._training, backlog.decided = (episode, self._updater.begin(episode, self.live)), None
+            self._record("update", errors=len(episode.errors), successes=len(episode.successes))
+        return bool(episode)
 
     def evaluate(self, queries: Sequence[Query], margins: bool = False) -> list[tuple[Answer, float | None]]:
         """Answer queries that are no user's. With each comes its batch's seconds, unless it was `known`."""
@@ -143,20 +163,16 @@ class Deployment:
         """Return its state after a `poll`, or None while the ranks still train."""
         if self._training:
             return None
-        return DeploymentState(
-            self._episode - 1, self._served, self.live.number, self.known, self._schedule.backlog
-        )
+        place = self.episode - 1, self.served, self.live.number
+        return DeploymentState(*place, self.known, self._schedule.backlog, self._newest, self._inbox.surplus)
 
     def restore(self, state: DeploymentState, schedule: Schedule, pending: Sequence[Reply]) -> None:
         """Go on from `state`, once the ranks are restored. Feedback may still come for `pending`."""
         if state.version:
-            call = self._ranks.call
-            live = self.live.successor(
-                trained_weights(self._ranks), call(Rank.responders), call(Rank.task_state)
-            )
-            self.live = replace(live, number=state.version)
-        self._episode, self._served, self.known = state.episode + 1, state.served, state.known
-        self._schedule, self._pending = schedule, {reply.id: reply for reply in pending}
+            self.live = replace(self._updater.version(self.live), number=state.version)
+        self.episode, self.served, self.known = state.episode + 1, state.served, state.known
+        self._schedule, self._newest = schedule, max(state.newest, state.version)
+        self._inbox.replies, self._inbox.surplus = {reply.id: reply for reply in pending}, state.surplus
 
     def _judged(
         self, query: Query, answers: Sequence[str] | None, scorer: str | None, correct: bool | None
@@ -165,39 +181,24 @@ class Deployment:
             return Judged(correct)
         return Judged(correct, self.live.task.example(query, answers, scorer))
 
-    def _begin_update(self) -> None:
-        backlog = self._schedule.backlog
-        if episode := backlog.decided:
-            self._training = episode, self._ranks.submit(Rank.update, episode, undoable=bool(self._gate))
-            backlog.decided = None
-            self._record("update", errors=len(episode.errors), successes=len(episode.successes))
+    def _pass_on_feedback(self, ranks_are_free: bool) -> None:
+        arrived, self._examples = [*self._examples, *self._inbox.take()], []
+        self._schedule.receive_feedback(self.episode, arrived, ranks_are_free)
 
     def _end_update(self) -> Release | None:
-        if self._training is None or self._episode < self._training[0].number + self._schedule.lag:
+        if self._training is None or self.episode < self._training[0].number + self._schedule.lag:
             return None
         (episode, wait), self._training = self._training, None
-        update = wait()
-        candidate = None if update.diverged else self._candidate(update)
-        result = self._gate.judge(candidate) if self._gate and (candidate or update.diverged) else None
-        if is_refused := result is not None and not result.passed:
-            self._ranks.call(Rank.undo)
-            self._record("refusal", reason=str(result))
-        elif candidate:
-            self.live, self.known = candidate, {}
-            self._record("release", version=candidate.number)
-        retried = self._schedule.settle(is_refused)
-        return Release(
-            episode.number, self._episode, len(episode.errors), update, self.live.number, result, retried
-        )
-
-    def _candidate(self, update: Update) -> Version | None:
-        """Return the version that an update made, or None if it changed nothing."""
-        live, call = self.live, self._ranks.call
-        responders, state = call(Rank.responders), call(Rank.task_state)
-        same_state = state in (None, live.task.state(live.module))
-        if not update.moved and same_state and same_responders(live.responders, responders):
-            return None
-        return live.successor(trained_weights(self._ranks) if update.moved else (), responders, state)
+        attempt = wait()
+        if attempt.refusal:
+            self._record("refusal", reason=attempt.refusal)
+        elif attempt.candidate:
+            self._newest += 1
+            self.live, self.known = replace(attempt.candidate, task=self.live.task, number=self._newest), {}
+            self._record("release", version=self._newest)
+        outcome = attempt.update, self.live.number, attempt.gate, attempt.refusal
+        retried = self._schedule.settle(bool(attempt.refusal))
+        return Release(episode.number, self.episode, len(episode.errors), *outcome, retried)
 
     def _record(self, event: str, **fields: Any) -> None:
-        self._log({"event": event, "episode": self._episode, **fields})
+        self._log({"event": event, "episode": self.episode, **fields})

@@ -9,6 +9,7 @@ from sim.core.samples import Sample
 from sim.runtime.version import Version
 
 ALWAYS_ENOUGH = 200
+DIVERGED = "training diverged"
 
 
 def questions_needed(budget: float) -> int:
@@ -38,7 +39,7 @@ class GateResult:
 
     def __str__(self) -> str:
         if self.accuracy is None:
-            return "training diverged"
+            return DIVERGED
         if self._regressed:
             return (
                 f"{self.nfr:.1f}% of the answers went from right to wrong, where gate.nfr={self.nfr_limit:g}"

@@ -44,6 +44,13 @@ class Observer:
         """Show a table, which the next one replaces."""
 
 
+class Printing(Observer):
+    """An observer that also prints notes, for a caller in Python who would otherwise never see them."""
+
+    def note(self, text: str) -> None:
+        print(printable(text), flush=True)
+
+
 class Silent(Observer):
     """An observer that shows nothing, for one run among many."""
 

@@ -17,9 +17,11 @@ class RayActors(ActorGroup):
     simulator: RayHandle[Simulator]
     server: RayHandle[Server]
 
-    def __init__(self, placement: Placement, owns_placement: bool = True) -> None:
+    def __init__(
+        self, placement: Placement, owns_placement: bool = True, server: type[Server] = Server
+    ) -> None:
         """Unless it `owns_placement`, closing it leaves that to the next group."""
-        self._owns_placement = owns_placement
+        self._owns_placement, self._server_class = owns_placement, server
         self._start(placement)
 
     def renew(self) -> None:
@@ -30,6 +32,13 @@ class RayActors(ActorGroup):
         self.hand_to(owner)
         if self.is_closed:  # By another thread, meanwhile.
             self.close()
+
+    def renew_ranks(self) -> None:
+        self.interrupt()
+        self.ranks = self._ranks = ray_ranks(self._placement, [MODEL_LIBRARIES])
+
+    def interrupt(self) -> None:
+        self._ranks.kill()
 
     def close(self) -> None:
         self.is_closed = True
@@ -42,7 +51,7 @@ class RayActors(ActorGroup):
     def _start(self, placement: Placement) -> None:
         self._placement, self.name, request = placement, placement.name, placement.request
         self.ranks = self._ranks = ray_ranks(placement, [MODEL_LIBRARIES])
-        server = placement.start_server(Server, request.threads, request.on_gpu)
-        simulator = placement.start_simulator(Simulator)
-        self.server, self.simulator = RayHandle([server], self.name), RayHandle([simulator], self.name)
+        server = placement.start_server(self._server_class, request.threads, request.on_gpu)
+        simulators = [placement.start_simulator(Simulator)] if self._server_class.is_simulated else []
+        self.server, self.simulator = RayHandle([server], self.name), RayHandle(simulators, self.name)
         self.server.submit(Server.preload, MODEL_LIBRARIES)

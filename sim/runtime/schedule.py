@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from sim.config.schema import MOST_EPISODES
 from sim.resolve.resolved import ResolvedConfig
 from strategies import Episode, Example
+
+MOST_WAITING = 10_000
+"""In live traffic, this many waiting examples set off an update whatever the triggers say."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,9 @@ class Schedule:
 
     def __init__(self, resolved: ResolvedConfig, backlog: Backlog) -> None:
         self.backlog, self.lag = backlog, resolved.lag
-        self._episodes, self._updates_once = resolved.config.stream.episodes, resolved.updates_once
+        self._episodes, self._updates_once = resolved.last_episode, resolved.updates_once
         self._retries, self._labels = resolved.config.gate.retries, self._waiting_labels()
+        self._is_live = resolved.is_live
         self._triggers = [trigger(options) for trigger, options in resolved.triggers.values()]
         self._reset()
         for seen, was_reset in backlog.journal:
@@ -63,6 +68,7 @@ class Schedule:
             )
             self._reset()
         backlog.journal.append((seen, is_due))
+        del backlog.journal[:-MOST_EPISODES]  # Only a server gets that far.
 
     def settle(self, refused: bool) -> int:
         """End an update, and return how many refused ones it had the feedback of."""
@@ -70,6 +76,14 @@ class Schedule:
         self.backlog.unreleased = unreleased[max(0, len(unreleased) - self._retries) :] if refused else []
         self._labels = self._waiting_labels()
         return max(0, len(unreleased) - 1)
+
+    def cancel(self) -> None:
+        """Give up the update that is under way. Its feedback waits for the next."""
+        backlog, own = self.backlog, self.backlog.unreleased.pop()
+        backlog.errors, backlog.successes = (
+            [*own.errors, *backlog.errors],
+            [*own.successes, *backlog.successes],
+        )
 
     def _supersede(self, row: Example) -> None:
         """Drop the waiting feedback that `row` contradicts. A row without a question contradicts none."""
@@ -93,8 +107,10 @@ class Schedule:
         if self._updates_once:
             return episode == self._episodes
         would_end_in_time = episode + self.lag <= self._episodes
-        has_feedback = self._saw_error or bool(self.backlog.successes)
-        return would_end_in_time and has_feedback and any(trigger.is_due() for trigger in self._triggers)
+        waiting = len(self.backlog.errors) + len(self.backlog.successes)
+        if not (would_end_in_time and (self._saw_error or waiting)):
+            return False
+        return (self._is_live and waiting >= MOST_WAITING) or any(each.is_due() for each in self._triggers)
 
     def _observe(self, seen: str) -> None:
         self._saw_error |= "1" in seen

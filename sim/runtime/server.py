@@ -14,11 +14,15 @@ from cluster.plugins import blaming
 from cluster.rank import Rank, threads_of
 from cluster.ranks import trained_weights
 from sim.core.samples import Feedback, Reply, Sample
+from sim.data.logs.events import Event
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.deployment import Deployment, DeploymentState, Event, Release
+from sim.runtime.deployment import Deployment, DeploymentState, Release
 from sim.runtime.export import save_version
 from sim.runtime.gate import Gate
+from sim.runtime.inbox import Inbox, LiveInbox
 from sim.runtime.schedule import Backlog, Schedule
+from sim.runtime.stored import StoredVersion
+from sim.runtime.updater import Updater
 from sim.runtime.version import Version
 from sim.tasks.base import Task
 from strategies import Answer, Query
@@ -34,10 +38,15 @@ class ServerSpec:
     gate_samples: Mapping[str, Sequence[Sample]]
     known: Mapping[str, Answer]
     """f_0's answers, from another run."""
+    first: StoredVersion | None = None
+    """The version to start from, or None for f_0."""
 
 
 class Server:
     """It passes calls on to the deployment, and keeps its events until the driver fetches them."""
+
+    is_simulated = True
+    """Whether its queries come from a simulator."""
 
     def __init__(self, cores: int, on_gpu: bool) -> None:
         self._cores, self._device = cores, "cuda" if on_gpu else "cpu"
@@ -54,19 +63,21 @@ class Server:
             return [answer for answer, _ in Version.initial(task, self._device, tokens).answer(queries)]
 
     def start(self, spec: ServerSpec, ranks: Handle[Rank]) -> None:
-        """Begin a new run, with f_0 as the live version."""
+        """Begin a new run, with its first version as the live one."""
         self._resolved, self._matmul, config = spec.resolved, spec.matmul, spec.resolved.config
+        self._ranks = ranks
         self._events: list[Event] = []
+        self._marked: dict[int, tuple[Version, int]] = {}
         if vars(self).pop("_deployment", None):  # Or the last run's models would stay beside the new one.
             gc.collect()
         prepare_process(threads_of(self._cores, spec.resolved.lag > 0))
         with self._working():
-            first = Version.initial(spec.task, self._device, config.cluster.serve_tokens)
-            gate = Gate(spec.gate_samples, first, config.gate) if config.gate.limits else None
-            self._deployment = Deployment(
-                first, ranks, Schedule(spec.resolved, Backlog()), gate, self._events.append
-            )
-        self._deployment.known = dict(spec.known)
+            base = Version.initial(spec.task, self._device, config.cluster.serve_tokens)
+            first = spec.first.over(base, number=0) if spec.first else base
+            reference = base if config.gate.reference == "base" else first
+            gate = Gate(spec.gate_samples, reference, config.gate) if config.gate.limits else None
+            self._deployment = self._deploy(first, gate)
+        self._deployment.known = {} if spec.first else dict(spec.known)
 
     def answer(self, queries: Sequence[Query]) -> list[Reply]:
         with self._working():
@@ -79,12 +90,19 @@ class Server:
                 self._deployment.add_examples(examples)
             return len(examples) + list(map(self._deployment.feedback, feedback)).count(False)
 
+    def mark(self, episode: int) -> None:
+        """See that a later episode ends by going back to the present version, with the ranks' state."""
+        self._ranks.call(Rank.mark, episode)
+        self._marked[episode] = self._deployment.live, self._deployment.episode - 1
+
     def poll(self) -> tuple[Release | None, list[Event]]:
         """End an episode, and return the update that ended with it, if any, and the episode's events."""
         with self._working():
-            release, events = self._deployment.poll(), list(self._events)
-        self._events.clear()
-        return release, events
+            if (episode := self._deployment.episode) not in self._marked:
+                return self._deployment.poll(), self._take_events()
+            self._deployment.roll_back(*self._marked.pop(episode))
+            self._ranks.call(Rank.undo, episode)
+            return None, self._take_events()
 
     def evaluate(self, queries: Sequence[Query], margins: bool = False) -> list[Answer]:
         with self._working():
@@ -100,10 +118,20 @@ class Server:
         with self._working():
             self._deployment.restore(state, Schedule(self._resolved, state.backlog), pending)
 
-    def export(self, folder: Folder, ranks: Handle[Rank]) -> None:
-        """Write the live version, whose exact weights the `ranks` have, into folders within `folder`."""
+    def export(self, folder: Folder) -> None:
+        """Write the live version, whose exact weights the ranks have, into folders within `folder`."""
         with self._working(), folder.receiving() as path:
-            save_version(self._deployment.live, trained_weights(ranks), path)
+            save_version(self._deployment.live, trained_weights(self._ranks), path)
+
+    def _deploy(self, first: Version, gate: Gate | None) -> Deployment:
+        is_live, schedule = self._resolved.is_live, Schedule(self._resolved, Backlog())
+        inbox = LiveInbox() if is_live else Inbox()
+        return Deployment(first, Updater(self._ranks, gate, is_live), schedule, inbox, self._events.append)
+
+    def _take_events(self) -> list[Event]:
+        events = list(self._events)
+        self._events.clear()
+        return events
 
     @contextmanager
     def _working(self) -> Iterator[None]:

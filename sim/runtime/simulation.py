@@ -21,6 +21,7 @@ from sim.runtime.observer import Observer
 from sim.runtime.server import Server
 from sim.runtime.simulator import Simulator
 from sim.runtime.startup import start_actors
+from sim.runtime.stored import KEPT_OF_ADAPTERS
 
 
 class Simulation:
@@ -62,12 +63,14 @@ class Simulation:
             writer.add_rows("events.jsonl", events)
             if release:
                 writer.add_update(release.row())
-                if release.refused:
+                if release.refusal:
                     self.observer.note(
-                        f"The gate refused the update of episode {release.episode}: {release.gate}."
+                        f"The gate refused the update of episode {release.episode}: {release.refusal}."
                     )
                 if self.config.checkpoint.every:
                     self._can_save()  # Or it would fail only once a checkpoint is due.
+
+            self._mark_for_restores()
 
             # The version that is now live is evaluated.
             self._record(*self._evaluate(release), errors)
@@ -99,7 +102,10 @@ class Simulation:
                 self._can_save()
             self.observer.stage("Evaluating the model as it was deployed")
             baseline, seconds = self._evaluate(None)
-            self.assets.baseline |= self.actors.server.call(Server.known)
+            if not self.assets.first:
+                self.assets.baseline |= self.actors.server.call(Server.known)
+            self._restores = self.actors.simulator.call(Simulator.restores)
+            self._mark_for_restores()
             self._check_base_model(baseline)
             if checkpoint:
                 self._catch_up(checkpoint, baseline)
@@ -118,17 +124,18 @@ class Simulation:
                 writer.add_rows("margins.jsonl", margins)
             writer.add_rows("weight_shift.jsonl", actors.ranks.call(Rank.weight_shift))
             if keep_model:
-                writer.add_model(lambda folder: actors.server.call(Server.export, folder, actors.ranks))
+                writer.add_model(lambda folder: actors.server.call(Server.export, folder))
                 if self._can_save():
-                    writer.add_strategy_state(
-                        lambda folder: actors.ranks.call(Rank.snapshot, folder, parts_only=True)
-                    )
+                    only = KEPT_OF_ADAPTERS if self.config.model.lora.rank else ()
+                    writer.add_strategy_state(lambda folder: actors.ranks.call(Rank.snapshot, folder, only))
 
     def checkpoint(self, shards: Folder) -> Checkpoint | None:
         """Return the run as it stands, or None while the ranks train or if its strategy cannot be saved.
 
-        The ranks write their part of it into `shards`.
+        The ranks write their part of it into `shards`. A replay of live traffic has no checkpoints.
         """
+        if self.resolved.is_live:
+            return None
         with self._explained(f"After {self.card.episode} {self.episode}"):
             if (state := self.actors.server.call(Server.state)) is None or not self._can_save():
                 return None
@@ -137,6 +144,10 @@ class Simulation:
                 self.episode, *inputs, state, self.writer.totals_so_far(), self.writer.sizes_so_far()
             )
             return Checkpoint(progress, self.actors.ranks.call(Rank.snapshot, shards))
+
+    def _mark_for_restores(self) -> None:
+        for later in (later for later, earlier in self._restores.items() if earlier == self.episode):
+            self.actors.server.call(Server.mark, later)
 
     def _evaluate(self, release: Release | None) -> tuple[Metrics, float]:
         simulator, server, started = self.actors.simulator, self.actors.server, time.perf_counter()

@@ -142,7 +142,11 @@ class Simulator:
                 self._stream.feedback(reply.id, outcome, Random(f"{self._config.seed}/feedback/{place}"))
                 for reply, outcome, place in self._waiting.pop(episode, [])
             ]
+            feedback += self._stream.further_feedback(episode)
         return feedback, [] if self._stream.serves else self._stream.episodes[episode - 1]
+
+    def restores(self) -> Mapping[int, int]:
+        return self._stream.restores()
 
     def eval_queries(self, size: int, update: int | None = None, retried: int = 0) -> list[Query]:
         """Return an evaluation's queries, with at most `size` from a test set.

@@ -1,9 +1,10 @@
-"""Starting a run's simulator, server and ranks, side by side."""
+"""Starting a run's simulator, server and ranks."""
 
 from typing import Any
 
 from cluster.rank import Rank
 from cluster.ranks import start_training
+from cluster.snapshot import Snapshot
 from cluster.trainer import TrainerSpec
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.actors import ActorGroup
@@ -15,15 +16,18 @@ from sim.runtime.server import Server, ServerSpec
 from sim.runtime.simulator import Simulator, SimulatorSpec
 
 
-def start_actors(
+def start_deployment(
     resolved: ResolvedConfig,
     assets: RunAssets,
     actors: ActorGroup,
-    checkpoint: Checkpoint | None,
+    snapshot: Snapshot | None,
     observer: Observer,
-) -> dict[str, Any]:
-    """Begin a run on all actors, and return what its summary says of them and of the data."""
-    config, components = resolved.config, resolved.components
+) -> tuple[TrainerSpec, dict[str, Any]]:
+    """Start the server on the first version, and the ranks on that or on `snapshot`.
+
+    Return what the ranks were started with, and what a summary says of them and of the data.
+    """
+    config = resolved.config
     resolved.share()
     assets.make_ready(actors.ranks, observer)
     task, matmul = assets.task.training(config.model), actors.ranks.call(Rank.backend, config.cluster.matmul)
@@ -31,17 +35,12 @@ def start_actors(
     assets.fill_in_own_answers(
         lambda queries: actors.server.call(Server.base_answers, *asking, queries), observer
     )
-    pools, memory = assets.pools, _check_memory(resolved, assets, actors, observer)
+    memory = _check_memory(resolved, assets, actors, observer)
     observer.stage("Loading the model")
-    # The lists are copies, or a local run's stream or strategy could shuffle them for the next run.
-    stream = components.stream, components.stream_options, pools.stream.copy()
-    drawing = actors.simulator.submit(
-        Simulator.start, SimulatorSpec(config, *stream, pools.held_out, task.judge, components.metrics)
-    )
     gate_samples = {kind: samples[: config.gate.size] for kind, samples in assets.gate_samples.items()}
-    loading = actors.server.submit(
-        Server.start, ServerSpec(resolved, task, matmul, gate_samples, dict(assets.baseline)), actors.ranks
-    )
+    serving = ServerSpec(resolved, task, matmul, gate_samples, dict(assets.baseline), assets.first)
+    loading = actors.server.submit(Server.start, serving, actors.ranks)
+    # The lists are copies, or a local run's strategy could shuffle them for the next run.
     spec = TrainerSpec(
         task,
         config.update,
@@ -54,9 +53,33 @@ def start_actors(
         resolved.fisher_files,
         beside_server=resolved.lag > 0,
     )
-    engine = start_training(actors.ranks, spec, checkpoint.trainer if checkpoint else None, assets.fishers)
+    start = snapshot or (assets.first.trainer if assets.first else None)
+    engine = start_training(actors.ranks, spec, start, assets.fishers)
     loading()
-    facts = drawing()
+    return spec, vars(engine) | {
+        "fingerprints": assets.fingerprints(resolved),
+        "calibration": assets.calibration_fingerprint,
+        "commits": assets.commits,
+        "estimated_gib": memory,
+        "cached_base_model": task.base_model_cache and task.base_model_cache.name,
+    }
+
+
+def start_actors(
+    resolved: ResolvedConfig,
+    assets: RunAssets,
+    actors: ActorGroup,
+    checkpoint: Checkpoint | None,
+    observer: Observer,
+) -> dict[str, Any]:
+    """Begin a run on all actors, and return what its summary says of them and of the data."""
+    config, components = resolved.config, resolved.components
+    snapshot = checkpoint.trainer if checkpoint else None
+    summary, pools = start_deployment(resolved, assets, actors, snapshot, observer)[1], assets.pools
+    stream = components.stream, components.stream_options, pools.stream.copy()
+    facts = actors.simulator.call(
+        Simulator.start, SimulatorSpec(config, *stream, pools.held_out, assets.task.judge, components.metrics)
+    )
 
     warnings = list(facts.warnings())
     if checkpoint and "judging" not in checkpoint.progress.fingerprints:
@@ -68,15 +91,11 @@ def start_actors(
         warnings.append("With this feedback.delay and update.lag, the stream ends before any update does.")
     for warning in warnings:
         observer.warn(warning)
-    return vars(engine) | {
-        "fingerprints": assets.fingerprints(resolved),
-        "commits": assets.commits,
-        "estimated_gib": memory,
-        "cached_base_model": task.base_model_cache and task.base_model_cache.name,
+    return summary | {
         "test_sizes": {name: min(len(samples), config.eval.size) for name, samples in pools.held_out.items()},
         "fitting": pools.fitting,
         **facts.row(),
-        "warnings": assets.warnings + warnings,
+        "warnings": [*assets.warnings, *assets.start_warnings, *warnings],
     }
 
 

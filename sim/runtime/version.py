@@ -43,7 +43,7 @@ class Version:
 
     def successor(
         self,
-        weights: Iterable[tuple[str, np.ndarray]],
+        weights: Iterable[tuple[str, np.ndarray | Tensor]],
         responders: Sequence[SavedResponder],
         task_state: Any = None,
     ) -> Self:
@@ -58,6 +58,14 @@ class Version:
             )
             return replace(version, base_model=first)
         return version
+
+    def twin(self, task: Task) -> Self:
+        """Return it with another copy of its task, and modules of its own around the same tensors.
+
+        Responders put hooks on modules, and tokenizers keep settings, so two threads cannot share either.
+        """
+        base_model = None if self.base_model is None else _with_weights(self.base_model, ())
+        return replace(self, task=task, module=_with_weights(self.module, ()), base_model=base_model)
 
     @property
     def needs_base_model(self) -> bool:
@@ -146,10 +154,11 @@ class _Stack:
         return self.version.task.draft(self.version.base_model, queries, probe)
 
 
-def _with_weights(module: nn.Module, weights: Iterable[tuple[str, np.ndarray]]) -> nn.Module:
+def _with_weights(module: nn.Module, weights: Iterable[tuple[str, np.ndarray | Tensor]]) -> nn.Module:
     """Return a copy of `module` that has these weights, in its dtypes, and that shares its other tensors."""
     tensors: dict[int, Tensor] = {id(each): each for each in (*module.parameters(), *module.buffers())}
     for name, values in weights:
         old = module.get_parameter(name)
-        tensors[id(old)] = nn.Parameter(torch.tensor(values, dtype=old.dtype, device=old.device))
+        own = torch.tensor(np.asarray(values), dtype=old.dtype, device=old.device)
+        tensors[id(old)] = nn.Parameter(own.view(old.shape))
     return deepcopy(module, tensors)

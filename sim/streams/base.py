@@ -1,6 +1,6 @@
 """The stream interface."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from random import Random
 from typing import Any, ClassVar
@@ -17,6 +17,8 @@ class Stream(Plugin):
 
     serves: ClassVar[bool] = True
     """Whether its samples are asked. If not, they reach the strategy as errors, with their answers."""
+    is_live: ClassVar[bool] = False
+    """Whether it is like live traffic, in which feedback may come at any time, and may be changed later."""
     episode_name: ClassVar[str] = "episode"
     examples_name: ClassVar[str] = "errors"
     """What tables call the examples that an update learns from."""
@@ -56,6 +58,14 @@ class Stream(Plugin):
     def feedback_episode(self, sample: Sample, episode: int) -> int:
         """Return the episode after which the feedback arrives on a sample that was served in `episode`."""
         return episode + self.config.feedback.delay
+
+    def further_feedback(self, episode: int) -> Sequence[Feedback]:
+        """Return any other feedback that arrives after an episode. Only a stream that `is_live` has some."""
+        return ()
+
+    def restores(self) -> Mapping[int, int]:
+        """Return, for each episode that ends by going back to an earlier version, the one it is from."""
+        return {}
 
     @cached_property
     def episodes(self) -> Sequence[Sequence[Sample]]:

@@ -213,6 +213,10 @@ class Task(Plugin):
         """Return how many tokens `query` takes up in a batch."""
         return len(self.encode_query(query))
 
+    def clipped(self, answer: str, tokens: int | None) -> tuple[str, int]:
+        """Return as much of an answer as fits in `tokens`, and the tokens in that. A label counts as one."""
+        return answer, 1
+
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
         """Answer a batch. With `margins`, a task that can also says how near each came to abstaining."""
         return list(map(Answer, self.predict(model, list(map(self.encode_query, queries)))))

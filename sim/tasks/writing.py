@@ -74,6 +74,11 @@ class WritingTask(Task):
     def length(self, row: Example) -> int:
         return self.pretrained.length(row)
 
+    def clipped(self, answer: str, tokens: int | None) -> tuple[str, int]:
+        ids = self.pretrained.answer_ids(answer)[:-1]
+        fits = tokens is None or len(ids) <= tokens
+        return (answer if fits else self.pretrained.decode(ids[:tokens])), len(ids[:tokens])
+
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         return self.pretrained.outputs(model, rows, label_smoothing)
 

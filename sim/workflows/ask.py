@@ -1,10 +1,7 @@
 """A user's own questions, put to the first or the final version of a saved run."""
 
-import pkgutil
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +17,6 @@ from sim.results.directory import STRATEGY_STATE, alone_in
 from sim.results.run import Run
 from sim.runtime.observer import Observer
 from sim.tasks.base import Task
-from strategies import Responder
-from strategies.registry import find, split
-
-
-def check_askable(run: Run) -> None:
-    """Raise unless the run has a final version that answers queries."""
-    if not run.scorecard.serves:
-        raise InputError(
-            f"{run.path} is a run of the {run.summary['task']} task, whose model answers no questions."
-        )
-    if not run.completed:
-        raise InputError(f"{run.path} has no final version yet. Finish it with `evolvesim run --resume`.")
-    if not (run.path / "model").is_dir():
-        raise InputError(
-            f"{run.path} has no model/. A comparison keeps every seed's with compare.keep_models=true."
-        )
 
 
 def needs_context(run: Run) -> bool:
@@ -48,12 +29,12 @@ class Model:
 
     def __init__(self, run: Run | str | Path) -> None:
         self._run = run = run if isinstance(run, Run) else Run(run)
-        check_askable(run)
+        run.check_final_version()
         from sim.runtime.export import load_version  # Bad input need not wait for torch.
 
         task = _open_task(run, str(run.path / "model"))
         with _explained(run):
-            self._version = load_version(task, run.path / "model", self._find_responder)
+            self._version = load_version(task, run.path / "model", self._run.config["strategy"])
 
     def answer(self, question: str | Sequence[Mapping[str, Any]], context: str = "") -> str:
         """Answer a task's input or a list of messages. It reads as much as the run's limit allows."""
@@ -63,18 +44,19 @@ class Model:
     def forget(self, question: str | Sequence[Mapping[str, Any]], context: str = "") -> None:
         """Erase the correction that is stored for this question, here and in the run's saved version."""
         from cluster.snapshot import Snapshot
-        from sim.runtime.export import load_version, responder_files
+        from sim.runtime.export import load_version
+        from sim.runtime.responders import responder_files
 
         query, folder = self._fitted(question, context).query, self._run.path
         with alone_in(folder), _explained(self._run):
             # Read anew, or what another process has erased since would be written back.
-            saved = load_version(self._version.task, folder / "model", self._find_responder)
+            saved = load_version(self._version.task, folder / "model", self._run.config["strategy"])
             if (version := saved.without(query)) is None:
                 raise InputError(
                     f"{folder} has no stored correction for {query.question!r:.80}. Only `memory` can forget "
                     "one, and it needs the question and the context as they were corrected."
                 )
-            files = responder_files(version, folder / "model")
+            files = responder_files(version.responders, folder / "model")
             if (state := folder / STRATEGY_STATE).exists():  # First, so that a second try can finish the job.
                 files = {state: Snapshot.read(state).without(query)} | files
             for path, content in files.items():
@@ -92,21 +74,10 @@ class Model:
         _check_question(question)
         return self._version.task.fit_live(Sample(question.strip(), context, chat=chat, judged=False))
 
-    def _find_responder(self, module: str, name: str) -> type[Responder]:
-        if module.partition(".")[0] == "strategies":
-            return pkgutil.resolve_name(f"{module}:{name}")
-        # Loading the strategy also imports the modules beside its file.
-        modules = [sys.modules[find(part)[1].__module__] for part in split(self._run.config["strategy"])]
-        if not module.startswith("_evolvesim_"):  # Such a name changes with the file's content.
-            return pkgutil.resolve_name(f"{module}:{name}")
-        for own in filter(lambda each: hasattr(each, name.partition(".")[0]), modules):
-            return reduce(getattr, name.split("."), own)  # type: ignore[return-value]
-        raise LookupError(f"the strategy's file no longer defines {name}")
-
 
 def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[str, str]:
     """Return the answers of a run's `first` and `final` version."""
-    check_askable(run)
+    run.check_final_version()
     _check_question(question)
     from sim.runtime.version import Version
 

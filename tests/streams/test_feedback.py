@@ -10,6 +10,7 @@ from sim.data.pools import StreamPool
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.deployment import Deployment
+from sim.runtime.inbox import Inbox
 from sim.runtime.schedule import Backlog, Schedule
 from sim.streams.builtin import Log
 from strategies import Answer
@@ -44,7 +45,9 @@ def verdicts(task, feedback):
     live = SimpleNamespace(
         task=task, number=0, answer=lambda queries, _: [(Answer(right_answer(each)), 0.0) for each in queries]
     )
-    deployment = Deployment(live, None, Schedule(ResolvedConfig(load_config()), Backlog()), None, [].append)
+    deployment = Deployment(
+        live, None, Schedule(ResolvedConfig(load_config()), Backlog()), Inbox(), [].append
+    )
     deployment.answer([sample.query for sample in LOG[: len(feedback)]])
     return list(map(deployment.feedback, feedback))
 

@@ -11,12 +11,14 @@ from typing import TypeVar
 
 from sim.config.schema import NO_COLUMN, DataConfig
 from sim.core.errors import InputError
-from sim.data.files import read_rows, readers_for, suffix_of
+from sim.core.files import SERVER_LOG, server_folder
+from sim.data.files import Readers, read_rows, readers_for, suffix_of
 from sim.data.logs import feedback
 from sim.data.logs.chats import UnusableRowError
 from sim.data.logs.columns import Layout, table_columns
+from sim.data.logs.events import event_rows, is_event_log
 from sim.data.logs.parser import Entry, OwnRecords, Record, RowParser, readable_records, records_in
-from sim.data.rows import Columns
+from sim.data.rows import Columns, Rows
 
 T = TypeVar("T")
 SUFFIXES = tuple(readers_for(Columns(["any"])))
@@ -35,8 +37,13 @@ class Log:
         """The places of what has been left out, by reason."""
         self.names: list[str] = []
         """The columns that its rows have, once `entries` has ended."""
-        self.feedback_files = self._files(later) if later else []
-        self.files = [file for file in self._files(path) if file not in self.feedback_files]
+        self.feedback_files, server = self._files(later) if later else [], server_folder(path)
+        self.files = [
+            file
+            for file in self._files(str(server / SERVER_LOG) if server else path)
+            if file not in self.feedback_files
+        ]
+        self.feedback_files += filter(is_event_log, self.files)
         self._columns = own.columns if own else table_columns(data.columns)
 
     def entries(self, refuse: Callable[[InputError], None] | None = None) -> Iterator[tuple[str, Entry]]:
@@ -45,13 +52,18 @@ class Log:
         A bad row's error is raised, or else passed to `refuse`. A row without a time gets the last one's.
         """
         parser = RowParser(
-            self._data, partial(_records, self.files, self._columns), self._own, bool(self.feedback_files)
+            self._data,
+            partial(_records, self.files, self._columns, "query"),
+            self._own,
+            bool(self.feedback_files),
         )
         columns = feedback.table_columns(self._data)
-        later = feedback.FeedbackFile(self._data, partial(_records, self.feedback_files, columns))
-        for _ in self._parsed(self.feedback_files, columns, later.add, refuse):
+        later = feedback.FeedbackFile(self._data, partial(_records, self.feedback_files, columns, "feedback"))
+        for _ in self._parsed(self.feedback_files, columns, "feedback", later.add, refuse):
             pass
-        parsed = self._parsed(self.files, self._columns, lambda _, row: later.join(parser.entry(row)), refuse)
+        parsed = self._parsed(
+            self.files, self._columns, "query", lambda _, row: later.join(parser.entry(row)), refuse
+        )
         layouts, time = set[Layout](), None
         for place, entry in _refusing_totals(parsed):
             layouts.add(entry.layout)
@@ -79,12 +91,13 @@ class Log:
         self,
         files: list[Path],
         columns: Columns,
+        kind: str,
         parse: Callable[[str, Record], T],
         refuse: Callable[[InputError], None] | None,
     ) -> Iterator[tuple[str, T]]:
         for file in files:
             name = str(file)
-            for line, row in read_rows(file, readers_for(columns, partial(self._skip, name))):
+            for line, row in _rows(file, readers_for(columns, partial(self._skip, name)), kind):
                 place, record = f"{name}, {line}", row
                 try:
                     for record in records_in(row):
@@ -154,8 +167,13 @@ def _refusing_totals(entries: Iterator[tuple[str, Entry]]) -> Iterator[tuple[str
         )
 
 
-def _records(files: list[Path], columns: Columns) -> Iterator[Record]:
-    return readable_records(row for file in files for row in read_rows(file, readers_for(columns)))
+def _records(files: list[Path], columns: Columns, kind: str) -> Iterator[Record]:
+    return readable_records(row for file in files for row in _rows(file, readers_for(columns), kind))
+
+
+def _rows(file: Path, readers: Readers, kind: str) -> Rows:
+    """Return a file's rows or, if a deployment wrote it, its events of this kind."""
+    return event_rows(file, kind) if is_event_log(file) else read_rows(file, readers)
 
 
 def _id_of(record: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Sample
 from sim.data.cache import cached_pools
+from sim.data.logs.chats import last_user_turn
 from sim.data.pools import Pools
 from sim.data.rows import Rows
 from sim.data.sources import Corpus, DefaultSources, Source
@@ -113,9 +115,14 @@ class QA(WritingTask):
         return self._fitted(sample, sample.question, context, answers, context != sample.context)
 
     def fit_live(self, sample: Sample) -> Sample:
-        """Keep the beginning of a long question or context, wherever the answer lies."""
+        """Keep the beginning of a long question or context, wherever the answer lies.
+
+        In a chat, the context is what the other turns say.
+        """
         answers = () if any(map(self.judge.abstains, sample.answers)) else sample.answers
-        whole = sample.question, sample.context
+        turns = json.loads(sample.chat)["messages"] if sample.chat else []
+        others = [turn["content"] for place, turn in enumerate(turns) if place != last_user_turn(turns)]
+        whole = sample.question, "\n".join(others) if turns else sample.context
         texts = fit_beginnings(*whole, self.spare_tokens)
         return self._fitted(sample, *texts, answers, texts != whole)
 

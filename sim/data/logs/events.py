@@ -1,0 +1,120 @@
+"""A deployment's own log of events, read as rows of a log or as the episodes that it served."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sim.core.errors import InputError
+from sim.core.files import SERVER_LOG
+from sim.core.samples import Feedback, Reply, Sample
+from sim.data.logs.parser import verdict
+from sim.data.rows import Rows
+from strategies import Answer, Query
+
+Event = dict[str, Any]
+OPENING = b'{"event": "'
+"""The bytes with which each of its lines begins."""
+
+
+@dataclass(frozen=True)
+class ServedLog:
+    """What a server met, by its episodes. Those count from 1, and ids from 0, at the oldest that is kept."""
+
+    episodes: Sequence[Sequence[Sample]]
+    feedback: Mapping[int, Sequence[Feedback]]
+    """The feedback that came during each episode."""
+    restores: Mapping[int, int]
+    """For each episode that ended with a restore, the one after which that version had gone live."""
+    is_whole: bool
+    """Whether it still has the server's first episode."""
+
+
+def segments_of(server: Path) -> list[Path]:
+    """Return the files of a server's log, the oldest first. Each is named after its first episode."""
+    return sorted((server / SERVER_LOG).glob("[0-9]*.jsonl"))
+
+
+def is_event_log(file: Path) -> bool:
+    """Tell whether a deployment wrote this file."""
+    with suppress(OSError, InputError), file.open("rb") as opened:
+        if opened.read(len(OPENING)) == OPENING:
+            return any("episode" in event for _, event in zip([1], events_in(file), strict=False))
+    return False
+
+
+def events_in(file: Path) -> Iterator[Event]:
+    """Yield a file's events. What follows the last line break is one that was never acknowledged."""
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                yield from [json.loads(line)] if line.endswith(b"\n") else ()
+            except ValueError as error:
+                raise InputError(f"{file}, line {number}: the event is damaged.") from error
+
+
+def reply_of(event: Event) -> Reply:
+    """Return the reply that a `query` event records."""
+    query = Query(event["question"], event["context"], event.get("chat", ""))
+    return Reply(event["id"], query, Answer(event["reply"]), event["version"])
+
+
+def feedback_of(event: Event) -> Feedback:
+    """Return the feedback that a `feedback` event records."""
+    if event["answers"] is None:
+        return Feedback(event["id"], correct=event["correct"])
+    return Feedback(event["id"], tuple(event["answers"]))
+
+
+def event_rows(file: Path, kind: str) -> Rows:
+    """Yield the `query` or the `feedback` events of a file, as the rows of a log or of later feedback."""
+    for number, event in enumerate(events_in(file), 1):
+        if event["event"] == kind:
+            if kind == "feedback":
+                own = {key: event[key] for key in ["correct" if event["answers"] is None else "answers"]}
+            elif event.get("chat"):
+                own = json.loads(event["chat"]) | {"reply": event["reply"]}
+            else:
+                own = {key: event[key] for key in ("question", "context", "reply")}
+            yield f"line {number}", {"id": str(event["id"]), "time": event.get("time"), **own}
+
+
+def count_episodes(server: Path) -> int:
+    """Return how many episodes a server's log has, with the one that is under way."""
+    files = segments_of(server)
+    for file in reversed(files):
+        if last := max((event["episode"] for event in events_in(file)), default=0):
+            return last - int(files[0].stem) + 1
+    raise InputError(f"{server} holds no log of a server that has answered a query.")
+
+
+def read_served(server: Path, count: int) -> ServedLog:
+    """Read the first `count` episodes of a server's log. A sample has its newest right answer."""
+    files = segments_of(server)
+    skipped = int(files[0].stem) - 1
+    places: dict[int, tuple[int, int, str]] = {}
+    samples: list[Sample] = []
+    feedback, restores = defaultdict(list), {}
+    for event in (event for file in files for event in events_in(file)):
+        if (episode := event["episode"] - skipped) > count:
+            break
+        if event["event"] == "query":
+            query = reply_of(event).query
+            places[event["id"]] = len(samples), episode, event["reply"]
+            samples.append(Sample(**vars(query), id=str(event["id"]), judged=False, time=event["time"]))
+        elif event["event"] == "feedback" and event["id"] in places:
+            (place, _, reply), given = places[event["id"]], feedback_of(event)
+            feedback[episode].append(replace(given, id=place, about=reply))
+            _, answers, rejected = verdict(given.answers, given.correct if reply else None, reply)
+            samples[place] = replace(
+                samples[place], answers=answers or (), judged=answers is not None, rejected=rejected
+            )
+        elif event["event"] == "restore":
+            restores[episode] = max(event["released_in"] - skipped, 0)
+    episodes: list[list[Sample]] = [[] for _ in range(count)]
+    for place, episode, _ in places.values():
+        episodes[episode - 1].append(samples[place])
+    return ServedLog(episodes, dict(feedback), restores, not skipped)

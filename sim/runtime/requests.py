@@ -1,0 +1,71 @@
+"""What clients ask of a live server, and what they get back. None of it knows HTTP or needs torch."""
+
+from dataclasses import dataclass
+
+from strategies import Query
+
+
+@dataclass(frozen=True)
+class QueryRequest:
+    """A query, with the client's own limits on the reply."""
+
+    query: Query
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Completion:
+    """The reply to a query."""
+
+    id: int
+    version: int
+    text: str
+    prompt_tokens: int
+    completion_tokens: int
+    is_cut: bool
+    """Whether a limit on tokens ended it."""
+    shortened: bool
+    """Whether the query was cut to fit the model."""
+
+
+@dataclass(frozen=True)
+class FeedbackRequest:
+    """A verdict on a reply, its right answer, or both."""
+
+    id: int
+    correct: bool | None
+    answer: str | None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The acknowledgement of feedback."""
+
+    correct: bool | None
+    """Whether the reply counts as right, or None if the feedback was a repeat."""
+
+
+@dataclass(frozen=True)
+class RestoreRequest:
+    """A wish to go back to an earlier version."""
+
+    version: int
+
+
+@dataclass(frozen=True)
+class StatusRequest:
+    """A wish to know the server's traffic and versions."""
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """The reason why a request was not carried out."""
+
+    code: str
+    """Its kind, such as `not_found`."""
+    message: str
+    param: str | None = None
+
+
+Request = QueryRequest | FeedbackRequest | RestoreRequest | StatusRequest

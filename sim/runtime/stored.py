@@ -1,0 +1,96 @@
+"""Stored versions that a deployment can go on from, among them the one that `start_from` names."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from cluster.rank import SavedResponder
+from cluster.snapshot import Encoder, Snapshot
+from sim.config.layers import flatten
+from sim.config.schema import TRAINED_WEIGHTS, LoraConfig, ModelConfig
+from sim.core.errors import InputError
+from sim.resolve.resolved import ResolvedConfig
+from sim.results.directory import MODEL, STRATEGY_STATE
+from sim.results.run import Run
+from sim.runtime.responders import read_responders
+from sim.runtime.version import Version
+from sim.tasks.base import Task
+
+KEPT_OF_ADAPTERS = ("task", "weights")
+"""What a finished run with LoRA keeps of its learner, since its `model/` has the adapters merged in."""
+
+
+@dataclass(frozen=True)
+class StoredVersion:
+    """A version, with the state in which the ranks made it."""
+
+    trainer: Snapshot
+    responders: Sequence[SavedResponder]
+
+    def over(self, other: Version, number: int) -> Version:
+        """Return it as it serves. It takes the weights that are never trained from `other`."""
+        tree = self.trainer.tree
+        weights = self.trainer.weights() if "weights" in tree else ()
+        version = other.successor(weights, self.responders, self.trainer.decode(tree.get("task")))
+        return replace(version, number=number)
+
+
+def final_version(run: Run, task: Task, calibration: str) -> StoredVersion:
+    """Read a finished run's last version, for a task that is open on its f_0.
+
+    `calibration` is the hash of the pool that the strategy will get, which must be the one that it had.
+    """
+    run.check_final_version()
+    if run.summary.get("task", "qa") != task.name:
+        raise InputError(f"Cannot go on from {run.path}: its task is not {task.name}.")
+    if run.summary["fingerprints"].get("model", task.revision) != task.revision:
+        raise InputError(
+            f"Cannot go on from {run.path}: it started from another f_0 than {task.config.model.name} now is."
+        )
+    if run.summary.get("calibration", calibration) != calibration:
+        raise InputError(
+            f"Cannot go on from {run.path}: its calibration pool would be another. "
+            "Its data, its log and the settings that deal them to pools must stay as they were."
+        )
+    model, file = _model_of(run), run.path / STRATEGY_STATE
+    if model.lora.rank and not file.exists():
+        raise InputError(f"Cannot go on from {run.path}: it has no {STRATEGY_STATE}. Run its config again.")
+    try:
+        state = Snapshot.read(file) if file.exists() else Snapshot({"parts": {}}, {})
+        if state.shards and not state.shards.is_whole():
+            raise ValueError("a shard of its strategy's state is damaged or missing")
+        state.share()
+        responders = read_responders(run.path / MODEL, run.config["strategy"])
+    except Exception as error:
+        raise InputError(f"Cannot go on from {run.path}: {error}") from error
+    if model.lora.rank:
+        return StoredVersion(state, responders)
+    changes = {"name": str(run.path / MODEL), "revision": None, "lora": LoraConfig()}
+    exported = task.opened(model.model_copy(update=changes), with_responders=True)
+    module = exported.pretrained.load_mapped()
+    weights = {f"{MODEL}/{name}": own.data for name, own in module.named_parameters() if own.requires_grad}
+    learner = {"weights": {"Vector": MODEL}, "task": Encoder().encode(exported.state(module), "the task")}
+    return StoredVersion(
+        replace(state, tree=state.tree | learner, tensors=state.tensors | weights), responders
+    )
+
+
+def differences(run: Run, final: StoredVersion, resolved: ResolvedConfig) -> Iterator[str]:
+    """Yield a warning for whatever `resolved` does not take over from a run. Raise if it cannot go on."""
+    config, model = resolved.config, _model_of(run)
+    for key in TRAINED_WEIGHTS:
+        if getattr(config.model, key) != getattr(model, key):
+            raise InputError(f"Cannot go on from {run.path} with another model.{key} than it had.")
+    saved = final.trainer.tree["parts"]
+    for name in resolved.parts:
+        if name not in saved:
+            yield f"{run.path} has no state of '{name}', which starts with nothing of that run's feedback."
+            continue
+        old, new = flatten(run.config["params"].get(name, {})), flatten(config.params[name])
+        for key in (key for key in new if old.get(key, new[key]) != new[key]):
+            yield f"params.{name}.{key} was {old[key]}. What was built with that, as a memory's size, stays."
+    if final.responders and not saved.keys() & resolved.parts.keys():
+        yield f"The serving policy of {run.path} lasts only until the first update."
+
+
+def _model_of(run: Run) -> ModelConfig:
+    return ModelConfig.model_validate(run.config["model"])

@@ -1,0 +1,1 @@
+"""The live server: a deployment behind HTTP."""

@@ -1,0 +1,70 @@
+"""The `serve` workflow, from its arguments to a folder and a config that a server can start with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from sim.config.layers import Overrides
+from sim.core.errors import InputError
+from sim.core.files import DRAFT, SERVER_STATE
+from sim.resolve.resolved import ResolvedConfig
+from sim.results.directory import CLAIM, LOCK, LOG, VERSIONS, alone_in, is_blank, new_directory
+from sim.runtime.observer import Observer
+from sim.runtime.session import on_cluster
+from sim.workflows.serve.access import Access, Address, Keys
+from sim.workflows.serve.settings import new_config, resumed_config
+
+BEFORE_SERVING = {CLAIM, CLAIM + DRAFT, LOCK, LOG, SERVER_STATE + DRAFT, VERSIONS}
+"""All that a server can leave if it is killed while it starts."""
+
+
+def run_server(
+    run: str | Path | None,
+    source: str | Path | None,
+    overrides: Overrides,
+    address: Address,
+    out: str | Path | None,
+    resume: bool,
+    observer: Observer,
+) -> None:
+    """Start or resume a server, and serve until the process is interrupted."""
+    if not all(map(find_spec, ("fastapi", "uvicorn"))):
+        raise InputError("Serving needs the extra `serve`. In the checkout, run: pip install '.[serve]'")
+    start, earlier = (Path(path).expanduser().absolute() if path else None for path in (run, out))
+    if resume and not earlier and start and (start / SERVER_STATE).exists():
+        start, earlier = None, start
+    if resume and not earlier:
+        raise InputError("--resume needs --out, the folder of the server.")
+    if earlier and (earlier / SERVER_STATE).exists():
+        if not resume:
+            raise InputError(f"{earlier} is a server's folder. Add --resume, or give --out a new one.")
+        config, needs_gate = resumed_config(earlier, start, overrides), False
+        observer.note(f"Going on with the settings in {earlier / CLAIM}.")
+    else:
+        config, needs_gate = new_config(start, source, overrides)
+    access = Access(address, *Keys.from_environment(), is_resumed=resume)
+    with (
+        _directory(out, earlier if resume else None) as directory,
+        observer.working_in(directory, config.cluster.local),
+    ):
+        observer.stage("Reading the data")
+        corpus = ResolvedConfig(config).read_corpus()
+        with on_cluster(observer, config.cluster):
+            from sim.workflows.serve.loop import serve  # Bad input need not wait for torch.
+
+            serve(config, needs_gate, corpus, directory, access, observer)
+
+
+@contextmanager
+def _directory(out: str | Path | None, earlier: Path | None) -> Iterator[Path]:
+    if earlier and earlier.exists():
+        names = {file.name for file in earlier.glob("*")}
+        was_starting = is_blank(earlier) or (LOG in names and names <= BEFORE_SERVING)
+        if not (SERVER_STATE in names or was_starting):
+            raise InputError(f"Cannot resume {earlier}: it is not the folder of a server.")
+        with alone_in(earlier):
+            yield earlier
+    else:
+        with new_directory(out, "server") as directory, alone_in(directory):
+            yield directory

@@ -1,0 +1,77 @@
+"""Writing a server's log of events, in files of which the oldest are deleted."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from sim.core.files import SERVER_LOG, flush
+from sim.data.logs.events import Event, events_in, segments_of
+
+SEGMENTS = 32
+ENDS_OF_UPDATES = ("release", "refusal", "restore")
+"""The events that count only once the server's state has been saved after them."""
+
+
+class EventLog:
+    """The log of one server. Replies in its last two files can still get feedback."""
+
+    def __init__(self, directory: Path, megabytes: float) -> None:
+        self._directory, self._most_bytes = directory, megabytes * 1e6
+        self._size = 0
+        self._first_query: int | None = None
+
+    def recover(self, saved_episode: int) -> list[Event]:
+        """Return the events of the last two files, after cutting off what was never acknowledged."""
+        if not segments_of(self._directory):
+            self._begin(saved_episode + 1)
+        *older, self._file = segments_of(self._directory)[-2:]
+        events = [event for file in older for event in events_in(file)]
+        with self._file.open("rb") as lines:
+            sizes = list(map(len, lines))
+        for event, size in zip(events_in(self._file), sizes, strict=False):
+            if event["event"] in ENDS_OF_UPDATES and event["episode"] > saved_episode:
+                break
+            events.append(event)
+            self._count([event], size)
+        os.truncate(self._file, self._size)
+        return events
+
+    def append(self, events: Sequence[Event]) -> None:
+        """Add events, and return once they would outlive a power cut."""
+        if content := "".join(json.dumps(event) + "\n" for event in events).encode():
+            with self._file.open("ab") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            self._count(events, len(content))
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the next episode should begin a new file."""
+        return self._size >= self._most_bytes / SEGMENTS
+
+    def rotate(self, episode: int) -> int | None:
+        """Begin a new file with this episode, and return the id of the first query in the one before."""
+        first = self._first_query
+        self._begin(episode)
+        files = segments_of(self._directory)
+        total = sum(file.stat().st_size for file in files) + self._most_bytes / SEGMENTS
+        for file in files[:-2]:
+            if total > self._most_bytes:
+                total -= file.stat().st_size
+                file.unlink()
+        return first
+
+    def _begin(self, episode: int) -> None:
+        self._file = self._directory / SERVER_LOG / f"{episode:012}.jsonl"
+        self._file.parent.mkdir(exist_ok=True)
+        self._file.touch()
+        for folder in (self._file.parent, self._directory):
+            flush(folder)
+        self._size, self._first_query = 0, None
+
+    def _count(self, events: Sequence[Event], size: int) -> None:
+        self._size += size
+        if self._first_query is None:
+            self._first_query = next((event["id"] for event in events if event["event"] == "query"), None)

@@ -1,0 +1,109 @@
+"""A server's life: starting its actors and routes, passing requests between them, and replacing what dies."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cluster.errors import ProcessDiedError, TrainingError
+from cluster.importing import import_at_once
+from sim.config.schema import Config
+from sim.core.errors import RunError
+from sim.report.status_page import Heading
+from sim.resolve.resolved import ResolvedConfig
+from sim.runtime.actors import ActorGroup
+from sim.runtime.assets import RunAssets
+from sim.runtime.live_server import LiveServer
+from sim.runtime.memory import explain
+from sim.runtime.observer import Observer
+from sim.runtime.session import plan_actors
+from sim.workflows.serve.access import Access, Address
+from sim.workflows.serve.hosting import Exchange, in_this_process
+from sim.workflows.serve.routes import RoutesSpec
+from sim.workflows.serve.service import Service
+from sim.workflows.serve.settings import DEFAULT_BUDGET, with_default_gate
+
+IDLE_SECONDS = 0.1
+"""How often a server without requests looks whether an episode should end."""
+HEALTHY_SECONDS = 600
+"""A server that has lived this long may have its full number of restarts again."""
+
+
+def serve(
+    config: Config, needs_gate: bool, corpus: Any, directory: Path, access: Access, observer: Observer
+) -> None:
+    """Serve until the process is interrupted. With `needs_gate`, the config first gets the default gate."""
+    start_actors, _ = plan_actors(config.cluster, "serve", server=LiveServer)
+    with start_actors() as actors:
+        observer.stage("Building the pools")
+        import_at_once("sim.models.loading")  # While the actors start.
+        assets = RunAssets(ResolvedConfig(config), corpus, for_many_runs=False)
+        if needs_gate:
+            config = with_default_gate(config, assets.gate_samples)
+            few = ", since there are few calibration questions" * (config.gate.budget != DEFAULT_BUDGET)
+            observer.note(f"The gate is on, with gate.budget={config.gate.budget:g}{few}.")
+        assets.admit(resolved := ResolvedConfig(config, is_serving=True))
+        for warning in assets.start_warnings:
+            observer.warn(warning)
+        if config.cluster.local:
+            host = in_this_process
+        else:
+            from sim.workflows.serve.ray_serve import on_ray_serve as host
+        heading = Heading(Path(config.model.name).name, assets.task.name, config.strategy, config.trigger)
+        observer.stage("Starting the HTTP server")
+        with host(RoutesSpec(config.serve, access.keys, heading), access) as (exchange, address):
+            for name, key in access.generated.items():
+                observer.note(f"{name}={key}")
+            if not address.is_loopback:
+                observer.warn(
+                    f"Keys and queries reach {address} unencrypted. Put a proxy with TLS before it."
+                )
+
+            def start() -> Service:
+                return Service(resolved, assets, actors, directory, observer)
+
+            try:
+                _keep_serving(start, actors, exchange, address, config.checkpoint.restarts, observer)
+            except TrainingError as error:
+                raise RunError(f"The server has stopped: {explain(error, config)}") from error
+
+
+def _keep_serving(
+    start: Callable[[], Service],
+    actors: ActorGroup,
+    exchange: Exchange,
+    address: Address,
+    most_restarts: int,
+    observer: Observer,
+) -> None:
+    restarts = 0
+    while True:
+        started = time.monotonic()
+        try:
+            service = start()
+            try:
+                exchange(service.id, {}, None)
+                observer.stage("Serving")
+                observer.note(
+                    f"Version {service.live} is live at {address}/v1. The status page is {address}/."
+                )
+                _pass_requests(service, exchange)
+            finally:
+                with suppress(Exception):  # The routes may be what has failed.
+                    exchange(None, {}, None)
+                service.training.stop(actors.interrupt)
+        except ProcessDiedError:
+            restarts = 1 if time.monotonic() - started > HEALTHY_SECONDS else restarts + 1
+            if restarts > most_restarts:
+                raise
+        observer.warn(f"The serving process died. Replacing it: restart {restarts} of {most_restarts}.")
+        actors.renew()
+
+
+def _pass_requests(service: Service, exchange: Exchange) -> None:
+    results: dict[str, Any] = {}
+    while True:
+        requests = exchange(service.id, results, IDLE_SECONDS)
+        service.end_episode_if_due()
+        results = service.handle(requests)

@@ -1,0 +1,47 @@
+"""A server's figures, as Prometheus reads them."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from sim.results.activity import Status
+
+PREFIX = "evolvesim"
+
+
+class HttpMetrics:
+    """The counts and times of the HTTP requests since this process began."""
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        shared: dict[str, Any] = {"namespace": PREFIX, "registry": self._registry}
+        self._requests = Counter("requests", "HTTP requests.", ["route", "status"], **shared)
+        self._seconds = Histogram("request_seconds", "Their time, with queueing.", ["route"], **shared)
+
+    def observe(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def exposition(self, status: Status, queued: int) -> bytes:
+        """Return them, with the deployment's own figures, which go on across restarts."""
+        activity = status.activity
+        totals = {
+            "queries": ("Queries answered.", activity.total.queries),
+            "feedback": ("Replies that got feedback.", activity.total.feedback),
+            "errors": ("Replies whose first feedback reported an error.", activity.total.errors),
+            "releases": ("Versions released.", activity.released),
+            "refusals": ("Updates that were refused, or failed.", activity.refused),
+        }
+        levels = {
+            "live_version": ("The number of the live version.", status.live),
+            "updating": ("1 while an update is under way.", status.is_updating),
+            "queued_requests": ("Requests that wait or are being answered.", queued),
+        }
+        families = [
+            kind(f"{PREFIX}_{name}", meaning, value)
+            for kind, own in ((CounterMetricFamily, totals), (GaugeMetricFamily, levels))
+            for name, (meaning, value) in own.items()
+        ]
+        return generate_latest(SimpleNamespace(collect=lambda: families)) + generate_latest(self._registry)

@@ -1,0 +1,198 @@
+"""OpenAI's protocol for chat completions, and the bodies of the server's own routes."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
+
+from sim.data.logs.chats import as_query, messages_in
+from sim.data.rows import check_texts
+from sim.results.activity import Status
+from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Rejection
+from strategies import Query
+
+Body = TypeVar("Body", bound=BaseModel)
+STATUSES = {
+    **{"invalid_request": 400, "unsupported_parameter": 400, "invalid_api_key": 401, "wrong_key": 403},
+    **{"not_found": 404, "wrong_method": 405, "expired": 410, "too_large": 413, "overloaded": 429},
+    **{"failed": 500, "unavailable": 503},
+}
+WITHOUT_EFFECT = (
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+    "metadata",
+    "service_tier",
+    "seed",
+    "top_p",
+    "parallel_tool_calls",
+)
+"""The options that hold whatever their value, since a version's answer involves no chance and no tool."""
+HONOURED: dict[str, tuple[list[Any], str]] = {
+    "temperature": ([0], "answers are never sampled, so that they are those of the simulation"),
+    "n": ([1], "a version has one answer to a query"),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty"), ([0], "decoding is that of the simulation")),
+    "logit_bias": ([{}], "decoding is that of the simulation"),
+    "logprobs": ([False], "an answer may come from a memory, which has no probabilities"),
+    "tools": ([[]], "the server calls no tools"),
+    "tool_choice": (["none", "auto"], "the server calls no tools"),
+    "response_format": ([{"type": "text"}], "answers are plain text"),
+    "modalities": ([["text"]], "answers are plain text"),
+    "store": ([True], "every query is logged, for its feedback"),
+}
+"""For each option that holds only with some values: those, and why no other does."""
+
+
+class RequestError(Exception):
+    """A request that is answered with an error."""
+
+    def __init__(self, rejection: Rejection) -> None:
+        self.rejection, self.status = rejection, STATUSES[rejection.code]
+
+    def body(self) -> dict[str, Any]:
+        """Return the error in OpenAI's format."""
+        kind = (
+            "server_error"
+            if self.status >= 500
+            else "rate_limit_error"
+            if self.status == 429
+            else "invalid_request_error"
+        )
+        return {"error": {**vars(self.rejection), "type": kind}}
+
+
+class StreamOptions(BaseModel, extra="forbid", strict=True):
+    """The `stream_options` of a chat completion."""
+
+    include_usage: bool | None = None
+
+
+class Chat(BaseModel, extra="allow", strict=True):
+    """The body of a request for a chat completion. Any `model` names the one that is served."""
+
+    messages: list[Any]
+    model: str | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    stop: str | Annotated[list[str], Field(max_length=16)] | None = None
+
+    def request(self) -> QueryRequest:
+        """Return what it asks, or raise an error that names what cannot be done."""
+        for name, value in (self.model_extra or {}).items():
+            values, reason = HONOURED.get(name, ([], "the server has no such option"))
+            if not (value is None or name in WITHOUT_EFFECT or value in values):
+                remedy = f", or set it to {json.dumps(values[0])}" if values else ""
+                message = f"'{name:.80}' cannot be honoured: {reason}. Leave it out{remedy}."
+                raise RequestError(Rejection("unsupported_parameter", message, name[:80]))
+        try:
+            query = Query(*as_query(messages := messages_in(self.messages), None))
+            check_texts(*vars(query).values())
+            if not query.question:
+                raise ValueError("the user's last turn is empty")
+            if messages[-1]["role"] == "assistant":
+                raise ValueError("the last turn is the assistant's, and a reply cannot be continued")
+        except (ValueError, RecursionError) as error:
+            raise _invalid(f"'messages' cannot be used: {error}.", "messages") from error
+        limits = filter(None, (self.max_tokens, self.max_completion_tokens))
+        stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        return QueryRequest(query, min(limits, default=None), tuple(filter(None, stop)))
+
+
+class Verdict(BaseModel, extra="forbid", strict=True):
+    """The body of feedback."""
+
+    id: str
+    correct: bool | None = None
+    answer: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+
+    def request(self, server_id: str) -> FeedbackRequest:
+        """Return what it says, or raise unless it is about a reply of this server."""
+        if self.correct is None and self.answer is None:
+            raise _invalid("Feedback needs 'correct', 'answer' or both.", "correct")
+        if not (found := re.fullmatch(rf"chatcmpl-{server_id}-([0-9]{{1,18}})", self.id)):
+            raise RequestError(Rejection("not_found", "No reply of this server has that id.", "id"))
+        try:
+            check_texts(self.answer or "")
+        except ValueError as error:
+            raise _invalid(f"'answer' cannot be used: {error}.", "answer") from error
+        return FeedbackRequest(int(found[1]), self.correct, self.answer)
+
+
+def parsed(schema: type[Body], content: bytes) -> Body:
+    """Return a request's body, or raise an error that names its first fault."""
+    try:
+        return schema.model_validate_json(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])[:80] if problem["loc"] else None
+        raise _invalid(
+            f"{repr(name) if name else 'The body'} cannot be used: {problem['msg']}.", name
+        ) from error
+
+
+def completion_body(completion: Completion, server_id: str, model: str) -> dict[str, Any]:
+    """Return a chat completion."""
+    message = {"role": "assistant", "content": completion.text, "refusal": None}
+    reason, tokens = "length" if completion.is_cut else "stop", completion.completion_tokens
+    return {
+        "id": f"chatcmpl-{server_id}-{completion.id}",
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": model,
+        "system_fingerprint": str(completion.version),
+        "shortened": completion.shortened,
+        "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": reason}],
+        "usage": {
+            "prompt_tokens": completion.prompt_tokens,
+            "completion_tokens": tokens,
+            "total_tokens": completion.prompt_tokens + tokens,
+        },
+    }
+
+
+def completion_events(body: dict[str, Any], options: StreamOptions | None) -> Iterator[str]:
+    """Yield a chat completion as server-sent events."""
+    (choice,), has_usage = body["choices"], bool(options and options.include_usage)
+    shared = {key: value for key, value in body.items() if key != "usage"} | (
+        {"usage": None} if has_usage else {}
+    )
+    steps = [({"role": "assistant", "content": ""}, None), ({"content": choice["message"]["content"]}, None)]
+    chunks: list[dict[str, Any]] = [
+        {"choices": [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}]}
+        for delta, reason in [*steps, ({}, choice["finish_reason"])]
+    ]
+    for chunk in chunks + [{"choices": [], "usage": body["usage"]}] * has_usage:
+        yield f"data: {json.dumps(shared | {'object': 'chat.completion.chunk'} | chunk)}\n\n"
+    yield "data: [DONE]\n\n"
+
+
+def versions_body(status: Status) -> dict[str, Any]:
+    """Return the versions and the refused updates, the oldest first."""
+    versions, refused = [], []
+    for entry in status.activity.updates:
+        shared = {"created": int(entry.time), "errors": entry.errors, "gate": entry.gate}
+        if entry.version is None:
+            refused.append(shared | {"reason": entry.refusal})
+        else:
+            own = {
+                "version": entry.version,
+                "live": entry.version == status.live,
+                "restorable": entry.is_stored,
+            }
+            versions.append(own | shared)
+    return {
+        "object": "list",
+        "live": status.live,
+        "updating": status.is_updating,
+        "data": versions,
+        "refused": refused,
+    }
+
+
+def _invalid(message: str, param: str | None) -> RequestError:
+    return RequestError(Rejection("invalid_request", message, param))

@@ -1,0 +1,96 @@
+"""A server's routes as an application of Ray Serve."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+import ray
+from ray import serve
+from ray.serve.context import _get_global_client
+
+from cluster.errors import CapacityError
+from sim.runtime.requests import Request
+from sim.workflows.serve.access import KILLED_SECONDS, Access, Address
+from sim.workflows.serve.hosting import Exchange
+from sim.workflows.serve.routes import Routes, RoutesSpec
+
+QUIET = {"log_level": "WARNING", "enable_access_log": False}
+MOST_OPEN_REQUESTS = 1_000_000
+"""Serve is never to queue or refuse a request, since the mailbox does both."""
+
+
+class Ingress:
+    """The replica. It holds no state but the requests that wait, and ends when its driver does."""
+
+    def __init__(self, spec: RoutesSpec, name: str, driver: int) -> None:
+        self._routes, self._name, self._driver = Routes(spec), name, psutil.Process(driver)
+
+    def __serve_build_asgi_app__(self) -> Any:
+        return self._routes.app
+
+    async def exchange(self, *arguments: Any) -> dict[str, Request]:
+        return await self._routes.mailbox.exchange(*arguments)
+
+    async def check_health(self) -> None:
+        # On a cluster, Serve keeps an application whose driver has been killed.
+        try:
+            is_gone = not self._driver.is_running() or self._driver.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            is_gone = True
+        if is_gone:
+            await self.exchange(None, {}, None)
+            await asyncio.to_thread(serve.delete, self._name, _blocking=False)
+
+
+@contextmanager
+def on_ray_serve(spec: RoutesSpec, access: Access) -> Iterator[tuple[Exchange, Address]]:
+    """Serve the routes from this node. A cluster that is not the command's own is left as it was found."""
+    if running := _get_global_client(raise_if_no_controller_running=False):
+        address = _join(running.http_config, access.address)
+    else:
+        address = access.free_address()
+        serve.start(http_options={"host": address.host, "port": address.port}, logging_config=QUIET)
+    name = f"evolvesim-{uuid.uuid4().hex[:6]}"
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    deployment = serve.deployment(
+        serve.ingress()(Ingress),
+        max_ongoing_requests=MOST_OPEN_REQUESTS,
+        ray_actor_options={"num_cpus": 0, "label_selector": here},
+        health_check_period_s=1,
+        graceful_shutdown_wait_loop_s=0.1,
+        graceful_shutdown_timeout_s=2,
+        logging_config=QUIET,
+    )
+    try:
+        handle = serve.run(deployment.bind(spec, name, psutil.Process().pid), name=name, route_prefix="/")
+        method = handle.exchange
+        yield lambda *arguments: method.remote(*arguments).result(), address
+    finally:
+        if running or set(_applications()) - {name}:
+            serve.delete(name)
+        else:
+            serve.shutdown()
+
+
+def _join(options: Any, wanted: Address) -> Address:
+    """Return the address of a Serve that already runs, once its root is free, or raise if it is another."""
+    found = Address(options.host, options.port)
+    if found.host != wanted.host or wanted.port not in (0, found.port):
+        raise CapacityError(
+            f"Ray Serve already listens on {found} on this cluster, and has only one address. "
+            "Give that as --host and --port, or end it with `serve shutdown`."
+        )
+    deadline = time.monotonic() + KILLED_SECONDS
+    while others := [name for name, app in _applications().items() if app.get("route_prefix") == "/"]:
+        if time.monotonic() > deadline:
+            raise CapacityError(f"The application '{others[0]}' already serves {found}/ on this cluster.")
+        time.sleep(0.5)
+    return found
+
+
+def _applications() -> dict[str, Any]:
+    return _get_global_client().get_serve_details()["applications"]

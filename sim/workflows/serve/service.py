@@ -1,0 +1,209 @@
+"""A live deployment as its driver sees it: requests go in, and all that is acknowledged is on disk first."""
+
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from copy import deepcopy
+from math import inf
+from pathlib import Path
+from typing import Any, cast
+
+from cluster.handles import Handle
+from sim.core.errors import InputError
+from sim.core.files import flush
+from sim.core.wording import counted
+from sim.data.logs.events import Event
+from sim.resolve.resolved import ResolvedConfig
+from sim.results.activity import Activity, Status, UpdateEntry
+from sim.results.changes import changed_inputs
+from sim.results.directory import CLAIM
+from sim.results.run import Run
+from sim.results.writer import write_config
+from sim.runtime.actors import ActorGroup
+from sim.runtime.assets import RunAssets
+from sim.runtime.deployment import Release
+from sim.runtime.live_server import LiveServer
+from sim.runtime.observer import Observer
+from sim.runtime.requests import FeedbackRequest, QueryRequest, Rejection, Request, RestoreRequest
+from sim.runtime.schedule import MOST_WAITING
+from sim.runtime.startup import start_deployment
+from sim.workflows.serve.event_log import EventLog
+from sim.workflows.serve.store import ServerState, VersionStore, thinned
+from sim.workflows.serve.training import Training
+
+TOO_MUCH_FEEDBACK = Rejection(
+    "overloaded", "Feedback comes faster than the server learns. Send it again later."
+)
+
+
+class Service:
+    """A server's deployment, log and stored versions, from its start or from where it was stopped.
+
+    It is a simulation with `update.lag=1`, whose episodes last for as long as their updates do.
+    """
+
+    def __init__(
+        self,
+        resolved: ResolvedConfig,
+        assets: RunAssets,
+        actors: ActorGroup,
+        directory: Path,
+        observer: Observer,
+    ) -> None:
+        self._config = config = resolved.config
+        self._directory, self._observer = directory, observer
+        self._server = cast(Handle[LiveServer], actors.server)
+        earlier = [Run(config.start_from).config["strategy"]] if config.start_from else []
+        self._versions = VersionStore(directory, "+".join([config.strategy, *earlier]))
+        self._log = EventLog(directory, config.serve.log_megabytes)
+        inputs = {key: value for key, value in assets.input_fingerprints.items() if key in ("model", "start")}
+        inputs["data"] = assets.calibration_fingerprint
+        saved = ServerState.load(directory)
+        if saved and (change := changed_inputs(saved.fingerprints, inputs)):
+            raise InputError(f"Cannot resume {directory}: {change}.")
+        snapshot = self._versions.load(saved.trainer).trainer if saved else None
+        spec, _ = start_deployment(resolved, assets, actors, snapshot, observer)
+        self.training = Training(actors, spec, self._versions, config.checkpoint.restarts)
+        if not saved:
+            write_config(directory, config.model_copy(update={"cluster": spec.cluster}))
+            flush(directory / CLAIM)
+            self._versions.save(0, actors.ranks, assets.first.responders if assets.first else [])
+        self._state = saved or self._first_state(inputs)
+        self._recover()
+
+    @property
+    def id(self) -> str:
+        return self._state.id
+
+    @property
+    def live(self) -> int:
+        """The number of the live version."""
+        return self._state.deployment.version
+
+    def handle(self, requests: Mapping[str, Request]) -> dict[str, Any]:
+        """Carry out requests, and return each one's result under the same key."""
+        queries = {key: each for key, each in requests.items() if isinstance(each, QueryRequest)}
+        feedback = {key: each for key, each in requests.items() if isinstance(each, FeedbackRequest)}
+        results: dict[str, Any] = {}
+        for key, request in requests.items():
+            if key not in queries and key not in feedback:
+                results[key] = (
+                    self._restore(request.version) if isinstance(request, RestoreRequest) else self._status()
+                )
+        if feedback and self._feedback >= MOST_WAITING:
+            results |= dict.fromkeys(feedback, TOO_MUCH_FEEDBACK)
+        elif feedback:
+            receipts, events = self._server.call(LiveServer.receive, list(feedback.values()))
+            results |= zip(feedback, receipts, strict=True)
+            self._append(events)
+        if queries:
+            completions, events = self._server.call(LiveServer.complete, list(queries.values()))
+            results |= zip(queries, completions, strict=True)
+            self._append(events)
+        return results
+
+    def end_episode_if_due(self) -> None:
+        """End the episode if its update is over or, without one, if it is full or its feedback has waited."""
+        is_due = (
+            self._update or self._queries >= self._config.stream.size or time.monotonic() >= self._deadline
+        )
+        if not (self.training.is_idle() and (is_due or self._log.is_full)):
+            return
+        before, (release, events) = self.live, self._server.call(LiveServer.poll)
+        self._append(events)
+        if self._update and self._update.result():
+            self._state.trainer = self._episode
+        if release and (release.refusal or release.version != before):
+            self._list(release)
+        self._next_episode(saves=bool(release))
+        self._begin_update()
+
+    def _first_state(self, inputs: dict[str, Any]) -> ServerState:
+        deployment, activity = self._server.call(LiveServer.state), Activity()
+        assert deployment
+        activity.add_update(UpdateEntry(0, 0, time.time(), is_stored=True))
+        state = ServerState(secrets.token_hex(6), inputs, deployment, 0, activity)
+        state.save(self._directory)
+        return state
+
+    def _recover(self) -> None:
+        saved = self._state.deployment
+        events = self._log.recover(saved.episode)
+        self._episode = self._server.call(LiveServer.recover, saved, events)
+        self._queries, self._feedback, self._deadline = 0, 0, inf
+        self._count([event for event in events if event["episode"] > saved.episode])
+        self._begin_update()
+
+    def _append(self, events: Sequence[Event]) -> None:
+        timed = [event | {"time": round(time.time(), 3)} for event in events]
+        self._log.append(timed)
+        self._count(timed)
+
+    def _count(self, events: Sequence[Event]) -> None:
+        for event in events:
+            self._state.activity.add_event(event)
+        kinds = [event["event"] for event in events if event["episode"] == self._episode]
+        self._queries += kinds.count("query")
+        self._feedback += kinds.count("feedback")
+        if "feedback" in kinds:
+            self._deadline = min(self._deadline, time.monotonic() + self._config.serve.wait_seconds)
+
+    def _next_episode(self, saves: bool) -> None:
+        self._episode += 1
+        self._queries, self._feedback, self._deadline = 0, 0, inf
+        self._update: Future[bool] | None = None
+        if not (saves or self._log.is_full):
+            return
+        state = self._server.call(LiveServer.state)
+        assert state, "no update has begun since the episode's end"
+        self._state.deployment = state
+        self._state.save(self._directory)
+        stored = [each.episode for each in self._state.activity.updates if each.is_stored]
+        self.training.keep_only({*stored, self._state.trainer})
+        if self._log.is_full:
+            first = self._log.rotate(self._episode)
+            self._server.call(LiveServer.expire, state.served if first is None else first)
+
+    def _begin_update(self) -> None:
+        self._append(events := self._server.call(LiveServer.prepare_update))
+        self._update = self.training.update(self._episode, self._state.trainer) if events else None
+
+    def _list(self, release: Release) -> None:
+        activity, gate = self._state.activity, release.gate
+        verdict = {"passed": gate.passed, **vars(gate), "summary": str(gate)} if gate else None
+        version = None if release.refusal else release.version
+        details = release.errors, verdict, release.refusal
+        activity.add_update(UpdateEntry(version, self._episode, time.time(), *details, version is not None))
+        stored = {number: entry for number, entry in activity.versions.items() if entry.is_stored}
+        for number in stored.keys() - thinned(list(stored), self._config.serve.keep_versions):
+            stored[number].is_stored = False
+        learned = f"update on {counted(release.errors, 'error')}"
+        self._observer.note(
+            f"An {learned} was refused: {release.refusal}"
+            if release.refusal
+            else f"Version {version} is live, after an {learned}" + (f": {gate}." if gate else ".")
+        )
+
+    def _status(self) -> Status:
+        return Status(deepcopy(self._state.activity), self.live, self._update is not None)
+
+    def _restore(self, number: int) -> Status | Rejection:
+        entry = self._state.activity.versions.get(number)
+        if not 0 <= number <= self._state.deployment.newest:
+            return Rejection("not_found", f"There is no version {number}.")
+        if not (entry and entry.is_stored):
+            return Rejection(
+                "expired", f"Version {number} is no longer stored. serve.keep_versions sets how many are."
+            )
+        if number != self.live or self._update:
+            try:
+                stored = self._versions.load(entry.episode)
+            except InputError as error:
+                return Rejection("failed", str(error))
+            self._append(self._server.call(LiveServer.roll_back, stored, number, entry.episode))
+            self._state.trainer = entry.episode
+            self.training.go_back(entry.episode)
+            self._next_episode(saves=True)
+            self._observer.note(f"Version {number} is live again.")
+        return self._status()

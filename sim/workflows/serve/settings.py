@@ -1,0 +1,83 @@
+"""A server's config: that of its run, with what live traffic changes in it."""
+
+from collections.abc import Mapping, Sequence
+from math import ceil
+from pathlib import Path
+
+from sim.config.layers import Overrides, flatten, read_overrides, read_yaml
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, Config, FeedbackConfig
+from sim.core.errors import InputError
+from sim.core.files import SERVER_STATE
+from sim.core.samples import Sample
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
+from sim.results.changes import changed_settings, inherited_settings
+from sim.results.directory import CLAIM, SUMMARY
+from sim.results.run import Run
+
+DEFAULT_BUDGET = 5.0
+LIVE = {
+    "update.lag": 1,
+    "update.schedule": "constant",
+    "stream.served": None,
+    **{f"feedback.{key}": value for key, value in FeedbackConfig()},
+}
+"""The settings that are the same in every server, since its traffic is real and has no end."""
+
+
+def new_config(run: Path | None, source: str | Path | None, overrides: Overrides) -> tuple[Config, bool]:
+    """Return the config of a new server, and whether it is to get the default gate."""
+    changes = flatten(read_overrides(overrides))
+    if bool(run) == bool(source):
+        raise InputError("Give either RUN, to serve a run's final version, or --config, to start from f_0.")
+    for key in changes.keys() & LIVE.keys():
+        if changes[key] != LIVE[key]:
+            raise InputError(f"{key} is for simulations. In a server, it is always {LIVE[key]}.")
+    if run:
+        config = load_config(run / CLAIM, _of_run(run) | LIVE | changes, [inherited_settings(run)])
+    else:
+        config = load_config(str(source), LIVE | changes)
+    resolved = ResolvedConfig(config)
+    if resolved.updates_once:
+        raise InputError(
+            f"strategy={config.strategy} updates only once the stream has ended, and a server's has no end. "
+            "Name another, such as strategy=er, or strategy=frozen for no updates."
+        )
+    return config, not config.gate.limits and "gate.budget" not in changes
+
+
+def resumed_config(directory: Path, run: Path | None, overrides: Overrides) -> Config:
+    """Return the config of the server in `directory`. Only how it is carried out may change."""
+    changes = flatten(read_overrides(overrides)) | ({"start_from": str(run)} if run else {})
+    config, saved = load_config(directory / CLAIM, changes), read_yaml(directory / CLAIM, "config")
+    if run and not saved["start_from"]:
+        raise InputError(f"Cannot resume {directory} with {run}: it started from f_0.")
+    if change := changed_settings(saved, config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS)):
+        raise InputError(f"Cannot resume {directory} with other settings: {change}.")
+    return config
+
+
+def with_default_gate(config: Config, samples: Mapping[str, Sequence[Sample]]) -> Config:
+    """Return the config with the default budget, or with the smallest that these questions can show."""
+    asked = min(config.gate.size, len(next(iter(samples.values()), ())))
+    if (budget := max(DEFAULT_BUDGET, ceil(300 / max(asked, 1)))) >= 100:
+        raise InputError(
+            f"A server has a gate, and the data leaves it only {asked} calibration questions. "
+            "Add data.upstream, or serve without a gate with gate.budget=null."
+        )
+    return config.model_copy(update={"gate": config.gate.model_copy(update={"budget": float(budget)})})
+
+
+def _of_run(folder: Path) -> dict[str, str]:
+    if (folder / SERVER_STATE).exists():
+        raise InputError(f"{folder} is a server's folder. To go on with it, add --resume.")
+    if (folder / "ship" / SUMMARY).exists():
+        raise InputError(f"{folder} is a comparison. The run that it recommends is {folder / 'ship'}.")
+    (run := Run(folder)).check_final_version()
+    own = {"start_from": str(run.path)}
+    if commit := run.summary.get("commits", {}).get(run.config["model"]["name"]):
+        own["model.revision"] = commit
+    gate = run.config.get("gate", {})
+    if any(gate.get(key) is not None for key in ("budget", "nfr")) and not run.config.get("start_from"):
+        own["gate.reference"] = "base"  # Or the server could spend the run's budget once more.
+    return own

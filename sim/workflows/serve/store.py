@@ -1,0 +1,102 @@
+"""What a server keeps on disk beside its log: its state, and the versions that it can go back to."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from shutil import rmtree
+from typing import Any, Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from cluster.folders import Folder
+from cluster.handles import Handle
+from cluster.rank import Rank, SavedResponder
+from cluster.snapshot import Snapshot
+from sim.core.errors import InputError
+from sim.core.files import DRAFT, SERVER_STATE, flush, settle
+from sim.results.activity import Activity
+from sim.results.directory import VERSIONS
+from sim.results.migrations import FORMAT, read_versioned
+from sim.runtime.deployment import DeploymentState
+from sim.runtime.responders import read_responders, write_responders
+from sim.runtime.stored import StoredVersion
+
+
+@dataclass
+class ServerState:
+    """A server between two episodes. Its log has all that happened since."""
+
+    id: str
+    """What the ids of its replies begin with, so that no other server takes feedback on them."""
+    fingerprints: dict[str, Any]
+    deployment: DeploymentState
+    trainer: int
+    """The episode under which the ranks' state is stored."""
+    activity: Activity
+
+    def save(self, directory: Path) -> None:
+        """Replace the saved state in one step, which outlives a power cut."""
+        draft = directory / (SERVER_STATE + DRAFT)
+        draft.write_text(json.dumps({"format": FORMAT, **vars(self)}, default=vars))
+        flush(draft)
+        draft.replace(directory / SERVER_STATE)
+        flush(directory)
+
+    @classmethod
+    def load(cls, directory: Path) -> Self | None:
+        """Return the saved state, or None if the server has yet to save one."""
+        if not (file := directory / SERVER_STATE).exists():
+            return None
+        try:
+            return TypeAdapter(cls).validate_python(read_versioned(file))
+        except ValidationError as error:
+            raise InputError(f"Cannot read {file}: it is damaged.") from error
+
+
+class VersionStore:
+    """The ranks' state and the responders after some of a server's episodes, in a folder for each."""
+
+    def __init__(self, directory: Path, strategy: str) -> None:
+        """`strategy` has the parts that made any of the responders."""
+        self._folder, self._strategy = directory / VERSIONS, strategy
+
+    def save(self, episode: int, ranks: Handle[Rank], responders: Sequence[SavedResponder]) -> None:
+        """Store what the ranks now hold, so that it would outlive a power cut."""
+        folder = Folder.empty(self._path(episode))
+        ranks.call(Rank.snapshot, folder).save(folder.path)
+        write_responders(responders, folder.path)
+        settle(*folder.path.iterdir())
+        for each in (folder.path, self._folder):
+            flush(each)
+
+    def load(self, episode: int) -> StoredVersion:
+        """Return what was stored under this episode, or raise if it is damaged."""
+        try:
+            trainer = Snapshot.load(self._path(episode))
+            if trainer.shards and not trainer.shards.is_whole():
+                raise ValueError("a shard is damaged or missing")
+            trainer.share()
+            return StoredVersion(trainer, read_responders(self._path(episode), self._strategy))
+        except Exception as error:
+            raise InputError(f"Cannot read the version in {self._path(episode)}: {error}") from error
+
+    def keep_only(self, episodes: Collection[int]) -> None:
+        """Delete all that is stored under other episodes."""
+        for stale in set(self._folder.glob("episode-*")) - set(map(self._path, episodes)):
+            rmtree(stale, ignore_errors=True)
+
+    def _path(self, episode: int) -> Path:
+        return self._folder / f"episode-{episode:06}"
+
+
+def thinned(numbers: Sequence[int], count: int) -> list[int]:
+    """Return the first of these rising numbers, and at most `count` others, among them the last two.
+
+    Each one to go is that which leaves the smallest gap for its age, so those that stay reach far back.
+    """
+    kept = list(numbers)
+    while len(kept) > count + 1:
+        places = range(1, len(kept) - 2)
+        del kept[min(places, key=lambda n: (kept[n + 1] - kept[n - 1]) / (kept[-1] - kept[n + 1]))]
+    return kept

@@ -1,0 +1,96 @@
+"""The work that a server does with its ranks, in a thread beside its answers."""
+
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
+from typing import Any, cast
+
+from cluster.errors import ProcessDiedError
+from cluster.handles import Handle
+from cluster.rank import Rank
+from cluster.ranks import start_training
+from cluster.trainer import TrainerSpec
+from sim.runtime.actors import ActorGroup
+from sim.runtime.live_server import LiveServer
+from sim.workflows.serve.store import VersionStore
+
+CHECK_SECONDS = 0.05
+
+
+class Training:
+    """A queue of jobs that run one after another: updates, going back to a version, and deleting old ones."""
+
+    def __init__(self, actors: ActorGroup, spec: TrainerSpec, versions: VersionStore, restarts: int) -> None:
+        """An update is tried again at most `restarts` times, if a rank dies during it."""
+        self._actors, self._spec, self._versions, self._restarts = actors, spec, versions, restarts
+        self._server = cast(Handle[LiveServer], actors.server)
+        self._thread, self._is_stopping = ThreadPoolExecutor(1, "training"), False
+        self._jobs: deque[Future[Any]] = deque()
+
+    def is_idle(self) -> bool:
+        """Tell whether all jobs have ended. Raise the error of one that has failed."""
+        while self._jobs and self._jobs[0].done():
+            self._jobs.popleft().result()
+        return not self._jobs
+
+    def update(self, episode: int, before: int) -> Future[bool]:
+        """Make the update that the server has prepared, on ranks whose state is stored under `before`.
+
+        The result tells whether they have kept it, and it is stored under `episode`.
+        """
+        return self._submit(self._update, episode, before)
+
+    def go_back(self, episode: int) -> None:
+        """Take the ranks to the state that is stored under this episode."""
+        self._submit(self._go_back, episode)
+
+    def keep_only(self, episodes: Collection[int]) -> None:
+        """Delete the versions that are stored under other episodes."""
+        self._submit(self._versions.keep_only, episodes)
+
+    def stop(self, interrupt: Callable[[], None]) -> None:
+        """Drop the jobs that wait, and wait for the one under way, which `interrupt` may cut short."""
+        self._is_stopping = True
+        self._thread.shutdown(wait=False, cancel_futures=True)
+        interrupt()
+        self._thread.shutdown()
+
+    def _submit(self, job: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        self._jobs.append(future := self._thread.submit(job, *arguments))
+        return future
+
+    def _update(self, episode: int, before: int) -> bool:
+        for restarts in count():
+            try:
+                return self._attempt(episode)
+            except Exception as error:
+                self._replace_ranks(before)
+                if not isinstance(error, ProcessDiedError) or restarts == self._restarts:
+                    self._server.call(LiveServer.give_up, f"it failed: {str(error).strip()}")
+                    break
+        return False
+
+    def _attempt(self, episode: int) -> bool:
+        ranks = self._actors.ranks
+        self._server.call(LiveServer.train, ranks)
+        while (is_accepted := self._server.call(LiveServer.is_accepted)) is None:
+            time.sleep(CHECK_SECONDS)
+        if is_accepted:
+            self._versions.save(episode, ranks, ranks.call(Rank.responders))
+        return is_accepted
+
+    def _go_back(self, episode: int) -> None:
+        try:
+            start_training(self._actors.ranks, self._spec, self._versions.load(episode).trainer)
+        except ProcessDiedError:
+            self._replace_ranks(episode)
+
+    def _replace_ranks(self, episode: int) -> None:
+        if self._is_stopping:
+            raise InterruptedError
+        traceback.print_exc()
+        self._actors.renew_ranks()
+        start_training(self._actors.ranks, self._spec, self._versions.load(episode).trainer)

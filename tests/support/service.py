@@ -1,0 +1,66 @@
+"""A server's service in this process, without HTTP."""
+
+import time
+from contextlib import contextmanager
+
+from sim.resolve.resolved import ResolvedConfig
+from sim.runtime.actors import LocalActors
+from sim.runtime.assets import RunAssets
+from sim.runtime.live_server import LiveServer
+from sim.runtime.observer import Observer
+from sim.runtime.requests import FeedbackRequest, QueryRequest, RestoreRequest, StatusRequest
+from sim.workflows.serve.service import Service
+from sim.workflows.serve.settings import new_config, resumed_config
+from strategies import Query
+
+
+class Caller:
+    def __init__(self, service):
+        self.service = service
+
+    def send(self, *requests):
+        results = self.service.handle(dict(enumerate(requests)))
+        return [results[place] for place in range(len(requests))]
+
+    def ask(self, question, context="", **limits):
+        return self.send(QueryRequest(Query(question, context), **limits))[0]
+
+    def feedback(self, reply, correct=None, answer=None):
+        return self.send(FeedbackRequest(reply.id, correct, answer))[0]
+
+    def restore(self, number):
+        return self.send(RestoreRequest(number))[0]
+
+    def status(self):
+        return self.send(StatusRequest())[0]
+
+    def wait_for_ranks(self):
+        while not self.service.training.is_idle():
+            time.sleep(0.005)
+
+    def settle(self):
+        """End episodes until no update is under way, and return the live version."""
+        while True:
+            self.wait_for_ranks()
+            self.service.end_episode_if_due()
+            if not self.status().is_updating:
+                return self.service.live
+
+
+@contextmanager
+def service(directory, run=None, settings=None, config=None):
+    """Yield a caller of a new or resumed service. It has no default gate, and saves nothing as it stops."""
+    if (directory / "server.json").exists():
+        checked = resumed_config(directory, None, {})
+    else:
+        checked, _ = new_config(run, config, {"serve.wait_seconds": 0} | (settings or {}))
+        directory.mkdir()
+    resolved = ResolvedConfig(checked, is_serving=True)
+    assets = RunAssets(resolved, resolved.read_corpus())
+    assets.admit(resolved)
+    with LocalActors(1, False, LiveServer) as actors:
+        own = Service(resolved, assets, actors, directory, Observer())
+        try:
+            yield Caller(own)
+        finally:
+            own.training.stop(actors.interrupt)
