@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 from unittest.mock import patch
 
@@ -8,6 +9,8 @@ import pytest
 # Two test processes share the cores, so idle threads must not spin.
 os.environ["OMP_WAIT_POLICY"] = "passive"
 os.environ["OMP_NUM_THREADS"] = "1"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
+NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -104,3 +107,14 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         _commit_of.cache_clear()
         yield hub
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, NO_NAMES])

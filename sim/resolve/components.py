@@ -88,9 +88,9 @@ class Components:
         self.metrics = [metric(options_of(metric, config)) for metric in metrics]
         scorer = type(task.judge.scorer)
         scorers = [scorer] * bool(config.scorer or scorer not in SCORERS.values())
-        self.configurable: list[type[Plugin]] = [type(task), *scorers, *metrics, self.stream]
+        self.configurable: list[type[Plugin]] = [type(task), *scorers, *metrics, chosen]
         """The classes whose options the config can set."""
-        self.classes = list(dict.fromkeys([*self.configurable, scorer]))
+        self.classes = list(dict.fromkeys([*self.configurable, self.stream, scorer]))
         self._check_names()
         self.scorecard: Scorecard = scorecard_of(metrics, self.stream, task.has_labels)
         if not any(metric.role == "forgetting" for metric in metrics):

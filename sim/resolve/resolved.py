@@ -25,7 +25,7 @@ class ResolvedConfig:
         self.classes: list[type] = [*own, *self.components.classes]
         self.updates_once = any(part.updates_once for part, _ in self.parts.values())
         self.lag = 0 if self.updates_once else config.update.lag
-        self.is_live = is_serving or self.components.stream.is_live
+        self.is_serving, self.is_live = is_serving, is_serving or self.components.stream.is_live
         self.last_episode = inf if is_serving else config.stream.episodes
         paths = [
             path for _, options in self.parts.values() if (path := getattr(options, FISHER_OPTION, None))

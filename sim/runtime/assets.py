@@ -16,7 +16,7 @@ from sim.core.hashing import digest
 from sim.core.samples import KINDS, Sample
 from sim.core.wording import counted
 from sim.data.logs.events import read_served
-from sim.data.pools import CALIBRATION, Pools, with_served
+from sim.data.pools import CALIBRATION, Pools, StreamPool, with_served
 from sim.data.sources import fingerprint
 from sim.metrics.base import Metric
 from sim.resolve.components import blaming_input
@@ -85,6 +85,8 @@ class RunAssets:
         """The commit that was read of the model and of each dataset from the hub."""
         self._check_test_sets(components.metrics)
         self.warnings = [*set_in_vain(config, components), *self._small_sets(config.eval.size), *shortcomings]
+        if resolved.is_serving:
+            self._use(replace(pools, held_out={}, stream=StreamPool((), (), {})))
         self.start_warnings: dict[str, None] = {}
         """What its runs do not take over from the run in `start_from`."""
         self.baseline: dict[str, Answer] = {}
@@ -191,13 +193,18 @@ class RunAssets:
     def fill_in_own_answers(self, ask: Callable[[list[Query]], list[Answer]], observer: Observer) -> None:
         """Give the unjudged samples of the log's first part f_0's own answers, which `ask` returns."""
         with _GETTING_READY:
-            blank = {digest(each.query): each.query for each in filter(_awaits_answer, self.pools.labelled)}
-            if not blank:
+            pools = self.pools
+            if not any(map(_awaits_answer, pools.labelled)):
                 return
-            # A resumed run has them from its checkpoint.
-            if new := {key: query for key, query in blank.items() if key not in self.baseline}:
-                observer.stage(f"Asking the model {counted(len(new), 'query', 'queries')} that nobody judged")
-                self.baseline |= dict(zip(new, ask(list(new.values())), strict=True))
+            # In two goes, so that a server, which has no test sets, batches and rounds as a run does.
+            for samples in ([*pools.memory, *pools.calibration], pools.labelled):
+                blank = {digest(each.query): each.query for each in filter(_awaits_answer, samples)}
+                # A resumed run has them from its checkpoint.
+                if new := {key: query for key, query in blank.items() if key not in self.baseline}:
+                    observer.stage(
+                        f"Asking the model {counted(len(new), 'query', 'queries')} that nobody judged"
+                    )
+                    self.baseline |= dict(zip(new, ask(list(new.values())), strict=True))
             with blaming(self.task.classes):
                 self._use(self.pools.relabelled(self._with_own_answer))
 

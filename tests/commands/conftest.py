@@ -1,18 +1,13 @@
 import os
-import shutil
 import sys
 import uuid
 from unittest.mock import patch
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import sim
 from tests.support.cluster import running_cluster
 from tests.support.command import BROKEN, ROOT, call, evolvesim, succeeded, survivors
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
-NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -60,15 +55,6 @@ def cluster(tmp_path_factory):
     """Its HOME, the variables that reach it, and its job server."""
     with running_cluster(tmp_path_factory.mktemp("cluster"), 2) as found:
         yield found
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, NO_NAMES])
 
 
 @pytest.fixture

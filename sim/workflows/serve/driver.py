@@ -1,5 +1,6 @@
 """The `serve` workflow, from its arguments to a folder and a config that a server can start with."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -9,14 +10,14 @@ from sim.config.layers import Overrides
 from sim.core.errors import InputError
 from sim.core.files import DRAFT, SERVER_STATE
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.directory import CLAIM, LOCK, LOG, VERSIONS, alone_in, is_blank, new_directory
+from sim.results.directory import BASE_ANSWERS, CLAIM, LOCK, LOG, VERSIONS, alone_in, is_blank, new_directory
 from sim.runtime.observer import Observer
 from sim.runtime.session import on_cluster
 from sim.workflows.serve.access import Access, Address, Keys
 from sim.workflows.serve.settings import new_config, resumed_config
 
-BEFORE_SERVING = {CLAIM, CLAIM + DRAFT, LOCK, LOG, SERVER_STATE + DRAFT, VERSIONS}
-"""All that a server can leave if it is killed while it starts."""
+BEFORE_SERVING = {BASE_ANSWERS, CLAIM, LOCK, LOG, VERSIONS}
+"""All that a server can leave if it is killed while it starts, beside drafts."""
 
 
 def run_server(
@@ -48,6 +49,10 @@ def run_server(
         _directory(out, earlier if resume else None) as directory,
         observer.working_in(directory, config.cluster.local),
     ):
+        if config.cluster.local or not os.environ.get(
+            "RAY_ADDRESS"
+        ):  # A cluster's Serve may be what holds it.
+            access.free_address()
         observer.stage("Reading the data")
         corpus = ResolvedConfig(config).read_corpus()
         with on_cluster(observer, config.cluster):
@@ -59,7 +64,7 @@ def run_server(
 @contextmanager
 def _directory(out: str | Path | None, earlier: Path | None) -> Iterator[Path]:
     if earlier and earlier.exists():
-        names = {file.name for file in earlier.glob("*")}
+        names = {file.name for file in earlier.glob("*") if file.suffix != DRAFT}
         was_starting = is_blank(earlier) or (LOG in names and names <= BEFORE_SERVING)
         if not (SERVER_STATE in names or was_starting):
             raise InputError(f"Cannot resume {earlier}: it is not the folder of a server.")

@@ -38,7 +38,7 @@ def serve(
     with start_actors() as actors:
         observer.stage("Building the pools")
         import_at_once("sim.models.loading")  # While the actors start.
-        assets = RunAssets(ResolvedConfig(config), corpus, for_many_runs=False)
+        assets = RunAssets(ResolvedConfig(config, is_serving=True), corpus, for_many_runs=False)
         if needs_gate:
             config = with_default_gate(config, assets.gate_samples)
             few = ", since there are few calibration questions" * (config.gate.budget != DEFAULT_BUDGET)

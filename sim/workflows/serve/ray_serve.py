@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 import ray
 from ray import serve
+from ray.serve._private import replica
 from ray.serve.context import _get_global_client
 
 from cluster.errors import CapacityError
@@ -19,6 +20,12 @@ from sim.workflows.serve.hosting import Exchange
 from sim.workflows.serve.routes import Routes, RoutesSpec
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
+LEAN = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_FREEZE_GC_ON_STARTUP": "1",
+}
+"""Serve's switches for routes that never block. They save it a hop between threads at each end."""
 MOST_OPEN_REQUESTS = 1_000_000
 """Serve is never to queue or refuse a request, since the mailbox does both."""
 
@@ -28,6 +35,9 @@ class Ingress:
 
     def __init__(self, spec: RoutesSpec, name: str, driver: int) -> None:
         self._routes, self._name, self._driver = Routes(spec), name, psutil.Process(driver)
+        # A replica opens a port for other replicas, on every interface. Ray's own are on the node's address.
+        own, add_port = Address(ray.util.get_node_ip_address(), 0), replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _: add_port(server, own.authority)
 
     def __serve_build_asgi_app__(self) -> Any:
         return self._routes.app
@@ -53,13 +63,17 @@ def on_ray_serve(spec: RoutesSpec, access: Access) -> Iterator[tuple[Exchange, A
         address = _join(running.http_config, access.address)
     else:
         address = access.free_address()
-        serve.start(http_options={"host": address.host, "port": address.port}, logging_config=QUIET)
+        serve.start(
+            http_options={"host": address.host, "port": address.port},
+            logging_config=QUIET,
+            controller_options={"runtime_env": {"env_vars": LEAN}},
+        )
     name = f"evolvesim-{uuid.uuid4().hex[:6]}"
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     deployment = serve.deployment(
         serve.ingress()(Ingress),
         max_ongoing_requests=MOST_OPEN_REQUESTS,
-        ray_actor_options={"num_cpus": 0, "label_selector": here},
+        ray_actor_options={"num_cpus": 0, "label_selector": here, "runtime_env": {"env_vars": LEAN}},
         health_check_period_s=1,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=2,

@@ -29,7 +29,7 @@ from sim.runtime.requests import FeedbackRequest, QueryRequest, Rejection, Reque
 from sim.runtime.schedule import MOST_WAITING
 from sim.runtime.startup import start_deployment
 from sim.workflows.serve.event_log import EventLog
-from sim.workflows.serve.store import ServerState, VersionStore, thinned
+from sim.workflows.serve.store import ServerState, VersionStore, load_base_answers, save_base_answers, thinned
 from sim.workflows.serve.training import Training
 
 TOO_MUCH_FEEDBACK = Rejection(
@@ -62,12 +62,14 @@ class Service:
         saved = ServerState.load(directory)
         if saved and (change := changed_inputs(saved.fingerprints, inputs)):
             raise InputError(f"Cannot resume {directory}: {change}.")
+        assets.baseline |= load_base_answers(directory) if saved else {}
         snapshot = self._versions.load(saved.trainer).trainer if saved else None
         spec, _ = start_deployment(resolved, assets, actors, snapshot, observer)
         self.training = Training(actors, spec, self._versions, config.checkpoint.restarts)
         if not saved:
             write_config(directory, config.model_copy(update={"cluster": spec.cluster}))
             flush(directory / CLAIM)
+            save_base_answers(directory, assets.baseline)
             self._versions.save(0, actors.ranks, assets.first.responders if assets.first else [])
         self._state = saved or self._first_state(inputs)
         self._recover()

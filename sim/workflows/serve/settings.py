@@ -52,7 +52,7 @@ def resumed_config(directory: Path, run: Path | None, overrides: Overrides) -> C
     config, saved = load_config(directory / CLAIM, changes), read_yaml(directory / CLAIM, "config")
     if run and not saved["start_from"]:
         raise InputError(f"Cannot resume {directory} with {run}: it started from f_0.")
-    if change := changed_settings(saved, config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS)):
+    if change := changed_settings(saved, config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS, "stream.episodes")):
         raise InputError(f"Cannot resume {directory} with other settings: {change}.")
     return config
 

@@ -1,7 +1,7 @@
 """What a server keeps on disk beside its log: its state, and the versions that it can go back to."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import rmtree
@@ -16,11 +16,12 @@ from cluster.snapshot import Snapshot
 from sim.core.errors import InputError
 from sim.core.files import DRAFT, SERVER_STATE, flush, settle
 from sim.results.activity import Activity
-from sim.results.directory import VERSIONS
+from sim.results.directory import BASE_ANSWERS, VERSIONS
 from sim.results.migrations import FORMAT, read_versioned
 from sim.runtime.deployment import DeploymentState
 from sim.runtime.responders import read_responders, write_responders
 from sim.runtime.stored import StoredVersion
+from strategies import Answer
 
 
 @dataclass
@@ -37,11 +38,7 @@ class ServerState:
 
     def save(self, directory: Path) -> None:
         """Replace the saved state in one step, which outlives a power cut."""
-        draft = directory / (SERVER_STATE + DRAFT)
-        draft.write_text(json.dumps({"format": FORMAT, **vars(self)}, default=vars))
-        flush(draft)
-        draft.replace(directory / SERVER_STATE)
-        flush(directory)
+        _write_lasting(directory / SERVER_STATE, vars(self))
 
     @classmethod
     def load(cls, directory: Path) -> Self | None:
@@ -52,6 +49,25 @@ class ServerState:
             return TypeAdapter(cls).validate_python(read_versioned(file))
         except ValidationError as error:
             raise InputError(f"Cannot read {file}: it is damaged.") from error
+
+
+def save_base_answers(directory: Path, answers: Mapping[str, Answer]) -> None:
+    """Keep f_0's answers to the pools' unjudged queries, which take a large model long to give."""
+    _write_lasting(directory / BASE_ANSWERS, {key: answer.text for key, answer in answers.items()})
+
+
+def load_base_answers(directory: Path) -> dict[str, Answer]:
+    """Return what `save_base_answers` kept, by a hash of each query."""
+    saved = read_versioned(directory / BASE_ANSWERS)
+    return {key: Answer(text) for key, text in saved.items() if key != "format"}
+
+
+def _write_lasting(file: Path, content: Mapping[str, Any]) -> None:
+    draft = file.with_name(file.name + DRAFT)
+    draft.write_text(json.dumps({"format": FORMAT, **content}, default=vars))
+    flush(draft)
+    draft.replace(file)
+    flush(file.parent)
 
 
 class VersionStore:
