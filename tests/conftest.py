@@ -10,7 +10,7 @@ import pytest
 os.environ["OMP_WAIT_POLICY"] = "passive"
 os.environ["OMP_NUM_THREADS"] = "1"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
-NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND"
+NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -52,6 +52,9 @@ class LiveServer(Server):
                 results.append(_failed("take this feedback", error))
         return results, self._take_events()
 
+    def ping(self) -> None:
+        """Do nothing, which shows that the process is alive."""
+
     def prepare_update(self) -> list[Event]:
         """Make any update that has been decided on ready for `train`. Without one, there are no events."""
         self._deployment.begin_update()

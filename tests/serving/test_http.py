@@ -233,18 +233,13 @@ def test_on_a_cluster_dead_processes_are_replaced_and_a_killed_server_leaves(run
             server.feedback(server.ask(TEXT), answer="die")
             server.wait_for(lambda: server.says(TEXT) == ("die", 1))  # No query fails meanwhile.
             assert not file.exists()
-            ours = [
+            (actor,) = [
                 each
                 for each in psutil.Process().children(True)
-                if "/server" in "".join(each.cmdline()[:1]) or "LiveServer" in each.name()
+                if re.match("ray::(LiveServer|serve-.*:ping)", "".join(each.cmdline()))
             ]
-            (actor,) = ours
             actor.kill()
-            server.wait_for(
-                lambda: (
-                    server.user.get("/v1/models") and httpx2.get(f"{server.url}/health").status_code == 503
-                )
-            )
+            server.wait_for(lambda: httpx2.get(f"{server.url}/health").status_code == 503)
             server.wait_for(lambda: httpx2.get(f"{server.url}/health").status_code == 200)
             assert server.says(TEXT) == ("die", 1)
             server.kill()

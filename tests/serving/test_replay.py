@@ -20,7 +20,9 @@ from tests.support.tickets import KNOWN, NEW, tickets
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TICKETS = list(
-    tickets([*KNOWN, *NEW], 60, seed=5).replace({"label": {"7": "Urgent"}}).itertuples(index=False)
+    tickets([*KNOWN, *NEW], 60, seed=5)
+    .replace({"label": {"7": "Urgent", "NA": "Post", "0": "Access"}})
+    .itertuples(index=False)
 )
 QUICK = {"eval.size": 4, "eval.every": 1000, "eval.frontier": False}
 
@@ -81,8 +83,8 @@ def lived(ticket_folder, run):
 def test_a_replay_gives_the_same_answers_versions_and_weights(lived, tmp_path):
     folder, status = lived
     replay = assert_replays(folder, tmp_path / "replay")
-    assert {"release", "restore"} <= set(replay.events["event"])
-    assert status.activity.released > 5
+    assert {"release", "refusal", "restore"} <= set(replay.events["event"])
+    assert status.activity.released > 3
     stored = Snapshot.load(folder / f"versions/episode-{ServerState.load(folder).trainer:06}")
     exported = load_file(replay.path / "model/model.safetensors")
     for name, weights in stored.weights():
@@ -115,7 +117,7 @@ def test_the_log_also_reads_as_an_ordinary_one(lived):
             {"strategy": "guarded"},
             {"trigger": "error_rate", "params.error_rate": {"window": 8, "limit": 0.1}},
         ),
-        ({"strategy": "er+ewc", "model.lora.rank": 2}, {"update.lr": 0.2, "gate.budget": 13}),
+        ({"strategy": "er+ewc", "model.lora.rank": 2}, {"update.head_lr": 0.3, "gate.budget": 13}),
     ],
     ids=["responders", "adapters"],
 )

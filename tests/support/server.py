@@ -33,7 +33,7 @@ class RunningServer:
             assert self.process.poll() is None, self.output
             return condition()
 
-        wait_until(holds, seconds=300)
+        wait_until(holds, seconds=180)
 
     def connect(self):
         self.wait_for(lambda: "is live at" in self.output)

@@ -88,6 +88,8 @@ class Service:
         queries = {key: each for key, each in requests.items() if isinstance(each, QueryRequest)}
         feedback = {key: each for key, each in requests.items() if isinstance(each, FeedbackRequest)}
         results: dict[str, Any] = {}
+        if not requests:
+            self._server.call(LiveServer.ping)  # Or only a client would find out that it has died.
         for key, request in requests.items():
             if key not in queries and key not in feedback:
                 results[key] = (
