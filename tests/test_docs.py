@@ -100,6 +100,8 @@ def test_every_command_in_the_docs_is_accepted(command, monkeypatch):
     monkeypatch.chdir(ROOT)
     name, *words = shlex.split(command, comments=True)
     given = parse([name.removesuffix(".py"), *words])
+    if name == "serve" or getattr(given, "log", None) == "runs/live":  # tests/serving runs these.
+        return
     if "config" not in given or given.config in MADE_BY_THE_READER:
         return
     if getattr(given, "log", None):  # The reader brings the log and the model.

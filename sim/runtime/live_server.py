@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 
+from cluster.arithmetic import prepare_process
 from cluster.handles import Handle
-from cluster.rank import Rank
+from cluster.rank import Rank, threads_of
 from sim.core.samples import Feedback, Reply, Sample, Unfinished
 from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.data.logs.parser import verdict
@@ -57,7 +58,10 @@ class LiveServer(Server):
 
     def prepare_update(self) -> list[Event]:
         """Make any update that has been decided on ready for `train`. Without one, there are no events."""
-        self._deployment.begin_update()
+        is_updating = self._deployment.begin_update()
+        if is_updating != self._shares_cores:  # While the ranks rest, answers may have all cores.
+            self._shares_cores = is_updating
+            prepare_process(threads_of(self._cores, is_updating))
         return self._take_events()
 
     def train(self, ranks: Handle[Rank]) -> None:
@@ -105,6 +109,7 @@ class LiveServer(Server):
 
     def _deploy(self, first: Version, gate: Gate | None) -> Deployment:
         self._updater = BackgroundUpdater(self._ranks, gate, first.task, self._working)
+        self._shares_cores = True
         self._inbox, schedule = LiveInbox(), Schedule(self._resolved, Backlog())
         live = replace(first, task=deepcopy(first.task))
         return Deployment(live, self._updater, schedule, self._inbox, self._events.append)

@@ -14,6 +14,7 @@ from sim.results.fisher_file import ModelIdentity
 from sim.runtime.assets import RunAssets
 from sim.tasks.qa.demo_model import cache_folder
 from tests.support.command import ROOT, distance_moved, evolvesim, succeeded
+from tests.support.service import service
 
 LOCAL = {"cluster.local": True}
 
@@ -123,3 +124,22 @@ def test_a_model_with_a_responder_gives_the_answers_that_were_scored():
     assert [model.answer(row.question, row.context) for row in run.held_out.itertuples()] == list(
         run.held_out["prediction"]
     )
+
+
+def test_a_run_is_served_with_the_answers_that_were_scored(stored, tmp_path):
+    held_out = sim.load(stored / "run").held_out
+    with service(tmp_path / "live", stored / "run", {"model.name": str(stored / "f0")}) as caller:
+        replies = [caller.ask(row.question, row.context) for row in held_out.itertuples()]
+        for reply in replies[:2]:
+            caller.feedback(reply, answer="tea")
+        assert caller.settle() == 1
+    assert [each.text for each in replies] == list(held_out["prediction"])
+
+
+def test_a_server_resumes_with_its_version_and_its_waiting_feedback(tmp_path):
+    stored = ROOT / "tests/fixtures/format-2"
+    folder = shutil.copytree(stored / "server", tmp_path / "server")
+    with service(folder, settings={"model.name": str(stored / "f0"), "serve.wait_seconds": 0}) as caller:
+        assert (caller.service.live, caller.settle(), caller.restore(1).live) == (1, 2, 1)
+        assert vars(caller.status().activity.total) == {"queries": 4, "feedback": 4, "errors": 4}
+    assert list(sim.read_log(folder)["answers"]) == [["tea"]] * 4

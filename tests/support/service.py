@@ -51,7 +51,7 @@ class Caller:
 def service(directory, run=None, settings=None, config=None):
     """Yield a caller of a new or resumed service. It has no default gate, and saves nothing as it stops."""
     if (directory / "server.json").exists():
-        checked = resumed_config(directory, None, {})
+        checked = resumed_config(directory, None, settings or {})
     else:
         checked, _ = new_config(run, config, {"serve.wait_seconds": 0} | (settings or {}))
         directory.mkdir()
