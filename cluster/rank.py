@@ -185,7 +185,7 @@ class Rank:
     def responders(self) -> list[SavedResponder]:
         """Return the responders of the version that the last update made."""
         with self._working():
-            return list(map(save_responder, self.trainer.responders()))
+            return [*self.trainer.spec.inherited, *map(save_responder, self.trainer.responders())]
 
     def fisher(self, rows: Sequence[Example]) -> Weights:
         """Return the Fisher of the present weights, on `rows`."""

@@ -11,6 +11,7 @@ from cluster.errors import TrainingError
 from cluster.folders import Folder
 from cluster.inference import InferenceLearner
 from cluster.learner import ZeroLearner
+from cluster.snapshot import Snapshot
 from cluster.task import TrainableTask
 from strategies import Batch, Episode, Example, Options, Responder, Step, Strategy, Vector
 
@@ -31,6 +32,10 @@ class TrainerSpec:
     fisher_files: Mapping[str, Folder] = field(default_factory=dict)
     beside_server: bool = False
     """Whether the server answers queries while the ranks train."""
+    holds_weights: bool = False
+    """Whether the run starts from trained weights, which the ranks then keep even if no part trains them."""
+    inherited: Sequence[tuple[type[Responder], Snapshot]] = ()
+    """Responders of the run's first version that no part makes. They stay beneath those of the parts."""
 
     @property
     def classes(self) -> list[type]:
@@ -39,7 +44,7 @@ class TrainerSpec:
 
     @property
     def trains_weights(self) -> bool:
-        """Whether the ranks need an engine. Without parts, the caller wants one for itself."""
+        """Whether any part trains weights. Without parts, the caller wants an engine for itself."""
         return not self.parts or any(part.trains_weights for part, _ in self.parts.values())
 
 
@@ -50,10 +55,10 @@ class Trainer:
         self.spec, shared = spec, (spec.task, spec.update, spec.cluster, on_gpu)
         self.learner = (
             ZeroLearner(*shared, spec.seed, spec.fisher_files)
-            if spec.trains_weights
+            if spec.trains_weights or spec.holds_weights
             else InferenceLearner(*shared)
         )
-        self._upstream = self.learner.admit(spec.upstream)
+        self._upstream = self._admit(spec.upstream)
         self.parts = self.new_parts()
 
     def new_parts(self) -> dict[str, Strategy]:
@@ -77,7 +82,7 @@ class Trainer:
         trainable = (
             [row for row in rows if row.is_trainable] for rows in (episode.errors, episode.successes)
         )
-        errors, successes = map(learner.admit, trainable)
+        errors, successes = map(self._admit, trainable)
         episode = Episode(
             episode.number, errors, successes, [row for row in episode.errors if not row.is_trainable]
         )
@@ -105,6 +110,9 @@ class Trainer:
         for name, responder in found.items():
             _expect(responder, Responder | None, name, "policy", "a Responder, or None")
         return [responder for responder in found.values() if responder is not None]
+
+    def _admit(self, rows: Sequence[Example]) -> Sequence[Example]:
+        return self.learner.admit(rows) if self.spec.trains_weights else rows
 
     def _train(self, rows: Sequence[Example], episode: Episode) -> None:
         order, epochs = Random(f"{self.spec.seed}/order/{episode.number}"), self.spec.update.epochs

@@ -20,6 +20,7 @@ def capture(trainer: Trainer, folder: Folder, only: Container[str] | None = None
     encoder = Encoder(shards, keep=learner.rank == 0)
     kept = {key: value for key, value in learner.state().items() if only is None or key in only}
     tree = encoder.attributes(kept, "learner") | {"parts": _encode_parts(trainer, encoder)}
+    tree |= {"inherited": len(trainer.spec.inherited)} if trainer.spec.inherited else {}
     return Snapshot(tree | {"shards": shards and shards.index()}, encoder.tensors)
 
 

@@ -68,7 +68,7 @@ def install() -> bool:
     return (
         run(uv, "venv", "--allow-existing", "--seed", "--python", python, VENV, **variables)
         and any(run(uv, *into, "--no-deps", *build, **variables) for build in torch_builds())
-        and run(uv, *into, "--editable", ".[dev]", **variables)
+        and run(uv, *into, "--editable", ".[dev,serve]", **variables)
     )
 
 

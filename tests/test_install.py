@@ -3,6 +3,7 @@
 import re
 import sys
 import tomllib
+from itertools import chain
 
 import pytest
 from packaging.requirements import Requirement
@@ -16,7 +17,9 @@ LOCK = (ROOT / "requirements.lock").read_text()
 def test_the_lock_file_satisfies_the_project():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     versions = dict(re.findall(r"^(\S+)==(\S+)", LOCK, re.MULTILINE))
-    for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"]["dev"]):
+    for requirement in map(
+        Requirement, chain(project["dependencies"], *project["optional-dependencies"].values())
+    ):
         assert versions[requirement.name.lower()] in requirement.specifier, "run `make lock`"
 
 

@@ -412,7 +412,7 @@ class ServeConfig(Section):
 
     wait_seconds: float = Field(10.0, ge=0)
     """An episode ends this long after its first feedback, if `stream.size` queries have not ended it."""
-    max_body_bytes: int = Field(1_000_000, ge=1)
+    max_body_bytes: int = Field(262_144, ge=1)
     """A larger request is refused with status 413."""
     max_queue: int = Field(256, ge=1)
     """The most requests that wait or are being answered. Another is refused with status 429."""

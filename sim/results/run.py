@@ -68,6 +68,11 @@ class Run:
         return str(cache_path(cached)) if cached else self.config["model"]["name"]
 
     @property
+    def strategies(self) -> str:
+        """Its strategy, joined to those of the runs that it went on from, whose responders it may have."""
+        return "+".join([self.config["strategy"], *filter(None, [self.summary.get("earlier_strategies")])])
+
+    @property
     def table(self) -> pd.DataFrame:
         """A row for each metric, with its `initial`, `mean` and `final` value."""
         return pd.DataFrame(

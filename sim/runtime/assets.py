@@ -61,7 +61,7 @@ class RunAssets:
             if served:
                 self._use(pools := with_served(task, pools, served))
                 shortcomings += [PARTLY_DELETED] * (not served.is_whole)
-            self._start = start = Run(config.start_from) if config.start_from else None
+            self.start = start = Run(config.start_from) if config.start_from else None
             self.first = final_version(start, task, self.calibration_fingerprint) if start else None
             """The version that its runs start from, or None for f_0."""
         self._about_log = list(describe_log(task, logged))
@@ -120,8 +120,8 @@ class RunAssets:
             )
         for key, limit in config.gate.limits.items() if is_new else ():
             self._check_gate(key, limit, config.gate.size)
-        if self._start and self.first:
-            found = differences(self._start, self.first, resolved)
+        if self.start and self.first:
+            found = differences(self.start, self.first, resolved)
             self.start_warnings |= dict.fromkeys(found)
         log = self.pools.stream.log
         if log and ceil(len(log) / config.stream.size) != config.stream.episodes:

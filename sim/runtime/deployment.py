@@ -101,13 +101,17 @@ class Deployment:
         reply, judge = self._inbox.replies[feedback.id], self.live.task.judge
         text, answers, correct = reply.answer.text, feedback.answers, feedback.correct
         about = text if feedback.about is None else feedback.about
+        liked = () if judge.abstains(about) else (about,)
         if answers is None and correct:
-            answers = () if judge.abstains(about) else (about,)
+            answers = liked
         if answers is not None and (feedback.answers is not None or about != text):
             correct = judge.is_correct(text, answers, feedback.scorer)
         elif about != text and not judge.is_correct(text, [about], feedback.scorer):
             correct = None  # A thumb down on another reply says nothing of this one.
-        self._inbox.put(feedback, self._judged(reply.query, answers, feedback.scorer, correct))
+        judged = self._judged(reply.query, answers, feedback.scorer, correct)
+        if answers is None and self._inbox.has_heard(reply.id):
+            judged = replace(judged, retracts=self.live.task.example(reply.query, liked))
+        self._inbox.put(feedback, judged)
         if correct is not None:
             self._record("feedback", id=reply.id, correct=correct, answers=feedback.answers)
         return correct

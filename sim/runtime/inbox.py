@@ -24,6 +24,10 @@ class Inbox:
         """Tell whether this feedback is to be taken, and is not a repeat."""
         return feedback.id in self.replies
 
+    def has_heard(self, id: int) -> bool:
+        """Tell whether further feedback on this reply would replace some."""
+        return False
+
     def put(self, feedback: Feedback, judged: Judged) -> None:
         """Take in feedback that `is_news`, with what it amounts to."""
         self.arrived[feedback.id] = judged
@@ -65,6 +69,9 @@ class LiveInbox(Inbox):
     def put(self, feedback: Feedback, judged: Judged) -> None:
         self.remember(feedback)
         self.arrived[feedback.id] = judged
+
+    def has_heard(self, id: int) -> bool:
+        return id in self.heard
 
     def remember_reply(self, reply: Reply) -> None:
         """Take in a reply of an earlier episode."""

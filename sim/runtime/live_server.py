@@ -26,6 +26,7 @@ class LiveServer(Server):
     """It passes clients' requests on to the deployment. Each call that has events returns them too."""
 
     is_simulated = False
+    _shares_cores: bool | None = None
 
     def complete(self, requests: Sequence[QueryRequest]) -> tuple[list[Completion | Rejection], list[Event]]:
         """Answer a batch with one version. A query on which that fails takes no other with it."""
@@ -109,7 +110,6 @@ class LiveServer(Server):
 
     def _deploy(self, first: Version, gate: Gate | None) -> Deployment:
         self._updater = BackgroundUpdater(self._ranks, gate, first.task, self._working)
-        self._shares_cores = True
         self._inbox, schedule = LiveInbox(), Schedule(self._resolved, Backlog())
         live = replace(first, task=deepcopy(first.task))
         return Deployment(live, self._updater, schedule, self._inbox, self._events.append)
@@ -130,8 +130,13 @@ class LiveServer(Server):
         text, feedback = reply.answer.text, Feedback(reply.id, correct=request.correct)
         if request.answer is not None and (answers := verdict((request.answer,), request.correct, text)[1]):
             sample = Sample(**vars(reply.query), answers=answers)
-            feedback = Feedback(reply.id, self._deployment.live.task.fit_live(sample).answers)
-        is_revision = reply.id in self._inbox.heard
+            live = self._deployment.live
+            feedback = Feedback(reply.id, answers := live.task.fit_live(sample).answers)
+            try:
+                live.task.check_answers(live.module, answers)
+            except ValueError as error:
+                return Rejection("invalid_request", f"'answer' cannot be used: {error}.", "answer")
+        is_revision = self._inbox.has_heard(reply.id)
         if (correct := self._deployment.feedback(feedback)) is not None:
             quoted = {"question": reply.query.question[:QUOTED_CHARACTERS], "reply": text[:QUOTED_CHARACTERS]}
             self._events[-1] |= quoted | {"revises": is_revision}

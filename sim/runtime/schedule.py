@@ -19,6 +19,8 @@ class Judged:
     """None if nobody judged the answer."""
     example: Example | None = None
     """None if the right answer is unknown."""
+    retracts: Example | None = None
+    """The example of the thumb up that it takes back, if it does."""
 
 
 @dataclass
@@ -54,6 +56,8 @@ class Schedule:
         """Take the feedback that has arrived. If an update is due, it is then in `backlog.decided`."""
         backlog = self.backlog
         for entry in feedback:
+            if entry.retracts and self._labels.get(entry.retracts.inputs) == entry.retracts.answers:
+                self._drop(entry.retracts.inputs)
             if entry.example:
                 self._supersede(entry.example)
                 (backlog.successes if entry.correct else backlog.errors).append(entry.example)
@@ -87,17 +91,20 @@ class Schedule:
 
     def _supersede(self, row: Example) -> None:
         """Drop the waiting feedback that `row` contradicts. A row without a question contradicts none."""
+        if row.question and self._labels.get(row.inputs, row.answers) != row.answers:
+            self._drop(row.inputs)
+        self._labels[row.inputs] = row.answers
+
+    def _drop(self, inputs: tuple[int, ...]) -> None:
         backlog = self.backlog
 
         def kept(rows: Sequence[Example]) -> list[Example]:
-            return [old for old in rows if old.inputs != row.inputs]
+            return [old for old in rows if old.inputs != inputs]
 
-        if row.question and self._labels.get(row.inputs, row.answers) != row.answers:
-            backlog.errors, backlog.successes = kept(backlog.errors), kept(backlog.successes)
-            backlog.unreleased = [
-                Episode(each.number, kept(each.errors), kept(each.successes)) for each in backlog.unreleased
-            ]
-        self._labels[row.inputs] = row.answers
+        backlog.errors, backlog.successes = kept(backlog.errors), kept(backlog.successes)
+        backlog.unreleased = [
+            Episode(each.number, kept(each.errors), kept(each.successes)) for each in backlog.unreleased
+        ]
 
     def _waiting_labels(self) -> dict[tuple[int, ...], tuple[str, ...]]:
         groups: list[Episode | Backlog] = [*self.backlog.unreleased, self.backlog]

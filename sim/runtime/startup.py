@@ -52,6 +52,8 @@ def start_deployment(
         config.stream.episodes,
         resolved.fisher_files,
         beside_server=resolved.lag > 0,
+        holds_weights=bool(assets.first and assets.first.has_weights),
+        inherited=assets.first.inherited(resolved.parts) if assets.first else (),
     )
     start = snapshot or (assets.first.trainer if assets.first else None)
     engine = start_training(actors.ranks, spec, start, assets.fishers)
@@ -59,6 +61,7 @@ def start_deployment(
     return spec, vars(engine) | {
         "fingerprints": assets.fingerprints(resolved),
         "calibration": assets.calibration_fingerprint,
+        "earlier_strategies": assets.start.strategies if assets.start else None,
         "commits": assets.commits,
         "estimated_gib": memory,
         "cached_base_model": task.base_model_cache and task.base_model_cache.name,

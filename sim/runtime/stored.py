@@ -8,12 +8,14 @@ from cluster.snapshot import Encoder, Snapshot
 from sim.config.layers import flatten
 from sim.config.schema import TRAINED_WEIGHTS, LoraConfig, ModelConfig
 from sim.core.errors import InputError
+from sim.resolve.load import Parts
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.directory import MODEL, STRATEGY_STATE
 from sim.results.run import Run
 from sim.runtime.responders import read_responders
 from sim.runtime.version import Version
 from sim.tasks.base import Task
+from strategies import Strategy
 
 KEPT_OF_ADAPTERS = ("task", "weights")
 """What a finished run with LoRA keeps of its learner, since its `model/` has the adapters merged in."""
@@ -26,11 +28,23 @@ class StoredVersion:
     trainer: Snapshot
     responders: Sequence[SavedResponder]
 
+    @property
+    def has_weights(self) -> bool:
+        """Whether its weights have been trained, and so are not those of f_0."""
+        return "weights" in self.trainer.tree
+
+    def inherited(self, parts: Parts) -> Sequence[SavedResponder]:
+        """Return the responders that stay as they are, since none of `parts` goes on making them."""
+        tree = self.trainer.tree
+        goes_on = any(name in tree["parts"] and _responds(part) for name, (part, _) in parts.items())
+        return self.responders[: tree.get("inherited", 0)] if goes_on else self.responders
+
     def over(self, other: Version, number: int) -> Version:
         """Return it as it serves. It takes the weights that are never trained from `other`."""
-        tree = self.trainer.tree
-        weights = self.trainer.weights() if "weights" in tree else ()
-        version = other.successor(weights, self.responders, self.trainer.decode(tree.get("task")))
+        weights = self.trainer.weights() if self.has_weights else ()
+        version = other.successor(
+            weights, self.responders, self.trainer.decode(self.trainer.tree.get("task"))
+        )
         return replace(version, number=number)
 
 
@@ -59,10 +73,10 @@ def final_version(run: Run, task: Task, calibration: str) -> StoredVersion:
         if state.shards and not state.shards.is_whole():
             raise ValueError("a shard of its strategy's state is damaged or missing")
         state.share()
-        responders = read_responders(run.path / MODEL, run.config["strategy"])
+        responders = read_responders(run.path / MODEL, run.strategies)
     except Exception as error:
         raise InputError(f"Cannot go on from {run.path}: {error}") from error
-    if model.lora.rank:
+    if model.lora.rank or not run.summary["zero_stage"]:
         return StoredVersion(state, responders)
     changes = {"name": str(run.path / MODEL), "revision": None, "lora": LoraConfig()}
     exported = task.opened(model.model_copy(update=changes), with_responders=True)
@@ -81,15 +95,27 @@ def differences(run: Run, final: StoredVersion, resolved: ResolvedConfig) -> Ite
         if getattr(config.model, key) != getattr(model, key):
             raise InputError(f"Cannot go on from {run.path} with another model.{key} than it had.")
     saved = final.trainer.tree["parts"]
-    for name in resolved.parts:
+    for name, (part, _) in resolved.parts.items():
+        if name not in saved and part.alone and _responds(part) and final.has_weights:
+            raise InputError(f"'{name}' works on f_0's own weights, and {run.path} has trained them.")
         if name not in saved:
             yield f"{run.path} has no state of '{name}', which starts with nothing of that run's feedback."
             continue
         old, new = flatten(run.config["params"].get(name, {})), flatten(config.params[name])
         for key in (key for key in new if old.get(key, new[key]) != new[key]):
             yield f"params.{name}.{key} was {old[key]}. What was built with that, as a memory's size, stays."
-    if final.responders and not saved.keys() & resolved.parts.keys():
-        yield f"The serving policy of {run.path} lasts only until the first update."
+    if len(inherited := final.inherited(resolved.parts)) > final.trainer.tree.get("inherited", 0):
+        yield f"The serving policy of {run.path} stays in front of the weights, and learns no more."
+    elif len(final.responders) - len(inherited) > sum(
+        name in saved and _responds(part) for name, (part, _) in resolved.parts.items()
+    ):
+        raise InputError(
+            f"Keep all or none of the parts of {run.config['strategy']} that have a serving policy."
+        )
+
+
+def _responds(part: type[Strategy]) -> bool:
+    return part.policy is not Strategy.policy
 
 
 def _model_of(run: Run) -> ModelConfig:

@@ -198,6 +198,9 @@ class Task(Plugin):
         """Let the model under training know what this feedback names, and return the rows to train on."""
         return rows
 
+    def check_answers(self, model: Any, answers: Sequence[str]) -> None:
+        """Raise a `ValueError` if no version after `model` could learn these answers of a server's client."""
+
     def state(self, model: Any) -> Any:
         """Return what `admit` has changed in `model`, as lists and texts. It is a part of each version."""
         return None

@@ -34,7 +34,7 @@ class Model:
 
         task = _open_task(run, str(run.path / "model"))
         with _explained(run):
-            self._version = load_version(task, run.path / "model", self._run.config["strategy"])
+            self._version = load_version(task, run.path / "model", self._run.strategies)
 
     def answer(self, question: str | Sequence[Mapping[str, Any]], context: str = "") -> str:
         """Answer a task's input or a list of messages. It reads as much as the run's limit allows."""
@@ -50,7 +50,7 @@ class Model:
         query, folder = self._fitted(question, context).query, self._run.path
         with alone_in(folder), _explained(self._run):
             # Read anew, or what another process has erased since would be written back.
-            saved = load_version(self._version.task, folder / "model", self._run.config["strategy"])
+            saved = load_version(self._version.task, folder / "model", self._run.strategies)
             if (version := saved.without(query)) is None:
                 raise InputError(
                     f"{folder} has no stored correction for {query.question!r:.80}. Only `memory` can forget "

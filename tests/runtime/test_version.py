@@ -123,7 +123,5 @@ def test_the_responders_of_several_parts_stack_in_order_and_are_exported(task, t
     version = version_after(ranks.trainer_of(SCENARIOS["finetune"], task, extra_parts=parts))
     wanted = [f"{text}-a-b" for text in texts(replace(version, responders=()), rows)]
     save_version(version, (), tmp_path)
-    exported = load_version(
-        task_of(tmp_path / "model", with_responders=True), tmp_path / "model", lambda *_: Suffix
-    )
+    exported = load_version(task_of(tmp_path / "model", with_responders=True), tmp_path / "model", "er")
     assert texts(version, rows) == texts(exported, rows) == wanted

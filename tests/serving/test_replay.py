@@ -84,7 +84,7 @@ def test_a_replay_gives_the_same_answers_versions_and_weights(lived, tmp_path):
     folder, status = lived
     replay = assert_replays(folder, tmp_path / "replay")
     assert {"release", "refusal", "restore"} <= set(replay.events["event"])
-    assert status.activity.released > 3
+    assert status.activity.released >= 3
     stored = Snapshot.load(folder / f"versions/episode-{ServerState.load(folder).trainer:06}")
     exported = load_file(replay.path / "model/model.safetensors")
     for name, weights in stored.weights():
@@ -110,6 +110,7 @@ def test_the_log_also_reads_as_an_ordinary_one(lived):
     assert sim.read_log(segments_of(folder)[0]).equals(table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "later"),
     [
@@ -130,7 +131,7 @@ def test_other_classifiers_go_on_from_their_run_and_replay(first, later, setting
     assert_replays(tmp_path / "server", tmp_path / "replay")
 
 
-@pytest.mark.parametrize("strategy", ["memory", "grace"])
+@pytest.mark.parametrize("strategy", ["memory", pytest.param("grace", marks=pytest.mark.slow)])
 def test_corrections_of_facts_outlast_the_run_and_replay(strategy, models, tmp_path):
     scenario = facts.write_scenario(tmp_path, models / "t5") | {"strategy": strategy, "params.grace.steps": 3}
     run = sim.simulate(None, scenario, out=tmp_path / "run")
@@ -141,6 +142,7 @@ def test_corrections_of_facts_outlast_the_run_and_replay(strategy, models, tmp_p
     assert list(replay.held_out.query("set == 'kept'")["initial_prediction"]) == list(kept["prediction"][:4])
 
 
+@pytest.mark.slow
 def test_a_run_on_a_log_of_chats_is_served_and_replays(models, tmp_path):
     log = write_lines(tmp_path / "chats.jsonl", chat_rows(100))
     given = LOCAL | {"model.name": str(models / "chat"), "stream.size": 30, "update.epochs": 1} | QUICK

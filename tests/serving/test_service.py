@@ -60,6 +60,26 @@ def test_a_repeat_counts_once_and_a_correction_may_follow_a_thumb(run, tmp_path)
     assert [each["errors"] for each in events(tmp_path / "server", "update")] == [0, 1]
 
 
+def test_a_thumb_up_that_is_taken_back_is_not_learned(run, tmp_path):
+    with service(tmp_path / "server", run.path, {"trigger": "errors", "params.errors.count": 1}) as caller:
+        for correct, replies in [
+            (True, both := [caller.ask(TEXT), caller.ask("login ba")]),
+            (False, both[:1]),
+        ]:
+            assert all(caller.feedback(reply, correct).correct == correct for reply in replies)
+            caller.settle()
+    assert [each["successes"] for each in events(tmp_path / "server", "update")] == [1]
+
+
+def test_labels_beyond_the_limit_are_refused_and_break_no_update(run, tmp_path):
+    with service(tmp_path / "server", run.path, EAGER | {"classify.max_labels": 7}) as caller:
+        for text, label in {TEXT: "A1", "login ba": "A2"}.items():
+            caller.feedback(reply := caller.ask(text), answer=label)
+        assert (caller.settle(), caller.ask(TEXT).text) == (1, "A1")
+        assert "classify.max_labels=7" in caller.feedback(reply, answer="A3").message
+        assert caller.feedback(reply, answer="billing") == Receipt(False)
+
+
 @pytest.mark.parametrize(
     ("label", "reason"), [("raise", "your code raised ValueError"), ("diverge", "diverged")]
 )
@@ -123,6 +143,7 @@ def test_a_query_that_fails_takes_no_other_with_it(run, tmp_path, monkeypatch):
     assert [each["question"] for each in events(tmp_path / "server", "query")] == ["a b", "d e f"]
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_write_loses_nothing_that_was_acknowledged(run, tmp_path, monkeypatch):
     """A copy of the folder at each of its flushes stands for a kill at that moment."""
     from sim.workflows.serve import event_log, store

@@ -89,3 +89,26 @@ def test_a_simulation_goes_on_from_a_run_and_says_what_it_does_not_take_over(run
     assert "no state of 'l2'" in warnings and "params.er.buffer_size was 1024" in warnings
     with pytest.raises(sim.InputError, match="Cannot go on from"):
         sim.simulate(run.path / "config.yaml", changes | {"data.split_seed": 1}, out=tmp_path / "other")
+
+
+@pytest.mark.parametrize(
+    "first", [{"strategy": "guarded"}, {"strategy": "er", "model.lora.rank": 2}], ids=str
+)
+def test_going_on_frozen_changes_no_answer_of_the_run_or_its_export(first, settings, tmp_path):
+    runs = [sim.simulate(None, settings | first | {"stream.episodes": 3}, out=tmp_path / "0")]
+    for number in (1, 2):
+        changes = {"start_from": str(runs[-1].path), "strategy": "frozen", "stream.episodes": 1}
+        runs.append(sim.simulate(runs[0].path / "config.yaml", changes, out=tmp_path / str(number)))
+    tested, model = runs[0].held_out, sim.Model(runs[2])
+    assert list(tested["prediction"]) != list(tested["initial_prediction"])
+    assert (
+        list(runs[2].held_out["prediction"])
+        == list(tested["prediction"])
+        == list(map(model.answer, tested["question"]))
+    )
+    assert runs[2].summary["updates"]["released"] == 0
+
+
+def test_a_strategy_that_needs_f_0s_weights_cannot_go_on_from_trained_ones(run, tmp_path):
+    with pytest.raises(sim.InputError, match="'grace' works on f_0's own weights"):
+        sim.serve(run, {"strategy": "grace"}, port=0, out=tmp_path / "server")

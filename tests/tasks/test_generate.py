@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import sim
 from sim.config.layers import Layer, nest
 from sim.data.logs.chats import as_query, messages_in
 from sim.resolve.components import task_of, validated
+from sim.tasks.generate import prompts
 from sim.tasks.reading import read_source
 from strategies import Query
 from tests.support.tiny import TEMPLATE, trained_on
@@ -104,6 +106,13 @@ def test_a_long_chat_loses_its_oldest_exchanges_first(chat):
     text = read_by(chat, query_of([CHAT[0], *CHAT[1:3] * 50, CHAT[3]]))
     assert text.startswith("<|system|>ada keeps cats<|stop|>\n<|user|>who?") and "<|user|>where?" in text
     assert 0 < text.count("who?") == text.count("ben") < 50
+
+
+@pytest.mark.parametrize("turns", [CHAT[1:3], CHAT[:1]], ids=["exchanges", "system turns"])
+def test_a_chat_of_very_many_turns_is_rendered_few_times(chat, turns, monkeypatch):
+    monkeypatch.setattr(prompts, "conversation_ids", render := Mock(wraps=prompts.conversation_ids))
+    assert len(chat.encode_query(query_of([*turns * 300, CHAT[3]]))) <= 90
+    assert render.call_count <= 50
 
 
 @settings(max_examples=40, deadline=None)

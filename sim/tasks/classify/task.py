@@ -66,12 +66,16 @@ class Classify(LabelledTextTask):
         return [self._labels(self.pretrained.labels).row([answer])]
 
     def admit(self, model: Any, rows: Sequence[Example]) -> Sequence[Example]:
-        """Give each new label the next spare row."""
-        model.known_labels = self._labels(model.known_labels).extended(row.answers for row in rows)
-        if len(model.known_labels) > self.options.max_labels:
-            raise TrainingError(f"there are more than classify.max_labels={self.options.max_labels} labels")
+        """Give each new label the next spare row. A label for which none is left is not learned."""
+        extended = self._labels(model.known_labels).extended(row.answers for row in rows)
+        model.known_labels = extended[: self.options.max_labels]
         targets = self._targets(model, rows)
         return [replace(row, targets=(target,)) for row, target in zip(rows, targets, strict=True)]
+
+    def check_answers(self, model: Any, answers: Sequence[str]) -> None:
+        known, most = model.known_labels, self.options.max_labels
+        if len(known) >= most and self._labels(known).row(answers) == NO_ROW:
+            raise ValueError(f"it is a new label, and the model already has classify.max_labels={most}")
 
     def state(self, model: Any) -> list[str]:
         return list(model.known_labels)

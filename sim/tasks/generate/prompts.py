@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
 from sim.core.errors import InputError
-from sim.data.logs.chats import Message, as_text, last_user_turn, transcript
+from sim.data.logs.chats import Message, as_text, transcript
 from sim.data.rows import LONGEST_TOKEN
 from sim.models.chat import render
 
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from sim.models.generator import Generator
 
 Tools = list[Any] | None
+MOST_CUTS = 48
+"""After this many cuts within turns, a conversation keeps its last tokens. Each cut renders it anew."""
 
 
 def fitted_ids(generator: Generator, messages: list[Message], tools: Tools) -> tuple[tuple[int, ...], bool]:
@@ -28,23 +32,34 @@ def fitted_ids(generator: Generator, messages: list[Message], tools: Tools) -> t
     """
     limit = generator.config.max_input_tokens
     most = limit * LONGEST_TOKEN
-    kept = [_cut(message, most) for message in messages]
-    while sum(len(message["content"]) for message in kept) > most and (shorter := _without_oldest(kept)):
-        kept = shorter
-    has_tools = True
-    while (excess := len(ids := conversation_ids(generator, kept, tools if has_tools else None)) - limit) > 0:
+    cut = [_cut(message, most) for message in messages]
+    start = next(index for index, each in enumerate(cut) if each["role"] != "system")
+    stops = [start, *(index for index in range(start + 1, len(cut)) if cut[index]["role"] == "user")]
+
+    @cache
+    def ids_from(stop: int) -> tuple[int, ...]:
+        return conversation_ids(generator, cut[:start] + cut[stop:], tools)
+
+    def fits_from(stop: int) -> bool:
+        characters = sum(len(each["content"]) for each in cut[:start] + cut[stop:])
+        return characters <= most and len(ids_from(stop)) <= limit
+
+    stop = start if fits_from(start) else stops[bisect_left(stops, True, hi=len(stops) - 1, key=fits_from)]
+    kept, ids, has_tools = cut[:start] + cut[stop:], ids_from(stop), True
+    for _ in range(MOST_CUTS):
+        if (excess := len(ids) - limit) <= 0:
+            return ids, kept != messages or not has_tools
         longest = max(range(len(kept)), key=lambda index: len(as_text(kept[index])))
-        if shorter := _without_oldest(kept):
-            kept = shorter
-        elif tools and has_tools:
+        if tools and has_tools:
             has_tools = False
         elif len(text := as_text(kept[longest])) > 1:
             tokens = len(generator.plain_ids(text))
             length = min(len(text) - 1, max(len(text) // 2, len(text) * (tokens - excess) // max(tokens, 1)))
             kept[longest] = _cut(_spelt_out(kept[longest]), length)
         else:  # Only the turns' markers are left.
-            return ids[-limit:], True
-    return ids, kept != messages or not has_tools
+            break
+        ids = conversation_ids(generator, kept, None)
+    return ids[-limit:], True
 
 
 def conversation_ids(generator: Generator, messages: list[Message], tools: Tools) -> tuple[int, ...]:
@@ -101,15 +116,6 @@ def _shows_all(text: str, messages: list[Message]) -> bool:
 
 def _spelt_out(message: Message) -> Message:
     return {"role": message["role"], "content": as_text(message)}
-
-
-def _without_oldest(messages: list[Message]) -> list[Message] | None:
-    """Return the conversation without its oldest exchange, or None if only the last is left."""
-    last = last_user_turn(messages)
-    if (start := next(index for index, each in enumerate(messages) if each["role"] != "system")) == last:
-        return None
-    stop = next(index for index in range(start + 1, last + 1) if messages[index]["role"] == "user")
-    return messages[:start] + messages[stop:]
 
 
 def _cut(message: Message, length: int) -> Message:

@@ -121,7 +121,8 @@ class QA(WritingTask):
         """
         answers = () if any(map(self.judge.abstains, sample.answers)) else sample.answers
         turns = json.loads(sample.chat)["messages"] if sample.chat else []
-        others = [turn["content"] for place, turn in enumerate(turns) if place != last_user_turn(turns)]
+        last = last_user_turn(turns) if turns else 0
+        others = [turn["content"] for turn in (*turns[:last], *turns[last + 1 :])]
         whole = sample.question, "\n".join(others) if turns else sample.context
         texts = fit_beginnings(*whole, self.spare_tokens)
         return self._fitted(sample, *texts, answers, texts != whole)

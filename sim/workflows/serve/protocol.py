@@ -15,6 +15,7 @@ from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Reje
 from strategies import Query
 
 Body = TypeVar("Body", bound=BaseModel)
+MOST_MESSAGES = 2048
 STATUSES = {
     **{"invalid_request": 400, "unsupported_parameter": 400, "invalid_api_key": 401, "wrong_key": 403},
     **{"not_found": 404, "wrong_method": 405, "expired": 410, "too_large": 413, "overloaded": 429},
@@ -73,7 +74,7 @@ class StreamOptions(BaseModel, extra="forbid", strict=True):
 class Chat(BaseModel, extra="allow", strict=True):
     """The body of a request for a chat completion. Any `model` names the one that is served."""
 
-    messages: list[Any]
+    messages: list[Any] = Field(max_length=MOST_MESSAGES)
     model: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None

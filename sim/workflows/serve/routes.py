@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -56,7 +57,7 @@ class Routes:
             ("GET", "/v1/models/{name:path}", self._model, [API_KEY]),
             ("POST", "/v1/feedback", self._feedback, [API_KEY]),
             ("GET", "/v1/versions", self._versions, [ADMIN_KEY]),
-            ("POST", "/v1/versions/{number:int}/restore", self._restore, [ADMIN_KEY]),
+            ("POST", "/v1/versions/{number}/restore", self._restore, [ADMIN_KEY]),
             ("GET", "/metrics", self._prometheus, [API_KEY, ADMIN_KEY]),
             ("GET", "/", self._page, [ADMIN_KEY]),
             ("GET", "/health", self._health, []),
@@ -99,7 +100,9 @@ class Routes:
         return _json(versions_body(await self._submit(StatusRequest())))
 
     async def _restore(self, request: Request) -> Response:
-        return _json(versions_body(await self._submit(RestoreRequest(request.path_params["number"]))))
+        if not re.fullmatch(r"[0-9]{1,18}", number := request.path_params["number"]):
+            raise RequestError(Rejection("not_found", "A version is named by its number."))
+        return _json(versions_body(await self._submit(RestoreRequest(int(number)))))
 
     async def _prometheus(self, request: Request) -> Response:
         status = await self._submit(StatusRequest())

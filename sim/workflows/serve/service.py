@@ -18,7 +18,6 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.results.activity import Activity, Status, UpdateEntry
 from sim.results.changes import changed_inputs
 from sim.results.directory import CLAIM
-from sim.results.run import Run
 from sim.results.writer import write_config
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
@@ -54,7 +53,7 @@ class Service:
         self._config = config = resolved.config
         self._directory, self._observer = directory, observer
         self._server = cast(Handle[LiveServer], actors.server)
-        earlier = [Run(config.start_from).config["strategy"]] if config.start_from else []
+        earlier = [assets.start.strategies] if assets.start else []
         self._versions = VersionStore(directory, "+".join([config.strategy, *earlier]))
         self._log = EventLog(directory, config.serve.log_megabytes)
         inputs = {key: value for key, value in assets.input_fingerprints.items() if key in ("model", "start")}
