@@ -24,8 +24,6 @@ from sim.workflows.serve.routes import RoutesSpec
 from sim.workflows.serve.service import Service
 from sim.workflows.serve.settings import DEFAULT_BUDGET, with_default_gate
 
-IDLE_SECONDS = 0.1
-"""How often a server without requests looks whether an episode should end."""
 HEALTHY_SECONDS = 600
 """A server that has lived this long may have its full number of restarts again."""
 
@@ -104,6 +102,6 @@ def _keep_serving(
 def _pass_requests(service: Service, exchange: Exchange) -> None:
     results: dict[str, Any] = {}
     while True:
-        requests = exchange(service.id, results, IDLE_SECONDS)
+        requests = exchange(service.id, results, service.seconds_to_wait())
         service.end_episode_if_due()
         results = service.handle(requests)

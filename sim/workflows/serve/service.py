@@ -29,8 +29,10 @@ from sim.runtime.schedule import MOST_WAITING
 from sim.runtime.startup import start_deployment
 from sim.workflows.serve.event_log import EventLog
 from sim.workflows.serve.store import ServerState, VersionStore, load_base_answers, save_base_answers, thinned
-from sim.workflows.serve.training import Training
+from sim.workflows.serve.training import CHECK_SECONDS, Training
 
+IDLE_SECONDS = 1.0
+"""How often a server without requests makes sure that its serving process is alive."""
 TOO_MUCH_FEEDBACK = Rejection(
     "overloaded", "Feedback comes faster than the server learns. Send it again later."
 )
@@ -106,12 +108,16 @@ class Service:
             self._append(events)
         return results
 
+    def seconds_to_wait(self) -> float:
+        """Return how long the caller may wait for requests, before it should call `end_episode_if_due`."""
+        if not self.training.is_idle():
+            return CHECK_SECONDS
+        is_over = self._update or self._queries >= self._config.stream.size or self._log.is_full
+        return 0 if is_over else min(max(self._deadline - time.monotonic(), 0), IDLE_SECONDS)
+
     def end_episode_if_due(self) -> None:
         """End the episode if its update is over or, without one, if it is full or its feedback has waited."""
-        is_due = (
-            self._update or self._queries >= self._config.stream.size or time.monotonic() >= self._deadline
-        )
-        if not (self.training.is_idle() and (is_due or self._log.is_full)):
+        if self.seconds_to_wait():
             return
         before, (release, events) = self.live, self._server.call(LiveServer.poll)
         self._append(events)
