@@ -162,7 +162,7 @@ def main():
     ]
     header = ["server", "requests/s", "ratio", "p50 ms", "p99 ms", "requests", "failed", "releases"]
     print(f"{model.name}, {CLIENTS} clients, {cpu_name()}, {os.cpu_count()} cores\n")
-    print(tabulate(rows, header, "github", floatfmt=("", ".1f", ".2f", ".0f", ".0f")))
+    print(tabulate(rows, header, "github", floatfmt=("", ".2f", ".2f", ".0f", ".0f")))
     shared = first.keys() & best.answers.keys()
     print(f"\nEqual answers: {sum(first[key] == best.answers[key] for key in shared)} of {len(shared)}.")
 

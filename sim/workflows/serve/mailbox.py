@@ -1,6 +1,7 @@
 """The queue between the HTTP routes, which put requests in, and the driver, which takes them in batches."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +13,8 @@ STARTING = Rejection("unavailable", "The server is starting or stopping. Try aga
 OVERLOADED = Rejection("overloaded", "Too many requests are waiting. Try again shortly.")
 RESERVED = 8
 """The places beyond the limit, so that an operator can look and restore while clients fill the queue."""
+PAUSE_SHARE, LONGEST_PAUSE = 0.1, 0.5
+"""The pause between two batches: this share of the first one's time, and at most these seconds."""
 
 
 class Mailbox:
@@ -23,7 +26,7 @@ class Mailbox:
         """The id of the server that takes the requests, or None while none does."""
         self._queued: dict[str, Request] = {}
         self._futures: dict[str, asyncio.Future[Any]] = {}
-        self._has_requests = asyncio.Event()
+        self._has_requests, self._taken_at = asyncio.Event(), time.monotonic()
 
     def __len__(self) -> int:
         return len(self._futures)
@@ -56,9 +59,12 @@ class Mailbox:
                 future.set_result(results.get(ticket, STARTING))
         if seconds is None:
             return {}
-        if not self._queued:
+        if self._queued and results:
+            # Clients that have just been answered often ask again. Without this, they would form two batches.
+            await asyncio.sleep(min(PAUSE_SHARE * (time.monotonic() - self._taken_at), LONGEST_PAUSE))
+        elif not self._queued:
             self._has_requests.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_requests.wait(), seconds)
-        taken, self._queued = self._queued, {}
+        taken, self._queued, self._taken_at = self._queued, {}, time.monotonic()
         return taken
