@@ -100,7 +100,7 @@ def test_every_command_in_the_docs_is_accepted(command, monkeypatch):
     monkeypatch.chdir(ROOT)
     name, *words = shlex.split(command, comments=True)
     given = parse([name.removesuffix(".py"), *words])
-    if name == "serve" or getattr(given, "log", None) == "runs/live":  # tests/serving runs these.
+    if name == "serve" or getattr(given, "log", None) == "runs/live":  # They need saved results.
         return
     if "config" not in given or given.config in MADE_BY_THE_READER:
         return

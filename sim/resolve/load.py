@@ -43,7 +43,7 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
     """Return `config` with whole paths, with every option in use spelt out, and with its log's length."""
     components = Components(config)
     components.stream.check(config)
-    serving = [name for name, (part, _) in parts_of(config).items() if part.policy is not Strategy.policy]
+    serving = [name for name, (part, _) in parts_of(config).items() if responds(part)]
     if serving and not components.stream.serves:
         raise InputError(f"'{serving[0]}' changes served answers, and task={config.task} serves no queries.")
     _check_weights(config, components.scorecard)
@@ -136,6 +136,11 @@ def parts_of(config: Config) -> Parts:
     with as_input_error():
         classes = resolve(config.strategy, config.cluster.zero_stage)
     return {name: (part, _options(name, part.Options, config)) for name, part in classes.items()}
+
+
+def responds(part: type[Strategy]) -> bool:
+    """Tell whether a strategy part has a serving policy."""
+    return part.policy is not Strategy.policy
 
 
 def triggers_of(config: Config) -> Triggers:

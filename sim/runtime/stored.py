@@ -8,14 +8,13 @@ from cluster.snapshot import Encoder, Snapshot
 from sim.config.layers import flatten
 from sim.config.schema import TRAINED_WEIGHTS, LoraConfig, ModelConfig
 from sim.core.errors import InputError
-from sim.resolve.load import Parts
+from sim.resolve.load import Parts, responds
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.directory import MODEL, STRATEGY_STATE
 from sim.results.run import Run
 from sim.runtime.responders import read_responders
 from sim.runtime.version import Version
 from sim.tasks.base import Task
-from strategies import Strategy
 
 KEPT_OF_ADAPTERS = ("task", "weights")
 """What a finished run with LoRA keeps of its learner, since its `model/` has the adapters merged in."""
@@ -36,7 +35,7 @@ class StoredVersion:
     def inherited(self, parts: Parts) -> Sequence[SavedResponder]:
         """Return the responders that stay as they are, since none of `parts` goes on making them."""
         tree = self.trainer.tree
-        goes_on = any(name in tree["parts"] and _responds(part) for name, (part, _) in parts.items())
+        goes_on = any(name in tree["parts"] and responds(part) for name, (part, _) in parts.items())
         return self.responders[: tree.get("inherited", 0)] if goes_on else self.responders
 
     def over(self, other: Version, number: int) -> Version:
@@ -96,7 +95,7 @@ def differences(run: Run, final: StoredVersion, resolved: ResolvedConfig) -> Ite
             raise InputError(f"Cannot go on from {run.path} with another model.{key} than it had.")
     saved = final.trainer.tree["parts"]
     for name, (part, _) in resolved.parts.items():
-        if name not in saved and part.alone and _responds(part) and final.has_weights:
+        if name not in saved and part.alone and responds(part) and final.has_weights:
             raise InputError(f"'{name}' works on f_0's own weights, and {run.path} has trained them.")
         if name not in saved:
             yield f"{run.path} has no state of '{name}', which starts with nothing of that run's feedback."
@@ -107,15 +106,11 @@ def differences(run: Run, final: StoredVersion, resolved: ResolvedConfig) -> Ite
     if len(inherited := final.inherited(resolved.parts)) > final.trainer.tree.get("inherited", 0):
         yield f"The serving policy of {run.path} stays in front of the weights, and learns no more."
     elif len(final.responders) - len(inherited) > sum(
-        name in saved and _responds(part) for name, (part, _) in resolved.parts.items()
+        name in saved and responds(part) for name, (part, _) in resolved.parts.items()
     ):
         raise InputError(
             f"Keep all or none of the parts of {run.config['strategy']} that have a serving policy."
         )
-
-
-def _responds(part: type[Strategy]) -> bool:
-    return part.policy is not Strategy.policy
 
 
 def _model_of(run: Run) -> ModelConfig:

@@ -89,7 +89,7 @@ class Service:
         queries = {key: each for key, each in requests.items() if isinstance(each, QueryRequest)}
         feedback = {key: each for key, each in requests.items() if isinstance(each, FeedbackRequest)}
         results: dict[str, Any] = {}
-        if not requests:
+        if not (queries or feedback):
             self._server.call(LiveServer.ping)  # Or only a client would find out that it has died.
         for key, request in requests.items():
             if key not in queries and key not in feedback:
