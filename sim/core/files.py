@@ -18,12 +18,16 @@ def server_folder(path: str | Path) -> Path | None:
     return next((folder for folder in folders if (folder / SERVER_STATE).is_file()), None)
 
 
-def write_whole(path: Path, content: bytes | memoryview) -> None:
-    """Write a file in one step, so that a reader never meets half of it."""
+def write_whole(path: Path, content: bytes | memoryview, lasting: bool = False) -> None:
+    """Write a file in one step, so that a reader never meets half of it. If `lasting`, it is flushed too."""
     draft = path.with_name(path.name + DRAFT)
     try:
         draft.write_bytes(content)
+        if lasting:
+            flush(draft)
         draft.replace(path)
+        if lasting:
+            flush(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -146,6 +146,7 @@ def test_a_query_that_fails_takes_no_other_with_it(run, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_crash_at_any_write_loses_nothing_that_was_acknowledged(run, tmp_path, monkeypatch):
     """A copy of the folder at each of its flushes stands for a kill at that moment."""
+    from sim.core import files
     from sim.workflows.serve import event_log, store
 
     folder, acknowledged, copies = tmp_path / "server", {"feedback": 0, "version": 0}, []
@@ -160,6 +161,7 @@ def test_a_crash_at_any_write_loses_nothing_that_was_acknowledged(run, tmp_path,
     with service(folder, run.path, EAGER) as caller, monkeypatch.context() as patch:
         reply = caller.ask(TEXT)
         patch.setattr(store, "flush", copying(store.flush))
+        patch.setattr(files, "flush", copying(files.flush))
         patch.setattr(event_log.EventLog, "append", copying(event_log.EventLog.append))
         caller.feedback(reply, answer="Urgent")
         acknowledged["feedback"] = 1

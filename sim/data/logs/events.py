@@ -42,7 +42,7 @@ def is_event_log(file: Path) -> bool:
     """Tell whether a deployment wrote this file."""
     with suppress(OSError, InputError), file.open("rb") as opened:
         if opened.read(len(OPENING)) == OPENING:
-            return any("episode" in event for _, event in zip([1], events_in(file), strict=False))
+            return "episode" in next(events_in(file), ())
     return False
 
 

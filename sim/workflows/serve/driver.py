@@ -49,9 +49,8 @@ def run_server(
         _directory(out, earlier if resume else None) as directory,
         observer.working_in(directory, config.cluster.local),
     ):
-        if config.cluster.local or not os.environ.get(
-            "RAY_ADDRESS"
-        ):  # A cluster's Serve may be what holds it.
+        # On a cluster, the port may be held by a Serve that this server can join.
+        if config.cluster.local or not os.environ.get("RAY_ADDRESS"):
             access.free_address()
         observer.stage("Reading the data")
         corpus = ResolvedConfig(config).read_corpus()

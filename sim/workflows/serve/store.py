@@ -14,7 +14,7 @@ from cluster.handles import Handle
 from cluster.rank import Rank, SavedResponder
 from cluster.snapshot import Snapshot
 from sim.core.errors import InputError
-from sim.core.files import DRAFT, SERVER_STATE, flush, settle
+from sim.core.files import SERVER_STATE, flush, settle, write_whole
 from sim.results.activity import Activity
 from sim.results.directory import BASE_ANSWERS, VERSIONS
 from sim.results.migrations import FORMAT, read_versioned
@@ -63,11 +63,7 @@ def load_base_answers(directory: Path) -> dict[str, Answer]:
 
 
 def _write_lasting(file: Path, content: Mapping[str, Any]) -> None:
-    draft = file.with_name(file.name + DRAFT)
-    draft.write_text(json.dumps({"format": FORMAT, **content}, default=vars))
-    flush(draft)
-    draft.replace(file)
-    flush(file.parent)
+    write_whole(file, json.dumps({"format": FORMAT, **content}, default=vars).encode(), lasting=True)
 
 
 class VersionStore:

@@ -84,7 +84,7 @@ class Training:
 
     def _go_back(self, episode: int) -> None:
         try:
-            start_training(self._actors.ranks, self._spec, self._versions.load(episode).trainer)
+            self._start_ranks(episode)
         except ProcessDiedError:
             self._replace_ranks(episode)
 
@@ -93,4 +93,7 @@ class Training:
             raise InterruptedError
         traceback.print_exc()
         self._actors.renew_ranks()
+        self._start_ranks(episode)
+
+    def _start_ranks(self, episode: int) -> None:
         start_training(self._actors.ranks, self._spec, self._versions.load(episode).trainer)
