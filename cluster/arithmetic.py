@@ -25,6 +25,8 @@ LEAST_GAIN = 1.25
 """The speed-up that oneDNN must show. Near a tie, noise would give like machines different roundings."""
 LEAST_PRODUCT = 2**22
 """The number of multiplications below which oneDNN's set-up costs more than it saves."""
+LEAST_MATRIX = 2**16
+"""The size of a matrix that oneDNN multiplies faster even by a single row, as in decoding."""
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 _this_thread = threading.local()
 
@@ -162,7 +164,7 @@ def _keep_freed_memory() -> None:
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     is_plain = left.dtype == right.dtype == torch.float32 and left.dim() == right.dim() == 2
-    is_large = is_plain and left.numel() * right.shape[1] >= LEAST_PRODUCT
+    is_large = is_plain and (left.numel() * right.shape[1] >= LEAST_PRODUCT or right.numel() >= LEAST_MATRIX)
     return is_large and getattr(_this_thread, "uses_onednn", False)
 
 

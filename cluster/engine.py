@@ -78,8 +78,10 @@ class Engine:
         (master,) = (
             zero.fp32_partitioned_groups_flat if zero_stage == 3 else zero.single_partition_of_fp32_groups
         )
+        if zero_stage < 3:  # The model is in fp32 too, and ZeRO would copy one to the other at each step.
+            master.data = zero.parallel_partitioned_bit16_groups[0][self.rank]
         self.weights: Tensor = master.detach()
-        """ZeRO's own fp32 shard. Changes reach the model through `publish`."""
+        """ZeRO's own fp32 shard. After a change, call `publish`."""
         if len(self.weights) != self.layout.size or not all(
             torch.equal(self.weights[part.in_shard].cpu(), part.of(initial).float())
             for part in self.layout.segments

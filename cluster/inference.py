@@ -13,7 +13,7 @@ from cluster.diagnostics import Diagnostics
 from cluster.errors import TrainingError
 from cluster.layout import Layout
 from cluster.passes import deal
-from cluster.task import TrainableTask
+from cluster.task import TrainableTask, without_features
 from strategies import Draft, Example, LayerState, Learner, Output
 from strategies.responder import Edit
 
@@ -65,7 +65,8 @@ class InferenceLearner:
 
     def losses(self, rows: Sequence[Example]) -> list[float]:
         reduce = torch.mean if self.config.reduction == "mean" else torch.sum
-        return self.measure(rows, lambda out: (reduce(out.token_losses) + (out.choice_loss or 0)).item())
+        with without_features():
+            return self.measure(rows, lambda out: (reduce(out.token_losses) + (out.choice_loss or 0)).item())
 
     def correct(self, rows: Sequence[Example]) -> list[bool]:
         def of_group(group: Sequence[Example]) -> list[bool]:

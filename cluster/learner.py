@@ -20,7 +20,7 @@ from cluster.errors import DivergedError, TrainingError
 from cluster.folders import Folder
 from cluster.inference import InferenceLearner
 from cluster.optimizer import ShardOptimizer
-from cluster.task import TrainableTask
+from cluster.task import TrainableTask, without_features
 from strategies import Example, Output, Vector
 
 Weights = dict[str, np.ndarray]
@@ -79,7 +79,8 @@ class ZeroLearner(InferenceLearner):
             yield
 
     def gradient(self, rows: Sequence[Example], loss: RowLoss | None = None) -> Vector:
-        return self._differentiate(rows, partial(self._loss, loss or self._training_loss(rows), True))
+        with nullcontext() if loss else without_features():
+            return self._differentiate(rows, partial(self._loss, loss or self._training_loss(rows), True))
 
     def hessian_product(self, rows: Sequence[Example], vector: Vector) -> Vector:
         if self.engine.zero_stage == 3:
@@ -93,7 +94,7 @@ class ZeroLearner(InferenceLearner):
             gradients = torch.autograd.grad(loss, parameters, create_graph=True, materialize_grads=True)
             return torch.stack([(g * v).sum() for g, v in zip(gradients, direction, strict=True)]).sum()
 
-        with sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
+        with without_features(), sdpa_kernel(SDPBackend.MATH):  # Fused attention has no second derivative.
             return self._differentiate(rows, slope)
 
     def fisher(self, rows: Sequence[Example]) -> Vector:
@@ -186,7 +187,10 @@ class ZeroLearner(InferenceLearner):
         def own_loss(alone: Sequence[Example]) -> Tensor:
             return self._loss(self._training_loss(alone), False, alone)
 
-        with nullcontext() if self.writes else self.task.pretrained.measuring_fisher(self.model):
+        with (
+            without_features(),
+            nullcontext() if self.writes else self.task.pretrained.measuring_fisher(self.model),
+        ):
             total = self._differentiate(rows, own_loss, squared=True)
         total *= 1 / max(len(rows), 1)
         return total

@@ -3,6 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -27,3 +31,13 @@ def attribute(owner: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, before)
+
+
+@contextmanager
+def variable(own: ContextVar[T], value: T) -> Iterator[None]:
+    """Set a context variable, which other threads do not see."""
+    token = own.set(value)
+    try:
+        yield
+    finally:
+        own.reset(token)

@@ -2,12 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol
 
 from torch import Tensor, dtype, nn
 
+from cluster import patching
 from strategies import Draft, Example, Output
 from strategies.responder import Edit
+
+_WANTS_FEATURES = ContextVar("wants_features", default=True)
+
+
+def without_features() -> AbstractContextManager[None]:
+    """Return a block in which nothing reads `Output.features`, so that a task may leave them empty."""
+    return patching.variable(_WANTS_FEATURES, False)
+
+
+def wants_features() -> bool:
+    """Tell whether `Output.features` may be read."""
+    return _WANTS_FEATURES.get()
 
 
 class ModelSource(Protocol):

@@ -11,21 +11,44 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
+from cluster.passes import packed as packed_groups
+from sim.models import packing
 from sim.models.chat import render
 from sim.models.decoding import Ban, Ids, StopWhen
-from sim.models.editing import prompts_at
+from sim.models.editing import is_editing, prompts_at
 from sim.models.generator import Generator, Reading
-from sim.models.pretrained import padded
+from sim.models.kv_cache import KeyValueCache
+from sim.models.packing import (
+    PASS_TOKENS,
+    Packed,
+    Places,
+    flat,
+    is_packable,
+    means,
+    model_inputs,
+    padded_places,
+)
+from sim.models.pretrained import ModelFiles
 from strategies import Example, Output
 
 CUE = "\nanswer:"
 """The text after a prompt without a chat template, where a model would otherwise continue the context."""
+PACKED_FAMILIES = (
+    *("gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral", "mixtral", "olmo2", "phi3"),
+    *("qwen2", "qwen3", "qwen3_moe", "smollm3"),
+)
+"""The families in which tokens meet only in plain causal attention. Each has a test of that."""
 
 
 class CausalGenerator(Generator):
     """A generator for decoder-only models, with or without a chat template."""
 
     model_class = AutoModelForCausalLM
+
+    def __init__(self, files: ModelFiles) -> None:
+        super().__init__(files)
+        if is_packable(self.architecture, PACKED_FAMILIES):
+            self.padding_on_cpu = None
 
     def plain_ids(self, text: str) -> tuple[int, ...]:
         ids = self.tokenizer(text, verbose=False)["input_ids"]
@@ -46,6 +69,8 @@ class CausalGenerator(Generator):
         return len(row.inputs) + len(row.targets)
 
     def prepare(self, model: Any) -> None:
+        if self.padding_on_cpu is None:
+            packing.enable(model)
         # A chat model's own settings would sample, and penalise the copying that an answer needs.
         model.generation_config = GenerationConfig(
             bos_token_id=self.tokenizer.bos_token_id,
@@ -56,22 +81,13 @@ class CausalGenerator(Generator):
         )
 
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        inputs = self.batch([row.inputs + row.targets[:-1] for row in rows], model)
-        in_prompt = padded([[1] * len(row.inputs) + [0] * (len(row.targets) - 1) for row in rows], 0, model)
-        predicts = padded([[0] * (len(row.inputs) - 1) + [1] * len(row.targets) for row in rows], 0, model)
-        states: list[Tensor] = []
-
-        def answers_only(_: Any, arguments: tuple[Tensor]) -> Tensor:
-            states.extend(arguments)
-            return arguments[0][predicts.bool()].unsqueeze(0)
-
-        # The prompt's logits would cost more than the rest of a small model, and nothing reads them.
-        with model.get_output_embeddings().register_forward_pre_hook(answers_only), prompts_at(in_prompt):
-            logits = model(**inputs, use_cache=False).logits[0]
+        inputs, places = self._laid_out([row.inputs + row.targets[:-1] for row in rows], model)
+        prompts = [own[: len(row.inputs)] for row, own in zip(rows, places, strict=True)]
+        predicting = [own[len(row.inputs) - 1 :] for row, own in zip(rows, places, strict=True)]
+        logits, states = _logits_at(model, inputs, prompts, flat(predicting))
         labels = torch.tensor([token for row in rows for token in row.targets], device=logits.device)
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
-        pooled = (states[0] * in_prompt.unsqueeze(2)).sum(1) / in_prompt.sum(1, keepdim=True)
-        features = torch.cat([pooled, states[0][(in_prompt * predicts).bool()]], dim=1)
+        features = torch.cat([means(states, prompts), states[[own[-1] for own in prompts]]], dim=1)
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
@@ -82,6 +98,8 @@ class CausalGenerator(Generator):
     def write(
         self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = (), lockstep: bool = False
     ) -> list[list[int]]:
+        if self.packs(model) and self.config.beams == 1 and not (banned or lockstep):
+            return self._write_greedily(model, _prompts_of(reading))
         tokens, mask = reading
         processors = LogitsProcessorList([Ban(banned, tokens.shape[1])] if banned else [])
         written = model.generate(
@@ -94,20 +112,45 @@ class CausalGenerator(Generator):
         return written[:, tokens.shape[1] :].tolist()
 
     def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
-        tokens, mask = reading
-        places = (mask.cumsum(1) - 1).clamp(min=0)
-        layers = model.base_model(
-            tokens, attention_mask=mask, position_ids=places, use_cache=False, output_hidden_states=True
-        ).hidden_states
-        states = [own[real.bool()] for own, real in zip(layers[-1], mask, strict=True)]
-        return states, layers[len(layers) // 2][:, -1]
+        inputs, places = self._laid_out(_prompts_of(reading), model)
+        layers = model.base_model(**inputs, use_cache=False, output_hidden_states=True).hidden_states
+        middle, last = layers[len(layers) // 2].flatten(0, 1), layers[-1].flatten(0, 1)
+        return [last[own] for own in places], middle[[own[-1] for own in places]]
+
+    def _laid_out(self, rows: Sequence[Ids], model: Any) -> tuple[dict[str, Any], Places]:
+        """Return the model's arguments for one pass over `rows`, and where each row then lies."""
+        if self.packs(model):
+            packed = Packed(rows, is_causal=True, shares=not is_editing())
+            return model_inputs(packed.tokens, packed.positions, packed), packed.places
+        return self.batch(rows, model), padded_places(rows)
+
+    def _write_greedily(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
+        """Read the prompts without padding, and then decode. Unlike in `generate`, a finished row leaves."""
+        groups, passes, tokens = packed_groups(list(map(len, prompts)), PASS_TOKENS, world_size=1), [], []
+        for group in groups:
+            inputs, places = self._laid_out([prompts[row] for row in group], model)
+            passes.append(inputs["packed"])
+            passes[-1].keys_and_values = {}
+            tokens += _logits_at(model, inputs, places, [own[-1] for own in places])[0].argmax(1).tolist()
+        answers: list[list[int]] = [[] for _ in prompts]
+        cache, unfinished = KeyValueCache(passes), [answers[row] for group in groups for row in group]
+        while True:
+            for answer, token in zip(unfinished, tokens, strict=True):
+                answer.append(token)
+            going = [row for row, answer in enumerate(unfinished) if not self._is_over(answer)]
+            if not going or len(unfinished[0]) >= model.generation_config.max_new_tokens:
+                return answers
+            unfinished = [unfinished[row] for row in cache.keep(going)]
+            with prompts_at([]):
+                result = model(**cache.inputs([answer[-1] for answer in unfinished]), use_cache=False)
+            tokens = result.logits[0].argmax(1).tolist()
 
     def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
         return self.write(model, self.read(model, prompts), lockstep=True)
 
     def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
-        prompts = [tuple(tokens[mask.bool()].tolist()) for tokens, mask in zip(*reading, strict=True)]
-        rows = [Example(prompt, tuple(answer), ()) for prompt, answer in zip(prompts, answers, strict=True)]
+        pairs = zip(_prompts_of(reading), answers, strict=True)
+        rows = [Example(prompt, tuple(answer), ()) for prompt, answer in pairs]
         return pad_sequence([output.logits for output in self.outputs(model, rows, 0.0)], batch_first=True)
 
     def _is_over(self, ids: Ids) -> bool:
@@ -154,3 +197,22 @@ class CausalGenerator(Generator):
             [] if tokenizer.chat_template else tokenizer.batch_decode([[i] for i in range(len(tokenizer))])
         )
         return frozenset(token for token, text in enumerate(texts) if "\n" in text)
+
+
+def _prompts_of(reading: Reading) -> list[tuple[int, ...]]:
+    return [tuple(tokens[mask.bool()].tolist()) for tokens, mask in zip(*reading, strict=True)]
+
+
+def _logits_at(
+    model: Any, inputs: dict[str, Any], prompts: Places, wanted: list[int]
+) -> tuple[Tensor, Tensor]:
+    """Make a pass, and return the logits at the `wanted` places and the last states of all tokens."""
+    states: list[Tensor] = []
+
+    def wanted_only(_: Any, arguments: tuple[Tensor]) -> Tensor:
+        states.append(arguments[0].flatten(0, 1))
+        return states[0][None, wanted]
+
+    # The prompt's logits would cost more than the rest of a small model, and nothing reads them.
+    with model.get_output_embeddings().register_forward_pre_hook(wanted_only), prompts_at(prompts):
+        return model(**inputs, use_cache=False).logits[0], states[0]

@@ -13,8 +13,11 @@ from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, AutoModelFor
 from cluster.errors import TrainingError
 from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
-from sim.models import lora
+from sim.models import first_tokens, lora
+from sim.models.editing import is_editing, prompts_at
+from sim.models.first_tokens import FirstTokens
 from sim.models.loading import check_embeddings, check_positions, check_weights, is_encoder_only, read_files
+from sim.models.packing import is_packable, means, padded_places
 from sim.models.pretrained import ModelFiles, Pretrained
 
 SINGLE_LABEL = "single_label_classification"
@@ -37,12 +40,14 @@ class Classifier(Pretrained):
     """
 
     model_class = AutoModelForSequenceClassification
-    padding_on_cpu = 64  # With no decoding and few logits, a pass has little overhead.
+    padding_on_cpu: int | None = 64  # With no decoding and few logits, a pass has little overhead.
     head: str
 
     def __init__(self, files: ModelFiles, rows: int, is_bare: bool) -> None:
         super().__init__(files)
         self.rows, architecture = rows, self.architecture
+        if is_packable(architecture, first_tokens.FAMILIES):
+            self.padding_on_cpu = None
         self.is_bare = is_bare
         """Whether the stored model has no head yet."""
         self.labels: list[str] = []
@@ -76,6 +81,8 @@ class Classifier(Pretrained):
                 _pass_through(layer)
         model.set_submodule(self.head, _linear(*map(widened, old.parameters())))
         model.known_labels = list(self.labels)
+        if self.padding_on_cpu is None:
+            first_tokens.enable(model)
         model.config.get_text_config().pad_token_id = self.tokenizer.pad_token_id
 
     def adapt(self, model: Any) -> None:
@@ -91,14 +98,27 @@ class Classifier(Pretrained):
         model.config.label2id = {label: row for row, label in enumerate(labels)}
         model.config.problem_type = SINGLE_LABEL
 
-    def classify(self, model: Any, inputs: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
-        """Return each input's logits for the known labels, and its mean middle and last hidden states."""
-        batch = self.batch(inputs, model)
-        result = model(**batch, output_hidden_states=True)
-        layers = result.get("hidden_states") or result.decoder_hidden_states
+    def classify(
+        self, model: Any, inputs: Sequence[Sequence[int]], with_features: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """Return each input's logits for the known labels, and its features.
+
+        Those are the means of its middle and last hidden states. Unless asked for, they have no width.
+        """
+        if self.packs(model):
+            packed = FirstTokens(inputs, needs_all=with_features or is_editing())
+            batch, places = packed.inputs(model), packed.places
+        else:
+            batch, places = self.batch(inputs, model), padded_places(inputs)
+        with prompts_at(places):
+            result = model(**batch, output_hidden_states=with_features)
+        logits = result.logits[:, : len(model.known_labels)].float()
+        if not with_features:
+            return logits, logits.new_empty(len(logits), 0)
+        *layers, last = result.get("hidden_states") or result.decoder_hidden_states
+        layers.append(packed.last_states if self.packs(model) else last)
         states = torch.cat([layers[len(layers) // 2], layers[-1]], dim=2).detach().float()
-        mask = batch["attention_mask"].unsqueeze(2)
-        return result.logits[:, : len(model.known_labels)].float(), (states * mask).sum(1) / mask.sum(1)
+        return logits, means(states.flatten(0, 1), places)
 
 
 def open_classifier(config: ModelConfig, rows: int) -> Classifier:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers.models.t5.modeling_t5 import T5Attention
 
-from sim.models import packing
+from sim.models import t5_packing
+from sim.models.packing import unfused_attention
 
 
 def enable(model: Any, enabled: bool = True) -> None:
@@ -26,7 +27,7 @@ class CrossAttention(T5Attention):
 
     def forward(self, asking: Tensor, mask: Any, key_value_states: Tensor, **named: Any) -> tuple[Any, ...]:
         # Under ZeRO stage 3, a layer's weights are there only while that layer runs.
-        if self.config._attn_implementation != packing.NAME or hasattr(self.k.weight, "ds_id"):
+        if self.config._attn_implementation != t5_packing.NAME or hasattr(self.k.weight, "ds_id"):
             return super().forward(asking, mask, key_value_states, **named)
         heads = (self.n_heads, self.key_value_proj_dim)
         keys, values = (_matrix(layer).unflatten(0, heads) for layer in (self.k, self.v))
@@ -43,6 +44,8 @@ class CrossAttention(T5Attention):
     def _mix(self, queries: Tensor, states: Tensor, mask: Tensor | None) -> Tensor:
         """Attend to the prompt's states as they are, with each head of each token as a query of its own."""
         flat, states, rate = queries.flatten(1, 2)[:, None], states[:, None], self.dropout * self.training
+        if mask is None and states.is_cpu:
+            return unfused_attention(flat, states, states, None, rate).reshape_as(queries)
         return scaled_dot_product_attention(flat, states, states, mask, rate, scale=1.0).reshape_as(queries)
 
 

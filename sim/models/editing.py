@@ -1,28 +1,30 @@
 """Reading and replacing the output of one feed-forward layer, for each prompt of whatever batch runs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from cluster import patching
 from cluster.errors import TrainingError
 from sim.models.anatomy import BLOCK, place_of
 from strategies.responder import Edit
 
-_IN_PROMPT: ContextVar[Tensor | None] = ContextVar("in_prompt", default=None)
+_PROMPTS: ContextVar[Sequence[Sequence[int]] | None] = ContextVar("prompts", default=None)
+_IS_EDITING = ContextVar("is_editing", default=False)
 
 
-@contextmanager
-def prompts_at(mask: Tensor) -> Iterator[None]:
-    """Say which tokens are the prompts', for a pass whose rows hold their answers too."""
-    token = _IN_PROMPT.set(mask)
-    try:
-        yield
-    finally:
-        _IN_PROMPT.reset(token)
+def prompts_at(places: Sequence[Sequence[int]]) -> AbstractContextManager[None]:
+    """Return a block that says where each prompt's tokens lie in a pass, if its mask does not."""
+    return patching.variable(_PROMPTS, places)
+
+
+def is_editing() -> bool:
+    """Tell whether a layer is being edited. Each token of each row then needs a state of its own."""
+    return _IS_EDITING.get()
 
 
 @contextmanager
@@ -38,7 +40,7 @@ def editing(model: Any, depth: float, edit: Edit) -> Iterator[None]:
             passed.update(named, is_prompt=True)
 
     def replace_output(_: nn.Module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
-        if not passed:
+        if not passed or _PROMPTS.get() == []:
             return output
         inputs, outputs = arguments[0].flatten(0, -2), output.flatten(0, -2)
         places, lengths = _prompt_tokens(passed, output)
@@ -50,6 +52,7 @@ def editing(model: Any, depth: float, edit: Edit) -> Iterator[None]:
         return outputs.index_copy(0, places[applies.repeat_interleave(lengths)], spread).view_as(output)
 
     with (
+        patching.variable(_IS_EDITING, True),
         reader.register_forward_pre_hook(note_batch, with_kwargs=True),
         _projection(reader, depth).register_forward_hook(replace_output),
     ):
@@ -58,10 +61,13 @@ def editing(model: Any, depth: float, edit: Edit) -> Iterator[None]:
 
 def _prompt_tokens(passed: dict[str, Any], states: Tensor) -> tuple[Tensor, Tensor]:
     """Return where the prompts' tokens lie among all tokens of a batch, and how many each prompt has."""
+    if prompts := _PROMPTS.get():
+        both = [place for own in prompts for place in own], list(map(len, prompts))
+        return torch.tensor(both[0], device=states.device), torch.tensor(both[1], device=states.device)
     if packed := passed.get("packed"):
         lengths = torch.tensor(packed.inputs, device=states.device)
         return torch.arange(sum(packed.inputs), device=states.device), lengths
-    masks = _IN_PROMPT.get(), passed.get("attention_mask"), torch.ones_like(states[..., 0])
+    masks = passed.get("attention_mask"), torch.ones_like(states[..., 0])
     mask = next(each for each in masks if each is not None).bool()
     return mask.flatten().nonzero()[:, 0], mask.sum(1)
 

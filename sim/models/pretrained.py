@@ -84,6 +84,10 @@ class Pretrained:
         """Return the tokens of padding beyond which another pass is cheaper, or None if rows need none."""
         return self.padding_on_cpu if device == "cpu" else MOST_PADDING_ON_GPU
 
+    def packs(self, model: Any) -> bool:
+        """Tell whether a pass of `model` has its rows joined into one sequence, and not padded."""
+        return self.most_padding(str(model.device)) is None
+
     def batch(self, rows: Sequence[Sequence[int]], model: Any, side: str = "right") -> dict[str, Tensor]:
         """Return rows of token ids as the padded `input_ids` and `attention_mask` that `model` takes."""
         return {

@@ -10,14 +10,12 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from cluster.passes import packed
-from sim.models import cross_attention, packing
+from sim.models import cross_attention, t5_packing
 from sim.models.decoding import Ids
 from sim.models.generator import Reading
+from sim.models.packing import PASS_TOKENS
 from sim.models.seq2seq import Seq2SeqGenerator
 from strategies import Example, Output
-
-ENCODER_TOKENS = 2048
-"""The most tokens to encode at a time, so that a large batch's activations stay in the processor's cache."""
 
 
 class T5Generator(Seq2SeqGenerator):
@@ -30,7 +28,7 @@ class T5Generator(Seq2SeqGenerator):
 
     def prepare(self, model: Any) -> None:
         super().prepare(model)
-        packing.enable(model)
+        t5_packing.enable(model)
         cross_attention.enable(model)
 
     @contextmanager
@@ -44,13 +42,13 @@ class T5Generator(Seq2SeqGenerator):
             cross_attention.enable(model)
 
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        if self.most_padding(str(model.device)):
+        if not self.packs(model):
             return super().outputs(model, rows, label_smoothing)
-        lengths = packing.Lengths([len(row.inputs) for row in rows], [len(row.targets) for row in rows])
+        lengths = t5_packing.Lengths([len(row.inputs) for row in rows], [len(row.targets) for row in rows])
         start = model.config.decoder_start_token_id
         read = [*(row.inputs for row in rows), *((start, *row.targets[:-1]) for row in rows)]
         # One look-up for both sides, since each makes a gradient as large as the vocabulary.
-        inputs, shifted = model.shared(packing.joined(read, model)).split(
+        inputs, shifted = model.shared(t5_packing.joined(read, model)).split(
             [sum(lengths.inputs), sum(lengths.targets)], dim=1
         )
         result = model(
@@ -60,7 +58,7 @@ class T5Generator(Seq2SeqGenerator):
             output_hidden_states=True,
             use_cache=False,
         )
-        logits, labels = result.logits[0], packing.joined([row.targets for row in rows], model)[0]
+        logits, labels = result.logits[0], t5_packing.joined([row.targets for row in rows], model)[0]
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
         encoded = result.encoder_last_hidden_state[0].split(lengths.inputs)
         decoded = result.decoder_hidden_states[-1][0].split(lengths.targets)
@@ -68,15 +66,17 @@ class T5Generator(Seq2SeqGenerator):
         return list(map(Output, logits.split(lengths.targets), losses.split(lengths.targets), features))
 
     def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
-        if self.most_padding(str(model.device)):
+        if not self.packs(model):
             return super().read(model, prompts)
         encoded: dict[int, Tensor] = {}
-        for group in packed(list(map(len, prompts)), ENCODER_TOKENS, world_size=1):
+        for group in packed(list(map(len, prompts)), PASS_TOKENS, world_size=1):
             tokens, lengths = (
-                packing.joined([prompts[i] for i in group], model),
+                t5_packing.joined([prompts[i] for i in group], model),
                 [len(prompts[i]) for i in group],
             )
-            together = model.encoder(input_ids=tokens, packed=packing.Lengths(lengths, [])).last_hidden_state
+            together = model.encoder(
+                input_ids=tokens, packed=t5_packing.Lengths(lengths, [])
+            ).last_hidden_state
             encoded.update(zip(group, together[0].split(lengths), strict=True))
         states = pad_sequence([encoded[index] for index in range(len(prompts))], batch_first=True)
         if torch.is_autocast_enabled(states.device.type):  # Once, and not in each layer at each token.

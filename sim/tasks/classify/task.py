@@ -87,7 +87,9 @@ class Classify(LabelledTextTask):
         """Return the logits of the known labels. A row whose label is not among them has no loss."""
         import torch
 
-        logits, features = self.pretrained.classify(model, [row.inputs for row in rows])
+        from cluster.task import wants_features
+
+        logits, features = self.pretrained.classify(model, [row.inputs for row in rows], wants_features())
         targets = torch.tensor(self._targets(model, rows), device=logits.device)
         losses = torch.nn.functional.cross_entropy(
             logits, targets, ignore_index=NO_ROW, reduction="none", label_smoothing=label_smoothing
@@ -111,8 +113,9 @@ class Classify(LabelledTextTask):
     def draft(self, base_model: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
         if probe:
             raise TrainingError("task=classify has no prompts, so a strategy's `probe` must be null")
+        inputs = list(map(self.encode_query, queries))
         with self.pretrained.inferring(base_model):
-            logits, features = self.pretrained.classify(base_model, list(map(self.encode_query, queries)))
+            logits, features = self.pretrained.classify(base_model, inputs, with_features=True)
         return list(zip(self._best(base_model, logits), features.cpu(), strict=True))
 
     def open_model(self) -> Classifier:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from operator import eq
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch.nn.functional import rms_norm
 
 from sim.models.decoding import Ids
 from sim.models.generator import Generator
+from sim.models.packing import shared_length
 from strategies import Query
 
 SENTENCE_END = re.compile(r"(?<=[.?!])\s+")
@@ -51,8 +51,8 @@ def draft(
 
 def _pooled(states: Tensor, prompt: Ids, without_question: Ids) -> Tensor:
     """Pool `states` over the question, over its tokens that the rest of the prompt lacks, and that rest."""
-    begin = _shared_length(prompt, without_question)
-    end = len(prompt) - _shared_length(prompt[begin:][::-1], without_question[begin:][::-1])
+    begin = shared_length(prompt, without_question)
+    end = len(prompt) - shared_length(prompt[begin:][::-1], without_question[begin:][::-1])
     rest = {*prompt[:begin], *prompt[end:]}
     asked = torch.tensor([begin <= place < end for place in range(len(prompt))])
     unmatched = torch.tensor([token not in rest for token in prompt])
@@ -60,11 +60,6 @@ def _pooled(states: Tensor, prompt: Ids, without_question: Ids) -> Tensor:
     masks = torch.stack([asked, unmatched, ~asked]).to(states, non_blocking=True)  # No wait for a GPU.
     sums = (masks.unsqueeze(2) * states).sum(1)
     return torch.cat([sums[0] / length, sums[1] / length, _unit(sums[2])])
-
-
-def _shared_length(first: Ids, second: Ids) -> int:
-    """Return the length of the beginning that both have in common."""
-    return [*map(eq, first, second), False].index(False)
 
 
 def _evidence(query: Query, answer: str) -> str:

@@ -1,0 +1,67 @@
+"""A packed encoder whose head reads each row's first token.
+
+Past the last block's attention, no other token matters, and leaving them out saves two thirds of that block.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from sim.models import packing
+from sim.models.anatomy import BLOCK
+
+FAMILIES = ("bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
+"""Their blocks have a norm after attention, and then treat each token alone. The tests hold each to that."""
+
+
+class FirstTokens(packing.Packed):
+    """Packed rows, which leave the last block as a batch of their first tokens."""
+
+    last_states: Tensor
+    """The last block's output for all tokens, if the pass `needs_all`."""
+
+    def __init__(self, rows: Sequence[Sequence[int]], needs_all: bool) -> None:
+        super().__init__(rows, is_causal=False)
+        self.needs_all = needs_all
+
+    def inputs(self, model: Any) -> dict[str, Any]:
+        """Return the model's arguments for a pass over the rows."""
+        first = getattr(model.base_model.embeddings, "padding_idx", -1) + 1  # RoBERTa counts from there.
+        return packing.model_inputs(self.tokens, [first + position for position in self.positions], self)
+
+    @property
+    def firsts(self) -> list[int]:
+        """Where each row's first token lies."""
+        return [own[0] for own in self.places]
+
+
+def enable(model: Any) -> None:
+    """Make the model take a `FirstTokens`' inputs. The hooks stay, for a backward pass that recomputes."""
+    packing.enable(model)
+    *_, block = (
+        layer for name, layer in model.named_modules() if (found := BLOCK.search(f"{name}.")) and not found[3]
+    )
+    block.register_forward_pre_hook(_before_block, with_kwargs=True)
+    block.register_forward_hook(_after_block, with_kwargs=True)
+    _first_norm(block).register_forward_pre_hook(_before_norm)
+
+
+def _first_norm(block: nn.Module) -> Any:
+    return next(layer for layer in block.modules() if isinstance(layer, nn.LayerNorm))
+
+
+def _before_block(block: nn.Module, _: Any, named: dict[str, Any]) -> None:
+    packed = named.get("packed")
+    _first_norm(block).kept_places = packed.firsts if packed and not packed.needs_all else None
+
+
+def _before_norm(norm: Any, given: tuple[Tensor]) -> Tensor | None:
+    return norm.kept_places and given[0][0, norm.kept_places, None]
+
+
+def _after_block(_: nn.Module, __: Any, named: dict[str, Any], output: Tensor) -> Tensor | None:
+    if not ((packed := named.get("packed")) and packed.needs_all):
+        return None
+    packed.last_states = output.detach()
+    return output[0, packed.firsts, None]
