@@ -1,75 +1,87 @@
-"""Time and memory at ten times the episodes, buffer and data: python benchmarks/growth.py
+"""Time and memory at ten times the paper's length: python -m benchmarks.growth [STRATEGY ...]
 
-It runs the demo, whose tiny model leaves the simulator's own work in plain view.
+Each strategy meets 1,000 episodes of 64 queries, none of them repeated, in one process and on one thread.
+The model is the demo's, which is so small that the simulator's own work stays in view.
 """
 
 import json
+import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import psutil
 
 from sim.resolve.load import load_config
-from sim.results.run import Run
 from sim.runtime.observer import Silent
 from sim.tasks.qa import generated
 from sim.workflows.simulate import run_simulation
 
+PAPERS_EPISODES, SCALE = 100, 10
+SETTINGS = {
+    "stream": {"episodes": PAPERS_EPISODES * SCALE, "size": 64, "alpha": 0.9},
+    "data.pool_size": 40_000,
+    "update": {"epochs": 1, "batch_size": 32},
+    "eval": {"size": 50, "every": 20},
+    # Both are full by the hundredth episode, so that what follows is the cost of the length alone.
+    "params.er.buffer_size": 512,
+    "params.guarded": {"buffer_size": 512, "calibration_size": 200},
+    "params.memory.calibration_size": 200,
+    "cluster": {"local": True, "threads": 1},
+}
+
 
 class Watcher(Silent):
-    """After each episode, the time, and the memory of all processes together. Ranks never give any back."""
+    """An observer that notes the process's seconds and its memory after each episode."""
 
     def __init__(self):
         super().__init__()
-        self.seconds, self.peak, self._last = [], 0, time.perf_counter()
+        self.seconds, self.memory = [], []
 
     def episode(self, *_):
-        self.seconds.append(time.perf_counter() - self._last)
-        if len(self.seconds) % 6 == 1:
-            family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-            self.peak = max(self.peak, sum(each.memory_full_info().pss for each in family))
-        self._last = time.perf_counter()
+        self.seconds.append(time.process_time())
+        self.memory.append(psutil.Process().memory_info().rss / 2**30)
 
 
-def measure(scale, folder):
-    settings = {
-        "stream": {"episodes": 12 * scale, "alpha": 0.5},
-        "params.er.buffer_size": 100 * scale,
-        "data.pool_size": 150 * scale,
-        "update.epochs": 2,
-        "eval.size": 20,
-    }
-    for role, names in generated.BY_ROLE.items():
-        settings[f"data.{role}"] = files = [str(folder / f"{name}.jsonl") for name in names]
-        for name, file in zip(names, files, strict=True):
-            records = generated.records(name)
-            rows = (
-                {key: getattr(row, key) for key in ("question", "context", "answers")}
-                for row in records[: len(records) * scale // 10]
-            )
-            Path(file).write_text("".join(json.dumps(row) + "\n" for row in rows))
-    watcher = Watcher()
-    run = Run(run_simulation(load_config("demo", settings), folder / "run", watcher, time.time()))
-    # The last eight, where anything that grows has grown.
-    whole, updates = np.array(watcher.seconds[-8:]), run.updates.tail(8)
+def write_data(folder):
+    generated.SIZES |= {"evolving": 45_000} | dict.fromkeys(generated.DOMAINS, 16_000)
+    for name in generated.SIZES:
+        rows = [
+            {key: getattr(row, key) for key in ("question", "context", "answers")}
+            for row in generated.records(name)
+        ]
+        (folder / f"{name}.jsonl").write_text("\n".join(dict.fromkeys(map(json.dumps, rows))))
     return {
-        "ms an episode outside training": 1000 * median(whole - updates["seconds"].to_numpy()),
-        "ms a training step": 1000 * updates["seconds"].sum() / updates["steps"].sum(),
-        "GiB in all": watcher.peak / 2**30,
+        f"data.{role}": [str(folder / f"{name}.jsonl") for name in names]
+        for role, names in generated.BY_ROLE.items()
     }
 
 
-def main():
-    with TemporaryDirectory() as first, TemporaryDirectory() as second:
-        once, tenfold = measure(1, Path(first)), measure(10, Path(second))
-    for name in once:
-        print(
-            f"{name}: {once[name]:.2f}, and tenfold {tenfold[name]:.2f} (×{tenfold[name] / once[name]:.2f})"
-        )
+def measure(strategy, data):
+    with TemporaryDirectory() as folder:
+        config = load_config("demo", SETTINGS | data | {"strategy": strategy})
+        run_simulation(config, Path(folder, "run"), watcher := Watcher(), time.time())
+    start, early, *_, late, end = watcher.seconds[::PAPERS_EPISODES]
+    first, memory = early - start, f"{watcher.memory[PAPERS_EPISODES]:.2f} | {watcher.memory[-1]:.2f}"
+    return (
+        f"| `{strategy}` | {first:.0f} | {end - start:.0f} | {(end - start) / first:.1f} "
+        f"| {(end - late) / first:.1f} | {memory} |"
+    )
+
+
+def main(strategies):
+    print("| | Seconds, 100 episodes | 1,000 | Ratio | Last 100 over first 100 | GiB at 100 | At 1,000 |")
+    print("|---|---:|---:|---:|---:|---:|---:|")
+    with (
+        TemporaryDirectory() as folder,
+        ProcessPoolExecutor(len(strategies), get_context("spawn")) as pool,
+    ):
+        data = write_data(Path(folder))
+        for row in pool.map(measure, strategies, [data] * len(strategies)):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or ["er", "guarded", "memory"])

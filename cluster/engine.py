@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from cluster import patching
 from cluster.errors import DivergedError
+from cluster.importing import import_at_once
 from cluster.layout import Layout
 
 # It says so of any client optimiser, and this one only keeps the gradient.
@@ -31,7 +32,7 @@ def rank_variables(rank: int, world_size: int) -> dict[str, str]:
 def import_deepspeed(on_gpu: bool) -> Any:
     """Import DeepSpeed, which fixes its accelerator as it is imported."""
     with patching.environment({"DS_ACCELERATOR": "cuda" if on_gpu else "cpu"}):
-        import deepspeed
+        deepspeed = import_at_once("deepspeed")
     # Otherwise it compiles a shared-memory op, which needs a compiler and takes minutes.
     deepspeed.ops.__compatible_ops__ = {}
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated")  # Stage 3 calls those.
@@ -144,7 +145,8 @@ def _place(deepspeed: Any, model: nn.Module, dtypes: Mapping[str, torch.dtype], 
     for name, weights in model.named_parameters():
         dtype = torch.float32 if weights.requires_grad else dtypes[name]
         # A write to a mapped file's pages would keep a copy of them for good.
-        weights.data = weights.data.to(device, dtype, copy=weights.requires_grad or zero_stage == 3)
+        is_written = zero_stage == 3 or (weights.requires_grad and dist.get_world_size() > 1)
+        weights.data = weights.data.to(device, dtype, copy=is_written)
         if first is not None:
             first.convert_to_zero_parameters([weights])
         elif zero_stage == 3:

@@ -7,13 +7,15 @@ from hashlib import sha256
 from pathlib import Path
 from shutil import rmtree
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 from filelock import FileLock
 
 from cluster.errors import TrainingError
 from cluster.shipping import running_ray
+
+if TYPE_CHECKING:  # Checking a config imports this module, and should not wait for NumPy.
+    import numpy as np
 
 T = TypeVar("T")
 SHARDS = ".shards"
@@ -77,7 +79,7 @@ class Folder:
             yield Path(scratch)
             for file in filter(Path.is_file, Path(scratch).rglob("*")):
                 for offset in range(0, file.stat().st_size or 1, MESSAGE_BYTES):
-                    piece = np.fromfile(file, np.uint8, MESSAGE_BYTES, offset=offset)
+                    piece = _piece(file, offset)
                     self._there(_write, self.path / file.relative_to(scratch), offset, piece)
 
     @contextmanager
@@ -134,13 +136,19 @@ def _stamps(folder: Path, only: str | None) -> dict[str, tuple[int, int]]:
     }
 
 
-def _read(file: Path, stamp: tuple[int, int], offset: int) -> np.ndarray:
+def _read(file: Path, stamp: tuple[int, int], offset: int) -> "np.ndarray":
     if not file.is_file() or stamp_of(file) != stamp:
         raise TrainingError(f"{file} has changed or gone since the command began")
+    return _piece(file, offset)
+
+
+def _piece(file: Path, offset: int) -> "np.ndarray":
+    import numpy as np
+
     return np.fromfile(file, np.uint8, MESSAGE_BYTES, offset=offset)
 
 
-def _write(file: Path, offset: int, piece: np.ndarray) -> None:
+def _write(file: Path, offset: int, piece: "np.ndarray") -> None:
     file.parent.mkdir(exist_ok=True)
     with file.open("r+b" if offset else "wb") as opened:
         opened.seek(offset)

@@ -1,15 +1,28 @@
-"""Importing the large libraries, which is most of a run's start-up."""
+"""Importing the large libraries and reading data, which are most of a run's start-up."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from types import ModuleType
 
 
-def import_at_once(module: str) -> None:
-    """Import `module` without the garbage collector, which would search its many objects in vain."""
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the garbage collector, in a block whose many objects it would search in vain."""
     was_on = gc.isenabled()
     gc.disable()
     try:
-        import_module(module)
+        yield
     finally:
         if was_on:
+            if not gc.get_freeze_count():  # These two make the objects old without a search.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
+
+
+@without_collection()
+def import_at_once(module: str) -> ModuleType:
+    """Import `module` without the garbage collector."""
+    return import_module(module)

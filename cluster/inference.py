@@ -168,8 +168,9 @@ class InferenceLearner:
         return self._from_all(mine)
 
     def _from_all(self, mine: dict[int, T]) -> list[T]:
-        gathered: list[Any] = [None] * self.world_size
-        dist.all_gather_object(gathered, mine)
+        gathered: list[Any] = [mine] * self.world_size
+        if self.world_size > 1:  # It pickles each result, even for the rank's own use.
+            dist.all_gather_object(gathered, mine)
         merged = {index: result for results in gathered for index, result in results.items()}
         return [merged[index] for index in range(len(merged))]
 

@@ -3,17 +3,20 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-import numpy as np
+if TYPE_CHECKING:  # Checking a config imports this module, and should not wait for NumPy.
+    import numpy as np
 
 T = TypeVar("T")
-Files = Mapping[str, np.ndarray]
+Files = Mapping[str, "np.ndarray"]
 """File contents by name. Arrays, since Ray moves those without a copy."""
 
 
 def pack(folder: Path, only: str | None = None) -> Files:
     """Read the files directly in `folder`, or `only` the one of that name."""
+    import numpy as np
+
     files = [folder / only] if only else folder.iterdir()
     return {file.name: np.fromfile(file, np.uint8) for file in files if file.is_file()}
 

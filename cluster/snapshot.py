@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from functools import partial
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from strategies.lookup import Lookup
 
 FORMAT = 2
 TREE = "state.json"
+PLAIN = {bool, int, float, str, type(None)}
 COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 RECORDS = {
     kind.__name__: kind
@@ -99,6 +102,8 @@ class Snapshot:
         if kind == "Tensor":
             on_gpu = content["gpu"] and torch.cuda.is_available()
             return self.tensors[content["key"]].to("cuda" if on_gpu else "cpu", copy=True)
+        if kind == "columns":
+            return dict(zip(content[0], zip(*content[1:], strict=True), strict=True))
         if kind == "dict":
             return {decode(key): decode(value) for key, value in content}
         if kind in RECORDS:
@@ -150,6 +155,18 @@ def _arrived(tree: Any, travelling: dict[str, Any], folder: Folder | None) -> Sn
         return Snapshot(tree, {name: torch.as_tensor(values) for name, values in travelling.items()}, folder)
 
 
+def _plain_columns(table: dict[Any, Any]) -> list[list[Any]] | None:
+    """Return the keys and columns of a dict of like tuples of plain values, or None if it is no such dict.
+
+    A lookup's entries are one. They travel at each release, and one by one that takes ten times as long.
+    """
+    rows = table.values()
+    if set(map(type, rows)) != {tuple} or len(widths := set(map(len, rows))) > 1 or 0 in widths:
+        return None
+    columns = [list(table), *(list(map(itemgetter(place), rows)) for place in range(widths.pop()))]
+    return columns if PLAIN.issuperset(map(type, chain(*columns))) else None
+
+
 class Encoder:
     """An encoder of values as JSON and named tensors. Any but a plain value becomes `{kind: content}`."""
 
@@ -168,6 +185,8 @@ class Encoder:
         kind = type(value)
         if value is None or isinstance(value, bool | int | float | str):
             return value
+        if kind is dict and (columns := _plain_columns(value)):
+            return {"columns": columns}
         if kind is dict:
             return {
                 "dict": [[self.encode(key, owner), self.encode(item, owner)] for key, item in value.items()]

@@ -27,7 +27,8 @@ def simulate(
 ) -> Run:
     """Run one simulation. `settings` has dotted keys. `config` is `demo`, unless resumed or with a `log`."""
     started = time.time()
-    from sim.workflows.simulate import config_of_run, run_simulation
+    from sim.runtime.resuming import config_of_run
+    from sim.workflows.simulate import run_simulation
 
     checked = config_of_run(config_source(config, log), settings or {}, out, resume)
     return Run(run_simulation(checked, out, Observer(), started, resume))

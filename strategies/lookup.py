@@ -6,7 +6,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
@@ -189,7 +189,8 @@ class Lookup(Responder):
     @cached_property
     def _numbers(self) -> dict[tuple[str, str], int]:
         return {
-            (_folded(question), context): number for number, (question, context, _) in self.entries.items()
+            (_stored_folded(question), context): number
+            for number, (question, context, _) in self.entries.items()
         }
 
     @cached_property
@@ -212,6 +213,10 @@ def _saved(index: Index) -> Tensor:
 
 def _folded(text: str) -> str:
     return " ".join(text.casefold().split())
+
+
+_stored_folded = lru_cache(2**17)(_folded)
+"""`_folded` for stored questions, which each new version goes through again."""
 
 
 def _digest(context: str) -> str:

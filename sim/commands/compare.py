@@ -2,11 +2,10 @@
 
 from argparse import Namespace
 
+from cluster.importing import without_collection
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source
-from sim.results import advice
 from sim.results.directory import REPORT
-from sim.results.display import show
 from sim.workflows.compare.plan import plan_comparison
 
 
@@ -15,7 +14,10 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     strategies = None if arguments.strategies is None else arguments.strategies.split(",")
     source = config_source(arguments.config, arguments.log) or "demo"
     plan = plan_comparison(source, arguments.settings, strategies, arguments.seeds, arguments.out)
-    from sim.workflows.compare.driver import run_comparison  # Bad input need not wait for its imports.
+    with without_collection():  # Bad input need not wait for these imports.
+        from sim.results import advice
+        from sim.results.display import show
+        from sim.workflows.compare.driver import run_comparison
 
     comparison = run_comparison(plan, arguments.out, terminal)
     recommendation = comparison.recommendation

@@ -6,10 +6,10 @@ import traceback
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
+from cluster.importing import import_at_once, without_collection
 from sim.core.errors import InputError, RunError, refuse_windows, without_credentials
 from sim.core.wording import printable
 from sim.version import VERSION
@@ -156,14 +156,15 @@ def _interrupt_once(*_: object) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 2 for bad input, 130 if interrupted, 1 for a failure."""
     parsed = parse(sys.argv[1:] if arguments is None else arguments)
-    from sim.commands.terminal import Terminal
-    from sim.results.directory import LOG
+    with without_collection():
+        from sim.commands.terminal import Terminal
+        from sim.results.directory import LOG
 
     signal.signal(signal.SIGTERM, _interrupt_once)
     terminal = Terminal()
     try:
         refuse_windows()
-        return import_module(f"sim.commands.{parsed.command.replace('-', '_')}").execute(parsed, terminal)
+        return import_at_once(f"sim.commands.{parsed.command.replace('-', '_')}").execute(parsed, terminal)
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

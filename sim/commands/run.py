@@ -5,20 +5,24 @@ from argparse import Namespace
 
 import psutil
 
+from cluster.importing import without_collection
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source
 from sim.core.wording import duration
-from sim.results.costs import costs_in_words
 from sim.results.directory import CLAIM, REPORT
-from sim.results.display import show_frontier
-from sim.results.run import Run
-from sim.workflows.simulate import config_of_run, run_simulation
+from sim.runtime.resuming import config_of_run
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Run one simulation, print its results, and return the exit status."""
     source = config_source(arguments.config, arguments.log)
     config = config_of_run(source, arguments.settings, arguments.out, arguments.resume)
+    with without_collection():  # Bad input need not wait for these imports.
+        from sim.results.costs import costs_in_words
+        from sim.results.display import show_frontier
+        from sim.results.run import Run
+        from sim.workflows.simulate import run_simulation
+
     started = psutil.Process().create_time()
     run = Run(run_simulation(config, arguments.out, terminal, started, arguments.resume))
     terminal.before_and_after(run)

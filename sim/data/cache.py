@@ -1,6 +1,8 @@
 """Pools, kept on disk between commands: fitting their contexts tokenises each several times."""
 
+import hashlib
 import os
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
@@ -23,7 +25,9 @@ def cached_pools(inputs: object, build: Callable[[], Pools]) -> Pools:
 
     `inputs` is all that `build` depends on, but for code.
     """
-    key = digest(inputs, [file.read_text(encoding="utf-8") for file in CODE], version("transformers"))
+    # Its pickle is only hashed. That is quicker than its text, and at worst it differs for equal inputs.
+    hashed = hashlib.sha256(pickle.dumps(inputs)).hexdigest()
+    key = digest(hashed, [file.read_text(encoding="utf-8") for file in CODE], version("transformers"))
     folder, codec = cache_path("pools"), TypeAdapter(Pools)
     file = folder / f"{key}.json"
     with suppress(OSError):

@@ -4,6 +4,7 @@ Past the last block's attention, no other token matters, and leaving them out sa
 """
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from sim.models.anatomy import BLOCK
 
 FAMILIES = ("bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
 """Their blocks have a norm after attention, and then treat each token alone. The tests hold each to that."""
+_KEPT: ContextVar[list[int] | None] = ContextVar("kept", default=None)
+"""The places that go on from the last attention to its norm, which gets no argument of ours."""
 
 
 class FirstTokens(packing.Packed):
@@ -42,22 +45,19 @@ def enable(model: Any) -> None:
     *_, block = (
         layer for name, layer in model.named_modules() if (found := BLOCK.search(f"{name}.")) and not found[3]
     )
-    block.register_forward_pre_hook(_before_block, with_kwargs=True)
+    norm = next(layer for layer in block.modules() if isinstance(layer, nn.LayerNorm))
+    block.attention.register_forward_pre_hook(_before_attention, with_kwargs=True)
+    norm.register_forward_pre_hook(_before_norm)
     block.register_forward_hook(_after_block, with_kwargs=True)
-    _first_norm(block).register_forward_pre_hook(_before_norm)
 
 
-def _first_norm(block: nn.Module) -> Any:
-    return next(layer for layer in block.modules() if isinstance(layer, nn.LayerNorm))
-
-
-def _before_block(block: nn.Module, _: Any, named: dict[str, Any]) -> None:
+def _before_attention(_: nn.Module, __: Any, named: dict[str, Any]) -> None:
     packed = named.get("packed")
-    _first_norm(block).kept_places = packed.firsts if packed and not packed.needs_all else None
+    _KEPT.set(packed.firsts if packed and not packed.needs_all else None)
 
 
-def _before_norm(norm: Any, given: tuple[Tensor]) -> Tensor | None:
-    return norm.kept_places and given[0][0, norm.kept_places, None]
+def _before_norm(_: nn.Module, given: tuple[Tensor]) -> Tensor | None:
+    return None if (kept := _KEPT.get()) is None else given[0][0, kept, None]
 
 
 def _after_block(_: nn.Module, __: Any, named: dict[str, Any], output: Tensor) -> Tensor | None:

@@ -2,9 +2,10 @@
 
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cluster.folders import Folder
+from cluster.importing import without_collection
 from cluster.plugins import imported_code, send_by_value, users_code
 from sim.config.schema import Config
 from sim.core.errors import InputError
@@ -12,7 +13,9 @@ from sim.core.hashing import digest
 from sim.resolve.components import Components, blaming_input
 from sim.resolve.load import parts_of, triggers_of
 from sim.results.fisher_file import FISHER_OPTION, read_label
-from sim.results.writer import RunWriter
+
+if TYPE_CHECKING:
+    from sim.results.writer import RunWriter
 
 
 class ResolvedConfig:
@@ -42,6 +45,7 @@ class ResolvedConfig:
         }
         """Hashes of the user's own code and Fisher files."""
 
+    @without_collection()
     def read_corpus(self) -> Any:
         """Read the run's data. That needs no model, so a bad file shows at once."""
         if (name := self.config.model.name) == self.config.pretrain.base:
@@ -52,8 +56,10 @@ class ResolvedConfig:
         with blaming_input(self.classes):
             return self.components.task.read_corpus()
 
-    def writer(self, directory: Path, started: float) -> RunWriter:
+    def writer(self, directory: Path, started: float) -> "RunWriter":
         """Return the writer of this run's directory."""
+        from sim.results.writer import RunWriter  # Checking a config should not wait for pandas.
+
         config = self.config
         facts: dict[str, Any] = {
             "task": self.components.task.name,

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from sim.config.schema import DEMO_MODEL, LoraConfig, absolute
 from sim.core.errors import InputError
@@ -70,6 +69,8 @@ def locate_fisher(path: str) -> str:
 
 def write_fisher(path: Path, tensors: Mapping[str, Any], label: Label) -> None:
     metadata = {name: str(value) for name, value in label} | {"model": label.model.model_dump_json()}
+    from safetensors.numpy import save_file  # Checking a config should not wait for NumPy.
+
     save_file(dict(tensors), path, metadata)
     follow_umask(path)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.folders import Folder
 from cluster.handles import Handle
+from cluster.importing import without_collection
 from cluster.plugins import blaming
 from cluster.rank import Fishers, Rank
 from sim.core.errors import InputError
@@ -48,6 +49,7 @@ _GETTING_READY = threading.Lock()
 class RunAssets:
     """The opened task and its pools. Building them runs no model. Threads and actors may share them."""
 
+    @without_collection()
     def __init__(self, resolved: ResolvedConfig, corpus: Any, for_many_runs: bool = True) -> None:
         config, components = resolved.config, resolved.components
         with blaming_input(resolved.classes):

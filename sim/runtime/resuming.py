@@ -4,11 +4,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sim.config.layers import ConfigSource, Overrides
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, Config
 from sim.core.errors import InputError
-from sim.results.changes import changed_settings
+from sim.resolve.load import load_config
+from sim.results.changes import changed_settings, inherited_settings
 from sim.results.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, is_blank
-from sim.results.run import Run
+
+
+def config_of_run(
+    source: ConfigSource | None, overrides: Overrides, out: str | Path | None, resume: bool
+) -> Config:
+    """Return a run's checked config. A run that is resumed keeps its own, unless another is named."""
+    saved = saved_config(out) if resume else None
+    if resume and not (source or saved or overrides):
+        raise InputError(
+            f"{out} holds no saved settings. Give them again with --resume, or say --config demo."
+        )
+    return load_config(source or saved or "demo", overrides, [inherited_settings(saved and saved.parent)])
 
 
 def saved_config(out: str | Path | None) -> Path | None:
@@ -36,6 +49,8 @@ def may_go_on(directory: Path, config: Config) -> bool:
 
 
 def _change(directory: Path, config: Config) -> str:
+    from sim.results.run import Run  # Checking a config should not wait for pandas.
+
     run, ignored = Run(directory), (*MACHINE_SECTIONS, *COMMAND_SECTIONS)
     has_fingerprints = has_checkpoint(directory) or run.completed
     return changed_settings(run.config, config, ignored, files_may_move=has_fingerprints)

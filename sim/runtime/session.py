@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cluster.config import ClusterConfig
 from cluster.errors import CapacityError
+from cluster.importing import without_collection
 from sim.core.errors import InputError, refuse_windows
 from sim.runtime.observer import Observer
 
@@ -30,9 +31,10 @@ def on_cluster(observer: Observer, cluster: ClusterConfig, runs: int = 1) -> Ite
 
 @contextmanager
 def _on_ray(observer: Observer, cluster: ClusterConfig, runs: int) -> Iterator[None]:
-    from cluster.connection import connect, ray_address  # A local run does without Ray's import.
-    from cluster.devices import gpu_problem
-    from cluster.placement import grow_for
+    with without_collection():  # A local run does without Ray's import.
+        from cluster.connection import connect, ray_address
+        from cluster.devices import gpu_problem
+        from cluster.placement import grow_for
 
     observer.stage("Joining the Ray cluster" if ray_address() else "Starting Ray")
     with connect(observer.keeps_log):

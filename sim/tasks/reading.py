@@ -58,9 +58,9 @@ def read_corpus(task: Reader, read: Callable[[str, Source], Sequence[Sample]] | 
     """Return the samples of every source. `read`, given a role too, takes the place of `read_source`."""
     corpus: Corpus = {role: {} for role in task.roles}
     for role, source in sources_of(task):
-        domains = defaultdict(list)
+        domains, name = defaultdict(list), source_name(source)
         for sample in read(role, source) if read else read_source(task, source):
-            domains[sample.source or source_name(source)].append(sample)
+            domains[sample.source or name].append(sample)
         for domain, members in domains.items():
             while domain in corpus[role] and not _are_other_splits(corpus[role][domain], members):
                 domain += "'"

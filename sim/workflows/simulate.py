@@ -5,31 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster.importing import import_at_once
-from sim.config.layers import ConfigSource, Overrides
+from cluster.importing import import_at_once, without_collection
 from sim.config.schema import Config
 from sim.core.errors import InputError, RunError
-from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.changes import changed_inputs, inherited_settings
+from sim.results.changes import changed_inputs
 from sim.results.directory import SUMMARY, alone_in, drop_checkpoints, move_aside, new_directory
 from sim.results.run import Run
 from sim.results.writer import RunWriter
 from sim.runtime.observer import Observer, Silent
-from sim.runtime.resuming import has_checkpoint, may_go_on, reopened, saved_config
+from sim.runtime.resuming import has_checkpoint, may_go_on, reopened
 from sim.runtime.session import on_cluster, plan_actors
-
-
-def config_of_run(
-    source: ConfigSource | None, overrides: Overrides, out: str | Path | None, resume: bool
-) -> Config:
-    """Return a run's checked config. A run that is resumed keeps its own, unless another is named."""
-    saved = saved_config(out) if resume else None
-    if resume and not (source or saved or overrides):
-        raise InputError(
-            f"{out} holds no saved settings. Give them again with --resume, or say --config demo."
-        )
-    return load_config(source or saved or "demo", overrides, [inherited_settings(saved and saved.parent)])
 
 
 def run_simulation(
@@ -117,9 +103,10 @@ def _simulate(resolved: ResolvedConfig, writer: RunWriter, observer: Observer) -
     corpus, cluster = resolved.read_corpus(), resolved.config.cluster
     with on_cluster(observer, cluster):
         # These import torch, whose seconds bad input should not wait for.
-        from sim.runtime.assets import RunAssets
-        from sim.runtime.recovery import run_to_end
-        from sim.runtime.simulation import Simulation
+        with without_collection():
+            from sim.runtime.assets import RunAssets
+            from sim.runtime.recovery import run_to_end
+            from sim.runtime.simulation import Simulation
 
         start_actors, _ = plan_actors(cluster, "run")
         with start_actors() as actors:

@@ -17,7 +17,6 @@ from sim.data.pools import Pools
 from sim.data.rows import Columns, Rows
 from sim.scorers.matching import Text
 from sim.tasks.base import Ids
-from sim.tasks.generate.prompts import fitted_ids
 from sim.tasks.writing import SHORT_ANSWER, WritingTask
 from strategies import Query
 
@@ -100,6 +99,8 @@ class Generate(WritingTask):
         return self._encoded(query)[0]
 
     def _encoded(self, query: Query) -> tuple[Ids, bool]:
+        from sim.tasks.generate.prompts import fitted_ids  # Checking a config should not wait for Jinja.
+
         as_text = self.pretrained.as_text
         chat = json.loads(as_text(query.chat)) if query.chat else {"messages": [{"role": "user"}]}
         messages, context = chat["messages"], "" if query.chat else as_text(query.context.strip())

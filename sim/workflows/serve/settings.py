@@ -13,7 +13,6 @@ from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_settings, inherited_settings
 from sim.results.directory import CLAIM, SUMMARY
-from sim.results.run import Run
 
 DEFAULT_BUDGET = 5.0
 LIVE = {
@@ -69,6 +68,8 @@ def with_default_gate(config: Config, samples: Mapping[str, Sequence[Sample]]) -
 
 
 def _of_run(folder: Path) -> dict[str, str]:
+    from sim.results.run import Run  # Checking a config should not wait for pandas.
+
     if (folder / SERVER_STATE).exists():
         raise InputError(f"{folder} is a server's folder. To go on with it, add --resume.")
     if (folder / "ship" / SUMMARY).exists():

@@ -1,0 +1,1 @@
+"""evolvesim against a plain loop, Avalanche and other baselines. docs/speed.md has the method."""

@@ -1,0 +1,108 @@
+"""Print the table of docs/speed.md: python -m benchmarks.speed DATA [PART ...]"""
+
+import argparse
+import sys
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import joblib
+
+from benchmarks.speed import commands, episodes, operators, workloads
+from benchmarks.speed.ours import Ours
+from cluster.arithmetic import cpu_name
+from cluster.config import ClusterConfig
+from sim.runtime.observer import Silent
+from sim.runtime.session import on_cluster, plan_actors
+
+LORA = {"model.lora.rank": 8, "update.lr": 1e-3}
+TABLE = {
+    ("start-up", "local, times a bare import and load"): ("Start to first query, local", -1.5),
+    ("start-up", "on Ray, times a bare import and load"): ("Start to first query, on Ray", -2.5),
+    ("intents", "times as fast as the plain loop"): ("`intents` episode", 3),
+    ("chat", "times as fast as the plain loop"): ("SmolLM2-135M chat episode, all weights", 2.5),
+    ("chat-lora", "times as fast as the plain loop"): ("SmolLM2-135M chat episode, LoRA", 2.5),
+    ("t5", "times as fast as the plain loop"): ("t5-small episode, fp32", 2.5),
+    ("t5", "times as fast with fast=true"): ("t5-small episode, `fast=true`", 5),
+    ("avalanche", "finetune, times as fast as Avalanche"): ("`finetune` against Avalanche's Naive", 2),
+    ("avalanche", "er, times as fast as Avalanche"): ("`er` against Avalanche's Replay", 2),
+    ("avalanche", "ewc, times as fast as Avalanche"): ("`ewc` against Avalanche's EWC", 2),
+    ("avalanche", "mir, times as fast as Avalanche"): ("`mir` against Avalanche's MIR", 2),
+    ("comparison", "times as fast as separate runs"): ("4 strategies × 3 seeds, against 12 runs", 1.5),
+}
+"""The title and the aim of each row. A negative aim is an upper limit."""
+
+
+def on_actors(workload, measure, scratch, is_local=False):
+    cluster = ClusterConfig(local=is_local)
+    with on_cluster(Silent(), cluster), plan_actors(cluster, "speed")[0]() as actors:
+        yield from measure(Ours(actors, workload(), scratch))
+
+
+def parts(data, rounds, scratch):
+    """Return a function for each part, which yields its figures by name."""
+    intents, t5 = partial(workloads.intents, data), partial(workloads.t5, data)
+    chat = partial(workloads.chat, data, scratch)
+    plain = partial(episodes.against_plain, rounds=rounds)
+    avalanche = partial(episodes.against_avalanche, rounds=rounds)
+    on_ray = {
+        "intents": (intents, plain),
+        "chat": (chat, plain),
+        "chat-lora": (partial(chat, **LORA), plain),
+        "t5": (t5, partial(plain, with_fast=True)),
+        "avalanche": (intents, partial(avalanche, errors=32, replayed=32, epochs=2, updates=4)),
+        "avalanche-t5": (t5, partial(avalanche, errors=8, replayed=8, epochs=1, updates=1)),
+        "limit": (t5, partial(episodes.against_limit, rounds=rounds)),
+    }
+    profiled = {name: (on_ray[name][0], {}) for name in ("intents", "chat", "chat-lora", "t5")}
+    return {
+        "messages": partial(commands.messages, rounds),
+        "start-up": partial(commands.start_up, data, rounds),
+        "comparison": partial(commands.comparison, data),
+        **{name: partial(on_actors, *own, scratch) for name, own in on_ray.items()},
+        **{
+            f"profile-{name}": partial(
+                on_actors, workload, partial(operators.profile, settings=settings), scratch, is_local=True
+            )
+            for name, (workload, settings) in (profiled | {"fast": (t5, {"fast": True})}).items()
+        },
+    }
+
+
+def print_results(results):
+    print(f"{cpu_name()}, {joblib.cpu_count()} cores\n")
+    print("| | Median | Range | Aim | |\n|---|---:|---:|---:|---|")
+    for key, (title, aim) in TABLE.items():
+        if values := results.pop(key, None):
+            is_met = median(values) >= aim if aim > 0 else median(values) <= -aim
+            spread = f"{min(values):.2f}–{max(values):.2f}" if values[1:] else "one run"
+            bound = f"≥ {aim}" if aim > 0 else f"≤ {-aim}"
+            print(
+                f"| {title} | {median(values):.2f} | {spread} | {bound} | {'met' if is_met else 'missed'} |"
+            )
+    print()
+    for (part, name), values in results.items():
+        print(f"{part}: {name}: {median(values):.2f} ({min(values):.2f} to {max(values):.2f})")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=lambda path: str(Path(path).absolute()))
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts('', 0, None))}; default: the table's")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments, results = parser.parse_args(), defaultdict(list)
+    with TemporaryDirectory() as scratch:
+        known = parts(arguments.data, arguments.rounds, Path(scratch))
+        if unknown := set(arguments.parts) - set(known):
+            parser.error(f"there is no part {unknown.pop()}")
+        for part in arguments.parts or dict.fromkeys(["messages", *(part for part, _ in TABLE)]):
+            for name, value in known[part]():
+                results[part, name].append(value)
+                print(f"  {part}: {name}: {value:.2f}", file=sys.stderr, flush=True)
+    print_results(results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""Episodes and updates, against a plain loop, against Avalanche and against the machine's limit.
+
+The sides take turns, and each goes on from round to round. The first round also pays for fresh memory.
+"""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from importlib.metadata import version
+from itertools import chain
+from operator import eq
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from benchmarks.cost_model import T5_SMALL
+from benchmarks.speed.ours import as_ids
+from cluster.arithmetic import product_rates
+
+AVALANCHE = ("avalanche-lib==0.6.0", "torch==2.14.1", "torchvision==0.29.1")  # A pair that imports.
+
+
+@contextmanager
+def rival(python, script):
+    """Yield a function that sends a request to a rival's process, and returns its answer."""
+    command = [python, Path(__file__).with_name(script)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def ask(**request):
+            print(json.dumps(request), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield ask
+
+
+def avalanche_python():
+    folder = user_cache_path("evolvesim") / "avalanche"
+    if not (folder / "ready").exists():
+        wanted = [*AVALANCHE, f"transformers=={version('transformers')}"]
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "-q", *wanted], check=True)
+        (folder / "ready").touch()
+    return folder / "bin/python"
+
+
+def against_plain(ours, rounds, with_fast=False):
+    stream, errors, seconds = ours.stream(rounds), [], []
+    ours.start({})
+    with rival(sys.executable, "plain.py") as plain:
+        plain(start=ours.job())
+        for episodes in stream:
+            own = ours.play(episodes)
+            theirs = plain(play=own.episodes)
+            errors.append(own.errors)
+            seconds.append(theirs["seconds"])
+            yield "times as fast as the plain loop", theirs["seconds"] / own.seconds
+            yield "the plain loop's seconds an episode", theirs["seconds"] / len(episodes)
+            same = sum(map(eq, own.answers, ours.texts(theirs["answers"])))
+            yield "percent of answers that are the plain loop's", 100 * same / len(own.answers)
+            yield "weight shift, in percent of the plain loop's", 100 * ours.shift() / theirs["shift"]
+            yield "percent of an episode in weight transfer", 100 * own.transfer_seconds / own.seconds
+    if with_fast:
+        ours.start({"fast": True})
+        for episodes, same_errors, theirs in zip(stream, errors, seconds, strict=True):
+            yield "times as fast with fast=true", theirs / ours.play(episodes, same_errors).seconds
+
+
+def against_avalanche(ours, rounds, errors, replayed, epochs, updates):
+    """Each round has `updates` of `errors` queries each. Both sides replay, and score, as many rows."""
+    queries = ours.mistakes(rounds * updates * errors)
+    batches = [queries[start : start + errors] for start in range(0, len(queries), errors)]
+    with rival(avalanche_python(), "avalanche_loop.py") as avalanche:
+        for method in ("finetune", "er", "ewc", "mir"):
+            steps = -(-errors // ours.config.update.batch_size)
+            sizes = {"replay_size": replayed * steps}
+            params = {"er": sizes, "mir": sizes | {"candidates": 2 * replayed * steps * epochs}}
+            ours.start(
+                {"strategy": method, "update.epochs": epochs, "params": params | {"ewc": {"fisher_size": 1}}}
+            )
+            memory, *admitted = ours.admitted([ours.assets.memory[:2048], *map(ours.rows, batches)])
+            job = {"strategy": method, "epochs": epochs, "replayed": replayed, "candidates": 2 * replayed}
+            job |= {"memory": as_ids(memory), "updates": list(map(as_ids, admitted))}
+            job["labels"] = 1 + max(row.targets[0] for row in chain(memory, *admitted))
+            avalanche(start=ours.job() | job)
+            for start in range(0, len(batches), updates):
+                seconds = sum(ours.learn(batch)[0] for batch in batches[start : start + updates])
+                theirs = avalanche(play=updates)
+                rows = errors + steps * replayed * {"er": 1, "mir": 5}.get(method, 0)
+                assert 0.9 < theirs["rows"] / (rows * epochs * updates) < 1.1, (
+                    f"Avalanche ran {theirs['rows']} rows"
+                )
+                yield f"{method}, times as fast as Avalanche", theirs["seconds"] / seconds
+
+
+def against_limit(ours, rounds):
+    """The ranks' time for an update of t5-small in fp32."""
+    size, updates = ours.workload.most_errors, {}
+    queries = ours.mistakes(rounds * size)
+    for method in ("er", "mir", "er+ip_reg"):
+        ours.start({"strategy": method, "params.mir": {"replay_size": size, "candidates": 2 * size}})
+        for start in range(0, len(queries), size):
+            update = updates[method, start] = ours.learn(queries[start : start + size])[1]
+            if method != "er":
+                yield f"{method}, times er's update", update.seconds / updates["er", start].seconds
+                continue
+            rows = [row for step in ours.steps() for row in chain(*step)]
+            flops = 3 * sum(T5_SMALL.forward_flops(len(row["inputs"]), len(row["targets"])) for row in rows)
+            rate = max(product_rates(rounds=10).values())
+            yield "the limit, in GFLOPS", rate
+            yield "er, percent of the limit", 100 * flops / update.seconds / (1e9 * rate)
+    yield "er+ip_reg, percent of the last update's steps in conflict", 100 * update.diagnostics["conflict"]

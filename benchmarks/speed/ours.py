@@ -1,0 +1,172 @@
+"""evolvesim's side of a workload, through the real server and rank."""
+
+import json
+import math
+import time
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+import strategies
+from cluster.rank import Rank
+from cluster.ranks import start_training
+from cluster.trainer import TrainerSpec
+from sim.config.layers import merge, nest
+from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
+from sim.runtime.assets import RunAssets
+from sim.runtime.observer import Silent
+from sim.runtime.server import Server, ServerSpec
+from sim.streams.sampled import Sampled
+
+
+class StepLog(strategies.Strategy):
+    """A part that writes down the rows of each step, so that a rival can take the same."""
+
+    name = "step_log"
+
+    class Options(strategies.Options):
+        file: str
+
+    def before_update(self, episode):
+        self.steps = []
+
+    def rule(self, step, gradient):
+        self.steps.append([as_ids(step.batch.rows), as_ids(step.replay)])
+        return gradient
+
+    def after_update(self, episode):
+        Path(self.options.file).write_text(json.dumps(self.steps))
+
+
+def as_ids(rows):
+    return [{"inputs": row.inputs, "targets": row.targets} for row in rows]
+
+
+@dataclass
+class Played:
+    """What came of a workload's episodes."""
+
+    seconds: float = 0.0
+    transfer_seconds: float = 0.0
+    answers: list = field(default_factory=list)
+    errors: list = field(default_factory=list)
+    episodes: list = field(default_factory=list)
+    """Each one's queries, steps and errors as token ids."""
+
+
+class Ours:
+    def __init__(self, actors, workload, scratch):
+        self.ranks, self.server, self.workload = actors.ranks, actors.server, workload
+        self._log = scratch / "steps.json"
+        resolved = ResolvedConfig(self._config({}))
+        self.assets = RunAssets(resolved, resolved.read_corpus())
+        self.assets.make_ready(self.ranks, Silent())
+
+    def stream(self, rounds):
+        """Return each round's episodes."""
+        assets, first, size = self.assets, self.workload.first, self.workload.round_size
+        config = self._config({"stream.episodes": first + rounds * size})
+        episodes = Sampled(Sampled.Options(), config, assets.pools.stream, assets.task.judge).episodes
+        return [episodes[start : start + size] for start in range(first, first + rounds * size, size)]
+
+    def mistakes(self, count):
+        """Return queries of the stream that f_0 gets wrong."""
+        self.start({})
+        found, episodes = [], chain(*self.stream(100))
+        while len(found) < count:
+            found += self._serve(next(episodes))[1]
+        return found[:count]
+
+    def rows(self, samples):
+        return [self.assets.task.example(sample.query, sample.answers) for sample in samples]
+
+    def admitted(self, batches):
+        """Return batches of rows as they are trained on, in which a new label has its place in the head."""
+        task = self.assets.task
+        model = task.pretrained.load_mapped()
+        return [task.admit(model, rows) for rows in batches]
+
+    def start(self, settings):
+        self.config = config = self._config(settings)
+        resolved, task = ResolvedConfig(config), self.assets.task.training(config.model)
+        task.pretrained.config = task.pretrained.config.model_copy(
+            update={"precision": config.model.precision}
+        )
+        parts = {**resolved.parts, StepLog.name: (StepLog, StepLog.Options(file=str(self._log)))}
+        spec = TrainerSpec(task, config.update, config.cluster, 0, parts, self.assets.memory)
+        facts = start_training(self.ranks, spec)
+        self.server.call(Server.start, ServerSpec(resolved, task, facts.matmul, {}, {}), self.ranks)
+
+    def steps(self):
+        """Return the errors and the replayed rows of each step of the last update."""
+        return json.loads(self._log.read_text())
+
+    def play(self, episodes, errors_of_each=None):
+        """In each episode, serve the queries, learn from the errors, and ask those again."""
+        played = Played()
+        for number, queries in enumerate(episodes):
+            started = time.perf_counter()
+            answers, wrong = self._serve(queries)
+            errors = errors_of_each[number] if errors_of_each else wrong[: self.workload.most_errors]
+            seconds, update = self.learn(errors)
+            answers += self._serve(errors)[0]
+            played.seconds += time.perf_counter() - started
+            played.transfer_seconds += seconds - update.seconds if update else 0
+            played.answers += answers
+            played.errors.append(errors)
+            played.episodes.append(
+                {
+                    "queries": [row.inputs for row in self.rows(queries)],
+                    "steps": self.steps() if update else [],
+                    "labels": len(self.ranks.call(Rank.task_state) or ()),
+                    "errors": [row.inputs for row in self.rows(errors)],
+                }
+            )
+        return played
+
+    def learn(self, errors):
+        """Return the seconds until the new version is live, and the ranks' own account of the update."""
+        started = time.perf_counter()
+        self.server.call(Server.feedback, [], examples=errors)
+        release, _ = self.server.call(Server.poll)
+        return time.perf_counter() - started, release and release.update
+
+    def job(self):
+        """Return what a rival needs in order to train the same weights in the same way."""
+        model, update, pretrained = self.config.model, self.config.update, self.assets.task.pretrained
+        return {
+            "kind": self.workload.kind,
+            "model": str(self.assets.task.base_model_cache or model.name),
+            "trained": [row["parameter"] for row in self.ranks.call(Rank.weight_shift)],
+            "lora": model.lora.model_dump(),
+            "most_labels": getattr(pretrained, "rows", None),
+            "lr": update.lr,
+            "head_lr": update.head_lr,
+            "batch_size": update.batch_size,
+            "serve_size": self.workload.serve_size,
+            "input_tokens": model.max_input_tokens,
+            "answer_tokens": model.max_answer_tokens,
+        }
+
+    def shift(self):
+        return math.hypot(*(row["shift_norm"] for row in self.ranks.call(Rank.weight_shift)))
+
+    def texts(self, answers):
+        """Return a rival's answers, which are token ids or a label's row, as text."""
+        labels = self.ranks.call(Rank.task_state)
+        return [labels[ids[0]] if labels else self.assets.task.pretrained.decode(ids) for ids in answers]
+
+    def _serve(self, samples):
+        """Return the live version's answers, and the samples that it gets wrong."""
+        texts = [
+            reply.answer.text for reply in self.server.call(Server.answer, [own.query for own in samples])
+        ]
+        pairs, judge = zip(samples, texts, strict=True), self.assets.task.judge
+        return texts, [own for own, text in pairs if not judge.is_correct(text, own.answers)]
+
+    def _config(self, settings):
+        size, own = self.workload.most_errors, {"strategy": "er"} | self.workload.settings
+        if size:
+            own |= {"params.er": {"replay_size": size, "fresh": False}, "update.batch_size": size}
+        return load_config(self.workload.config, merge(nest(own), nest(settings)))
