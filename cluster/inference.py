@@ -74,7 +74,8 @@ class InferenceLearner:
             with self.task.pretrained.autocast(self.model, keeps_casts=not is_sharded):
                 return self.task.correct(self.model.eval(), group, lockstep=is_sharded)
 
-        return self._collect(rows, of_group, self._serve_tokens)
+        # Decoding pads each row to the longest, even where a pass does not.
+        return self._collect(rows, of_group, self._serve_tokens, is_padded=True)
 
     def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
         mine = range(len(rows))[self.rank :: self.world_size]
@@ -157,12 +158,16 @@ class InferenceLearner:
         )
 
     def _collect(
-        self, rows: Sequence[Example], compute: Callable[[Sequence[Example]], list[T]], tokens: int
+        self,
+        rows: Sequence[Example],
+        compute: Callable[[Sequence[Example]], list[T]],
+        tokens: int,
+        is_padded: bool = False,
     ) -> list[T]:
         """Return one result a row, each computed on one rank and known to all."""
         mine: dict[int, T] = {}
         with torch.no_grad():
-            for group in self._my_groups(rows, tokens):
+            for group in self._my_groups(rows, tokens, is_padded):
                 results = compute([rows[index] for index in group] or rows[:1])
                 mine.update(zip(group, results, strict=False))
         return self._from_all(mine)
@@ -174,9 +179,8 @@ class InferenceLearner:
         merged = {index: result for results in gathered for index, result in results.items()}
         return [merged[index] for index in range(len(merged))]
 
-    def _my_groups(self, rows: Sequence[Example], tokens: int) -> list[list[int]]:
+    def _my_groups(self, rows: Sequence[Example], tokens: int, is_padded: bool = False) -> list[list[int]]:
         lengths = list(map(self.task.length, rows))
         self.tokens += sum(lengths)
-        return deal(
-            lengths, tokens, self.task.pretrained.most_padding(self.device), self.rank, self.world_size
-        )
+        padding = self.task.pretrained.most_padding(self.device) or (tokens if is_padded else None)
+        return deal(lengths, tokens, padding, self.rank, self.world_size)

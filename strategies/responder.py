@@ -66,6 +66,7 @@ class ServedModel(Protocol):
         """Return a block in which `edit` may replace the output of the layer of `Learner.layer_states`.
 
         It gets the layer's states at each prompt's last token, and its values go to all of the prompt.
+        The prompts may come in several calls, and in any order.
         """
 
     def abstains(self, text: str) -> bool:

@@ -4,6 +4,8 @@ import inspect
 import re
 import sys
 
+import pytest
+
 import sim
 import strategies
 from sim.commands.main import build_parsers
@@ -72,6 +74,15 @@ def surface():
 
 def test_the_public_interface_is_the_listed_one():
     assert sorted(set(surface())) == (ROOT / "tests/public.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("command", ["run", "compare", "serve --config demo"])
+def test_a_config_error_waits_for_no_large_library(command):
+    code = "from sim.commands.main import main; main()"
+    result = call(sys.executable, "-X", "importtime", "-c", code, *command.split(), "update.lrr=1")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "Did you mean 'update.lr'?" in result.stderr and "pydantic" in imported
+    assert not imported & {"jinja2", "numpy", "pandas", "ray", "torch"}
 
 
 def test_help_waits_for_no_library():

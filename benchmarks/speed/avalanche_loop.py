@@ -1,6 +1,7 @@
 """Avalanche's strategies on the plain loop's models. It runs in an environment of its own."""
 
 import time
+import warnings
 
 import torch
 from avalanche.benchmarks import benchmark_from_datasets
@@ -114,4 +115,5 @@ class Loop:
 
 
 if __name__ == "__main__":
+    warnings.showwarning = lambda *_, **__: None  # Avalanche overrides filters, to warn of its own calls.
     serve(Loop)

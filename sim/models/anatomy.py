@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 BLOCK = re.compile(r"(?:(enc|dec)oder\.)?\b(?:block|layers?|h)\.(\d+)\.(?:layer\.\d+\.)?(.*)")
 FAMILIES = {
@@ -31,3 +32,9 @@ def place_of(parameter: str) -> Place:
     if found := BLOCK.search(name):
         return Place(f"{found[1] or 'block'} {int(found[2]) + 1}", found[3], family)
     return Place("embed" if family == "embedding" else "other", name, family)
+
+
+def dropout_settings(architecture: Any) -> list[str]:
+    """Return the names of the rates of dropout in a model's config.json."""
+    rates = (name for name, value in vars(architecture).items() if isinstance(value, float))
+    return [name for name in rates if "dropout" in name or name.endswith("pdrop")]

@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessor
 
 from cluster.passes import packed as packed_groups
 from sim.models import packing
+from sim.models.anatomy import dropout_settings
 from sim.models.chat import render
 from sim.models.decoding import Ban, Ids, StopWhen
 from sim.models.editing import is_editing, prompts_at
@@ -120,7 +121,9 @@ class CausalGenerator(Generator):
     def _laid_out(self, rows: Sequence[Ids], model: Any) -> tuple[dict[str, Any], Places]:
         """Return the model's arguments for one pass over `rows`, and where each row then lies."""
         if self.packs(model):
-            packed = Packed(rows, is_causal=True, shares=not is_editing())
+            packed = Packed(
+                rows, is_causal=True, shares=not (is_editing() or (model.training and self._has_dropout))
+            )
             return model_inputs(packed.tokens, packed.positions, packed), packed.places
         return self.batch(rows, model), padded_places(rows)
 
@@ -174,6 +177,11 @@ class CausalGenerator(Generator):
     @property
     def stops(self) -> frozenset[int]:
         return self._own_stops | {self._end_of_answer}
+
+    @cached_property
+    def _has_dropout(self) -> bool:
+        """Whether it drops activations in training, where each row must then get masks of its own."""
+        return any(getattr(self.architecture, name) for name in dropout_settings(self.architecture))
 
     @cached_property
     def _end_of_answer(self) -> int:

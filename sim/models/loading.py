@@ -20,6 +20,7 @@ from cluster.errors import TrainingError
 from cluster.folders import Folder
 from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.core.errors import InputError, require_cache
+from sim.models.anatomy import dropout_settings
 from sim.models.causal import CausalGenerator
 from sim.models.chat import skip_reasoning
 from sim.models.exports import variant_in
@@ -205,5 +206,5 @@ def _set_dropout(architecture: Any, rate: float | None) -> None:
             _set_dropout(value, rate)
         elif "layerdrop" in name:
             setattr(architecture, name, 0.0)  # Ranks that skipped different layers would wait for each other.
-        elif rate is not None and ("dropout" in name or name.endswith("pdrop")) and isinstance(value, float):
+        elif rate is not None and name in dropout_settings(architecture):
             setattr(architecture, name, rate)

@@ -27,6 +27,12 @@ ATTENTION_PADDING = 128
 """Tokens of padding in one call of attention, beyond which another call is cheaper."""
 SHORT_ROW = 256
 """Up to this length, `unfused_attention` is faster than fused attention, and its memory is small."""
+WINDOWED_FAMILIES = ("gemma3_text", "mistral", "mixtral", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3")
+"""The families that tell their attention of a sliding window."""
+UNUSUAL_SETTINGS = (
+    *("attn_logit_softcapping", "auto_map", "chunk_size_feed_forward", "is_decoder"),
+    *("output_router_logits", "use_bidirectional_attention"),
+)
 
 Places = list[Sequence[int]]
 """For each row, where its tokens lie among all tokens of a batch."""
@@ -34,13 +40,14 @@ Places = list[Sequence[int]]
 
 def is_packable(architecture: Any, families: Sequence[str]) -> bool:
     """Tell whether a model is transformers' own of one of `families`, and attends as the family does."""
-    unusual = ("auto_map", "is_decoder", "use_bidirectional_attention", "attn_logit_softcapping")
-    # These two kinds of rotation change with the longest row.
-    rescales = any(
-        kind in str(getattr(architecture, "rope_parameters", "")) for kind in ("dynamic", "longrope")
-    )
+    settings = architecture.to_dict()
+    has_window = architecture.model_type in WINDOWED_FAMILIES and settings.get("use_sliding_window", True)
     return architecture.model_type in families and not (
-        rescales or any(getattr(architecture, name, None) for name in unusual)
+        any(map(settings.get, UNUSUAL_SETTINGS))
+        or settings.get("is_causal") is False
+        or (settings.get("sliding_window") and not has_window)
+        # These two kinds of rotation change with the longest row.
+        or any(kind in str(settings.get("rope_parameters")) for kind in ("dynamic", "longrope"))
     )
 
 
@@ -138,10 +145,14 @@ class _Group:
         asked, repeats = key.shape[2], query.shape[1] // key.shape[1]
         if asked <= SHORT_ROW:
             # The heads that share a key stand in line, so that no key is copied for them.
-            in_line = (query * (scale or query.shape[3] ** -0.5)).reshape(*key.shape[:2], -1, key.shape[3])
+            in_line = (query.float() * (scale or query.shape[3] ** -0.5)).reshape(
+                *key.shape[:2], -1, key.shape[3]
+            )
             mask = self._mask(window)
             mask = mask.repeat(1, 1, repeats, 1) if mask.shape[2] > 1 and repeats > 1 else mask
-            result = unfused_attention(in_line, key, value, mask, dropout).view(query.shape)
+            with torch.autocast("cpu", enabled=False):  # Some models' scores are too large for bf16's digits.
+                result = unfused_attention(in_line, key.float(), value.float(), mask, dropout)
+            result = result.view(query.shape).to(value.dtype)
         else:
             is_plain = not any(self.starts) and min(self.lengths) == asked <= (window or asked)
             masking = {"is_causal": self.is_causal} if is_plain else {"attn_mask": self._mask(window)}

@@ -68,6 +68,7 @@ def _attend(
         # Split as they lie in memory, or the backward pass would copy them twice.
         return [row.transpose(0, 1) for row in states.transpose(1, 2).squeeze(0).split(lengths)]
 
+    # In bf16 the scores are rounded too, as in transformers' own T5. Its scores are small enough for that.
     biases = [None] * len(asking) if across else map(named["position_bias"], asking)
     rows = zip(by_row(query, asking), by_row(key, asked), by_row(value, asked), biases, strict=True)
     return torch.cat([unfused_attention(*row, named["dropout"]).transpose(0, 1) for row in rows])[None], None

@@ -79,3 +79,14 @@ def test_bf16_is_near_fp32_and_not_equal(one_rank, models, name):
 def test_auto_precision_follows_the_hardware(models, native, precision):
     with patch("sim.models.pretrained.has_fast_bf16", return_value=native):
         assert task_of(models / "t5", precision="auto").pretrained.precision("cpu") == precision
+
+
+@pytest.mark.parametrize("name", ["t5", "chat"])
+def test_short_rows_are_not_padded_to_a_long_one_beyond_the_budget(one_rank, models, name):
+    task = task_of(models / name)
+    learner = trainer_of(SCENARIOS["er"], task, serve_tokens=200).learner
+    rows = [Example((5,) * length, (5,), ("a",)) for length in [90, *[2] * 20]]
+    with patch.object(task, "correct", wraps=task.correct) as correct:
+        assert len(learner.correct(rows)) == 21
+    groups = [call.args[1] for call in correct.call_args_list]
+    assert max(len(group) * max(map(task.length, group)) for group in groups) <= 200

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from sim.config.schema import ModelConfig
@@ -144,11 +144,35 @@ def test_decoding_has_the_logits_of_a_whole_pass_and_finished_rows_leave(generat
         ("gemma2", {}),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}),
         ("llama", {"auto_map": {"AutoModelForCausalLM": "own.Model"}}),
+        ("llama", {"is_causal": False}),
+        ("llama", {"sliding_window": 7}),
+        ("llama", {"chunk_size_feed_forward": 4}),
+        ("smollm3", {"use_sliding_window": False}),
+        ("mixtral", {"output_router_logits": True}),
         ("gemma3_text", {"use_bidirectional_attention": True}),
     ],
 )
 def test_a_model_that_attends_otherwise_is_padded(generator_of, family, settings):
     assert generator_of(family, **settings).most_padding("cpu")
+
+
+def test_bf16_keeps_the_digits_of_large_scores():
+    torch.manual_seed(0)
+    states = torch.randn(3, 16, 2, 8).bfloat16()
+    states[:2, :, :, 0] = 64  # As a large bias makes them, in Qwen2's queries and keys.
+    with torch.autocast("cpu", torch.bfloat16):
+        found = Packed([range(16)], is_causal=True).attend(
+            None, *states, window=None, dropout=0.0, scale=None
+        )
+    wanted = scaled_dot_product_attention(*states.double().transpose(1, 2), is_causal=True).transpose(0, 1)
+    assert (found - wanted).norm() < 0.01 * wanted.norm()
+
+
+def test_two_copies_of_a_row_get_dropout_masks_of_their_own(generator_of):
+    generator = generator_of("gpt2")
+    model, _ = twins(generator, AutoModelForCausalLM)
+    first, second = generator.outputs(model.train(), [Example((7, 8, 9), (3,), ())] * 2, 0.0)
+    assert not torch.allclose(first.logits, second.logits)
 
 
 @torch.no_grad()
