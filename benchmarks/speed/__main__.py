@@ -11,11 +11,8 @@ from tempfile import TemporaryDirectory
 import joblib
 
 from benchmarks.speed import commands, episodes, operators, workloads
-from benchmarks.speed.ours import Ours
+from benchmarks.speed.ours import on_actors
 from cluster.arithmetic import cpu_name
-from cluster.config import ClusterConfig
-from sim.runtime.observer import Silent
-from sim.runtime.session import on_cluster, plan_actors
 
 LORA = {"model.lora.rank": 8, "update.lr": 1e-3}
 TABLE = {
@@ -33,12 +30,6 @@ TABLE = {
     ("comparison", "times as fast as separate runs"): ("4 strategies × 3 seeds, against 12 runs", 1.5),
 }
 """The title and the aim of each row. A negative aim is an upper limit."""
-
-
-def on_actors(workload, measure, scratch, is_local=False):
-    cluster = ClusterConfig(local=is_local)
-    with on_cluster(Silent(), cluster), plan_actors(cluster, "speed")[0]() as actors:
-        yield from measure(Ours(actors, workload(), scratch))
 
 
 def parts(data, rounds, scratch):
@@ -61,10 +52,13 @@ def parts(data, rounds, scratch):
         "messages": partial(commands.messages, rounds),
         "start-up": partial(commands.start_up, data, rounds),
         "comparison": partial(commands.comparison, data),
-        **{name: partial(on_actors, *own, scratch) for name, own in on_ray.items()},
+        **{
+            name: partial(measure, partial(on_actors, workload, scratch))
+            for name, (workload, measure) in on_ray.items()
+        },
         **{
             f"profile-{name}": partial(
-                on_actors, workload, partial(operators.profile, settings=settings), scratch, is_local=True
+                operators.profile, partial(on_actors, workload, scratch, is_local=True), settings
             )
             for name, (workload, settings) in (profiled | {"fast": (t5, {"fast": True})}).items()
         },

@@ -1,6 +1,6 @@
 """Episodes and updates, against a plain loop, against Avalanche and against the machine's limit.
 
-The sides take turns, and each goes on from round to round. The first round also pays for fresh memory.
+Each side goes on from round to round. The first round also pays for fresh memory.
 """
 
 import json
@@ -44,33 +44,35 @@ def avalanche_python():
     return folder / "bin/python"
 
 
-def against_plain(ours, rounds, with_fast=False):
-    stream, errors, seconds = ours.stream(rounds), [], []
-    ours.start({})
+def against_plain(start_ours, rounds, with_fast=False):
+    """Our actors end before the plain loop starts: with a chat model, both at once do not fit in 24 GiB."""
+    with start_ours() as ours:
+        stream = ours.stream(rounds)
+        ours.start({})
+        job = ours.job()
+        played, shifts = zip(*((ours.play(episodes), ours.shift()) for episodes in stream), strict=True)
+        if with_fast:
+            ours.start({"fast": True})
+            fast = [ours.play(episodes, own.errors) for episodes, own in zip(stream, played, strict=True)]
     with rival(sys.executable, "plain.py") as plain:
-        plain(start=ours.job())
-        for episodes in stream:
-            own = ours.play(episodes)
+        plain(start=job)
+        for number, own in enumerate(played):
             theirs = plain(play=own.episodes)
-            errors.append(own.errors)
-            seconds.append(theirs["seconds"])
             yield "times as fast as the plain loop", theirs["seconds"] / own.seconds
-            yield "the plain loop's seconds an episode", theirs["seconds"] / len(episodes)
-            same = sum(map(eq, own.answers, ours.texts(theirs["answers"])))
+            if with_fast:
+                yield "times as fast with fast=true", theirs["seconds"] / fast[number].seconds
+            yield "the plain loop's seconds an episode", theirs["seconds"] / len(own.episodes)
+            same = sum(map(eq, own.answers, ours.texts(theirs["answers"], own.labels)))
             yield "percent of answers that are the plain loop's", 100 * same / len(own.answers)
-            yield "weight shift, in percent of the plain loop's", 100 * ours.shift() / theirs["shift"]
+            yield "weight shift, in percent of the plain loop's", 100 * shifts[number] / theirs["shift"]
             yield "percent of an episode in weight transfer", 100 * own.transfer_seconds / own.seconds
-    if with_fast:
-        ours.start({"fast": True})
-        for episodes, same_errors, theirs in zip(stream, errors, seconds, strict=True):
-            yield "times as fast with fast=true", theirs / ours.play(episodes, same_errors).seconds
 
 
-def against_avalanche(ours, rounds, errors, replayed, epochs, updates):
+def against_avalanche(start_ours, rounds, errors, replayed, epochs, updates):
     """Each round has `updates` of `errors` queries each. Both sides replay, and score, as many rows."""
-    queries = ours.mistakes(rounds * updates * errors)
-    batches = [queries[start : start + errors] for start in range(0, len(queries), errors)]
-    with rival(avalanche_python(), "avalanche_loop.py") as avalanche:
+    with start_ours() as ours, rival(avalanche_python(), "avalanche_loop.py") as avalanche:
+        queries = ours.mistakes(rounds * updates * errors)
+        batches = [queries[start : start + errors] for start in range(0, len(queries), errors)]
         for method in ("finetune", "er", "ewc", "mir"):
             steps = -(-errors // ours.config.update.batch_size)
             sizes = {"replay_size": replayed * steps}
@@ -93,20 +95,23 @@ def against_avalanche(ours, rounds, errors, replayed, epochs, updates):
                 yield f"{method}, times as fast as Avalanche", theirs["seconds"] / seconds
 
 
-def against_limit(ours, rounds):
+def against_limit(start_ours, rounds):
     """The ranks' time for an update of t5-small in fp32."""
-    size, updates = ours.workload.most_errors, {}
-    queries = ours.mistakes(rounds * size)
-    for method in ("er", "mir", "er+ip_reg"):
-        ours.start({"strategy": method, "params.mir": {"replay_size": size, "candidates": 2 * size}})
-        for start in range(0, len(queries), size):
-            update = updates[method, start] = ours.learn(queries[start : start + size])[1]
-            if method != "er":
-                yield f"{method}, times er's update", update.seconds / updates["er", start].seconds
-                continue
-            rows = [row for step in ours.steps() for row in chain(*step)]
-            flops = 3 * sum(T5_SMALL.forward_flops(len(row["inputs"]), len(row["targets"])) for row in rows)
-            rate = max(product_rates(rounds=10).values())
-            yield "the limit, in GFLOPS", rate
-            yield "er, percent of the limit", 100 * flops / update.seconds / (1e9 * rate)
+    with start_ours() as ours:
+        size, updates = ours.workload.most_errors, {}
+        queries = ours.mistakes(rounds * size)
+        for method in ("er", "mir", "er+ip_reg"):
+            ours.start({"strategy": method, "params.mir": {"replay_size": size, "candidates": 2 * size}})
+            for start in range(0, len(queries), size):
+                update = updates[method, start] = ours.learn(queries[start : start + size])[1]
+                if method != "er":
+                    yield f"{method}, times er's update", update.seconds / updates["er", start].seconds
+                    continue
+                rows = [row for step in ours.steps() for row in chain(*step)]
+                flops = 3 * sum(
+                    T5_SMALL.forward_flops(len(row["inputs"]), len(row["targets"])) for row in rows
+                )
+                rate = max(product_rates(rounds=10).values())
+                yield "the limit, in GFLOPS", rate
+                yield "er, percent of the limit", 100 * flops / update.seconds / (1e9 * rate)
     yield "er+ip_reg, percent of the last update's steps in conflict", 100 * update.diagnostics["conflict"]

@@ -58,13 +58,14 @@ def own_seconds_a_call(calls=5000):
         return (time.perf_counter() - started - times.seconds.total()) / calls
 
 
-def profile(ours, settings):
+def profile(start_ours, settings):
     """Yield the shares of a second round, played in this process, without the profile's own time."""
-    first, second = ours.stream(2)
-    ours.start(settings)
-    ours.play(first)
-    with OperatorTimes() as times:
-        seconds = ours.play(second).seconds
+    with start_ours() as ours:
+        first, second = ours.stream(2)
+        ours.start(settings)
+        ours.play(first)
+        with OperatorTimes() as times:
+            seconds = ours.play(second).seconds
     seconds -= times.calls * own_seconds_a_call()
     for kind, own in times.by_kind().most_common():
         yield f"percent in {kind}", 100 * own / seconds

@@ -3,11 +3,13 @@
 import json
 import math
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 import strategies
+from cluster.config import ClusterConfig
 from cluster.rank import Rank
 from cluster.ranks import start_training
 from cluster.trainer import TrainerSpec
@@ -17,6 +19,7 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import Silent
 from sim.runtime.server import Server, ServerSpec
+from sim.runtime.session import on_cluster, plan_actors
 from sim.streams.sampled import Sampled
 
 
@@ -53,6 +56,15 @@ class Played:
     errors: list = field(default_factory=list)
     episodes: list = field(default_factory=list)
     """Each one's queries, steps and errors as token ids."""
+    labels: list | None = None
+    """A classifier's labels, after the last episode."""
+
+
+@contextmanager
+def on_actors(workload, scratch, is_local=False):
+    cluster = ClusterConfig(local=is_local)
+    with on_cluster(Silent(), cluster), plan_actors(cluster, "speed")[0]() as actors:
+        yield Ours(actors, workload(), scratch)
 
 
 class Ours:
@@ -115,11 +127,12 @@ class Ours:
             played.transfer_seconds += seconds - update.seconds if update else 0
             played.answers += answers
             played.errors.append(errors)
+            played.labels = self.ranks.call(Rank.task_state)
             played.episodes.append(
                 {
                     "queries": [row.inputs for row in self.rows(queries)],
                     "steps": self.steps() if update else [],
-                    "labels": len(self.ranks.call(Rank.task_state) or ()),
+                    "labels": len(played.labels or ()),
                     "errors": [row.inputs for row in self.rows(errors)],
                 }
             )
@@ -152,9 +165,8 @@ class Ours:
     def shift(self):
         return math.hypot(*(row["shift_norm"] for row in self.ranks.call(Rank.weight_shift)))
 
-    def texts(self, answers):
+    def texts(self, answers, labels):
         """Return a rival's answers, which are token ids or a label's row, as text."""
-        labels = self.ranks.call(Rank.task_state)
         return [labels[ids[0]] if labels else self.assets.task.pretrained.decode(ids) for ids in answers]
 
     def _serve(self, samples):
