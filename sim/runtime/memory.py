@@ -52,8 +52,9 @@ def estimate_memory(sizes: "ModelSizes", config: Config, parts: Iterable[type[St
     stage, shard = cluster.zero_stage, sizes.trainable / cluster.workers
     moments = 2 * (config.update.optimizer == "adamw")
     own = sum(part.vectors for part in parts)
-    # The master weights and four gradients; the gate copies the weights, the moments and what the parts keep.
-    vectors = 5 + moments + own + (1 + moments + own // 2) * bool(config.gate.limits)
+    gradients, master = 4, stage == 3  # At the other stages, the model's weights are the master copy.
+    copied_by_gate = (1 + moments + own // 2) * bool(config.gate.limits)
+    vectors = gradients + master + moments + own + copied_by_gate
     if stage == 3:
         weights = sizes.frozen / cluster.workers + shard + min(sizes.frozen + sizes.trainable, GATHERED)
     else:
