@@ -15,6 +15,7 @@ from benchmarks.speed.ours import on_actors
 from cluster.arithmetic import cpu_name
 
 LORA = {"model.lora.rank": 8, "update.lr": 1e-3}
+UPDATES = {"errors": 32, "replayed": 32, "epochs": 2, "updates": 4}
 TABLE = {
     ("start-up", "local, times a bare import and load"): ("Start to first query, local", -1.5),
     ("start-up", "on Ray, times a bare import and load"): ("Start to first query, on Ray", -2.5),
@@ -43,11 +44,15 @@ def parts(data, rounds, scratch):
         "chat": (chat, plain),
         "chat-lora": (partial(chat, **LORA), plain),
         "t5": (t5, partial(plain, with_fast=True)),
-        "avalanche": (intents, partial(avalanche, errors=32, replayed=32, epochs=2, updates=4)),
+        "avalanche": (intents, partial(avalanche, **UPDATES)),
         "avalanche-t5": (t5, partial(avalanche, errors=8, replayed=8, epochs=1, updates=1)),
         "limit": (t5, partial(episodes.against_limit, rounds=rounds)),
     }
-    profiled = {name: (on_ray[name][0], {}) for name in ("intents", "chat", "chat-lora", "t5")}
+    episodes_of = partial(operators.profile_episodes, settings={})
+    profiles = {name: (on_ray[name][0], episodes_of) for name in ("intents", "chat", "chat-lora", "t5")}
+    profiles["fast"] = t5, partial(operators.profile_episodes, settings={"fast": True})
+    for strategy in ("finetune", "er", "ewc", "mir"):
+        profiles[strategy] = intents, partial(operators.profile_updates, strategy=strategy, **UPDATES)
     return {
         "messages": partial(commands.messages, rounds),
         "start-up": partial(commands.start_up, data, rounds),
@@ -57,28 +62,30 @@ def parts(data, rounds, scratch):
             for name, (workload, measure) in on_ray.items()
         },
         **{
-            f"profile-{name}": partial(
-                operators.profile, partial(on_actors, workload, scratch, is_local=True), settings
-            )
-            for name, (workload, settings) in (profiled | {"fast": (t5, {"fast": True})}).items()
+            f"profile-{name}": partial(measure, partial(on_actors, workload, scratch, is_local=True))
+            for name, (workload, measure) in profiles.items()
         },
     }
 
 
+def spread(values):
+    return f"{min(values):.2f}–{max(values):.2f}" if values[1:] else "one run"
+
+
 def print_results(results):
     print(f"{cpu_name()}, {joblib.cpu_count()} cores\n")
-    print("| | Median | Range | Aim | |\n|---|---:|---:|---:|---|")
+    if TABLE.keys() & results:
+        print("| | Median | Range | Aim | |\n|---|---:|---:|---:|---|")
     for key, (title, aim) in TABLE.items():
-        if values := results.pop(key, None):
-            is_met = median(values) >= aim if aim > 0 else median(values) <= -aim
-            spread = f"{min(values):.2f}–{max(values):.2f}" if values[1:] else "one run"
+        if values := results.get(key):
             bound = f"≥ {aim}" if aim > 0 else f"≤ {-aim}"
-            print(
-                f"| {title} | {median(values):.2f} | {spread} | {bound} | {'met' if is_met else 'missed'} |"
-            )
+            is_met = median(values) >= aim if aim > 0 else median(values) <= -aim
+            verdict = "met" if is_met else "missed"
+            print(f"| {title} | {median(values):.2f} | {spread(values)} | {bound} | {verdict} |")
     print()
     for (part, name), values in results.items():
-        print(f"{part}: {name}: {median(values):.2f} ({min(values):.2f} to {max(values):.2f})")
+        if (part, name) not in TABLE:
+            print(f"{part}: {name}: {median(values):.2f} ({spread(values)})")
 
 
 def main():

@@ -69,17 +69,12 @@ def against_plain(start_ours, rounds, with_fast=False):
 
 
 def against_avalanche(start_ours, rounds, errors, replayed, epochs, updates):
-    """Each round has `updates` of `errors` queries each. Both sides replay, and score, as many rows."""
+    """Each round has `updates` of `errors` queries each."""
     with start_ours() as ours, rival(avalanche_python(), "avalanche_loop.py") as avalanche:
-        queries = ours.mistakes(rounds * updates * errors)
-        batches = [queries[start : start + errors] for start in range(0, len(queries), errors)]
+        batches = ours.mistakes(rounds * updates, errors)
         for method in ("finetune", "er", "ewc", "mir"):
+            ours.start_like_avalanche(method, errors, replayed, epochs)
             steps = -(-errors // ours.config.update.batch_size)
-            sizes = {"replay_size": replayed * steps}
-            params = {"er": sizes, "mir": sizes | {"candidates": 2 * replayed * steps * epochs}}
-            ours.start(
-                {"strategy": method, "update.epochs": epochs, "params": params | {"ewc": {"fisher_size": 1}}}
-            )
             memory, *admitted = ours.admitted([ours.assets.memory[:2048], *map(ours.rows, batches)])
             job = {"strategy": method, "epochs": epochs, "replayed": replayed, "candidates": 2 * replayed}
             job |= {"memory": as_ids(memory), "updates": list(map(as_ids, admitted))}
@@ -99,13 +94,13 @@ def against_limit(start_ours, rounds):
     """The ranks' time for an update of t5-small in fp32."""
     with start_ours() as ours:
         size, updates = ours.workload.most_errors, {}
-        queries = ours.mistakes(rounds * size)
+        batches = ours.mistakes(rounds, size)
         for method in ("er", "mir", "er+ip_reg"):
             ours.start({"strategy": method, "params.mir": {"replay_size": size, "candidates": 2 * size}})
-            for start in range(0, len(queries), size):
-                update = updates[method, start] = ours.learn(queries[start : start + size])[1]
+            for number, batch in enumerate(batches):
+                update = updates[method, number] = ours.learn(batch)[1]
                 if method != "er":
-                    yield f"{method}, times er's update", update.seconds / updates["er", start].seconds
+                    yield f"{method}, times er's update", update.seconds / updates["er", number].seconds
                     continue
                 rows = [row for step in ours.steps() for row in chain(*step)]
                 flops = 3 * sum(

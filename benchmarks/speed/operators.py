@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from functools import partial
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -58,15 +59,31 @@ def own_seconds_a_call(calls=5000):
         return (time.perf_counter() - started - times.seconds.total()) / calls
 
 
-def profile(start_ours, settings):
-    """Yield the shares of a second round, played in this process, without the profile's own time."""
-    with start_ours() as ours:
-        first, second = ours.stream(2)
-        ours.start(settings)
-        ours.play(first)
-        with OperatorTimes() as times:
-            seconds = ours.play(second).seconds
+def shares(work):
+    """Yield the shares of `work`'s time, without the profile's own."""
+    with OperatorTimes() as times:
+        started = time.perf_counter()
+        work()
+        seconds = time.perf_counter() - started
     seconds -= times.calls * own_seconds_a_call()
     for kind, own in times.by_kind().most_common():
         yield f"percent in {kind}", 100 * own / seconds
     yield "percent in Python", 100 * (1 - times.seconds.total() / seconds)
+
+
+def profile_episodes(start_ours, settings):
+    """Profile a second round."""
+    with start_ours() as ours:
+        first, second = ours.stream(2)
+        ours.start(settings)
+        ours.play(first)
+        yield from shares(partial(ours.play, second))
+
+
+def profile_updates(start_ours, strategy, errors, replayed, epochs, updates):
+    """Profile a second round of the updates that are compared with Avalanche's."""
+    with start_ours() as ours:
+        batches = ours.mistakes(2 * updates, errors)
+        ours.start_like_avalanche(strategy, errors, replayed, epochs)
+        list(map(ours.learn, batches[:updates]))
+        yield from shares(lambda: list(map(ours.learn, batches[updates:])))

@@ -82,13 +82,13 @@ class Ours:
         episodes = Sampled(Sampled.Options(), config, assets.pools.stream, assets.task.judge).episodes
         return [episodes[start : start + size] for start in range(first, first + rounds * size, size)]
 
-    def mistakes(self, count):
-        """Return queries of the stream that f_0 gets wrong."""
+    def mistakes(self, batches, size):
+        """Return batches of the stream's queries that f_0 gets wrong."""
         self.start({})
         found, episodes = [], chain(*self.stream(100))
-        while len(found) < count:
+        while len(found) < batches * size:
             found += self._serve(next(episodes))[1]
-        return found[:count]
+        return [found[start : start + size] for start in range(0, batches * size, size)]
 
     def rows(self, samples):
         return [self.assets.task.example(sample.query, sample.answers) for sample in samples]
@@ -109,6 +109,16 @@ class Ours:
         spec = TrainerSpec(task, config.update, config.cluster, 0, parts, self.assets.memory)
         facts = start_training(self.ranks, spec)
         self.server.call(Server.start, ServerSpec(resolved, task, facts.matmul, {}, {}), self.ranks)
+
+    def start_like_avalanche(self, strategy, errors, replayed, epochs):
+        """Start so as to replay, and score, as many rows as Avalanche, which does both in each step."""
+        rows = replayed * math.ceil(errors / self._config({}).update.batch_size)
+        params = {
+            "er": {"replay_size": rows},
+            "mir": {"replay_size": rows, "candidates": 2 * rows * epochs},
+            "ewc": {"fisher_size": 1},
+        }
+        self.start({"strategy": strategy, "update.epochs": epochs, "params": params})
 
     def steps(self):
         """Return the errors and the replayed rows of each step of the last update."""
