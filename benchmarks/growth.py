@@ -76,7 +76,8 @@ def main(strategies):
     print("|---|---:|---:|---:|---:|---:|---:|")
     with (
         TemporaryDirectory() as folder,
-        ProcessPoolExecutor(len(strategies), get_context("spawn")) as pool,
+        # One at a time, since a process is slower beside another even in its own CPU seconds.
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
     ):
         data = write_data(Path(folder))
         for row in pool.map(measure, strategies, [data] * len(strategies)):

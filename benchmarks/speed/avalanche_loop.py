@@ -38,10 +38,10 @@ class Labels(torch.nn.Module):
         return self.model(**self.encoded(ids)).logits[:, : self.job["labels"]]
 
 
-class TokenMean:
+class TokenMean(torch.nn.Module):
     reduction = "mean"
 
-    def __call__(self, output, _):
+    def forward(self, output, _):
         losses, tokens = output.T
         return losses / tokens if self.reduction == "none" else losses.sum() / tokens.sum()
 
