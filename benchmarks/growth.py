@@ -40,13 +40,16 @@ class Watcher(Silent):
         super().__init__()
         self.seconds, self.memory = [], []
 
+    def warn(self, text):
+        assert "repeats" not in text, text  # They would be right answers, and cost next to nothing.
+
     def episode(self, *_):
         self.seconds.append(time.process_time())
         self.memory.append(psutil.Process().memory_info().rss / 2**30)
 
 
 def write_data(folder):
-    generated.SIZES |= {"evolving": 45_000} | dict.fromkeys(generated.DOMAINS, 16_000)
+    generated.SIZES |= {"evolving": 82_000} | dict.fromkeys(generated.DOMAINS, 28_000)
     for name in generated.SIZES:
         rows = [
             {key: getattr(row, key) for key in ("question", "context", "answers")}
