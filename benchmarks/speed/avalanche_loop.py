@@ -26,9 +26,8 @@ class Labels(torch.nn.Module):
 
     def tensors(self, rows, _):
         ids = stack(column(rows, "inputs"), 0)
-        return pad(ids, (0, self.job["input_tokens"] - ids.shape[1])), torch.tensor(column(rows, "targets"))[
-            :, 0
-        ]
+        labels = torch.tensor([row["targets"][0] for row in rows])
+        return pad(ids, (0, self.job["input_tokens"] - ids.shape[1])), labels
 
     def encoded(self, ids):
         ids = ids[:, : (ids != 0).sum(1).max()]
@@ -90,9 +89,8 @@ class Loop:
         datasets = [self.dataset(rows, number) for number, rows in enumerate([memory, *job["updates"]])]
         self.experiences = iter(benchmark_from_datasets(train=datasets).train_stream)
         strategy.mbatch = [None, torch.tensor([-1]), None]  # MIR replays no class of the last batch.
-        strategy.train(
-            next(self.experiences)
-        )  # With no epoch, this only fills the memory or takes the Fisher.
+        # With no epoch, this only fills the memory or takes the Fisher.
+        strategy.train(next(self.experiences))
         if job["strategy"] == "ewc":  # Or it would take a new Fisher each time, which ours does not.
             parts[0].after_training_exp = lambda *_, **__: None
             for store in (parts[0].saved_params, parts[0].importances):
