@@ -45,7 +45,6 @@ def parts(data, rounds, scratch):
         "chat-lora": (partial(chat, **LORA), plain),
         "t5": (t5, partial(plain, with_fast=True)),
         "avalanche": (intents, partial(avalanche, **UPDATES)),
-        "avalanche-t5": (t5, partial(avalanche, errors=8, replayed=8, epochs=1, updates=1)),
         "limit": (t5, partial(episodes.against_limit, rounds=rounds)),
     }
     episodes_of = partial(operators.profile_episodes, settings={})
