@@ -23,7 +23,8 @@ def main() -> None:
         space = read_space(name)
         for value in space.dimensions[key].grid(POINTS):
             rows[f"{space.fixed['strategy']}@{key}={value:g}".replace("e+", "e")] = {key: value}
-    settings = {"eval.pool": "validation", "eval.every": 24, "compare": {"settings": rows}}
+    settings = {"stream.episodes": 24, "stream.alpha": 0.75, "params.er.fresh": False}
+    settings |= {"eval.pool": "validation", "eval.every": 24, "compare": {"settings": rows}}
     table = sim.compare("demo", settings, strategies=list(rows), seeds=1).table
     print(
         table[["strategy", "status", "efr_mean", "ukr", "ekg", "far", "okg"]].round(1).to_string(index=False)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal
 
 import torch
@@ -150,6 +151,15 @@ class Rank:
         steps, means = learner.diagnostics.steps, {} if diverged else learner.diagnostics.means()
         cost = time.perf_counter() - started, learner.tokens - tokens
         return Update(steps, learner.writes > writes, *cost, means, diverged)
+
+    def begin_update(self, episode: Episode) -> None:
+        """Begin an update that `continue_update` carries out, so that the caller can show its progress."""
+        self._steps = self.trainer.update_in_steps(episode)
+
+    def continue_update(self, steps: int) -> float | None:
+        """Take some more steps of that update. Return the share that is done, or None once it is over."""
+        with self._working():
+            return next(islice(self._steps, steps - 1, None), None)
 
     def mark(self, key: int | None = None) -> None:
         """Keep a copy of the present state in memory, for one `undo`."""

@@ -1,6 +1,6 @@
 """The training loop. Every strategy and every kind of job goes through it, on every rank alike."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -77,6 +77,12 @@ class Trainer:
 
     def update(self, episode: Episode) -> Diagnostics:
         """Learn from one episode's feedback."""
+        for _ in self.update_in_steps(episode):
+            pass
+        return self.learner.diagnostics
+
+    def update_in_steps(self, episode: Episode) -> Iterator[float]:
+        """Learn from one episode's feedback, and yield after each step the share that is done."""
         learner, writes = self.learner, self.learner.writes
         learner.diagnostics = Diagnostics()
         trainable = (
@@ -95,14 +101,13 @@ class Trainer:
         for part in self.parts.values():
             part.before_update(episode)
         if rows and self.spec.trains_weights:
-            self._train(rows, episode)
+            yield from self._train(rows, episode)
             for part in self.parts.values():
                 part.after_steps()
         for part in self.parts.values():
             part.after_update(episode)
         if learner.writes > writes:
             learner.check_finite([*episode.errors, *episode.successes][:1])
-        return learner.diagnostics
 
     def responders(self) -> list[Responder]:
         """Return the parts' responders, of which each stands in front of those before it."""
@@ -114,7 +119,7 @@ class Trainer:
     def _admit(self, rows: Sequence[Example]) -> Sequence[Example]:
         return self.learner.admit(rows) if self.spec.trains_weights else rows
 
-    def _train(self, rows: Sequence[Example], episode: Episode) -> None:
+    def _train(self, rows: Sequence[Example], episode: Episode) -> Iterator[float]:
         order, epochs = Random(f"{self.spec.seed}/order/{episode.number}"), self.spec.update.epochs
         for epoch in range(epochs):
             if epoch and self.spec.update.until_fixed:
@@ -123,6 +128,7 @@ class Trainer:
             for index, batch in enumerate(batches):
                 self._schedule(episode, (epoch + index / len(batches)) / epochs)
                 self._step(Batch(batch, epoch, index, len(batches)))
+                yield (epoch + (index + 1) / len(batches)) / epochs
 
     def _without_fixed(self, rows: Sequence[Example], episode: Episode) -> Sequence[Example]:
         """Drop the errors that are now answered rightly. Other rows stay for as long as any error does."""

@@ -25,7 +25,8 @@ MEANINGS = {
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Print how a log is read. Rows that would stop a run are an error, after all the rest."""
     log = open_log(arguments.log, arguments.settings)
-    found = inspect_log(log)
+    with terminal.showing_progress():
+        found = inspect_log(log, terminal.progress)
     if found.layouts:
         for line in (*_contents(log, found), *_feedback(found), *_repeats(found)):
             terminal.note(line)

@@ -46,7 +46,10 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
                 "--out", metavar="DIR", help="where results go (default: a new folder in runs/)"
             )
             command.add_argument(
-                "settings", nargs="*", metavar="key=value", help="such as update.lr=1e-4; see docs/config.md"
+                "settings",
+                nargs="*",
+                metavar="key=value",
+                help="such as update.lr=1e-4; docs/config.md has all keys",
             )
         return command
 
@@ -60,6 +63,11 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
 
     run = add_simulating("run", "Run one simulation.")
     run.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
+    run.add_argument(
+        "--beside",
+        metavar="STRATEGY",
+        help="then run this strategy on the same stream, and show both (the plain demo: finetune)",
+    )
 
     inspect = add("inspect", "Show how a log is read. It needs no model.", configured=False)
     inspect.add_argument("log", metavar="FILE", help="a file, a folder or a glob in quotes")
@@ -118,7 +126,7 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
     report = add(
         "report", "Write one page about saved runs, comparisons, a sweep or a Fisher.", configured=False
     )
-    report.add_argument("directories", nargs="+", metavar="DIR")
+    report.add_argument("directories", nargs="+", metavar="DIR", help="the folders of the results")
     report.add_argument(
         "--out", metavar="FILE", help="default: DIR/report.html, or for several a new file here"
     )
@@ -136,6 +144,9 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         metavar="STRATEGY|key=value",
         help="default: every built-in part; the keys are params.PART.OPTION and cluster.max_cores",
     )
+
+    examples = add("examples", "Write the manual's example files into a new folder.", configured=False)
+    examples.add_argument("folder", nargs="?", default="examples", metavar="DIR", help="default: examples")
     return parser, commands.choices
 
 

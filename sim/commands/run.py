@@ -1,41 +1,64 @@
 """The `evolvesim run` command."""
 
-import shlex
 from argparse import Namespace
 
 import psutil
 
 from cluster.importing import without_collection
+from sim.commands.decisions import print_decision, print_next_steps
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source
+from sim.config.schema import Config
+from sim.core.errors import InputError
 from sim.core.wording import duration
-from sim.results.directory import CLAIM, REPORT
+from sim.resolve.load import complete
+from sim.results.directory import REPORT
 from sim.runtime.resuming import config_of_run
+
+BESIDE_THE_DEMO = "finetune"
+ABOUT_THE_DEMO = (
+    "The demo: a tiny model serves synthetic queries, which drift away from what it was trained on, and it "
+    "learns from its errors. It does so first with replay of old examples (er), and then by plain "
+    "fine-tuning (finetune). Watch the old skills."
+)
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Run one simulation, print its results, and return the exit status."""
     source = config_source(arguments.config, arguments.log)
     config = config_of_run(source, arguments.settings, arguments.out, arguments.resume)
+    is_demo = not (source or arguments.settings or arguments.resume or arguments.beside)
+    beside = _beside(config, BESIDE_THE_DEMO if is_demo else arguments.beside, arguments.resume)
     with without_collection():  # Bad input need not wait for these imports.
-        from sim.results.costs import costs_in_words
-        from sim.results.display import show_frontier
+        from sim.report.subject import gather
+        from sim.results.display import show_frontier, show_run
         from sim.results.run import Run
         from sim.workflows.simulate import run_simulation
 
+    if is_demo:
+        terminal.paragraph(ABOUT_THE_DEMO)
     started = psutil.Process().create_time()
-    run = Run(run_simulation(config, arguments.out, terminal, started, arguments.resume))
-    terminal.before_and_after(run)
-    if frontier := show_frontier({"final": [run]}):
-        terminal.note(frontier.caption)
-        terminal.table(["model", *frontier.header[1:]], frontier.lines())
+    run = Run(run_simulation(config, arguments.out, terminal, started, arguments.resume, beside))
+    decision = gather([run.path]).decision
+    assert decision, "the run has completed"
+    terminal.note("")
+    for display in [decision.table] if beside else [show_run(run), show_frontier({"final": [run]})]:
+        if display:
+            terminal.display(display)
+    print_decision(terminal, decision)
     took = "Took {total}: start-up {startup}, serving {serve}, updates {update}, evaluation {evaluate}."
-    terminal.note(took.format(**{name: duration(value) for name, value in run.summary["seconds"].items()}))
-    terminal.note(" ".join(costs_in_words(run)))
+    took = "Took {total}." if beside else took
+    terminal.note(
+        "\n" + took.format(**{name: duration(value) for name, value in run.summary["seconds"].items()})
+    )
     terminal.note(f"Results: {run.path}\nReport:  {run.path / REPORT}")
-    if config.stream.holds_out:
-        whole = ["evolvesim", "run", "--config", str(run.path / CLAIM), "stream.part=all"]
-        terminal.note(
-            f"Its model has learned from only a part of the log. For one to ship: {shlex.join(whole)}"
-        )
+    print_next_steps(terminal, decision)
     return 0
+
+
+def _beside(config: Config, strategy: str | None, resume: bool) -> Config | None:
+    if strategy is None:
+        return None
+    if resume:
+        raise InputError("--beside cannot be resumed. Leave it out, or use `evolvesim compare`, which can.")
+    return complete(config.model_copy(update={"strategy": strategy}), may_be_unused=set(config.params))

@@ -6,6 +6,7 @@ from argparse import Namespace
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source, read_yaml
 from sim.results.directory import REPORT
+from sim.results.display import show_run
 from sim.results.objective import LEARNED
 from sim.results.sweep_state import SweepState
 from sim.results.sweep_tables import standings
@@ -31,7 +32,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     (terminal.note if has_winner else terminal.warn)(sweep.conclusion)
     if sweep.test:
         terminal.note("\nOn the test sets, which no trial saw:")
-        terminal.before_and_after(sweep.test)
+        terminal.display(show_run(sweep.test))
     terminal.note(f"Results: {sweep.path}\nReport:  {sweep.path / REPORT}")
     if sweep.best:
         whole = ["stream.part=all"] * bool(read_yaml(sweep.best, "config")["stream"]["log"])

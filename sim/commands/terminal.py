@@ -4,26 +4,29 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from math import ceil
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING
 
-from rich import box
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from sim.commands.tables import fitted_lines, make_table, wrapped
+from sim.core.progress import Pace
 from sim.core.wording import duration, printable
-from sim.metrics.scorecard import POINTS, Metrics, Scorecard
+from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.directory import LOG
 from sim.runtime.observer import Observer
 
 if TYPE_CHECKING:
-    from sim.results.run import Run
+    from sim.results.display import Display
 
 PIPE_WIDTH = 200
+SECONDS_BETWEEN_LINES = (10, 300)
+"""Without a terminal, progress gets a line after a tenth of the time so far, within these bounds."""
 
 
 def open_console(descriptor: int) -> Console:
@@ -31,24 +34,6 @@ def open_console(descriptor: int) -> Console:
     stream = os.fdopen(os.dup(descriptor), "w", encoding="utf-8", errors="replace")
     width = None if stream.isatty() else PIPE_WIDTH
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(map(printable, header)):
-        table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
-
-
-def seconds_left(elapsed: float, done: int, total: int, at_once: int) -> float | None:
-    """Estimate the seconds left, or return None before any work has ended and in the last round.
-
-    It counts rounds of `at_once` pieces, since the first piece to end has others nearly done beside it.
-    """
-    over, rounds = ceil(done / at_once), ceil(total / at_once)
-    return elapsed / over * (rounds - over) if 0 < over < rounds else None
 
 
 class _Bar(Progress):
@@ -70,7 +55,7 @@ class Terminal(Observer):
         self.directory: Path | None = None
         columns = (TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn())
         self._bar = _Bar(
-            SpinnerColumn(),
+            SpinnerColumn(finished_text=" "),
             *columns,
             TextColumn("{task.fields[left]}"),
             console=self.console,
@@ -81,7 +66,8 @@ class Terminal(Observer):
             disable=not self.console.is_terminal,
         )
         self._task = self._bar.add_task("", total=None, left="")
-        self._first_progress: tuple[float, int] | None = None
+        self._paces: dict[str, Pace] = {}
+        self._last_line = 0.0
 
     @contextmanager
     def working_in(self, directory: Path, local: bool = False, announce: bool = True) -> Iterator[None]:
@@ -103,13 +89,16 @@ class Terminal(Observer):
                 stack.callback(os.dup2, original, descriptor)
                 stack.callback(stream.flush)
                 os.dup2(log.fileno(), descriptor)
-            if not self._bar.disable:
-                stack.enter_context(self._bar)
-            yield
+            with self.showing_progress():
+                yield
+
+    def showing_progress(self) -> AbstractContextManager[object]:
+        """Return the block in which the bar is shown, if there is a terminal for it."""
+        return nullcontext() if self._bar.disable else self._bar
 
     def stage(self, text: str) -> None:
-        self._bar.update(self._task, description=printable(text))
-        if self._bar.disable and self._first_progress is None:
+        self._move_bar(text, 0, 0, "")
+        if self._bar.disable:
             self.note(f"{text}...")
 
     def note(self, text: str, style: str | None = None) -> None:
@@ -118,52 +107,77 @@ class Terminal(Observer):
     def warn(self, text: str) -> None:
         self.console.print(Text.assemble(("Warning: ", "yellow"), printable(text)), soft_wrap=True)
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
-        """Print a table, with no cell cut short. The columns after the first `text_columns` hold numbers."""
-        table = _table(header, rows, text_columns)
-        for line in self.console.render_lines(table, self.console.options.update_width(10_000), pad=False):
-            self.note("".join(segment.text for segment in line).rstrip())
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
+        """Print a table. The columns after the first `text_columns` hold numbers."""
+        self.note("\n".join(fitted_lines(self.console, header, rows, text_columns)))
 
-    def before_and_after(self, run: "Run") -> None:
-        """Show each metric of a run at its start and at its end."""
-        card = run.scorecard
-        rows = [
-            (
-                *(key, card.meanings[key], card.reading(key, first), card.reading(key, last)),
-                *(card.reading(key, last - first, signed=True), card.reading(key, mean)),
+    def display(self, display: "Display") -> None:
+        """Print a table of results, under its caption."""
+        self.paragraph(display.caption)
+        self.table(display.header, display.lines())
+
+    def paragraph(self, text: str, indent: int = 0) -> None:
+        """Print prose, which on a terminal is broken between words."""
+        width, margin = (
+            min(self.console.width, 120) if self.console.is_terminal else sys.maxsize,
+            " " * indent,
+        )
+        self.note(
+            fill(
+                printable(text),
+                width,
+                initial_indent=margin,
+                subsequent_indent=margin,
+                break_long_words=False,
+                break_on_hyphens=False,
             )
-            for key, first, mean, last in run.table.dropna(how="all").itertuples()
-        ]
-        self.table(("metric", card.heading, "before", "after", "change", "mean"), rows, text_columns=2)
+        )
 
     def standings(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         room = max(3, self.console.height // 2)
-        self._bar.above = _table(header, rows[:room], text_columns=2) if rows else None
+        self._bar.above = make_table(header, rows[:room], text_columns=2) if rows else None
 
     def episode(self, card: Scorecard, number: int, total: int, examples: int, metrics: Metrics) -> None:
-        # Differences wait for the last table, so that a line fits a terminal.
-        widths = {metric.key: max(5, len(metric.key)) for metric in card.metrics if metric.unit != POINTS}
         if number == 0:
-            self._first_progress = None  # After a restart, the pace so far says nothing.
-            names = "".join(f" {key:>{width}}" for key, width in widths.items())
-            self.console.print(f"{card.episode:>7}{card.examples:>8}{names}     left", style="bold")
-        cells = "".join(f" {card.reading(key, metrics[key], ''):>{width}}" for key, width in widths.items())
-        left = self._advance(number, total)
-        self.note(f"{f'{number}/{total}':>7}{examples if number else '':>8}{cells}{left:>9}".rstrip())
+            self._paces.pop(card.episode, None)  # After a restart, the pace so far says nothing.
+            # The other metrics wait for the last table, so that a line fits a terminal.
+            keys = [*card.means.values(), *(key for key in card.headline if metrics[key] is not None)]
+            self._columns = {key: wrapped(card.by_key[key].name).splitlines() for key in keys}
+            headings = [[card.episode.capitalize()], [card.examples.capitalize()], *self._columns.values()]
+            headings.append(["Time", "left"])
+            self._widths = [max(5, *map(len, lines)) for lines in headings]
+            for line in range(-max(map(len, headings)), 0):
+                self._row([lines[line] if -line <= len(lines) else "" for lines in headings], "bold")
+        left = self._time_left(card.episode, number, total)
+        self._move_bar(f"{card.episode.capitalize()} {min(number + 1, total)}", number, total, left)
+        cells = [card.reading(key, metrics[key], "") for key in self._columns]
+        self._row([f"{number}/{total}", str(examples) if number else "", *cells, left])
 
     def resumed(self, card: Scorecard, number: int, total: int, baseline: Metrics) -> None:
         self.episode(card, 0, total, 0, baseline)
         self.note(f"Going on from the checkpoint after {card.episode} {number}.")
-        self._first_progress = time.monotonic(), number
+        self._paces[card.episode] = Pace(time.monotonic(), number)
 
-    def progress(self, done: int, total: int, text: str, at_once: int = 1) -> None:
-        left = self._advance(done, total, at_once)
-        self.note(f"[{done}/{total}] {text}" + (f" ({left} left)" if left else ""))
+    def progress(self, work: str, done: float, total: float) -> None:
+        is_new, left, now = work not in self._paces, self._time_left(work, done, total), time.monotonic()
+        self._move_bar(work if total or not done else f"{work}: {done:,}", done, total, left)
+        least, most = SECONDS_BETWEEN_LINES
+        is_due = now - self._last_line >= min(max((now - self._paces[work].since) / 10, least), most)
+        if self._bar.disable and (is_new or (is_due and done)):
+            self._last_line = now
+            amount = f"{done / total:.0%}" if total else f"{done:,}"
+            self.note(f"{work}: {amount}" + f", {left} left" * bool(left) if done else f"{work}...")
 
-    def _advance(self, done: int, total: int, at_once: int = 1) -> str:
-        """Move the bar, and return the time left at the pace so far."""
-        self._first_progress = since, done_then = self._first_progress or (time.monotonic(), done)
-        seconds = seconds_left(time.monotonic() - since, done - done_then, total - done_then, at_once)
-        left = duration(seconds) if seconds else ""
-        self._bar.update(self._task, completed=done, total=total, left=left and f"{left} left")
-        return left
+    def _time_left(self, work: str, done: float, total: float) -> str:
+        pace = self._paces.setdefault(work, Pace(time.monotonic(), done))
+        seconds = pace.seconds_left(time.monotonic(), done, total)
+        return duration(seconds) if seconds else ""
+
+    def _move_bar(self, text: str, done: float, total: float, left: str) -> None:
+        self._bar.tasks[0].total = total or None  # `update` cannot take a total away again.
+        self._bar.update(
+            self._task, description=printable(text), completed=done, left=left and f"{left} left"
+        )
+
+    def _row(self, cells: Sequence[str], style: str | None = None) -> None:
+        self.note("  ".join(map(str.rjust, cells, self._widths)).rstrip(), style)

@@ -360,7 +360,7 @@ class CompareConfig(Section):
     keep_models: bool | Literal["first"] = "first"
     """Whose final model is saved: each row's `first` seed's, every run's (`true`), or none (`false`)."""
     budget: float = Field(3.0, ge=0)
-    """On a log, the most points that a recommended strategy may lose on old queries with a known answer."""
+    """The most points of old skills that a strategy may lose, and still be advised. `run` reads it too."""
     ship: bool = True
     """On a log, run the recommended strategy over all of it at the end, for the model to ship."""
 

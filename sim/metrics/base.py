@@ -67,7 +67,7 @@ class Metric(Plugin):
     """One figure of an evaluation. Its `name` is its key in every table."""
 
     title: ClassVar[str] = ""
-    """Its plain name, as it stands within a sentence. By default, it is the key."""
+    """Its plain name, in two or three words, as it stands within a sentence. By default, it is the key."""
     meaning: ClassVar[str] = ""
     """The words beside it in a table. By default, they are the title."""
     unit: ClassVar[str] = "%"
@@ -95,10 +95,15 @@ class Metric(Plugin):
         """Return its value, or None if the evaluation cannot tell."""
         raise NotImplementedError("a metric must define compute")
 
+    def count(self, evaluation: Evaluation) -> int:
+        """Return how many queries its value rests on, or 0 if that cannot be said."""
+        outcomes = evaluation.sets.get(self.test_set or "", ())
+        return sum(each.correct is not None for each in outcomes) or len(outcomes)
+
     @classmethod
     def definition(cls) -> MetricDefinition:
         """Return what a run saves of it."""
-        title = cls.title or cls.name
+        title = " ".join(cls.title.split()) or cls.name
         shared = {name: getattr(cls, name) for name in MetricDefinition.model_fields if name != "key"}
         return MetricDefinition(**shared | {"key": cls.name, "title": title, "meaning": cls.meaning or title})
 

@@ -24,7 +24,7 @@ class ErrorsFixed(Accuracy):
     """The accuracy on the errors that led to an update, just after it."""
 
     name = test_set = "efr"
-    title, meaning = "the share of errors fixed", "errors fixed by their own update"
+    title, meaning = "errors fixed", "errors that their own update fixed"
     averaged = True
 
     def select(self, traffic: Traffic, size: int, rng: Random) -> Sequence[Sample]:
@@ -35,7 +35,7 @@ class UpstreamAccuracy(Accuracy):
     """The accuracy on held-out data of the kind that f_0 was trained on."""
 
     name = test_set = "ukr"
-    title, meaning = "upstream accuracy", "upstream test set"
+    title, meaning = "old skills kept", "accuracy on unseen queries of the old kind"
     role = "forgetting"
 
 
@@ -53,14 +53,15 @@ class SeenUnanswerable(SeenAccuracy):
     """The share of the unanswerable queries so far that it now declines."""
 
     name = test_set = "ekr"
-    title, kind = "unanswerable queries seen", "unanswerable"
+    title, meaning = "seen unanswerable declined", "served queries without an answer, that it now declines"
+    kind = "unanswerable"
 
 
 class HeldOutUnanswerable(Accuracy):
     """The share of unanswerable questions that it declines without having seen them."""
 
     name = test_set = "ekg"
-    title, meaning = "declining unanswerable questions", "held-out unanswerable questions"
+    title, meaning = "unanswerable declined", "unseen queries without an answer, that it declines"
     role = "learning"
 
 
@@ -68,14 +69,15 @@ class SeenOutOfDistribution(SeenAccuracy):
     """The accuracy on the out-of-distribution queries so far."""
 
     name = test_set = "okr"
-    title, kind = "OOD queries seen", "ood"
+    title, meaning = "new skills kept", "accuracy now on served queries of new kinds"
+    kind = "ood"
 
 
 class HeldOutOutOfDistribution(Accuracy):
     """The accuracy on out-of-distribution questions that it has not seen."""
 
     name = test_set = "okg"
-    title, meaning = "OOD accuracy", "held-out OOD questions"
+    title, meaning = "new skills learned", "accuracy on unseen queries of new kinds"
     role = "learning"
 
 
@@ -83,18 +85,21 @@ class ServedAccuracy(Metric):
     """The accuracy on all judged queries so far, as they were answered when they came."""
 
     name = "csr"
-    title, meaning = "served accuracy", "judged queries, as they were served"
+    title, meaning = "right as served", "accuracy on judged queries, at the time that they came"
 
     def compute(self, evaluation: Evaluation) -> float | None:
-        judged = sum(map(len, evaluation.traffic.seen.values()))
+        judged = self.count(evaluation)
         return 100 * evaluation.traffic.right / judged if judged else None
+
+    def count(self, evaluation: Evaluation) -> int:
+        return sum(map(len, evaluation.traffic.seen.values()))
 
 
 class FalseAbstentions(Metric):
     """The share of held-out answerable questions that it declines."""
 
     name = test_set = "far"
-    title, meaning = "wrong refusals", "false abstentions"
+    title, meaning = "wrong refusals", "unseen queries with an answer, that it declines"
     lower_is_better, role = True, "learning"
 
     def compute(self, evaluation: Evaluation) -> float | None:
@@ -105,7 +110,7 @@ class LaterAccuracy(Accuracy):
     """The accuracy on those queries of the log's held-out part whose right answer is known."""
 
     name = test_set = LATER
-    title, meaning = "accuracy on later judged queries", "later judged queries, held out"
+    title, meaning = "later queries right", "accuracy on the judged queries of the held-out part"
     role = "learning"
 
 
@@ -113,17 +118,22 @@ class NegativeFlips(Metric):
     """The share of all test queries that f_0 got right and this version gets wrong."""
 
     name = "nfr"
-    title, meaning = "the share of regressions", "test queries that were right, and are now wrong"
+    title, meaning = "regressions", "test queries that were right, and are now wrong"
     lower_is_better = True
 
     def compute(self, evaluation: Evaluation) -> float | None:
+        return percent(self._flips(evaluation).values())
+
+    def count(self, evaluation: Evaluation) -> int:
+        return len(self._flips(evaluation))
+
+    def _flips(self, evaluation: Evaluation) -> dict[object, bool | None]:
         # By sample, since one may be in two sets.
-        flips = {
+        return {
             (now.sample.id, now.sample.query): first.correct and now.correct is False
             for name in evaluation.initial.keys() - {CALIBRATION}
             for first, now in zip(evaluation.initial[name], evaluation.sets.get(name, ()), strict=False)
         }
-        return percent(flips.values())
 
 
 class Forgetting(Metric):

@@ -65,8 +65,14 @@ class Evaluator:
         episode = len(traffic.episodes)
         self.recall(self.source_rows(episode))
         evaluation = Evaluation(episode, self._last, traffic, self._initial, self.history, self._by_source)
+        self._evaluation = evaluation
         self.history.append(metrics := self._compute(evaluation))
         return metrics
+
+    def counts(self) -> dict[str, int]:
+        """Return how many queries each metric of the last evaluation rests on."""
+        measured = (metric for metric in self._metrics if self.history[-1][metric.name] is not None)
+        return {metric.name: metric.count(self._evaluation) for metric in measured}
 
     def source_rows(self, episode: int) -> list[dict[str, Any]]:
         """Return a row for each source in the last evaluation, which was after this episode.

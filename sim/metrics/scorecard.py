@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from sim.core.wording import figure
+from sim.core.wording import capitalised, figure
 
 Metrics = dict[str, float | None]
 """Values by key. One that was not measured, or whose set is empty, is None."""
@@ -50,9 +50,14 @@ class MetricDefinition(BaseModel, frozen=True):
         return f"{self.key}_mean" if self.averaged else self.key
 
     @property
+    def name(self) -> str:
+        """Its plain name and then its key, as in `Old skills kept (ukr)`."""
+        return capitalised(self.title) + f" ({self.key})" * (self.title != self.key)
+
+    @property
     def label(self) -> str:
-        """Its key with its unit, for an axis."""
-        return f"{self.key}, {self.unit}" if self.unit else self.key
+        """Its name with its unit, for an axis."""
+        return f"{self.name}, {self.unit}" if self.unit else self.name
 
 
 class Scorecard(BaseModel, frozen=True):
@@ -113,11 +118,11 @@ class Scorecard(BaseModel, frozen=True):
     @property
     def heading(self) -> str:
         """The heading of a column of `meanings`."""
-        return "in percent" if self.all_in_percent else "meaning"
+        return "Meaning, in percent" if self.all_in_percent else "Meaning"
 
     @property
     def budget_unit(self) -> str:
-        return f"{'points' if self.kept.is_percentage else 'percent'} of {self.kept.key}"
+        return f"{'points' if self.kept.is_percentage else 'percent'} of {self.kept.title}"
 
     def definition(self, column: str) -> MetricDefinition | None:
         """Return the metric behind a table's column, or None if the column is no metric."""
@@ -138,6 +143,5 @@ class Scorecard(BaseModel, frozen=True):
 
     def in_brief(self, metrics: Metrics) -> str:
         """Return the headline metrics as one line."""
-        return ", ".join(
-            f"{key} {self.reading(key, metrics[key])}" for key in self.headline if metrics[key] is not None
-        )
+        measured = (self.by_key[key] for key in self.headline if metrics[key] is not None)
+        return ", ".join(f"{each.title} {self.reading(each.key, metrics[each.key])}" for each in measured)

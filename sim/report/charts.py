@@ -22,7 +22,7 @@ MOST_POINTS_WITH_FROZEN = 6
 def draw_charts(subject: Subject) -> dict[str, list[Chart]]:
     """Return the charts of a report on runs, by section."""
     canvas = Canvas()
-    if len(subject.rows) > 1:
+    if len(subject.rows) > 2:
         _trade_offs(canvas, subject)
     _frontiers(canvas, subject)
     _metrics(canvas, subject)
@@ -81,11 +81,12 @@ def _frontiers(canvas: Canvas, subject: Subject) -> None:
         for run in own
         if len(run.margins)
     ]
-    for x, title in {"ukr": "upstream accuracy", "far": "wrong refusals"}.items():
+    for x in ("ukr", "far"):
         if not runs or runs[0][1].frontier[x].isna().all():
             continue
+        across, up = subject.card.by_key[x], subject.card.by_key["ekg"]
         with canvas.chart(
-            "frontiers", f"Declining unanswerable questions, against {title}", height=3.3
+            "frontiers", f"{capitalised(up.title)}, against {across.title}", height=3.3
         ) as axes:
             axes.plot(x, "ekg", data=runs[0][1].frontier.query("model == 'initial'"), color="black", zorder=3)
             for pen, run in runs:
@@ -93,14 +94,16 @@ def _frontiers(canvas: Canvas, subject: Subject) -> None:
                 style |= {"marker": None, "linewidth": 1}
                 axes.plot(x, "ekg", data=run.frontier.query("model == 'final'"), **style)
                 axes.plot(run.table["final"][x], run.table["final"]["ekg"], "o", ms=5, **canvas.marks(pen))
-            axes.set(xlabel=f"{x}, %", ylabel="ekg, %")
+            axes.set(xlabel=across.label, ylabel=up.label)
 
 
 def _metrics(canvas: Canvas, subject: Subject) -> None:
-    for key, meaning in subject.card.meanings.items():
-        with canvas.chart("metrics", f"{key}: {meaning}") as axes:
+    card = subject.card
+    for key in dict.fromkeys([*card.headline, *card.by_key]):
+        metric, section = card.by_key[key], "metrics" if key in card.headline else "other_metrics"
+        with canvas.chart(section, metric.name + ", lower is better" * metric.lower_is_better) as axes:
             _curves(canvas, axes, subject, lambda run: run.metrics, key)
-            if (metric := subject.card.by_key[key]).is_percentage:
+            if metric.is_percentage:
                 axes.set(ylim=(-3, 103))
             elif metric.unit != POINTS:
                 _logarithmic_if_wide(axes)

@@ -15,7 +15,9 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#6a3d9a", "#555555")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b8860b", "#56b4e9", "#9467bd", "#808080")
+PAPER = "#fffffe"
+"""The colour that stands for the page's own background. Black stands for its text."""
 DASHES = {"solid": "-", "dashed": "--", "dotted": ":"}
 NUMBER: dict[str, Any] = {
     "color": "white",
@@ -31,7 +33,8 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 9,
-    "grid.color": "#e8e8e8",
+    "grid.alpha": 0.12,
+    "grid.color": "black",
     "legend.frameon": False,
     "lines.linewidth": 1.5,
     "svg.fonttype": "none",
@@ -93,7 +96,13 @@ class Canvas:
 
     def _svg(self, figure: Figure) -> Markup:
         file = io.StringIO()
-        figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        figure.savefig(
+            file,
+            format="svg",
+            transparent=True,
+            metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")),
+        )
         svg = "<svg" + file.getvalue().partition("<svg")[2]
+        svg = svg.replace(": #000000", ": currentColor").replace(f": {PAPER}", ": var(--paper)")
         # Every chart numbers its groups from 1, and a page's ids must differ.
         return Markup(re.sub(r'<g id="(?!row-)[^"]*"', "<g", svg))

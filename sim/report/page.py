@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import yaml
 
-from sim.config.schema import GENERATED, WORKFLOW_SECTIONS
+from sim.config.schema import WORKFLOW_SECTIONS
 from sim.core.errors import InputError, without_credentials
 from sim.core.files import write_whole
 from sim.core.wording import figure
 from sim.report.charts import draw_charts
 from sim.report.drawing import Pen
-from sim.report.examples import examples
-from sim.report.findings import findings
+from sim.report.examples import changed_queries, first_errors
 from sim.report.fisher_page import fisher_content
 from sim.report.labels import label_tables
 from sim.report.subject import Subject, gather
-from sim.report.templates import TEMPLATES
-from sim.results.advice import headline, reasons, shipping, show_choice
+from sim.report.templates import TEMPLATES, script
+from sim.results.advice.steps import is_synthetic
 from sim.results.directory import REPORT
-from sim.results.display import show
+from sim.results.display import show, show_run
 from sim.results.fisher import FACTS, Fisher
 from sim.results.run import Run
 from sim.results.sweep import Sweep
@@ -58,38 +58,43 @@ def _render(directories: Sequence[str | Path]) -> str:
     subject = gather(directories)
     first = next((run for run in subject.runs if run.completed), subject.runs[0])
     displays = show(subject.rows, subject.table, subject.differences)
+    single = len(subject.runs) == 1 and len(subject.rows) == 1
+    frontier = next((each for each in displays if each.name == "frontier"), None)
+    measured = (run.table.dropna(how="all").index for run in subject.runs)
     return TEMPLATES.get_template("page.html").render(
         first=first,
-        single=len(subject.runs) == 1 and len(subject.rows) == 1,
+        single=single,
         seeds=len({run.summary["seed"] for run in subject.runs}),
-        decision=_decision(subject),
+        decision=subject.decision,
         cautions=_cautions(subject),
-        findings=findings(subject),
-        displays=[each for each in displays if each.name != "frontier"],
-        frontier=next((each for each in displays if each.name == "frontier"), None),
+        displays=[show_run(first)] if single else [each for each in displays if each is not frontier],
+        frontier=frontier,
         refusals=_refusals(subject),
-        measured=[
-            key
-            for key in subject.card.by_key
-            if any(run.table.loc[key].notna().any() for run in subject.runs if key in run.table.index)
-        ],
+        measured=set().union(*measured),
         card=subject.card,
+        by_source=_by_source(subject),
         charts=draw_charts(subject),
         rows=[_row(Pen(index), label, runs) for index, (label, runs) in enumerate(subject.rows.items())],
         most_curves=MOST_CURVES_AT_FIRST,
+        **script("search.js"),
     )
 
 
-def _decision(subject: Subject) -> dict[str, Any] | None:
-    if not (subject.comparison and (recommendation := subject.comparison.recommendation)):
-        return None
-    return {
-        "headline": headline(recommendation),
-        "shipping": shipping(subject.comparison),
-        "reasons": reasons(recommendation),
-        "table": show_choice(recommendation),
-        "chosen": recommendation.chosen and recommendation.chosen.label,
+def _by_source(subject: Subject) -> str:
+    """Return sentences that rank the rows by their last accuracy, with every source counted alike."""
+    curves = {
+        label: pd.concat(tables).groupby("episode")["accuracy"].mean()
+        for label, runs in subject.rows.items()
+        if (tables := [run.sources for run in runs if run.completed and len(run.sources)])
     }
+    if not (curves and subject.baseline):
+        return ""
+    ranked = sorted(curves, key=lambda label: -curves[label].iloc[-1])
+    listed = ", ".join(f"{label} {figure(curves[label].iloc[-1])}%" for label in ranked)
+    first = figure(curves[ranked[0]].iloc[0])
+    return (
+        f"With every source counted alike, the accuracy was {first}% at first. In the end it was: {listed}."
+    )
 
 
 def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
@@ -102,7 +107,8 @@ def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
         "label": label,
         "pen": pen,
         "run": run,
-        "examples": examples(run),
+        "changed": changed_queries(run),
+        "errors": first_errors(run),
         "labels": label_tables(runs),
         "config": config,
     }
@@ -143,7 +149,7 @@ def _cautions(subject: Subject) -> list[str]:
     if len(releases := sorted({run.summary["versions"]["evolvesim"] for run in subject.runs})) > 1:
         cautions.append(f"These runs are from evolvesim {' and '.join(releases)}, whose rules may differ.")
     for run in subject.runs:
-        if any(name.startswith(GENERATED) for name in run.summary.get("fitting", ())):
+        if is_synthetic(run):
             cautions.append(SYNTHETIC)
         cautions += run.summary.get("warnings", [])
     return list(dict.fromkeys(cautions))

@@ -10,12 +10,14 @@ from typing import Any
 import pandas as pd
 
 from sim.config.layers import flatten
-from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, shared_settings
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, CompareConfig, shared_settings
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.metrics.scorecard import Scorecard
+from sim.results.advice import on_log, on_tests
+from sim.results.advice.decision import Decision
 from sim.results.comparison import Comparison
-from sim.results.directory import slug
+from sim.results.directory import BESIDE, SUMMARY, slug
 from sim.results.fisher import Fisher
 from sim.results.run import Run
 from sim.results.saved import load
@@ -53,6 +55,19 @@ class Subject:
         return summarise(self.rows, self.seeds)
 
     @cached_property
+    def decision(self) -> Decision | None:
+        """Whether and how to update. There is none before a run has completed, or without a shared test."""
+        comparison = self.comparison
+        if comparison and comparison.recommendation:
+            return on_log.decide(comparison)
+        budget = (
+            comparison.budget
+            if comparison
+            else CompareConfig(**self.runs[0].config.get("compare", {})).budget
+        )
+        return on_tests.decide(self.rows, budget, comparison) if self.baseline else None
+
+    @cached_property
     def differences(self) -> pd.DataFrame:
         return paired_differences(self.rows if self.baseline else {}, self.baseline or "")
 
@@ -65,6 +80,8 @@ def gather(directories: Sequence[str | Path]) -> Subject:
         if not subject.runs:
             raise InputError(f"No run of {saved[0].path} has started.")
         return subject
+    if len(saved) == 1 and (saved[0].path / BESIDE / SUMMARY).is_file():
+        saved.insert(0, Run(saved[0].path / BESIDE))
     runs = {run.path: run for entry in saved for run in _runs_of(entry)}
     if len({(run.summary["task"], *run.scorecard.by_key) for run in runs.values()}) > 1:
         raise InputError("These runs are of two tasks, or have other metrics. Make a report of each.")

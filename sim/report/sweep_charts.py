@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from sim.core.wording import capitalised
-from sim.report.drawing import COLOURS, NUMBER, Canvas, Chart
+from sim.metrics.scorecard import Scorecard
+from sim.report.drawing import COLOURS, NUMBER, PAPER, Canvas, Chart
+from sim.results.display import heading
 from sim.results.objective import LEARNED, NOTHING, OVER_BUDGET, on_front
 from sim.results.space import Choice, Range
 from sim.results.study import importance
@@ -63,7 +66,7 @@ def draw_sweep(state: SweepState, table: pd.DataFrame) -> dict[str, list[Chart]]
         trials[key] = [scale.place(own[key]) if key in own else math.nan for own in settings]
     _fronts(canvas, trials, state)
     _coordinates(canvas, trials, scales, state)
-    _effects(canvas, trials, scales, importance(state), state.scorecard.kept.key)
+    _effects(canvas, trials, scales, importance(state), state.scorecard)
     return canvas.sections
 
 
@@ -75,14 +78,14 @@ def _fronts(canvas: Canvas, trials: pd.DataFrame, state: SweepState) -> None:
     for y, title, label, sign in [*axis, ("score", f"The score, {score_formula(state)}", "score", 1)]:
         if (shown := trials.dropna(subset=[y])).empty:
             continue
-        with canvas.chart("fronts", f"{title}, against {x}", height=3.0) as axes:
+        with canvas.chart("fronts", f"{title}, against {kept.title}", height=3.0) as axes:
             learners = shown[shown["kind"].isin([LEARNED, OVER_BUDGET])].sort_values(x)
             points = zip(kept.sign * learners[x], sign * learners[y], strict=True)
             front = learners.loc[on_front(list(points))]
-            axes.plot(front[x], front[y], color="#333333", linewidth=1, gid=f"row-front-{y}")
+            axes.plot(front[x], front[y], color="black", linewidth=1, gid=f"row-front-{y}")
             _points(axes, shown, x, y, numbered=len(shown) <= MOST_NUMBERED)
             if (limit := _budget_limit(state)) is not None:
-                axes.axvline(limit, color="#333333", linestyle=":", linewidth=1, label="budget")
+                axes.axvline(limit, color="black", linestyle=":", linewidth=1, label="budget")
             axes.set(xlabel=kept.label, ylabel=label)
             axes.margins(0.08)
             axes.legend(
@@ -136,19 +139,24 @@ def _coordinates(canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale],
             first = pd.notna(row["rank"]) and row["rank"] == 1
             style = {"linewidth": 3, "alpha": 1} if first else {"linewidth": 1.2, "alpha": 0.65}
             axes.plot(row[list(scales)].to_numpy(float), color=KINDS[row["kind"]], **style)
-        backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
+        backing = {"facecolor": PAPER, "edgecolor": "none", "alpha": 0.75, "pad": 0.5}
         for position, scale in enumerate(scales.values()):
-            axes.axvline(position, color="#333333", linewidth=0.8)
+            axes.axvline(position, color="black", linewidth=0.8)
             for height, text in scale.ticks().items():
                 axes.text(position + 0.04, height, text, size=7, va="center", bbox=backing)
-        names = [key.removeprefix("params.").replace(".", "\n") for key in scales]
+        names = [
+            fill(metric.name, 12)
+            if (metric := state.scorecard.by_key.get(key))
+            else key.removeprefix("params.").replace(".", "\n")
+            for key in scales
+        ]
         axes.set(xticks=range(len(scales)), xticklabels=names, yticks=[], ylim=(-0.05, 1.05))
         axes.grid(False)
         axes.spines[:].set_visible(False)
 
 
 def _effects(
-    canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], shares: dict[str, float], kept: str
+    canvas: Canvas, trials: pd.DataFrame, scales: dict[str, Scale], shares: dict[str, float], card: Scorecard
 ) -> None:
     if shares:
         with canvas.chart(
@@ -158,11 +166,16 @@ def _effects(
             axes.bar_label(bars, fmt="%.0f%%", padding=3)
             axes.set(xlim=(0, 108), xticks=[])
             axes.invert_yaxis()
-    for y in ("score", kept):
+    for y in ("score", card.kept.key):
         for key, scale in scales.items():
-            with canvas.chart("effects", f"{y} by {key.removeprefix('params.')}") as axes:
+            with canvas.chart("effects", f"{heading(y, card)} by {key.removeprefix('params.')}") as axes:
                 _points(axes, trials.dropna(subset=[key]), key, y, numbered=False)
                 ticks = scale.ticks()
-                axes.set(xticks=list(ticks), xticklabels=list(ticks.values()), xlim=(-0.06, 1.06), ylabel=y)
+                axes.set(
+                    xticks=list(ticks),
+                    xticklabels=list(ticks.values()),
+                    xlim=(-0.06, 1.06),
+                    ylabel=heading(y, card),
+                )
                 if sum(map(len, ticks.values())) > 36:
                     axes.tick_params("x", labelrotation=30)

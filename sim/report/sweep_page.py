@@ -1,15 +1,13 @@
 """What a sweep's page says."""
 
-import base64
-import hashlib
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from markupsafe import Markup
 
 from sim.config.layers import read_yaml
+from sim.core.wording import counted
 from sim.report.sweep_charts import draw_sweep
+from sim.report.templates import script
 from sim.results.directory import CLAIM, slug
 from sim.results.display import heading
 from sim.results.objective import LEARNED, best, ranked
@@ -17,8 +15,6 @@ from sim.results.run import Run
 from sim.results.sweep import Sweep
 from sim.results.sweep_state import SweepState, Trial
 from sim.results.sweep_tables import as_text, outcome, score_formula
-
-SCRIPT = (Path(__file__).parent / "sort.js").read_text()
 
 
 def sweep_content(sweep: Sweep) -> dict[str, Any]:
@@ -43,22 +39,21 @@ def sweep_content(sweep: Sweep) -> dict[str, Any]:
         "charts": draw_sweep(state, sweep.table),
         "formula": score_formula(state),
         "header": [
-            "trial",
-            "outcome",
-            "rank",
-            "front",
+            "Trial",
+            "Outcome",
+            "Rank",
+            "Front",
             *names,
             *(heading(key, state.scorecard) for key in _figures(state)),
         ],
         "rows": [_row(trial, table.loc[trial.name], state) for trial in in_order],
         "metrics": {
-            key: text
+            state.scorecard.by_key[key].name: text
             for key, text in state.scorecard.meanings.items()
             if key in (*state.scorecard.headline, *state.scorecard.means.values())
         },
         "failures": [trial for trial in state.trials if trial.status == "failed"],
-        "script": Markup(SCRIPT),
-        "script_hash": base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
+        **script("sort.js"),
     }
 
 
@@ -82,6 +77,8 @@ def _test_lines(run: Run, state: SweepState) -> list[str]:
     return [
         f"{card.by_key[key].label}: {card.reading(key, initial[key])} before, "
         f"{card.reading(key, final[key])} after"
+        + f", on {counted(run.count(key), 'test query', 'test queries')}"
+        * bool(run.count(key))
         for key in state.scorecard.headline
         if final[key] is not None
     ]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from sim.config.schema import CompareConfig
 from sim.core.errors import InputError
 from sim.results.directory import SUMMARY
 from sim.results.migrations import read_versioned
@@ -30,7 +31,7 @@ class Comparison:
         index = read_versioned(self.path / INDEX)
         self.baseline: str = index["baseline"]
         self.seeds: list[int] = index["seeds"]
-        self._budget: float = index.get("budget", 0)
+        self.budget: float = index.get("budget", CompareConfig().budget)
         self._shipped: str | None = index.get("shipped")
         self.runs: dict[str, list[Run]] = {}
         """Each row's runs, finished or not, in the order of their seeds."""
@@ -56,7 +57,7 @@ class Comparison:
     @cached_property
     def recommendation(self) -> Recommendation | None:
         """Whether and how to update, if the comparison holds out a part of a log."""
-        return recommend(self.runs, self._budget)
+        return recommend(self.runs, self.budget)
 
     @cached_property
     def ship(self) -> Run | None:

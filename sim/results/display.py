@@ -1,26 +1,28 @@
 """A comparison's tables as people read them, for the terminal, Markdown, LaTeX and the report alike."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import pandas as pd
 
-from sim.core.wording import figure
+from sim.core.wording import capitalised, figure
 from sim.metrics.scorecard import Scorecard
-from sim.results.frontier import AT_DROPS, KEYS
+from sim.results.frontier import DROPS, KEYS
+from sim.results.run import Run
 from sim.results.statistics import COSTS, Rows, by_seed, interval, scorecard
 
-HEADINGS = {"update_seconds": "update s", "compute_seconds": "compute s"}
+HEADINGS = {"update_seconds": "Seconds updating", "compute_seconds": "Seconds computing"}
 COST_HEADINGS = {
-    "released": "versions",
-    "refused": "refused",
-    "update_steps": "steps",
-    "update_tokens": "tokens",
-    "seconds_per_update": "s/update",
-    "ms_per_query": "ms/query",
-    "latency_median_ms": "median ms",
-    "latency_p95_ms": "95th pct ms",
+    "released": "New versions",
+    "refused": "Refused by the gate",
+    "update_steps": "Steps",
+    "update_tokens": "Tokens",
+    "seconds_per_update": "Seconds an update",
+    "ms_per_query": "Milliseconds a query",
+    "latency_median_ms": "Median latency, ms",
+    "latency_p95_ms": "95th percentile, ms",
 }
 CLEAR_VERDICTS = ("better", "worse")
 
@@ -50,20 +52,36 @@ class Display:
         """Return each row as texts, its label first."""
         return [[label, *map(str, cells)] for label, cells in self.rows.items()]
 
+    def only(self, columns: Sequence[bool]) -> "Display":
+        """Return it with just those columns of cells whose flag is set."""
+        rows = {label: list(compress(cells, columns)) for label, cells in self.rows.items()}
+        return replace(self, header=[self.header[0], *compress(self.header[1:], columns)], rows=rows)
+
+    def without_empty_columns(self) -> "Display":
+        """Return it without the columns in which no row has a figure."""
+        columns = zip(*self.rows.values(), strict=True)
+        return self.only([any(cell.value != figure(None) for cell in column) for column in columns])
+
 
 def heading(column: str, card: Scorecard) -> str:
     """Return the heading of a column of results."""
-    return f"mean {card.means[column]}" if column in card.means else HEADINGS.get(column, column)
+    metric = card.definition(column)
+    return (
+        metric.name + ", mean" * (column in card.means)
+        if metric
+        else HEADINGS.get(column, capitalised(column))
+    )
 
 
 def _caption(card: Scorecard) -> str:
-    means = "".join(f"; {key} is the mean over {card.episode}s" for key in card.means.values())
-    if card.all_in_percent:
-        return f"Percent, at the final step{means}."
-    lower = [metric.key for metric in card.metrics if metric.lower_is_better]
-    return f"After the last {card.episode}{means}." + f" Lower is better for {', '.join(lower)}." * bool(
-        lower
-    )
+    means = f"; a mean is over the {card.episode}s" * bool(card.means)
+    opening = "In percent or points, after" if card.all_in_percent else "After"
+    return f"{opening} the last {card.episode}{means}.{_directions(card)}"
+
+
+def _directions(card: Scorecard) -> str:
+    lower = ", ".join(metric.title for metric in card.metrics if metric.lower_is_better)
+    return f" Lower is better for {lower}." * bool(lower)
 
 
 def _columns(card: Scorecard) -> list[str]:
@@ -77,7 +95,7 @@ def _measured(card: Scorecard, table: pd.DataFrame) -> Scorecard:
 
 
 def _header(card: Scorecard) -> list[str]:
-    return ["strategy", *(heading(key, card) for key in _columns(card))]
+    return ["Strategy", *(heading(key, card) for key in _columns(card))]
 
 
 def _results(table: pd.DataFrame, card: Scorecard) -> Display:
@@ -97,7 +115,7 @@ def _results(table: pd.DataFrame, card: Scorecard) -> Display:
 
 
 def _differences(differences: pd.DataFrame, card: Scorecard) -> Display | None:
-    if differences.empty:
+    if differences.empty or differences["seeds"].max() < 2:
         return None
     rows: dict[str, list[Cell]] = {}
     for label, group in differences.groupby("strategy", sort=False):
@@ -110,11 +128,7 @@ def _differences(differences: pd.DataFrame, card: Scorecard) -> Display | None:
             for gap in group.itertuples()
         }
         rows[label] = [cells.get(key, Cell(card.reading(key, None))) for key in _columns(card)]
-    meaning = (
-        "A * marks a gap whose 95% interval leaves out zero; the others may be noise."
-        if differences["seeds"].max() > 1
-        else "One seed cannot tell a gap from noise."
-    )
+    meaning = "A * marks a gap whose 95% interval leaves out zero; the others may be noise."
     return Display(
         "differences",
         f"Differences from {differences['baseline'].iloc[0]}, paired by seed. {meaning}",
@@ -137,7 +151,7 @@ def _costs(table: pd.DataFrame) -> Display | None:
         "Means of a run's new versions, of the gate's refusals, of training's work, of the time of an "
         "update and of a query, and of the latency of a query's batch."
     )
-    return Display("costs", caption, ["strategy", *COST_HEADINGS.values()], rows)
+    return Display("costs", caption, ["Strategy", *COST_HEADINGS.values()], rows)
 
 
 def show_frontier(rows: Rows) -> Display | None:
@@ -147,21 +161,49 @@ def show_frontier(rows: Rows) -> Display | None:
         return None
 
     def cells(spreads: Iterable[tuple[float, float]]) -> list[Cell]:
-        return [
-            Cell(figure(mean, decimals=decimals), figure(width, "", decimals=decimals))
-            for decimals, (mean, width) in zip([2] + [1] * len(AT_DROPS), spreads, strict=True)
-        ]
+        (auroc, its_width), *others = spreads
+        at_drops = (Cell(figure(mean), figure(width, "")) for mean, width in others)
+        return [Cell(figure(auroc, decimals=2), figure(its_width, "", decimals=2)), *at_drops]
 
     lines = {"as deployed": cells((value, math.nan) for value in first.frontier_table.loc["initial"])}
-    for label, runs in rows.items():
+    finished = {label: runs for label, runs in rows.items() if any(run.completed for run in runs)}
+    for label, runs in finished.items():
         lines[label] = cells(interval(list(by_seed(runs, key).values())) for key in KEYS)
     caption = (
-        "The frontier: the best ekg, and its far, that a threshold on abstaining gives within a drop of 1, 3 "
-        "and 5 points of ukr. A dash: even without abstaining, a run loses more."
+        "The frontier: with its threshold for declining moved, the most unanswerable queries that a model "
+        "declines while it loses at most so many points of old skills, and its wrong refusals there, "
+        "in percent."
     )
-    return Display(
-        "frontier", caption, ["strategy", "AUROC", *(key.replace("_", " ") for key in AT_DROPS)], lines
+    header = ["Strategy", "Tells unanswerable apart (AUROC)"]
+    for drop in DROPS:
+        header += [f"Declined within {drop} (ekg)", f"Wrong refusals within {drop} (far)"]
+    for line in lines.values():
+        # Without a threshold that keeps the drop, `ekg` is missing. `far` may be so for want of questions.
+        for at in range(1, len(line), 2):
+            line[at : at + 2] = (
+                [Cell("loses more"), Cell("")] if line[at] == Cell(figure(None)) else line[at : at + 2]
+            )
+    return Display("frontier", caption, header, lines).without_empty_columns()
+
+
+def show_run(run: Run) -> Display:
+    """Return each metric of a run that has a value, at its start and at its end."""
+    card = run.scorecard
+    rows = {
+        card.by_key[key].name: [
+            Cell(f"{run.count(key):,}" * bool(run.count(key))),
+            *(Cell(card.reading(key, value)) for value in (first, last)),
+            Cell(card.reading(key, last - first, signed=True)),
+            Cell(card.reading(key, mean)),
+        ]
+        for key, first, mean, last in run.table.dropna(how="all").itertuples()
+    }
+    header = ["Metric", "Queries", "Before", "After", "Change", "Mean"]
+    caption = (
+        "In percent or points. " * card.all_in_percent
+        + f"The mean is over the {card.episode}s.{_directions(card)}"
     )
+    return Display("results", caption, header, rows)
 
 
 def show(rows: Rows, table: pd.DataFrame, differences: pd.DataFrame) -> list[Display]:
@@ -170,4 +212,4 @@ def show(rows: Rows, table: pd.DataFrame, differences: pd.DataFrame) -> list[Dis
         return []
     card = _measured(card, table)
     displays = (_results(table, card), _differences(differences, card), show_frontier(rows), _costs(table))
-    return list(filter(None, displays))
+    return [each.without_empty_columns() for each in displays if each]

@@ -78,14 +78,17 @@ class Evidence:
         return fmean(run.summary["seconds"]["update"] for run in self.runs)
 
     def tested(self, name: str, agreement: bool | None = None) -> Outcomes:
-        """Return a test set's outcomes. `agreement` keeps only the unjudged queries, or only the judged."""
-        columns = ["set", "agreement", "initial_correct", "correct", "question", "context"]
-        tables = [run.held_out.reindex(columns=columns) for run in self.runs]
-        first = tables[0]
-        chosen = first["set"].eq(name) & (agreement is None or first["agreement"].eq(True) == agreement)
-        return _outcomes(first["initial_correct"], [table["correct"] for table in tables], first).where(
-            chosen
-        )
+        """Return the outcomes of `outcomes_on` for its runs."""
+        return outcomes_on(name, self.runs, agreement)
+
+
+def outcomes_on(name: str, runs: Sequence[Run], agreement: bool | None = None) -> Outcomes:
+    """Return a test set's outcomes. `agreement` keeps only the unjudged queries, or only the judged."""
+    columns = ["set", "agreement", "initial_correct", "correct", "question", "context"]
+    tables = [run.held_out.reindex(columns=columns) for run in runs]
+    first = tables[0]
+    chosen = first["set"].eq(name) & (agreement is None or first["agreement"].eq(True) == agreement)
+    return _outcomes(first["initial_correct"], [table["correct"] for table in tables], first).where(chosen)
 
 
 def _outcomes(before: pd.Series, after: list[pd.Series], queries: pd.DataFrame) -> Outcomes:

@@ -1,7 +1,9 @@
-"""The gap in accuracy between two strategies that answered the same queries."""
+"""The gap in accuracy between two models that answered the same queries."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -35,9 +37,23 @@ def paired_gap(differences: pd.DataFrame, inputs: pd.Series) -> Gap:
         return Gap(100 * mean, queries=len(by_query))
     # The 1 is half a query each way, after Agresti and Min. Without it, a few equal results would be certain.
     of_queries = (np.square(sums).sum() * len(sums) / (len(sums) - 1) + 1) / len(by_query) ** 2
+    return _gap(by_seed, of_queries, len(sums), len(by_query))
+
+
+def unpaired_gap(before: float, after: Sequence[float], queries: int) -> Gap:
+    """Return the mean change of a percentage of `queries`, of which only each seed's total is known."""
+    by_seed = (pd.Series(after) - before) / 100
+    if queries < 2:
+        return Gap(100 * by_seed.mean(), queries=queries)
+    # One more query each way, after Agresti and Caffo. Without them, 0% and 100% would be certain.
+    shares = (np.array([before, fmean(after)]) / 100 * queries + 1) / (queries + 2)
+    return _gap(by_seed, (shares * (1 - shares)).sum() / (queries + 2), queries, queries)
+
+
+def _gap(by_seed: pd.Series, of_queries: float, draws: int, queries: int) -> Gap:
     of_seeds = by_seed.var() / len(by_seed) if len(by_seed) > 1 else 0
     variance = of_queries + of_seeds
     # Welch and Satterthwaite's degrees of freedom.
-    freedom = variance**2 / (of_queries**2 / (len(sums) - 1) + of_seeds**2 / max(len(by_seed) - 1, 1))
+    freedom = variance**2 / (of_queries**2 / (draws - 1) + of_seeds**2 / max(len(by_seed) - 1, 1))
     error = 100 * math.sqrt(variance)
-    return Gap(100 * mean, error, error * stdtrit(freedom, 0.975), len(by_query))
+    return Gap(100 * by_seed.mean(), error, error * stdtrit(freedom, 0.975), queries)

@@ -74,12 +74,12 @@ def _results(run: Run, evidence: Mapping[str, Sequence[str]]) -> Iterator[str]:
     rows = [
         map(
             as_markdown_text,
-            (key, card.meanings[key], *(card.reading(key, value) for value in values)),
+            (card.by_key[key].name, card.meanings[key], *(card.reading(key, value) for value in values)),
         )
         for key, *values in run.table.dropna(how="all").itertuples()
     ]
     yield "## Results of this run"
-    table = pd.DataFrame(map(list, rows), columns=["metric", card.heading, "before", "mean", "after"])
+    table = pd.DataFrame(map(list, rows), columns=["Metric", card.heading, "Before", "Mean", "After"])
     yield table.to_markdown(index=False, disable_numparse=True)
     yield from map(as_markdown_text, run.summary["warnings"])
 

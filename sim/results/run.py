@@ -79,6 +79,11 @@ class Run:
             {moment: self.summary[moment] for moment in ("initial", "mean", "final")}, dtype=float
         )
 
+    def count(self, key: str) -> int:
+        """Return how many queries a metric's last value rests on, or 0. Format 1 has only the sets' sizes."""
+        sizes = self.summary.get("test_sizes", {})
+        return self.summary.get("counts", {}).get(key, sizes.get(self.scorecard.by_key[key].test_set, 0))
+
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """A row for each episode."""

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from sim.core.wording import counted, figure
+from sim.results.display import heading
 from sim.results.objective import LEARNED, NOTHING, OVER_BUDGET, best, judge, on_front, ranked, score_weights
 from sim.results.sweep_state import SweepState, Trial
 
@@ -60,7 +61,12 @@ def standings(state: SweepState) -> tuple[list[str], list[list[str]]]:
         rows.append(
             [trial.name, result, *values, *(state.scorecard.reading(key, row.get(key)) for key in shown)]
         )
-    return ["trial", "outcome", *(key.removeprefix("params.") for key in keys), *shown], rows
+    return [
+        "Trial",
+        "Outcome",
+        *(key.removeprefix("params.") for key in keys),
+        *(heading(key, state.scorecard) for key in shown),
+    ], rows
 
 
 def outcome(trial: Trial, state: SweepState) -> str:
@@ -75,7 +81,7 @@ def outcome(trial: Trial, state: SweepState) -> str:
 def conclusion(state: SweepState) -> str:
     """Return the sweep's outcome in words.
 
-    They hold no user's text, so they can be a comment in `best.yaml`.
+    They are on one line, so they can be a comment in `best.yaml`.
     """
     rules, trial = state.rules, best(state)
     if trial is None:
@@ -85,7 +91,7 @@ def conclusion(state: SweepState) -> str:
     change = figure(-card.kept.sign * judgement.lost, signed=True) + "%" * (not card.kept.is_percentage)
     facts = (
         f"On validation data, it scores {figure(judgement.score)} ({score_formula(state)}) "
-        f"and changes {card.kept.key} by {change}."
+        f"and changes {card.kept.title} by {change}."
     )
     budget = f"the budget of {rules.budget:g} {card.budget_unit}"
     among = counted(state.ended, "trial")

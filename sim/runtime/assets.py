@@ -189,7 +189,7 @@ class RunAssets:
         """See that f_0 exists, and that every node can reach it."""
         with _GETTING_READY:
             if not self._ready:
-                self.task.make_ready(ranks, observer.stage)
+                self.task.make_ready(ranks, observer.progress)
                 self._ready = True
 
     def fill_in_own_answers(self, ask: Callable[[list[Query]], list[Answer]], observer: Observer) -> None:
@@ -203,9 +203,8 @@ class RunAssets:
                 blank = {digest(each.query): each.query for each in filter(_awaits_answer, samples)}
                 # A resumed run has them from its checkpoint.
                 if new := {key: query for key, query in blank.items() if key not in self.baseline}:
-                    observer.stage(
-                        f"Asking the model {counted(len(new), 'query', 'queries')} that nobody judged"
-                    )
+                    queries = counted(len(new), "query", "queries")
+                    observer.progress(f"Asking the model {queries} that nobody judged", 0, 0)
                     self.baseline |= dict(zip(new, ask(list(new.values())), strict=True))
             with blaming(self.task.classes):
                 self._use(self.pools.relabelled(self._with_own_answer))

@@ -1,7 +1,7 @@
 """The interface through which a command reports its progress."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -37,8 +37,8 @@ class Observer:
     def resumed(self, card: Scorecard, number: int, total: int, baseline: Metrics) -> None:
         """Say that the run goes on from the checkpoint after episode `number`."""
 
-    def progress(self, done: int, total: int, text: str, at_once: int = 1) -> None:
-        """Say that one more of several like pieces of work is over. `at_once` of them run together."""
+    def progress(self, work: str, done: float, total: float) -> None:
+        """Say how much of the work with this name is done. A `total` of 0 is one that nobody knows."""
 
     def standings(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Show a table, which the next one replaces."""
@@ -56,3 +56,32 @@ class Silent(Observer):
 
     def warn(self, text: str) -> None:
         """Drop the warning: each of many runs would say the same, and each keeps it in its summary."""
+
+
+class EpisodeCount:
+    """The progress of quiet runs, side by side or in turn, as that of one piece of work."""
+
+    def __init__(self, observer: Observer, work: str, episodes: Mapping[str, int]) -> None:
+        """`episodes` has each run's length, by its name."""
+        self.observer, self._work, self._episodes = observer, work, episodes
+        self._done = dict.fromkeys(episodes, 0)
+
+    def observer_of(self, run: str) -> Observer:
+        """Return the observer to give that run."""
+        return _Counted(self, run)
+
+    def reached(self, run: str, episode: int | None = None) -> None:
+        """Count a run's episodes up to this one, or else all of them."""
+        self._done[run] = self._episodes[run] if episode is None else episode
+        self.observer.progress(self._work, sum(self._done.values()), sum(self._episodes.values()))
+
+
+class _Counted(Silent):
+    def __init__(self, count: EpisodeCount, run: str) -> None:
+        self._count, self._run = count, run
+
+    def episode(self, card: Scorecard, number: int, total: int, examples: int, metrics: Metrics) -> None:
+        self._count.reached(self._run, number)
+
+    def progress(self, work: str, done: float, total: float) -> None:
+        self._count.observer.progress(work, done, total)  # It is work that all runs share, as on f_0.

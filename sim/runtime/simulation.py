@@ -44,7 +44,6 @@ class Simulation:
         """Run one episode."""
         simulator, server, writer = self.actors.simulator, self.actors.server, self.writer
         self.episode += 1
-        self.observer.stage(f"{self.card.episode.capitalize()} {self.episode}")
         with self._explained(f"In {self.card.episode} {self.episode}"):
             # Users ask, and the live version answers.
             queries, started = simulator.call(Simulator.queries), time.perf_counter()
@@ -120,6 +119,7 @@ class Simulation:
         with self._explained("After the last episode"):
             held_out, margins = actors.simulator.call(Simulator.final_rows)
             writer.add_rows("held_out.jsonl", held_out)
+            writer.facts["counts"] = actors.simulator.call(Simulator.counts)
             if margins and self.config.eval.frontier:
                 writer.add_rows("margins.jsonl", margins)
             writer.add_rows("weight_shift.jsonl", actors.ranks.call(Rank.weight_shift))

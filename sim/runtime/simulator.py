@@ -185,6 +185,11 @@ class Simulator:
         with blaming(self._classes):
             return self._evaluator.held_out_rows(), self._evaluator.margin_rows()
 
+    def counts(self) -> dict[str, int]:
+        """Return how many queries each metric of the last evaluation rests on."""
+        with blaming(self._classes):
+            return self._evaluator.counts()
+
     def catch_up(
         self,
         predictions: Sequence[str],

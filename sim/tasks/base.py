@@ -5,7 +5,7 @@ Checking a config imports every task, so a built-in one imports torch only once 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from sim.config.schema import TRAINED_WEIGHTS, Config, ModelConfig
 from sim.config.validation import options_of
 from sim.core.errors import InputError
 from sim.core.hashing import digest
+from sim.core.progress import ProgressReport
 from sim.core.samples import Flaw, Sample
 from sim.data import pools
 from sim.data.pools import BySource, Pools, interleave
@@ -301,7 +302,7 @@ class Task(Plugin):
         """Return a copy with the model that `pretrain` starts from. It may write into `scratch`."""
         return self.opened()
 
-    def make_ready(self, ranks: Handle[Rank], announce: Callable[[str], None]) -> None:
+    def make_ready(self, ranks: Handle[Rank], progress: ProgressReport) -> None:
         """See that f_0 exists, and that every node can reach it."""
         self.share()
 

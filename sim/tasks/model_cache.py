@@ -17,6 +17,8 @@ from sim.tasks.base import Task
 from strategies import Episode, Options
 from strategies.finetune import Finetune
 
+STEPS_BETWEEN_REPORTS = 10
+
 
 def train_once(
     folder: Path,
@@ -24,6 +26,7 @@ def train_once(
     samples: Sequence[Sample],
     settings: tuple[UpdateConfig, ClusterConfig],
     ranks: Handle[Rank],
+    progress: Callable[[float, float], None],
 ) -> None:
     """Fill `folder` with a trained model, unless another process has by now.
 
@@ -33,11 +36,15 @@ def train_once(
     with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
         if folder.exists():
             return
+        progress(0, 0)
         task, trained = untrained(Path(scratch, "untrained")), Path(scratch, "trained")
         task.share()
         rows = [task.example(sample.query, sample.answers) for sample in samples]
         start_training(ranks, TrainerSpec(task, *settings, 0, {"finetune": (Finetune, Options())}))
-        ranks.call(Rank.update, Episode(1, rows, []))
+        ranks.call(Rank.begin_update, Episode(1, rows, []))
+        progress(0, 1)
+        while (share := ranks.call(Rank.continue_update, STEPS_BETWEEN_REPORTS)) is not None:
+            progress(share, 1)
         trained.mkdir(mode=0o700)  # It may have learned users' data.
         task.pretrained.save_model(task.pretrained.load_with(trained_weights(ranks)), trained)
         trained.rename(folder)

@@ -53,10 +53,10 @@ def check_strategies(
     alone: dict[str, Weights] = {}
     with closing(_RankGroup(cluster)) as group:
         task = task_of(load_config()).opened()
-        task.make_ready(group.ranks, observer.stage)
+        task.make_ready(group.ranks, observer.progress)
         scenario = _Scenario(task)
-        for label, parts in strategies.items():
-            observer.stage(f"{label}, on one rank")
+        for done, (label, parts) in enumerate(strategies.items()):
+            observer.progress("Checking on one rank", done, len(strategies))
             check = RUNS
             try:
                 alone[label] = scenario.train(group.ranks, parts, SGD).weights
@@ -82,8 +82,8 @@ def check_strategies(
         observer.warn(f"Not checked, since that takes two cores: {AGREES}.")
         return
     with closing(pair) as group:
-        for label, weights in alone.items():
-            observer.stage(f"{label}, on two ranks")
+        for done, (label, weights) in enumerate(alone.items()):
+            observer.progress("Checking on two ranks", done, len(alone))
             try:
                 yield CheckResult(
                     label, AGREES, scenario.disagreement(group.ranks, strategies[label], weights)

@@ -8,11 +8,13 @@ from cluster.config import Section
 from sim.config.layers import Overrides, merge, read_overrides
 from sim.config.schema import DataConfig, StreamConfig
 from sim.config.validation import validate
+from sim.core.progress import ProgressReport
 from sim.core.samples import Sample
 from sim.data.logs.columns import Layout
 from sim.data.logs.reader import Log
 from sim.scorers.normalise import normalise_text
 
+ROWS_BETWEEN_REPORTS = 20_000
 MOST_LABELS = 20
 """The most labels of one input that a further one is compared with."""
 
@@ -55,12 +57,15 @@ class Inspection:
     """The messages of the rows that would stop a run."""
 
 
-def inspect_log(log: Log) -> Inspection:
+def inspect_log(log: Log, progress: ProgressReport) -> Inspection:
     """Read a log to its end, past any bad row."""
     found, inputs, ids = Inspection(), set[int](), set[int]()
     labels: dict[int, list[_Label]] = defaultdict(list)
     conflicting: set[int] = set()
-    for place, (sample, feedback, _, layout) in log.entries(lambda error: found.errors.append(str(error))):
+    entries = log.entries(lambda error: found.errors.append(str(error)))
+    for number, (place, (sample, feedback, _, layout)) in enumerate(entries, 1):
+        if number % ROWS_BETWEEN_REPORTS == 0:
+            progress("Reading the log's rows", number, 0)
         found.layouts[layout] += 1
         found.feedback[feedback] += 1
         found.first = found.first or sample

@@ -58,12 +58,12 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
         observer.note(f"{len(job.rows):,} upstream examples, {job.steps:,} steps.")
 
         def watch(progress: JobProgress) -> None:
+            observer.progress("Training", progress.step, job.steps)
             if progress.validation_loss is None:
-                observer.stage(f"Step {progress.step:,}")
                 return
             record["losses"] |= {str(progress.step): progress.validation_loss}
             write_json(directory / RECORD, record)
-            observer.progress(progress.step, job.steps, f"validation loss {progress.validation_loss:.4f}")
+            observer.note(f"[{progress.step}/{job.steps}] validation loss {progress.validation_loss:.4f}")
 
         with on_cluster(observer, config.cluster):
             request, _ = fit(config.cluster)

@@ -2,28 +2,38 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cluster.importing import import_at_once, without_collection
 from sim.config.schema import Config
 from sim.core.errors import InputError, RunError
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_inputs
-from sim.results.directory import SUMMARY, alone_in, drop_checkpoints, move_aside, new_directory
+from sim.results.directory import BESIDE, SUMMARY, alone_in, drop_checkpoints, move_aside, new_directory, slug
 from sim.results.run import Run
 from sim.results.writer import RunWriter
-from sim.runtime.observer import Observer, Silent
+from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.resuming import has_checkpoint, may_go_on, reopened
 from sim.runtime.session import on_cluster, plan_actors
 
+if TYPE_CHECKING:
+    from sim.runtime.simulation import Simulation
+
 
 def run_simulation(
-    config: Config, out: str | Path | None, observer: Observer, started: float, resume: bool = False
+    config: Config,
+    out: str | Path | None,
+    observer: Observer,
+    started: float,
+    resume: bool = False,
+    beside: Config | None = None,
 ) -> Path:
     """Run or resume one simulation, and return its directory.
 
-    `started` is the moment, on the wall clock, from which the run's seconds count.
+    `started` is the moment, on the wall clock, from which the run's seconds count. `beside` differs from
+    `config` only in its strategy, and is run afterwards on the same actors.
     """
     with (
         _directory(config, out, resume, observer) as directory,
@@ -36,19 +46,23 @@ def run_simulation(
             _write_report(directory, observer)
         else:
             resolved = ResolvedConfig(config)
-            with resolved.writer(directory, started) as writer:
-                _simulate(resolved, writer, observer)
+            with ExitStack() as resources:
+                with resolved.writer(directory, started) as writer:
+                    simulation = _simulate(resolved, writer, observer, resources, beside)
+                if beside:
+                    _run_beside(simulation, beside)
             _write_report(directory, observer)
             writer.finish()
         drop_checkpoints(directory)
     return directory
 
 
-def run_or_resume(config: Config, folder: Path) -> None:
-    """Run `config` quietly in `folder`. An earlier attempt at it goes on, and any other is moved aside."""
+def run_or_resume(config: Config, folder: Path, observer: Observer, work: str) -> None:
+    """Run `config` in `folder`, and show only its progress. An earlier attempt at it goes on."""
     if not (is_begun := may_go_on(folder, config)):
         move_aside(folder)
-    run_simulation(config, folder, Silent(), time.time(), resume=is_begun)
+    quiet = EpisodeCount(observer, work, {work: config.stream.episodes}).observer_of(work)
+    run_simulation(config, folder, quiet, time.time(), resume=is_begun)
 
 
 @contextmanager
@@ -98,21 +112,45 @@ def _write_report(directory: Path, observer: Observer) -> None:
     write_report([directory])
 
 
-def _simulate(resolved: ResolvedConfig, writer: RunWriter, observer: Observer) -> None:
+def _simulate(
+    resolved: ResolvedConfig,
+    writer: RunWriter,
+    observer: Observer,
+    resources: ExitStack,
+    beside: Config | None,
+) -> "Simulation":
+    """Take a run to its end. Its cluster and its actors stay, for as long as `resources` does."""
     observer.stage("Reading the data")
     corpus, cluster = resolved.read_corpus(), resolved.config.cluster
-    with on_cluster(observer, cluster):
-        # These import torch, whose seconds bad input should not wait for.
-        with without_collection():
-            from sim.runtime.assets import RunAssets
-            from sim.runtime.recovery import run_to_end
-            from sim.runtime.simulation import Simulation
+    resources.enter_context(on_cluster(observer, cluster))
+    with without_collection():  # These import torch, whose seconds bad input should not wait for.
+        from sim.runtime.assets import RunAssets
+        from sim.runtime.recovery import run_to_end
+        from sim.runtime.simulation import Simulation
 
-        start_actors, _ = plan_actors(cluster, "run")
-        with start_actors() as actors:
-            observer.stage("Building the pools")
-            import_at_once("sim.models.loading")  # While the actors start.
-            assets = RunAssets(resolved, corpus, for_many_runs=False)
-            assets.admit(resolved, is_new=not has_checkpoint(writer.directory))
-            assets.report(observer)
-            run_to_end(Simulation(resolved, assets, actors, writer, observer))
+    start_actors, _ = plan_actors(cluster, "run")
+    actors = resources.enter_context(start_actors())
+    observer.stage("Building the pools")
+    import_at_once("sim.models.loading")  # While the actors start.
+    assets = RunAssets(resolved, corpus, for_many_runs=False)
+    assets.admit(resolved, is_new=not has_checkpoint(writer.directory))
+    if beside:
+        assets.admit(ResolvedConfig(beside), is_new=True)
+    assets.report(observer)
+    run_to_end(simulation := Simulation(resolved, assets, actors, writer, observer))
+    return simulation
+
+
+def _run_beside(first: "Simulation", config: Config) -> None:
+    from sim.runtime.recovery import run_to_end
+    from sim.runtime.simulation import Simulation
+
+    observer, folder, resolved = first.observer, first.writer.directory / BESIDE, ResolvedConfig(config)
+    observer.note(f"\nNow the same stream, with {slug(config.strategy)}:")
+    folder.mkdir()
+    try:
+        with resolved.writer(folder, time.time()) as writer:
+            run_to_end(Simulation(resolved, first.assets, first.actors, writer, observer), keep_model=False)
+    except RunError as error:  # The first run is whole without it.
+        observer.warn(f"{slug(config.strategy)}: {error}")
+    drop_checkpoints(folder)

@@ -7,9 +7,9 @@ data:
   corpus: generated
   pool_size: 1500
 stream:
-  episodes: 24
+  episodes: 12
   size: 32
-  alpha: 0.75
+  alpha: 0.5
 update:
   lr: 1.0e-3
   epochs: 6
@@ -18,6 +18,7 @@ eval:
   size: 200
   every: 4
 params:
+  er: {fresh: true}
   ewc: {coefficient: 1.0e+7}
   memory: {encoder: null}
 pretrain:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -46,9 +46,11 @@ class HeadTraining:
         """Its folder on this machine."""
         return cache_path(self._name)
 
-    def train(self, task: Task, ranks: Handle[Rank]) -> None:
+    def train(self, task: Task, ranks: Handle[Rank], progress: Callable[[float, float], None]) -> None:
         """Fill `folder`. Every block is trained, whichever weights the run goes on to train."""
         from sim.tasks.model_cache import train_once
 
         whole = task.training(ModelConfig(name=task.config.model.name, train_embeddings=False))
-        train_once(self.folder, lambda _: whole, self.samples, (self._update, task.config.cluster), ranks)
+        train_once(
+            self.folder, lambda _: whole, self.samples, (self._update, task.config.cluster), ranks, progress
+        )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 
 import strategies
 from sim.core.errors import InputError
+from sim.core.progress import ProgressReport
 from sim.core.samples import Sample
 from sim.core.wording import counted
 from sim.data.pools import BySource, Pools, interleave
@@ -131,13 +132,11 @@ class LabelledTextTask(Task):
         untrue = ON_TRAINING_DATA.format("ukr") if self._head_training else None
         yield from (warning for warning in super().warnings(corpus, built) if warning != untrue)
 
-    def make_ready(self, ranks: Handle[Rank], announce: Callable[[str], None]) -> None:
+    def make_ready(self, ranks: Handle[Rank], progress: ProgressReport) -> None:
         if plan := self._head_training:
             if not self.has_base_model:
-                announce(
-                    f"Training the first version on {counted(len(plan.samples), 'text')} (only this once)"
-                )
-                plan.train(self, ranks)
+                work = f"Training the first version on {counted(len(plan.samples), 'text')} (only this once)"
+                plan.train(self, ranks, partial(progress, work))
             trained = self.config.model.model_copy(update={"name": str(plan.folder)})
             self.pretrained, plan.samples = self.opened(trained).pretrained, ()
         self.share()

@@ -15,7 +15,7 @@ class ChoiceAccuracy(Accuracy):
     """The share of held-out turns in which the true reply is chosen."""
 
     name, test_set = "choice_acc", "dialogue"
-    title, meaning = "choosing the true reply", "true replies chosen"
+    title, meaning = "true replies chosen", "turns in which it picks the true reply among others"
     role = "learning"
 
 

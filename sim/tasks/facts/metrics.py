@@ -9,25 +9,28 @@ class Kept(Metric):
     """The share of the corrected questions that get their latest right answer."""
 
     test_set = "kept"
-    title, meaning = "the share of corrections kept", "corrected questions, asked again"
+    title, meaning = "corrections kept", "corrected questions, asked again"
     role = "learning"
 
     def compute(self, evaluation: Evaluation) -> float | None:
         return percent(each.correct for each in _arrived(evaluation, self.name))
+
+    def count(self, evaluation: Evaluation) -> int:
+        return len(_arrived(evaluation, self.name))
 
 
 class Rephrased(Kept):
     """The same share, for rephrasings that the stream never asks."""
 
     test_set = "rephrased"
-    title, meaning = "accuracy on rephrasings", "unseen rephrasings of those questions"
+    title, meaning = "rephrasings right", "unseen rephrasings of those questions"
 
 
 class Unchanged(Accuracy):
     """The share of unseen, unrelated questions whose answer is still f_0's."""
 
     test_set = "unchanged"
-    title, meaning = "the share of unchanged answers", "unrelated questions, answered as at first"
+    title, meaning = "other answers unchanged", "unrelated questions, answered as at first"
     role = "forgetting"
 
 
@@ -35,7 +38,7 @@ class Related(Accuracy):
     """The share of other questions about a corrected subject whose answer is still f_0's."""
 
     test_set = "related"
-    title, meaning = "the share of unchanged answers on a subject", "related questions, answered as at first"
+    title, meaning = "related answers unchanged", "related questions, answered as at first"
     role = "learning"
 
 
@@ -43,12 +46,18 @@ class Stale(Metric):
     """The share of the test questions on changed facts that get an answer which was right earlier."""
 
     test_set = "kept"
-    title, meaning = "the share of stale answers", "changed facts, answered with an earlier truth"
+    title, meaning = "stale answers", "changed facts, answered with an earlier truth"
     lower_is_better = True
 
     def compute(self, evaluation: Evaluation) -> float | None:
-        changed = [each for name in ("kept", "rephrased") for each in _arrived(evaluation, name)]
-        return percent(each.is_stale for each in changed if each.sample.outdated)
+        return percent(each.is_stale for each in self._changed(evaluation))
+
+    def count(self, evaluation: Evaluation) -> int:
+        return len(self._changed(evaluation))
+
+    def _changed(self, evaluation: Evaluation) -> list[Outcome]:
+        arrived = [each for name in ("kept", "rephrased") for each in _arrived(evaluation, name)]
+        return [each for each in arrived if each.sample.outdated]
 
 
 def _arrived(evaluation: Evaluation, test_set: str) -> list[Outcome]:

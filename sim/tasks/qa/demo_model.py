@@ -1,7 +1,7 @@
 """The demo's f_0: a tiny T5 that learns the generated upstream data once, and is then kept."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -83,7 +83,7 @@ def word_tokenizer(words: Sequence[str]) -> Any:
     )
 
 
-def train(task: Task, ranks: Handle[Rank]) -> None:
+def train(task: Task, ranks: Handle[Rank], progress: Callable[[float, float], None]) -> None:
     """Fill the task's `cache_folder`, unless another process has by now."""
     config = task.config.model
     plain = ModelConfig(name=config.name, prompt=config.prompt, abstention=config.abstention)
@@ -93,4 +93,5 @@ def train(task: Task, ranks: Handle[Rank]) -> None:
         generated.records("upstream"),
         (TRAINING, ClusterConfig(pass_tokens=4096)),
         ranks,
+        progress,
     )

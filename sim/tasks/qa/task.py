@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from sim.config.schema import DEMO_MODEL, GENERATED, HubSource
 from sim.core.errors import InputError
 from sim.core.hashing import digest
+from sim.core.progress import ProgressReport
 from sim.core.samples import Sample
 from sim.data.cache import cached_pools
 from sim.data.logs.chats import last_user_turn
@@ -195,13 +197,12 @@ class QA(WritingTask):
 
         return self.opened(demo_model.write_untrained(self.config.model, scratch) if self._is_demo else None)
 
-    def make_ready(self, ranks: Handle[Rank], announce: Callable[[str], None]) -> None:
+    def make_ready(self, ranks: Handle[Rank], progress: ProgressReport) -> None:
         from sim.tasks.qa import demo_model
 
         if self._is_demo:  # This process may be on another node than the one that opened the task.
             if not self.has_base_model:
-                announce("Training the demo's model on its upstream data (only this once)")
-                demo_model.train(self, ranks)
+                demo_model.train(self, ranks, partial(progress, "Training the demo's model (only this once)"))
             self.open_model()
         self.pretrained.share()
 

@@ -24,7 +24,7 @@ from sim.results.migrations import FORMAT
 from sim.results.run import Run
 from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
-from sim.runtime.observer import Observer
+from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.resuming import has_checkpoint
 from sim.runtime.session import on_cluster, plan_actors
 from sim.workflows.compare.export import write_tables
@@ -108,14 +108,16 @@ def _run(
         for job in jobs:
             if not has_checkpoint(job.directory) or _change(Run(job.directory), job, assets):
                 move_aside(job.directory)
-        observer.stage("Running")
-        observer.progress(0, len(jobs), f"Running {at_once} at a time.")
-        with _tables_if_cut_short(directory), closing(run_jobs(jobs, assets, start_actors, at_once)) as ended:
+        observer.stage(f"Running {at_once} at a time")
+        count = EpisodeCount(observer, "Comparing", {job.name: plan.config.stream.episodes for job in jobs})
+        running = run_jobs(jobs, assets, start_actors, at_once, count)
+        with _tables_if_cut_short(directory), closing(running) as ended:
             for done, job in enumerate(ended, 1):
                 summary = (run := Run(job.directory)).summary
                 finals = run.scorecard.in_brief(summary["final"])
                 outcome = finals if summary["status"] == "completed" else "failed"
-                observer.progress(done, len(jobs), f"{job.name}: {outcome}", at_once)
+                observer.note(f"[{done}/{len(jobs)}] {job.name}: {outcome}")
+                count.reached(job.name)
                 if "error" in summary:
                     observer.warn(f"{job.name}: {summary['error']}")
 

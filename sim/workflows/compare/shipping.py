@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sim.core.errors import RunError
 from sim.resolve.load import complete
-from sim.results.advice import reasons
+from sim.results.advice.on_log import reasons
 from sim.results.model_card import write_model_card
 from sim.results.recommendation import Recommendation
 from sim.results.run import Run
@@ -18,10 +18,9 @@ def ship(recommendation: Recommendation, plan: ComparisonPlan, folder: Path, obs
     row = next(row for row in plan.rows if row.label == recommendation.strategy)
     whole = row.config.model_copy(update={"stream": row.config.stream.model_copy(update={"part": "all"})})
     config = complete(whole, may_be_unused=set())
-    observer.note(f"Running {row.label} over the whole log, for the model to ship.")
-    observer.stage("Making the model to ship")
+    observer.stage(work := f"Running {row.label} over the whole log, for the model to ship")
     try:
-        run_or_resume(config, folder)
+        run_or_resume(config, folder, observer, work)
     except RunError as error:
         raise RunError(f"The comparison is saved, but the run over the whole log failed. {error}") from error
     write_model_card(Run(folder), reasons(recommendation))

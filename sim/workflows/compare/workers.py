@@ -14,7 +14,7 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.results.directory import ERROR_LOG, drop_checkpoints
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
-from sim.runtime.observer import Silent
+from sim.runtime.observer import EpisodeCount
 from sim.runtime.recovery import run_to_end
 from sim.runtime.simulation import Simulation
 
@@ -36,13 +36,17 @@ class Job:
 
 
 def run_jobs(
-    jobs: Sequence[Job], assets: RunAssets, start_actors: Callable[[], ActorGroup], at_once: int
+    jobs: Sequence[Job],
+    assets: RunAssets,
+    start_actors: Callable[[], ActorGroup],
+    at_once: int,
+    count: EpisodeCount,
 ) -> Generator[Job, None, None]:
     """Yield each job as it ends, well or badly: its directory tells which. Close this to stop them all."""
     waiting: SimpleQueue[Job] = SimpleQueue()
     for job in jobs:
         waiting.put(job)
-    workers = [_Worker(waiting, assets, start_actors) for _ in range(at_once)]
+    workers = [_Worker(waiting, assets, start_actors, count) for _ in range(at_once)]
     if at_once == 1:  # In this thread, where a local run can stop at a breakpoint.
         yield from workers[0].work()
         return
@@ -75,8 +79,13 @@ class _Worker:
     """A worker that takes jobs from a queue, and runs one after another on one group of actors."""
 
     def __init__(
-        self, waiting: SimpleQueue[Job], assets: RunAssets, start_actors: Callable[[], ActorGroup]
+        self,
+        waiting: SimpleQueue[Job],
+        assets: RunAssets,
+        start_actors: Callable[[], ActorGroup],
+        count: EpisodeCount,
     ) -> None:
+        self._count = count
         self._waiting, self._assets, self._start_actors = waiting, assets, start_actors
         self._actors: ActorGroup | None = None
         self._is_stopping = False
@@ -102,8 +111,9 @@ class _Worker:
         try:
             with job.resolved.writer(job.directory, time.time()) as writer:
                 try:
+                    observer = self._count.observer_of(job.name)
                     run_to_end(
-                        Simulation(job.resolved, self._assets, actors, writer, Silent()), job.keeps_model
+                        Simulation(job.resolved, self._assets, actors, writer, observer), job.keeps_model
                     )
                 except Exception:
                     if self._is_stopping:  # Its actors were ended on purpose.

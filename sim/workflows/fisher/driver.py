@@ -93,10 +93,9 @@ def _estimate(
 ) -> GrowingFisher:
     observer.stage("Loading the model")
     engine = start_training(ranks, TrainerSpec(task, config.update, config.cluster, config.seed, {}))
-    observer.stage("Squaring gradients")
-    observer.progress(0, len(rows), f"Examples, shared out among {counted(engine.world_size, 'rank')}.")
+    work = f"Squaring {counted(len(rows), 'gradient')}, shared out among {counted(engine.world_size, 'rank')}"
     fisher = GrowingFisher()
     for part in doublings(len(rows)):
+        observer.progress(work, fisher.samples, len(rows))
         fisher.add(ranks.call(Rank.fisher, rows[part]), len(rows[part]))
-        observer.progress(fisher.samples, len(rows), "examples")
     return fisher

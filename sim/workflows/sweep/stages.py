@@ -52,8 +52,7 @@ def run_stages(
             records.save()
             if left:
                 shared.prepare(observer)
-                observer.stage("Running trials")
-                observer.progress(state.ended, state.planned, f"Running {at_once} at a time.")
+                observer.note(f"Running {at_once} at a time.")
                 run_trials(records, shared, request, at_once, trackers)
             _test_the_best(records, observer)
             observer.stage("Writing the report")
@@ -95,13 +94,13 @@ def _test_the_best(records: SweepWriter, observer: Observer) -> None:
     chosen = best(state)
     if chosen is None or not state.rules.test or state.tested == chosen.number:
         return
-    observer.note(f"Running {chosen.name}'s config on the test stream and test sets.")
-    observer.stage("Testing")
+    work = f"Running {chosen.name}'s config on the test stream and test sets"
+    observer.stage(work)
     state.tested = None
     records.save()
     config = records.plan.config_at(chosen.settings, "test")
     try:
-        run_or_resume(config, folder)
+        run_or_resume(config, folder, observer, work)
     except RunError as error:
         raise RunError(f"The trials are saved, but the test of {chosen.name} failed. {error}") from error
     state.tested = chosen.number

@@ -39,6 +39,7 @@ class SweepWriter:
             first_try.close()
         self._events[trial.number] = Events(self.directory, trial, self.state)
         self.save()
+        self._show_progress()
 
     def reported(self, trial: Trial, report: Report) -> None:
         """Record a trial's report."""
@@ -46,6 +47,7 @@ class SweepWriter:
         trial.reports = [*(old for old in trial.reports if old.episode < report.episode), report]
         self._events[trial.number].catch_up()
         self.save()
+        self._show_progress()
 
     def ended(self, trial: Trial, completed: bool) -> None:
         """Record that a trial has completed, or was stopped early."""
@@ -83,6 +85,11 @@ class SweepWriter:
         self._observer.standings(*standings(state))
         self._publisher.refresh()
 
+    def _show_progress(self) -> None:
+        state = self.state
+        begun = (trial.reports[-1].progress for trial in state.trials if trial.reports and not trial.is_over)
+        self._observer.progress("Running trials", state.ended + sum(begun) / 100, state.planned)
+
     def _close(self, trial: Trial, text: str) -> None:
         trial.ended = time.time()
         if events := self._events.pop(trial.number, None):
@@ -93,7 +100,7 @@ class SweepWriter:
         for shards in folder.glob(f"*{SHARDS}"):
             rmtree(shards, ignore_errors=True)
         self.save()
-        self._observer.progress(self.state.ended, self.state.planned, f"{trial.name}: {text}")
+        self._observer.note(f"[{self.state.ended}/{self.state.planned}] {trial.name}: {text}")
 
 
 def _mark_interrupted(file: Path) -> None:

@@ -1,111 +1,153 @@
-"""A recommendation in words, for the terminal, the report and the model's card alike."""
+"""The decision that a comparison on a log supports: its recommendation, in words."""
 
-import shlex
 from collections.abc import Iterator
 
 from sim.core.wording import counted, duration, figure
+from sim.data.pools import CALIBRATION
+from sim.results.advice import steps
+from sim.results.advice.decision import (
+    COST,
+    DO_NOT_UPDATE,
+    GAINED,
+    LOST,
+    SURE,
+    Decision,
+    Step,
+    command,
+    in_points,
+    sections,
+)
 from sim.results.comparison import Comparison
 from sim.results.directory import ADAPTER, CLAIM, MODEL
 from sim.results.display import Cell, Display
 from sim.results.evidence import Evidence
-from sim.results.gaps import Gap
 from sim.results.recommendation import Recommendation, is_within
 from sim.results.run import Run
 
 
+def decide(comparison: Comparison) -> Decision:
+    """Return the decision of a comparison that has a recommendation."""
+    recommendation = comparison.recommendation
+    assert recommendation
+    return Decision(
+        headline(recommendation),
+        list(_shipping(comparison, recommendation)),
+        reasons(recommendation),
+        list(_steps(comparison, recommendation)),
+        _table(recommendation),
+        _subject(recommendation).label,
+    )
+
+
 def headline(recommendation: Recommendation) -> str:
     """Return the decision, in a few words."""
-    return f"Update with {recommendation.strategy}." if recommendation.strategy else "Do not update."
-
-
-def shipping(comparison: Comparison) -> list[str]:
-    """Return sentences that name the model to serve."""
-    assert comparison.recommendation
-    if not comparison.recommendation.strategy:
-        return [_without_update(comparison.recommendation)]
-    if not (run := comparison.ship):
-        return [
-            "There is no model to ship yet. The same command and --out, with compare.ship=true, makes it."
-        ]
-    adapter = [f"Its adapter alone: {run.path / ADAPTER}"] * (run.path / ADAPTER).is_dir()
-    return [f"The model to ship, trained on the whole log: {run.path / MODEL}", *adapter]
+    return f"Update with {recommendation.strategy}." if recommendation.strategy else DO_NOT_UPDATE
 
 
 def reasons(recommendation: Recommendation) -> dict[str, list[str]]:
-    """Return sentences by heading, on why, how sure, at what risk and at what cost."""
-    if (row := recommendation.chosen) is None:
-        return {"Why": list(_why_none(recommendation)), "How sure": list(_limits(recommendation.rows[0]))}
-    sections = {
-        "Why": [*_why(recommendation, row), *_test(row)],
-        "How sure": [*_confidence(recommendation, row), *_limits(row)],
-        "What it breaks": list(_risk(row)),
-        "What it costs": list(_cost(row)),
-    }
-    return {heading: sentences for heading, sentences in sections.items() if sentences}
+    """Return sentences by heading, on what was gained and lost, what it cost and how sure that is."""
+    row, is_chosen = _subject(recommendation), recommendation.chosen is not None
+    return sections(
+        {
+            GAINED: [*_why(recommendation, row), *_test(row)]
+            if is_chosen
+            else [_why_none(recommendation, row)],
+            LOST: _risk(row),
+            COST: _cost(row),
+            SURE: [*(_confidence(recommendation, row) if is_chosen else ()), *_limits(row)],
+        }
+    )
 
 
-def show_choice(recommendation: Recommendation) -> Display:
-    """Return the figures that the choice rests on."""
-    rows = {
-        row["strategy"]: [
+def _subject(recommendation: Recommendation) -> Evidence:
+    """Return the row that was chosen, or else the nearest."""
+    return recommendation.chosen or max(recommendation.rows, key=lambda row: row.earlier.gap.points)
+
+
+def _shipping(comparison: Comparison, recommendation: Recommendation) -> Iterator[str]:
+    if not recommendation.strategy:
+        frozen = _subject(recommendation).frozen
+        if not _is_trained_on_the_log(frozen):
+            yield f"Keep serving {frozen.base_model}."
+    elif not (run := comparison.ship):
+        yield "There is no model to ship yet. The same command and --out, with compare.ship=true, makes it."
+    else:
+        yield f"The model to ship, trained on the whole log: {run.path / MODEL}"
+        if (run.path / ADAPTER).is_dir():
+            yield f"Its adapter alone: {run.path / ADAPTER}"
+
+
+def _steps(comparison: Comparison, recommendation: Recommendation) -> Iterator[Step]:
+    row = _subject(recommendation)
+    if len(row.runs) < steps.ENOUGH_SEEDS:
+        yield steps.more_seeds(comparison)
+    if comparison.ship:
+        yield from steps.ask(comparison.ship)
+    if not recommendation.strategy:
+        yield steps.search(row.runs[0], "do better")
+        if _is_trained_on_the_log(row.frozen):
+            whole = command("run", "--config", row.runs[0].path / CLAIM, "stream.part=all")
+            yield Step("If you have no classifier yet, train one on the whole log:", whole)
+
+
+def _table(recommendation: Recommendation) -> Display:
+    first, table = recommendation.rows[0], recommendation.table
+    sizes = (
+        first.earlier,
+        first.tested(CALIBRATION, agreement=False),
+        first.later,
+        first.tested("ukr", agreement=True),
+    )
+    rows = {"queries": [*(Cell(f"{len(each):,}") for each in sizes), Cell("")]}
+    for row in table.to_dict("records"):
+        rows[row["strategy"]] = [
             Cell(figure(row["earlier_gain"], signed=True), figure(row["earlier_gain_ci"], "")),
             Cell(figure(row["old_queries_gain"], signed=True)),
             Cell(figure(row["later_gain"], signed=True), figure(row["later_gain_ci"], "")),
             Cell(figure(row["unjudged_changed"])),
-            Cell(figure(row["update_seconds"])),
+            Cell(duration(row["update_seconds"])),
         ]
-        for row in recommendation.table.to_dict("records")
-    }
     caption = (
         "Points gained over not updating, on queries with a known answer, ± a 95% interval. "
         "The choice goes by the replayed and the old queries; the later ones only test it."
     )
-    header = ["strategy", "replayed", "old", "later", "% of unjudged answers changed", "update s"]
-    return Display("choice", caption, header, rows)
-
-
-def _without_update(recommendation: Recommendation) -> str:
-    best = max(recommendation.rows, key=lambda row: row.earlier.gap.points)
-    if not _is_trained_on_the_log(best.frozen):
-        return f"Keep serving {best.frozen.base_model}."
-    whole = ["evolvesim", "run", "--config", str(best.runs[0].path / CLAIM), "stream.part=all"]
-    return f"If you have no classifier yet, this trains one on the whole log: {shlex.join(whole)}"
+    header = [
+        "Strategy",
+        "Replayed queries",
+        "Old queries",
+        "Later queries",
+        "Unjudged answers changed, %",
+        "Time updating",
+    ]
+    return Display("choice", caption, header, rows).only([*map(bool, sizes), True])
 
 
 def _is_trained_on_the_log(run: Run) -> bool:
     return bool(run.summary.get("cached_base_model") and run.config["stream"]["first_part"])
 
 
-def _points(gap: Gap) -> str:
-    margin = figure(gap.margin, "")
-    return figure(gap.points, signed=True) + f" ± {margin}" * bool(margin) + " points"
-
-
 def _queries(count: int, kind: str) -> str:
     return counted(count, f"{kind} query", f"{kind} queries")
 
 
-def _why_none(recommendation: Recommendation) -> Iterator[str]:
-    best = max(recommendation.rows, key=lambda row: row.earlier.gap.points)
+def _why_none(recommendation: Recommendation, best: Evidence) -> str:
     if not best.earlier:
-        yield "No replayed query has a known answer, so there was nothing to learn from or to choose by."
-    elif best.earlier.gap.points > 0:
-        yield (
+        return "No replayed query has a known answer, so there was nothing to learn from or to choose by."
+    if best.earlier.gap.points > 0:
+        return (
             f"Each strategy that gained also lost more than compare.budget={recommendation.budget:g} points "
-            f"on old queries. {best.label} gained most, {_points(best.earlier.gap)} on "
+            f"on old queries. {best.label} gained most, {in_points(best.earlier.gap)} on "
             f"{_queries(len(best.earlier), 'replayed')}, and lost {figure(best.lost)}."
         )
-    else:
-        yield (
-            f"No strategy beat the model as it is on the {_queries(len(best.earlier), 'replayed')} with a "
-            f"known answer. The nearest was {best.label}, with {_points(best.earlier.gap)}."
-        )
-    yield "Other settings may do better: `evolvesim sweep` searches for them, on the same --log."
+    return (
+        f"No strategy beat the model as it is on the {_queries(len(best.earlier), 'replayed')} with a "
+        f"known answer. The nearest was {best.label}, with {in_points(best.earlier.gap)}."
+    )
 
 
 def _why(recommendation: Recommendation, row: Evidence) -> Iterator[str]:
     yield (
-        f"The earlier part of the log speaks for {row.label}, which gained {_points(row.earlier.gap)} on "
+        f"The earlier part of the log speaks for {row.label}, which gained {in_points(row.earlier.gap)} on "
         f"the {_queries(len(row.earlier), 'replayed')} with a known answer."
     )
     ahead = [other for other in recommendation.rows if other.earlier.gap.points > row.earlier.gap.points]
@@ -125,11 +167,11 @@ def _test(row: Evidence) -> Iterator[str]:
     yield (
         f"On {_queries(len(later), 'later')} that had no part in that choice, it is right on "
         f"{figure(later.accuracy)}%, and the model as it is on {figure(100 * later.before.mean())}%: "
-        f"{_points(later.gap)}."
+        f"{in_points(later.gap)}."
     )
     new = later.where(~later.inputs.isin(row.earlier.inputs))
     if repeats := len(later) - len(new):
-        others = f" On the other {len(new):,}, the gain is {_points(new.gap)}." if new else ""
+        others = f" On the other {len(new):,}, the gain is {in_points(new.gap)}." if new else ""
         yield f"{repeats:,} of those repeat a replayed input that had feedback.{others}"
 
 
@@ -151,7 +193,7 @@ def _confidence(recommendation: Recommendation, row: Evidence) -> Iterator[str]:
         yield f"The replayed queries do not show it to be better than {', '.join(tied)}."
     for other in rivals:
         if (lead := other.later.lead_over(row.later)).points > 0:
-            yield f"On the later queries, {other.label} did better, by {_points(lead)}."
+            yield f"On the later queries, {other.label} did better, by {in_points(lead)}."
 
 
 def _limits(row: Evidence) -> Iterator[str]:
@@ -166,7 +208,7 @@ def _limits(row: Evidence) -> Iterator[str]:
             "to be expected. To judge a classifier that you serve, give that as model.name."
         )
     if len(row.runs) == 1:
-        yield "The intervals cover the choice of queries. With --seeds 3, they cover training's luck too."
+        yield "This is one seed, so the intervals cover the choice of queries, and not training's luck."
 
 
 def _risk(row: Evidence) -> Iterator[str]:
@@ -185,7 +227,7 @@ def _risk(row: Evidence) -> Iterator[str]:
         yield f"At those rates, it is a gain if the model is now right on under {even:.0f}% of all traffic."
     if judged := row.tested("ukr", agreement=False):
         old = _queries(len(judged), "old test")
-        yield f"On {old} with a known answer, the change is {_points(judged.gap)}."
+        yield f"On {old} with a known answer, the change is {in_points(judged.gap)}."
     if unjudged := row.tested("ukr", agreement=True):
         yield (
             f"It changes its answer to {figure(100 - unjudged.accuracy)}% of "

@@ -1,0 +1,41 @@
+"""A decision, as the terminal shows it."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sim.commands.terminal import Terminal
+
+if TYPE_CHECKING:  # It imports pandas.
+    from sim.results.advice.decision import Decision
+
+
+def print_decision(terminal: Terminal, decision: "Decision") -> None:
+    """Print a decision and its reasons."""
+    terminal.note(decision.headline, style="bold")
+    for heading, sentences in {"": decision.summary, **decision.reasons}.items():
+        if heading:
+            terminal.note(f"\n{heading}", style="bold")
+        for sentence in sentences:
+            terminal.paragraph(sentence, indent=2)
+
+
+def print_next_steps(terminal: Terminal, decision: "Decision") -> None:
+    """Print what to try next, with each command on a line of its own."""
+    if decision.steps:
+        terminal.note("\nWhat to try next", style="bold")
+    for step in decision.steps:
+        terminal.paragraph(step.text, indent=2)
+        if step.command:
+            terminal.note(f"    {_runnable(step.command)}", style="cyan")
+
+
+def _runnable(command: str) -> str:
+    """Return a command as it must be typed here, where the environment may not be active."""
+    program = Path(sys.executable).with_name("evolvesim")
+    if shutil.which("evolvesim") or not program.exists():
+        return command
+    nearest = program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program
+    return shlex.quote(str(nearest)) + command.removeprefix("evolvesim")

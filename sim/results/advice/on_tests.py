@@ -1,0 +1,185 @@
+"""The decision that the test sets support: the strategy that learned most, within a budget of forgetting."""
+
+from collections.abc import Iterator, Sequence
+from math import isnan
+
+from sim.core.wording import counted, duration, figure
+from sim.results.advice import steps
+from sim.results.advice.decision import COST, DO_NOT_UPDATE, GAINED, LOST, SURE, Decision, in_points, sections
+from sim.results.comparison import Comparison
+from sim.results.costs import costs_in_words
+from sim.results.display import Cell, Display
+from sim.results.effects import Change, Effects
+from sim.results.evidence import outcomes_on
+from sim.results.statistics import Rows
+
+
+def decide(rows: Rows, budget: float, comparison: Comparison | None = None) -> Decision | None:
+    """Return the decision among rows that share their test sets, or None if no run has completed."""
+    finished = {label: own for label, runs in rows.items() if (own := [run for run in runs if run.completed])}
+    if not (every := [Effects(label, runs) for label, runs in finished.items()]):
+        return None
+    if not (updating := [row for row in every if row.has_updated]):
+        refused = sum(run.summary["updates"]["refused"] for row in every for run in row.runs)
+        why = f"The gate refused {counted(refused, 'update')}, and passed none." if refused else ""
+        summary = [why or "No new version went live, so the model is as it was."]
+        return Decision("Nothing was updated.", summary, steps=[steps.compare(every[0])], table=_table(every))
+    # One that has the whole stream at once is a bound for the others, and no way to keep a model up to date.
+    rivals = [row for row in updating if not row.updates_only_at_the_end] or updating
+    learners = [row for row in rivals if row.has_learned]
+    within = [row for row in learners if row.lost <= budget]
+    if learners and not within:
+        row = min(learners, key=lambda each: each.lost)
+    else:
+        row = max(within or rivals, key=lambda each: each.gain)
+    is_measured = bool(row.learned and row.kept)
+    is_advised = bool(within) and is_measured
+    headline = f"Update with {row.label}." if is_advised else DO_NOT_UPDATE
+    reasons = {
+        GAINED: _gained(row),
+        LOST: _lost(row),
+        COST: _cost(row, updating),
+        SURE: _certainty(row, within, budget),
+    }
+    return Decision(
+        headline if is_measured else "These tests cannot tell whether to update.",
+        [_verdict(row, rivals, budget), *_others(row, updating, rivals, budget)],
+        sections(reasons),
+        list(steps.after_tests(row, len(rivals), is_advised, row.lost > budget, comparison)),
+        _table(every),
+        row.label,
+    )
+
+
+def _loss(row: Effects) -> str:
+    return f"{figure(row.lost)} {'points' if row.card.kept.is_percentage else 'percent'}"
+
+
+def _verdict(row: Effects, rivals: Sequence[Effects], budget: float) -> str:
+    kept, allowed = row.card.kept.title, f"the budget of {budget:g} (compare.budget)"
+    if not row.learned:
+        return f"No test set shows what {row.label} learned."
+    if not row.kept:
+        return f"No test query with a known answer shows what {row.label} forgot."
+    if not row.has_learned:
+        nearest = f"No strategy clearly learned more than it got wrong. The nearest was {row.label}."
+        return nearest if rivals[1:] else f"{row.label} did not clearly learn more than it got wrong."
+    if row.lost > budget:
+        least = " Every other strategy that learned lost at least as much." * bool(rivals[1:])
+        return f"{row.label} learned, but lost {_loss(row)} on {kept}, which is over {allowed}.{least}"
+    lost = f"lost {_loss(row)}" if row.lost > 0 else "lost nothing"
+    return f"{row.label} learned, and {lost} on {kept}, which is within {allowed}."
+
+
+def _others(
+    row: Effects, updating: Sequence[Effects], rivals: Sequence[Effects], budget: float
+) -> Iterator[str]:
+    if over := [each for each in rivals if each is not row and each.lost > budget]:
+        worst, others = max(over, key=lambda each: each.lost), len(over) - 1
+        more = f", and {counted(others, 'other')} also went over the budget" * bool(others)
+        yield f"{worst.label} lost {_loss(worst)}{more}."
+    for bound in (each for each in updating if each not in rivals):
+        yield f"{bound.label} updates only once, at the end, so it is shown as a bound and is not advised."
+
+
+def _sentence(row: Effects, change: Change) -> str:
+    metric, gap = change.metric, change.gap
+    unit = "%" if metric.is_percentage else f" {metric.unit}".rstrip()
+    first, last = (row.card.reading(metric.key, value) + unit for value in (change.before, change.after))
+    queries = f", on {counted(gap.queries, 'test query', 'test queries')}" * bool(gap.queries)
+    if first == last:
+        return f"{metric.name} stayed at {last}{queries}."
+    points = f": {in_points(gap)}" * metric.is_percentage
+    return f"{metric.name} went from {first} to {last}{queries}{points}."
+
+
+def _gained(row: Effects) -> Iterator[str]:
+    if not (gains := [change for change in row.learned if change.gain > 0]) and row.learned:
+        yield "No test set shows a gain."
+    yield from (_sentence(row, change) for change in gains)
+    run = row.runs[0]
+    if run.queries.empty:
+        return
+    judged = run.queries["correct"].dropna().astype(bool)
+    unjudged = len(run.queries) - len(judged)
+    seed = f"With seed {run.summary['seed']}, it" if row.runs[1:] else "It"
+    others = f", and served {unjudged:,} more that could not be judged" * bool(unjudged)
+    yield f"{seed} got {(~judged).sum():,} of {counted(len(judged), 'live query', 'live queries')} wrong{others}."
+    if (fixed := run.summary["mean"].get("efr")) is not None:
+        yield f"On average, an update fixed {figure(fixed)}% of the errors that led to it."
+
+
+def _lost(row: Effects) -> Iterator[str]:
+    if row.kept:
+        yield _sentence(row, row.kept)
+        old = outcomes_on(row.kept.metric.test_set or "", row.runs, False if row.unjudged else None)
+        if (right := old.where(old.before == 1)) and right.accuracy < 100:
+            wrong = round(len(right) * (1 - right.accuracy / 100))
+            yield f"Of the {len(right):,} that it used to get right, it now gets {wrong:,} wrong."
+    if row.unjudged:
+        yield (
+            f"It changes its answer to {figure(100 - row.unjudged.accuracy)}% of "
+            f"{counted(len(row.unjudged), 'old query', 'old queries')} that nobody judged, "
+            "for better or worse."
+        )
+    yield from (_sentence(row, change) for change in row.learned if change.gain < 0)
+
+
+def _cost(row: Effects, updating: Sequence[Effects]) -> Iterator[str]:
+    summary = row.runs[0].summary
+    ranks = counted(summary["world_size"], f"{summary['device'].upper()} rank")
+    yield f"The updates of one run took {duration(row.seconds('update'))} on {ranks}."
+    if (quickest := min(updating, key=lambda each: each.seconds("update"))) is not row:
+        yield f"Those of {quickest.label} were the quickest, at {duration(quickest.seconds('update'))}."
+    yield " ".join(costs_in_words(row.runs[0]))
+
+
+def _certainty(row: Effects, within: Sequence[Effects], budget: float) -> Iterator[str]:
+    gains = [change for change in row.learned if change.gain > 0 and not isnan(change.gap.margin)]
+    for is_noise, verdict in ((False, "is clear: its 95% interval leaves out zero"), (True, "may be noise")):
+        if titles := [change.metric.title for change in gains if change.is_noise == is_noise]:
+            yield f"The gain in {' and in '.join(titles)} {verdict}."
+    if (kept := row.kept) and kept.metric.is_percentage and not isnan(margin := kept.gap.margin):
+        side = "over" if row.lost > budget else "within"
+        if abs(row.lost - budget) > margin:
+            yield f"The loss is clearly {side} the budget."
+        else:
+            low, high = (figure(max(row.lost + each, 0)) for each in (-margin, margin))
+            yield f"The true loss may be from {low} to {high} points, so it may not be {side} the budget."
+    others = [each for each in within if each is not row]
+    leads = {each.label: row.lead_over(each) for each in others}
+    if tied := [label for label, (lead, margin) in leads.items() if not lead > margin]:
+        yield f"It is not shown to learn more than {', '.join(tied)}, which also kept the budget."
+    if others:
+        yield "It was chosen on these same test queries, so its figures flatter it a little."
+    if len(row.runs) == 1:
+        yield "This is one seed, and another stream or another training would give other figures."
+    else:
+        yield f"These are means of {len(row.runs)} seeds, and the intervals cover their spread too."
+
+
+def _table(rows: Sequence[Effects]) -> Display | None:
+    card = rows[0].card
+    changes = [{each.metric.key: each for each in filter(None, (row.kept, *row.learned))} for row in rows]
+    if not (keys := [key for key in changes[0] if all(key in own for own in changes)]):
+        return None
+    lines = {
+        "test queries": [*(Cell(f"{changes[0][key].gap.queries or '–'}") for key in keys), Cell("")],
+        "before any update": [*(Cell(card.reading(key, changes[0][key].before)) for key in keys), Cell("")],
+    }
+    for row, own in zip(rows, changes, strict=True):
+        lines[row.label] = [
+            *(Cell(card.reading(key, own[key].after)) for key in keys),
+            Cell(duration(row.seconds("update"))),
+        ]
+    metrics = [card.by_key[key] for key in keys]
+    seeds = max(len(row.runs) for row in rows)
+    caption = (
+        ("In percent, at" if all(each.is_percentage for each in metrics) else "At")
+        + " the end of the stream"
+        + f", as means of {seeds} seeds" * (seeds > 1)
+        + "."
+    )
+    if lower := [each.title for each in metrics if each.lower_is_better]:
+        caption += f" Lower is better for {' and '.join(lower)}."
+    return Display("changes", caption, ["Strategy", *(each.name for each in metrics), "Time updating"], lines)
