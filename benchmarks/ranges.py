@@ -2,6 +2,7 @@
 
 import sim
 from sim.workflows.sweep.declarations import read_space
+from strategies.er import ER
 
 RANGES = {
     "update.lr": "er",
@@ -23,7 +24,7 @@ def main() -> None:
         space = read_space(name)
         for value in space.dimensions[key].grid(POINTS):
             rows[f"{space.fixed['strategy']}@{key}={value:g}".replace("e+", "e")] = {key: value}
-    settings = {"stream.episodes": 24, "stream.alpha": 0.75, "params.er.fresh": False}
+    settings = {"stream.episodes": 24, "stream.alpha": 0.75, "params.er": ER.Options().model_dump()}
     settings |= {"eval.pool": "validation", "eval.every": 24, "compare": {"settings": rows}}
     table = sim.compare("demo", settings, strategies=list(rows), seeds=1).table
     print(

@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from sim.core.wording import counted
-from sim.report.findings import Findings
 from sim.report.fisher_charts import draw_fisher
 from sim.results.fisher import Fisher
 
@@ -37,7 +36,7 @@ def family_rows(fisher: Fisher) -> list[list[str]]:
     ]
 
 
-def fisher_findings(fisher: Fisher) -> Findings:
+def fisher_findings(fisher: Fisher) -> dict[str, list[str]]:
     """Return what a Fisher shows, as sentences by heading."""
     blocks, facts = _in_blocks(fisher.layers), fisher.summary
     kinds, families = _by(blocks, "kind"), _by(blocks, "family")["mean"].sort_values(ascending=False)

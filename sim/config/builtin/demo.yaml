@@ -18,7 +18,8 @@ eval:
   size: 200
   every: 4
 params:
-  er: {fresh: true}
+  # Chosen on validation data, so that replay stays within 3 points of ukr on most streams.
+  er: {fresh: true, replay_size: 48, buffer_size: 2048, upstream_share: 0.7}
   ewc: {coefficient: 1.0e+7}
   memory: {encoder: null}
 pretrain:

@@ -104,7 +104,8 @@ def _gained(row: Effects) -> Iterator[str]:
     unjudged = len(run.queries) - len(judged)
     seed = f"With seed {run.summary['seed']}, it" if row.runs[1:] else "It"
     others = f", and served {unjudged:,} more that could not be judged" * bool(unjudged)
-    yield f"{seed} got {(~judged).sum():,} of {counted(len(judged), 'live query', 'live queries')} wrong{others}."
+    queries = counted(len(judged), "live query", "live queries")
+    yield f"{seed} got {(~judged).sum():,} of {queries} wrong{others}."
     if (fixed := run.summary["mean"].get("efr")) is not None:
         yield f"On average, an update fixed {figure(fixed)}% of the errors that led to it."
 
@@ -131,7 +132,7 @@ def _cost(row: Effects, updating: Sequence[Effects]) -> Iterator[str]:
     yield f"The updates of one run took {duration(row.seconds('update'))} on {ranks}."
     if (quickest := min(updating, key=lambda each: each.seconds("update"))) is not row:
         yield f"Those of {quickest.label} were the quickest, at {duration(quickest.seconds('update'))}."
-    yield " ".join(costs_in_words(row.runs[0]))
+    yield f"With seed {summary['seed']}: " * bool(row.runs[1:]) + " ".join(costs_in_words(row.runs[0]))
 
 
 def _certainty(row: Effects, within: Sequence[Effects], budget: float) -> Iterator[str]:
