@@ -17,11 +17,11 @@ class UpdateConfig(Section):
     """The `update` section: the optimiser and the loop that train each new version."""
 
     lr: float = Field(1e-4, gt=0)
-    """The learning rate η."""
+    """The learning rate of an update."""
     head_lr: float | None = Field(None, gt=0)
-    """The learning rate of a classifier's last layer, where new labels start from nothing; null for η."""
+    """The learning rate of a classifier's last layer, where new labels start from nothing; null for `lr`."""
     schedule: Literal["constant", "cosine"] = "constant"
-    """`cosine` anneals η to 0 over the whole run, giving each episode an equal stretch."""
+    """`cosine` anneals the learning rate to 0 over the whole run, giving each episode an equal stretch."""
     epochs: int = Field(4, ge=1)
     """Passes over an episode's errors."""
     until_fixed: bool = False
@@ -50,7 +50,7 @@ class ClusterConfig(Section):
     workers: int = Field(1, ge=1)
     """Trainer ranks. Each needs a CPU core, and on GPUs a GPU."""
     zero_stage: Literal[1, 2, 3] = 2
-    """The ZeRO stage."""
+    """What DeepSpeed's ZeRO shards over the ranks: 1 the optimiser, 2 gradients too, 3 weights too."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` takes GPUs if the cluster has or can add any, and torch can use them."""
     threads: int | None = Field(None, ge=1)

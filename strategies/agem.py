@@ -9,7 +9,7 @@ from strategies import MemoryOptions, MemoryStrategy, Step, Vector
 
 
 class AGEM(MemoryStrategy):
-    """A-GEM: where the gradient g opposes a memory sample's g_ref, use g − (g·g_ref / g_ref·g_ref)·g_ref."""
+    """A-GEM: take out of each gradient the part that would raise the loss on a sample of old examples."""
 
     name = "agem"
     vectors = 3

@@ -18,16 +18,16 @@ if TYPE_CHECKING:
 
 
 class DERpp(MemoryStrategy):
-    """DER++: add α·(squared error from stored top-k logits) on one draw, and β·(the loss) on another."""
+    """DER++: replay old examples, both with their labels and with the logits that the model once gave them."""
 
     name = "derpp"
     vectors = 3
 
     class Options(MemoryOptions):
         alpha: float = Field(0.1, ge=0)
-        """The weight α of the mean squared error between present and stored logits."""
+        """The weight of the mean squared error between present and stored logits."""
         beta: float = Field(1.0, ge=0)
-        """The weight β of the loss on replayed labels."""
+        """The weight of the loss on replayed labels."""
         top_k: int = Field(16, ge=1)
         """Logits stored for each target token."""
 

@@ -12,14 +12,14 @@ from strategies import Batch, Episode, Example, MemoryOptions, MemoryStrategy
 
 
 class ER(MemoryStrategy):
-    """Experience replay: minimise L_cl + L_ft, with L_ft on random upstream examples and past errors."""
+    """Experience replay: train on the errors together with random old examples and past errors."""
 
     name = "er"
     vectors = 1
 
     class Options(MemoryOptions):
         every: int = Field(1, ge=1)
-        """Replay in every k-th update."""
+        """Replay in only one of this many updates."""
         fresh: bool = False
         """Draw anew for each step, and not once an episode."""
 

@@ -12,22 +12,22 @@ from strategies import Episode, Step, Strategy, Vector
 
 
 class EWC(Strategy):
-    """Elastic weight consolidation: add (c/2)·ΣF·(θ − θ_0)², with the Fisher F from upstream data."""
+    """Elastic weight consolidation: hold each weight in place by how much the old skills depend on it."""
 
     name = "ewc"
     vectors = 3
 
     class Options(strategies.Options):
         coefficient: float = Field(1000.0, ge=0)
-        """The penalty's weight c. Fisher values are tiny, so search it over decades."""
+        """The penalty's weight. Fisher values are tiny, so search it over decades."""
         fisher_size: int = Field(128, ge=1)
-        """At most this many examples go into each estimate of F."""
+        """At most this many examples go into each estimate of the Fisher, which is each weight's importance."""
         fisher_file: str | None = Field(None, min_length=1)
-        """Take f_0's Fisher from what `evolvesim fisher` wrote: its file or its folder."""
+        """Take the deployed model's Fisher from what `evolvesim fisher` wrote: its file or its folder."""
         online: bool = False
-        """After each episode, add the Fisher of its errors to F and move the anchor to θ_t."""
+        """After each episode, add the Fisher of its errors, and hold the weights near their new values."""
         decay: float = Field(0.95, ge=0, le=1)
-        """With `online`, the share of F that each episode keeps."""
+        """With `online`, the share of the Fisher that each episode keeps."""
 
     options: Options
 

@@ -7,6 +7,6 @@ from strategies import Strategy
 
 
 class Finetune(Strategy):
-    """Minimise the loss on each episode's errors, and nothing else."""
+    """Plain fine-tuning: train on each episode's errors, and on nothing else."""
 
     name = "finetune"

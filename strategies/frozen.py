@@ -7,7 +7,7 @@ from strategies import Strategy
 
 
 class Frozen(Strategy):
-    """Never update: the lower bound."""
+    """No update: the model stays as it was deployed, which is the lower bound."""
 
     name = "frozen"
     alone = True

@@ -55,11 +55,11 @@ class Grace(Strategy):
         depth: float = Field(0.75, gt=0, le=1)
         """The share of the blocks up to the one that is edited; of the encoder's, if there is one."""
         radius: float = Field(1.0, gt=0)
-        """The radius ε with which an entry starts."""
+        """How near a prompt must be to a new entry's key, for that entry to apply."""
         steps: int = Field(100, ge=1)
         """The most Adam steps on a value."""
         lr: float = Field(1.0, gt=0)
-        """Their rate. T5's hidden states reach the thousands, and it learns much sooner at 200."""
+        """The learning rate of a value. T5's hidden states reach the thousands, and it learns much sooner at 200."""
         stop_below: float = Field(0.25, ge=0)
         """A value's training ends once −log p of its answer is lower."""
 

@@ -31,7 +31,7 @@ LEAST_THRESHOLD = 0.05
 
 
 class Guarded(Strategy):
-    """Learn within a budget: heads on f_0's features decide when to abstain, and when to overrule f_0."""
+    """Guarded learning: keep the deployed model, and learn within a budget when to decline or overrule it."""
 
     name = "guarded"
     asks_base_model = True
@@ -47,7 +47,7 @@ class Guarded(Strategy):
         shrinkage: float = Field(0.75, gt=0)
         """What the discriminants add to each variance, as a share of the mean one."""
         probe: Annotated[str, AfterValidator(checked_prompt)] | None = None
-        """A second prompt whose features the heads read; its `{context}` is the sentence of f_0's answer."""
+        """A second prompt whose features the heads read; its `{context}` is the draft answer's sentence."""
         buffer_size: int = Field(2048, ge=1, le=8192)
         """The latest queries with feedback that the heads are fitted to; at most 8,192."""
         calibration_size: int = Field(1000, ge=1)
@@ -57,7 +57,7 @@ class Guarded(Strategy):
         exact: bool = True
         """Also fit the heads exactly at the queries with feedback."""
         route_above: float = Field(0.15, gt=0)
-        """How much likelier than f_0 the new weights must be to be right, for them to answer."""
+        """How much likelier than the deployed ones the new weights must be to be right, to answer."""
 
     options: Options
     discriminant: Discriminant | None = None

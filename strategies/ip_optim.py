@@ -13,7 +13,7 @@ from strategies import Step, Strategy, Vector
 
 
 class InnerProductOptimisation(Strategy):
-    """Move only the parameters on which replay and errors agree, by I^i·∇L, where I^i = ∇_i L_ft·∇_i L_cl."""
+    """The inner-product rule: move only the parameters on which replay and the errors agree."""
 
     name = "ip_optim"
     vectors = 3
@@ -21,11 +21,11 @@ class InnerProductOptimisation(Strategy):
 
     class Options(strategies.Options):
         granularity: Literal["tensor", "element"] = "tensor"
-        """What counts as one parameter i."""
+        """What moves or stays as one parameter: a whole `tensor`, or each `element` of it."""
         weight: float = Field(1.0, gt=0)
         """A factor on the gradient. AdamW and clipping cancel most of it."""
         moves: Literal["agreeing", "conflicting"] = "agreeing"
-        """`agreeing` moves where I^i > 0, as the paper's text says; `conflicting` follows Eq. 3's sign."""
+        """Which parameters move: `agreeing`, as the paper's text says, or `conflicting`, as its equation."""
 
     options: Options
 

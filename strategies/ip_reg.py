@@ -11,7 +11,7 @@ from strategies import Step, Strategy, Vector
 
 
 class InnerProductRegularisation(Strategy):
-    """Add λ·max(0, −η·I), where I = ∇L_ft·∇L_cl: a penalty on conflict between replay and errors."""
+    """The inner-product penalty: penalise conflict between the gradients of replay and of the errors."""
 
     name = "ip_reg"
     vectors = 3
@@ -20,7 +20,7 @@ class InnerProductRegularisation(Strategy):
 
     class Options(strategies.Options):
         lam: float = Field(100.0, ge=0)
-        """The penalty's weight λ. Only the product of λ and `update.lr` matters."""
+        """The penalty's weight. Only its product with `update.lr` matters."""
 
     options: Options
 

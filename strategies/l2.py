@@ -10,14 +10,14 @@ from strategies import Episode, Step, Strategy, Vector
 
 
 class L2(Strategy):
-    """Add λ·Σ(θ − θ_(t−1))², which holds the weights near where the episode found them."""
+    """The L2 penalty: hold the weights near where the update found them."""
 
     name = "l2"
     vectors = 2
 
     class Options(strategies.Options):
         lam: float = Field(1.0, ge=0)
-        """The penalty's weight λ."""
+        """The penalty's weight. A higher one forgets less, and learns less."""
 
     options: Options
 

@@ -20,18 +20,18 @@ IMPOSSIBLE = -1e9
 
 
 class LwF(Strategy):
-    """Learning without forgetting: add λ·KL(f_(t−1) ‖ f) on inputs that were not errors."""
+    """Learning without forgetting: keep the last version's outputs on inputs that were not errors."""
 
     name = "lwf"
     vectors = 1
 
     class Options(strategies.Options):
         lam: float = Field(1.0, ge=0)
-        """The penalty's weight λ."""
+        """The penalty's weight. A higher one forgets less, and learns less."""
         size: int = Field(32, ge=1)
         """Inputs for each update: the episode's successes, and upstream ones if those are too few."""
         top_k: int = Field(64, ge=1)
-        """The likeliest tokens of f_(t−1) that are told apart at each position."""
+        """How many of the last version's likeliest tokens are told apart at each position."""
 
     options: Options
 

@@ -30,7 +30,7 @@ def _located(name: str) -> str:
 
 
 class Memory(Strategy):
-    """Store each correction, and answer from the nearest one if it is near enough. Nothing is trained."""
+    """A memory of corrections: answer from the nearest one if it is near enough, and train nothing."""
 
     name = "memory"
     asks_base_model = True
@@ -40,7 +40,7 @@ class Memory(Strategy):
         encoder: Annotated[str, Field(min_length=1), AfterValidator(_located)] | None = (
             "sentence-transformers/all-MiniLM-L6-v2"
         )
-        """The keys' sentence encoder: a hub name, or a folder on every node; null for f_0's features."""
+        """The sentence encoder: a hub name, or a folder on every node; null for the model's own features."""
         budget: float = Field(1.0, gt=0, le=100)
         """The percentage of the calibration questions that may get a wrong answer from the memory."""
         least_similarity: float = Field(0.9, ge=0, le=1)

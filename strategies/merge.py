@@ -12,16 +12,16 @@ from strategies import Episode, Strategy
 
 
 class Merge(Strategy):
-    """Keep only a share a of each update: θ_t = θ_(t−1) + a·(θ − θ_(t−1))."""
+    """Weight merging: keep only a share of each update."""
 
     name = "merge"
     vectors = 1
 
     class Options(strategies.Options):
         share: float = Field(0.5, ge=0, le=1)
-        """The share a of the trained weights in the mix."""
+        """The share of the trained weights in the mix."""
         toward: Literal["previous", "initial"] = "previous"
-        """What they are mixed with: θ_(t−1), or θ_0, so that older updates fade."""
+        """What an update is mixed with: the `previous` weights, or the `initial`, so that old updates fade."""
 
     options: Options
 

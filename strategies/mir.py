@@ -19,7 +19,7 @@ class MIR(MemoryStrategy):
 
     class Options(MemoryOptions):
         every: int = Field(1, ge=1)
-        """Replay in every k-th update."""
+        """Replay in only one of this many updates."""
         candidates: int = Field(256, ge=1)
         """Examples drawn from the memory and scored, of which `replay_size` are replayed."""
 

@@ -12,7 +12,7 @@ from strategies import Episode, Example, Strategy
 
 
 class Offline(Strategy):
-    """Train f_0 once, on the whole stream and a sample of upstream data: the upper bound."""
+    """Retraining: train once at the end, on the whole stream and some old data, which is the upper bound."""
 
     name = "offline"
     alone = True

@@ -30,13 +30,13 @@ class Trigger(plugin.Plugin):
 
 
 class Every(Trigger):
-    """Update after every k episodes."""
+    """Update at a fixed interval of episodes."""
 
     name = "every"
 
     class Options(plugin.Options):
         episodes: int = Field(1, ge=1)
-        """k."""
+        """The episodes from one update to the next."""
 
     def reset(self) -> None:
         self.episodes = 0
@@ -49,13 +49,13 @@ class Every(Trigger):
 
 
 class Errors(Trigger):
-    """Update once n errors have been reported."""
+    """Update once enough errors have been reported."""
 
     name = "errors"
 
     class Options(plugin.Options):
         count: int = Field(32, ge=1)
-        """n."""
+        """The reported errors that set off an update."""
 
     def reset(self) -> None:
         self.count = 0

@@ -139,7 +139,6 @@ class Terminal(Observer):
 
     def episode(self, card: Scorecard, number: int, total: int, examples: int, metrics: Metrics) -> None:
         if number == 0:
-            self._paces.pop(card.episode, None)  # After a restart, the pace so far says nothing.
             # The other metrics wait for the last table, so that a line fits a terminal.
             keys = [*card.means.values(), *(key for key in card.headline if metrics[key] is not None)]
             self._columns = {key: wrapped(card.by_key[key].name).splitlines() for key in keys}
@@ -169,8 +168,9 @@ class Terminal(Observer):
             self.note(f"{work}: {amount}" + f", {left} left" * bool(left) if done else f"{work}...")
 
     def _time_left(self, work: str, done: float, total: float) -> str:
-        pace = self._paces.setdefault(work, Pace(time.monotonic(), done))
-        seconds = pace.seconds_left(time.monotonic(), done, total)
+        if not done or work not in self._paces:  # What came before its start says nothing of its pace.
+            self._paces[work] = Pace(time.monotonic(), done)
+        seconds = self._paces[work].seconds_left(time.monotonic(), done, total)
         return duration(seconds) if seconds else ""
 
     def _move_bar(self, text: str, done: float, total: float, left: str) -> None:

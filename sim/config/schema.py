@@ -73,7 +73,7 @@ class ModelConfig(Section):
     """The `model` section: f_0, its limits and its prompt."""
 
     name: Annotated[str, Field(min_length=1), AfterValidator(located_model)]
-    """f_0: a hub name, a folder, or `demo` for a tiny model that is trained on the spot."""
+    """The model as deployed: a hub name, a folder, or `demo` for a tiny one that is trained on the spot."""
     revision: Revision | None = None
     """The branch, tag or commit of a model on the hub; null for its main branch."""
     trust_remote_code: bool = False
@@ -184,7 +184,7 @@ class DataConfig(Section):
     """The `data` section: the sources, and how they are split into pools."""
 
     upstream: Sources | None = None
-    """What f_0 was trained on. It fills the replay memory and the stream's upstream queries."""
+    """What the model was trained on. It fills the replay memory and the stream's upstream queries."""
     upstream_test: Sources | None = None
     """Held-out upstream data. If empty, the test set is split from `data.upstream`."""
     evolving: Sources | None = None
@@ -202,7 +202,7 @@ class DataConfig(Section):
     split_by: Literal["article", "context"] = "article"
     """What is dealt whole to the held-out pools. `context` lets them share articles with the stream."""
     split_seed: int = 0
-    """Fixes the pools."""
+    """The seed by which the data is dealt to the stream, the test sets and the other pools."""
     pool_size: int = Field(10_000, ge=1)
     """The most samples that a pool takes from one source."""
     columns: ColumnsConfig = ColumnsConfig()
@@ -216,17 +216,17 @@ class StreamConfig(Section):
     source: str | None = None
     """`sampled`, `log`, `epochs` or `my_file.py:MyStream`; null for the task's, or with a log `log`."""
     episodes: int = Field(20, ge=1, le=MOST_EPISODES)
-    """T, at most 100,000; a sampled stream's T·K is at most 10,000,000. In the dialogue task, the epochs."""
+    """The episodes, or in dialogue the epochs: at most 100,000, with at most 10,000,000 sampled queries."""
     size: int = Field(32, ge=1, le=1_000_000)
-    """K, the queries in an episode; at most 1,000,000. In the dialogue task, the most turns to train on."""
+    """The queries in an episode; at most 1,000,000. In the dialogue task, the most turns to train on."""
     alpha: float = Field(0.7, ge=0, le=1)
-    """α: episode t has round(K·α^(t−1)) upstream queries."""
+    """The factor by which the upstream share of the queries shrinks each episode. Lower drifts sooner."""
     gamma: float = Field(0.5, ge=0, le=1)
-    """γ, the evolving share of the other queries. The rest are out of distribution."""
+    """Of the queries that are not upstream, the share from `data.evolving`. The rest are from `data.ood`."""
     beta: float = Field(0.5, ge=0, le=1)
-    """β, the chance that the major OOD domain stays major for another episode."""
+    """The chance that the domain with most of an episode's `data.ood` queries has most of the next one's."""
     log: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
-    """Your own queries: a file, a folder or a glob. It then sets `episodes`, and α, β and γ are unused."""
+    """Your own queries: a file, a folder or a glob. It replaces `episodes`, `alpha`, `beta` and `gamma`."""
     feedback: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
     """Feedback that arrived later, which is joined to the log by id."""
     served: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
@@ -271,15 +271,15 @@ class GateConfig(Section):
     """The `gate` section: what a new version must pass to go live."""
 
     budget: float | None = Field(None, ge=0, le=100)
-    """The most points that a version may lie below f_0 on any kind of question; null for no such limit."""
+    """The most points that a version may lie below the deployed model on any kind of question, or null."""
     nfr: float | None = Field(None, ge=0, le=100)
-    """The highest percentage of the gate's questions that f_0 got right and a version may get wrong."""
+    """The highest percentage of the gate's questions that may go from right, as deployed, to wrong."""
     size: int = Field(200, ge=1)
     """The most calibration questions of each kind that the gate asks."""
     retries: int = Field(2, ge=0, le=100)
     """How many more updates get the feedback of one that was refused; at most 100."""
     reference: Literal["first", "base"] = "first"
-    """With `start_from`, what the limits are measured from: the `first` version, or the `base` model f_0."""
+    """With `start_from`, what the limits are measured from: the `first` version, or the `base` model."""
 
     @property
     def limits(self) -> dict[str, float]:
@@ -310,7 +310,7 @@ class EvalConfig(Section):
     pool: Literal["test", "validation"] = "test"
     """`validation` uses other held-out sets and another stream: choose settings there."""
     min_ukr: float = Field(0.0, ge=0, le=100)
-    """Refuse an f_0 whose `ukr` is lower, since it cannot have been trained on the upstream data."""
+    """Refuse a model with a lower accuracy on the upstream test set, since it has not learned that data."""
 
     @property
     def least_size(self) -> int:
@@ -377,9 +377,9 @@ class SweepConfig(Section):
     grid_points: int = Field(3, ge=2, le=1000)
     """The values that a grid takes from a range; at most 1,000."""
     objective: Literal["budget", "weighted", "pareto"] = "budget"
-    """What makes a trial good."""
+    """What wins: the most learning within the `budget`, a `weighted` sum, or a whole `pareto` front."""
     budget: float = Field(3.0, ge=0)
-    """The most points of `ukr` that a trial may lose, or the most percent that `web_ppl` may rise."""
+    """The most points of old skills that a trial may lose, or the most percent that perplexity may rise."""
     min_gain: float = Field(2.0, ge=0)
     """The least rise of the score that counts as learning."""
     weights: dict[str, float] = {}
@@ -404,7 +404,7 @@ class FisherConfig(Section):
     quantile: float = Field(0.999, gt=0, lt=1)
     """The report counts the weights whose Fisher is above this quantile of all of them."""
     threshold: float | None = Field(None, gt=0)
-    """Or those above this value."""
+    """If this is set, the report counts the weights whose Fisher is above it, and not above `quantile`."""
 
 
 class ServeConfig(Section):
@@ -440,7 +440,7 @@ class FixedKeys(Section):
     params: dict[str, dict[str, Any]] = {}
     """Each part's or trigger's options, as `params.PART.OPTION`. `evolvesim strategies` lists them."""
     start_from: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
-    """A finished run, whose final version and strategy this one goes on from; null starts from f_0."""
+    """A finished run, whose final version and strategy this one goes on from; null for `model.name`."""
     model: ModelConfig
     data: DataConfig = DataConfig()
     stream: StreamConfig = StreamConfig()

@@ -61,6 +61,7 @@ def run_or_resume(config: Config, folder: Path, observer: Observer, work: str) -
     """Run `config` in `folder`, and show only its progress. An earlier attempt at it goes on."""
     if not (is_begun := may_go_on(folder, config)):
         move_aside(folder)
+    observer.progress(work, 0, 0)
     quiet = EpisodeCount(observer, work, {work: config.stream.episodes}).observer_of(work)
     run_simulation(config, folder, quiet, time.time(), resume=is_begun)
 

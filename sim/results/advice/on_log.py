@@ -17,6 +17,7 @@ from sim.results.advice.decision import (
     in_points,
     sections,
 )
+from sim.results.advice.naming import explained
 from sim.results.comparison import Comparison
 from sim.results.directory import ADAPTER, CLAIM, MODEL
 from sim.results.display import Cell, Display
@@ -29,13 +30,14 @@ def decide(comparison: Comparison) -> Decision:
     """Return the decision of a comparison that has a recommendation."""
     recommendation = comparison.recommendation
     assert recommendation
+    row = _subject(recommendation)
     return Decision(
         headline(recommendation),
-        list(_shipping(comparison, recommendation)),
+        [*_shipping(comparison, recommendation), *explained(row.label, row.runs[0], comparison)],
         reasons(recommendation),
         list(_steps(comparison, recommendation)),
         _table(recommendation),
-        _subject(recommendation).label,
+        row.label,
     )
 
 

@@ -6,6 +6,7 @@ from math import isnan
 from sim.core.wording import counted, duration, figure
 from sim.results.advice import steps
 from sim.results.advice.decision import COST, DO_NOT_UPDATE, GAINED, LOST, SURE, Decision, in_points, sections
+from sim.results.advice.naming import explained
 from sim.results.comparison import Comparison
 from sim.results.costs import costs_in_words
 from sim.results.display import Cell, Display
@@ -43,7 +44,12 @@ def decide(rows: Rows, budget: float, comparison: Comparison | None = None) -> D
     }
     return Decision(
         headline if is_measured else "These tests cannot tell whether to update.",
-        [_verdict(row, rivals, budget), *_others(row, updating, rivals, budget)],
+        [
+            _verdict(row, rivals, budget),
+            *_others(row, updating, rivals, budget),
+            *explained(row.label, row.runs[0], comparison),
+            *(f"{label} has no completed run, and is left out." for label in rows if label not in finished),
+        ],
         sections(reasons),
         list(steps.after_tests(row, len(rivals), is_advised, row.lost > budget, comparison)),
         _table(every),

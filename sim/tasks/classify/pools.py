@@ -38,7 +38,7 @@ class LabelledTextTask(Task):
 
     class Options(strategies.Options):
         max_labels: int = Field(1024, ge=2, le=100_000)
-        """The rows of the head, for f_0's labels and all that are to come; at most 100,000."""
+        """The rows of the head, for the model's labels and all that are to come; at most 100,000."""
         upstream_domains: list[str] | None = Field(None, min_length=1)
         """The domains of CLINC150 that are upstream, so that the others are OOD; null for all."""
 

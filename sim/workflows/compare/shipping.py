@@ -18,7 +18,7 @@ def ship(recommendation: Recommendation, plan: ComparisonPlan, folder: Path, obs
     row = next(row for row in plan.rows if row.label == recommendation.strategy)
     whole = row.config.model_copy(update={"stream": row.config.stream.model_copy(update={"part": "all"})})
     config = complete(whole, may_be_unused=set())
-    observer.stage(work := f"Running {row.label} over the whole log, for the model to ship")
+    work = f"Running {row.label} over the whole log, for the model to ship"
     try:
         run_or_resume(config, folder, observer, work)
     except RunError as error:

@@ -95,7 +95,6 @@ def _test_the_best(records: SweepWriter, observer: Observer) -> None:
     if chosen is None or not state.rules.test or state.tested == chosen.number:
         return
     work = f"Running {chosen.name}'s config on the test stream and test sets"
-    observer.stage(work)
     state.tested = None
     records.save()
     config = records.plan.config_at(chosen.settings, "test")

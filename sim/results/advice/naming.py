@@ -1,0 +1,29 @@
+"""What a row's name stands for, for a reader who does not know the strategies."""
+
+import json
+from collections.abc import Iterator
+
+from sim.config.layers import flatten, read_yaml
+from sim.results.comparison import Comparison
+from sim.results.directory import CLAIM
+from sim.results.run import Run
+from strategies.registry import BUILT_IN
+
+
+def explained(label: str, run: Run, comparison: Comparison | None) -> Iterator[str]:
+    """Yield a sentence on a row's strategy and its own settings, if all of its parts are built in."""
+    parts = run.summary["parts"]
+    if not set(parts) <= set(BUILT_IN):
+        return
+    # Each one's docstring begins with its name and a colon.
+    names = [str(BUILT_IN[part].__doc__).partition(":")[0] for part in parts]
+    strategy = " and ".join(name if name[:3].isupper() else name[0].lower() + name[1:] for name in names)
+    saved = read_yaml(comparison.path / CLAIM, "config")["compare"]["settings"] if comparison else {}
+    untagged, _, tag = label.partition("@")
+    own = {
+        key: value
+        for name in (untagged, f"@{tag}", label)
+        for key, value in flatten(saved.get(name, {})).items()
+    }
+    settings = " ".join(f"{key}=" + json.dumps(value).strip('"') for key, value in own.items())
+    yield f"{label} stands for {strategy}" + f", with {settings}" * bool(own) + "."
