@@ -5,7 +5,7 @@ ifeq ($(OS),Windows_NT)
 $(error evolvesim does not run on Windows itself. Use WSL: run `wsl --install`, and work there)
 endif
 
-.PHONY: run test test-all lint gpu-check study setup lock
+.PHONY: run test test-all lint manual reference gpu-check study setup lock
 
 run: setup
 	@$(BIN)/python sim/run.py $(ARGS)
@@ -22,6 +22,12 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+manual: setup
+	$(BIN)/mkdocs $(or $(ARGS),build)
+
+reference: setup
+	$(BIN)/python -m scripts.reference
+
 # It installs nothing, so that it also runs where there is no network.
 gpu-check:
 	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
@@ -37,7 +43,8 @@ study: setup
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
+# The package holds a copy of examples/.
+.venv/installed: pyproject.toml requirements.lock $(wildcard examples/*.*)
 	@$(PYTHON) scripts/install.py
 	@touch $@
 

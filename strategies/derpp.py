@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class DERpp(MemoryStrategy):
-    """DER++: replay old examples, both with their labels and with the logits that the model once gave them."""
+    """DER++: replay old examples, with their labels and with the logits that the model once gave them."""
 
     name = "derpp"
     vectors = 3

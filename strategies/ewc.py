@@ -21,7 +21,7 @@ class EWC(Strategy):
         coefficient: float = Field(1000.0, ge=0)
         """The penalty's weight. Fisher values are tiny, so search it over decades."""
         fisher_size: int = Field(128, ge=1)
-        """At most this many examples go into each estimate of the Fisher, which is each weight's importance."""
+        """The most examples in an estimate of the Fisher, which is each weight's importance."""
         fisher_file: str | None = Field(None, min_length=1)
         """Take the deployed model's Fisher from what `evolvesim fisher` wrote: its file or its folder."""
         online: bool = False

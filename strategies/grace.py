@@ -59,7 +59,7 @@ class Grace(Strategy):
         steps: int = Field(100, ge=1)
         """The most Adam steps on a value."""
         lr: float = Field(1.0, gt=0)
-        """The learning rate of a value. T5's hidden states reach the thousands, and it learns much sooner at 200."""
+        """The learning rate of a value. T5's states reach the thousands, and it learns sooner at 200."""
         stop_below: float = Field(0.25, ge=0)
         """A value's training ends once −log p of its answer is lower."""
 

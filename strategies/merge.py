@@ -21,7 +21,7 @@ class Merge(Strategy):
         share: float = Field(0.5, ge=0, le=1)
         """The share of the trained weights in the mix."""
         toward: Literal["previous", "initial"] = "previous"
-        """What an update is mixed with: the `previous` weights, or the `initial`, so that old updates fade."""
+        """What an update is mixed with: the `previous` weights, or the `initial`, so that it fades."""
 
     options: Options
 

@@ -1,52 +1,54 @@
 """The manual says what the code does."""
 
-import json
 import re
 import shlex
 
 import pytest
 
+import sim
+from scripts import reference
 from sim.commands.main import parse
 from sim.config.layers import OfLog
 from sim.config.schema import Config
 from sim.config.validation import fields
+from sim.metrics.builtin import METRICS
 from sim.resolve.load import load_config
-from sim.scorers.builtin import SCORERS
-from sim.tasks.builtin import TASKS
 from sim.workflows.compare.plan import plan_comparison
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
-from strategies.registry import BUILT_IN, TRIGGERS
 from tests.support.command import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-MADE_BY_THE_READER = {"mine.yaml", "runs/joint/best.yaml"}
+MADE_BY_THE_READER = {"mine.yaml", "runs/joint/best.yaml", "runs/mine/config.yaml"}
 
 
 def keys():
-    options = [
-        row for name, part in (BUILT_IN | TRIGGERS).items() for row in fields(part.Options, f"params.{name}.")
-    ]
-    plugins = TASKS | SCORERS | {task.stream.name: task.stream for task in TASKS.values()}
-    own = [row for name, plugin in plugins.items() for row in fields(plugin.Options, f"{name}.")]
-    return [*fields(Config), *own, *options]
+    return [row for _, _, own in reference.groups() for row in own]
 
 
-def reference_rows():
+def test_the_reference_is_what_make_reference_writes():
+    assert [page.name for page, text in reference.pages().items() if page.read_text() != text] == []
+
+
+def test_the_reference_has_every_key_once_and_explains_it_in_words():
+    names = [key for key, _ in keys()]
+    assert len(names) == len(set(names)) and {key for key, _ in fields(Config)} <= set(names)
     for key, field in keys():
-        default = (
-            "required"
-            if field.is_required()
-            else f"`{json.dumps(field.default, default=str).strip(chr(34))}`"
-        )
-        yield f"| `{key}` | {default} | {field.description} |"
+        assert len(field.description.split()) > 2 and not re.search("[α-ω]|f_0", field.description), key
 
 
-def test_the_config_reference_has_every_key_as_it_is():
-    listed = re.findall(
-        r"^\| `.*", (ROOT / "docs/config.md").read_text().partition("## Keys")[2], re.MULTILINE
-    )
-    assert sorted(listed) == sorted(reference_rows())
+def test_the_glossary_names_each_metric_as_the_product_does():
+    glossary = (ROOT / "docs/glossary.md").read_text().lower()
+    assert [key for key, metric in METRICS.items() if f"| {metric.title} | `{key}` |" not in glossary] == []
+
+
+def test_the_python_reference_has_every_public_name():
+    assert sorted(re.findall(r"::: sim\.(\w+)", (ROOT / "docs/api.md").read_text())) == sim.__all__
+
+
+def test_the_overview_links_to_every_page():
+    linked = set(re.findall(r"\]\(([\w-]+\.md)", (ROOT / "docs/index.md").read_text()))
+    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")} - {"index.md"}
 
 
 def test_every_cap_on_a_count_is_stated():
@@ -55,7 +57,7 @@ def test_every_cap_on_a_count_is_stated():
             assert field.annotation not in (int, int | None) or f"most {cap:,}" in field.description, key
 
 
-def test_the_tutorial_shows_its_example_whole_in_under_40_lines():
+def test_the_guide_shows_its_example_whole_in_under_40_lines():
     source = (ROOT / "examples/my_strategy.py").read_text()
     assert source in (ROOT / "docs/strategies.md").read_text()
     assert source.count("\n") < 40
@@ -73,7 +75,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_how_to_shows_the_config_that_it_runs():
     settings = (ROOT / "examples/decision.yaml").read_text().partition("\n")[2]
-    assert settings in (ROOT / "docs/deciding.md").read_text()
+    assert settings in (ROOT / "docs/deployment.md").read_text()
 
 
 def test_every_config_in_the_docs_loads(tmp_path, monkeypatch):
@@ -102,7 +104,7 @@ def test_every_command_in_the_docs_is_accepted(command, monkeypatch):
     given = parse([name.removesuffix(".py"), *words])
     if name == "serve" or getattr(given, "log", None) == "runs/live":  # They need saved results.
         return
-    if "config" not in given or given.config in MADE_BY_THE_READER:
+    if "config" not in given or given.config in MADE_BY_THE_READER or "anchor.py" in command:
         return
     if getattr(given, "log", None):  # The reader brings the log and the model.
         given.settings += ["model.name=demo", "task=generate"]
@@ -120,6 +122,8 @@ def test_every_command_in_the_docs_is_accepted(command, monkeypatch):
 
 
 def test_the_space_in_the_docs_loads(tmp_path):
-    (block,) = re.findall(r"```yaml space\n(.*?)```", (ROOT / "docs/sweep.md").read_text(), re.DOTALL)
+    (block,) = re.findall(
+        r'```yaml title="space.yaml"\n(.*?)```', (ROOT / "docs/sweep.md").read_text(), re.DOTALL
+    )
     (tmp_path / "space.yaml").write_text(block)
     assert len(plan_sweep("demo", [], read_space(tmp_path / "space.yaml"), None).space.dimensions) == 4

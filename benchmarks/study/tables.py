@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from sim.core.wording import figure
+from sim.metrics.builtin import METRICS
 from sim.results.statistics import interval
 
 FOLDER = Path(__file__).parents[2] / "docs/study"
@@ -12,6 +13,10 @@ SEVERE, NEARLY_NONE, FEW = 10, 3, 25
 """Points of `ukr` lost, twice, and percent of errors fixed. All were set before any run on the test sets."""
 INNER_PRODUCT = ["er+ip_reg", "er+ip_optim", "mir+ip_reg+l2"]
 OTHERS = ["finetune", "l2", "ewc", "er", "mir"]
+
+
+def named(key):
+    return METRICS[key].definition().name.replace(key, f"`{key}`")
 
 
 def markdown(header, rows, text_columns=1):
@@ -40,7 +45,9 @@ def by_seed(runs, key):
 
 
 def results(runs):
-    columns = {"efr_mean": "mean `efr`"} | {key: f"`{key}`" for key in ("ukr", "ekg", "far", "okg")}
+    columns = {"efr_mean": f"{named('efr')}, mean"} | {
+        key: named(key) for key in ("ukr", "ekg", "far", "okg")
+    }
     columns |= {"shift_ppm": "Shift", "update_seconds": "Seconds updating"}
     rows = [
         [f"`{label}`", *(spread(own[key], int("_" not in key or key == "efr_mean")) for key in columns)]
@@ -109,8 +116,8 @@ def frontier(runs):
         "Beats replay?",
         "`ekg` − replay's",
         "Seeds that reach its `ukr`",
-        "`ekg`",
-        "`far`",
+        named("ekg"),
+        named("far"),
         "AUROC",
     ]
     return markdown(header, rows, text_columns=2)

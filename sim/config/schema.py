@@ -70,7 +70,7 @@ class LoraConfig(Section):
 
 
 class ModelConfig(Section):
-    """The `model` section: f_0, its limits and its prompt."""
+    """The `model` section: the model as deployed, its limits and its prompt."""
 
     name: Annotated[str, Field(min_length=1), AfterValidator(located_model)]
     """The model as deployed: a hub name, a folder, or `demo` for a tiny one that is trained on the spot."""
@@ -319,7 +319,7 @@ class EvalConfig(Section):
 
 
 class PretrainConfig(Section):
-    """The `pretrain` section: how `evolvesim pretrain` trains f_0, and how a bare encoder gets its head."""
+    """The `pretrain` section: how `evolvesim pretrain` trains, and how a bare encoder gets its head."""
 
     base: str | None = None
     """A model that has yet to learn the upstream data, so that only `pretrain` takes it as `model.name`."""

@@ -101,8 +101,7 @@ def _header(card: Scorecard) -> list[str]:
 def _results(table: pd.DataFrame, card: Scorecard) -> Display:
     rows = {}
     for row in table.to_dict("records"):
-        state = f"{row['seeds']} finished" if row["status"] == "partial" else row["status"]
-        label = row["strategy"] + f" ({state})" * (state != "completed")
+        label = row["strategy"] + f" ({row['seeds']} finished)" * (row["status"] != "completed")
         rows[label] = [
             Cell(card.reading(key, row[key]), card.reading(key, row[f"{key}_ci"], missing=""))
             for key in _columns(card)
@@ -211,5 +210,6 @@ def show(rows: Rows, table: pd.DataFrame, differences: pd.DataFrame) -> list[Dis
     if (card := scorecard(rows)) is None:
         return []
     card = _measured(card, table)
+    table = table[table["seeds"] > 0]  # The command and the report say why a row has none.
     displays = (_results(table, card), _differences(differences, card), show_frontier(rows), _costs(table))
-    return [each.without_empty_columns() for each in displays if each]
+    return [each.without_empty_columns() for each in displays if each and each.rows]

@@ -71,10 +71,8 @@ def test_a_comparison_in_which_ewc_takes_that_fisher(command, fisher, visit):
     assert run.updates["steps"].tolist() == [3, 3]
     page = visit(folder / "report.html")
     assert [row[3] for row in cells(page, "results")] == [f"{value:.2f}" for value in table["web_ppl"]]
-    cards = page.inner_text(".cards")
-    assert f"At first, web-text perplexity was {before['web_ppl']:.2f}" in cards
-    assert f"worst with {table['web_ppl'].idxmax()}: {table['web_ppl'].max():.2f}" in cards
-    assert page.locator("#metrics svg").count() == 4
+    assert f"Web-text perplexity (web_ppl) went from {before['web_ppl']:.2f}" in page.inner_text("#decision")
+    assert page.locator("#metrics svg").count() == 3
 
 
 def test_a_fisher_of_other_weights_is_refused_before_any_run(command, fisher):
@@ -87,7 +85,7 @@ def test_a_sweep_with_lora_keeps_a_budget_of_web_perplexity(command, tmp_path, v
     (tmp_path / "space.yaml").write_text("params.ewc.coefficient: [0, 1.0e+5]")
     settings = ["model.lora.rank=2", "update.lr=0.02", "sweep.asha=false", "sweep.checkpoint_minutes=0"]
     result, folder = command("sweep", "--space", tmp_path / "space.yaml", *settings)
-    assert "the budget of 3 percent of web_ppl" in succeeded(result)
+    assert "the budget of 3 percent of web-text perplexity" in succeeded(result)
     sweep, table = sim.load(folder), pd.read_csv(folder / "trials.csv")
     before = sweep.runs["trial-001"].summary["initial"]["web_ppl"]
     assert table["web_ppl_lost"].tolist() == pytest.approx(100 * (table["web_ppl"] / before - 1), abs=1e-5)

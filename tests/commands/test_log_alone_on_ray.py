@@ -34,9 +34,9 @@ def test_one_command_leads_to_a_decision_and_a_second_changes_nothing(arguments,
     page = visit(comparison.path / "report.html")
     assert page.inner_text("#decision > h2") == f"Update with {comparison.recommendation.strategy}."
     assert all(
-        text in page.inner_text("#decision") for text in ("How sure", "What it costs", str(weights.parent))
+        text in page.inner_text("#decision") for text in ("How sure", "What it cost", str(weights.parent))
     )
-    changed = page.locator("details.row[open] h3:has-text('Changed') + div tr")
+    changed = page.locator("#changed details.row[open] h3:has-text('Changed') + div tr")
     run = comparison.runs[comparison.recommendation.strategy][0]
     assert (
         changed.count() - 1

@@ -19,11 +19,20 @@ def test_the_demo_learns(demo):
     assert summary["final"]["far"] <= 20
 
 
-def test_the_screen_has_episodes_and_a_table_and_no_chatter(demo):
+def test_the_demo_shows_fine_tuning_forget_and_replay_not(demo):
     run, result, _ = demo
-    assert re.findall(r"^ *(\d+)/24\b", result.stdout, re.MULTILINE) == list(map(str, range(25)))
-    before, after = (f"{run.summary[moment]['ukr']:.1f}" for moment in ("initial", "final"))
-    assert re.search(rf"ukr +upstream test set +{before} +{after} ", result.stdout)
+    beside = sim.load(run.path / "beside")
+    assert beside.queries["id"].tolist() == run.queries["id"].tolist()
+    assert beside.summary["final"]["ukr"] < 70 and run.summary["final"]["ukr"] > 90
+    for label, each in {"finetune": beside, "er": run}.items():
+        assert re.search(rf"^ {label} +{each.summary['final']['ukr']:.1f} ", result.stdout, re.MULTILINE)
+
+
+def test_the_screen_has_progress_and_names_and_no_chatter(demo):
+    run, result, _ = demo
+    assert re.findall(r"^ *(\d+)/12\b", result.stdout, re.MULTILINE) == 2 * list(map(str, range(13)))
+    assert "Training the demo's model" in result.stdout and "Old skills kept (ukr)" in result.stdout
+    assert "–" not in result.stdout and "\x1b" not in result.stdout
     assert f"Results: {run.path}" in result.stdout
     assert not result.stderr
     assert not re.search("deepspeed|pid=|INFO", result.stdout, re.IGNORECASE)
@@ -41,9 +50,10 @@ def test_the_run_directory_agrees_with_itself(demo):
     assert 0 < sum(seconds[part] for part in ("startup", "serve", "update", "evaluate")) <= seconds["total"]
     assert list(run.metrics) == ["episode", *(key for key in METRICS if key != "later")]
     assert run.metrics.iloc[-1].drop("episode").to_dict() == summary["final"]
-    assert queries.groupby("episode").size().tolist() == [32] * 24
+    assert queries.groupby("episode").size().tolist() == [32] * 12
     assert set(queries["kind"]) == {"upstream", "answerable", "unanswerable", "ood"}
     assert summary["final"]["csr"] == pytest.approx(100 * queries["correct"].mean())
+    assert (run.count("ukr"), run.count("csr"), run.count("forgetting")) == (200, len(queries), 0)
     updated = ~queries.groupby("episode")["correct"].all()
     assert queries.groupby("episode")["version"].max().tolist() == (updated.cumsum() - updated).tolist()
 
@@ -96,6 +106,7 @@ def test_transformers_alone_repeats_the_final_answers(demo):
     ("setting", "message"),
     [
         ("update.learning_rate=1", "Unknown key 'update.learning_rate'."),
+        ("--beside=finetun", "finetun"),
         ("data.evolving=[absent.jsonl]", "absent.jsonl does not exist"),
         pytest.param("cluster.workers=100000", "Lower cluster.workers", marks=pytest.mark.slow),
     ],

@@ -65,7 +65,7 @@ def test_a_trial_of_format_1_whose_metrics_are_not_numbers_has_failed(tmp_path):
 
 def test_if_no_trial_keeps_the_budget_the_nearest_is_marked():
     text = conclusion(state_of(report(ukr=60, ekg=90), report(ukr=76, ekg=20), UNCHANGED))
-    assert text.startswith("No trial that learned kept the budget of 3 points of ukr. trial-002 is only the")
+    assert text.startswith("No trial that learned kept the budget of 3 points of old skills kept. trial-002")
 
 
 def test_the_weighted_objective_follows_its_weights():

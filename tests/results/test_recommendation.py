@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sim.results.advice import headline, reasons
+from sim.results.advice.on_log import headline, reasons
 from sim.results.gaps import paired_gap
 from sim.results.recommendation import recommend
 

@@ -16,12 +16,12 @@ KEYS = {"EVOLVESIM_API_KEY": API, "EVOLVESIM_ADMIN_KEY": ADMIN}
 
 
 class RunningServer:
-    def __init__(self, output, arguments, variables):
+    def __init__(self, output, arguments, variables, cwd=ROOT):
         self._output = output
         with output.open("w") as file:
             command = [BIN / "evolvesim", "serve", "--port", "0", *map(str, arguments)]
             self.process = subprocess.Popen(
-                command, cwd=ROOT, env=os.environ | variables, stdout=file, stderr=file
+                command, cwd=cwd, env=os.environ | variables, stdout=file, stderr=file
             )
 
     @property

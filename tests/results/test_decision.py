@@ -1,0 +1,136 @@
+"""The decision that test sets support, on saved runs whose every answer is known."""
+
+import json
+import shlex
+
+import numpy as np
+import pytest
+import yaml
+
+from sim.commands.main import parse
+from sim.metrics.builtin import METRICS
+from sim.metrics.scorecard import Scorecard
+from sim.results.advice.on_tests import decide
+from sim.results.effects import Effects
+from sim.results.gaps import unpaired_gap
+from sim.results.run import Run
+
+SIZE, AT_FIRST = 200, {"ukr": 80, "ekg": 0, "okg": 20, "far": 0, "later": 20}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(
+        label, seed=0, released=5, updated=(1, 2), unjudged=0, keys=("ukr", "ekg", "okg", "far"), **final
+    ):
+        """A run whose metrics end at `final`. Its last `unjudged` old queries have no known answer."""
+        first = {key: AT_FIRST[key] for key in keys}
+        last, folder = first | final, tmp_path / f"it's {label} {seed}"
+        card = Scorecard(metrics=tuple(METRICS[key].definition() for key in keys))
+        summary = {
+            "format": 2,
+            "status": "completed",
+            "seed": seed,
+            "initial": first,
+            "mean": last,
+            "final": last,
+        }
+        summary |= {"scorecard": card.model_dump(), "counts": dict.fromkeys(keys, SIZE), "parts": [label]}
+        summary |= {"seconds": {"update": 3}, "world_size": 1, "device": "cpu"}
+        summary |= {"updates": {"released": released, "refused": 0, "steps": 1, "tokens": 1}}
+        summary |= {"latency_ms": {"median": 1, "p95": 2}}
+        tests = [
+            {"set": key, "question": f"{key} {n}", "agreement": key == "ukr" and n >= SIZE - unjudged}
+            | {"initial_correct": SIZE - n <= 2 * first[key], "correct": SIZE - n <= 2 * (last[key] or 0)}
+            for key in keys
+            if key != "far"
+            for n in range(SIZE)
+        ]
+        folder.mkdir()
+        (folder / "summary.json").write_text(json.dumps(summary))
+        (folder / "config.yaml").write_text(
+            yaml.dump({"strategy": label, "stream": {"episodes": 2}, "gate": {}})
+        )
+        for name, rows in {"held_out": tests, "updates": [{"episode": each} for each in updated]}.items():
+            (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return Run(folder)
+
+    return save
+
+
+def text_of(decision):
+    return " ".join([*decision.summary, *(line for own in decision.reasons.values() for line in own)])
+
+
+@pytest.mark.parametrize(
+    ("rows", "headline", "words"),
+    [
+        (
+            {"finetune": {"ukr": 30, "okg": 90}, "er": {"ukr": 77, "okg": 50}},
+            "Update with er.",
+            "finetune lost 50.0",
+        ),
+        (
+            {"mir": {"okg": 50}, "er": {"okg": 60, "far": 20}},
+            "Update with mir.",
+            "not shown to learn more than er",
+        ),
+        (
+            {"finetune": {"ukr": 30, "okg": 90}, "er": {"ukr": 76.5, "okg": 50}},
+            "Do not update.",
+            "er learned, but lost 3.5",
+        ),
+        ({"er": {"ekg": 100, "far": 100}}, "Do not update.", "Wrong refusals (far) went from 0.0% to 100.0%"),
+        ({"er": {"okg": 20.5}}, "Do not update.", "new skills learned may be noise"),
+        (
+            {"offline": {"okg": 90, "updated": [2]}, "er": {"okg": 50}},
+            "Update with er.",
+            "offline updates only once",
+        ),
+        ({"offline": {"okg": 90, "updated": [2]}}, "Update with offline.", "offline stands for retraining"),
+        ({"frozen": {"released": 0}}, "Nothing was updated.", "No new version"),
+        ({"er": {"keys": ["ukr"]}}, "These tests cannot tell whether to update.", "shows what er learned"),
+        (
+            {"er": {"okg": 90, "ukr": None}},
+            "These tests cannot tell whether to update.",
+            "shows what er forgot",
+        ),
+    ],
+)
+def test_it_advises_what_learns_most_within_the_budget(saved, rows, headline, words):
+    decision = decide({label: [saved(label, **own)] for label, own in rows.items()}, budget=3)
+    assert decision.headline == headline
+    assert words in text_of(decision)
+    assert all(decision.reasons.values()) and decision.steps
+    for step in filter(lambda step: step.command, decision.steps):
+        assert "it's" in parse(shlex.split(step.command)[1:]).config
+
+
+def test_each_figure_has_its_queries_and_a_loss_near_the_budget_is_not_sure(saved):
+    text = text_of(decide({"er": [saved("er", 0, ukr=78, okg=50), saved("er", 1, ukr=77, okg=60)]}, budget=3))
+    assert "Old skills kept (ukr) went from 80.0% to 77.5%, on 200 test queries: -2.5 ±" in text
+    assert "Of the 160 that it used to get right, it now gets 5 wrong" in text
+    assert "may not be within the budget" in text and "means of 2 seeds" in text
+
+
+def test_on_a_log_a_new_answer_that_nobody_judged_is_no_loss(saved):
+    run = saved("er", keys=["ukr", "later"], unjudged=170, ukr=50, later=60)
+    decision = decide({"er": [run]}, budget=3)
+    assert decision.headline == "Update with er."
+    assert "on 30 test queries" in text_of(decision) and "170 old queries that nobody judged" in text_of(
+        decision
+    )
+
+
+def test_an_accuracy_is_paired_and_any_other_share_is_not(saved):
+    okg, far = Effects("er", [saved("er", keys=["ukr", "okg", "far"], okg=30, far=10)]).learned
+    # 20 of 200 queries changed, all one way.
+    assert okg.gap.error == pytest.approx(100 * np.sqrt(20 * 0.9 * 200 / 199 + 1) / 200)
+    assert far.gap.error == pytest.approx(100 * np.sqrt((1 * 201 + 21 * 181) / 202**3))
+
+
+@pytest.mark.parametrize(("before", "after", "size"), [(0.02, 0.1, 50), (0.5, 0.4, 200), (0.9, 0.99, 30)])
+def test_the_unpaired_interval_holds_the_true_change_95_times_in_100(before, after, size):
+    draws = 100 * np.random.default_rng(0).binomial(size, [before, after], (400, 2)) / size
+    gaps = [unpaired_gap(first, [last], size) for first, last in draws]
+    assert 0.92 <= np.mean([abs(gap.points - 100 * (after - before)) <= gap.margin for gap in gaps]) < 1
