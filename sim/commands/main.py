@@ -66,7 +66,7 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
     run.add_argument(
         "--beside",
         metavar="STRATEGY",
-        help="then run this strategy on the same stream, and show both (the plain demo: finetune)",
+        help="run this strategy too, and show both; --resume leaves it out (the plain demo: finetune)",
     )
 
     inspect = add("inspect", "Show how a log is read. It needs no model.", configured=False)

@@ -86,7 +86,8 @@ def gather(directories: Sequence[str | Path]) -> Subject:
     if len({(run.summary["task"], *run.scorecard.by_key) for run in runs.values()}) > 1:
         raise InputError("These runs are of two tasks, or have other metrics. Make a report of each.")
     rows = _group(list(runs.values()))
-    comparable = len(set(map(_test_of, runs.values()))) == 1
+    # One that failed at its start has no fingerprints yet, and no figures to mislead with.
+    comparable = len({_test_of(run) for run in runs.values() if "fingerprints" in run.summary}) <= 1
     return Subject(rows, ("er" if "er" in rows else next(iter(rows))) if comparable else None)
 
 

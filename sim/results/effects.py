@@ -13,6 +13,11 @@ from sim.results.gaps import Gap, unpaired_gap
 from sim.results.run import Run
 from sim.results.statistics import interval
 
+NOISE = 0.02
+"""The share of its first value by which a metric must change, if there is no interval to judge by."""
+LEAST_RIGHT = 10
+"""With fewer old queries that are known to have been right, a log cannot show forgetting."""
+
 
 @dataclass(frozen=True)
 class Change:
@@ -30,8 +35,8 @@ class Change:
 
     @property
     def is_noise(self) -> bool:
-        """Whether its interval includes zero. Without an interval, only no change at all is noise."""
-        return abs(self.gain) <= (0 if isnan(self.gap.margin) else self.gap.margin)
+        """Whether its interval includes zero. Without an interval, a small change is taken for noise."""
+        return abs(self.gain) <= (NOISE * abs(self.before) if isnan(self.gap.margin) else self.gap.margin)
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Effects:
         """The change of the metric of forgetting. On a log, only queries with a known answer count."""
         if self.unjudged:
             judged = outcomes_on(self.card.kept.key, self.runs, agreement=False)
-            return _paired(self.card.kept, judged) if judged else None
+            return _paired(self.card.kept, judged) if judged.before.sum() >= LEAST_RIGHT else None
         return self._change(self.card.kept)
 
     @cached_property

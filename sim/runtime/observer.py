@@ -64,7 +64,7 @@ class EpisodeCount:
     def __init__(self, observer: Observer, work: str, episodes: Mapping[str, int]) -> None:
         """`episodes` has each run's length, by its name."""
         self.observer, self._work, self._episodes = observer, work, episodes
-        self._done = dict.fromkeys(episodes, 0)
+        self._done, self._earlier = dict.fromkeys(episodes, 0), dict.fromkeys(episodes, 0)
 
     def observer_of(self, run: str) -> Observer:
         """Return the observer to give that run."""
@@ -72,8 +72,15 @@ class EpisodeCount:
 
     def reached(self, run: str, episode: int | None = None) -> None:
         """Count a run's episodes up to this one, or else all of them."""
-        self._done[run] = self._episodes[run] if episode is None else episode
-        self.observer.progress(self._work, sum(self._done.values()), sum(self._episodes.values()))
+        self._done[run] = self._episodes[run] if episode is None else max(episode, self._earlier[run])
+        done, total = (
+            sum(each.values()) - sum(self._earlier.values()) for each in (self._done, self._episodes)
+        )
+        self.observer.progress(self._work, done, total)
+
+    def resumed(self, run: str, episode: int) -> None:
+        """Leave out the episodes that a run's checkpoint brings, which would make the pace seem fast."""
+        self._done[run] = self._earlier[run] = episode
 
 
 class _Counted(Silent):
@@ -82,6 +89,9 @@ class _Counted(Silent):
 
     def episode(self, card: Scorecard, number: int, total: int, examples: int, metrics: Metrics) -> None:
         self._count.reached(self._run, number)
+
+    def resumed(self, card: Scorecard, number: int, total: int, baseline: Metrics) -> None:
+        self._count.resumed(self._run, number)
 
     def progress(self, work: str, done: float, total: float) -> None:
         self._count.observer.progress(work, done, total)  # It is work that all runs share, as on f_0.

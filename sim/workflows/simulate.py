@@ -6,12 +6,24 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import yaml
+
 from cluster.importing import import_at_once, without_collection
-from sim.config.schema import Config
+from sim.config.schema import CompareConfig, Config
 from sim.core.errors import InputError, RunError
+from sim.core.files import write_whole
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_inputs
-from sim.results.directory import BESIDE, SUMMARY, alone_in, drop_checkpoints, move_aside, new_directory, slug
+from sim.results.directory import (
+    BESIDE,
+    CLAIM,
+    SUMMARY,
+    alone_in,
+    drop_checkpoints,
+    move_aside,
+    new_directory,
+    slug,
+)
 from sim.results.run import Run
 from sim.results.writer import RunWriter
 from sim.runtime.observer import EpisodeCount, Observer
@@ -43,6 +55,7 @@ def run_simulation(
         if (directory / SUMMARY).exists() and Run(directory).completed:
             _check_inputs(Run(directory), config, observer)
             observer.note("The run is already complete.")
+            _save_budget(Run(directory), config.compare.budget)
             _write_report(directory, observer)
         else:
             resolved = ResolvedConfig(config)
@@ -104,6 +117,14 @@ def _check_inputs(run: Run, config: Config, observer: Observer) -> None:
         change = str(error).rstrip(".")
     if change:
         raise InputError(f"Cannot resume {run.path}: {change}. `evolvesim report` shows it as it was.")
+
+
+def _save_budget(run: Run, budget: float) -> None:
+    """Keep a finished run's new budget, by which its report decides. Its other settings stay as they are."""
+    saved = run.config.get("compare", {})
+    if budget != CompareConfig(**saved).budget:
+        settings = run.config | {"compare": saved | {"budget": budget}}
+        write_whole(run.path / CLAIM, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
 
 
 def _write_report(directory: Path, observer: Observer) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -125,3 +126,22 @@ def test_a_run_is_never_overwritten(demo):
     assert result.returncode == 2
     assert "never overwritten" in result.stderr
     assert json.loads((run.path / "summary.json").read_text()) == run.summary
+
+
+def test_a_finished_run_is_judged_anew_by_another_budget(demo, tmp_path):
+    run = shutil.copytree(demo[0].path / "beside", tmp_path / "run")
+    assert "Do not update." in succeeded(evolvesim("run", "--out", run, "--resume"))
+    assert "Update with finetune." in succeeded(
+        evolvesim("run", "--out", run, "--resume", "compare.budget=99")
+    )
+    assert "Update with finetune." in (run / "report.html").read_text()
+
+
+def test_a_run_outlasts_the_failure_of_the_one_beside_it(demo, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import strategies\nclass Mine(strategies.Strategy):\n def start(self): 1 / 0"
+    )
+    settings = ["stream.episodes=2", "cluster.local=true", "--out", "run", "--beside", "mine.py:Mine"]
+    output = succeeded(evolvesim("run", *settings, cwd=tmp_path))
+    assert "ZeroDivisionError" in output and "has no completed run, and is left out" in output
+    assert sim.load(tmp_path / "run").completed

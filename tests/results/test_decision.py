@@ -93,7 +93,7 @@ def text_of(decision):
         (
             {"er": {"okg": 90, "ukr": None}},
             "These tests cannot tell whether to update.",
-            "shows what er forgot",
+            "show what er forgot",
         ),
     ],
 )
@@ -109,17 +109,31 @@ def test_it_advises_what_learns_most_within_the_budget(saved, rows, headline, wo
 def test_each_figure_has_its_queries_and_a_loss_near_the_budget_is_not_sure(saved):
     text = text_of(decide({"er": [saved("er", 0, ukr=78, okg=50), saved("er", 1, ukr=77, okg=60)]}, budget=3))
     assert "Old skills kept (ukr) went from 80.0% to 77.5%, on 200 test queries: -2.5 ±" in text
-    assert "Of the 160 that it used to get right, it now gets 5 wrong" in text
+    assert "Of the 160 that it used to get right, it now gets 5.0 wrong, on average" in text
     assert "may not be within the budget" in text and "means of 2 seeds" in text
 
 
 def test_on_a_log_a_new_answer_that_nobody_judged_is_no_loss(saved):
-    run = saved("er", keys=["ukr", "later"], unjudged=170, ukr=50, later=60)
+    run = saved("er", keys=["ukr", "later"], unjudged=140, ukr=50, later=60)
     decision = decide({"er": [run]}, budget=3)
     assert decision.headline == "Update with er."
-    assert "on 30 test queries" in text_of(decision) and "170 old queries that nobody judged" in text_of(
+    assert "on 60 test queries" in text_of(decision) and "140 old queries that nobody judged" in text_of(
         decision
     )
+
+
+def test_a_log_of_corrections_alone_cannot_show_that_nothing_was_lost(saved):
+    run = saved("er", keys=["ukr", "later"], unjudged=160, ukr=0, later=60)
+    assert decide({"er": [run]}, budget=3).headline == "These tests cannot tell whether to update."
+
+
+def test_the_next_comparison_keeps_every_strategy_and_a_sweep_the_budget(saved):
+    steps = decide(
+        {"er": [saved("er", ukr=78, okg=90)], "mir": [saved("mir", ukr=9, okg=90)]}, budget=1
+    ).steps
+    sweep, comparison = (parse(shlex.split(step.command)[1:]) for step in steps)
+    assert (sweep.space, sweep.settings) == ("er", ["sweep.budget=1"])
+    assert comparison.strategies == "finetune,er,mir" and "mir" in comparison.config
 
 
 def test_an_accuracy_is_paired_and_any_other_share_is_not(saved):

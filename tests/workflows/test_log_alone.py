@@ -124,6 +124,7 @@ def test_the_model_to_ship_has_met_the_whole_log_and_loads_either_way(compared, 
     torch.testing.assert_close(adapted(**inputs).logits, merged(**inputs).logits, atol=1e-4, rtol=1e-4)
     written = merged.generate(**inputs, max_new_tokens=4)[0, inputs["input_ids"].shape[1] :]
     assert tokenizer.decode(written, skip_special_tokens=True) == sim.Model(run).answer(chat) == "tea"
+    assert "This model has learned from the whole log." in (run.path / "report.html").read_text()
     card = (run.path / "model/README.md").read_text()
     assert all(text in card for text in ("    {input}", "at most 64 tokens", "later queries", "../adapter"))
 

@@ -81,12 +81,11 @@ def _shipping(comparison: Comparison, recommendation: Recommendation) -> Iterato
 
 def _steps(comparison: Comparison, recommendation: Recommendation) -> Iterator[Step]:
     row = _subject(recommendation)
-    if len(row.runs) < steps.ENOUGH_SEEDS:
-        yield steps.more_seeds(comparison)
+    yield from steps.more_seeds(comparison)
     if comparison.ship:
         yield from steps.ask(comparison.ship)
     if not recommendation.strategy:
-        yield steps.search(row.runs[0], "do better")
+        yield steps.search(row.runs[0], "do better", comparison.budget, comparison)
         if _is_trained_on_the_log(row.frozen):
             whole = command("run", "--config", row.runs[0].path / CLAIM, "stream.part=all")
             yield Step("If you have no classifier yet, train one on the whole log:", whole)
@@ -115,9 +114,9 @@ def _table(recommendation: Recommendation) -> Display:
     )
     header = [
         "Strategy",
-        "Replayed queries",
-        "Old queries",
-        "Later queries",
+        "Replayed queries to choose by",
+        "Old queries to choose by",
+        "Later queries to test on",
         "Unjudged answers changed, %",
         "Time updating",
     ]
@@ -228,8 +227,9 @@ def _risk(row: Evidence) -> Iterator[str]:
         even = 100 * wrong.accuracy / (wrong.accuracy + 100 - right.accuracy)
         yield f"At those rates, it is a gain if the model is now right on under {even:.0f}% of all traffic."
     if judged := row.tested("ukr", agreement=False):
-        old = _queries(len(judged), "old test")
-        yield f"On {old} with a known answer, the change is {in_points(judged.gap)}."
+        old = _queries(len(judged), "old")
+        change = in_points(judged.gap)
+        yield f"On {old} with a known answer that had no part in the choice, the change is {change}."
     if unjudged := row.tested("ukr", agreement=True):
         yield (
             f"It changes its answer to {figure(100 - unjudged.accuracy)}% of "

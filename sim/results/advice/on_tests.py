@@ -20,11 +20,19 @@ def decide(rows: Rows, budget: float, comparison: Comparison | None = None) -> D
     finished = {label: own for label, runs in rows.items() if (own := [run for run in runs if run.completed])}
     if not (every := [Effects(label, runs) for label, runs in finished.items()]):
         return None
+    against_luck = list(steps.against_luck(every, comparison))
+    stream = (run := every[0].runs[0]).config["stream"]
+    if len(every) == 1 and stream.get("last_part") and stream.get("part") == "all" and not every[0].learned:
+        summary = ["Nothing is held out from it, so it decides nothing: `compare` on the same log does."]
+        reasons = {GAINED: _gained(every[0]), LOST: _lost(every[0]), COST: _cost(every[0], every)}
+        return Decision(
+            "This model has learned from the whole log.", summary, sections(reasons), list(steps.ask(run))
+        )
     if not (updating := [row for row in every if row.has_updated]):
         refused = sum(run.summary["updates"]["refused"] for row in every for run in row.runs)
         why = f"The gate refused {counted(refused, 'update')}, and passed none." if refused else ""
         summary = [why or "No new version went live, so the model is as it was."]
-        return Decision("Nothing was updated.", summary, steps=[steps.compare(every[0])], table=_table(every))
+        return Decision("Nothing was updated.", summary, steps=against_luck, table=_table(every))
     # One that has the whole stream at once is a bound for the others, and no way to keep a model up to date.
     rivals = [row for row in updating if not row.updates_only_at_the_end] or updating
     learners = [row for row in rivals if row.has_learned]
@@ -51,7 +59,7 @@ def decide(rows: Rows, budget: float, comparison: Comparison | None = None) -> D
             *(f"{label} has no completed run, and is left out." for label in rows if label not in finished),
         ],
         sections(reasons),
-        list(steps.after_tests(row, len(rivals), is_advised, row.lost > budget, comparison)),
+        [*steps.after_tests(row, is_advised, budget, comparison), *against_luck],
         _table(every),
         row.label,
     )
@@ -66,7 +74,7 @@ def _verdict(row: Effects, rivals: Sequence[Effects], budget: float) -> str:
     if not row.learned:
         return f"No test set shows what {row.label} learned."
     if not row.kept:
-        return f"No test query with a known answer shows what {row.label} forgot."
+        return f"Too few old queries are known to have been right to show what {row.label} forgot."
     if not row.has_learned:
         nearest = f"No strategy clearly learned more than it got wrong. The nearest was {row.label}."
         return nearest if rivals[1:] else f"{row.label} did not clearly learn more than it got wrong."
@@ -95,8 +103,9 @@ def _sentence(row: Effects, change: Change) -> str:
     queries = f", on {counted(gap.queries, 'test query', 'test queries')}" * bool(gap.queries)
     if first == last:
         return f"{metric.name} stayed at {last}{queries}."
-    points = f": {in_points(gap)}" * metric.is_percentage
-    return f"{metric.name} went from {first} to {last}{queries}{points}."
+    margin = row.card.reading(metric.key, gap.margin, missing="")
+    spread = f": {in_points(gap)}" if metric.is_percentage else f", ± {margin} over the seeds" * bool(margin)
+    return f"{metric.name} went from {first} to {last}{queries}{spread}."
 
 
 def _gained(row: Effects) -> Iterator[str]:
@@ -118,11 +127,12 @@ def _gained(row: Effects) -> Iterator[str]:
 
 def _lost(row: Effects) -> Iterator[str]:
     if row.kept:
-        yield _sentence(row, row.kept)
+        yield "Nothing, on balance. " * (row.kept.gain > 0) + _sentence(row, row.kept)
         old = outcomes_on(row.kept.metric.test_set or "", row.runs, False if row.unjudged else None)
         if (right := old.where(old.before == 1)) and right.accuracy < 100:
-            wrong = round(len(right) * (1 - right.accuracy / 100))
-            yield f"Of the {len(right):,} that it used to get right, it now gets {wrong:,} wrong."
+            wrong = len(right) * (1 - right.accuracy / 100)
+            count = f"{figure(wrong)} wrong, on average" if row.runs[1:] else f"{wrong:,.0f} wrong"
+            yield f"Of the {len(right):,} that it used to get right, it now gets {count}."
     if row.unjudged:
         yield (
             f"It changes its answer to {figure(100 - row.unjudged.accuracy)}% of "
@@ -145,13 +155,17 @@ def _certainty(row: Effects, within: Sequence[Effects], budget: float) -> Iterat
     gains = [change for change in row.learned if change.gain > 0 and not isnan(change.gap.margin)]
     for is_noise, verdict in ((False, "is clear: its 95% interval leaves out zero"), (True, "may be noise")):
         if titles := [change.metric.title for change in gains if change.is_noise == is_noise]:
-            yield f"The gain in {' and in '.join(titles)} {verdict}."
+            yield f"The improvement in {' and in '.join(titles)} {verdict}."
+    if unsure := [each.metric.title for each in (*row.learned, row.kept) if each and isnan(each.gap.margin)]:
+        yield f"There is no interval for {' or '.join(unsure)}."
+    if row.unjudged:
+        yield "Only queries with a known answer count. People mostly report errors, so others may fare worse."
     if (kept := row.kept) and kept.metric.is_percentage and not isnan(margin := kept.gap.margin):
         side = "over" if row.lost > budget else "within"
         if abs(row.lost - budget) > margin:
             yield f"The loss is clearly {side} the budget."
         else:
-            low, high = (figure(max(row.lost + each, 0)) for each in (-margin, margin))
+            low, high = (figure(min(max(row.lost + each, 0), kept.before)) for each in (-margin, margin))
             yield f"The true loss may be from {low} to {high} points, so it may not be {side} the budget."
     others = [each for each in within if each is not row]
     leads = {each.label: row.lead_over(each) for each in others}
@@ -171,7 +185,10 @@ def _table(rows: Sequence[Effects]) -> Display | None:
     if not (keys := [key for key in changes[0] if all(key in own for own in changes)]):
         return None
     lines = {
-        "test queries": [*(Cell(f"{changes[0][key].gap.queries or '–'}") for key in keys), Cell("")],
+        "test queries": [
+            *(Cell(f"{(size := changes[0][key].gap.queries):,}" * bool(size)) for key in keys),
+            Cell(""),
+        ],
         "before any update": [*(Cell(card.reading(key, changes[0][key].before)) for key in keys), Cell("")],
     }
     for row, own in zip(rows, changes, strict=True):
@@ -187,6 +204,7 @@ def _table(rows: Sequence[Effects]) -> Display | None:
         + f", as means of {seeds} seeds" * (seeds > 1)
         + "."
     )
+    caption += " Old queries that nobody judged are left out." * bool(rows[0].unjudged)
     if lower := [each.title for each in metrics if each.lower_is_better]:
         caption += f" Lower is better for {' and '.join(lower)}."
     return Display("changes", caption, ["Strategy", *(each.name for each in metrics), "Time updating"], lines)

@@ -1,9 +1,9 @@
 """What to try next, with the commands that do it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 
-from sim.config.schema import GENERATED
+from sim.config.schema import GENERATED, StreamConfig
 from sim.results.advice.decision import Step, command
 from sim.results.comparison import Comparison
 from sim.results.directory import CLAIM, MODEL
@@ -20,27 +20,41 @@ def is_synthetic(run: Run) -> bool:
 
 
 def after_tests(
-    row: Effects, rivals: int, is_advised: bool, is_over_budget: bool, comparison: Comparison | None
+    row: Effects, is_advised: bool, budget: float, comparison: Comparison | None
 ) -> Iterator[Step]:
-    """Yield the steps after a decision about `row`, which was one of `rivals`. The likeliest comes last."""
+    """Yield the steps that follow from a decision about `row`."""
     run = row.runs[0]
+    config, holds_out = run.path / CLAIM, StreamConfig(**run.config["stream"]).holds_out
     if is_synthetic(run):
         yield Step("The data here is synthetic. To decide about a real model, follow docs/tutorial.md.")
     elif not (row.learned and row.kept):
-        yield Step(
-            "Give it test data: --log holds a part of your log out, or add data.upstream and data.ood."
+        remedy = (
+            "thumbs up in the log, or data.upstream" if holds_out else "--log, or data.upstream and data.ood"
         )
-    if is_advised and not is_synthetic(run):
+        yield Step(f"Give it more to test on: {remedy}.")
+    elif is_advised and not (holds_out or (run.path / MODEL).is_dir()):
+        yield Step(f"This run of {row.label} kept no model. To make one:", command("run", "--config", config))
+    elif is_advised:
         yield from ask(run)
-    if run.config["stream"].get("last_part") and run.config["stream"].get("part") != "all":
-        whole = command("run", "--config", run.path / CLAIM, "stream.part=all")
+    if holds_out:
+        whole = command("run", "--config", config, "stream.part=all")
         yield Step("Its model has learned from only a part of the log. For one to ship:", whole)
     if not is_advised and row.learned and row.kept:
-        yield search(run, "forget less" if is_over_budget else "learn more")
-    if comparison and len(row.runs) < ENOUGH_SEEDS:
-        yield more_seeds(comparison)
-    elif not comparison and (rivals == 1 or len(row.runs) < ENOUGH_SEEDS):
-        yield compare(row)
+        yield search(run, "forget less" if row.lost > budget else "learn more", budget, comparison)
+
+
+def against_luck(rows: Sequence[Effects], comparison: Comparison | None) -> Iterator[Step]:
+    """Yield the step that adds seeds or rivals to these rows, if they have too few."""
+    if comparison:
+        yield from more_seeds(comparison)
+    elif len(rows) == 1 or any(len(row.runs) < ENOUGH_SEEDS for row in rows):
+        own = [row.runs[0].config["strategy"] for row in rows]
+        strategies = ",".join(dict.fromkeys([*USUAL_STRATEGIES, *own]))
+        # The last, since a run that was made beside another comes first.
+        words = "--config", rows[-1].runs[0].path / CLAIM, "--strategies", strategies, "--seeds", ENOUGH_SEEDS
+        yield Step(
+            "Compare strategies over several seeds, to see how much is luck:", command("compare", *words)
+        )
 
 
 def ask(run: Run) -> Iterator[Step]:
@@ -49,26 +63,20 @@ def ask(run: Run) -> Iterator[Step]:
         yield Step("Put your own questions to the old and the new version:", command("ask", run.path))
 
 
-def search(run: Run, aim: str) -> Step:
+def search(run: Run, aim: str, budget: float, comparison: Comparison | None) -> Step:
     """Return the step of a sweep: of the run's strategy if that has a space of its own, or else of replay."""
     parts = run.summary["parts"]
     has_space = len(parts) == 1 and parts[0].isidentifier() and find_spec(f"tune_spaces.{parts[0]}")
     space = parts[0] if has_space else "er"
-    return Step(
-        f"Search for settings of {space} that {aim}:",
-        command("sweep", "--config", run.path / CLAIM, "--space", space),
-    )
+    # A row's own config lacks the options of the other strategies.
+    words = "--config", (comparison or run).path / CLAIM, "--space", space, f"sweep.budget={budget:g}"
+    return Step(f"Search for settings of {space} that {aim}:", command("sweep", *words))
 
 
-def more_seeds(comparison: Comparison) -> Step:
-    """Return the step of adding seeds to a comparison."""
-    words = "--config", comparison.path / CLAIM, "--seeds", ENOUGH_SEEDS, "--out", comparison.path
-    return Step("Add seeds, to see how much is luck. The finished runs are kept:", command("compare", *words))
-
-
-def compare(row: Effects) -> Step:
-    """Return the step of comparing a row's strategy with the usual ones."""
-    run = row.runs[0]
-    rows = ",".join(dict.fromkeys([*USUAL_STRATEGIES, run.config["strategy"]]))
-    words = "--config", run.path / CLAIM, "--strategies", rows, "--seeds", ENOUGH_SEEDS
-    return Step("Compare strategies over several seeds, to see how much is luck:", command("compare", *words))
+def more_seeds(comparison: Comparison) -> Iterator[Step]:
+    """Yield the step of adding seeds to a comparison, if it has too few."""
+    if len(comparison.seeds) < ENOUGH_SEEDS:
+        words = "--config", comparison.path / CLAIM, "--seeds", ENOUGH_SEEDS, "--out", comparison.path
+        yield Step(
+            "Add seeds, to see how much is luck. The finished runs are kept:", command("compare", *words)
+        )
