@@ -124,4 +124,4 @@ class Effects:
 
 
 def _paired(metric: MetricDefinition, outcomes: Outcomes) -> Change:
-    return Change(metric, 100 * outcomes.before.mean(), outcomes.accuracy, outcomes.gap)
+    return Change(metric, float(100 * outcomes.before.mean()), float(outcomes.accuracy), outcomes.gap)
