@@ -21,9 +21,9 @@ SIZE, AT_FIRST = 200, {"ukr": 80, "ekg": 0, "okg": 20, "far": 0, "later": 20}
 @pytest.fixture
 def saved(tmp_path):
     def save(
-        label, seed=0, released=5, updated=(1, 2), unjudged=0, keys=("ukr", "ekg", "okg", "far"), **final
+        label, seed=0, released=5, updated=(1, 2), unjudged=(), keys=("ukr", "ekg", "okg", "far"), **final
     ):
-        """A run whose metrics end at `final`. Its last `unjudged` old queries have no known answer."""
+        """A run whose metrics end at `final`. The old queries in `unjudged` have no known answer."""
         first = {key: AT_FIRST[key] for key in keys}
         last, folder = first | final, tmp_path / f"it's {label} {seed}"
         card = Scorecard(metrics=tuple(METRICS[key].definition() for key in keys))
@@ -40,7 +40,7 @@ def saved(tmp_path):
         summary |= {"updates": {"released": released, "refused": 0, "steps": 1, "tokens": 1}}
         summary |= {"latency_ms": {"median": 1, "p95": 2}}
         tests = [
-            {"set": key, "question": f"{key} {n}", "agreement": key == "ukr" and n >= SIZE - unjudged}
+            {"set": key, "question": f"{key} {n}", "agreement": key == "ukr" and n in unjudged}
             | {"initial_correct": SIZE - n <= 2 * first[key], "correct": SIZE - n <= 2 * (last[key] or 0)}
             for key in keys
             if key != "far"
@@ -114,7 +114,7 @@ def test_each_figure_has_its_queries_and_a_loss_near_the_budget_is_not_sure(save
 
 
 def test_on_a_log_a_new_answer_that_nobody_judged_is_no_loss(saved):
-    run = saved("er", keys=["ukr", "later"], unjudged=140, ukr=50, later=60)
+    run = saved("er", keys=["ukr", "later"], unjudged=range(140), ukr=50, later=60)
     decision = decide({"er": [run]}, budget=3)
     assert decision.headline == "Update with er."
     assert "on 60 test queries" in text_of(decision) and "140 old queries that nobody judged" in text_of(
@@ -123,7 +123,7 @@ def test_on_a_log_a_new_answer_that_nobody_judged_is_no_loss(saved):
 
 
 def test_a_log_of_corrections_alone_cannot_show_that_nothing_was_lost(saved):
-    run = saved("er", keys=["ukr", "later"], unjudged=160, ukr=0, later=60)
+    run = saved("er", keys=["ukr", "later"], unjudged=range(40, SIZE), ukr=0, later=60)
     assert decide({"er": [run]}, budget=3).headline == "These tests cannot tell whether to update."
 
 
