@@ -78,3 +78,4 @@ if __name__ == "__main__":
     LOG.write_text("")
     if not install():
         sys.exit("\n".join([*LOG.read_text().splitlines()[-30:], f"The install failed. Details: {LOG}"]))
+    print("Installed. To use the `evolvesim` command, first run: source .venv/bin/activate")

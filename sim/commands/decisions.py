@@ -33,9 +33,10 @@ def print_next_steps(terminal: Terminal, decision: "Decision") -> None:
 
 
 def _runnable(command: str) -> str:
-    """Return a command as it must be typed here, where the environment may not be active."""
-    program = Path(sys.executable).with_name("evolvesim")
-    if shutil.which("evolvesim") or not program.exists():
-        return command
-    nearest = program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program
-    return shlex.quote(str(nearest)) + command.removeprefix("evolvesim")
+    """Return a command as it is best typed here: with short paths, and also if no environment is active."""
+    words, program = shlex.split(command), Path(sys.executable).with_name("evolvesim")
+    if program.exists() and not shutil.which("evolvesim"):
+        words[0] = str(program)
+    here = f"{Path.cwd()}/"
+    # The ./ keeps a name from being taken for a flag or a built-in config.
+    return shlex.join(word.replace(here, "./", 1) if word.startswith(here) else word for word in words)

@@ -33,6 +33,8 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     terminal.note(f"Skipped: {sum(map(len, log.skipped.values())) or 'nothing'}")
     for reason, places in log.skipped.items():
         terminal.note(f"  Because {reason}: {_listed(places)}")
+    for hint in _hints(found):
+        terminal.warn(hint)
     if errors := found.errors:
         more = [f"And {len(errors) - SHOWN:,} more."] * (len(errors) > SHOWN)
         raise InputError(
@@ -74,6 +76,15 @@ def _feedback(found: Inspection) -> Iterator[str]:
         yield f"  {found.feedback[kind]:>9,} {found.feedback[kind] / found.feedback.total():>6.1%}  {meaning}"
     if found.late:
         yield f"  Of these, {found.late:,} came later, at a time of their own."
+
+
+def _hints(found: Inspection) -> Iterator[str]:
+    if not found.ignored_columns:
+        return
+    if found.feedback["none"] == found.feedback.total():
+        yield 'No row has feedback. If a column has the right answers, add data.columns.answer="NAME".'
+    if not found.period:
+        yield 'No column gives the times. If one of the others does, add data.columns.time="NAME".'
 
 
 def _repeats(found: Inspection) -> Iterator[str]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from textwrap import fill
+from textwrap import TextWrapper
 from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
@@ -24,7 +24,7 @@ from sim.runtime.observer import Observer
 if TYPE_CHECKING:
     from sim.results.display import Display
 
-PIPE_WIDTH = 200
+PIPE_WIDTH, WIDEST_PROSE = 200, 120
 SECONDS_BETWEEN_LINES = (10, 300)
 """Without a terminal, progress gets a line after a tenth of the time so far, within these bounds."""
 
@@ -102,10 +102,14 @@ class Terminal(Observer):
             self.note(f"{text}...")
 
     def note(self, text: str, style: str | None = None) -> None:
-        self.console.print(printable(text), style=style, soft_wrap=True)
+        # A sentence may be broken between its words. A path, a command or a table must stay whole.
+        is_prose = self.console.is_terminal and text.endswith(".") and "\n" not in text
+        self.console.print(self._filled(text) if is_prose else printable(text), style=style, soft_wrap=True)
 
     def warn(self, text: str) -> None:
-        self.console.print(Text.assemble(("Warning: ", "yellow"), printable(text)), soft_wrap=True)
+        warning = Text(printable(f"Warning: {text}") if "\n" in text else self._filled(f"Warning: {text}"))
+        warning.stylize("yellow", 0, len("Warning:"))
+        self.console.print(warning, soft_wrap=True)
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 1) -> None:
         """Print a table. The columns after the first `text_columns` hold numbers."""
@@ -118,20 +122,7 @@ class Terminal(Observer):
 
     def paragraph(self, text: str, indent: int = 0) -> None:
         """Print prose, which on a terminal is broken between words."""
-        width, margin = (
-            min(self.console.width, 120) if self.console.is_terminal else sys.maxsize,
-            " " * indent,
-        )
-        self.note(
-            fill(
-                printable(text),
-                width,
-                initial_indent=margin,
-                subsequent_indent=margin,
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-        )
+        self.console.print(self._filled(text, indent), soft_wrap=True)
 
     def standings(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         room = max(3, self.console.height // 2)
@@ -181,3 +172,9 @@ class Terminal(Observer):
 
     def _row(self, cells: Sequence[str], style: str | None = None) -> None:
         self.note("  ".join(map(str.rjust, cells, self._widths)).rstrip(), style)
+
+    def _filled(self, text: str, indent: int = 0) -> str:
+        width = min(self.console.width, WIDEST_PROSE) if self.console.is_terminal else sys.maxsize
+        margin = " " * indent
+        wrapper = TextWrapper(width, margin, margin, break_long_words=False, break_on_hyphens=False)
+        return wrapper.fill(printable(text))

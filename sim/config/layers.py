@@ -96,7 +96,10 @@ def read_overrides(overrides: Overrides) -> Tree:
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
         if not (key and equals):
-            raise InputError(f"'{override}' is not a setting. Write key=value, as in update.lr=1e-4.")
+            raise InputError(
+                f"'{override}' is not a setting. Write key=value, as in update.lr=1e-4, "
+                "and put a value with spaces in quotes."
+            )
         try:
             # A prompt holds ": " and braces, which YAML would read as structure.
             literal = key in TEXTS and not text.startswith(("'", '"'))

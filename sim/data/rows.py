@@ -1,6 +1,6 @@
 """What the readers of all file formats share."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,11 +49,17 @@ class Columns:
             or 2 * len(set(names) & set(header) - {""}) > len(header)
         )
 
-    def missing_header(self) -> ValueError:
-        """Return the error for a table in which no row is a header."""
+    def missing_header(self, lines: Iterable[str]) -> ValueError:
+        """Return the error for a table in which no row is a header. It quotes the first of its `lines`."""
         wanted = " and ".join(f"a '{name}'" for name in self.required)
         wanted = wanted or "a " + " or ".join(f"'{name}'" for name in self.one_of)
-        return ValueError(f"no header row names {wanted} column" + f". {self.remedy}" * bool(self.remedy))
+        first = next(filter(None, map(str.strip, lines)), "")
+        sentences = (
+            f"no header row names {wanted} column",
+            f"It begins {first!r:.300}" * bool(first),
+            self.remedy,
+        )
+        return ValueError(". ".join(filter(None, sentences)))
 
 
 def column_name(header: str) -> str:

@@ -140,4 +140,4 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str]:
         reader = csv.reader(near, delimiter=delimiter, skipinitialspace=True)
         if columns.is_header(list(map(column_name, next(reader, []))), loosely):
             return index, delimiter
-    raise columns.missing_header()
+    raise columns.missing_header(lines)

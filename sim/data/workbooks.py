@@ -15,7 +15,7 @@ def workbook_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
     """Yield the rows of every sheet that has a header, with each cell as text."""
     import openpyxl  # Checking a config imports this module, and should not wait for openpyxl.
 
-    has_header = False
+    has_header, unread = False, list[str]()
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about styles, which are not read.
             sheets = openpyxl.load_workbook(file.buffer, read_only=True, data_only=True).worksheets
@@ -30,10 +30,11 @@ def workbook_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
                 yield from _named_rows(chain(head[start:], rows), name, columns)
             elif any(any(cells) for _, cells in head):
                 skip(name, "it has no header")
+                unread += [", ".join(filter(None, cells)) for _, cells in head]
     except (BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(f"it is not an Excel workbook, or is damaged ({error})") from error
     if not has_header:
-        raise columns.missing_header()
+        raise columns.missing_header(unread)
 
 
 def _find_header(head: list[tuple[int, list[str]]], columns: Columns) -> int | None:

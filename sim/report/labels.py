@@ -32,7 +32,7 @@ def label_tables(runs: Sequence[Run]) -> list[LabelTable]:
     weak = weak.iloc[((weak["final"] - 100) * weak["size"]).argsort(kind="stable")]
     tables = {
         f"Suffered most ({has_lost.sum():,} of {counted(len(labels), 'label')} got worse)": labels[has_lost],
-        "No worse, but still wrong most often": weak,
+        "No worse, but not always right": weak,
     }
     return [LabelTable(title, _lines(own)) for title, own in tables.items() if len(own)]
 

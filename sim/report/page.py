@@ -58,6 +58,7 @@ def _render(directories: Sequence[str | Path]) -> str:
     subject = gather(directories)
     first = next((run for run in subject.runs if run.completed), subject.runs[0])
     displays = show(subject.rows, subject.table, subject.differences)
+    chosen = subject.decision and subject.decision.row
     single = len(subject.runs) == 1 and len(subject.rows) == 1
     frontier = next((each for each in displays if each.name == "frontier"), None)
     measured = (run.table.dropna(how="all").index for run in subject.runs)
@@ -74,7 +75,10 @@ def _render(directories: Sequence[str | Path]) -> str:
         card=subject.card,
         by_source=_by_source(subject),
         charts=draw_charts(subject),
-        rows=[_row(Pen(index), label, runs) for index, (label, runs) in enumerate(subject.rows.items())],
+        rows=[
+            _row(Pen(index), label, runs) | {"is_chosen": label == chosen}
+            for index, (label, runs) in enumerate(subject.rows.items())
+        ],
         most_curves=MOST_CURVES_AT_FIRST,
         **script("search.js"),
     )

@@ -86,7 +86,11 @@ class RunAssets:
         self.commits = {name: commit for name, commit in commits.items() if commit}
         """The commit that was read of the model and of each dataset from the hub."""
         self._check_test_sets(components.metrics)
-        self.warnings = [*set_in_vain(config, components), *self._small_sets(config.eval.size), *shortcomings]
+        self.warnings = [
+            *set_in_vain(config, components),
+            *self._small_sets(config.eval.size, components.metrics),
+            *shortcomings,
+        ]
         if resolved.is_serving:
             self._use(replace(pools, held_out={}, stream=StreamPool((), (), {})))
         self.start_warnings: dict[str, None] = {}
@@ -254,10 +258,16 @@ class RunAssets:
                     f"task={self.task.name} has only {', '.join(self.pools.held_out)}."
                 )
 
-    def _small_sets(self, wanted: int) -> list[str]:
+    def _small_sets(self, wanted: int, metrics: Sequence[Metric]) -> list[str]:
         sizes = {name: len(samples) for name, samples in self.pools.held_out.items() if name != CALIBRATION}
-        short = [f"{name} has {size}" for name, size in sizes.items() if 0 < size < NEARLY_FULL * wanted]
-        return [f"Some test sets are smaller than eval.size={wanted}: {', '.join(short)}."] * bool(short)
+        titles = {metric.name: metric.definition().title for metric in metrics}
+        short = [
+            f"{size} for {titles.get(name, name)}"
+            for name, size in sizes.items()
+            if 0 < size < NEARLY_FULL * wanted
+        ]
+        warning = f"Some test sets are smaller than eval.size={wanted}, which widens their intervals"
+        return [f"{warning}: {', '.join(short)}."] * bool(short)
 
 
 def _awaits_answer(sample: Sample) -> bool:

@@ -40,8 +40,8 @@ def test_the_notebook(tmp_path):
 
 
 def test_the_command_that_the_demo_ends_with_runs(demo, tmp_path):
-    _, *words = shlex.split(demo[1].stdout.splitlines()[-1])
-    assert "[6/6]" in succeeded(evolvesim(*shortened(words), cwd=tmp_path))
+    _, *words = *shlex.split(demo[1].stdout.splitlines()[-1]), "--out", str(tmp_path / "next")
+    assert "[6/6]" in succeeded(evolvesim(*shortened(words), cwd=demo[0].path.parents[1]))
 
 
 def test_examples_are_written_once_and_never_over_a_users_files(tmp_path):

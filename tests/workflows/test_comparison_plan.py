@@ -37,6 +37,7 @@ compare:
         ("er@a,er@A", ["compare.settings.@a.update.lr=1", "compare.settings.@A.update.lr=2"], "only in case"),
         ("er,ip_reg", [], "In the row 'ip_reg'"),
         ("er@fast", [], "no entry for 'er@fast'"),
+        ("er,mir@all", ["compare.settings.@all.params.er.successes=true"], "@all changes nothing"),
         (",", [], "Nothing to compare"),
         ("er", ["compare.baseline=l2"], "not one of the rows"),
         ("er", ["compare.settings.er.stream.size=3"], "share one model, stream and test"),

@@ -213,4 +213,13 @@ def test_inspect_says_how_a_log_is_read_and_goes_on_past_bad_rows(tmp_path):
         ),
     ):
         assert text in result.stdout
+    assert "Warning" not in result.stdout
     assert result.returncode == 2 and "log.csv, line 7 (id 5): 'rating' is '3'" in result.stderr
+
+
+def test_inspect_leads_to_each_column_that_has_an_unusual_name(tmp_path):
+    (tmp_path / "log.csv").write_text("Logged On;What they wrote;Routed To\n2026-01-01;Hello;sales\n")
+    refused = evolvesim("inspect", "log.csv", cwd=tmp_path).stderr
+    assert "'Logged On;What they wrote;Routed To'" in refused and "data.columns.input=" in refused
+    hints = evolvesim("inspect", "log.csv", "data.columns.input=What they wrote", cwd=tmp_path).stdout
+    assert "data.columns.answer=" in hints and "data.columns.time=" in hints

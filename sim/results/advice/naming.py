@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from sim.config.layers import flatten, read_yaml
+from sim.config.validation import fields
 from sim.results.comparison import Comparison
 from sim.results.directory import CLAIM
 from sim.results.run import Run
@@ -26,4 +27,10 @@ def explained(label: str, run: Run, comparison: Comparison | None) -> Iterator[s
         for key, value in flatten(saved.get(name, {})).items()
     }
     settings = " ".join(f"{key}=" + json.dumps(value).strip('"') for key, value in own.items())
-    yield f"{label} stands for {strategy}" + f", with {settings}" * bool(own) + "."
+    options = {
+        f"params.{part}.{key}": field for part in parts for key, field in fields(BUILT_IN[part].Options)
+    }
+    # A switch's description says what it turns on.
+    switches = [options[key].description for key, value in own.items() if key in options and value is True]
+    meaning = "".join(f" That means: {text[0].lower()}{text[1:]}" for text in switches)
+    yield f"{label} stands for {strategy}" + f", with {settings}" * bool(own) + f".{meaning}"

@@ -83,6 +83,10 @@ def _steps(comparison: Comparison, recommendation: Recommendation) -> Iterator[S
     row = _subject(recommendation)
     yield from steps.more_seeds(comparison)
     if comparison.ship:
+        yield Step(
+            "Serve it, and let it go on learning from feedback in the same way:",
+            command("serve", comparison.ship.path),
+        )
         yield from steps.ask(comparison.ship)
     if not recommendation.strategy:
         yield steps.search(row.runs[0], "do better", comparison.budget, comparison)
@@ -100,6 +104,11 @@ def _table(recommendation: Recommendation) -> Display:
         first.tested("ukr", agreement=True),
     )
     rows = {"queries": [*(Cell(f"{len(each):,}") for each in sizes), Cell("")]}
+    rows["% right with no update"] = [
+        *(Cell(figure(100 * each.before.mean())) for each in sizes[:3]),
+        Cell(""),
+        Cell(""),
+    ]
     for row in table.to_dict("records"):
         rows[row["strategy"]] = [
             Cell(figure(row["earlier_gain"], signed=True), figure(row["earlier_gain_ci"], "")),
@@ -110,13 +119,14 @@ def _table(recommendation: Recommendation) -> Display:
         ]
     caption = (
         "Points gained over not updating, on queries with a known answer, ± a 95% interval. "
-        "The choice goes by the replayed and the old queries; the later ones only test it."
+        "The choice goes by the old queries and the replayed ones, which are the log's middle part; the later "
+        "ones only test it. What updates only at the end can gain nothing on the replayed queries."
     )
     header = [
         "Strategy",
-        "Replayed queries to choose by",
-        "Old queries to choose by",
-        "Later queries to test on",
+        "Replayed queries",
+        "Old queries",
+        "Later queries",
         "Unjudged answers changed, %",
         "Time updating",
     ]
@@ -125,6 +135,10 @@ def _table(recommendation: Recommendation) -> Display:
 
 def _is_trained_on_the_log(run: Run) -> bool:
     return bool(run.summary.get("cached_base_model") and run.config["stream"]["first_part"])
+
+
+def _first(row: Evidence) -> str:
+    return "the starter model" if _is_trained_on_the_log(row.frozen) else "the model as it is"
 
 
 def _queries(count: int, kind: str) -> str:
@@ -141,7 +155,7 @@ def _why_none(recommendation: Recommendation, best: Evidence) -> str:
             f"{_queries(len(best.earlier), 'replayed')}, and lost {figure(best.lost)}."
         )
     return (
-        f"No strategy beat the model as it is on the {_queries(len(best.earlier), 'replayed')} with a "
+        f"No strategy beat {_first(best)} on the {_queries(len(best.earlier), 'replayed')} with a "
         f"known answer. The nearest was {best.label}, with {in_points(best.earlier.gap)}."
     )
 
@@ -167,7 +181,7 @@ def _test(row: Evidence) -> Iterator[str]:
         return
     yield (
         f"On {_queries(len(later), 'later')} that had no part in that choice, it is right on "
-        f"{figure(later.accuracy)}%, and the model as it is on {figure(100 * later.before.mean())}%: "
+        f"{figure(later.accuracy)}%, and {_first(row)} on {figure(100 * later.before.mean())}%: "
         f"{in_points(later.gap)}."
     )
     new = later.where(~later.inputs.isin(row.earlier.inputs))
@@ -190,8 +204,12 @@ def _confidence(recommendation: Recommendation, row: Evidence) -> Iterator[str]:
         yield "The later queries do not bear the gain out."
     others = [other for other in recommendation.rows if other is not row]
     rivals = [other for other in others if is_within(other, recommendation.budget)]
-    if tied := [other.label for other in rivals if not row.earlier.lead_over(other.earlier).is_clear_gain]:
+    leads = {other.label: row.earlier.lead_over(other.earlier) for other in rivals}
+    if tied := [f"{label} ({in_points(lead)})" for label, lead in leads.items() if not lead.is_clear_gain]:
         yield f"The replayed queries do not show it to be better than {', '.join(tied)}."
+    if beaten := [label for label, lead in leads.items() if lead.is_clear_gain]:
+        second = min(beaten, key=lambda label: leads[label].points)
+        yield f"On the replayed queries, it clearly leads {second}, by {in_points(leads[second])}."
     for other in rivals:
         if (lead := other.later.lead_over(row.later)).points > 0:
             yield f"On the later queries, {other.label} did better, by {in_points(lead)}."
@@ -205,7 +223,7 @@ def _limits(row: Evidence) -> Iterator[str]:
         )
     if _is_trained_on_the_log(row.frozen):
         yield (
-            "The model as it is was only trained here, on a few of the log's first rows, so some gain is "
+            "The starter model was only trained here, on a few of the log's first rows, so some gain is "
             "to be expected. To judge a classifier that you serve, give that as model.name."
         )
     if len(row.runs) == 1:
@@ -227,9 +245,9 @@ def _risk(row: Evidence) -> Iterator[str]:
         even = 100 * wrong.accuracy / (wrong.accuracy + 100 - right.accuracy)
         yield f"At those rates, it is a gain if the model is now right on under {even:.0f}% of all traffic."
     if judged := row.tested("ukr", agreement=False):
-        old = _queries(len(judged), "old")
+        old = _queries(len(judged), "further old")
         change = in_points(judged.gap)
-        yield f"On {old} with a known answer that had no part in the choice, the change is {change}."
+        yield f"On {old} with a known answer, kept apart from the table's, the change is {change}."
     if unjudged := row.tested("ukr", agreement=True):
         yield (
             f"It changes its answer to {figure(100 - unjudged.accuracy)}% of "
@@ -246,5 +264,6 @@ def _cost(row: Evidence) -> Iterator[str]:
         f", for {counted(updates['released'], 'new version')} and {counted(updates['tokens'], 'token')}: "
         f"{duration(1000 * row.update_seconds / len(row.frozen.queries))} for each 1,000 queries served."
     )
+    yield f"It could update after every {counted(config['stream']['size'], 'query', 'queries')}."
     if rank:
         yield f"It trains LoRA adapters of rank {rank}, which add nothing to serving once they are merged."

@@ -144,7 +144,8 @@ def _is_finished(job: Job, assets: RunAssets) -> bool:
     if change := _change(run, job, assets):
         raise InputError(
             f"The finished run {job.directory} does not belong to this comparison: {change}. "
-            "Give --out a new folder, or move that row's runs away."
+            "To keep both, give the new settings a row of their own, as STRATEGY@TAG with "
+            "compare.settings.@TAG.KEY=VALUE. Or give --out a new folder."
         )
     drop_checkpoints(job.directory)  # A kill may have come just before that.
     return True

@@ -28,6 +28,9 @@ from strategies.registry import find, find_trigger, split
 
 NO_UPDATE = "frozen"
 OWN_KEYS = (*METHOD_SECTIONS, *(f"model.{key}" for key in TRAINED_WEIGHTS))
+HOW_TO_TAG = (
+    "A tag gets its settings as in compare.settings.@{0}.update.lr=1e-4, or .params.PART.OPTION=VALUE."
+)
 Key = tuple[tuple[str, ...], str]
 """A row's parts, in one order however they are spelt, and its tag."""
 
@@ -129,7 +132,7 @@ def _row_settings(config: Config) -> dict[Key, Tree]:
 def _row(label: str, shared: Config, settings: dict[Key, Tree], own_parts: set[str]) -> Row:
     (strategy, tag), (parts, _) = _parse(label), _key(label)
     if tag and not {((), tag), (parts, tag)} & set(settings):
-        raise InputError(f"compare.settings has no entry for '{label}' or '@{tag}'.")
+        raise InputError(f"compare.settings has no entry for '{label}' or '@{tag}'. {HOW_TO_TAG.format(tag)}")
     tree = shared.model_dump(exclude={"compare"}) | {"strategy": strategy}
     for key in ((parts, ""), ((), tag), (parts, tag)):
         tree = merge(tree, settings.get(key, {}))
@@ -137,6 +140,14 @@ def _row(label: str, shared: Config, settings: dict[Key, Tree], own_parts: set[s
         config = without_idle_options(complete(validate(Config, tree), may_be_unused=own_parts))
     except InputError as error:
         raise InputError(f"In the row '{label}': {error}") from error
+    tagged = (
+        [key for own in (((), tag), (parts, tag)) for key in flatten(settings.get(own, {}))] if tag else []
+    )
+    if tagged and all(key.startswith("params.") and key.split(".")[1] not in config.params for key in tagged):
+        raise InputError(
+            f"In the row '{label}', @{tag} changes nothing: it sets only {', '.join(tagged)}. "
+            + HOW_TO_TAG.format("mine")
+        )
     folder = "+".join(sorted(slug(strategy).split("+"), key=str.lower)) + f"@{tag}" * bool(tag)
     # Classes of one name in two files must not share a folder. As typed, since a job's own folder changes.
     typed = sorted(str(Path(part.strip())) for part in strategy.split("+"))
