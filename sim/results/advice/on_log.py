@@ -119,7 +119,7 @@ def _table(recommendation: Recommendation) -> Display:
         ]
     caption = (
         "Points gained over not updating, on queries with a known answer, ± a 95% interval. "
-        "The choice goes by the old queries and the replayed ones, which are the log's middle part; the later "
+        "The choice goes by the old queries and the replayed ones, from the log's middle; the later "
         "ones only test it. What updates only at the end can gain nothing on the replayed queries."
     )
     header = [
