@@ -34,7 +34,7 @@ def shortened(words):
     is_sampled = not any(
         word.startswith(("--log", "stream.", "start_from", "examples/decision")) for word in words
     )
-    return [*words, *SHORTER, *["stream.episodes=6"] * is_sampled, *["cluster.local=true"] * (not needs_ray)]
+    return [*words, *SHORTER, *["stream.episodes=6"] * is_sampled, f"cluster.local={not needs_ray}"]
 
 
 def follow(page, folder, adapt=list):
