@@ -151,7 +151,7 @@ def test_on_two_ray_ranks_it_gives_the_answers_of_a_local_run(comparison, classi
     assert (run.summary["world_size"], run.summary["zero_stage"]) == (2, 3)
     assert run.queries.equals(local.queries)
     assert distance_moved(run) == pytest.approx(distance_moved(local), rel=2e-3)
-    assert "upstream tickets that were right" in output
+    assert "Lower is better for regressions" in output and "\n Regressions " in output
 
 
 @pytest.mark.slow

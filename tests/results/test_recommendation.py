@@ -37,7 +37,7 @@ def run(parts=("er",), earlier=0, later=0, lost=0, changed=0, tokens=100):
     return SimpleNamespace(
         completed=True,
         summary=summary | {"world_size": 1, "device": "cpu"},
-        config={"model": {"lora": {"rank": None}}},
+        config={"model": {"lora": {"rank": None}}, "stream": {"size": 10}},
         scorecard=SimpleNamespace(by_key={"later": None}),
         queries=rows("", FROZEN["earlier"], earlier),
         held_out=pd.concat(tests, ignore_index=True),
