@@ -1,7 +1,6 @@
 """Write the manual's pages on the config's keys and on the commands, from the code: `make reference`."""
 
 import inspect
-import json
 from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ from cluster.config import Section
 from sim.commands.main import build_parsers
 from sim.config.schema import Config
 from sim.config.validation import fields
+from sim.core.wording import as_typed
 from sim.scorers.builtin import SCORERS
 from sim.tasks.builtin import TASKS
 from strategies.registry import BUILT_IN, TRIGGERS
@@ -53,9 +53,7 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def default(field: Any) -> str:
-    return (
-        "required" if field.is_required() else "`" + json.dumps(field.default, default=str).strip('"') + "`"
-    )
+    return "required" if field.is_required() else f"`{as_typed(field.default)}`"
 
 
 def config_blocks() -> Iterator[str]:

@@ -16,12 +16,12 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     source = config_source(arguments.config, arguments.log) or "demo"
     plan = plan_comparison(source, arguments.settings, strategies, arguments.seeds, arguments.out)
     with without_collection():  # Bad input need not wait for these imports.
-        from sim.report.subject import gather
+        from sim.report.subject import Subject
         from sim.results.display import show
         from sim.workflows.compare.driver import run_comparison
 
     comparison = run_comparison(plan, arguments.out, terminal)
-    decision = gather([comparison.path]).decision
+    decision = Subject.of(comparison).decision
     terminal.note("")
     # On a log, the decision's own table says what the others would.
     displays = (

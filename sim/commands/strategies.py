@@ -1,12 +1,12 @@
 """The `evolvesim strategies` command."""
 
 import inspect
-import json
 from argparse import Namespace
 
 from sim.commands.terminal import Terminal
 from sim.config.credentials import is_credential
 from sim.core.errors import InputError
+from sim.core.wording import as_typed
 from strategies.loading import PluginError
 from strategies.registry import TRIGGERS, find, find_trigger, known_strategies, split
 
@@ -35,7 +35,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         for option, field in part.Options.model_fields.items():
             default = "(required)" if field.is_required() else field.get_default(call_default_factory=True)
             default = "***" if not field.is_required() and is_credential(option, default) else default
-            setting = f"params.{name}.{option}=" + json.dumps(default, default=str).strip('"')
+            setting = f"params.{name}.{option}={as_typed(default)}"
             terminal.note(f"    {setting:<36} {field.description or ''}".rstrip())
         terminal.note("")
     return 0

@@ -1,5 +1,6 @@
 """Numbers and text as people read them."""
 
+import json
 import math
 import re
 
@@ -15,6 +16,11 @@ def printable(text: str) -> str:
 def as_markdown_text(text: str) -> str:
     """Escape what Markdown would take for markup."""
     return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
+
+
+def as_typed(value: object) -> str:
+    """Return a setting's value as it is typed after `key=`."""
+    return json.dumps(value, default=str).strip('"')
 
 
 def figure(value: float | None, missing: str = "–", signed: bool = False, decimals: int = 1) -> str:

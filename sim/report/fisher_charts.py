@@ -57,7 +57,6 @@ def _heatmap(canvas: Canvas, section: str, title: str, table: pd.DataFrame, numb
         for (row, column), value in np.ndenumerate(values):
             if table.shape[1] <= MOST_BLOCKS_WITH_NUMBERS and not np.isnan(value):
                 text = number.format(value).replace("1e+02", "100") if value else "0"
-                colour = (
-                    "white" if value and scale(value) > 0.6 else "#111111"
-                )  # Black would follow the theme.
+                # Not black, which would follow the page's theme.
+                colour = "white" if value and scale(value) > 0.6 else "#111111"
                 axes.text(column + 0.5, row + 0.5, text, size=6, ha="center", va="center", color=colour)

@@ -42,6 +42,11 @@ class Subject:
     comparison: Comparison | None = None
     """The comparison that the rows are, if they are one."""
 
+    @classmethod
+    def of(cls, comparison: Comparison) -> "Subject":
+        """Return the subject that a comparison is."""
+        return cls(comparison.runs, comparison.baseline, len(comparison.seeds), comparison)
+
     @cached_property
     def runs(self) -> list[Run]:
         return [run for runs in self.rows.values() for run in runs]
@@ -76,7 +81,7 @@ def gather(directories: Sequence[str | Path]) -> Subject:
     """Load the runs in `directories`, and group them into rows."""
     saved = [load(path) for path in dict.fromkeys(Path(path).expanduser().resolve() for path in directories)]
     if len(saved) == 1 and isinstance(saved[0], Comparison):
-        subject = Subject(saved[0].runs, saved[0].baseline, len(saved[0].seeds), saved[0])
+        subject = Subject.of(saved[0])
         if not subject.runs:
             raise InputError(f"No run of {saved[0].path} has started.")
         return subject

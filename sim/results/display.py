@@ -11,7 +11,7 @@ from sim.core.wording import capitalised, figure
 from sim.metrics.scorecard import Scorecard
 from sim.results.frontier import DROPS, KEYS
 from sim.results.run import Run
-from sim.results.statistics import COSTS, Rows, by_seed, interval, scorecard
+from sim.results.statistics import COSTS, Rows, by_seed, completed_rows, interval, scorecard
 
 HEADINGS = {"update_seconds": "Seconds updating", "compute_seconds": "Seconds computing"}
 COST_HEADINGS = {
@@ -165,8 +165,7 @@ def show_frontier(rows: Rows) -> Display | None:
         return [Cell(figure(auroc, decimals=2), figure(its_width, "", decimals=2)), *at_drops]
 
     lines = {"as deployed": cells((value, math.nan) for value in first.frontier_table.loc["initial"])}
-    finished = {label: runs for label, runs in rows.items() if any(run.completed for run in runs)}
-    for label, runs in finished.items():
+    for label, runs in completed_rows(rows).items():
         lines[label] = cells(interval(list(by_seed(runs, key).values())) for key in KEYS)
     caption = (
         "The frontier: with its threshold for declining moved, the most unanswerable queries that a model "

@@ -94,9 +94,6 @@ class Effects:
         run = self.runs[0]
         return list(run.updates.get("episode", ())) == [run.config["stream"]["episodes"]] != [1]
 
-    def seconds(self, phase: str) -> float:
-        return fmean(run.summary["seconds"][phase] for run in self.runs)
-
     def lead_over(self, other: "Effects") -> tuple[float, float]:
         """Return its lead in `gain`, seed by seed, and the half width of that lead's 95% interval."""
         own, theirs = (

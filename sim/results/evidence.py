@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
 import pandas as pd
 
 from sim.data.pools import CALIBRATION, LATER
 from sim.results.gaps import Gap, paired_gap
 from sim.results.run import Run
+from sim.results.statistics import update_seconds
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Evidence:
 
     @property
     def update_seconds(self) -> float:
-        return fmean(run.summary["seconds"]["update"] for run in self.runs)
+        return update_seconds(self.runs)
 
     def tested(self, name: str, agreement: bool | None = None) -> Outcomes:
         """Return the outcomes of `outcomes_on` for its runs."""

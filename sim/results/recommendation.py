@@ -7,7 +7,7 @@ import pandas as pd
 
 from sim.data.pools import LATER
 from sim.results.evidence import Evidence
-from sim.results.statistics import Rows
+from sim.results.statistics import Rows, completed_rows
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Recommendation:
 
 def recommend(rows: Rows, budget: float) -> Recommendation | None:
     """Return the recommendation, or None unless the runs hold out a part of a log and one is frozen."""
-    finished = {label: own for label, runs in rows.items() if (own := [run for run in runs if run.completed])}
+    finished = completed_rows(rows)
     idle = [label for label, runs in finished.items() if runs[0].summary["parts"] == ["frozen"]]
     if not idle or LATER not in (frozen := finished[idle[0]][0]).scorecard.by_key:
         return None

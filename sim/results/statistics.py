@@ -25,6 +25,16 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
     return fmean(values), stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values))
 
 
+def completed_rows(rows: Rows) -> Rows:
+    """Return the rows that have a completed run, with only those runs."""
+    return {label: own for label, runs in rows.items() if (own := [run for run in runs if run.completed])}
+
+
+def update_seconds(runs: Sequence[Run]) -> float:
+    """Return the mean time that these runs spent updating."""
+    return fmean(run.summary["seconds"]["update"] for run in runs)
+
+
 def scorecard(rows: Rows) -> Scorecard | None:
     """Return the definitions of the runs' metrics, or None if no run has started."""
     return next((run.scorecard for runs in rows.values() for run in runs), None)

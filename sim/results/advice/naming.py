@@ -1,10 +1,10 @@
 """What a row's name stands for, for a reader who does not know the strategies."""
 
-import json
 from collections.abc import Iterator
 
 from sim.config.layers import flatten, read_yaml
 from sim.config.validation import fields
+from sim.core.wording import as_typed
 from sim.results.comparison import Comparison
 from sim.results.directory import CLAIM
 from sim.results.run import Run
@@ -26,7 +26,7 @@ def explained(label: str, run: Run, comparison: Comparison | None) -> Iterator[s
         for name in (untagged, f"@{tag}", label)
         for key, value in flatten(saved.get(name, {})).items()
     }
-    settings = " ".join(f"{key}=" + json.dumps(value).strip('"') for key, value in own.items())
+    settings = " ".join(f"{key}={as_typed(value)}" for key, value in own.items())
     options = {
         f"params.{part}.{key}": field for part in parts for key, field in fields(BUILT_IN[part].Options)
     }

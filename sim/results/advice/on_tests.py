@@ -12,12 +12,12 @@ from sim.results.costs import costs_in_words
 from sim.results.display import Cell, Display
 from sim.results.effects import Change, Effects
 from sim.results.evidence import outcomes_on
-from sim.results.statistics import Rows
+from sim.results.statistics import Rows, completed_rows, update_seconds
 
 
 def decide(rows: Rows, budget: float, comparison: Comparison | None = None) -> Decision | None:
     """Return the decision among rows that share their test sets, or None if no run has completed."""
-    finished = {label: own for label, runs in rows.items() if (own := [run for run in runs if run.completed])}
+    finished = completed_rows(rows)
     if not (every := [Effects(label, runs) for label, runs in finished.items()]):
         return None
     against_luck = list(steps.against_luck(every, comparison))
@@ -145,9 +145,9 @@ def _lost(row: Effects) -> Iterator[str]:
 def _cost(row: Effects, updating: Sequence[Effects]) -> Iterator[str]:
     summary = row.runs[0].summary
     ranks = counted(summary["world_size"], f"{summary['device'].upper()} rank")
-    yield f"The updates of one run took {duration(row.seconds('update'))} on {ranks}."
-    if (quickest := min(updating, key=lambda each: each.seconds("update"))) is not row:
-        yield f"Those of {quickest.label} were the quickest, at {duration(quickest.seconds('update'))}."
+    yield f"The updates of one run took {duration(update_seconds(row.runs))} on {ranks}."
+    if (quickest := min(updating, key=lambda each: update_seconds(each.runs))) is not row:
+        yield f"Those of {quickest.label} were the quickest, at {duration(update_seconds(quickest.runs))}."
     yield f"With seed {summary['seed']}: " * bool(row.runs[1:]) + " ".join(costs_in_words(row.runs[0]))
 
 
@@ -194,7 +194,7 @@ def _table(rows: Sequence[Effects]) -> Display | None:
     for row, own in zip(rows, changes, strict=True):
         lines[row.label] = [
             *(Cell(card.reading(key, own[key].after)) for key in keys),
-            Cell(duration(row.seconds("update"))),
+            Cell(duration(update_seconds(row.runs))),
         ]
     metrics = [card.by_key[key] for key in keys]
     seeds = max(len(row.runs) for row in rows)
