@@ -8,6 +8,7 @@ from cluster.importing import without_collection
 from sim.commands.decisions import print_decision, print_next_steps
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source
+from sim.config.row_settings import with_own_settings
 from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.wording import duration
@@ -61,4 +62,5 @@ def _beside(config: Config, strategy: str | None, resume: bool) -> Config | None
         return None
     if resume:
         raise InputError("--beside cannot be resumed. Leave it out, or use `evolvesim compare`, which can.")
-    return complete(config.model_copy(update={"strategy": strategy}), may_be_unused=set(config.params))
+    other = with_own_settings(config.model_copy(update={"strategy": strategy}))
+    return complete(other, may_be_unused=set(config.params))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sim.config.layers import Layer, Tree, merge
+from sim.config.layers import Layer, Tree, flatten, merge
 from sim.config.schema import DEMO_MODEL, ROLES
 
 TEST_LISTS = {"upstream": "upstream_test", "evolving": "evolving_test"}
@@ -23,11 +23,24 @@ def combine(layers: Sequence[Layer]) -> Tree:
     has_data = any(_value(own, key) for key in ("stream.log", *(f"data.{role}" for role in ROLES)))
     tree: Tree = {}
     for layer in layers:
+        tree = _without_overruled(tree, layer.settings)
         tree = merge(merge(tree, _displaced(tree, layer.settings)), layer.settings)
         is_unwanted = leaves_demo and _value(tree, "data.corpus") == "generated"
         if is_unwanted or (layer.built_in and has_model and has_data):
             tree = merge(tree, {"data": {"corpus": "none"}})
     return tree
+
+
+def _without_overruled(under: Tree, over: Tree) -> Tree:
+    """Return `under` without those of its strategies' own settings that `over` gives for all strategies."""
+    entries, given = under.get("by_strategy"), flatten(over)
+    if not (isinstance(entries, dict) and all(isinstance(entry, dict) for entry in entries.values())):
+        return under
+    kept = {
+        label: {key: value for key, value in flatten(entry).items() if key not in given}
+        for label, entry in entries.items()
+    }
+    return under | {"by_strategy": {label: entry for label, entry in kept.items() if entry}}
 
 
 def _displaced(under: Tree, over: Tree) -> Tree:

@@ -30,8 +30,8 @@ METHOD_SECTIONS = ("update", "params", "trigger", "feedback", "gate")
 """The sections in which the rows of a comparison may differ, beside their strategy."""
 TRAINED_WEIGHTS = ("lora", "train_embeddings", "train_layers")
 """The keys under `model` in which they may differ too, since those change none of f_0's answers."""
-WORKFLOW_SECTIONS = ("compare", "sweep", "fisher", "serve")
-"""The sections that only their own command reads."""
+WORKFLOW_SECTIONS = ("by_strategy", "compare", "sweep", "fisher", "serve")
+"""The sections that a run itself does not read. Its own entry of `by_strategy` is in its other keys."""
 COMMAND_SECTIONS = ("pretrain", *WORKFLOW_SECTIONS)
 """The sections that change no run, except through its f_0, which has a fingerprint."""
 MACHINE_SECTIONS = ("cluster", "checkpoint")
@@ -439,6 +439,8 @@ class FixedKeys(Section):
     """When to update: `every`, `errors`, `error_rate`, `drift` or your own class. With `+`, any of them."""
     params: dict[str, dict[str, Any]] = {}
     """Each part's or trigger's options, as `params.PART.OPTION`. `evolvesim strategies` lists them."""
+    by_strategy: dict[str, dict[str, Any]] = {}
+    """For a strategy: its own keys, which win over this file's, and yield to a later file's or typed ones."""
     start_from: Annotated[str, Field(min_length=1), AfterValidator(absolute)] | None = None
     """A finished run, whose final version and strategy this one goes on from; null for `model.name`."""
     model: ModelConfig

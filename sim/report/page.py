@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
 from sim.config.schema import WORKFLOW_SECTIONS
 from sim.core.errors import InputError, without_credentials
@@ -26,6 +25,7 @@ from sim.results.fisher import FACTS, Fisher
 from sim.results.run import Run
 from sim.results.sweep import Sweep
 from sim.results.sweep_state import SWEEP_STATE
+from sim.results.writer import as_yaml
 
 MOST_CURVES_AT_FIRST = 8
 SYNTHETIC = "The data is synthetic: these numbers show the machinery, not how real models behave."
@@ -106,7 +106,7 @@ def _row(pen: Pen, label: str, runs: Sequence[Run]) -> dict[str, Any]:
     if run is None:
         return {"label": label, "pen": pen, "run": None}
     settings = {name: value for name, value in run.config.items() if name not in WORKFLOW_SECTIONS}
-    config = without_credentials(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    config = without_credentials(as_yaml(settings))
     return {
         "label": label,
         "pen": pen,

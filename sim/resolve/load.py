@@ -8,6 +8,7 @@ from pydantic import create_model
 from sim.config.credentials import refuse_credentials
 from sim.config.inheritance import combine
 from sim.config.layers import ConfigSource, Layer, Overrides, Tree, read_config, read_overrides, suggestion
+from sim.config.row_settings import with_own_settings
 from sim.config.schema import MOST_EPISODES, Config, FixedKeys
 from sim.config.validation import options_of, validate
 from sim.core.errors import InputError
@@ -33,7 +34,7 @@ def load_config(
 ) -> Config:
     changes = read_overrides(overrides)
     file = with_inferred([*below, *read_config(source)], [Layer(changes)])
-    config = validated([*file, Layer(changes)])
+    config = with_own_settings(validated([*file, Layer(changes)]))
     # The file's options for a class of its own lapse once an override takes that class away.
     lapsed = set(combine(file).get("params") or ()) - set(changes.get("params") or ())
     return complete(config, may_be_unused=lapsed if {"strategy", "trigger"} & set(changes) else set())
@@ -109,9 +110,11 @@ def _check_weights(config: Config, card: Scorecard) -> None:
     known = {
         metric.name: metric.definition() for task in TASKS.values() for metric in task.metrics
     } | card.by_key
+    known |= {column: card.by_key[key] for column, key in card.means.items()}
     for key, weight in config.sweep.weights.items():
         if key not in known:
-            raise InputError(f"Unknown key 'sweep.weights.{key}'. The metrics are {', '.join(card.by_key)}.")
+            metrics = ", ".join([*card.by_key, *card.means])
+            raise InputError(f"Unknown key 'sweep.weights.{key}'. The metrics are {metrics}.")
         if known[key].lower_is_better and weight > 0:
             raise InputError(
                 f"sweep.weights.{key}={weight:g} cannot be used: lower is better, so give 0 or less."

@@ -40,7 +40,7 @@ def score_weights(state: SweepState) -> Mapping[str, float]:
     if rules.objective != "weighted":
         return learning_weights(card)
     weights = {key: card.by_key[key].sign for key in card.headline} | rules.weights
-    return {key: weight for key, weight in weights.items() if key in card.by_key and weight}
+    return {key: weight for key, weight in weights.items() if key in (*card.by_key, *card.means) and weight}
 
 
 def judge(report: Report, state: SweepState) -> Judgement:
@@ -55,7 +55,7 @@ def judge(report: Report, state: SweepState) -> Judgement:
     # Without answerable test questions there is no `far`, and only `ukr` shows a model that always abstains.
     is_wrecked = not (now[card.kept.key] or card.kept.lower_is_better)
     verdict = NOTHING if gain < rules.min_gain or is_wrecked else OVER_BUDGET if overshoot else LEARNED
-    return Judgement(round(_sum(now, score_weights(state)), 6), gain, lost, overshoot, verdict)
+    return Judgement(round(_sum(now | report.means, score_weights(state)), 6), gain, lost, overshoot, verdict)
 
 
 def ranked(state: SweepState) -> list[Trial]:
@@ -88,4 +88,4 @@ def _filled(metrics: Metrics, other: Metrics) -> Metrics:
 
 
 def _sum(metrics: Metrics, weights: Mapping[str, float]) -> float:
-    return sum(weight * (metrics[key] or 0) for key, weight in weights.items())
+    return sum(weight * (metrics.get(key) or 0) for key, weight in weights.items())

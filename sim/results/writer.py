@@ -38,12 +38,13 @@ PHASES = ("total", "startup", "serve", "update", "evaluate")
 WRITTEN_LAST = ("held_out.jsonl", "margins.jsonl", "weight_shift.jsonl")
 
 
-def as_yaml(config: Config) -> str:
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+def as_yaml(settings: Mapping[str, Any]) -> str:
+    """Return a config's settings as they are saved and shown."""
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 def write_config(directory: Path, config: Config) -> None:
-    write_whole(directory / CLAIM, as_yaml(config).encode())
+    write_whole(directory / CLAIM, as_yaml(config.model_dump(mode="json")).encode())
 
 
 def write_json(path: Path, content: Any) -> None:

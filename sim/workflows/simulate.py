@@ -6,8 +6,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import yaml
-
 from cluster.importing import import_at_once, without_collection
 from sim.config.schema import CompareConfig, Config
 from sim.core.errors import InputError, RunError
@@ -25,7 +23,7 @@ from sim.results.directory import (
     slug,
 )
 from sim.results.run import Run
-from sim.results.writer import RunWriter
+from sim.results.writer import RunWriter, as_yaml
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.resuming import has_checkpoint, may_go_on, reopened
 from sim.runtime.session import on_cluster, plan_actors
@@ -45,7 +43,7 @@ def run_simulation(
     """Run or resume one simulation, and return its directory.
 
     `started` is the moment, on the wall clock, from which the run's seconds count. `beside` differs from
-    `config` only in its strategy, and is run afterwards on the same actors.
+    `config` only in its strategy and what that sets, and is run afterwards on the same actors.
     """
     with (
         _directory(config, out, resume, observer) as directory,
@@ -124,7 +122,7 @@ def _save_budget(run: Run, budget: float) -> None:
     saved = run.config.get("compare", {})
     if budget != CompareConfig(**saved).budget:
         settings = run.config | {"compare": saved | {"budget": budget}}
-        write_whole(run.path / CLAIM, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True).encode())
+        write_whole(run.path / CLAIM, as_yaml(settings).encode())
 
 
 def _write_report(directory: Path, observer: Observer) -> None:

@@ -74,6 +74,13 @@ def test_the_weighted_objective_follows_its_weights():
     assert winners == [2, 1]
 
 
+def test_a_weight_can_be_on_a_mean_over_the_episodes():
+    steady, late = report(ukr=80, ekg=10, efr=20), report(ukr=80, ekg=10, efr=90)
+    steady.means, late.means = {"efr_mean": 60}, {"efr_mean": 40}
+    states = [state_of(steady, late, objective="weighted", weights={key: 1}) for key in ("efr_mean", "efr")]
+    assert [best(state).number for state in states] == [1, 2]
+
+
 def test_a_stopped_or_failed_trial_never_wins():
     state = state_of(report(50, ekg=99))
     state.trials.append(Trial(number=2, settings={"seed": 1}, status="failed", reports=[report(50, ekg=99)]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sim.config.layers import flatten, read_yaml
+from sim.config.row_settings import by_row, settings_of
 from sim.config.validation import fields
 from sim.core.wording import as_typed
 from sim.results.comparison import Comparison
@@ -19,13 +20,10 @@ def explained(label: str, run: Run, comparison: Comparison | None) -> Iterator[s
     # Each one's docstring begins with its name and a colon.
     names = [str(BUILT_IN[part].__doc__).partition(":")[0] for part in parts]
     strategy = " and ".join(name if name[:3].isupper() else name[0].lower() + name[1:] for name in names)
-    saved = read_yaml(comparison.path / CLAIM, "config")["compare"]["settings"] if comparison else {}
-    untagged, _, tag = label.partition("@")
-    own = {
-        key: value
-        for name in (untagged, f"@{tag}", label)
-        for key, value in flatten(saved.get(name, {})).items()
-    }
+    saved = read_yaml(comparison.path / CLAIM, "config") if comparison else {"compare": {"settings": {}}}
+    usual = by_row(saved.get("by_strategy", {}), "by_strategy")
+    given = by_row(saved["compare"]["settings"], "compare.settings")
+    own = flatten(settings_of(label, usual)) | flatten(settings_of(label, given))
     settings = " ".join(f"{key}={as_typed(value)}" for key, value in own.items())
     options = {
         f"params.{part}.{key}": field for part in parts for key, field in fields(BUILT_IN[part].Options)

@@ -1,6 +1,5 @@
 """The rows of a comparison, each with the config of its runs."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +10,11 @@ from sim.config.layers import (
     Tree,
     flatten,
     merge,
-    nest,
     read_config,
     read_overrides,
 )
-from sim.config.schema import METHOD_SECTIONS, TRAINED_WEIGHTS, Config, shared_settings
+from sim.config.row_settings import Key, by_row, parse_label, row_key, settings_of, with_own_settings
+from sim.config.schema import Config, shared_settings
 from sim.config.validation import validate
 from sim.core.errors import InputError
 from sim.core.hashing import digest
@@ -27,12 +26,9 @@ from sim.results.directory import slug
 from strategies.registry import find, find_trigger, split
 
 NO_UPDATE = "frozen"
-OWN_KEYS = (*METHOD_SECTIONS, *(f"model.{key}" for key in TRAINED_WEIGHTS))
 HOW_TO_TAG = (
     "A tag gets its settings as in compare.settings.@{0}.update.lr=1e-4, or .params.PART.OPTION=VALUE."
 )
-Key = tuple[tuple[str, ...], str]
-"""A row's parts, in one order however they are spelt, and its tag."""
 
 
 @dataclass(frozen=True)
@@ -76,14 +72,14 @@ def plan_comparison(
     labels = [label.strip() for label in config.compare.strategies if label.strip()]
     if not labels:
         raise InputError("Nothing to compare. Give --strategies A,B,... or set compare.strategies.")
-    if config.stream.holds_out and _key(NO_UPDATE) not in map(_key, labels):
+    if config.stream.holds_out and row_key(NO_UPDATE) not in map(row_key, labels):
         labels.insert(0, NO_UPDATE)
     by_key: dict[Key, str] = {}
     for label in labels:
-        if _key(label) in by_key:
-            raise InputError(f"'{by_key[_key(label)]}' and '{label}' are one row. Name it once.")
-        by_key[_key(label)] = label
-    settings = _row_settings(config)
+        if row_key(label) in by_key:
+            raise InputError(f"'{by_key[row_key(label)]}' and '{label}' are one row. Name it once.")
+        by_key[row_key(label)] = label
+    settings = by_row(config.compare.settings, "compare.settings")
     triggers = [config.trigger, *(str(tree["trigger"]) for tree in settings.values() if "trigger" in tree)]
     with as_input_error():
         own_parts = {find(part)[0] for parts, _ in [*by_key, *settings] for part in parts}
@@ -96,47 +92,23 @@ def plan_comparison(
                 f"'{twin.label}' and '{row.label}' differ only in case, and would share a folder on macOS."
             )
     wanted = config.compare.baseline
-    if wanted is not None and _key(wanted) not in by_key:
+    if wanted is not None and row_key(wanted) not in by_key:
         raise InputError(f"compare.baseline={wanted} is not one of the rows: {', '.join(labels)}.")
     # As the rows have them, with whole paths and every option.
     shared = {name: getattr(rows[0].config, name) for name in shared_settings(rows[0].config.model_dump())}
     shared["model"] = config.model
-    return ComparisonPlan(config.model_copy(update=shared), rows, by_key.get(_key(wanted or "er"), labels[0]))
-
-
-def _parse(label: str) -> tuple[str, str]:
-    tagged = re.fullmatch(r"(.*)@([\w.=-]+)", label.strip())
-    return (tagged[1], tagged[2]) if tagged else (label, "")
-
-
-def _key(label: str) -> Key:
-    strategy, tag = _parse(label)
-    return tuple(sorted(split(strategy))) if strategy else (), tag
-
-
-def _row_settings(config: Config) -> dict[Key, Tree]:
-    settings: dict[Key, Tree] = {}
-    for label, given in config.compare.settings.items():
-        tree = nest(given)
-        if shared := [
-            key for key in flatten(tree) if not f"{key}.".startswith(tuple(f"{own}." for own in OWN_KEYS))
-        ]:
-            raise InputError(
-                f"compare.settings gives '{label}' its own '{shared[0]}'. Rows may differ only under "
-                f"{', '.join(OWN_KEYS)}, so that they share one model, stream and test."
-            )
-        settings[_key(label)] = merge(settings.get(_key(label), {}), tree)
-    return settings
+    return ComparisonPlan(
+        config.model_copy(update=shared), rows, by_key.get(row_key(wanted or "er"), labels[0])
+    )
 
 
 def _row(label: str, shared: Config, settings: dict[Key, Tree], own_parts: set[str]) -> Row:
-    (strategy, tag), (parts, _) = _parse(label), _key(label)
+    (strategy, tag), (parts, _) = parse_label(label), row_key(label)
     if tag and not {((), tag), (parts, tag)} & set(settings):
         raise InputError(f"compare.settings has no entry for '{label}' or '@{tag}'. {HOW_TO_TAG.format(tag)}")
-    tree = shared.model_dump(exclude={"compare"}) | {"strategy": strategy}
-    for key in ((parts, ""), ((), tag), (parts, tag)):
-        tree = merge(tree, settings.get(key, {}))
     try:
+        usual = with_own_settings(shared.model_copy(update={"strategy": strategy}))
+        tree = merge(usual.model_dump(exclude={"compare"}), settings_of(label, settings))
         config = without_idle_options(complete(validate(Config, tree), may_be_unused=own_parts))
     except InputError as error:
         raise InputError(f"In the row '{label}': {error}") from error

@@ -99,7 +99,8 @@ def _workplace(request: Request, mirror: Mirror | None) -> Iterator[Path]:
 def _take_over(directory: Path, plan: SweepPlan, state: SweepState) -> None:
     earlier = SweepState.read(directory)
     saved = read_yaml(directory / CLAIM, "config")
-    change = changed_settings(saved, plan.config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS))
+    ignored = [name for name in (*MACHINE_SECTIONS, *COMMAND_SECTIONS) if name != "by_strategy"]
+    change = changed_settings(saved, plan.config, ignored)
     if earlier.rules.seeds != state.rules.seeds:
         change = f"sweep.seeds was {earlier.rules.seeds}, and is now {state.rules.seeds}"
     if earlier.space.dimensions != plan.space.dimensions:

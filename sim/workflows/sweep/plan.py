@@ -18,6 +18,7 @@ from sim.config.layers import (
     read_overrides,
     suggestion,
 )
+from sim.config.row_settings import with_own_settings
 from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config
 from sim.config.validation import fields
 from sim.core.errors import InputError
@@ -95,7 +96,7 @@ class SweepPlan:
         config = self._validated(point | {"eval.pool": pool})
         if pool == "test" and config.stream.log and not (config.stream.part or config.stream.last_part):
             config = self._validated(point | {"eval.pool": pool, "stream.part": "later"})
-        return without_idle_options(complete(config, self.own_parts))
+        return without_idle_options(complete(with_own_settings(config), self.own_parts))
 
     def in_use(self, point: Point) -> Point:
         """Return `point` without the keys that its strategy ignores."""

@@ -4,8 +4,6 @@ import time
 from pathlib import Path
 from shutil import rmtree
 
-import yaml
-
 from cluster.folders import SHARDS
 from sim.config.schema import WORKFLOW_SECTIONS
 from sim.core.files import write_whole
@@ -15,7 +13,7 @@ from sim.results.objective import best
 from sim.results.spreadsheet import as_csv
 from sim.results.sweep_state import BEST_CONFIG, CHECKPOINT, TABLE, Report, SweepState, Trial, trial_directory
 from sim.results.sweep_tables import conclusion, outcome, standings, trial_table
-from sim.results.writer import write_json
+from sim.results.writer import as_yaml, write_json
 from sim.runtime.observer import Observer
 from sim.workflows.sweep.events import Events
 from sim.workflows.sweep.plan import SweepPlan
@@ -80,7 +78,7 @@ class SweepWriter:
         if chosen := best(state):
             config = self.plan.config_at(chosen.settings, "test")
             settings = config.model_dump(mode="json", exclude=set(WORKFLOW_SECTIONS))
-            text = f"# {conclusion(state)}\n" + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+            text = f"# {conclusion(state)}\n" + as_yaml(settings)
             write_whole(self.directory / BEST_CONFIG, text.encode())
         self._observer.standings(*standings(state))
         self._publisher.refresh()
