@@ -21,7 +21,10 @@ eval:
   interim_size: 300
 params:
   er: {replay_size: 64, fresh: true, buffer_size: 8192, upstream_share: 0.4}
-  mir: {buffer_size: 4096}
+  mir: {replay_size: 64, buffer_size: 8192, upstream_share: 0.4}
+  agem: {replay_size: 64, buffer_size: 8192, upstream_share: 0.4}
+  derpp: {replay_size: 64, buffer_size: 8192, upstream_share: 0.4}
+  lwf: {size: 64}
   offline: {upstream_size: 2048}
   guarded: {budget: 1, margin: 0}
 compare:

@@ -1,0 +1,29 @@
+"""The study's results as they are kept in docs/study: a CSV file for each task and kind of result."""
+
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+from filelock import FileLock
+
+CONFIGS = Path(__file__).parent
+FOLDER = CONFIGS.parents[1] / "docs/study"
+WORK = Path("runs/study")
+"""Where the sweeps and comparisons themselves are kept, so that a command resumes."""
+Kind = Literal["trials", "runs", "curves"]
+
+
+def read(task: str, kind: Kind) -> pd.DataFrame:
+    """Return a task's saved results, which are empty if there are none."""
+    file = FOLDER / f"{task}-{kind}.csv"
+    return pd.read_csv(file) if file.is_file() else pd.DataFrame(columns=["strategy", "seed"])
+
+
+def save(task: str, kind: Kind, new: pd.DataFrame) -> None:
+    """Save results, in place of any earlier ones of the same strategy and seed."""
+    WORK.mkdir(parents=True, exist_ok=True)
+    with FileLock(WORK / "saving.lock"):  # Several commands may share out one task.
+        old, keys = read(task, kind), ["strategy", "seed"]
+        old = old[~old.set_index(keys).index.isin(new.set_index(keys).index)]
+        every = pd.concat([old, new]) if len(old) else new
+        every.sort_values(keys, kind="stable").round(2).to_csv(FOLDER / f"{task}-{kind}.csv", index=False)
