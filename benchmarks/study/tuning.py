@@ -12,11 +12,7 @@ from sim.config.layers import Tree, flatten, merge, nest, read_overrides
 from sim.core.wording import as_typed
 from sim.results.sweep_state import SWEEP_STATE, SweepState
 
-RULES = {
-    "sweep": {"search": "grid", "objective": "weighted", "asha": False, "test": False},
-    # Errors are fixed by training on them, so they count for less than held-out queries.
-    "sweep.weights.efr_mean": 0.25,
-}
+RULES = {"sweep": {"search": "grid", "objective": "weighted", "asha": False, "test": False}}
 """The rules of every sweep of the study."""
 
 
@@ -28,7 +24,7 @@ def search_of(task: str) -> dict[str, Any]:
 def tune(task: str, labels: Sequence[str], settings: Tree) -> None:
     """Run or resume the sweep of each of these rows, and save its trials."""
     search = search_of(task)
-    settings = merge(merge(nest(RULES), nest(search["settings"])), settings)
+    settings = merge(merge(RULES, nest(search["settings"])), settings)
     for label in labels:
         out = saved.WORK / task / "sweeps" / label
         space = {"strategy": label.partition("@")[0], **search["spaces"][label]}

@@ -27,7 +27,16 @@ params:
   lwf: {size: 64}
   offline: {upstream_size: 2048}
   guarded: {budget: 1, margin: 0}
+# The winners of benchmarks/study/search/intents.yaml.
+by_strategy:
+  finetune: {update.lr: 1.5e-5, update.head_lr: 2e-3}
+  er: {update.lr: 5e-5, update.head_lr: 7e-4}
+  er+ip_reg: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000}
+  mir: {update.lr: 1.5e-5, update.head_lr: 2e-3}
+  mir+ip_reg+l2: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000, params.l2.lam: 0.1}
+  guarded: {params.guarded.shrinkage: 0.4}
+  offline: {update.lr: 5e-5, update.head_lr: 2e-3}
 compare:
   strategies: [frozen, finetune, er, er@all, guarded, offline]
   settings:
-    "@all": {params.er.successes: true, update.epochs: 1}
+    "@all": {params.er.successes: true, update.epochs: 1, update.lr: 5e-5, update.head_lr: 6e-3}

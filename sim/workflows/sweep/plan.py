@@ -220,7 +220,7 @@ def _why_ignored(key: str, config: Config) -> str | None:
         return f"the trigger is {config.trigger}, which would ignore it"
     if config.stream.log and key in ("stream.episodes", "stream.alpha", "stream.beta", "stream.gamma"):
         return "stream.log takes its place"
-    if section == "params" and part not in options_in_use(config):
+    if section == "params" and part and part not in options_in_use(config):
         return f"the strategy {'+'.join(parts)} has no part '{part}' and would ignore it"
     if section == "update" and not any(each.trains_weights for each, _ in parts.values()):
         return f"the strategy {'+'.join(parts)} never updates the weights and would ignore it"
