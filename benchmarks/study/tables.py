@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.study.blocks import markdown
 from sim.core.wording import figure
 from sim.metrics.builtin import METRICS
 from sim.results.statistics import interval
@@ -17,11 +18,6 @@ OTHERS = ["finetune", "l2", "ewc", "er", "mir"]
 
 def named(key):
     return METRICS[key].definition().name.replace(key, f"`{key}`")
-
-
-def markdown(header, rows, text_columns=1):
-    rule = ["---"] * text_columns + ["---:"] * (len(header) - text_columns)
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (header, rule, *rows))
 
 
 def spread(values, decimals=1, signed=False):

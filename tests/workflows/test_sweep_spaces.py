@@ -30,6 +30,13 @@ def test_the_papers_space_is_its_whole_grid():
     assert (grid.config.sweep.search, grid.trials, plan("paper", trials=4).trials) == ("grid", 9, 4)
 
 
+def test_a_choice_can_set_the_options_of_two_parts_together():
+    pairs = [{"er": {"replay_size": size}, "l2": {"lam": size / 2}} for size in (2, 4)]
+    grid = plan({"strategy": "er+l2", "params": pairs})
+    params = grid.config_at(grid.in_use({"params": pairs[1]})).params
+    assert (params["er"]["replay_size"], params["l2"]["lam"]) == (4, 2)
+
+
 def test_yaml_python_and_a_dict_say_the_same(tmp_path):
     (tmp_path / "space.yaml").write_bytes(
         b"\xef\xbb\xbfstrategy: er+l2\r\n"
