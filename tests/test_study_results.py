@@ -3,17 +3,12 @@
 import pandas as pd
 import pytest
 
-from benchmarks.study import claims, pages, saved, tuning
+from benchmarks.study import claims, pages, prediction, saved, tuning
 from sim.config.layers import flatten, merge, nest
-from sim.workflows.compare.plan import plan_comparison
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
 
 TASKS = [file.stem for file in saved.CONFIGS.glob("search/*.yaml")]
-
-
-def comparison(task):
-    return plan_comparison(saved.CONFIGS / f"{task}.yaml", [], None, None)
 
 
 def test_the_pages_show_the_saved_results():
@@ -24,7 +19,7 @@ def test_the_pages_show_the_saved_results():
 @pytest.mark.parametrize("task", TASKS)
 def test_each_row_has_as_many_trials_as_the_others(task):
     search, config = tuning.search_of(task), saved.CONFIGS / f"{task}.yaml"
-    rows = {row.label for row in comparison(task).rows if not row.label.endswith("@paper")}
+    rows = {row.label for row in saved.plan(task).rows if not row.label.endswith("@paper")}
     assert set(search["spaces"]) == rows - {"frozen"}
     settings = merge(tuning.RULES, nest(search["settings"]))
     planned = {
@@ -36,23 +31,33 @@ def test_each_row_has_as_many_trials_as_the_others(task):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_each_row_runs_with_its_winner(task):
-    used = {row.label: flatten(row.config.model_dump()) for row in comparison(task).rows}
+    used = {row.label: flatten(row.config.model_dump()) for row in saved.plan(task).rows}
     assert (winners := tuning.winners(task))
     assert {label: {key: used[label][key] for key in own} for label, own in winners.items()} == winners
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_each_saved_row_has_every_seed(task):
-    for kind in ("runs", "curves"):
-        seeds = saved.read(task, kind).groupby("strategy")["seed"].unique()
-        assert {tuple(own) for own in seeds} == {tuple(comparison(task).seeds)}
+def test_only_rows_that_were_tuned_have_met_the_test_sets(task):
+    tested = {label for label in saved.read(task, "runs")["strategy"] if not label.endswith(saved.PAPER)}
+    assert "er" in tested and tested - set(tuning.winners(task)) == {"frozen"}
+
+
+def test_a_row_is_shown_only_with_all_of_its_seeds(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved, "FOLDER", tmp_path)
+    monkeypatch.setattr(saved, "WORK", tmp_path)
+    seeds = {"er": range(5), "l2": range(4), "frozen": range(5)}
+    rows = [(label, seed) for label, own in seeds.items() for seed in own]
+    saved.save("intents", "runs", pd.DataFrame(rows, columns=["strategy", "seed"]))
+    assert list(saved.complete("intents", "runs")["strategy"]) == ["frozen"] * 5 + ["er"] * 5
 
 
 def test_saving_replaces_only_the_same_row_and_seed(tmp_path, monkeypatch):
     monkeypatch.setattr(saved, "FOLDER", tmp_path)
     monkeypatch.setattr(saved, "WORK", tmp_path)
     columns = ["strategy", "seed", "ukr"]
-    saved.save("t", "curves", pd.DataFrame([("er", 0, 1), ("er", 0, 2), ("er", 1, 3), ("l2", 0, 4)], None, columns))
+    saved.save(
+        "t", "curves", pd.DataFrame([("er", 0, 1), ("er", 0, 2), ("er", 1, 3), ("l2", 0, 4)], None, columns)
+    )
     saved.save("t", "curves", pd.DataFrame([("er", 0, 5)], None, columns))
     assert list(saved.read("t", "curves")["ukr"]) == [5, 3, 4]
 
@@ -84,3 +89,45 @@ def test_a_claim_pairs_its_rows_by_seed():
     assert claims.measured(claims.Gap("", "a", "b"), runs, "@x") == [8, 1]
     assert claims.measured(claims.Gap("", "a", "b", in_percent=True), runs, "@x") == [80, 25]
     assert claims.measured(claims.Gap("", "a", "b"), runs) == []
+
+
+def runs_of(**rows):
+    """Each row is its (lost, gain) on each seed."""
+    lines = [(label, seed, *each) for label, own in rows.items() for seed, each in enumerate(own)]
+    return pd.DataFrame(lines, columns=["strategy", "seed", "lost", "gain"])
+
+
+def test_an_early_change_is_measured_against_frozen_on_the_same_queries():
+    rows = [
+        ("frozen", seed, *each) for seed in (0, 1) for each in [(0, 90, 0), (2, 80 + seed, 5), (4, 90, 0)]
+    ]
+    rows += [("er", seed, *each) for seed in (1, 0) for each in [(0, 90, 0), (2, 78, 25), (4, 50, 60)]]
+    early = prediction.early(pd.DataFrame(rows, columns=["strategy", "seed", "episode", "old", "learning"]))
+    assert early.query("strategy == 'er'").values.tolist() == [["er", 1, 3, 20], ["er", 0, 2, 20]]
+
+
+def test_an_order_is_compared_with_that_of_the_other_seeds_alone():
+    end = runs_of(a=[(1, 1), (1, 3)], b=[(2, 2), (2, 2)], c=[(3, 3), (3, 1)])
+    assert prediction.agreement(end, end, "lost") == pytest.approx(1)
+    assert prediction.agreement(end, end, "gain") == pytest.approx(-1)
+    # Of three pairs, one is swapped.
+    short = runs_of(a=[(2, 0)] * 2, b=[(1, 0)] * 2, c=[(3, 0)] * 2)
+    assert prediction.agreement(short, end, "lost") == pytest.approx(1 / 3)
+
+
+def test_a_few_seeds_pick_by_the_budget_and_then_by_the_gain():
+    end = runs_of(bold=[(2, 90), (9, 90), (4, 90)], calm=[(1, 50)] * 3)
+    assert [prediction.advised(end, budget) for budget in (0, 3, 5)] == [None, "calm", "bold"]
+    assert prediction.picks(end, end, 1, 3) == [False, True, True]
+    assert prediction.picks(end, end, 2, 3) == [True, False, True]
+    assert prediction.keeps_budget(end.query("strategy == 'bold' and seed < 2"), end, 3) == [False, True]
+
+
+def test_a_clear_lead_is_checked_on_the_seed_that_was_left_out():
+    end = runs_of(a=[(0, 10), (0, 10.1), (0, -30)], b=[(0, 0)] * 3)
+    assert prediction.leads_hold(end, 2, is_clear=True) == [False]
+    assert prediction.leads_hold(end, 2, is_clear=False) == [False, False]
+    assert prediction.leads_hold(runs_of(a=[(0, 1), (0, 9)], b=[(0, 0)] * 2), 1, is_clear=False) == [
+        True,
+        True,
+    ]

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
-from benchmarks.study import saved
-from sim.core.wording import figure
+from benchmarks.study import claims, prediction, saved
+from sim.core.wording import counted, figure
 from sim.metrics.builtin import METRICS
 from sim.results.statistics import interval
-from sim.workflows.compare.plan import plan_comparison
 
-HEADINGS = {key: metric.definition().name.replace(f"({key})", f"(`{key}`)") for key, metric in METRICS.items()}
+HEADINGS = {
+    key: metric.definition().name.replace(f"({key})", f"(`{key}`)") for key, metric in METRICS.items()
+}
 HEADINGS |= {"efr_mean": f"{HEADINGS['efr']}, mean", "update_seconds": "Seconds updating"}
 COLUMNS = {"intents": ("ukr", "okg", "ekg", "far", "efr_mean", "update_seconds")}
 """The columns of each task's table of results."""
@@ -29,17 +30,11 @@ def spread(values: Iterable[float], decimals: int = 1) -> str:
     return figure(mean, decimals=decimals) + margin
 
 
-def in_order(task: str, table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Return each row's lines of `table`, in the order of the task's comparison."""
-    rows = plan_comparison(saved.CONFIGS / f"{task}.yaml", [], None, None).rows
-    return {row.label: own for row in rows if len(own := table[table["strategy"] == row.label])}
-
-
 def results(task: str) -> str:
     """Return each row's final figures and its cost."""
     rows = [
         [f"`{label}`", *(spread(own[key], 0 if key == "update_seconds" else 1) for key in COLUMNS[task])]
-        for label, own in in_order(task, saved.read(task, "runs")).items()
+        for label, own in saved.complete(task, "runs").groupby("strategy", sort=False)
     ]
     return markdown(["", *(HEADINGS[key] for key in COLUMNS[task])], rows)
 
@@ -47,12 +42,76 @@ def results(task: str) -> str:
 def search(task: str) -> str:
     """Return each row's search: its winner, how the scores lay, and what it cost."""
     rows = []
-    for label, own in in_order(task, saved.read(task, "trials")).items():
+    for label, own in saved.in_order(task, "trials").groupby("strategy", sort=False):
         best, scores = own[own["rank"] == 1].iloc[0], own["score"]
         values = " ".join(f"`{each.removeprefix('params.')}`" for each in best["settings"].split())
         figures = map(figure, (best["score"], scores.median(), scores.min()))
-        rows.append([f"`{label}`", values, str(len(own)), *figures, f"{own['compute_seconds'].sum() / 60:.0f}"])
-    return markdown(["", "The winner", "Trials", "Its score", "Median", "Lowest", "Minutes"], rows, 2)
+        rows.append([f"`{label}`", values, *figures, f"{own['compute_seconds'].sum() / 60:.0f}"])
+    return markdown(["", "The winner", "Its score", "Median", "Lowest", "Minutes"], rows, 2)
 
 
-BLOCKS: dict[str, Callable[[str], str]] = {"results": results, "search": search}
+def verdicts(task: str) -> str:
+    """Return the verdict on each claim, at the tuned settings and at the paper's."""
+    runs = saved.complete(task, "runs")
+
+    def cell(claim: claims.Level | claims.Gap, tag: str) -> str:
+        if not (values := claims.measured(claim, runs, tag)):
+            return "not run"
+        return f"**{claim.verdict(values)}**: {spread(values)}"
+
+    rows = [[claim.text, cell(claim, ""), cell(claim, saved.PAPER)] for claim in claims.CLAIMS]
+    return markdown(["Claim", "Each strategy tuned", "As in the paper"], rows, 3)
+
+
+def ranking(task: str) -> str:
+    """Return how well one stream orders the rows, after a fifth of it and at its end."""
+    fifth, end = prediction.tables(task)
+    rows = [
+        [name, *(f"{prediction.agreement(table, end, measure):.2f}" for table in (fifth, end))]
+        for measure, name in {"lost": "Old skills lost", "gain": "What was learned"}.items()
+    ]
+    return markdown(["Order by", "After a fifth", "At the end"], rows)
+
+
+def winner(task: str) -> str:
+    """Return how often a few seeds give the advice of all, with every row and without that advice."""
+    (fifth, end), plan, rows = prediction.tables(task), saved.plan(task), []
+    budget, counts = plan.config.compare.budget, range(1, len(plan.seeds) + 1)
+    first = prediction.advised(end, budget)
+    for field, left_out in {"All": None, f"All but `{first}`": first}.items():
+        short, whole = (table[table["strategy"] != left_out] for table in (fifth, end))
+        for when, table in {"After a fifth": short, "At the end": whole}.items():
+            cells = (_count(prediction.picks(table, whole, seeds, budget)) for seeds in counts)
+            rows.append([field, f"`{prediction.advised(whole, budget)}`", when, *cells])
+    return markdown(["Strategies", "Winner", "Chosen", *(counted(each, "seed") for each in counts)], rows, 3)
+
+
+def certainty(task: str) -> str:
+    """Return how often the other seeds bear out each thing that `compare` says of its own certainty."""
+    (fifth, end), budget = prediction.tables(task), saved.plan(task).config.compare.budget
+    is_within, is_clear = end["lost"] <= budget, (end["lost"] - budget).abs() > end["lost_margin"]
+
+    def budget_holds(said: pd.DataFrame, kept: bool = True) -> list[bool]:
+        return [each == kept for each in prediction.keeps_budget(said, end, budget)]
+
+    checks = {
+        "Within the budget, after a fifth of one stream": budget_holds(fifth[fifth["lost"] <= budget]),
+        "Clearly within it, at the end of one stream": budget_holds(end[is_within & is_clear]),
+        "Within it, but not clearly": budget_holds(end[is_within & ~is_clear]),
+        "Clearly over it": budget_holds(end[~is_within & is_clear], kept=False),
+        "Over it, but not clearly": budget_holds(end[~is_within & ~is_clear], kept=False),
+        "One strategy leads another in learning, on one stream": prediction.leads_hold(end, 1, False),
+        "It leads clearly, on three": prediction.leads_hold(end, 3, True),
+        "It leads, but not clearly, on three": prediction.leads_hold(end, 3, False),
+    }
+    rows = [[text, _count(own), f"{100 * sum(own) / len(own):.0f}"] for text, own in checks.items() if own]
+    return markdown(["A result", "Borne out at the end of the other streams", "%"], rows)
+
+
+def _count(outcomes: Sequence[bool]) -> str:
+    return f"{sum(outcomes)} of {len(outcomes)}"
+
+
+BLOCKS: dict[str, Callable[[str], str]] = {
+    block.__name__: block for block in (results, search, verdicts, ranking, winner, certainty)
+}

@@ -9,6 +9,7 @@ import sim
 from benchmarks.study import saved
 from cluster.arithmetic import cpu_name
 from sim.config.layers import Tree
+from sim.results.effects import Effects
 from sim.results.frontier import AT_DROPS
 from sim.results.statistics import by_seed
 
@@ -31,13 +32,16 @@ def run(task: str, labels: Sequence[str], seed: int, settings: Tree) -> None:
 def result(label: str, run: sim.Run) -> dict[str, Any]:
     """Return a run's final figures, its costs and the machine that it ran on."""
     summary, card, shift = run.summary, run.scorecard, run.weight_shift
+    effects = Effects(label, [run])
     seed, frontier = summary["seed"], ["auroc", *AT_DROPS] * bool(len(run.margins))
     measures = {key: by_seed([run], key).get(seed) for key in (*card.compared, *frontier, *COSTS)}
     return {
         "strategy": label,
         "seed": seed,
         **measures,
-        "lost": card.lost(summary["initial"], summary["final"]),
+        "gain": effects.gain,
+        "lost": effects.lost,
+        "lost_margin": effects.kept and effects.kept.gap.margin,
         "shift_ppm": 1e6 * (shift["mean_shift"] @ shift["size"]) / shift["size"].sum() if len(shift) else 0,
         "conflict": run.updates.reindex(columns=["conflict"])["conflict"].mean(),
         "total_seconds": summary["seconds"]["total"],
@@ -47,7 +51,9 @@ def result(label: str, run: sim.Run) -> dict[str, Any]:
 
 
 def curve(label: str, run: sim.Run) -> pd.DataFrame:
-    """Return the metrics of learning and forgetting at each of a run's evaluations."""
-    card = run.scorecard
+    """Return each evaluation's headline metrics, and those of forgetting and of learning as one each."""
+    card, names = run.scorecard, {"strategy": label, "seed": run.summary["seed"]}
     evaluated = run.metrics.dropna(subset=card.kept.key)[["episode", *card.headline]]
-    return evaluated.assign(strategy=label, seed=run.summary["seed"])[["strategy", "seed", *evaluated]]
+    learning = sum(metric.sign * evaluated[metric.key].fillna(0) for metric in card.learning)
+    curve = evaluated.assign(**names, old=evaluated[card.kept.key], learning=learning)
+    return curve[[*names, *evaluated, "old", "learning"]]

@@ -31,11 +31,17 @@ params:
 by_strategy:
   finetune: {update.lr: 1.5e-5, update.head_lr: 2e-3}
   er: {update.lr: 5e-5, update.head_lr: 7e-4}
-  er+ip_reg: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000}
   mir: {update.lr: 1.5e-5, update.head_lr: 2e-3}
-  mir+ip_reg+l2: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000, params.l2.lam: 0.1}
-  guarded: {params.guarded.shrinkage: 0.4}
+  er+ip_optim: {update.lr: 5e-5, update.head_lr: 2e-3}
+  mir+ip_optim: {update.lr: 1.5e-5, update.head_lr: 6e-3}
   offline: {update.lr: 5e-5, update.head_lr: 2e-3}
+  l2: {update.lr: 1.5e-5, update.head_lr: 7e-4, params.l2.lam: 0.1}
+  er+l2: {update.lr: 1.5e-5, update.head_lr: 7e-4, params.l2.lam: 0.1}
+  er+ip_reg: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000}
+  mir+ip_reg: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 20000}
+  mir+ip_reg+l2: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000, params.l2.lam: 0.1}
+  ewc: {update.lr: 5e-5, update.head_lr: 2e-3, params.ewc.coefficient: 1e7}
+  guarded: {params.guarded.shrinkage: 0.4}
 compare:
   strategies: [frozen, finetune, er, er@all, guarded, offline]
   settings:

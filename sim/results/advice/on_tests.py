@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import isnan
 
 from sim.core.wording import counted, duration, figure
-from sim.results.advice import steps
+from sim.results.advice import choice, steps
 from sim.results.advice.decision import COST, DO_NOT_UPDATE, GAINED, LOST, SURE, Decision, in_points, sections
 from sim.results.advice.naming import explained
 from sim.results.comparison import Comparison
@@ -35,12 +35,7 @@ def decide(rows: Rows, budget: float, comparison: Comparison | None = None) -> D
         return Decision("Nothing was updated.", summary, steps=against_luck, table=_table(every))
     # One that has the whole stream at once is a bound for the others, and no way to keep a model up to date.
     rivals = [row for row in updating if not row.updates_only_at_the_end] or updating
-    learners = [row for row in rivals if row.has_learned]
-    within = [row for row in learners if row.lost <= budget]
-    if learners and not within:
-        row = min(learners, key=lambda each: each.lost)
-    else:
-        row = max(within or rivals, key=lambda each: each.gain)
+    row, within = choice.best(rivals, budget), choice.eligible(rivals, budget)
     is_measured = bool(row.learned and row.kept)
     is_advised = bool(within) and is_measured
     headline = f"Update with {row.label}." if is_advised else DO_NOT_UPDATE

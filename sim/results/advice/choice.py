@@ -1,0 +1,31 @@
+"""The rule by which test sets choose a strategy: the one that learned most, within a budget of forgetting."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+
+class Candidate(Protocol):
+    """What the rule needs to know of a strategy. `Effects` describes the three."""
+
+    @property
+    def gain(self) -> float: ...
+    @property
+    def lost(self) -> float: ...
+    @property
+    def has_learned(self) -> bool: ...
+
+
+Row = TypeVar("Row", bound=Candidate)
+
+
+def eligible(rivals: Sequence[Row], budget: float) -> list[Row]:
+    """Return the rivals that could be advised."""
+    return [row for row in rivals if row.has_learned and row.lost <= budget]
+
+
+def best(rivals: Sequence[Row], budget: float) -> Row:
+    """Return the rival to advise or, if none is eligible, the one that came nearest."""
+    within, learners = eligible(rivals, budget), [row for row in rivals if row.has_learned]
+    if learners and not within:
+        return min(learners, key=lambda row: row.lost)
+    return max(within or rivals, key=lambda row: row.gain)
