@@ -5,7 +5,7 @@ ifeq ($(OS),Windows_NT)
 $(error evolvesim does not run on Windows itself. Use WSL: run `wsl --install`, and work there)
 endif
 
-.PHONY: run test test-all lint manual reference gpu-check study setup lock
+.PHONY: run test test-all lint manual reference gpu-check study study-intents study-qa setup lock
 
 run: setup
 	@$(BIN)/python sim/run.py $(ARGS)
@@ -35,6 +35,12 @@ gpu-check:
 STUDY := $(if $(DATA),data.dir="$(DATA)")
 
 study: setup
+	$(BIN)/python -m benchmarks.study.pages
+
+study-intents: setup
+	$(BIN)/python -m benchmarks.study intents $(STUDY) $(ARGS)
+
+study-qa: setup
 	$(BIN)/evolvesim compare --config benchmarks/study/tuning.yaml --out runs/study-tuning $(STUDY)
 	$(BIN)/python -m benchmarks.study.collect runs/study-tuning docs/study/tuning.csv
 	$(BIN)/evolvesim compare --config study --out runs/study $(STUDY)

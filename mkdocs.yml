@@ -52,6 +52,7 @@ nav:
       - Measurements: measurements.md
       - The papers: papers.md
       - The study: study.md
+      - Question answering: study-qa.md
       - The dialogue task: dialogue.md
       - Fisher analysis: fisher.md
       - Speed: speed.md

@@ -1,66 +1,133 @@
-"""The study's page, its saved runs and its config agree."""
-
-from types import SimpleNamespace
+"""The study's saved results, its configs and its pages agree, and its verdicts follow their rules."""
 
 import pandas as pd
 import pytest
 
-from benchmarks.study import tables
-from benchmarks.study.collect import at_equal_ukr
-from sim.workflows.compare.plan import plan_comparison
-from tests.support.command import ROOT
+from benchmarks.study import claims, pages, prediction, saved, tuning
+from sim.config.layers import flatten, merge, nest
+from sim.workflows.sweep.declarations import read_space
+from sim.workflows.sweep.plan import plan_sweep
+
+TASKS = [file.stem for file in saved.CONFIGS.glob("search/*.yaml")]
 
 
-def configs(source):
-    return {row.label: row.config for row in plan_comparison(source, [], None, None).rows}
+def test_the_pages_show_the_saved_results():
+    assert (built := pages.pages())
+    assert [page.name for page, text in built.items() if page.read_text() != text] == []
 
 
-def test_the_page_shows_the_saved_runs():
-    page = (ROOT / "docs/study.md").read_text()
-    assert [table for table in tables.tables() if table not in page] == []
+@pytest.mark.parametrize("task", TASKS)
+def test_each_row_has_as_many_trials_as_the_others(task):
+    search, config = tuning.search_of(task), saved.CONFIGS / f"{task}.yaml"
+    rows = {row.label for row in saved.plan(task).rows if not row.label.endswith("@paper")}
+    assert set(search["spaces"]) == rows - {"frozen"}
+    settings = merge(tuning.RULES, nest(search["settings"]))
+    planned = {
+        plan_sweep(config, settings, read_space({"strategy": label.partition("@")[0], **space}), None).trials
+        for label, space in search["spaces"].items()
+    }
+    assert len(planned) == 1 and set(saved.read(task, "trials")["strategy"].value_counts()) == planned
 
 
-def test_every_row_has_three_seeds():
-    seeds = pd.read_csv(tables.FOLDER / "runs.csv").groupby("strategy")["seed"].agg(sorted)
-    assert seeds.to_dict() == {label: [0, 1, 2] for label in configs("study") if label in seeds}
+@pytest.mark.parametrize("task", TASKS)
+def test_each_row_runs_with_its_winner(task):
+    used = {row.label: flatten(row.config.model_dump()) for row in saved.plan(task).rows}
+    assert (winners := tuning.winners(task))
+    assert {label: {key: used[label][key] for key in own} for label, own in winners.items()} == winners
 
 
-def test_each_row_had_three_tries_and_takes_its_best():
-    study, tried = configs("study"), configs(ROOT / "benchmarks/study/tuning.yaml")
-    trials = tables.scored(pd.read_csv(tables.FOLDER / "tuning.csv"))
-    assert list(trials["strategy"]) == list(tried)
-    assert {config.eval.pool for config in tried.values()} == {"validation"}
-    tuned = [label for label in study if label not in ("frozen", "offline") and "@" not in label]
-    assert trials["row"].value_counts().to_dict() == dict.fromkeys(tuned, 3)
-    for best in trials[trials["chosen"]].itertuples():
-        used, winner = study[best.row], tried[best.strategy]
-        assert (used.update, used.params) == (winner.update, winner.params)
+@pytest.mark.parametrize("task", TASKS)
+def test_only_rows_that_were_tuned_have_met_the_test_sets(task):
+    tested = {label for label in saved.read(task, "runs")["strategy"] if not label.endswith(saved.PAPER)}
+    assert "er" in tested and tested - set(tuning.winners(task)) == {"frozen"}
 
 
-# Of 4, 5 and 6, the interval is 5 ± 4.303 / √3, which is 2.52 to 7.48.
+def test_a_row_is_shown_only_with_all_of_its_seeds(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved, "FOLDER", tmp_path)
+    monkeypatch.setattr(saved, "WORK", tmp_path)
+    seeds = {"er": range(5), "l2": range(4), "frozen": range(5)}
+    rows = [(label, seed) for label, own in seeds.items() for seed in own]
+    saved.save("intents", "runs", pd.DataFrame(rows, columns=["strategy", "seed"]))
+    assert list(saved.complete("intents", "runs")["strategy"]) == ["frozen"] * 5 + ["er"] * 5
+
+
+def test_saving_replaces_only_the_same_row_and_seed(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved, "FOLDER", tmp_path)
+    monkeypatch.setattr(saved, "WORK", tmp_path)
+    columns = ["strategy", "seed", "ukr"]
+    saved.save(
+        "t", "curves", pd.DataFrame([("er", 0, 1), ("er", 0, 2), ("er", 1, 3), ("l2", 0, 4)], None, columns)
+    )
+    saved.save("t", "curves", pd.DataFrame([("er", 0, 5)], None, columns))
+    assert list(saved.read("t", "curves")["ukr"]) == [5, 3, 4]
+
+
+# Of m − 1, m and m + 1, the interval is m ± 4.303 / √3, which is m ± 2.48.
 @pytest.mark.parametrize(
-    ("sign", "bound", "expected"),
+    ("claim", "mean", "expected"),
     [
-        (">", 2.5, "**holds**"),
-        (">", 2.6, "cannot tell"),
-        (">", 7.5, "**does not hold**"),
-        ("<", 7.5, "**holds**"),
-        ("<", 7.4, "cannot tell"),
-        ("<", 2.5, "**does not hold**"),
+        (claims.Level("", "a", "lost", 1, 10), 12.5, claims.HOLDS),
+        (claims.Level("", "a", "lost", 1, 10), 12.4, claims.UNKNOWN),
+        (claims.Level("", "a", "lost", 1, 10), 7.5, claims.FAILS),
+        (claims.Level("", "a", "lost", -1, 3), 0.5, claims.HOLDS),
+        (claims.Level("", "a", "lost", -1, 3), 5.5, claims.FAILS),
+        (claims.Gap("", "a", "b"), 2.5, claims.HOLDS),
+        (claims.Gap("", "a", "b"), 2.4, claims.UNKNOWN),
+        (claims.Gap("", "a", "b"), 0.5, claims.SMALL),
+        (claims.Gap("", "a", "b"), -0.5, claims.SMALL),
+        (claims.Gap("", "a", "b"), -0.6, claims.FAILS),
+        (claims.Gap("", "a", "b", margin=10), 5, claims.SMALL),
     ],
 )
-def test_a_verdict_needs_the_whole_interval(sign, bound, expected):
-    assert tables.verdict([4, 5, 6], sign, bound) == expected
+def test_a_verdict_needs_the_whole_interval(claim, mean, expected):
+    assert claim.verdict([mean - 1, mean, mean + 1]) == expected
 
 
-def curve(*points):
-    frontier = pd.DataFrame(points, columns=["threshold", "ukr", "ekg", "far"]).assign(model="final")
-    return SimpleNamespace(frontier=frontier)
+def test_a_claim_pairs_its_rows_by_seed():
+    rows = [("a@x", 0, 2), ("b@x", 0, 10), ("b@x", 1, 4), ("a@x", 1, 3), ("a@x", 2, 9), ("a", 0, 50)]
+    runs = pd.DataFrame(rows, columns=["strategy", "seed", "lost"])
+    assert claims.measured(claims.Gap("", "a", "b"), runs, "@x") == [8, 1]
+    assert claims.measured(claims.Gap("", "a", "b", in_percent=True), runs, "@x") == [80, 25]
+    assert claims.measured(claims.Gap("", "a", "b"), runs) == []
 
 
-def test_a_curve_is_read_at_the_ukr_that_replay_serves():
-    # Thresholds are margins, so abstaining above 0 is abstaining above -1.
-    replay = curve((1, 70, 10, 1), (-1, 65, 20, 5), (-2, 50, 60, 30))
-    better = curve((3, 70, 20, 1), (2, 66, 45, 4), (1, 65, 45, 8), (0, 64, 90, 9))
-    assert list(at_equal_ukr(better, replay).values()) == [65, 45, 4]
-    assert at_equal_ukr(curve((0, 59, 90, 9)), replay)["ekg_at_equal_ukr"] is None
+def runs_of(**rows):
+    """Each row is its (lost, gain) on each seed."""
+    lines = [(label, seed, *each) for label, own in rows.items() for seed, each in enumerate(own)]
+    return pd.DataFrame(lines, columns=["strategy", "seed", "lost", "gain"])
+
+
+def test_an_early_change_is_measured_against_frozen_on_the_same_queries():
+    rows = [
+        ("frozen", seed, *each) for seed in (0, 1) for each in [(0, 90, 0), (2, 80 + seed, 5), (4, 90, 0)]
+    ]
+    rows += [("er", seed, *each) for seed in (1, 0) for each in [(0, 90, 0), (2, 78, 25), (4, 50, 60)]]
+    early = prediction.early(pd.DataFrame(rows, columns=["strategy", "seed", "episode", "old", "learning"]))
+    assert early.query("strategy == 'er'").values.tolist() == [["er", 1, 3, 20], ["er", 0, 2, 20]]
+
+
+def test_an_order_is_compared_with_that_of_the_other_seeds_alone():
+    end = runs_of(a=[(1, 1), (1, 3)], b=[(2, 2), (2, 2)], c=[(3, 3), (3, 1)])
+    assert prediction.agreement(end, end, "lost") == pytest.approx(1)
+    assert prediction.agreement(end, end, "gain") == pytest.approx(-1)
+    # Of three pairs, one is swapped.
+    short = runs_of(a=[(2, 0)] * 2, b=[(1, 0)] * 2, c=[(3, 0)] * 2)
+    assert prediction.agreement(short, end, "lost") == pytest.approx(1 / 3)
+
+
+def test_a_few_seeds_pick_by_the_budget_and_then_by_the_gain():
+    end = runs_of(bold=[(2, 90), (9, 90), (4, 90)], calm=[(1, 50)] * 3)
+    assert [prediction.advised(end, budget) for budget in (0, 3, 5)] == [None, "calm", "bold"]
+    assert prediction.picks(end, end, 1, 3) == [False, True, True]
+    assert prediction.picks(end, end, 2, 3) == [True, False, True]
+    assert prediction.keeps_budget(end.query("strategy == 'bold' and seed < 2"), end, 3) == [False, True]
+
+
+def test_a_clear_lead_is_checked_on_the_seed_that_was_left_out():
+    end = runs_of(a=[(0, 10), (0, 10.1), (0, -30)], b=[(0, 0)] * 3)
+    assert prediction.leads_hold(end, 2, is_clear=True) == [False]
+    assert prediction.leads_hold(end, 2, is_clear=False) == [False, False]
+    assert prediction.leads_hold(runs_of(a=[(0, 1), (0, 9)], b=[(0, 0)] * 2), 1, is_clear=False) == [
+        True,
+        True,
+    ]

@@ -1,4 +1,4 @@
-"""The tables of docs/study.md, from the files in docs/study: python -m benchmarks.study.tables"""
+"""The tables of docs/study-qa.md, from the files in docs/study: python -m benchmarks.study.tables"""
 
 from pathlib import Path
 

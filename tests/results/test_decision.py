@@ -51,7 +51,8 @@ def saved(tmp_path):
         (folder / "config.yaml").write_text(
             yaml.dump({"strategy": label, "stream": {"episodes": 2}, "gate": {}})
         )
-        for name, rows in {"held_out": tests, "updates": [{"episode": each} for each in updated]}.items():
+        tables = {"held_out": tests, "updates": [{"episode": each} for each in updated]}
+        for name, rows in (tables | {"queries": [{"correct": True}] * 1200}).items():
             (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         return Run(folder)
 
@@ -111,6 +112,34 @@ def test_each_figure_has_its_queries_and_a_loss_near_the_budget_is_not_sure(save
     assert "Old skills kept (ukr) went from 80.0% to 77.5%, on 200 test queries: -2.5 ±" in text
     assert "Of the 160 that it used to get right, it now gets 5.0 wrong, on average" in text
     assert "may not be within the budget" in text and "means of 2 seeds" in text
+
+
+def test_a_lead_is_clear_only_if_every_seed_has_about_as_much(saved):
+    learned = {"er": (60, 70, 80), "mir": (50, 59, 71), "l2": (62, 60, 79)}
+    rows = {
+        label: [saved(label, seed, okg=okg) for seed, okg in enumerate(own)] for label, own in learned.items()
+    }
+    # The leads are 10, 11 and 9, and −2, 10 and 1. Student's t for three is 4.303.
+    text = text_of(decide(rows, budget=3))
+    assert "clearly learned more than mir (+10.0 ± 2.5)." in text
+    assert "not shown to learn more than l2 (+3.0 ± 15.5)," in text
+    alone = text_of(decide({label: runs[1:2] for label, runs in rows.items()}, budget=3))
+    assert "not shown to learn more than l2 (+10.0), mir (+11.0)," in alone and "clearly learned" not in alone
+
+
+def test_it_names_a_better_learner_that_only_just_missed_the_budget(saved):
+    rows = {"er": (79, 50), "mir": (76.5, 60), "l2": (76.5, 40), "finetune": (50, 90)}
+    decision = decide(
+        {label: [saved(label, ukr=ukr, okg=okg)] for label, (ukr, okg) in rows.items()}, budget=3
+    )
+    assert decision.headline == "Update with er."
+    assert "mir learned more, and did not clearly go over the budget." in decision.reasons["How sure"]
+
+
+@pytest.mark.parametrize(("ukr", "is_said"), [(80, True), (78, True), (60, False), (None, False)])
+def test_a_budget_that_held_is_known_only_for_a_stream_of_that_length(saved, ukr, is_said):
+    text = text_of(decide({"er": [saved("er", ukr=ukr, okg=50)]}, budget=3))
+    assert ("The budget held for a stream of 1,200 queries" in text) == is_said
 
 
 def test_on_a_log_a_new_answer_that_nobody_judged_is_no_loss(saved):

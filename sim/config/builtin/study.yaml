@@ -1,4 +1,4 @@
-# The results page's comparison: as `small`, with shorter prompts and larger test sets. See docs/study.md.
+# The comparison of docs/study-qa.md: as `small`, with shorter prompts and larger test sets.
 base: small
 strategy: er
 fast: true

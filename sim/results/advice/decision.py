@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from sim.core.wording import figure
+from sim.core.wording import counted, figure
 from sim.results.display import Display
 from sim.results.gaps import Gap
 
@@ -50,3 +50,9 @@ def in_points(gap: Gap) -> str:
     """Return a gap with its interval, as in `+4.0 ± 1.5 points`."""
     margin = figure(gap.margin, "")
     return figure(gap.points, signed=True) + f" ± {margin}" * bool(margin) + " points"
+
+
+def horizon(queries: int) -> str:
+    """Return the limit of a budget that held over a stream of so many queries."""
+    stream = counted(queries, "query", "queries")
+    return f"The budget held for a stream of {stream}. Forgetting builds up, so it may not hold for more."

@@ -14,6 +14,7 @@ from sim.results.advice.decision import (
     Decision,
     Step,
     command,
+    horizon,
     in_points,
     sections,
 )
@@ -202,6 +203,8 @@ def _confidence(recommendation: Recommendation, row: Evidence) -> Iterator[str]:
         yield "The gain may be noise: both of its 95% intervals include zero. More feedback would tell."
     else:
         yield "The later queries do not bear the gain out."
+    if recommendation.strategy and row.tested(CALIBRATION, agreement=False):
+        yield horizon(len(row.frozen.queries))
     others = [other for other in recommendation.rows if other is not row]
     rivals = [other for other in others if is_within(other, recommendation.budget)]
     leads = {other.label: row.earlier.lead_over(other.earlier) for other in rivals}

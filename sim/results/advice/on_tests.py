@@ -1,10 +1,10 @@
 """The decision that the test sets support: the strategy that learned most, within a budget of forgetting."""
 
 from collections.abc import Iterator, Sequence
-from math import isnan
 
 from sim.core.wording import counted, duration, figure
 from sim.results.advice import choice, steps
+from sim.results.advice.certainty import how_sure
 from sim.results.advice.decision import COST, DO_NOT_UPDATE, GAINED, LOST, SURE, Decision, in_points, sections
 from sim.results.advice.naming import explained
 from sim.results.comparison import Comparison
@@ -35,15 +35,15 @@ def decide(rows: Rows, budget: float, comparison: Comparison | None = None) -> D
         return Decision("Nothing was updated.", summary, steps=against_luck, table=_table(every))
     # One that has the whole stream at once is a bound for the others, and no way to keep a model up to date.
     rivals = [row for row in updating if not row.updates_only_at_the_end] or updating
-    row, within = choice.best(rivals, budget), choice.eligible(rivals, budget)
+    row = choice.best(rivals, budget)
     is_measured = bool(row.learned and row.kept)
-    is_advised = bool(within) and is_measured
+    is_advised = bool(choice.eligible(rivals, budget)) and is_measured
     headline = f"Update with {row.label}." if is_advised else DO_NOT_UPDATE
     reasons = {
         GAINED: _gained(row),
         LOST: _lost(row),
         COST: _cost(row, updating),
-        SURE: _certainty(row, within, budget),
+        SURE: how_sure(row, rivals, budget),
     }
     return Decision(
         headline if is_measured else "These tests cannot tell whether to update.",
@@ -144,34 +144,6 @@ def _cost(row: Effects, updating: Sequence[Effects]) -> Iterator[str]:
     if (quickest := min(updating, key=lambda each: update_seconds(each.runs))) is not row:
         yield f"Those of {quickest.label} were the quickest, at {duration(update_seconds(quickest.runs))}."
     yield f"With seed {summary['seed']}: " * bool(row.runs[1:]) + " ".join(costs_in_words(row.runs[0]))
-
-
-def _certainty(row: Effects, within: Sequence[Effects], budget: float) -> Iterator[str]:
-    gains = [change for change in row.learned if change.gain > 0 and not isnan(change.gap.margin)]
-    for is_noise, verdict in ((False, "is clear: its 95% interval leaves out zero"), (True, "may be noise")):
-        if titles := [change.metric.title for change in gains if change.is_noise == is_noise]:
-            yield f"The improvement in {' and in '.join(titles)} {verdict}."
-    if unsure := [each.metric.title for each in (*row.learned, row.kept) if each and isnan(each.gap.margin)]:
-        yield f"There is no interval for {' or '.join(unsure)}."
-    if row.unjudged:
-        yield "Only queries with a known answer count. People mostly report errors, so others may fare worse."
-    if (kept := row.kept) and kept.metric.is_percentage and not isnan(margin := kept.gap.margin):
-        side = "over" if row.lost > budget else "within"
-        if abs(row.lost - budget) > margin:
-            yield f"The loss is clearly {side} the budget."
-        else:
-            low, high = (figure(min(max(row.lost + each, 0), kept.before)) for each in (-margin, margin))
-            yield f"The true loss may be from {low} to {high} points, so it may not be {side} the budget."
-    others = [each for each in within if each is not row]
-    leads = {each.label: row.lead_over(each) for each in others}
-    if tied := [label for label, (lead, margin) in leads.items() if not lead > margin]:
-        yield f"It is not shown to learn more than {', '.join(tied)}, which also kept the budget."
-    if others:
-        yield "It was chosen on these same test queries, so its figures flatter it a little."
-    if len(row.runs) == 1:
-        yield "This is one seed, and another stream or another training would give other figures."
-    else:
-        yield f"These are means of {len(row.runs)} seeds, and the intervals cover their spread too."
 
 
 def _table(rows: Sequence[Effects]) -> Display | None:
