@@ -69,7 +69,9 @@ def run(parts=("er",), earlier=0, later=0, lost=0, changed=0, tokens=100):
 def test_the_earlier_part_chooses_and_the_later_one_can_only_say_no(rows, strategy, words):
     found = recommend({"frozen": [run(["frozen"])]} | {label: [own] for label, own in rows.items()}, budget=3)
     assert headline(found) == (f"Update with {strategy}." if strategy else "Do not update.")
-    assert words in " ".join(sentence for own in reasons(found).values() for sentence in own)
+    text = " ".join(sentence for own in reasons(found).values() for sentence in own)
+    assert words in text
+    assert ("The budget held for a stream of 100 queries" in text) == bool(strategy)
 
 
 def test_thumbs_down_are_no_gain_for_a_model_that_only_says_something_else():
