@@ -45,13 +45,13 @@ nav:
   - Explanations:
       - How it works: concepts.md
       - Glossary: glossary.md
-      - Choosing a strategy: choosing.md
+      - Choosing a strategy: study.md
       - Method: method.md
       - Guarded learning: guarded.md
       - A memory of corrections: memory.md
       - Measurements: measurements.md
       - The papers: papers.md
-      - The study: study.md
+      - How the study was run: study-method.md
       - Question answering: study-qa.md
       - The dialogue task: dialogue.md
       - Fisher analysis: fisher.md

@@ -26,7 +26,7 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns:
 def spread(values: Iterable[float], decimals: int = 1) -> str:
     """Return a mean of seeds, with the half width of its 95% interval unless that rounds to nothing."""
     mean, width = interval(list(values))
-    margin = f" ± {width:.{decimals}f}" * (round(width, decimals) > 0)
+    margin = f" ± {width:.{decimals}f}" if round(width, decimals) > 0 else ""
     return figure(mean, decimals=decimals) + margin
 
 

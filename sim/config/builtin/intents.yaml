@@ -37,6 +37,7 @@ by_strategy:
   offline: {update.lr: 5e-5, update.head_lr: 2e-3}
   l2: {update.lr: 1.5e-5, update.head_lr: 7e-4, params.l2.lam: 0.1}
   er+l2: {update.lr: 1.5e-5, update.head_lr: 7e-4, params.l2.lam: 0.1}
+  mir+l2: {update.lr: 5e-5, update.head_lr: 2e-3, params.l2.lam: 0.1}
   er+ip_reg: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000}
   mir+ip_reg: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 20000}
   mir+ip_reg+l2: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000, params.l2.lam: 0.1}
