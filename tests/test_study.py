@@ -94,7 +94,7 @@ def test_a_claim_pairs_its_rows_by_seed():
 def runs_of(**rows):
     """Each row is its (lost, gain) on each seed."""
     lines = [(label, seed, *each) for label, own in rows.items() for seed, each in enumerate(own)]
-    return pd.DataFrame(lines, columns=["strategy", "seed", "lost", "gain"])
+    return pd.DataFrame(lines, columns=["strategy", "seed", "lost", "gain"]).assign(gain_margin=0)
 
 
 def test_an_early_change_is_measured_against_frozen_on_the_same_queries():
@@ -127,6 +127,7 @@ def test_a_clear_lead_is_checked_on_the_seed_that_was_left_out():
     end = runs_of(a=[(0, 10), (0, 10.1), (0, -30)], b=[(0, 0)] * 3)
     assert prediction.leads_hold(end, 2, is_clear=True) == [False]
     assert prediction.leads_hold(end, 2, is_clear=False) == [False, False]
+    assert prediction.leads_hold(end.assign(gain_margin=8), 2, is_clear=True) == []
     assert prediction.leads_hold(runs_of(a=[(0, 1), (0, 9)], b=[(0, 0)] * 2), 1, is_clear=False) == [
         True,
         True,

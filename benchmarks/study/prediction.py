@@ -13,7 +13,7 @@ from scipy.stats import kendalltau
 
 from benchmarks.study import saved
 from sim.results.advice import choice
-from sim.results.statistics import interval
+from sim.results.statistics import lead
 
 BASELINE, BOUND = "frozen", "offline"
 MEASURES = ["lost", "gain"]
@@ -87,10 +87,11 @@ def leads_hold(end: pd.DataFrame, seeds: int, is_clear: bool) -> list[bool]:
     held = []
     for own, rest in splits(end, end, seeds):
         gains = own.pivot(index="seed", columns="strategy", values="gain")
+        margins = own.groupby("strategy")["gain_margin"].mean()
         for one, other in combinations(gains, 2):
-            lead, width = interval(list(gains[one] - gains[other]))
-            if (abs(lead) > width) == is_clear:
-                held.append(lead * (rest.loc[one, "gain"] - rest.loc[other, "gain"]) > 0)
+            points, width = lead(list(gains[one] - gains[other]), margins[one], margins[other])
+            if (abs(points) > width) == is_clear:
+                held.append(points * (rest.loc[one, "gain"] - rest.loc[other, "gain"]) > 0)
     return held
 
 

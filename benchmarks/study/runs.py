@@ -40,6 +40,7 @@ def result(label: str, run: sim.Run) -> dict[str, Any]:
         "seed": seed,
         **measures,
         "gain": effects.gain,
+        "gain_margin": effects.gain_margin,
         "lost": effects.lost,
         "lost_margin": effects.kept and effects.kept.gap.margin,
         "shift_ppm": 1e6 * (shift["mean_shift"] @ shift["size"]) / shift["size"].sum() if len(shift) else 0,

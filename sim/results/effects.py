@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import isclose, isnan
+from math import hypot, isclose, isnan
 from statistics import fmean
 
 from sim.data.pools import LATER
 from sim.metrics.scorecard import MetricDefinition, Scorecard
 from sim.results.evidence import Outcomes, outcomes_on
-from sim.results.gaps import Gap, unpaired_gap
+from sim.results.gaps import Gap, sampling_margin, unpaired_gap
 from sim.results.run import Run
-from sim.results.statistics import interval
+from sim.results.statistics import interval, lead
 
 NOISE = 0.02
 """The share of its first value by which a metric must change, if there is no interval to judge by."""
@@ -75,6 +75,12 @@ class Effects:
         return sum(change.gain for change in self.learned)
 
     @property
+    def gain_margin(self) -> float:
+        """How far another choice of test queries could move `gain`, as half of a 95% interval."""
+        shares = (change for change in self.learned if change.metric.is_percentage)
+        return hypot(*(sampling_margin(change.after, change.gap.queries) for change in shares))
+
+    @property
     def has_learned(self) -> bool:
         return self.gain > 0 and any(change.gain > 0 and not change.is_noise for change in self.learned)
 
@@ -99,7 +105,8 @@ class Effects:
         own, theirs = (
             {run.summary["seed"]: Effects(row.label, [run]).gain for run in row.runs} for row in (self, other)
         )
-        return interval([own[seed] - theirs[seed] for seed in own if seed in theirs])
+        by_seed = [own[seed] - theirs[seed] for seed in own if seed in theirs]
+        return lead(by_seed, self.gain_margin, other.gain_margin)
 
     def _change(self, metric: MetricDefinition) -> Change | None:
         firsts, lasts = (

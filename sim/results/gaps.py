@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,18 @@ def unpaired_gap(before: float, after: Sequence[float], queries: int) -> Gap:
     by_seed = (pd.Series(after) - before) / 100
     if queries < 2:
         return Gap(100 * by_seed.mean(), queries=queries)
+    return _gap(by_seed, _variance(before, queries) + _variance(fmean(after), queries), queries, queries)
+
+
+def sampling_margin(percent: float, queries: int) -> float:
+    """Return the half width, in points, of the 95% interval of a percentage of so many queries."""
+    return 100 * ndtri(0.975) * math.sqrt(_variance(percent, queries))
+
+
+def _variance(percent: float, queries: int) -> float:
     # One more query each way, after Agresti and Caffo. Without them, 0% and 100% would be certain.
-    shares = (np.array([before, fmean(after)]) / 100 * queries + 1) / (queries + 2)
-    return _gap(by_seed, (shares * (1 - shares)).sum() / (queries + 2), queries, queries)
+    share = (percent / 100 * queries + 1) / (queries + 2)
+    return share * (1 - share) / (queries + 2)
 
 
 def _gap(by_seed: pd.Series, of_queries: float, draws: int, queries: int) -> Gap:

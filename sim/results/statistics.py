@@ -25,6 +25,13 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
     return fmean(values), stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values))
 
 
+def lead(by_seed: Sequence[float], *sampling_margins: float) -> tuple[float, float]:
+    """Return a mean lead, and the half width of an interval that covers the seeds and the test queries."""
+    # A few seeds often agree by luck, and their spread alone would then make a small lead look clear.
+    mean, of_seeds = interval(by_seed)
+    return mean, math.hypot(of_seeds, *sampling_margins)
+
+
 def completed_rows(rows: Rows) -> Rows:
     """Return the rows that have a completed run, with only those runs."""
     return {label: own for label, runs in rows.items() if (own := [run for run in runs if run.completed])}

@@ -63,6 +63,6 @@ def _leads(row: Effects, others: Sequence[Effects]) -> Iterator[str]:
     if tied:
         yield f"It is not shown to learn more than {', '.join(tied)}, which also kept the budget."
     if clear:
-        yield f"Seed by seed, it clearly learned more than {', '.join(clear)}."
+        yield f"It clearly learned more than {', '.join(clear)}."
     if others:
         yield "It was chosen on these same test queries, so its figures flatter it a little."
