@@ -42,7 +42,13 @@ by_strategy:
   mir+ip_reg: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 20000}
   mir+ip_reg+l2: {update.lr: 5e-5, update.head_lr: 2e-3, params.ip_reg.lam: 2000, params.l2.lam: 0.1}
   ewc: {update.lr: 5e-5, update.head_lr: 2e-3, params.ewc.coefficient: 1e7}
+  agem: {update.lr: 1.5e-5, update.head_lr: 2e-3}
+  derpp: {update.lr: 5e-5, update.head_lr: 2e-3, params.derpp.alpha: 0.01}
+  lwf: {update.lr: 5e-5, update.head_lr: 2e-3, params.lwf.lam: 10}
+  merge: {update.lr: 1.5e-4, update.head_lr: 6e-3, params.merge.share: 0.25}
   guarded: {params.guarded.shrinkage: 0.4}
+  memory: {params.memory.least_similarity: 0.65, params.memory.rare_words: 0}
+  grace: {params.grace.radius: 1, params.grace.depth: 0.6}
 compare:
   strategies: [frozen, finetune, er, er@all, guarded, offline]
   settings:
