@@ -125,10 +125,8 @@ def test_a_few_seeds_pick_by_the_budget_and_then_by_the_gain():
 
 def test_a_clear_lead_is_checked_on_the_seed_that_was_left_out():
     end = runs_of(a=[(0, 10), (0, 10.1), (0, -30)], b=[(0, 0)] * 3)
-    assert prediction.leads_hold(end, 2, is_clear=True) == [False]
-    assert prediction.leads_hold(end, 2, is_clear=False) == [False, False]
-    assert prediction.leads_hold(end.assign(gain_margin=8), 2, is_clear=True) == []
-    assert prediction.leads_hold(runs_of(a=[(0, 1), (0, 9)], b=[(0, 0)] * 2), 1, is_clear=False) == [
-        True,
-        True,
-    ]
+    assert prediction.leads_hold(end, 2, "clear") == [False]
+    assert prediction.leads_hold(end, 2, "unproven") == [False, False]
+    # Two margins of 5 make one of 7.1, which a lead of 10 exceeds, but not twice.
+    assert prediction.leads_hold(end.assign(gain_margin=5), 2, "narrow") == [False]
+    assert prediction.leads_hold(runs_of(a=[(0, 1), (0, 9)], b=[(0, 0)] * 2), 1, "unproven") == [True] * 2

@@ -100,9 +100,10 @@ def certainty(task: str) -> str:
         "Within it, but not clearly": budget_holds(end[is_within & ~is_clear]),
         "Clearly over it": budget_holds(end[~is_within & is_clear], kept=False),
         "Over it, but not clearly": budget_holds(end[~is_within & ~is_clear], kept=False),
-        "One strategy leads another in learning, on one stream": prediction.leads_hold(end, 1, False),
-        "It leads clearly, on three": prediction.leads_hold(end, 3, True),
-        "It leads, but not clearly, on three": prediction.leads_hold(end, 3, False),
+        "One strategy learns more than another, on one stream": prediction.leads_hold(end, 1, "unproven"),
+        "On three, it is not shown to": prediction.leads_hold(end, 3, "unproven"),
+        "On three, it does narrowly": prediction.leads_hold(end, 3, "narrow"),
+        "On three, it clearly does": prediction.leads_hold(end, 3, "clear"),
     }
     rows = [[text, _count(own), f"{100 * sum(own) / len(own):.0f}"] for text, own in checks.items() if own]
     return markdown(["A result", "Borne out at the end of the other streams", "%"], rows)

@@ -82,15 +82,15 @@ def keeps_budget(said: pd.DataFrame, end: pd.DataFrame, budget: float) -> list[b
     ]
 
 
-def leads_hold(end: pd.DataFrame, seeds: int, is_clear: bool) -> list[bool]:
-    """Tell, for each lead in `gain` that so many seeds call clear, or do not, whether the others show it."""
+def leads_hold(end: pd.DataFrame, seeds: int, strength: choice.Strength) -> list[bool]:
+    """Tell, for each lead in `gain` of this strength on so many seeds, whether the other seeds show it."""
     held = []
     for own, rest in splits(end, end, seeds):
         gains = own.pivot(index="seed", columns="strategy", values="gain")
         margins = own.groupby("strategy")["gain_margin"].mean()
         for one, other in combinations(gains, 2):
             points, width = lead(list(gains[one] - gains[other]), margins[one], margins[other])
-            if (abs(points) > width) == is_clear:
+            if choice.strength(abs(points), width) == strength:
                 held.append(points * (rest.loc[one, "gain"] - rest.loc[other, "gain"]) > 0)
     return held
 

@@ -116,15 +116,17 @@ def test_each_figure_has_its_queries_and_a_loss_near_the_budget_is_not_sure(save
 
 def test_a_lead_is_clear_only_beyond_the_noise_of_both_seeds_and_queries(saved):
     learned = {"er": (68, 70, 72), "mir": (38, 39, 43), "l2": (70, 60, 71), "agem": (63, 65, 67)}
+    learned["ewc"] = (53, 55, 57)
     rows = {
         label: [saved(label, seed, okg=okg) for seed, okg in enumerate(own)] for label, own in learned.items()
     }
     # By seed, the leads are 30 ± 2.5, 3 ± 15.5 and 5 ± 0. On 200 queries, 70% is ± 6.3 and 40% is ± 6.8.
     text = text_of(decide(rows, budget=3))
     assert "clearly learned more than mir (+30.0 ± 9.8)." in text
+    assert "It learned more than ewc (+15.0 ± 9.5), but so narrowly" in text
     assert "not shown to learn more than l2 (+3.0 ± 18.1), agem (+5.0 ± 9.3)," in text
     alone = text_of(decide({label: runs[1:2] for label, runs in rows.items()}, budget=3))
-    assert "than agem (+5.0), l2 (+10.0), mir (+31.0)," in alone and "clearly learned" not in alone
+    assert "than agem (+5.0), l2 (+10.0), ewc (+15.0), mir (+31.0)," in alone and "learned more" not in alone
 
 
 def test_it_names_a_better_learner_that_only_just_missed_the_budget(saved):

@@ -1,5 +1,6 @@
 """How sure a decision on test sets is. docs/study.md reports how often such statements are borne out."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import isnan
 
@@ -7,6 +8,12 @@ from sim.core.wording import figure
 from sim.results.advice import choice
 from sim.results.advice.decision import horizon
 from sim.results.effects import Effects
+
+LEADS: dict[choice.Strength, str] = {
+    "unproven": "It is not shown to learn more than {}, which also kept the budget.",
+    "narrow": "It learned more than {}, but so narrowly that other streams may not bear it out.",
+    "clear": "It clearly learned more than {}.",
+}
 
 
 def how_sure(row: Effects, rivals: Sequence[Effects], budget: float) -> Iterator[str]:
@@ -54,15 +61,13 @@ def _loss(row: Effects, budget: float) -> Iterator[str]:
 
 
 def _leads(row: Effects, others: Sequence[Effects]) -> Iterator[str]:
-    clear: list[str] = []
-    tied: list[str] = []
+    by_strength: defaultdict[choice.Strength, list[str]] = defaultdict(list)
     for other in sorted(others, key=lambda each: -each.gain):
         lead, margin = row.lead_over(other)
         amount = figure(lead, signed=True) + f" ± {figure(margin)}" * (not isnan(margin))
-        (clear if lead > margin else tied).append(f"{other.label} ({amount})")
-    if tied:
-        yield f"It is not shown to learn more than {', '.join(tied)}, which also kept the budget."
-    if clear:
-        yield f"It clearly learned more than {', '.join(clear)}."
+        by_strength[choice.strength(lead, margin)].append(f"{other.label} ({amount})")
+    for strength, sentence in LEADS.items():
+        if rivals := by_strength[strength]:
+            yield sentence.format(", ".join(rivals))
     if others:
         yield "It was chosen on these same test queries, so its figures flatter it a little."

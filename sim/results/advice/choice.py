@@ -1,7 +1,7 @@
 """The rule by which test sets choose a strategy: the one that learned most, within a budget of forgetting."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 
 class Candidate(Protocol):
@@ -16,6 +16,7 @@ class Candidate(Protocol):
 
 
 Row = TypeVar("Row", bound=Candidate)
+Strength = Literal["clear", "narrow", "unproven"]
 
 
 def eligible(rivals: Sequence[Row], budget: float) -> list[Row]:
@@ -29,3 +30,9 @@ def best(rivals: Sequence[Row], budget: float) -> Row:
     if learners and not within:
         return min(learners, key=lambda row: row.lost)
     return max(within or rivals, key=lambda row: row.gain)
+
+
+def strength(lead: float, margin: float) -> Strength:
+    """Return how well a lead is shown, by the half width of its interval, which may be NaN."""
+    # In docs/study.md, other streams reversed a quarter of the leads that only just left out zero.
+    return "clear" if lead > 2 * margin else "narrow" if lead > margin else "unproven"
