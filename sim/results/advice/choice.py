@@ -34,5 +34,5 @@ def best(rivals: Sequence[Row], budget: float) -> Row:
 
 def strength(lead: float, margin: float) -> Strength:
     """Return how well a lead is shown, by the half width of its interval, which may be NaN."""
-    # In docs/study.md, other streams reversed a quarter of the leads that only just left out zero.
+    # In docs/study.md, other streams reversed some narrow leads, and no clear one.
     return "clear" if lead > 2 * margin else "narrow" if lead > margin else "unproven"
