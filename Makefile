@@ -5,7 +5,7 @@ ifeq ($(OS),Windows_NT)
 $(error evolvesim does not run on Windows itself. Use WSL: run `wsl --install`, and work there)
 endif
 
-.PHONY: run test test-all lint manual reference gpu-check study study-intents study-qa setup lock
+.PHONY: run test test-all lint manual reference gpu-check study study-intents study-qaedit study-counterfact study-qa setup lock
 
 run: setup
 	@$(BIN)/python sim/run.py $(ARGS)
@@ -37,8 +37,9 @@ STUDY := $(if $(DATA),data.dir="$(DATA)")
 study: setup
 	$(BIN)/python -m benchmarks.study.pages
 
-study-intents: setup
-	$(BIN)/python -m benchmarks.study intents $(STUDY) $(ARGS)
+study-counterfact: STUDY += data.facts="$(or $(DATA),.)/counterfact/counterfact-edit.json.gz"
+study-intents study-qaedit study-counterfact: study-%: setup
+	$(BIN)/python -m benchmarks.study $* $(STUDY) $(ARGS)
 
 study-qa: setup
 	$(BIN)/evolvesim compare --config benchmarks/study/tuning.yaml --out runs/study-tuning $(STUDY)

@@ -8,15 +8,13 @@ from sim.config.layers import flatten, merge, nest
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
 
-TASKS = [file.stem for file in saved.CONFIGS.glob("search/*.yaml")]
-
 
 def test_the_pages_show_the_saved_results():
     assert (built := pages.pages())
     assert [page.name for page, text in built.items() if page.read_text() != text] == []
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", sorted(set(saved.TASKS.values())))
 def test_each_row_has_as_many_trials_as_the_others(task):
     search, config = tuning.search_of(task), saved.CONFIGS / f"{task}.yaml"
     rows = {row.label for row in saved.plan(task).rows if not row.label.endswith("@paper")}
@@ -29,17 +27,17 @@ def test_each_row_has_as_many_trials_as_the_others(task):
     assert len(planned) == 1 and set(saved.read(task, "trials")["strategy"].value_counts()) == planned
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", saved.TASKS)
 def test_each_row_runs_with_its_winner(task):
     used = {row.label: flatten(row.config.model_dump()) for row in saved.plan(task).rows}
-    assert (winners := tuning.winners(task))
+    assert (winners := tuning.winners(saved.TASKS[task]))
     assert {label: {key: used[label][key] for key in own} for label, own in winners.items()} == winners
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", saved.TASKS)
 def test_only_rows_that_were_tuned_have_met_the_test_sets(task):
     tested = {label for label in saved.read(task, "runs")["strategy"] if not label.endswith(saved.PAPER)}
-    assert "er" in tested and tested - set(tuning.winners(task)) == {"frozen"}
+    assert "er" in tested and tested <= {*tuning.winners(saved.TASKS[task]), "frozen"}
 
 
 def test_a_row_is_shown_only_with_all_of_its_seeds(tmp_path, monkeypatch):

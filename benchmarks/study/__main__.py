@@ -7,7 +7,7 @@ from sim.config.layers import read_overrides
 from sim.workflows.compare.plan import plan_comparison
 
 parser = ArgumentParser(description="Repeat a task of docs/study.md, and save its results in docs/study.")
-parser.add_argument("task", choices=sorted(file.stem for file in saved.CONFIGS.glob("search/*.yaml")))
+parser.add_argument("task", choices=saved.TASKS)
 parser.add_argument("settings", nargs="*", help="KEY=VALUE for every run, such as data.dir=DATA")
 parser.add_argument(
     "--tune", action="store_true", help="repeat the sweeps, and not the runs on the test sets"
@@ -20,6 +20,8 @@ task, settings = arguments.task, read_overrides(arguments.settings)
 chosen = arguments.strategies and arguments.strategies.split(",")
 
 if arguments.tune:
+    if saved.TASKS[task] != task:
+        parser.error(f"{task} has no search of its own. It takes the winners of {saved.TASKS[task]}.")
     done = set(saved.read(task, "trials")["strategy"]) if arguments.missing else set()
     tuning.tune(
         task, [row for row in chosen or tuning.search_of(task)["spaces"] if row not in done], settings

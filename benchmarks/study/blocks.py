@@ -5,15 +5,22 @@ from collections.abc import Callable, Iterable, Sequence
 import pandas as pd
 
 from benchmarks.study import claims, prediction, saved
+from benchmarks.study.runs import COSTS
 from sim.core.wording import counted, figure
 from sim.metrics.builtin import METRICS
 from sim.results.statistics import interval
+from sim.tasks.facts.task import Facts
 
 HEADINGS = {
-    key: metric.definition().name.replace(f"({key})", f"(`{key}`)") for key, metric in METRICS.items()
+    metric.name: metric.definition().name.replace(f"({metric.name})", f"(`{metric.name}`)")
+    for metric in (*METRICS.values(), *Facts.metrics)
+} | {"update_seconds": "Seconds updating", "ms_per_query": "Milliseconds a query"}
+HEADINGS["efr_mean"] = f"{HEADINGS['efr']}, mean"
+COLUMNS = {
+    "intents": ("ukr", "okg", "ekg", "far", "efr_mean", "update_seconds"),
+    "qaedit": ("kept", "rephrased", "unchanged", "efr_mean", "update_seconds", "ms_per_query"),
+    "counterfact": ("kept", "rephrased", "unchanged", "related", "efr_mean", "update_seconds"),
 }
-HEADINGS |= {"efr_mean": f"{HEADINGS['efr']}, mean", "update_seconds": "Seconds updating"}
-COLUMNS = {"intents": ("ukr", "okg", "ekg", "far", "efr_mean", "update_seconds")}
 """The columns of each task's table of results."""
 
 
@@ -33,7 +40,7 @@ def spread(values: Iterable[float], decimals: int = 1) -> str:
 def results(task: str) -> str:
     """Return each row's final figures and its cost."""
     rows = [
-        [f"`{label}`", *(spread(own[key], 0 if key == "update_seconds" else 1) for key in COLUMNS[task])]
+        [f"`{label}`", *(spread(own[key], 0 if key in COSTS else 1) for key in COLUMNS[task])]
         for label, own in saved.complete(task, "runs").groupby("strategy", sort=False)
     ]
     return markdown(["", *(HEADINGS[key] for key in COLUMNS[task])], rows)
