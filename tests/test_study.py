@@ -34,10 +34,10 @@ def test_each_row_runs_with_its_winner(task):
     assert {label: {key: used[label][key] for key in own} for label, own in winners.items()} == winners
 
 
-@pytest.mark.parametrize("task", saved.TASKS)
-def test_only_rows_that_were_tuned_have_met_the_test_sets(task):
-    tested = {label for label in saved.read(task, "runs")["strategy"] if not label.endswith(saved.PAPER)}
-    assert "er" in tested and tested <= {*tuning.winners(saved.TASKS[task]), "frozen"}
+def test_only_rows_that_were_tuned_have_met_the_test_sets():
+    tested = {(task, label) for task in saved.TASKS for label in saved.read(task, "runs")["strategy"]}
+    tuned = {(task, label) for task, search in saved.TASKS.items() for label in tuning.winners(search)}
+    assert {label for _, label in tested - tuned if not label.endswith(saved.PAPER)} == {"frozen"}
 
 
 def test_a_row_is_shown_only_with_all_of_its_seeds(tmp_path, monkeypatch):

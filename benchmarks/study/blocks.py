@@ -58,16 +58,17 @@ def search(task: str) -> str:
 
 
 def verdicts(task: str) -> str:
-    """Return the verdict on each claim, at the tuned settings and at the paper's."""
+    """Return the verdict on each claim whose rows the task has: when tuned, and at the paper's settings."""
     runs = saved.complete(task, "runs")
 
-    def cell(claim: claims.Level | claims.Gap, tag: str) -> str:
-        if not (values := claims.measured(claim, runs, tag)):
-            return "not run"
-        return f"**{claim.verdict(values)}**: {spread(values)}"
+    def cell(claim: claims.Level | claims.Gap, tag: str) -> str | None:
+        values = claims.measured(claim, runs, tag)
+        return f"**{claim.verdict(values)}**: {spread(values)}" if values else None
 
-    rows = [[claim.text, cell(claim, ""), cell(claim, saved.PAPER)] for claim in claims.CLAIMS]
-    return markdown(["Claim", "Each strategy tuned", "As in the paper"], rows, 3)
+    tags = {"Each strategy tuned": "", "As in the paper": saved.PAPER}
+    cells = {claim.text: {name: cell(claim, tag) for name, tag in tags.items()} for claim in claims.CLAIMS}
+    table = pd.DataFrame(cells).T.dropna(how="all").dropna(axis=1, how="all").fillna("not run")
+    return markdown(["Claim", *table], table.itertuples(), 1 + len(table.columns))
 
 
 def ranking(task: str) -> str:
