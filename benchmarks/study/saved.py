@@ -15,7 +15,7 @@ WORK = Path("runs/study")
 """Where the sweeps and comparisons themselves are kept, so that a command resumes."""
 PAPER = "@paper"
 """The tag of the rows that take the paper's settings, and are not tuned."""
-TASKS = {"intents": "intents", "qaedit": "counterfact", "counterfact": "counterfact"}
+TASKS = {"intents": "intents", "qa": "qa", "qaedit": "counterfact", "counterfact": "counterfact"}
 """Each task, with the task whose search chose its settings. QAEdit has no rephrasings to spare for one."""
 Kind = Literal["trials", "runs", "curves"]
 

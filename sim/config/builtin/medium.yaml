@@ -13,3 +13,7 @@ eval:
   size: 400
   every: 13
   interim_size: 64
+# The winners of benchmarks/study/search/qa.yaml.
+by_strategy:
+  finetune: {update.lr: 3e-5}
+  l2: {update.lr: 3e-4, params.l2.lam: 0.1}
