@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from benchmarks.study import claims, pages, prediction, saved, tuning
+from benchmarks.study import blocks, claims, pages, prediction, saved, tuning
 from sim.config.layers import flatten, merge, nest
 from sim.workflows.sweep.declarations import read_space
 from sim.workflows.sweep.plan import plan_sweep
@@ -38,6 +38,7 @@ def test_only_rows_that_were_tuned_have_met_the_test_sets():
     tested = {(task, label) for task in saved.TASKS for label in saved.read(task, "runs")["strategy"]}
     tuned = {(task, label) for task, search in saved.TASKS.items() for label in tuning.winners(search)}
     assert {label for _, label in tested - tuned if not label.endswith(saved.PAPER)} == {"frozen"}
+    assert {task for task, label in tested if label == "er"} == set(blocks.COLUMNS)
 
 
 def test_a_row_is_shown_only_with_all_of_its_seeds(tmp_path, monkeypatch):

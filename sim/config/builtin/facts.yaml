@@ -1,4 +1,5 @@
 # flan-t5-small meets 1,000 corrections from QAEdit. Give CounterFact, DyKnow or your own as data.facts=FILE.
+# Its settings won benchmarks/study/search/counterfact.yaml, for each strategy there.
 task: facts
 strategy: memory
 model:
@@ -26,13 +27,6 @@ eval:
   every: 10
   interim_size: 100
   frontier: false
-# The winners of benchmarks/study/search/counterfact.yaml.
-by_strategy:
-  finetune: {update.lr: 1e-3}
-  er: {update.lr: 1e-3}
-  guarded: {update.lr: 1e-3}
-  grace: {params.grace.radius: 1}
-  memory: {params.memory.rare_words: 0.5, params.memory.budget: 1.8}
 compare:
   strategies: [finetune, er, grace, memory, guarded]
   seeds: 1
