@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+import torch
 
 import sim
 from benchmarks.study import saved
@@ -47,7 +48,7 @@ def result(label: str, run: sim.Run) -> dict[str, Any]:
         "conflict": run.updates.reindex(columns=["conflict"])["conflict"].mean(),
         "total_seconds": summary["seconds"]["total"],
         "precision": summary["precision"],
-        "cpu": cpu_name(),
+        "processor": cpu_name() if summary["device"] == "cpu" else torch.cuda.get_device_name(),
     }
 
 

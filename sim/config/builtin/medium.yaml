@@ -1,7 +1,9 @@
 # As `small`, with replay, a stream long enough to learn when to abstain, and test sets large enough to show it.
 base: small
 strategy: er
-params.guarded: {budget: 3, margin: 1}
+params:
+  guarded: {budget: 3, margin: 1}
+  offline: {upstream_size: 700}
 data:
   pool_size: 700
 stream:
