@@ -19,3 +19,10 @@ eval:
 by_strategy:
   finetune: {update.lr: 3e-5}
   l2: {update.lr: 3e-4, params.l2.lam: 0.1}
+  er: {update.lr: 3e-4}
+  er+ip_reg: {update.lr: 3e-4, params.ip_reg.lam: 300}
+  er+ip_optim: {update.lr: 3e-5}
+  mir: {update.lr: 3e-4}
+  mir+ip_reg+l2: {update.lr: 1e-4, params.ip_reg.lam: 3000, params.l2.lam: 1}
+  guarded: {update.lr: 1e-3}
+  offline: {update.lr: 1e-4}
