@@ -104,7 +104,8 @@ def timed(step, on_gpu):
 
 def plain_loop(folder, rows, precision, on_gpu):
     device = "cuda" if on_gpu else "cpu"
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(device).train()
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
+    model.to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
 
     def step():

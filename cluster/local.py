@@ -1,5 +1,6 @@
 """Training in this process, as the only rank, with no Ray."""
 
+import atexit
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -76,6 +77,8 @@ def local_rank(threads: int, on_gpu: bool) -> Iterator[Handle[Rank]]:
         with patching.environment(interface_variables()):
             backend = "cpu:gloo,cuda:nccl" if on_gpu else "gloo"
             dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        # NCCL would end every command with a warning.
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     if dist.get_world_size() > 1:
         raise CapacityError("cluster.local=true cannot run in a process that is one of several torch ranks.")
     rank = Rank(threads, on_gpu)

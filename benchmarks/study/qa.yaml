@@ -9,7 +9,7 @@ compare:
   keep_models: false
   strategies:
     [frozen, finetune, l2, er, er+ip_reg, er+ip_optim, mir, mir+ip_reg+l2, guarded, offline,
-     finetune@paper, er@paper, mir@paper]
+     finetune@paper, er@paper]
   settings:
     # As in the paper: one rate for all, and one draw an episode.
     "@paper": {update.lr: 1e-4, params.er.fresh: false}

@@ -154,6 +154,7 @@ class Pretrained:
         """Load the model as it was stored. transformers alone would fill in missing weights at random."""
         settings = {"config": deepcopy(self.architecture), "dtype": torch.float32, "variant": self.variant}
         settings |= {"trust_remote_code": self.config.trust_remote_code, "output_loading_info": True}
+        settings["use_kernels"] = False  # On a GPU, transformers would download code from the hub and run it.
         try:
             with self._opened() as source, mapping_files():
                 model, found = self.model_class.from_pretrained(source, revision=self.commit, **settings)

@@ -53,6 +53,11 @@ def test_its_gradient_is_that_of_one_row_at_a_time(one_rank, folder, stage, prec
     assert (found - wanted).norm() < tolerance * wanted.norm()
 
 
+def test_it_asks_the_hub_for_no_kernels(folder, monkeypatch):
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *_, **__: pytest.fail("It asked."))
+    assert not task_of(folder).pretrained.load_model().train().eval().use_kernels
+
+
 def test_it_writes_in_batches_what_generate_writes_alone(folder):
     task = task_of(folder)
     generator, prompts = task.pretrained, [row.inputs for row in examples(task, "upstream", 4)]

@@ -75,7 +75,8 @@ SCENARIOS = {
     "dialogue": Scenario("er+l2+ewc", SGD, "dialogue", {"ewc": {"coefficient": 30.0}}),
     "dialogue with lora": Scenario("er+ewc", SGD, "dialogue", {"ewc": {"coefficient": 900.0}}, lora=2),
     "decoder-only": Scenario("mir+l2", SGD, "chat"),
-    "t5 with lora": Scenario("mir+ewc", lora=2),
+    # With no candidate to spare: adapters move the losses so little that bf16's rounding would choose.
+    "t5 with lora": Scenario("mir+ewc", changes={"mir": {"candidates": 3}}, lora=2),
 }
 GUARDED = Scenario(
     "guarded",
