@@ -38,15 +38,8 @@ study: setup
 	$(BIN)/python -m benchmarks.study.pages
 
 study-counterfact: STUDY += data.facts="$(or $(DATA),.)/counterfact/counterfact-edit.json.gz"
-study-intents study-qaedit study-counterfact: study-%: setup
+study-intents study-qa study-qaedit study-counterfact: study-%: setup
 	$(BIN)/python -m benchmarks.study $* $(STUDY) $(ARGS)
-
-study-qa: setup
-	$(BIN)/evolvesim compare --config benchmarks/study/tuning.yaml --out runs/study-tuning $(STUDY)
-	$(BIN)/python -m benchmarks.study.collect runs/study-tuning docs/study/tuning.csv
-	$(BIN)/evolvesim compare --config study --out runs/study $(STUDY)
-	$(BIN)/python -m benchmarks.study.collect runs/study docs/study/runs.csv
-	$(BIN)/python -m benchmarks.study.tables
 
 setup: .venv/installed
 

@@ -52,7 +52,6 @@ nav:
       - Measurements: measurements.md
       - The papers: papers.md
       - How the study was run: study-method.md
-      - Question answering: study-qa.md
       - The dialogue task: dialogue.md
       - Fisher analysis: fisher.md
       - Speed: speed.md

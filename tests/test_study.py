@@ -41,6 +41,12 @@ def test_only_rows_that_were_tuned_have_met_the_test_sets():
     assert {task for task, label in tested if label == "er"} == set(blocks.COLUMNS)
 
 
+@pytest.mark.parametrize("claim", claims.CLAIMS, ids=lambda claim: claim.text)
+def test_each_claim_has_a_verdict_on_some_task(claim):
+    by_task = [claims.measured(claim, saved.complete(task, "runs")) for task in saved.TASKS]
+    assert {claim.verdict(values) for values in by_task if values} - {claims.UNKNOWN}
+
+
 def test_a_row_is_shown_only_with_all_of_its_seeds(tmp_path, monkeypatch):
     monkeypatch.setattr(saved, "FOLDER", tmp_path)
     monkeypatch.setattr(saved, "WORK", tmp_path)

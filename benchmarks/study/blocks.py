@@ -18,6 +18,7 @@ HEADINGS = {
 HEADINGS["efr_mean"] = f"{HEADINGS['efr']}, mean"
 COLUMNS = {
     "intents": ("ukr", "okg", "ekg", "far", "efr_mean", "update_seconds"),
+    "qa": ("ukr", "okg", "ekg", "far", "efr_mean"),
     "qaedit": ("kept", "rephrased", "unchanged", "efr_mean", "update_seconds", "ms_per_query"),
     "counterfact": ("kept", "rephrased", "unchanged", "related", "efr_mean", "update_seconds"),
 }
@@ -71,6 +72,17 @@ def verdicts(task: str) -> str:
     return markdown(["Claim", *table], table.itertuples(), 1 + len(table.columns))
 
 
+def reported(task: str) -> str:
+    """Return the means of the rows that the paper has, each with the paper's figure after it."""
+    paper = claims.TABLE_1
+    ours = saved.complete(task, "runs").groupby("strategy")[list(paper)].mean()
+    rows = [
+        [f"`{label}`", *(f"{ours.at[label, key]:.0f} ({theirs[key]:.0f})" for key in paper)]
+        for label, theirs in paper.iterrows()
+    ]
+    return markdown(["", *(f"`{key.removesuffix('_mean')}`" for key in paper)], rows)
+
+
 def ranking(task: str) -> str:
     """Return how well one stream orders the rows, after a fifth of it and at its end."""
     fifth, end = prediction.tables(task)
@@ -122,5 +134,5 @@ def _count(outcomes: Sequence[bool]) -> str:
 
 
 BLOCKS: dict[str, Callable[[str], str]] = {
-    block.__name__: block for block in (results, search, verdicts, ranking, winner, certainty)
+    block.__name__: block for block in (results, search, verdicts, reported, ranking, winner, certainty)
 }

@@ -89,6 +89,24 @@ CLAIMS: list[Level | Gap] = [
 ]
 
 
+TABLE_1 = pd.DataFrame.from_dict(
+    {
+        "frozen": (0.0, 86.5, 0.0, 0.0, 47.2, 41.7),
+        "finetune": (98.9, 60.2, 90.3, 69.4, 80.2, 49.0),
+        "l2": (98.0, 43.2, 96.1, 77.8, 69.3, 45.7),
+        "er": (95.0, 76.0, 96.1, 61.5, 85.2, 53.5),
+        "er+ip_reg": (92.0, 80.5, 92.2, 48.3, 88.8, 56.6),
+        "er+ip_optim": (6.2, 86.1, 47.4, 29.5, 53.1, 50.2),
+        "mir": (97.8, 39.1, 98.1, 77.4, 73.2, 44.6),
+        "mir+ip_reg+l2": (96.5, 81.8, 92.9, 53.5, 75.4, 52.2),
+        "offline": (97.2, 81.3, 99.3, 53.5, 90.9, 56.5),
+    },
+    orient="index",
+    columns=["efr_mean", "ukr", "ekr", "ekg", "okr", "okg"],
+)
+"""The paper's own results on BART-base, with an inner-product weight of 1."""
+
+
 def measured(claim: Level | Gap, runs: pd.DataFrame, tag: str = "") -> list[float]:
     """Return the claim's value on each seed that has all of its rows, which bear `tag`."""
     by_seed = runs.pivot(index="seed", columns="strategy", values=claim.measure)

@@ -10,6 +10,7 @@ from sim.report.drawing import COLOURS
 from sim.resolve.load import load_config
 
 CURVES = {"guarded": "guarded", "finetune": "Fine-tuning", "er@all": "Replay of all labels"}
+POINTS = {"guarded": "guarded", "offline": "offline"}
 
 
 def curves() -> Figure:
@@ -28,5 +29,20 @@ def curves() -> Figure:
     return figure
 
 
-PICTURES: dict[str, Callable[[], Figure]] = {"intents.png": curves}
+def refusals() -> Figure:
+    """Draw how many unanswerable and how many answerable questions each run of `qa` declines at its end."""
+    figure, runs = Figure((6, 3.2), dpi=130, layout="constrained"), saved.complete("qa", "runs")
+    axes, rows = figure.subplots(), runs[runs["strategy"] != "frozen"]
+    names = rows["strategy"].map(POINTS).fillna("The other strategies")
+    axes.axline((0, 0), slope=1, color="grey", ls="--", lw=1, label="Declining at random")
+    for (name, own), colour in zip(rows.groupby(names), (COLOURS[1], COLOURS[0], COLOURS[2]), strict=True):
+        axes.plot(own["far"], own["ekg"], "o", color=colour, mec="white", ms=7, label=name)
+    axes.set(xlabel="Answerable questions declined, %", ylabel="Unanswerable ones declined, %")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+PICTURES: dict[str, Callable[[], Figure]] = {"intents.png": curves, "qa.png": refusals}
 """Each picture, by its file in docs."""

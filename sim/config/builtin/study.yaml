@@ -1,4 +1,4 @@
-# The comparison of docs/study-qa.md: as `small`, with shorter prompts and larger test sets.
+# A short comparison of eleven strategies: as `small`, with shorter prompts and larger test sets.
 base: small
 strategy: er
 fast: true
@@ -20,7 +20,7 @@ compare:
     [frozen, finetune, l2, ewc, er, mir, er+ip_reg, er+ip_optim, mir+ip_reg+l2, offline, guarded,
      er+ip_reg@strong, mir+ip_reg+l2@strong, er@same-rate, mir@same-rate]
   settings:
-    # The winners of benchmarks/study/tuning.yaml.
+    # The best of three tries each on validation data, by mean efr + ukr. Penalties tried their weight alone.
     finetune: {update.lr: 1e-3}
     l2: {params.l2.lam: 0.01}
     ewc: {params.ewc.coefficient: 10000}
