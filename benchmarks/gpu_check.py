@@ -32,7 +32,7 @@ from tests.support.ranks import spec_of
 from tests.support.reference import trainable
 
 TOLERANCES = {"fp32": TOLERANCE, "bf16": 0.4}
-"""As shares of the distance that training moved the weights. On a CPU, bf16 gives up to 0.2."""
+"""As shares of the distance that training moved the weights. On an H200, bf16 gives up to 0.1."""
 RESPONDING = {"guarded": scenarios.GUARDED, **scenarios.RESPONDING}
 STEPS = 6
 
@@ -63,8 +63,8 @@ def check(models, on_gpu, names):
         for name in names:
             scenario, wanted = scenarios.SCENARIOS[name], expected(models, name)
             moved, cells = allowed(models, name) / TOLERANCE or 1, []
-            for precision, tolerance in TOLERANCES.items():
-                task = scenario.task(models, precision=precision)
+            for precision in scenario.precisions:
+                task, tolerance = scenario.task(models, precision=precision), TOLERANCES[precision]
                 initial = {
                     key: each.detach() for key, each in trainable(task.pretrained.load_model()).items()
                 }

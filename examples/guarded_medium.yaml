@@ -1,10 +1,7 @@
-# `guarded` on the test sets, beside replay at the rate that validation chose. See docs/guarded.md.
+# `guarded` beside replay on the test sets, each at the rate that validation chose. See docs/guarded.md.
 base: medium
 fast: true
-update.lr: 3e-4
 cluster.threads: 1
 compare:
-  strategies: [guarded]
+  strategies: [guarded, er]
   keep_models: true
-  settings:
-    er: {update.lr: 1e-4}

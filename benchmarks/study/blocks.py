@@ -72,12 +72,12 @@ def verdicts(task: str) -> str:
     return markdown(["Claim", *table], table.itertuples(), 1 + len(table.columns))
 
 
-def reported(task: str) -> str:
+def beside_paper(task: str) -> str:
     """Return the means of the rows that the paper has, each with the paper's figure after it."""
     paper = claims.TABLE_1
     ours = saved.complete(task, "runs").groupby("strategy")[list(paper)].mean()
     rows = [
-        [f"`{label}`", *(f"{ours.at[label, key]:.0f} ({theirs[key]:.0f})" for key in paper)]
+        [f"`{label}`", *(f"{figure(ours.at[label, key])} ({figure(theirs[key])})" for key in paper)]
         for label, theirs in paper.iterrows()
     ]
     return markdown(["", *(f"`{key.removesuffix('_mean')}`" for key in paper)], rows)
@@ -134,5 +134,5 @@ def _count(outcomes: Sequence[bool]) -> str:
 
 
 BLOCKS: dict[str, Callable[[str], str]] = {
-    block.__name__: block for block in (results, search, verdicts, reported, ranking, winner, certainty)
+    block.__name__: block for block in (results, search, verdicts, beside_paper, ranking, winner, certainty)
 }

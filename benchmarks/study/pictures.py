@@ -10,7 +10,8 @@ from sim.report.drawing import COLOURS
 from sim.resolve.load import load_config
 
 CURVES = {"guarded": "guarded", "finetune": "Fine-tuning", "er@all": "Replay of all labels"}
-POINTS = {"guarded": "guarded", "offline": "offline"}
+OTHERS = "The other strategies"
+DOTS = {"guarded": COLOURS[0], "offline": COLOURS[2], OTHERS: COLOURS[1]}
 
 
 def curves() -> Figure:
@@ -33,10 +34,10 @@ def refusals() -> Figure:
     """Draw how many unanswerable and how many answerable questions each run of `qa` declines at its end."""
     figure, runs = Figure((6, 3.2), dpi=130, layout="constrained"), saved.complete("qa", "runs")
     axes, rows = figure.subplots(), runs[runs["strategy"] != "frozen"]
-    names = rows["strategy"].map(POINTS).fillna("The other strategies")
+    names = rows["strategy"].where(rows["strategy"].isin(DOTS), OTHERS)
     axes.axline((0, 0), slope=1, color="grey", ls="--", lw=1, label="Declining at random")
-    for (name, own), colour in zip(rows.groupby(names), (COLOURS[1], COLOURS[0], COLOURS[2]), strict=True):
-        axes.plot(own["far"], own["ekg"], "o", color=colour, mec="white", ms=7, label=name)
+    for name, colour in DOTS.items():
+        axes.plot("far", "ekg", "o", data=rows[names == name], color=colour, mec="white", ms=7, label=name)
     axes.set(xlabel="Answerable questions declined, %", ylabel="Unanswerable ones declined, %")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -48,7 +48,7 @@ def result(label: str, run: sim.Run) -> dict[str, Any]:
         "conflict": run.updates.reindex(columns=["conflict"])["conflict"].mean(),
         "total_seconds": summary["seconds"]["total"],
         "precision": summary["precision"],
-        "processor": cpu_name() if summary["device"] == "cpu" else torch.cuda.get_device_name(),
+        "processor": cpu_name() if summary["device"] == "cpu" else _gpu_name(),
     }
 
 
@@ -59,3 +59,7 @@ def curve(label: str, run: sim.Run) -> pd.DataFrame:
     learning = sum(metric.sign * evaluated[metric.key].fillna(0) for metric in card.learning)
     curve = evaluated.assign(**names, old=evaluated[card.kept.key], learning=learning)
     return curve[[*names, *evaluated, "old", "learning"]]
+
+
+def _gpu_name() -> str:
+    return torch.cuda.get_device_name() if torch.cuda.is_available() else "A GPU of another node"

@@ -33,6 +33,7 @@ class Scenario:
     model: str = "t5"
     changes: dict = field(default_factory=dict)
     lora: int | None = None
+    precisions: tuple[str, ...] = ("fp32", "bf16")
 
     def task(self, models, **settings):
         open_task, name = (dialogue_task_of, "gpt2") if self.model == "dialogue" else (task_of, self.model)
@@ -75,8 +76,8 @@ SCENARIOS = {
     "dialogue": Scenario("er+l2+ewc", SGD, "dialogue", {"ewc": {"coefficient": 30.0}}),
     "dialogue with lora": Scenario("er+ewc", SGD, "dialogue", {"ewc": {"coefficient": 900.0}}, lora=2),
     "decoder-only": Scenario("mir+l2", SGD, "chat"),
-    # With no candidate to spare: adapters move the losses so little that bf16's rounding would choose.
-    "t5 with lora": Scenario("mir+ewc", changes={"mir": {"candidates": 3}}, lora=2),
+    # Adapters move the losses so little that bf16's rounding changes which examples MIR replays.
+    "t5 with lora": Scenario("mir+ewc", lora=2, precisions=("fp32",)),
 }
 GUARDED = Scenario(
     "guarded",
