@@ -78,6 +78,7 @@ SCENARIOS = {
     "decoder-only": Scenario("mir+l2", SGD, "chat"),
     # Adapters move the losses so little that bf16's rounding changes which examples MIR replays.
     "t5 with lora": Scenario("mir+ewc", lora=2, precisions=("fp32",)),
+    "t5 with lora and random replay": Scenario("er+ewc", lora=2),
 }
 GUARDED = Scenario(
     "guarded",
