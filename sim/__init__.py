@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sim.api import ask, compare, fisher, read_log, score, serve, simulate, sweep
     from sim.core.errors import InputError, RunError
-    from sim.core.samples import Feedback, Outcome, Sample
+    from sim.core.samples import Outcome, Sample
     from sim.data.pools import interleave
     from sim.metrics.base import Evaluation, Metric, percent
     from sim.models.loading import open_pretrained
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from sim.streams.base import Stream
     from sim.tasks.base import Task
     from sim.workflows.ask import Model
+    from strategies import Feedback
 
 _MODULES = {
     "sim.api": ("ask", "compare", "fisher", "read_log", "score", "serve", "simulate", "sweep"),
     "sim.core.errors": ("InputError", "RunError"),
-    "sim.core.samples": ("Feedback", "Outcome", "Sample"),
+    "sim.core.samples": ("Outcome", "Sample"),
     "sim.data.pools": ("interleave",),
     "sim.metrics.base": ("Evaluation", "Metric", "percent"),
     "sim.models.loading": ("open_pretrained",),
@@ -36,6 +37,7 @@ _MODULES = {
     "sim.streams.base": ("Stream",),
     "sim.tasks.base": ("Task",),
     "sim.workflows.ask": ("Model",),
+    "strategies": ("Feedback",),
 }
 
 __all__ = sorted(name for names in _MODULES.values() for name in names)

@@ -1,6 +1,7 @@
 """Continual-learning strategies. The names in `__all__` are the public interface; see docs/strategies.md."""
 
 from strategies.base import Batch, Episode, Step, Strategy
+from strategies.feedback import Feedback
 from strategies.learner import Draft, Example, LayerState, Learner, Output
 from strategies.plugin import Options
 from strategies.policy import Kernel, Policy
@@ -15,6 +16,7 @@ __all__ = [
     "Draft",
     "Episode",
     "Example",
+    "Feedback",
     "Kernel",
     "LayerState",
     "Learner",

@@ -6,6 +6,7 @@ from random import Random
 from typing import Any, ClassVar
 
 from strategies.calibration import Origin
+from strategies.feedback import Feedback
 from strategies.learner import Example, Learner
 from strategies.plugin import Plugin
 from strategies.responder import Responder
@@ -23,6 +24,8 @@ class Episode:
     """The queries that were answered rightly."""
     untrainable: Sequence[Example] = ()
     """The errors whose right answer the model cannot write. A responder can still give it."""
+    feedback: Sequence[Feedback] = ()
+    """All of the feedback as text, oldest first. It includes thumbs-down, which give no example."""
 
 
 @dataclass(frozen=True)

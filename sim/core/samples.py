@@ -1,4 +1,4 @@
-"""A sample, the outcome of asking it, a deployment's reply, and the feedback on that."""
+"""A sample, the outcome of asking it, and a deployment's reply."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -147,19 +147,3 @@ class Reply:
     version: int
     seconds: float | None = None
     """How long its batch took, or None if the version had answered the same query before."""
-
-
-@dataclass(frozen=True)
-class Feedback:
-    """What a deployment learns about one of its answers. With only an `id`, it learns that none will come."""
-
-    id: int
-    """The id that the deployment gave the query."""
-    answers: tuple[str, ...] | None = None
-    """The right answers, if they are known. An empty tuple says that the right answer is to abstain."""
-    correct: bool | None = None
-    """A bare verdict on the served answer. It counts only where `answers` are unknown."""
-    scorer: str | None = None
-    """The built-in scorer that the query's dataset is published with, if there is one."""
-    about: str | None = None
-    """The reply that a bare verdict is about, where that is from a log and may not be the served one."""

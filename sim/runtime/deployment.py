@@ -6,7 +6,7 @@ from typing import Any
 
 from cluster.rank import Update
 from sim.core.errors import InputError
-from sim.core.samples import Feedback, Reply, Sample, Unfinished, query_key
+from sim.core.samples import Reply, Sample, Unfinished, query_key
 from sim.data.logs.events import Event
 from sim.runtime.ancestry import ancestors
 from sim.runtime.gate import GateResult
@@ -15,7 +15,7 @@ from sim.runtime.schedule import Backlog, Judged, Pending, Schedule
 from sim.runtime.trials import Attempt
 from sim.runtime.updater import Updater
 from sim.runtime.version import Version
-from strategies import Answer, Episode, Query
+from strategies import Answer, Episode, Feedback, Query
 
 
 @dataclass(frozen=True)

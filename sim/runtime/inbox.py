@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Iterable
 
-from sim.core.samples import Feedback, Reply, Unfinished
+from sim.core.samples import Reply, Unfinished
 from sim.runtime.schedule import Judged
+from strategies import Feedback
 
 
 class Inbox:

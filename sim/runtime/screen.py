@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sim.core.indentation import trimmed
-from sim.core.samples import FLAWS, Feedback, Reply, Sample, Unfinished
+from sim.core.samples import FLAWS, Reply, Sample, Unfinished
 from sim.data.logs.parser import verdict
 from sim.resolve.load import responds
 from sim.resolve.resolved import ResolvedConfig
@@ -12,6 +12,7 @@ from sim.runtime.deployment import Deployment
 from sim.runtime.labels import LONGEST_LABEL, LabelRules
 from sim.runtime.requests import FeedbackRequest, Rejection
 from sim.scorers.normalise import normalise_label
+from strategies import Feedback
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from cluster.memory import noticing_full_memory
 from cluster.plugins import blaming
 from cluster.rank import Rank, threads_of
 from cluster.ranks import trained_weights
-from sim.core.samples import Feedback, Reply, Sample
+from sim.core.samples import Reply, Sample
 from sim.data.logs.events import Event
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.deployment import Deployment, DeploymentState, Release
@@ -25,7 +25,7 @@ from sim.runtime.stored import StoredVersion
 from sim.runtime.updater import Updater
 from sim.runtime.version import Version
 from sim.tasks.base import Task
-from strategies import Answer, Query
+from strategies import Answer, Feedback, Query
 
 
 @dataclass(frozen=True)

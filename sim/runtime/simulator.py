@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cluster.errors import TrainingError
 from cluster.plugins import blaming
 from sim.config.schema import Config
-from sim.core.samples import FLAWS, Feedback, Outcome, Reply, Sample
+from sim.core.samples import FLAWS, Outcome, Reply, Sample
 from sim.core.wording import counted
 from sim.data.pools import StreamPool
 from sim.metrics.base import Metric, Traffic
@@ -18,7 +18,7 @@ from sim.metrics.evaluator import Evaluator
 from sim.metrics.scorecard import Metrics
 from sim.scorers.judge import Judge
 from sim.streams.base import Stream
-from strategies import Answer, Query
+from strategies import Answer, Feedback, Query
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from random import Random
 from typing import Any, ClassVar
 
 from sim.config.schema import Config
-from sim.core.samples import Feedback, Outcome, Sample
+from sim.core.samples import Outcome, Sample
 from sim.data.pools import StreamPool
 from sim.scorers.judge import Judge
+from strategies import Feedback
 from strategies.plugin import Plugin
 
 

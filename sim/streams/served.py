@@ -7,9 +7,10 @@ from random import Random
 from sim.config.schema import Config
 from sim.config.validation import changed_keys
 from sim.core.errors import InputError
-from sim.core.samples import Feedback, Outcome, Sample
+from sim.core.samples import Outcome, Sample
 from sim.data.logs.events import ServedLog
 from sim.streams.base import Stream
+from strategies import Feedback
 
 
 class Served(Stream):

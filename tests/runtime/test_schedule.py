@@ -4,12 +4,11 @@ import pytest
 
 from cluster.errors import TrainingError
 from sim.core.errors import InputError
-from sim.core.samples import Feedback
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.schedule import Backlog, Judged, Schedule
 from sim.runtime.server import Server, ServerSpec
-from strategies import Example, Query
+from strategies import Example, Feedback, Query
 
 
 def judged(question, answers, correct, is_trainable=True):

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 import sim
 from cluster.snapshot import Snapshot
-from sim.core.samples import Feedback, Reply
+from sim.core.samples import Reply
 from sim.data.logs.events import events_in, segments_of
 from sim.runtime.inbox import LiveInbox
 from sim.runtime.requests import FeedbackRequest, QueryRequest, Receipt
 from sim.runtime.schedule import Judged
 from sim.tasks.classify.task import Classify
-from strategies import Answer, Query
+from strategies import Answer, Feedback, Query
 from tests.support.command import ROOT
 from tests.support.service import service as guarded_service
 

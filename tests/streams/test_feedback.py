@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from scipy.stats import binomtest
 
-from sim.core.samples import Feedback, Sample
+from sim.core.samples import Sample
 from sim.data.pools import StreamPool
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
@@ -13,7 +13,7 @@ from sim.runtime.deployment import Deployment
 from sim.runtime.inbox import Inbox
 from sim.runtime.schedule import Backlog, Schedule
 from sim.streams.builtin import Log
-from strategies import Answer
+from strategies import Answer, Feedback
 from tests.support import simulators
 
 LOG = [Sample(str(n), "", (f"label {n % 5}",), id=str(n), kind="answerable") for n in range(3000)]

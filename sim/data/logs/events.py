@@ -10,10 +10,10 @@ from typing import Any
 
 from sim.core.errors import InputError
 from sim.core.files import SERVER_LOG
-from sim.core.samples import Feedback, Reply, Sample, Unfinished
+from sim.core.samples import Reply, Sample, Unfinished
 from sim.data.logs.parser import verdict
 from sim.data.rows import Rows
-from strategies import Answer, Query
+from strategies import Answer, Feedback, Query
 
 Event = dict[str, Any]
 OPENING = b'{"event": "'
