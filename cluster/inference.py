@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
+from cluster import collectives
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.diagnostics import Diagnostics
 from cluster.errors import TrainingError
@@ -31,7 +31,7 @@ class InferenceLearner:
         self, task: TrainableTask, update: UpdateConfig, cluster: ClusterConfig, on_gpu: bool
     ) -> None:
         self.task, self.config, self.device = task, update, "cuda" if on_gpu else "cpu"
-        self.rank, self.world_size = dist.get_rank(), dist.get_world_size()
+        self.rank, self.world_size = collectives.rank(), collectives.world_size()
         self.pass_tokens, self._serve_tokens = cluster.pass_tokens, cluster.serve_tokens
         self.has_labels, self.are_right, self.embeddings = task.has_labels, task.are_right, task.embeddings
         self.encoder_reads, self.entailment = task.encoder_reads, task.entailment
@@ -174,9 +174,7 @@ class InferenceLearner:
         return self._from_all(mine)
 
     def _from_all(self, mine: dict[int, T]) -> list[T]:
-        gathered: list[Any] = [mine] * self.world_size
-        if self.world_size > 1:  # It pickles each result, even for the rank's own use.
-            dist.all_gather_object(gathered, mine)
+        gathered = collectives.all_gather(mine)
         merged = {index: result for results in gathered for index, result in results.items()}
         return [merged[index] for index in range(len(merged))]
 

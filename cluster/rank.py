@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any, Literal
 
 import torch
-import torch.distributed as dist
 
+from cluster import collectives
 from cluster.arithmetic import Backend, chosen_backend, prepare_process, using_backend
 from cluster.errors import DivergedError
 from cluster.folders import MESSAGE_BYTES, Folder
@@ -82,7 +82,7 @@ def same_responders(first: Sequence[SavedResponder], second: Sequence[SavedRespo
 
 
 class Rank:
-    """One of a run's trainers. Torch's process group must be there before `start`."""
+    """One of a run's trainers. If a part trains weights, torch's process group must exist before `start`."""
 
     node = "local"
 
@@ -99,8 +99,7 @@ class Rank:
 
     def capacity(self) -> tuple[str, int, int]:
         """Return this rank's device, the bytes of memory that it has, and how many ranks share those."""
-        hosts: list[Any] = [None] * dist.get_world_size()
-        dist.all_gather_object(hosts, self.node)
+        hosts = collectives.all_gather(self.node)
         return (
             ("cuda", capacity(True), 1) if self._on_gpu else ("cpu", capacity(False), hosts.count(self.node))
         )
@@ -124,8 +123,7 @@ class Rank:
                 with trainer.learner.sharing_fishers(known) as computed:
                     trainer.start()
         learner = trainer.learner
-        nodes: list[Any] = [None] * learner.world_size
-        dist.all_gather_object(nodes, self.node)
+        nodes = collectives.all_gather(self.node)
         arithmetic = spec.task.pretrained.precision(learner.device), self._matmul, torch.get_num_threads()
         facts = EngineFacts(learner.world_size, learner.zero_stage, learner.device, *arithmetic, nodes)
         return facts, {key: self._whole(fisher._shard) for key, fisher in computed.items()}

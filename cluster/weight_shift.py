@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
+from cluster import collectives
 from cluster.inference import InferenceLearner
 from cluster.layout import Layout
 
@@ -20,7 +20,7 @@ def weight_shift(learner: InferenceLearner) -> list[dict[str, Any]]:
         first = segment.of(initial).to(device, torch.float32)
         shift = (learner.engine.weights[segment.in_shard] if learner.shards else first) - first
         parts.append(torch.stack([first.square().sum(), shift.square().sum(), shift.abs().sum()]))
-    dist.all_reduce(sums := torch.stack(parts).double())
+    sums = collectives.all_sum(torch.stack(parts).double())
     return [
         {
             "parameter": name,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from strategies.policy import Kernel, guarded_answers
 from strategies.responder import Answer, Query, Responder, ServedModel
+from strategies.state import savable
 
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
     from torch import Tensor
@@ -22,6 +23,7 @@ NEVER = -1e9
 """The score of a label that has no example."""
 
 
+@savable
 @dataclass(frozen=True)
 class Discriminant:
     """The sums from which linear discriminants are fitted. They hold no example, and know no order."""
@@ -67,6 +69,7 @@ class Discriminant:
         return weights.float(), torch.where(self.counts > 0, -(means.T * weights).sum(0) / 2, NEVER).float()
 
 
+@savable
 @dataclass(frozen=True)
 class LabelPolicy(Responder):
     """A responder that abstains, gives the discriminants' label or lets f_0 answer."""

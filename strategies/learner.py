@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
+from strategies.state import savable
 from strategies.texts import folded
 from strategies.vector import Vector
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@savable
 @dataclass(frozen=True)
 class Example:
     """A labelled example as token ids. It is hashable, and says nothing of its kind or source."""

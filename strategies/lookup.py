@@ -13,6 +13,7 @@ from strategies.learner import Example
 from strategies.responder import Answer, Query, Responder, ServedModel
 from strategies.sameness import VERIFIER, TextModels, first_same
 from strategies.scale import COMMON, TEXTS, Scale
+from strategies.state import savable
 from strategies.subjects import Vocabulary
 from strategies.texts import digest, folded
 
@@ -36,6 +37,7 @@ Entry = tuple[str, str, str | None]
 """A question, a hash of its context, and its answer, which is None for the abstention."""
 
 
+@savable
 @dataclass(frozen=True)
 class Lookup(Responder):
     """A responder that gives the answer of a stored question that is near enough, and asks the same thing.

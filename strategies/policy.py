@@ -8,6 +8,7 @@ from string import Formatter
 from typing import TYPE_CHECKING
 
 from strategies.responder import Answer, Query, Responder, ServedModel
+from strategies.state import savable
 
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
     from torch import Tensor
@@ -21,6 +22,7 @@ def checked_prompt(prompt: str) -> str:
     return prompt
 
 
+@savable
 @dataclass(frozen=True)
 class Kernel:
     """The likeness of two queries at each width: exp(−d²/width), for their distance d on the unit sphere."""
@@ -40,6 +42,7 @@ class Kernel:
         return (-squares / squares.new_tensor(self.widths).view(-1, 1, 1)).exp()
 
 
+@savable
 @dataclass(frozen=True)
 class Policy(Responder):
     """A responder that abstains, uses the new weights or lets f_0 answer, going by f_0's features."""

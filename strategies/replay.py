@@ -9,8 +9,10 @@ from pydantic import Field
 from strategies.base import Episode, Strategy
 from strategies.learner import Example
 from strategies.plugin import Options
+from strategies.state import savable
 
 
+@savable
 @dataclass
 class Reservoir:
     """A uniform sample, of at most `capacity`, of everything that was ever added."""
@@ -33,6 +35,7 @@ class Reservoir:
         return rng.sample(self.rows, min(count, len(self.rows)))
 
 
+@savable
 @dataclass
 class ReplayMemory:
     """Upstream examples and past errors, kept apart so that neither crowds the other out."""

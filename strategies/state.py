@@ -1,0 +1,14 @@
+"""The dataclasses that a strategy's or a responder's saved state may hold."""
+
+from typing import TypeVar
+
+T = TypeVar("T", bound=type)
+
+SAVABLE: dict[str, type] = {}
+"""Each such class by its name, under which it is stored. Importing `strategies.registry` adds all."""
+
+
+def savable(kind: T) -> T:
+    """Register a dataclass, so that it is saved field by field. Its name is then part of the format."""
+    SAVABLE[kind.__name__] = kind
+    return kind
