@@ -3,8 +3,11 @@
 import shutil
 
 import pandas as pd
+import pytest
 
 from tests.support.command import BROKEN, evolvesim, succeeded
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
 
 
 def test_finetune_forgets_where_replay_does_not(comparison):

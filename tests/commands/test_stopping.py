@@ -16,6 +16,7 @@ from tests.support.cluster import SHORT, TINY
 from tests.support.command import BIN, ROOT, SECONDS, evolvesim, succeeded, survivors, wait_until
 
 GATED = f"{ROOT}/tests/support/plugins/gated.py:Gated"
+pytestmark = pytest.mark.slow
 
 
 def ctrl_c(pid):

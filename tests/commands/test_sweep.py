@@ -24,6 +24,7 @@ from tests.support.pages import MARKUP, cells
 
 GATED = ROOT / "tests/support/plugins/gated.py"
 DIVERGING = 1e30
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
 
 
 @pytest.fixture(scope="module")
