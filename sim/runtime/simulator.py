@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from random import Random
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from sim.data.pools import StreamPool
 from sim.metrics.base import Metric, Traffic
 from sim.metrics.evaluator import Evaluator
 from sim.metrics.scorecard import Metrics
+from sim.scorers.base import Case
 from sim.scorers.judge import Judge
 from sim.streams.base import Stream
 from strategies import Answer, Feedback, Query
@@ -65,7 +66,7 @@ class StreamFacts:
         if self.repeats:
             yield f"{self.repeats:,} queries of the stream are repeats, because their pool ran out."
         if self.unjudged:
-            down = f", and a thumb down to {self.thumbs_down:,} more" * bool(self.thumbs_down)
+            down = f", and a thumb down to {self.thumbs_down:,} more" if self.thumbs_down else ""
             yield (
                 f"The log gives the right answer to {self.queries - self.unjudged:,} of its {self.queries:,} "
                 f"replayed queries{down}. "
@@ -110,7 +111,7 @@ class Simulator:
             spec.config.eval.least_size,
         )
         samples = list(chain.from_iterable(stream.episodes)) if stream.serves else []
-        flawed = {flaw: [each.id for each in samples if each.flaw == flaw] for flaw in FLAWS}
+        flawed = {flaw: [sample.id for sample in samples if sample.flaw == flaw] for flaw in FLAWS}
         unjudged = [sample for sample in samples if not sample.judged]
         return StreamFacts(
             repeats=stream.repeats,
@@ -129,16 +130,14 @@ class Simulator:
         """Score the replies to those queries, and return a row for each."""
         samples, episode = self._next_samples(), len(self._traffic.episodes) + 1
         with blaming(self._classes):
-            outcomes = [
-                self._judge.outcome(self._served(sample, episode), reply.answer)
-                for sample, reply in zip(samples, replies, strict=True)
-            ]
+            served = [self._served(sample, episode) for sample in samples]
+            outcomes = self._judge.outcomes(served, [reply.answer for reply in replies])
             for place, (reply, outcome) in enumerate(zip(replies, outcomes, strict=True)):
                 due = max(episode, self._stream.feedback_episode(outcome.sample, episode))
                 self._waiting[due].append(Served(reply, outcome, f"{episode}/{place}"))
                 if outcome.correct is False and outcome.sample.judged:
                     self._errors[due].append(outcome.sample)
-            rows = [self._row(outcome) for outcome in outcomes]
+            rows = self._judge.rows(outcomes)
         self._traffic.add(outcomes)
         return [row | {"version": reply.version} for row, reply in zip(rows, replies, strict=True)]
 
@@ -146,10 +145,7 @@ class Simulator:
         """Return the feedback that arrives after the last episode, and the examples that come unserved."""
         episode = len(self._traffic.episodes)
         with blaming(self._classes):
-            feedback = [
-                self._stream.feedback(reply.id, outcome, Random(f"{self._config.seed}/feedback/{place}"))
-                for reply, outcome, place in self._waiting.pop(episode, [])
-            ]
+            feedback = [self._feedback_on(served) for served in self._waiting.pop(episode, [])]
             feedback += self._stream.further_feedback(episode)
         return feedback, [] if self._stream.serves else self._stream.episodes[episode - 1]
 
@@ -200,10 +196,7 @@ class Simulator:
     def later_rows(self, answers: Sequence[Answer]) -> list[dict[str, Any]]:
         """Return the rows of `later.jsonl`, given the answers to `later_queries`."""
         with blaming(self._classes):
-            return [
-                self._row(self._judge.outcome(sample, answer))
-                for sample, answer in zip(self._later, answers, strict=True)
-            ]
+            return self._judge.rows(self._judge.outcomes(self._later, answers))
 
     def counts(self) -> dict[str, int]:
         """Return how many queries each metric of the last evaluation rests on."""
@@ -232,8 +225,23 @@ class Simulator:
         self._evaluator.recall(source_rows)
         return [served.reply for waiting in self._waiting.values() for served in waiting]
 
-    def _row(self, outcome: Outcome) -> dict[str, Any]:
-        return outcome.row() | self._judge.against_logged(outcome.sample, outcome.answer.text)
+    def _feedback_on(self, served: Served) -> Feedback:
+        """Return the stream's feedback on a reply, with that reply and the verdict on it."""
+        reply, outcome = served.reply, served.outcome
+        rng = Random(f"{self._config.seed}/feedback/{served.place}")
+        feedback = self._stream.feedback(reply.id, outcome, rng)
+        if feedback == Feedback(reply.id):
+            return feedback
+        if feedback.answers is not None:
+            feedback = replace(feedback, correct=self._verdict(outcome, feedback.answers, feedback.scorer))
+        return replace(feedback, query=reply.query, reply=reply.answer.text)
+
+    def _verdict(self, outcome: Outcome, answers: Sequence[str], scorer: str | None) -> bool | None:
+        """Tell whether a reply is right by the answers in its feedback, which may be mistaken ones."""
+        sample = outcome.sample
+        if sample.judged and answers == sample.answers and scorer == sample.scorer:
+            return outcome.correct
+        return self._judge.verdicts([Case(sample.query, outcome.answer.text, answers, scorer)])[0]
 
     def _served(self, sample: Sample, episode: int) -> Sample:
         served = self._stream.truth(sample, episode)

@@ -95,7 +95,8 @@ def _mentions(text: str) -> list[_Mention]:
         if not is_clear and (is_word or NEW_CLAUSE.match(after)):
             continue
         # In `B, and A is wrong`, the verdict is on A alone.
-        stands_alone = (verdict := confirmed or refuted) and verdict["verb"] not in ("are", "do")
+        verdict = confirmed or refuted
+        stands_alone = verdict and verdict["verb"] not in ("are", "do")
         if previous and not stands_alone and _is_listed(previous, found, after):
             mention = mentions[-1]
             mention.is_hedged |= bool(ALTERNATIVE.search(text[previous.end() : found.start()]))

@@ -33,10 +33,7 @@ class F1(Scorer):
     def score(self, prediction: str, answers: Sequence[str]) -> float:
         if Text().score(prediction, answers):
             return 1.0
-        own = _words(prediction)
-        return max(
-            2 * (own & other).total() / (own.total() + other.total() or 1) for other in map(_words, answers)
-        )
+        return max(_f1(_words(prediction), _words(answer)) for answer in answers)
 
 
 class Similarity(Scorer):
@@ -54,16 +51,18 @@ class Similarity(Scorer):
         self.score("one", ["another"])
 
     def score(self, prediction: str, answers: Sequence[str]) -> float:
-        if not prediction.strip() or Text().score(prediction, answers):
-            return bool(prediction.strip())
+        if not prediction.strip():
+            return 0.0
+        if Text().score(prediction, answers):
+            return 1.0
         return min(1.0, max(0.0, *(self._similarity(prediction, answer) for answer in answers)))
 
-    def accepts(self, prediction: str, answers: Sequence[str]) -> bool:
-        return self.checked_score(prediction, answers) >= self.threshold
+    def passing_score(self) -> float:
+        return self.threshold
 
     @cached_property
     def threshold(self) -> float:
-        """The least score that counts as right."""
+        """The option of that name, or else the default's equivalent under this encoder."""
         if self.options.threshold is not None:
             return self.options.threshold
         return float(COMMON.converted(USUAL_THRESHOLD, to=Scale.fitted(self._encoder.embeddings(TEXTS))))
@@ -86,3 +85,8 @@ class Similarity(Scorer):
 
 def _words(text: str) -> Counter[str]:
     return Counter(WORD.findall(folded(text)))
+
+
+def _f1(predicted: Counter[str], wanted: Counter[str]) -> float:
+    shared = (predicted & wanted).total()
+    return 2 * shared / (predicted.total() + wanted.total()) if shared else 0.0

@@ -1,55 +1,134 @@
-"""Deciding whether an answer is right, in one way for the simulator, the deployment and the ranks."""
+"""Deciding whether answers are right, in one way for the simulator, the deployment and the ranks."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sim.core.samples import Outcome, Sample
-from sim.scorers.base import Scorer
+from sim.scorers.base import Case, Scorer, checked_scores
 from sim.scorers.builtin import SCORERS
 from sim.scorers.normalise import normalise
-from strategies import Answer
+from strategies import Answer, Query
 
 PUBLISHED = {name: scorer() for name, scorer in SCORERS.items()}
+
+Verdict = bool | None
+"""Whether a prediction is right, or None if that cannot be told."""
 
 
 @dataclass(frozen=True)
 class Judge:
-    """A run's scorer, with the rule for abstentions."""
+    """A run's scorer, with the rules for abstentions and for published datasets.
+
+    Args:
+        scorer: The run's scorer.
+        abstention: The text that declines to answer, or None in a task whose models never abstain.
+        is_chosen: Whether the config names the scorer, which then also replaces a published dataset's.
+
+    Example:
+        >>> judge, query = Judge(PUBLISHED["label"], "no idea"), Query("Capital of Norway?")
+        >>> judge.verdicts([Case(query, "oslo", ["Oslo"]), Case(query, "Oslo", answers=[])])
+        [True, False]
+    """
 
     scorer: Scorer
     abstention: str | None = None
-    """The text that declines to answer, or None in a task whose models never abstain."""
     is_chosen: bool = False
-    """Whether the config names the scorer, which then also replaces that of a published dataset."""
 
     def abstains(self, text: str) -> bool:
         """Tell whether `text` is the abstention."""
         return self.abstention is not None and normalise(text) == normalise(self.abstention)
 
+    def verdicts(self, cases: Sequence[Case]) -> list[Verdict]:
+        """Tell whether each prediction is right, with one call of each scorer that is needed.
+
+        Args:
+            cases: The predictions. Where a case has no answers, only the abstention is right.
+        """
+        verdicts: list[Verdict] = [None] * len(cases)
+        places_by_scorer: dict[str | None, list[int]] = defaultdict(list)
+        for place, case in enumerate(cases):
+            if case.answers:
+                places_by_scorer[None if self.is_chosen else case.scorer].append(place)
+            else:
+                verdicts[place] = self.abstains(case.prediction)
+        for published, places in places_by_scorer.items():
+            scorer = PUBLISHED[published] if published else self.scorer
+            scores = checked_scores(scorer, [cases[place] for place in places])
+            for place, score in zip(places, scores, strict=True):
+                verdicts[place] = None if score is None else score >= scorer.passing_score()
+        return verdicts
+
+    def outcomes(self, samples: Sequence[Sample], answers: Sequence[Answer]) -> list[Outcome]:
+        """Judge the answer to each sample.
+
+        Where only a thumbs-down is known, repeating that reply is wrong, and any other is unjudged.
+
+        Args:
+            samples: The queries, with what is known of their right answers.
+            answers: A version's answer to each.
+        """
+        pairs = list(zip(samples, answers, strict=True))
+        labelled, disliked = {}, {}
+        for place, (sample, answer) in enumerate(pairs):
+            if sample.judged:
+                labelled[place] = Case(sample.query, answer.text, sample.answers, sample.scorer)
+            elif sample.rejected:
+                disliked[place] = Case(sample.query, answer.text, [sample.rejected], sample.scorer)
+        correct = self._verdicts_by_place(labelled)
+        correct |= {place: False for place, repeats in self._verdicts_by_place(disliked).items() if repeats}
+        stale = self._verdicts_by_place(
+            {
+                place: Case(sample.query, answer.text, sample.outdated)
+                for place, (sample, answer) in enumerate(pairs)
+                if sample.outdated and correct.get(place) is False
+            }
+        )
+        return [
+            Outcome(
+                sample,
+                answer,
+                correct=correct.get(place),
+                abstained=self.abstains(answer.text),
+                is_stale=bool(stale.get(place)),
+            )
+            for place, (sample, answer) in enumerate(pairs)
+        ]
+
+    def rows(self, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+        """Return each outcome's row in a run's files, set beside the sample's logged reply if it has one.
+
+        Args:
+            outcomes: What `outcomes` returned.
+        """
+        rows = [outcome.row() for outcome in outcomes]
+        logged_rows, samples, replies, repetitions = [], [], [], []
+        for row, outcome in zip(rows, outcomes, strict=True):
+            sample = outcome.sample
+            if sample.logged:
+                as_answers = () if self.abstains(sample.logged) else (sample.logged,)
+                logged_rows.append(row)
+                samples.append(sample)
+                replies.append(Answer(sample.logged))
+                repetitions.append(Case(sample.query, outcome.answer.text, as_answers, sample.scorer))
+        judged = zip(logged_rows, self.outcomes(samples, replies), self.verdicts(repetitions), strict=True)
+        for row, logged, repeats in judged:
+            row.update(logged=logged.answer.text, logged_correct=logged.correct, repeats_logged=bool(repeats))
+        return rows
+
+    def _verdicts_by_place(self, cases: Mapping[int, Case]) -> dict[int, Verdict]:
+        return dict(zip(cases, self.verdicts(list(cases.values())), strict=True))
+
     def is_correct(self, prediction: str, answers: Sequence[str], published: str | None = None) -> bool:
         """Tell whether `prediction` is one of `answers` or, if there are none, the abstention."""
-        if not answers:
-            return self.abstains(prediction)
-        scorer = PUBLISHED[published] if published and not self.is_chosen else self.scorer
-        return scorer.accepts(prediction, answers)
+        return bool(self.verdicts([Case(Query(""), prediction, answers, published)])[0])
 
     def outcome(self, sample: Sample, answer: Answer) -> Outcome:
-        """Judge an answer to a sample. With only a thumb down, any other than that reply is unjudged."""
-        correct: bool | None = None
-        if sample.judged:
-            correct = self.is_correct(answer.text, sample.answers, sample.scorer)
-        elif sample.rejected and self.is_correct(answer.text, [sample.rejected], sample.scorer):
-            correct = False
-        is_stale = not correct and bool(sample.outdated) and self.is_correct(answer.text, sample.outdated)
-        return Outcome(sample, answer, correct, self.abstains(answer.text), is_stale)
+        """Judge an answer to a sample."""
+        return self.outcomes([sample], [answer])[0]
 
-    def against_logged(self, sample: Sample, prediction: str) -> dict[str, str | bool | None]:
+    def against_logged(self, sample: Sample, prediction: str) -> dict[str, Any]:
         """Return the columns that set `prediction` beside the sample's logged reply, if it has one."""
-        if not sample.logged:
-            return {}
-        as_answers = () if self.abstains(sample.logged) else (sample.logged,)
-        return {
-            "logged": sample.logged,
-            "logged_correct": self.outcome(sample, Answer(sample.logged)).correct,
-            "repeats_logged": self.is_correct(prediction, as_answers, sample.scorer),
-        }
+        [row] = self.rows([self.outcome(sample, Answer(prediction))])
+        return {name: value for name, value in row.items() if "logged" in name}

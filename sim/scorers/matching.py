@@ -74,10 +74,12 @@ class Number(Scorer):
 
     def score(self, prediction: str, answers: Sequence[str]) -> float:
         found = numbers_in(prediction)
-        return any(
-            ends_with(found, wanted) if (wanted := numbers_in(answer)) else Text().score(prediction, [answer])
-            for answer in answers
-        )
+
+        def matches(answer: str) -> bool:
+            wanted = numbers_in(answer)
+            return ends_with(found, wanted) if wanted else bool(Text().score(prediction, [answer]))
+
+        return any(map(matches, answers))
 
 
 class Choice(Scorer):
@@ -91,10 +93,13 @@ class Choice(Scorer):
 def _as_whole_words(answer: str) -> str:
     """Return a pattern for `answer` where it is no part of a longer word or number, such as -12 or C#."""
     letter = rf"[^\W{UNSPACED}]"
-    before = rf"(?<!{letter})(?<!\w')" * bool(re.match(letter, answer))
-    after = rf"(?!{letter}|[#+](?!\w)|'t\b)" * bool(re.match(letter, answer[-1]))
-    before += r"(?<!\d[.,:])(?<!(?<!\w)[-.])" * answer[0].isdigit()
-    return before + re.escape(answer) + after + r"(?![.,:]\d)" * answer[-1].isdigit()
+    before = rf"(?<!{letter})(?<!\w')" if re.match(letter, answer[0]) else ""
+    after = rf"(?!{letter}|[#+](?!\w)|'t\b)" if re.match(letter, answer[-1]) else ""
+    if answer[0].isdigit():
+        before += r"(?<!\d[.,:])(?<!(?<!\w)[-.])"
+    if answer[-1].isdigit():
+        after += r"(?![.,:]\d)"
+    return before + re.escape(answer) + after
 
 
 def _indents_of(answer: str) -> list[str]:

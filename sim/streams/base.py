@@ -1,20 +1,38 @@
 """The stream interface."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from random import Random
 from typing import Any, ClassVar
 
 from sim.config.schema import Config
 from sim.core.samples import Outcome, Sample
 from sim.data.pools import StreamPool
+from sim.scorers.base import Case
 from sim.scorers.judge import Judge
 from strategies import Feedback
 from strategies.plugin import Plugin
 
 
 class Stream(Plugin):
-    """A source of queries and of the feedback on them. It knows no strategy, so all meet the same."""
+    """A source of queries and of the feedback on them. It knows no strategy, so all meet the same.
+
+    Define `draw`. The other methods have working defaults.
+
+    Args:
+        options: An instance of the class's `Options`.
+        config: The run's settings.
+        pool: The samples that it may serve: `upstream`, `evolving`, `ood` by source, or else the `log`.
+        judge: The run's scorer.
+
+    Example:
+        >>> class OnlyNew(Stream):
+        ...     def draw(self):
+        ...         size, episodes = self.config.stream.size, self.config.stream.episodes
+        ...         return [self.rng.choices(self.pool.evolving, k=size) for _ in range(episodes)]
+        >>> OnlyNew.name
+        'only_new'
+    """
 
     serves: ClassVar[bool] = True
     """Whether its samples are asked. If not, they reach the strategy as errors, with their answers."""
@@ -25,7 +43,10 @@ class Stream(Plugin):
     """What tables call the examples that an update learns from."""
 
     def __init__(self, options: Any, config: Config, pool: StreamPool, judge: Judge) -> None:
-        self.options, self.config, self.pool, self.judge = options, config, pool, judge
+        self.options = options
+        self.config = config
+        self.pool = pool
+        self.judge = judge
         self.rng = Random(f"{config.seed}/stream")
         self.repeats = 0
         """How many queries had to be asked again, because their pool ran out."""
@@ -44,20 +65,43 @@ class Stream(Plugin):
         raise NotImplementedError("a stream must define draw")
 
     def truth(self, sample: Sample, episode: int) -> Sample:
-        """Return a sample with the answers that are right in this episode, when it is served or evaluated."""
+        """Return a sample with the answers that are right in an episode. By default, they never change.
+
+        Args:
+            sample: A sample that is about to be served or evaluated, as it was drawn.
+            episode: The episode's number, from 1. The deployed model is evaluated in episode 0.
+        """
         return sample
 
     def feedback(self, id: int, outcome: Outcome, rng: Random) -> Feedback:
-        """Return what comes back about a served query. By default, `feedback.share` and `.wrong` decide."""
+        """Return what the user says about a reply. By default, `feedback.share` and `.wrong` decide.
+
+        The simulator adds the query and the reply to it and, if it has `answers`, the verdict by those.
+
+        Args:
+            id: The reply's id, which the feedback must carry. `Feedback(id)` says that none will come.
+            outcome: The sample, the reply, and whether that was right.
+            rng: The only source of chance to use. It is seeded by the query's place in the stream.
+        """
         rules, sample = self.config.feedback, outcome.sample
-        is_reported, is_mislabelled = rng.random() < rules.share, rng.random() < rules.wrong
-        if not (sample.judged and is_reported):
-            return Feedback(id, correct=outcome.correct if is_reported else None)
-        answers = self._other_label(sample, rng) if is_mislabelled else sample.answers
-        return Feedback(id, answers, scorer=sample.scorer)
+        is_reported = rng.random() < rules.share
+        is_mislabelled = rng.random() < rules.wrong
+        if not is_reported or not (sample.judged or sample.rejected):
+            return Feedback(id)
+        time = sample.time if sample.feedback_time is None else sample.feedback_time
+        if not sample.judged:
+            return Feedback(id, correct=outcome.correct, rejected=sample.rejected, time=time)
+        if is_mislabelled:  # The wrong label may be the rejected reply itself.
+            return Feedback(id, self._wrong_label(sample, rng), scorer=sample.scorer, time=time)
+        return Feedback(id, sample.answers, scorer=sample.scorer, rejected=sample.rejected, time=time)
 
     def feedback_episode(self, sample: Sample, episode: int) -> int:
-        """Return the episode after which the feedback arrives on a sample that was served in `episode`."""
+        """Return the episode after which a reply's feedback arrives. By default, `feedback.delay` decides.
+
+        Args:
+            sample: The sample that was served.
+            episode: The episode in which it was served.
+        """
         return episode + self.config.feedback.delay
 
     def further_feedback(self, episode: int) -> Sequence[Feedback]:
@@ -81,15 +125,17 @@ class Stream(Plugin):
     def _distinct_labels(self) -> set[tuple[str, ...]]:
         return set(self._labels)
 
-    def _other_label(self, sample: Sample, rng: Random) -> tuple[str, ...]:
-        """Return the label of a random query, unless it is right for this one too."""
+    def _wrong_label(self, sample: Sample, rng: Random) -> tuple[str, ...]:
+        """Return the label of a random query that is wrong for this one, or its own if there is none."""
 
+        @cache
         def is_wrong(label: tuple[str, ...]) -> bool:
             text = label[0] if label else self.judge.abstention or ""
-            return not self.judge.is_correct(text, sample.answers, sample.scorer)
+            return self.judge.verdicts([Case(sample.query, text, sample.answers, sample.scorer)]) == [False]
 
         if not any(map(is_wrong, self._distinct_labels)):
             return sample.answers
-        while not is_wrong(label := rng.choice(self._labels)):
-            pass
-        return label
+        while True:
+            label = rng.choice(self._labels)
+            if is_wrong(label):
+                return label

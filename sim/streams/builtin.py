@@ -50,8 +50,10 @@ class Epochs(Stream):
 
     @classmethod
     def check(cls, config: Config) -> None:
-        is_spaced = config.params.get("every", {}).get("episodes", 1) != 1
-        for key in changed_keys(config) + ["params.every.episodes"] * is_spaced:
+        keys = changed_keys(config)
+        if config.params.get("every", {}).get("episodes", 1) != 1:
+            keys.append("params.every.episodes")
+        for key in keys:
             if {key, key.partition(".")[0]} & set(ABOUT_SERVING):
                 raise InputError(f"{key} cannot be set: the stream of task={config.task} serves no queries.")
 

@@ -22,7 +22,8 @@ class Sampled(Stream):
     def check(cls, config: Config) -> None:
         if config.stream.log:
             raise InputError("stream.source=sampled replays no log. Leave out stream.source or stream.log.")
-        if (queries := config.stream.episodes * config.stream.size) > MOST_QUERIES:
+        queries = config.stream.episodes * config.stream.size
+        if queries > MOST_QUERIES:
             raise InputError(
                 f"stream.episodes × stream.size makes {queries:,} queries; the limit is {MOST_QUERIES:,}."
             )
@@ -36,9 +37,9 @@ class Sampled(Stream):
 
     def draw(self) -> list[list[Sample]]:
         pool, config, rng = self.pool, self.config.stream, self.rng
-        upstream, evolving, ood = (
-            _Sampler(sources, rng) for sources in ({"": pool.upstream}, {"": pool.evolving}, pool.ood)
-        )
+        upstream = _Sampler({"": pool.upstream}, rng)
+        evolving = _Sampler({"": pool.evolving}, rng)
+        ood = _Sampler(pool.ood, rng)
         domains = list(pool.ood)
         major = rng.choice(domains or [""])
         episodes = []
@@ -71,7 +72,8 @@ class _Sampler:
         if not any(self.left.values()):
             self.left = {name: self.rng.sample(items, len(items)) for name, items in self.sources.items()}
         self.drawn += 1
-        return (self.left[source] or self.rng.choice([items for items in self.left.values() if items])).pop()
+        remaining = self.left[source] or self.rng.choice([items for items in self.left.values() if items])
+        return remaining.pop()
 
     @property
     def repeats(self) -> int:

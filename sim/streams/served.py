@@ -47,5 +47,10 @@ class Served(Stream):
 
     @cached_property
     def _last_feedback(self) -> dict[str, int]:
+        """The last episode with feedback on each sample, by its id."""
         ids = [sample.id for samples in self.episodes for sample in samples]
-        return {ids[each.id]: episode for episode, own in self._log.feedback.items() for each in own}
+        return {
+            ids[feedback.id]: episode
+            for episode, arrived in self._log.feedback.items()
+            for feedback in arrived
+        }

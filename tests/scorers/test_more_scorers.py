@@ -9,8 +9,10 @@ from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel
 import sim
 from sim.resolve.components import task_of
 from sim.resolve.load import load_config
+from sim.scorers.base import Case
 from sim.scorers.builtin import SCORERS
 from sim.tasks.qa.demo_model import word_tokenizer
+from strategies import Query
 
 RIGHT = {
     "text": [
@@ -127,7 +129,8 @@ def test_f1_is_the_harmonic_mean_of_precision_and_recall():
 
 def test_a_threshold_decides_what_is_an_error():
     judges = [task_of(load_config("demo", ["scorer=f1", *more])).judge for more in ([], ["f1.threshold=0.7"])]
-    assert [judge.is_correct("green tea", ["tea"]) for judge in judges] == [True, False]
+    cases = [Case(Query("?"), "green tea", ["tea"])]
+    assert [judge.verdicts(cases) for judge in judges] == [[True], [False]]
 
 
 def test_similarity_is_the_cosine_of_mean_pooled_states(tmp_path):
@@ -160,7 +163,8 @@ def test_a_function_is_a_scorer(tmp_path):
     reference = f"{tmp_path}/mine.py:half"
     assert sim.score("a", "a", reference) == sim.score("a", "b", lambda *_: 0.5) == 0.5
     configs = (load_config("demo", {"scorer": reference} | more) for more in ({}, {"half.threshold": 0.5}))
-    assert [task_of(config).judge.is_correct("a", ["a"]) for config in configs] == [False, True]
+    cases = [Case(Query("?"), "a", ["a"])]
+    assert [task_of(config).judge.verdicts(cases) for config in configs] == [[False], [True]]
     with pytest.raises(Exception, match="returned None; a score is from 0 to 1"):
         sim.score("a", "a", lambda *_: None)
 

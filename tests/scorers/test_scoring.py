@@ -6,12 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sim.scorers.base import Case
 from sim.scorers.builtin import Strict
 from sim.scorers.judge import Judge
 from sim.tasks.reading import read_source
+from strategies import Query
 from tests.support.assets import unopened_task
 
-is_correct = Judge(Strict(), "unanswerable").is_correct
+
+def is_correct(prediction, answers, scorer=None):
+    return Judge(Strict(), "unanswerable").verdicts([Case(Query("?"), prediction, answers, scorer)])[0]
 
 
 @pytest.mark.parametrize("scorer", ["squad", "strict"])

@@ -103,3 +103,26 @@ def test_late_feedback_and_its_update_are_about_the_earlier_episode():
     assert arrived == [[], [], serve(simulator_of(share=0.5), right=False)]
     fixed = metrics(simulator, 3, lambda query: "label 0" if int(query.question) < 1000 else "no")
     assert fixed["efr"] == pytest.approx(20)
+
+
+def test_feedback_carries_the_reply_its_verdict_and_the_rejected_side_of_a_pair():
+    log = [
+        replace(LOG[0], rejected="worse", time=1.0, feedback_time=1.5),
+        replace(LOG[1], time=2.0),
+        replace(LOG[2], answers=(), judged=False, rejected="label 0", time=3.0),
+        replace(LOG[3], answers=(), judged=False, rejected="worse", time=4.0),
+    ]
+    feedback = simulators.serve(simulator_of(log), lambda query: "label 0")
+    assert [(entry.query, entry.reply) for entry in feedback] == [(item.query, "label 0") for item in log]
+    assert [(entry.answers, entry.correct, entry.rejected, entry.time) for entry in feedback] == [
+        (("label 0",), True, "worse", 1.5),
+        (("label 1",), False, None, 2.0),
+        (None, False, "label 0", 3.0),
+        (None, None, "worse", 4.0),
+    ]
+
+
+def test_the_verdict_on_a_mislabelled_reply_is_by_the_wrong_label():
+    feedback = serve(simulator_of(LOG[:200], wrong=0.5), right=True)
+    is_true = [entry.answers == item.answers for entry, item in zip(feedback, LOG, strict=False)]
+    assert [entry.correct for entry in feedback] == is_true and 0 < sum(is_true) < 200
