@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, TypeAdapter
 
 from cluster.config import Section
 from sim.config.values import Revision, absolute, as_list
@@ -12,7 +12,7 @@ from sim.config.values import Revision, absolute, as_list
 GENERATED = "generated:"
 NO_COLUMN = "none"
 ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood", "facts")
-
+"""The lists under `data` that the built-in tasks read. A task's `roles` may name any other."""
 
 ColumnName = Annotated[
     str, BeforeValidator(lambda name: str(name).strip().lower() if type(name) in (str, int) else name)
@@ -112,10 +112,11 @@ Source = Annotated[
     Discriminator(_kind_of_source),
 ]
 Sources = Annotated[list[Source], BeforeValidator(_as_sources)]
+_OPTIONAL_SOURCES: TypeAdapter[list[Source] | None] = TypeAdapter(Sources | None)
 
 
-class DataConfig(Section):
-    """The `data` section: the sources, and how they are split into pools."""
+class DataKeys(Section):
+    """The keys that every `data` section has."""
 
     upstream: Sources | None = None
     """What the model was trained on. It fills the replay memory and the stream's upstream queries."""
@@ -134,9 +135,9 @@ class DataConfig(Section):
     corpus: Literal["none", "generated", "hub"] = "none"
     """What supplies a null list when there is no `data.dir`. Data of your own switches a base's off."""
     split_by: Literal["article", "context"] = "article"
-    """What is dealt whole to the held-out pools. `context` lets them share articles with the stream."""
+    """What the held-out pools take whole. `context` lets them share articles with the stream."""
     split_seed: int = 0
-    """The seed by which the data is dealt to the stream, the test sets and the other pools."""
+    """The seed by which the data is split into the stream, the test sets and the other pools."""
     pool_size: int = Field(10_000, ge=1)
     """The most samples that a pool takes from one source."""
     columns: ColumnsConfig = ColumnsConfig()
@@ -144,3 +145,18 @@ class DataConfig(Section):
     """The encoding of your text files, such as `cp1252` or `utf-16`; null for UTF-8."""
     day_first: bool | None = None
     """Whether a log's 03/04/2026 is in April; null lets its other dates decide."""
+
+
+class DataConfig(DataKeys, extra="allow"):
+    """The `data` section: the sources, and how they are split into pools."""
+
+    def sources(self, role: str) -> list[Source] | None:
+        """Return the list `data.ROLE`, or None if it is null."""
+        return _OPTIONAL_SOURCES.validate_python(dict(self).get(role))
+
+
+def is_source_list(key: str) -> bool:
+    """Tell whether a dotted key names a list of sources: a built-in one, or one that a task adds."""
+    section, _, path = key.partition(".")
+    name = path.partition(".")[0]
+    return section == "data" and (name in ROLES or name not in DataKeys.model_fields)

@@ -1,12 +1,13 @@
 """Checking settings against their schema, with messages in the user's own keys."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, create_model
 
 from sim.config.credentials import refuse_credentials
-from sim.config.layers import flatten, suggestion
+from sim.config.data import ROLES, DataKeys, Sources
+from sim.config.layers import Tree, flatten, suggestion
 from sim.config.schema import Config
 from sim.core.errors import InputError
 from strategies.plugin import Plugin
@@ -23,6 +24,13 @@ def validate(schema: type[Model], settings: Any, prefix: str = "") -> Model:
         raise InputError(
             "\n".join(_explain(problem, schema, prefix) for problem in error.errors())
         ) from error
+
+
+def checked_data(settings: Any, roles: Sequence[str] = ()) -> Tree:
+    """Return the `data` section with whole paths. Besides the usual keys, it may have a task's `roles`."""
+    lists: Tree = {role: (Sources | None, None) for role in roles if role not in ROLES}
+    section = create_model("Data", __base__=DataKeys, **lists) if lists else DataKeys
+    return validate(create_model("Keys", data=(section, ...)), {"data": settings}).model_dump()["data"]
 
 
 def options_of(plugin: type[Plugin], config: Config) -> Any:

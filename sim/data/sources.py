@@ -33,7 +33,8 @@ def listed_sources(
     """Yield each role with each of its sources. Files come first, so a mistake shows before any download."""
 
     def sources_of(role: str) -> Sequence[Source]:
-        if (given := getattr(data, role)) is not None:
+        given = data.sources(role)
+        if given is not None:
             return [_with_encoding(source, data.encoding) for source in given]
         if data.dir is not None:
             if not Path(data.dir).is_dir():
@@ -52,10 +53,8 @@ def listed_sources(
             "data.corpus=generated": defaults.generated,
         }
         built_in = " or ".join(setting for setting, sources in ways.items() if sources)
-        raise InputError(
-            f"data.{roles[0]} is empty. List {WANTED.get(roles[0], 'its files')}."
-            + f" To use the built-in data instead, set {built_in}." * bool(built_in)
-        )
+        hint = f" To use the built-in data instead, set {built_in}." if built_in else ""
+        raise InputError(f"data.{roles[0]} is empty. List {WANTED.get(roles[0], 'its files')}.{hint}")
     for role, source in sorted(listed, key=lambda entry: isinstance(entry[1], HubSource)):
         if listed.count((role, source)) > 1:
             raise InputError(f"data.{role} lists {origin_of(source)} twice.")

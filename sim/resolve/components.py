@@ -9,7 +9,7 @@ from cluster.plugins import blaming
 from sim.config.inheritance import combine
 from sim.config.layers import Layer, merge, nest
 from sim.config.schema import Config, FixedKeys
-from sim.config.validation import options_of, validate
+from sim.config.validation import checked_data, options_of, validate
 from sim.core.errors import InputError
 from sim.data.pools import LATER
 from sim.metrics.base import Metric
@@ -53,10 +53,11 @@ def blaming_input(classes: Iterable[type]) -> Iterator[None]:
 
 
 def validated(layers: Sequence[Layer]) -> Config:
-    """Return the config that `layers` make, over the defaults of its task."""
-    config = validate(Config, tree := combine(layers))
-    defaults = _find(config.task, Task, TASKS).defaults
-    return validate(Config, merge(nest(defaults), tree)) if defaults else config
+    """Return the config that `layers` make, over the defaults of its task and with that task's lists."""
+    tree = combine(layers)
+    task = _find(validate(Config, tree).task, Task, TASKS)
+    tree = merge(nest(task.defaults), tree)
+    return validate(Config, tree | {"data": checked_data(tree.get("data", {}), task.roles)})
 
 
 def task_of(config: Config) -> Task:

@@ -6,7 +6,6 @@ from math import ceil
 from sim.config.inheritance import combine
 from sim.config.layers import FOR_LOGS, Layer, Tree, flatten, nest
 from sim.config.schema import DEMO_MODEL, Config
-from sim.config.validation import validate
 from sim.core.errors import InputError
 from sim.core.samples import Sample
 from sim.core.wording import counted
@@ -40,7 +39,7 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
         raise InputError("--log needs the model to simulate. Add model.name=NAME, a hub name or a folder.")
     inferred: Tree = {}
     if "task" not in given:
-        inferred["task"] = _suited_task(validate(Config, combine(every)))
+        inferred["task"] = _suited_task(validated(every))
     own = Layer(nest(task_of(validated([Layer(inferred), *every])).log_defaults), built_in=FOR_LOGS)
     layers = [each for layer in layers for each in ([layer, own] if layer.built_in == FOR_LOGS else [layer])]
     task = task_of(config := validated([Layer(inferred), *layers, *above]))

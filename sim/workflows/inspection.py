@@ -8,7 +8,7 @@ from cluster.config import Section
 from sim.config.data import DataConfig
 from sim.config.layers import Overrides, merge, read_overrides
 from sim.config.schema import StreamConfig
-from sim.config.validation import validate
+from sim.config.validation import checked_data, validate
 from sim.core.progress import ProgressReport
 from sim.core.samples import Sample
 from sim.data.logs.columns import ColumnMap
@@ -34,6 +34,7 @@ def open_log(path: str | Path, overrides: Overrides) -> Log:
         for name, tree in read_overrides(overrides).items()
         if name not in ("model", "task", "scorer")
     }
+    checked_data(given.get("data", {}))
     settings = validate(LogSettings, merge(given, {"stream": {"log": str(path)}}))
     return Log(str(Path(path).expanduser()), settings.data, settings.stream.feedback)
 

@@ -38,6 +38,8 @@ def test_overrides_win_over_a_file_and_that_over_its_base(tmp_path):
     ("setting", "message"),
     [
         ("update.lrr=1", "Unknown key 'update.lrr'. Did you mean 'update.lr'?"),
+        ("data.upstrem=a.csv", "Unknown key 'data.upstrem'. Did you mean 'data.upstream'?"),
+        ("data.colums.input=a", "Did you mean 'data.columns.input'?"),
         ("lr=1", "Did you mean 'update.lr'?"),
         ("params.er.bufer_size=1", "Did you mean 'params.er.buffer_size'?"),
         ("params.eer.buffer_size=1", "Did you mean 'params.er'?"),
