@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 import yaml
+from pydantic import ValidationError
 
 from sim.core.errors import InputError
 from sim.core.files import cache_path
@@ -16,6 +17,7 @@ from sim.results import frontier
 from sim.results.directory import CLAIM, LATER_QUERIES, MODEL, SOURCES, SUMMARY
 from sim.results.labels import by_label
 from sim.results.migrations import current_held_out, current_summary, read_versioned
+from sim.results.summary import Summary
 
 
 class Run:
@@ -29,6 +31,14 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    @cached_property
+    def facts(self) -> Summary:
+        """The fields of `summary`, as typed attributes."""
+        try:
+            return Summary.model_validate(self.summary)
+        except ValidationError as error:
+            raise InputError(f"Cannot read {self.path / SUMMARY}: {error}") from error
 
     @property
     def completed(self) -> bool:

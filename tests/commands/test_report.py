@@ -3,10 +3,14 @@
 import json
 import shutil
 
+import pytest
+
 import sim
 from sim.report.page import write_report
 from tests.support.command import evolvesim, succeeded
 from tests.support.pages import MARKUP, cells
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
 
 
 def test_it_leads_with_the_decision_then_pictures_then_queries(demo, visit):

@@ -17,7 +17,7 @@ from tests.support.command import ROOT, evolvesim
 from tests.support.logs import LOCAL, chat_rows, write_lines
 
 STUMBLING = f"{ROOT}/tests/support/plugins/stumbling.py:Stumbling"
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.xdist_group("compared")]
 
 
 @pytest.fixture(scope="module")
