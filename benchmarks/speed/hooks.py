@@ -1,0 +1,129 @@
+"""What each hook into another library saves: python -m benchmarks.speed.hooks [PART ...]
+
+A figure is the CPU time of one thread without the hook, over that with it. The two sides take turns within
+one run, so other programs may use the cores meanwhile. The models have random weights.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from statistics import median
+
+import torch
+from transformers import AutoModelForSequenceClassification, BertConfig, T5Config, T5ForConditionalGeneration
+
+from cluster import arithmetic
+from sim.models import cross_attention, first_tokens, t5_packing
+
+ROUNDS = 5
+MINILM = BertConfig(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
+IMPORT = """
+import time
+from contextlib import nullcontext
+from cluster.importing import without_collection
+with {}():
+    import sim.models.loading
+print(time.process_time())
+"""
+
+
+def cpu_seconds(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def ratios(without_hook, with_hook):
+    without_hook(), with_hook()
+    return [cpu_seconds(without_hook) / cpu_seconds(with_hook) for _ in range(ROUNDS)]
+
+
+def printed_by(code, variables=()):
+    """Return the number that `code` prints in a new process."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | dict(variables)
+    return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
+
+
+def t5_small():
+    model = T5ForConditionalGeneration(T5Config(decoder_start_token_id=0))
+    t5_packing.enable(model)
+    return model
+
+
+def train_t5(model):
+    """Take the gradient of two prompts of 256 tokens, with answers of 6."""
+    model(torch.randint(2, 999, (2, 256)), labels=torch.randint(2, 999, (2, 6))).loss.backward()
+
+
+@torch.no_grad()
+def answer_t5(model):
+    model.generate(torch.randint(2, 999, (4, 256)), min_new_tokens=6, max_new_tokens=6)
+
+
+def onednn():
+    model = t5_small()
+
+    def train(backend):
+        with arithmetic.using_backend(backend):
+            train_t5(model)
+
+    yield "t5-small, gradient", ratios(partial(train, "torch"), partial(train, "onednn"))
+
+
+def reordered_attention():
+    model = t5_small()
+
+    def run(work, enabled):
+        cross_attention.enable(model, enabled)
+        work(model)
+
+    yield "t5-small, gradient", ratios(partial(run, train_t5, False), partial(run, train_t5, True))
+    model.eval()
+    yield "t5-small, answers", ratios(partial(run, answer_t5, False), partial(run, answer_t5, True))
+
+
+def first_token():
+    model = AutoModelForSequenceClassification.from_config(MINILM)
+    first_tokens.enable(model)
+    model.bert.embeddings.requires_grad_(False)
+    model.bert.encoder.layer[:4].requires_grad_(False)
+
+    def logits(rows, needs_all):
+        return model(**first_tokens.FirstTokens([range(11)] * rows, needs_all).inputs(model)).logits
+
+    def train(needs_all):
+        for _ in range(4):
+            logits(16, needs_all).sum().backward()
+
+    yield "MiniLM, gradient of two layers", ratios(partial(train, True), partial(train, False))
+    model.eval()
+    with torch.no_grad():
+        yield "MiniLM, answers", ratios(partial(logits, 64, True), partial(logits, 64, False))
+
+
+def collector():
+    codes = IMPORT.format("nullcontext"), IMPORT.format("without_collection")
+    yield "importing torch and transformers", [printed_by(codes[0]) / printed_by(codes[1]) for _ in range(3)]
+
+
+PARTS = {
+    "onednn": onednn,
+    "cross-attention": reordered_attention,
+    "first-tokens": first_token,
+    "collector": collector,
+}
+
+
+def main(names):
+    torch.set_num_threads(1)
+    print(f"{arithmetic.cpu_name()}, torch {torch.__version__}\n")
+    print("| Hook | Work | Median | Range |\n|---|---|---:|---:|")
+    for name in names or PARTS:
+        for work, found in PARTS[name]():
+            print(f"| {name} | {work} | {median(found):.2f} | {min(found):.2f}–{max(found):.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
