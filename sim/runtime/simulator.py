@@ -16,10 +16,11 @@ from sim.data.pools import StreamPool
 from sim.metrics.base import Metric, Traffic
 from sim.metrics.evaluator import Evaluator
 from sim.metrics.scorecard import Metrics
-from sim.scorers.base import Case
 from sim.scorers.judge import Judge
 from sim.streams.base import Stream
 from strategies import Answer, Feedback, Query
+
+Row = Mapping[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class StreamFacts:
         if self.repeats:
             yield f"{self.repeats:,} queries of the stream are repeats, because their pool ran out."
         if self.unjudged:
-            down = f", and a thumb down to {self.thumbs_down:,} more" if self.thumbs_down else ""
+            down = f", and a thumbs-down to {self.thumbs_down:,} more" if self.thumbs_down else ""
             yield (
                 f"The log gives the right answer to {self.queries - self.unjudged:,} of its {self.queries:,} "
                 f"replayed queries{down}. "
@@ -85,7 +86,9 @@ class Simulator:
 
     def start(self, spec: SimulatorSpec) -> StreamFacts:
         """Begin a new run."""
-        self._config, self._judge, self._traffic = spec.config, spec.judge, Traffic()
+        self._config = spec.config
+        self._judge = spec.judge
+        self._traffic = Traffic()
         self._later = spec.pool.later
         self._classes = [spec.stream, type(spec.judge.scorer), *map(type, spec.metrics)]
         self._waiting: dict[int, list[Served]] = defaultdict(list)
@@ -98,10 +101,9 @@ class Simulator:
         """The episodes after which updates were decided on, after a 0."""
         with blaming(self._classes):
             self._stream = stream = spec.stream(spec.stream_options, spec.config, spec.pool, spec.judge)
-            if len(stream.episodes) != (wanted := spec.config.stream.episodes):
-                raise TrainingError(
-                    f"the stream drew {len(stream.episodes)} episodes, and stream.episodes={wanted}"
-                )
+            drawn, wanted = len(stream.episodes), spec.config.stream.episodes
+        if drawn != wanted:
+            raise TrainingError(f"the stream drew {drawn} episodes, and stream.episodes={wanted}")
         self._evaluator = Evaluator(
             spec.metrics,
             spec.held_out,
@@ -128,22 +130,15 @@ class Simulator:
 
     def score(self, replies: Sequence[Reply]) -> list[dict[str, Any]]:
         """Score the replies to those queries, and return a row for each."""
-        samples, episode = self._next_samples(), len(self._traffic.episodes) + 1
         with blaming(self._classes):
-            served = [self._served(sample, episode) for sample in samples]
-            outcomes = self._judge.outcomes(served, [reply.answer for reply in replies])
-            for place, (reply, outcome) in enumerate(zip(replies, outcomes, strict=True)):
-                due = max(episode, self._stream.feedback_episode(outcome.sample, episode))
-                self._waiting[due].append(Served(reply, outcome, f"{episode}/{place}"))
-                if outcome.correct is False and outcome.sample.judged:
-                    self._errors[due].append(outcome.sample)
+            outcomes = self._judge.outcomes(self._next_served(), [reply.answer for reply in replies])
+            self._add_episode(replies, outcomes)
             rows = self._judge.rows(outcomes)
-        self._traffic.add(outcomes)
         return [row | {"version": reply.version} for row, reply in zip(rows, replies, strict=True)]
 
     def feedback(self) -> tuple[list[Feedback], Sequence[Sample]]:
         """Return the feedback that arrives after the last episode, and the examples that come unserved."""
-        episode = len(self._traffic.episodes)
+        episode = self._episode
         with blaming(self._classes):
             feedback = [self._feedback_on(served) for served in self._waiting.pop(episode, [])]
             feedback += self._stream.further_feedback(episode)
@@ -177,7 +172,7 @@ class Simulator:
 
     def source_rows(self) -> list[dict[str, Any]]:
         """Return the rows that those answers add to `sources.jsonl`."""
-        return self._evaluator.source_rows(len(self._traffic.episodes))
+        return self._evaluator.source_rows(self._episode)
 
     def initial_metrics(self, size: int) -> Metrics:
         """Return f_0's metrics on the first `size` samples of each test set."""
@@ -225,32 +220,88 @@ class Simulator:
         self._evaluator.recall(source_rows)
         return [served.reply for waiting in self._waiting.values() for served in waiting]
 
+    def resume(
+        self,
+        query_rows: Sequence[Row],
+        updates: Sequence[int],
+        history: Sequence[Metrics],
+        source_rows: Sequence[Row],
+    ) -> list[Reply]:
+        """Go on from a checkpoint, and return the replies that still wait for their feedback.
+
+        Args:
+            query_rows: The rows of `queries.jsonl` so far. Their verdicts stand: nothing is scored again.
+            updates: The episodes after which updates were decided on.
+            history: The metrics after each episode so far, from episode 0.
+            source_rows: The rows of `sources.jsonl` so far.
+        """
+        numbered_rows = enumerate(query_rows)
+        with blaming(self._classes):
+            for episode in range(1, len(history)):
+                replies, outcomes = [], []
+                for sample, (number, row) in zip(self._next_served(), numbered_rows, strict=False):
+                    answer = Answer(row["prediction"])
+                    replies.append(Reply(number, sample.query, answer, row["version"]))
+                    outcomes.append(
+                        Outcome(
+                            sample,
+                            answer,
+                            correct=_flag(row["correct"]),
+                            abstained=self._judge.abstains(answer.text),
+                            is_stale=bool(_flag(row.get("stale"))),
+                        )
+                    )
+                self._add_episode(replies, outcomes)
+                self._waiting.pop(episode, None)
+        self._updates = [0, *updates]
+        self._evaluator.history = list(history)
+        self._evaluator.recall(source_rows)
+        return [served.reply for waiting in self._waiting.values() for served in waiting]
+
+    @property
+    def _episode(self) -> int:
+        """The last episode that was served, or 0 before the first."""
+        return len(self._traffic.episodes)
+
+    def _add_episode(self, replies: Sequence[Reply], outcomes: list[Outcome]) -> None:
+        """Count these replies as served, and note when the feedback on each is due."""
+        episode = self._episode + 1
+        for place, (reply, outcome) in enumerate(zip(replies, outcomes, strict=True)):
+            due = max(episode, self._stream.feedback_episode(outcome.sample, episode))
+            self._waiting[due].append(Served(reply, outcome, place=f"{episode}/{place}"))
+            if outcome.correct is False and outcome.sample.judged:
+                self._errors[due].append(outcome.sample)
+        self._traffic.add(outcomes)
+
     def _feedback_on(self, served: Served) -> Feedback:
         """Return the stream's feedback on a reply, with that reply and the verdict on it."""
-        reply, outcome = served.reply, served.outcome
+        reply, sample = served.reply, served.outcome.sample
         rng = Random(f"{self._config.seed}/feedback/{served.place}")
-        feedback = self._stream.feedback(reply.id, outcome, rng)
-        if feedback == Feedback(reply.id):
+        feedback = self._stream.feedback(reply.id, served.outcome, rng)
+        if feedback.is_empty:
             return feedback
-        if feedback.answers is not None:
-            feedback = replace(feedback, correct=self._verdict(outcome, feedback.answers, feedback.scorer))
-        return replace(feedback, query=reply.query, reply=reply.answer.text)
+        # A user who gives other answers, as by mistake, would not share the verdict.
+        if sample.judged and feedback.answers == sample.answers and feedback.scorer == sample.scorer:
+            feedback = replace(feedback, verdict=served.outcome.correct)
+        return replace(feedback, query=reply.query, reply=reply.answer.text, version=reply.version)
 
-    def _verdict(self, outcome: Outcome, answers: Sequence[str], scorer: str | None) -> bool | None:
-        """Tell whether a reply is right by the answers in its feedback, which may be mistaken ones."""
-        sample = outcome.sample
-        if sample.judged and answers == sample.answers and scorer == sample.scorer:
-            return outcome.correct
-        return self._judge.verdicts([Case(sample.query, outcome.answer.text, answers, scorer)])[0]
-
-    def _served(self, sample: Sample, episode: int) -> Sample:
-        served = self._stream.truth(sample, episode)
-        if served is not sample:
-            self._originals[id(served)] = sample
+    def _next_served(self) -> list[Sample]:
+        """Return the next episode's samples, with the answers that are right in it."""
+        served = []
+        for drawn in self._next_samples():
+            sample = self._stream.truth(drawn, self._episode + 1)
+            if sample is not drawn:
+                self._originals[id(sample)] = drawn
+            served.append(sample)
         return served
 
     def _truth(self, sample: Sample, episode: int) -> Sample:
         return self._stream.truth(self._originals.get(id(sample), sample), episode)
 
     def _next_samples(self) -> Sequence[Sample]:
-        return self._stream.episodes[len(self._traffic.episodes)] if self._stream.serves else []
+        return self._stream.episodes[self._episode] if self._stream.serves else []
+
+
+def _flag(cell: Any) -> bool | None:
+    """Return a table's cell as a boolean, or None if it is empty, which pandas may write as NaN."""
+    return bool(cell) if cell in (True, False) else None

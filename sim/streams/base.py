@@ -76,7 +76,7 @@ class Stream(Plugin):
     def feedback(self, id: int, outcome: Outcome, rng: Random) -> Feedback:
         """Return what the user says about a reply. By default, `feedback.share` and `.wrong` decide.
 
-        The simulator adds the query and the reply to it and, if it has `answers`, the verdict by those.
+        The simulator adds the query, the reply, its version and the scorer's verdict.
 
         Args:
             id: The reply's id, which the feedback must carry. `Feedback(id)` says that none will come.

@@ -1,19 +1,19 @@
 from dataclasses import replace
 from math import ceil
-from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from sim.core.samples import Sample
+from sim.core.samples import Reply, Sample
 from sim.data.pools import StreamPool
 from sim.resolve.load import load_config
-from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.deployment import Deployment
-from sim.runtime.inbox import Inbox
-from sim.runtime.schedule import Backlog, Schedule
+from sim.runtime.simulator import Simulator, SimulatorSpec
+from sim.scorers.base import Scorer
+from sim.scorers.judge import Judge
 from sim.streams.builtin import Log
 from strategies import Answer, Feedback
+from strategies.feedback import interpret
 from tests.support import simulators
 
 LOG = [Sample(str(n), "", (f"label {n % 5}",), id=str(n), kind="answerable") for n in range(3000)]
@@ -38,18 +38,6 @@ def serve(simulator, right):
 
 def metrics(simulator, update=None, reply=lambda query: "no"):
     return simulators.evaluate(simulator, reply, size=0, update=update)
-
-
-def verdicts(task, feedback):
-    """What a deployment that has answered the log rightly makes of this feedback."""
-    live = SimpleNamespace(
-        task=task, number=0, answer=lambda queries, _: [(Answer(right_answer(each)), 0.0) for each in queries]
-    )
-    deployment = Deployment(
-        live, None, Schedule(ResolvedConfig(load_config()), Backlog()), Inbox(), [].append
-    )
-    deployment.answer([sample.query for sample in LOG[: len(feedback)]])
-    return list(map(deployment.feedback, feedback))
 
 
 def test_a_share_of_right_and_of_wrong_answers_gets_feedback():
@@ -83,11 +71,11 @@ def test_an_update_answers_for_the_errors_that_refused_ones_left_it():
     assert asked == [1000, 2000, 1000]
 
 
-def test_a_wrong_label_makes_a_right_answer_an_error_to_the_strategy_alone(task):
+def test_a_wrong_label_makes_a_right_answer_an_error_to_the_strategy_alone():
     simulator = simulator_of(wrong=0.2)
     feedback = serve(simulator, right=True)
     wrong = [entry.answers != item.answers for entry, item in zip(feedback, LOG, strict=False)]
-    assert wrong == [not correct for correct in verdicts(task, feedback)]
+    assert wrong == [not interpret(entry).verdict for entry in feedback]
     assert binomtest(sum(wrong), 1000, 0.2).pvalue > 0.01
     assert (metrics(simulator)["csr"], metrics(simulator, update=1)["efr"]) == (100, None)
 
@@ -114,15 +102,45 @@ def test_feedback_carries_the_reply_its_verdict_and_the_rejected_side_of_a_pair(
     ]
     feedback = simulators.serve(simulator_of(log), lambda query: "label 0")
     assert [(entry.query, entry.reply) for entry in feedback] == [(item.query, "label 0") for item in log]
-    assert [(entry.answers, entry.correct, entry.rejected, entry.time) for entry in feedback] == [
-        (("label 0",), True, "worse", 1.5),
-        (("label 1",), False, None, 2.0),
-        (None, False, "label 0", 3.0),
-        (None, None, "worse", 4.0),
+    assert [
+        (entry.answers, entry.verdict, entry.correct, entry.rejected, entry.time) for entry in feedback
+    ] == [
+        (("label 0",), True, None, "worse", 1.5),
+        (("label 1",), False, None, None, 2.0),
+        (None, None, False, "label 0", 3.0),
+        (None, None, None, "worse", 4.0),
     ]
 
 
-def test_the_verdict_on_a_mislabelled_reply_is_by_the_wrong_label():
-    feedback = serve(simulator_of(LOG[:200], wrong=0.5), right=True)
-    is_true = [entry.answers == item.answers for entry, item in zip(feedback, LOG, strict=False)]
-    assert [entry.correct for entry in feedback] == is_true and 0 < sum(is_true) < 200
+class Counting(Scorer):
+    """It cannot tell for every third question, and counts what it is asked."""
+
+    cases = 0
+
+    def score_batch(self, cases):
+        self.cases += len(cases)
+        return [case.prediction in case.answers if int(case.query.question) % 3 else None for case in cases]
+
+
+def test_a_reply_is_scored_once_even_if_the_run_resumes_before_its_feedback():
+    def start():
+        config = load_config("demo", {"feedback.delay": 1, "stream": {"size": 3, "episodes": 2}})
+        simulator, scorer = Simulator(), Counting()
+        pool = StreamPool((), (), {}, LOG[:6])
+        simulator.start(SimulatorSpec(config, Log, Log.Options(), pool, {}, Judge(scorer), []))
+        return simulator, scorer
+
+    def answer(simulator, version):
+        queries = simulator.queries()
+        return simulator.score(
+            [Reply(int(query.question), query, Answer("label 1"), version) for query in queries]
+        )
+
+    (first, _), (resumed, scorer) = start(), start()
+    rows = pd.DataFrame(answer(first, version=7)).astype({"correct": float}).to_dict("records")
+    assert [reply.id for reply in resumed.resume(rows, [], [{}, {}], [])] == [0, 1, 2]
+    answer(first, version=8), answer(resumed, version=8)
+    feedback, _ = resumed.feedback()
+    assert feedback == first.feedback()[0]
+    assert [(entry.verdict, entry.version) for entry in feedback] == [(None, 7), (True, 7), (False, 7)]
+    assert scorer.cases == 3
