@@ -122,7 +122,9 @@ def main(names):
     print("| Hook | Work | Median | Range |\n|---|---|---:|---:|")
     for name in names or PARTS:
         for work, found in PARTS[name]():
-            print(f"| {name} | {work} | {median(found):.2f} | {min(found):.2f}–{max(found):.2f} |", flush=True)
+            print(
+                f"| {name} | {work} | {median(found):.2f} | {min(found):.2f}–{max(found):.2f} |", flush=True
+            )
 
 
 if __name__ == "__main__":
