@@ -1,7 +1,7 @@
 """The training loop. Every strategy and every kind of job goes through it, on every rank alike."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 
@@ -85,12 +85,11 @@ class Trainer:
         """Learn from one episode's feedback, and yield after each step the share that is done."""
         learner, writes = self.learner, self.learner.writes
         learner.diagnostics = Diagnostics()
-        trainable = (
-            [row for row in rows if row.is_trainable] for rows in (episode.errors, episode.successes)
-        )
-        errors, successes = map(self._admit, trainable)
-        episode = Episode(
-            episode.number, errors, successes, [row for row in episode.errors if not row.is_trainable]
+        episode = replace(
+            episode,
+            errors=self._admit([row for row in episode.errors if row.is_trainable]),
+            successes=self._admit([row for row in episode.successes if row.is_trainable]),
+            untrainable=[row for row in episode.errors if not row.is_trainable],
         )
         self._seed_parts(episode.number)
         self._schedule(episode, 0)

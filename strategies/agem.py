@@ -12,6 +12,7 @@ class AGEM(MemoryStrategy):
     """A-GEM: take out of each gradient the part that would raise the loss on a sample of old examples."""
 
     name = "agem"
+    title = "A-GEM"
     vectors = 3
     options: MemoryOptions
 

@@ -62,6 +62,10 @@ class Step:
 class Strategy(Plugin):
     """One part of a way to learn from errors. Override the hooks that you need; they run in this order."""
 
+    title: ClassVar[str] = ""
+    """What its name stands for, as it reads in the middle of a sentence. Reports show it."""
+    learns: ClassVar[bool] = True
+    """Whether it ever changes the model. In a decision, one that does not stands for not updating."""
     trains_weights: ClassVar[bool] = True
     """Whether it trains weights. If no part does, no step is taken, and no DeepSpeed engine is started."""
     needs_replay: ClassVar[bool] = False

@@ -21,6 +21,7 @@ class DERpp(MemoryStrategy):
     """DER++: replay old examples, with their labels and with the logits that the model once gave them."""
 
     name = "derpp"
+    title = "DER++"
     vectors = 3
 
     class Options(MemoryOptions):

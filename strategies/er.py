@@ -15,6 +15,7 @@ class ER(MemoryStrategy):
     """Experience replay: train on the errors together with random old examples and past errors."""
 
     name = "er"
+    title = "experience replay"
     vectors = 1
 
     class Options(MemoryOptions):

@@ -15,6 +15,7 @@ class EWC(Strategy):
     """Elastic weight consolidation: hold each weight in place by how much the old skills depend on it."""
 
     name = "ewc"
+    title = "elastic weight consolidation"
     vectors = 3
 
     class Options(strategies.Options):

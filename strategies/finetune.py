@@ -10,3 +10,4 @@ class Finetune(Strategy):
     """Plain fine-tuning: train on each episode's errors, and on nothing else."""
 
     name = "finetune"
+    title = "plain fine-tuning"

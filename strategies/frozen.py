@@ -10,5 +10,7 @@ class Frozen(Strategy):
     """No update: the model stays as it was deployed, which is the lower bound."""
 
     name = "frozen"
+    title = "no update"
     alone = True
+    learns = False
     trains_weights = False

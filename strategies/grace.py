@@ -76,6 +76,7 @@ class Grace(Strategy):
     """GRACE: keep a codebook in one layer, whose trained values replace its output near corrected prompts."""
 
     name = "grace"
+    title = "GRACE"
     asks_base_model = True
     alone = True
     stores_answers = False

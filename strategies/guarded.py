@@ -35,6 +35,7 @@ class Guarded(Strategy):
     """Guarded learning: keep the deployed model, and learn within a budget when to decline or overrule it."""
 
     name = "guarded"
+    title = "guarded learning"
     asks_base_model = True
     needs_calibration = True
     stores_answers = False

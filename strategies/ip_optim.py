@@ -16,6 +16,7 @@ class InnerProductOptimisation(Strategy):
     """The inner-product rule: move only the parameters on which replay and the errors agree."""
 
     name = "ip_optim"
+    title = "the inner-product rule"
     vectors = 3
     needs_replay = True
 

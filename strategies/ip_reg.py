@@ -14,6 +14,7 @@ class InnerProductRegularisation(Strategy):
     """The inner-product penalty: penalise conflict between the gradients of replay and of the errors."""
 
     name = "ip_reg"
+    title = "the inner-product penalty"
     vectors = 3
     needs_replay = True
     second_order = True

@@ -13,6 +13,7 @@ class L2(Strategy):
     """The L2 penalty: hold the weights near where the update found them."""
 
     name = "l2"
+    title = "the L2 penalty"
     vectors = 2
 
     class Options(strategies.Options):

@@ -23,6 +23,7 @@ class LwF(Strategy):
     """Learning without forgetting: keep the last version's outputs on inputs that were not errors."""
 
     name = "lwf"
+    title = "learning without forgetting"
     vectors = 1
 
     class Options(strategies.Options):

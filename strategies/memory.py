@@ -34,6 +34,7 @@ class Memory(Strategy):
     """A memory of corrections: answer from a stored question that asks the same, and train nothing."""
 
     name = "memory"
+    title = "a memory of corrections"
     asks_base_model = True
     trains_weights = False
 

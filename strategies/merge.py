@@ -15,6 +15,7 @@ class Merge(Strategy):
     """Weight merging: keep only a share of each update."""
 
     name = "merge"
+    title = "weight merging"
     vectors = 1
 
     class Options(strategies.Options):

@@ -15,6 +15,7 @@ class MIR(MemoryStrategy):
     """Maximally interfered retrieval: replay the examples that learning the errors would hurt most."""
 
     name = "mir"
+    title = "maximally interfered retrieval"
     vectors = 2
 
     class Options(MemoryOptions):

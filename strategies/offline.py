@@ -15,6 +15,7 @@ class Offline(Strategy):
     """Retraining: train once at the end, on the whole stream and some old data, which is the upper bound."""
 
     name = "offline"
+    title = "retraining"
     alone = True
     updates_once = True
 
