@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol
 from torch import Tensor, dtype, nn
 
 from cluster import patching
-from strategies import Draft, Example, Output
+from strategies import Draft, Example, Output, Query
 from strategies.responder import Edit
 
 _WANTS_FEATURES = ContextVar("wants_features", default=True)
@@ -29,6 +29,20 @@ class ModelSource(Protocol):
 
     head: str | None
     """The name of the layer that trains at `update.head_lr`, if there is one."""
+    has_dropout: bool
+    """Whether a forward pass in training drops any activations."""
+
+    def length(self, row: Example) -> int:
+        """Return how many tokens `row` takes up in a pass."""
+
+    def register_labels(self, module: nn.Module, rows: Sequence[Example]) -> Sequence[Example]:
+        """Make the labels of `rows` known to `module`, and return the rows as it trains on them."""
+
+    def state(self, module: nn.Module) -> Any:
+        """Return what `register_labels` has changed in `module`, or None if it changes nothing."""
+
+    def load_state(self, module: nn.Module, state: Any) -> None:
+        """Give `module` what `state` returned."""
 
     def most_padding(self, device: str) -> int | None:
         """Return the tokens of padding beyond which another pass is cheaper, or None if rows need none."""
@@ -60,6 +74,26 @@ class ModelSource(Protocol):
         """Return a block in which f_0's gradient reaches the weights that only matter once others move."""
 
 
+class AuxiliaryModels(Protocol):
+    """The small models that strategies name."""
+
+    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
+        """Return the embeddings of texts, by the sentence encoder of this name."""
+
+    def encoder_reads(self, text: str, encoder: str) -> bool:
+        """Tell whether that encoder reads all of `text`."""
+
+    def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
+        """Return how likely each pair's first text entails its second, by the model of this name."""
+
+
+class AnyModel(Protocol):
+    """What every model tells, whether or not it has weights."""
+
+    def precision(self, device: str) -> str:
+        """Return the precision of its matrix products on `device`: `fp32` or `bf16`."""
+
+
 class TrainableTask(Protocol):
     """The part of a task that training uses."""
 
@@ -68,7 +102,15 @@ class TrainableTask(Protocol):
 
     @property
     def pretrained(self) -> ModelSource:
-        """The task's f_0."""
+        """The task's f_0. It raises a `TrainingError` if that has no weights here."""
+
+    @property
+    def language_model(self) -> AnyModel:
+        """The same f_0, with or without weights."""
+
+    @property
+    def auxiliary(self) -> AuxiliaryModels:
+        """The small models that strategies name."""
 
     @property
     def fingerprint(self) -> str:
@@ -89,6 +131,19 @@ class TrainableTask(Protocol):
 
     def length(self, row: Example) -> int:
         """Return how many tokens `row` takes up in a pass."""
+
+    def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
+        """Encode a query with its right answers, or with the one reply that is to be its target."""
+
+    def sample(
+        self,
+        model: nn.Module,
+        queries: Sequence[Query],
+        temperature: float,
+        seeds: Sequence[int],
+        lockstep: bool,
+    ) -> list[str]:
+        """Sample a reply to each query, from its own seed. In `lockstep`, all ranks decode equally long."""
 
     def outputs(self, model: nn.Module, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         """Make one teacher-forced pass over `rows`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -25,6 +26,18 @@ class Query:
     """A conversation of several turns, as JSON. `question` is then its last user turn, `context` the rest."""
     uncut: str = field(default="", repr=False)  # Stored fingerprints hash a query's `repr`.
     """If the task has cut it to fit the model, a hash that stands for the whole of what was cut."""
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """A new list of its turns in OpenAI's format. Without a `chat`, `question` is the only turn."""
+        return (
+            json.loads(self.chat)["messages"] if self.chat else [{"role": "user", "content": self.question}]
+        )
+
+    @property
+    def tools(self) -> list[Any] | None:
+        """The definitions of the tools that its conversation offers, if there are any."""
+        return json.loads(self.chat).get("tools") if self.chat else None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from random import Random
 from typing import Any
 
@@ -57,7 +58,7 @@ class Evaluator:
             raise DivergedError("the loss on held-out text is not finite")
         given = iter(answers)
         self._last: Outcomes = {
-            name: [self._judge.outcome(sample, next(given)) for sample in samples]
+            name: self._judge.outcomes(samples, list(islice(given, len(samples))))
             for name, samples in self._sets.items()
         }
         if not traffic.episodes:
@@ -117,22 +118,26 @@ class Evaluator:
 
     def margin_rows(self) -> list[dict[str, Any]]:
         """Return a row for each margin of the first and of the last version."""
-        return [
-            {
-                "model": model,
-                "set": name,
-                "id": each.sample.id,
-                "source": each.sample.source,
-                "answerable": bool(each.sample.answers),
-                "margin": each.answer.margin,
-                "other": each.answer.other,
-                "other_correct": self._judge.outcome(each.sample, Answer(each.answer.other)).correct,
-            }
-            for model, sets in (("initial", self._initial), ("final", self._last))
-            for name in FRONTIER_SETS
-            for each in sets.get(name, ())
-            if each.answer.margin is not None
-        ]
+        rows = []
+        for model, sets in (("initial", self._initial), ("final", self._last)):
+            for name in FRONTIER_SETS:
+                outcomes = [outcome for outcome in sets.get(name, ()) if outcome.answer.margin is not None]
+                samples = [outcome.sample for outcome in outcomes]
+                others = self._judge.outcomes(samples, [Answer(outcome.answer.other) for outcome in outcomes])
+                rows += [
+                    {
+                        "model": model,
+                        "set": name,
+                        "id": outcome.sample.id,
+                        "source": outcome.sample.source,
+                        "answerable": bool(outcome.sample.answers),
+                        "margin": outcome.answer.margin,
+                        "other": outcome.answer.other,
+                        "other_correct": other.correct,
+                    }
+                    for outcome, other in zip(outcomes, others, strict=True)
+                ]
+        return rows
 
     def _compute(self, evaluation: Evaluation) -> Metrics:
         def value(metric: Metric) -> float | None:

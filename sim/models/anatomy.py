@@ -38,3 +38,11 @@ def dropout_settings(architecture: Any) -> list[str]:
     """Return the names of the rates of dropout in a model's config.json."""
     rates = (name for name, value in vars(architecture).items() if isinstance(value, float))
     return [name for name in rates if "dropout" in name or name.endswith("pdrop")]
+
+
+def has_dropout(architecture: Any) -> bool:
+    """Tell whether any rate of dropout is above 0 in a model's config.json, or in that of a part."""
+    parts = [getattr(architecture, name, None) for name in architecture.sub_configs]
+    if any(has_dropout(part) for part in parts if part is not None):
+        return True
+    return any(getattr(architecture, name) for name in dropout_settings(architecture))

@@ -1,24 +1,25 @@
 """Writing answers with a decoder-only model."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import cycle
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
 from cluster.passes import packed as packed_groups
 from sim.core.indentation import opens_indented, trimmed
 from sim.models import packing
-from sim.models.anatomy import dropout_settings
+from sim.models.base import Ids
 from sim.models.chat import render
-from sim.models.decoding import Ban, Ids, StopWhen
+from sim.models.decoding import BanInBeams, Batch, StopInBeams
 from sim.models.editing import is_editing, prompts_at
-from sim.models.generator import Generator, Reading
+from sim.models.generator import Generator, Prefill
 from sim.models.kv_cache import KeyValueCache
 from sim.models.packing import (
     PASS_TOKENS,
@@ -66,7 +67,7 @@ class CausalGenerator(Generator):
     def answer_ids(self, answer: str) -> tuple[int, ...]:
         if self.tokenizer.chat_template:
             return (*self._spelt(answer, self._ids), self._end_of_answer)
-        text = trimmed(self.as_text(answer))
+        text = trimmed(self.escape(answer))
         # An indented block starts on a line of its own. Any other answer is made one line.
         text = f"\n{text}" if opens_indented(text) else f" {' '.join(text.split())}"
         return (*self._ids(text), self._end_of_answer)
@@ -88,102 +89,61 @@ class CausalGenerator(Generator):
 
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         inputs, places = self._laid_out([row.inputs + row.targets[:-1] for row in rows], model)
-        prompts = [own[: len(row.inputs)] for row, own in zip(rows, places, strict=True)]
-        predicting = [own[len(row.inputs) - 1 :] for row, own in zip(rows, places, strict=True)]
+        prompts = [spots[: len(row.inputs)] for row, spots in zip(rows, places, strict=True)]
+        predicting = [spots[len(row.inputs) - 1 :] for row, spots in zip(rows, places, strict=True)]
         logits, states = _logits_at(model, inputs, prompts, flat(predicting))
         labels = torch.tensor([token for row in rows for token in row.targets], device=logits.device)
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
-        features = torch.cat([means(states, prompts), states[[own[-1] for own in prompts]]], dim=1)
+        features = torch.cat([means(states, prompts), states[[prompt[-1] for prompt in prompts]]], dim=1)
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
-    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+    def prefill(self, model: Any, prompts: Sequence[Ids], lockstep: bool = False) -> Prefill:
         inputs = self.batch(prompts, model, side="left")
-        return inputs["input_ids"], inputs["attention_mask"]
+        return Prefill(inputs["input_ids"], inputs["attention_mask"])
 
-    def write(
-        self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = (), lockstep: bool = False
-    ) -> list[list[int]]:
-        if self.packs(model) and self.config.beams == 1 and not (banned or lockstep):
-            return self._write_greedily(model, _prompts_of(reading))
-        switching = self._rows_near_rope_switch(reading)
-        if not switching:
-            return self._generate(model, reading, banned, synced_gpus=lockstep)
-        # A row's cache is stale once it gets the long rotation. Only for a row alone is it made anew.
-        if lockstep:  # All ranks must make as many passes.
-            return self._generate(model, reading, banned, synced_gpus=True, use_cache=False)
-        prompts = _prompts_of(reading)
-        others = [row for row in range(len(prompts)) if row not in switching]
-        answers: dict[int, list[int]] = {}
-        for rows in filter(None, [others, *([row] for row in switching)]):
-            part = self.read(model, [prompts[row] for row in rows])
-            written = self._generate(model, part, [banned[row] for row in rows] if banned else ())
-            answers.update(zip(rows, written, strict=True))
-        return [answers[row] for row in range(len(prompts))]
-
-    def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
-        inputs, places = self._laid_out(_prompts_of(reading), model)
+    def hidden(self, model: Any, prefill: Prefill) -> tuple[list[Tensor], Tensor]:
+        inputs, places = self._laid_out(_prompts_of(prefill), model)
         layers = model.base_model(**inputs, use_cache=False, output_hidden_states=True).hidden_states
         middle, last = layers[len(layers) // 2].flatten(0, 1), layers[-1].flatten(0, 1)
-        return [last[own] for own in places], middle[[own[-1] for own in places]]
+        return [last[row] for row in places], middle[[row[-1] for row in places]]
 
     def _laid_out(self, rows: Sequence[Ids], model: Any) -> tuple[dict[str, Any], Places]:
         """Return the model's arguments for one pass over `rows`, and where each row then lies."""
         if self.packs(model):
             packed = Packed(
-                rows, is_causal=True, shares=not (is_editing() or (model.training and self._has_dropout))
+                rows, is_causal=True, shares=not (is_editing() or (model.training and self.has_dropout))
             )
             return model_inputs(packed.tokens, packed.positions, packed), packed.places
         return self.batch(rows, model), padded_places(rows)
 
-    def _generate(
-        self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]], **settings: bool
+    def _batch(self, model: Any, prefill: Prefill, lockstep: bool) -> Batch:
+        # Packed prompts take more passes on one rank than on another.
+        if self.packs(model) and not lockstep:
+            return _PackedBatch(model, _prompts_of(prefill), self._laid_out)
+        return _PaddedBatch(model, prefill, self.tokenizer.pad_token_id, self.rope_switch)
+
+    def _beam_search(
+        self, model: Any, prefill: Prefill, banned: Sequence[Sequence[Ids]], lockstep: bool
     ) -> list[list[int]]:
-        """Answer a padded batch through transformers' `generate`, which gets the `settings`."""
-        tokens, mask = reading
-        processors = LogitsProcessorList([Ban(banned, tokens.shape[1])] if banned else [])
-        written = model.generate(
-            tokens,
-            attention_mask=mask,
-            logits_processor=processors,
-            stopping_criteria=StoppingCriteriaList([StopWhen(self._is_over, tokens.shape[1])]),
-            **settings,
+        start = prefill.mask.shape[1]
+        # LongRoPE rotates a row otherwise once it is long, which makes its cache stale.
+        may_switch = self.rope_switch is not None and any(
+            0 <= self.rope_switch - length < self.config.max_answer_tokens
+            for length in prefill.mask.sum(1).tolist()
         )
-        return written[:, tokens.shape[1] :].tolist()
+        written = model.generate(
+            prefill.states,
+            attention_mask=prefill.mask,
+            logits_processor=LogitsProcessorList([BanInBeams(banned, start)]),
+            stopping_criteria=StoppingCriteriaList([StopInBeams(self._is_over, start)]),
+            synced_gpus=lockstep,
+            use_cache=not may_switch,
+        )
+        return written[:, start:].tolist()
 
-    def _rows_near_rope_switch(self, reading: Reading) -> list[int]:
-        """Return the rows that start with LongRoPE's short rotation, and whose answers may outgrow it."""
-        if not self.rope_switch:
-            return []
-        spare = [self.rope_switch - length for length in reading[1].sum(1).tolist()]
-        return [row for row, tokens in enumerate(spare) if 0 <= tokens < self.config.max_answer_tokens]
-
-    def _write_greedily(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
-        """Read the prompts without padding, and then decode. Unlike in `generate`, a finished row leaves."""
-        groups, passes, tokens = packed_groups(list(map(len, prompts)), PASS_TOKENS, world_size=1), [], []
-        for group in groups:
-            inputs, places = self._laid_out([prompts[row] for row in group], model)
-            passes.append(inputs["packed"])
-            passes[-1].keys_and_values = {}
-            tokens += _logits_at(model, inputs, places, [own[-1] for own in places])[0].argmax(1).tolist()
-        answers: list[list[int]] = [[] for _ in prompts]
-        cache, unfinished = KeyValueCache(passes), [answers[row] for group in groups for row in group]
-        while True:
-            for answer, token in zip(unfinished, tokens, strict=True):
-                answer.append(token)
-            going = [row for row, answer in enumerate(unfinished) if not self._is_over(answer)]
-            if not going or len(unfinished[0]) >= model.generation_config.max_new_tokens:
-                return answers
-            unfinished = [unfinished[row] for row in cache.keep(going)]
-            with prompts_at([]):
-                result = model(**cache.inputs([answer[-1] for answer in unfinished]), use_cache=False)
-            tokens = result.logits[0].argmax(1).tolist()
-
-    def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
-        return self.write(model, self.read(model, prompts), lockstep=True)
-
-    def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
-        pairs = zip(_prompts_of(reading), answers, strict=True)
+    def _logits(self, model: Any, prefill: Prefill, answers: Sequence[Ids]) -> Tensor:
+        pairs = zip(_prompts_of(prefill), answers, strict=True)
         rows = [Example(prompt, tuple(answer), ()) for prompt, answer in pairs]
         return pad_sequence([output.logits for output in self.outputs(model, rows, 0.0)], batch_first=True)
 
@@ -194,8 +154,8 @@ class CausalGenerator(Generator):
                 return True
         return super()._is_over(ids)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        text = super().decode(ids)
+    def _text(self, ids: Ids) -> str:
+        text = super()._text(ids)
         if self.tokenizer.chat_template or opens_indented(text):
             return text
         return text.partition("\n")[0].strip()
@@ -211,12 +171,7 @@ class CausalGenerator(Generator):
 
     @property
     def stops(self) -> frozenset[int]:
-        return self._own_stops | {self._end_of_answer}
-
-    @cached_property
-    def _has_dropout(self) -> bool:
-        """Whether it drops activations in training, where each row must then get masks of its own."""
-        return any(getattr(self.architecture, name) for name in dropout_settings(self.architecture))
+        return self._stored_stops | {self._end_of_answer}
 
     @cached_property
     def _end_of_answer(self) -> int:
@@ -226,8 +181,8 @@ class CausalGenerator(Generator):
             return tokenizer.eos_token_id
         if found := self._special_tokens.search(self._chat(["?", "ANSWER"]).rpartition("ANSWER")[2]):
             return tokenizer.convert_tokens_to_ids(found[0])
-        following, own = self._ids(self._chat(["?", "ANSWER", "?"]).rpartition("ANSWER")[2]), self._own_stops
-        return next((token for token in following if token in own), tokenizer.eos_token_id)
+        following = self._ids(self._chat(["?", "ANSWER", "?"]).rpartition("ANSWER")[2])
+        return next((token for token in following if token in self._stored_stops), tokenizer.eos_token_id)
 
     @cached_property
     def _line_ends(self) -> frozenset[int]:
@@ -236,10 +191,9 @@ class CausalGenerator(Generator):
         Such a model has never been taught to end an answer. Only an indented block runs on to the end of
         text. For a chat model there are none.
         """
-        tokenizer = self.tokenizer
-        texts = (
-            [] if tokenizer.chat_template else tokenizer.batch_decode([[i] for i in range(len(tokenizer))])
-        )
+        if self.tokenizer.chat_template:
+            return frozenset()
+        texts = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
         return frozenset(token for token, text in enumerate(texts) if "\n" in text)
 
 
@@ -251,8 +205,73 @@ def _leave_prompts_open(tokenizer: Any) -> None:
         tokenizer.add_eos_token = False
 
 
-def _prompts_of(reading: Reading) -> list[tuple[int, ...]]:
-    return [tuple(tokens[mask.bool()].tolist()) for tokens, mask in zip(*reading, strict=True)]
+class _PackedBatch:
+    """A `Batch` without padding, which a row leaves when it ends."""
+
+    def __init__(
+        self,
+        model: Any,
+        prompts: Sequence[Ids],
+        lay_out: Callable[[Sequence[Ids], Any], tuple[dict[str, Any], Places]],
+    ) -> None:
+        groups = packed_groups([len(prompt) for prompt in prompts], PASS_TOKENS, world_size=1)
+        passes, logits = [], []
+        for group in groups:
+            inputs, places = lay_out([prompts[row] for row in group], model)
+            inputs["packed"].keys_and_values = {}
+            passes.append(inputs["packed"])
+            logits.append(_logits_at(model, inputs, places, [row[-1] for row in places])[0])
+        self._model = model
+        self._cache = KeyValueCache(passes)
+        self.rows = [row for group in groups for row in group]
+        self.logits = torch.cat(logits)
+
+    def advance(self, tokens: Mapping[int, int]) -> None:
+        staying = [place for place, row in enumerate(self.rows) if row in tokens]
+        self.rows = [self.rows[place] for place in self._cache.keep(staying)]
+        inputs = self._cache.inputs([tokens[row] for row in self.rows])
+        with prompts_at([]):
+            self.logits = self._model(**inputs, use_cache=False).logits[0]
+
+
+class _PaddedBatch:
+    """A `Batch` in the model's own kind of cache. Not every kind can drop a row, so ended rows stay."""
+
+    def __init__(self, model: Any, prefill: Prefill, padding: int, rope_switch: int | None) -> None:
+        self._model = model
+        self._padding = padding
+        self._rope_switch = rope_switch
+        self._accepted = inspect.signature(model.forward).parameters
+        self._tokens, self._mask = prefill
+        self.rows = list(range(len(self._mask)))
+        self._forward(cache=None)
+
+    def advance(self, tokens: Mapping[int, int]) -> None:
+        column = self._tokens.new_tensor([[tokens.get(row, self._padding)] for row in self.rows])
+        self._tokens = torch.cat([self._tokens, column], dim=1)
+        self._mask = pad(self._mask, (0, 1), value=1)
+        # LongRoPE rotates all of a row otherwise once it is long, which makes its cache stale.
+        is_stale = self._rope_switch is not None and self._rope_switch + 1 in self._mask.sum(1).tolist()
+        self._forward(None if is_stale else self._cache)
+
+    def _forward(self, cache: Any) -> None:
+        optional = {"position_ids": (self._mask.cumsum(1) - 1).clamp(min=0), "logits_to_keep": 1}
+        inputs = self._model.prepare_inputs_for_generation(
+            self._tokens,
+            next_sequence_length=None if cache is None else 1,
+            is_first_iteration=cache is None,
+            cache=cache,
+            attention_mask=self._mask,
+            use_cache=True,
+            **{name: value for name, value in optional.items() if name in self._accepted},
+        )
+        result = self._model(**inputs)
+        self._cache = result.get("cache")
+        self.logits: Tensor = result.logits[:, -1]
+
+
+def _prompts_of(prefill: Prefill) -> list[tuple[int, ...]]:
+    return [tuple(tokens[mask.bool()].tolist()) for tokens, mask in zip(*prefill, strict=True)]
 
 
 def _logits_at(

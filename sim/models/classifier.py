@@ -1,23 +1,30 @@
 """A sequence classifier whose head has spare rows, for labels that are yet to come."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, AutoModelForSequenceClassification
 
 from cluster.errors import TrainingError
 from cluster.folders import Folder
+from cluster.task import wants_features
 from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
 from sim.models import first_tokens, lora
+from sim.models.base import Generation, Prompt, Request
+from sim.models.decoding import Hypothesis, choose
 from sim.models.editing import is_editing, prompts_at
 from sim.models.first_tokens import FirstTokens
+from sim.models.labels import NO_ROW, Labels
 from sim.models.loading import (
     check_embeddings,
     check_positions,
@@ -28,7 +35,10 @@ from sim.models.loading import (
 )
 from sim.models.packing import is_packable, means, padded_places
 from sim.models.pretrained import ModelFiles, Pretrained
+from strategies import Answer, Example, Output
 
+UNHEARD_OF = math.log(1e-9)
+"""The log-probability of the abstention in a model that has no row for it."""
 SINGLE_LABEL = "single_label_classification"
 SETFIT_FILES = ("config_setfit.json", "model_head.pkl")
 """Older SetFit models have only the second. It is a pickle, and is never opened."""
@@ -48,19 +58,28 @@ class Classifier(Pretrained):
     """f_0 as a classifier. Each model that it loads has `known_labels`, which name the head's first rows.
 
     The other rows are masked. So the head keeps one shape, as ZeRO needs, while labels are added.
+
+    Args:
+        files: What has been read of the stored model.
+        rows: The rows of its head.
+        is_bare: Whether the stored model has no head yet.
+        label_key: A function that is equal for all spellings of one label.
     """
 
     model_class = AutoModelForSequenceClassification
     padding_on_cpu: int | None = 64  # With no decoding and few logits, a pass has little overhead.
     head: str
 
-    def __init__(self, files: ModelFiles, rows: int, is_bare: bool) -> None:
+    def __init__(
+        self, files: ModelFiles, rows: int, is_bare: bool, label_key: Callable[[str], str] = str
+    ) -> None:
         super().__init__(files)
-        self.rows, architecture = rows, self.architecture
+        architecture = self.architecture
+        self.rows = rows
+        self._label_key = label_key
         if is_packable(architecture, first_tokens.FAMILIES):
             self.padding_on_cpu = None
         self.is_bare = is_bare
-        """Whether the stored model has no head yet."""
         self.labels: list[str] = []
         """The labels that f_0 knows."""
         with torch.device("meta"):
@@ -115,6 +134,67 @@ class Classifier(Pretrained):
         tokenizer.model_max_length = self.config.max_input_tokens  # Where `truncation=True` cuts a text.
         tokenizer.save_pretrained(folder)
 
+    def rows_of(self, names: Sequence[str]) -> Labels:
+        """Return the rows of a head that knows these labels."""
+        return Labels(names, self.config.abstention, self._label_key)
+
+    def answer_ids(self, answer: str) -> tuple[int, ...]:
+        """Return the label's row in f_0. A new label gets its row from `register_labels`."""
+        return (self.rows_of(self.labels).row([answer]),)
+
+    def register_labels(self, module: Any, rows: Sequence[Example]) -> Sequence[Example]:
+        """Give each new label the next spare row. A label for which none is left is not learned."""
+        extended = self.rows_of(module.known_labels).extended(row.answers for row in rows)
+        module.known_labels = extended[: self.rows]
+        targets = self._targets(module, rows)
+        return [replace(row, targets=(target,)) for row, target in zip(rows, targets, strict=True)]
+
+    def state(self, module: Any) -> list[str]:
+        return list(module.known_labels)
+
+    def load_state(self, module: Any, state: list[str]) -> None:
+        module.known_labels = list(state)
+
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        """Return the logits of the known labels. A row whose label is not among them has no loss."""
+        logits, features = self.classify(model, [row.inputs for row in rows], wants_features())
+        targets = torch.tensor(self._targets(model, rows), device=logits.device)
+        losses = cross_entropy(
+            logits, targets, ignore_index=NO_ROW, reduction="none", label_smoothing=label_smoothing
+        )
+        return list(map(Output, logits.split(1), losses.split(1), features))
+
+    def generate(
+        self, module: Any, requests: Sequence[Request], stream: bool = False, lockstep: bool = False
+    ) -> Iterator[Generation]:
+        """Yield each request's likeliest label, or one that is sampled from the softmax."""
+        with self.inferring(module):
+            logits, _ = self.classify(module, [request.prompt.ids for request in requests])
+        rows = choose(logits, [Hypothesis(request) for request in requests])
+        for index, row in enumerate(rows):
+            yield Generation(index, module.known_labels[row], "stop")
+
+    def abstention_margins(
+        self, module: Any, prompts: Sequence[Prompt], abstains: Callable[[str], bool]
+    ) -> list[Answer]:
+        logits, _ = self.classify(module, [prompt.ids for prompt in prompts])
+        others = logits.double().log_softmax(1)
+        abstaining = others.new_full((len(others),), UNHEARD_OF)
+        row = self.rows_of(module.known_labels).row(())
+        if row != NO_ROW:
+            abstaining = others[:, row].clone()
+            others[:, row] = UNHEARD_OF
+        margins = (abstaining - others.amax(1)).tolist()
+        return list(map(Answer, self.likeliest(module, logits), margins, self.likeliest(module, others)))
+
+    def likeliest(self, model: Any, logits: Tensor) -> list[str]:
+        """Return the label of each row's highest logit."""
+        return [model.known_labels[row] for row in logits.argmax(1).tolist()]
+
+    def _targets(self, model: Any, rows: Sequence[Example]) -> list[int]:
+        known = self.rows_of(model.known_labels)
+        return [known.row(row.answers) if row.targets[0] == NO_ROW else row.targets[0] for row in rows]
+
     def classify(
         self, model: Any, inputs: Sequence[Sequence[int]], with_features: bool = False
     ) -> tuple[Tensor, Tensor]:
@@ -138,8 +218,8 @@ class Classifier(Pretrained):
         return logits, means(states.flatten(0, 1), places)
 
 
-def open_classifier(config: ModelConfig, rows: int) -> Classifier:
-    """Open `model.name` as a classifier with room for `rows` labels."""
+def open_classifier(config: ModelConfig, rows: int, label_key: Callable[[str], str]) -> Classifier:
+    """Open `model.name` as a classifier with room for `rows` labels, which `label_key` tells apart."""
     files = read_files(config)
     architecture, name = files.architecture, f"model.name={config.name}"
     source = files.weights.path if isinstance(files.weights, Folder) else files.weights
@@ -160,7 +240,7 @@ def open_classifier(config: ModelConfig, rows: int) -> Classifier:
         raise InputError(f"{name} is for {problem}, and task=classify gives each text one label.")
     if files.tokenizer.pad_token is None and files.tokenizer.eos_token is None:
         raise InputError(f"The tokenizer of {name} has no token to pad with.")
-    classifier = Classifier(files, rows, is_bare=not has_head)
+    classifier = Classifier(files, rows, is_bare=not has_head, label_key=label_key)
     check_positions(classifier, "max_input_tokens")
     check_embeddings(classifier, check_weights(classifier), files.tokenizer("")["input_ids"])
     return classifier

@@ -1,70 +1,117 @@
-"""Choosing an answer's tokens, where transformers' `generate` alone will not do."""
+"""The decoding loop, which chooses a token for each unfinished reply of a batch at every step."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from random import Random
+from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
-from transformers.modeling_outputs import BaseModelOutput
 
-Ids = Sequence[int]
+from cluster import collectives
+from sim.models.base import Ids, Request
+
+
+@dataclass
+class Hypothesis:
+    """The tokens of a reply that is being written."""
+
+    request: Request
+    banned: Sequence[Ids] = ()
+    """Openings that the reply must not begin with."""
+    ids: list[int] = field(default_factory=list)
+    finish_reason: Literal["stop", "length"] | None = None
+
+    @cached_property
+    def rng(self) -> Random:
+        """The source of its own samples."""
+        return Random(self.request.seed)
+
+
+class Batch(Protocol):
+    """Prompts that a model has read, with whatever it caches of them."""
+
+    rows: list[int]
+    """The rows that are still in the batch, in the order of `logits`."""
+    logits: Tensor
+    """The logits of each row's next token, of shape rows × vocabulary."""
+
+    def advance(self, tokens: Mapping[int, int]) -> None:
+        """Make a forward pass over one more token for each of these rows. The others may leave the batch."""
+
+
+def decode_steps(
+    batch: Batch, hypotheses: Sequence[Hypothesis], append: Callable[[Hypothesis, int], None], lockstep: bool
+) -> Iterator[list[int]]:
+    """Extend the hypotheses until all have ended, and yield after each step the rows that got a token.
+
+    Args:
+        batch: Their prompts, as the model has read them.
+        hypotheses: One for each row of the batch.
+        append: Adds a token to a hypothesis, and sets its `finish_reason` if that ends it.
+        lockstep: Go on making forward passes until the hypotheses of all ranks have ended.
+    """
+    while True:
+        chosen = choose(batch.logits, [hypotheses[row] for row in batch.rows])
+        tokens = dict(zip(batch.rows, chosen, strict=True))
+        extended = [row for row in tokens if not hypotheses[row].finish_reason]
+        for row in extended:
+            append(hypotheses[row], tokens[row])
+        yield extended
+        unfinished = {row: tokens[row] for row in extended if not hypotheses[row].finish_reason}
+        if not (any(collectives.all_gather(bool(unfinished))) if lockstep else unfinished):
+            return
+        batch.advance(unfinished or tokens)
+
+
+def choose(logits: Tensor, hypotheses: Sequence[Hypothesis]) -> list[int]:
+    """Return each hypothesis's next token, given its row of `logits`, in which banned ones are masked."""
+    for row, hypothesis in enumerate(hypotheses):
+        for token in _banned_next(hypothesis.ids, hypothesis.banned):
+            logits[row, token] = -torch.inf
+    tokens = logits.argmax(1).tolist()
+    for row, hypothesis in enumerate(hypotheses):
+        if hypothesis.request.temperature:
+            tokens[row] = _draw(logits[row], hypothesis.request.temperature, hypothesis.rng)
+    return tokens
+
+
+def _draw(logits: Tensor, temperature: float, rng: Random) -> int:
+    """Sample an index from softmax(logits / temperature). The draw is `rng`'s, so any device repeats it."""
+    cumulative = ((logits.double() - logits.max()) / temperature).exp().cumsum(0)
+    return int(torch.searchsorted(cumulative, cumulative[-1] * (1 - rng.random())))
+
+
+def _banned_next(so_far: list[int], openings: Sequence[Ids]) -> list[int]:
+    """Return the tokens that would complete one of the banned openings."""
+    return [last for *before, last in openings if before == so_far]
 
 
 @dataclass(frozen=True)
-class Ban:
-    """A logits processor under which each row's answer begins with none of its own `openings`."""
+class BanInBeams:
+    """A logits processor for beam search, under which each row begins with none of its banned `openings`."""
 
     openings: Sequence[Sequence[Ids]]
     start: int
-    """Where the answer begins in a row's tokens."""
+    """Where the reply begins in a row's tokens."""
 
     def __call__(self, tokens: Tensor, scores: Tensor) -> Tensor:
-        beams, scores = len(tokens) // len(self.openings), scores.clone()
+        beams = len(tokens) // len(self.openings)
+        scores = scores.clone()
         for row, so_far in enumerate(tokens[:, self.start :].tolist()):
-            for *before, last in self.openings[row // beams]:
-                if before == so_far:
-                    scores[row, last] = -torch.inf
+            scores[row, _banned_next(so_far, self.openings[row // beams])] = -torch.inf
         return scores
 
 
 @dataclass(frozen=True)
-class StopWhen:
-    """A stopping criterion that ends each row once its answer so far `is_over`."""
+class StopInBeams:
+    """A stopping criterion for beam search, which ends each row once its reply so far `is_over`."""
 
     is_over: Callable[[Ids], bool]
     start: int
-    """Where the answer begins in a row's tokens."""
+    """Where the reply begins in a row's tokens."""
 
     def __call__(self, tokens: Tensor, scores: Tensor) -> Tensor:
-        return torch.tensor(list(map(self.is_over, tokens[:, self.start :].tolist())), device=tokens.device)
-
-
-def decode_greedily(model: Any, states: Tensor, mask: Tensor) -> list[list[int]]:
-    """Decode greedily from an encoder's states. Unlike in `generate`, a finished row leaves the batch."""
-    settings = model.generation_config
-    answers: list[list[int]] = [[] for _ in states]
-    unfinished, cache = answers, None
-    tokens = torch.full((len(states),), settings.decoder_start_token_id, device=states.device)
-    stops = tokens.new_tensor(settings.eos_token_id)
-    for step in range(settings.max_new_tokens):
-        result = model(
-            encoder_outputs=BaseModelOutput(states),
-            attention_mask=mask,
-            decoder_input_ids=tokens[:, None],
-            cache=cache,
-            use_cache=True,
-        )
-        tokens, cache = result.logits[:, 0].argmax(1), result.cache
-        if step == 0 and settings.forced_bos_token_id is not None:
-            tokens = torch.full_like(tokens, settings.forced_bos_token_id)
-        for answer, token in zip(unfinished, tokens.tolist(), strict=True):
-            answer.append(token)
-        going = (~torch.isin(tokens, stops)).nonzero()[:, 0]
-        if not len(going):
-            break
-        if len(going) < len(tokens):
-            cache.batch_select_indices(going)
-            tokens, states, mask = tokens[going], states[going], mask[going]
-            unfinished = [unfinished[index] for index in going.tolist()]
-    return answers
+        replies = tokens[:, self.start :].tolist()
+        return torch.tensor([self.is_over(reply) for reply in replies], device=tokens.device)

@@ -17,7 +17,7 @@ class GenerativeModel(Pretrained):
 
     def __init__(self, files: ModelFiles) -> None:
         super().__init__(files)
-        self.own_generation = self._read_generation_settings()
+        self.stored_generation = self._read_generation_settings()
         """The generation settings that the model was stored with."""
 
     def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
@@ -30,7 +30,7 @@ class GenerativeModel(Pretrained):
 
     def _exported_settings(self, model: Any) -> Any:
         """Return the run's settings with f_0's limits, unless those would cut off an answer of the run."""
-        settings, stored = deepcopy(model.generation_config), self.own_generation
+        settings, stored = deepcopy(model.generation_config), self.stored_generation
         settings.do_sample = False  # `pipeline` samples unless the model says that it does not.
         settings.stop_strings = stored.stop_strings
         answer = self.config.max_answer_tokens

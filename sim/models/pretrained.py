@@ -1,12 +1,12 @@
 """A stored transformers model: loading it, adapting it and saving it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,12 +15,14 @@ from torch.nn.utils.rnn import pad_sequence
 from cluster.arithmetic import has_fast_bf16
 from cluster.errors import ExplainedError, TrainingError
 from cluster.folders import Folder
-from cluster.passes import MOST_PADDING, by_length
+from cluster.passes import MOST_PADDING
 from sim.config.schema import ModelConfig
 from sim.core.files import follow_umask
 from sim.models import longrope, lora
-from sim.models.anatomy import BLOCK, place_of
+from sim.models.anatomy import BLOCK, has_dropout, place_of
+from sim.models.base import Generation, LanguageModel, Request
 from sim.models.editing import editing
+from sim.models.exports import has_responders
 from sim.models.logs import quieten_libraries
 from sim.models.remote_code import RemoteCode
 from sim.models.weights import (
@@ -30,10 +32,9 @@ from sim.models.weights import (
     rounded_by_autocast,
     share_or_move,
 )
+from strategies import Example, Output
 from strategies.responder import Edit
 
-T = TypeVar("T")
-Result = TypeVar("Result")
 MOST_PADDING_ON_GPU = 4096
 """A GPU wants fewer passes than a CPU, since small ones leave it idle."""
 BLOCK_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
@@ -55,8 +56,14 @@ class ModelFiles:
     """What transformers calls weights that are stored under another name than its usual one."""
 
 
-class Pretrained:
-    """f_0 as it travels to every actor: its tokenizer, and only the address of its weights."""
+class Pretrained(LanguageModel):
+    """A local model of transformers. It holds its tokenizer, and only the address of its weights.
+
+    In its methods, `model` is a torch module that one of them has loaded.
+
+    Args:
+        files: What has been read of the stored model.
+    """
 
     model_class: Any
     """The class of transformers that loads it."""
@@ -70,22 +77,41 @@ class Pretrained:
     """The name of the layer that trains at `update.head_lr`, and in full beside any adapters."""
 
     def __init__(self, files: ModelFiles) -> None:
-        self._code = RemoteCode(files.tokenizer, files.architecture)
-        self.config, self.tokenizer, self.architecture = files.config, files.tokenizer, files.architecture
-        self.weights, self.revision, self.variant = files.weights, files.revision, files.variant
+        self._code = RemoteCode(files.tokenizer, files.architecture)  # First, to be unpickled first.
+        super().__init__(files.config, files.revision)
+        self.tokenizer = files.tokenizer
+        self.architecture = files.architecture
+        self.weights = files.weights
+        self.variant = files.variant
+        self.has_dropout = has_dropout(files.architecture)
+        """Whether it drops activations in training, where each row must then get masks of its own."""
         self.rope_switch = longrope.switching_length(files.architecture)
         """The length beyond which LongRoPE rotates a row otherwise, or None for other models."""
 
     @property
     def commit(self) -> str | None:
-        """The commit that `model.revision` came to, or None if the model is not from the hub."""
         return None if isinstance(self.weights, Folder) else self.revision
+
+    @property
+    def is_behind_responders(self) -> bool:
+        return has_responders(self.weights)
+
+    def generate(
+        self, module: Any, requests: Sequence[Request], stream: bool = False, lockstep: bool = False
+    ) -> Iterator[Generation]:
+        raise NotImplementedError("a task must define predict, and one that does cannot sample replies")
+
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        """Make one teacher-forced pass over `rows`, and return each row's logits, losses and features."""
+        raise NotImplementedError("a task must define outputs")
+
+    def answer_ids(self, answer: str) -> tuple[int, ...]:
+        raise NotImplementedError("a task must define encode_answer")
 
     def prepare(self, model: Any) -> None:
         """Fit the model, as it was stored, to its use here."""
 
     def most_padding(self, device: str) -> int | None:
-        """Return the tokens of padding beyond which another pass is cheaper, or None if rows need none."""
         return self.padding_on_cpu if device == "cpu" else MOST_PADDING_ON_GPU
 
     def packs(self, model: Any) -> bool:
@@ -108,31 +134,15 @@ class Pretrained:
         return torch.autocast(device, torch.bfloat16, self.precision(device) == "bf16", keeps_casts)
 
     @contextmanager
-    def inferring(self, model: Any) -> Iterator[None]:
-        """Compute in that precision, and without gradients, for the length of the block."""
-        with torch.no_grad(), self.autocast(model):
+    def inferring(self, module: Any) -> Iterator[None]:
+        with torch.no_grad(), self.autocast(module):
             yield
 
-    def in_batches(
-        self,
-        rows: Sequence[T],
-        length: Callable[[T], int],
-        tokens: int,
-        compute: Callable[[list[T]], list[Result]],
-        model: Any,
-    ) -> list[Result]:
-        """Return a result for each row, in their order, computed by `model` in batches of like length."""
-        results: dict[int, Result] = {}
-        # Where padding costs little, large batches share their steps of decoding.
-        padding = self.most_padding(str(model.device)) or tokens
-        for batch in by_length(list(map(length, rows)), tokens, None, padding):
-            results.update(zip(batch, compute([rows[index] for index in batch]), strict=True))
-        return [results[index] for index in range(len(rows))]
-
     def precision(self, device: str) -> str:
-        """Return what `model.precision` comes to on this machine."""
         wanted = self.config.precision
-        return wanted if wanted != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
+        if wanted != "auto":
+            return wanted
+        return "bf16" if has_fast_bf16(device) else "fp32"
 
     def recompute_activations(self, model: Any) -> None:
         """Have `model` keep only each block's input for the backward pass."""
@@ -153,7 +163,6 @@ class Pretrained:
         return editing(model, depth, edit)
 
     def share(self) -> None:
-        """Let every node of the running cluster reach the weights."""
         if isinstance(self.weights, Folder):
             self.weights.share()
 

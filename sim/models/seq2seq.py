@@ -1,6 +1,6 @@
 """Writing answers with a sequence-to-sequence model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,9 @@ from transformers import AutoModelForSeq2SeqLM, GenerationConfig, LogitsProcesso
 from transformers.modeling_outputs import BaseModelOutput
 
 from sim.core.errors import InputError
-from sim.models.decoding import Ban, Ids, decode_greedily
-from sim.models.generator import IGNORED_LABEL, Generator, Reading
+from sim.models.base import Ids
+from sim.models.decoding import BanInBeams, Batch
+from sim.models.generator import IGNORED_LABEL, Generator, Prefill
 from sim.models.pretrained import padded
 from strategies import Example, Output
 
@@ -32,7 +33,7 @@ class Seq2SeqGenerator(Generator):
         return ids if ids[-1:] == (end,) else (*ids, end)
 
     def _target_ids(self, text: str) -> Ids:
-        forced = self.own_generation.forced_bos_token_id
+        forced = self.stored_generation.forced_bos_token_id
         if forced is not None:
             # It names the language to write in. The tokenizer's own target language may be another, or none.
             ids = self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
@@ -45,17 +46,14 @@ class Seq2SeqGenerator(Generator):
                 "token as forced_bos_token_id in its generation_config.json."
             ) from error
 
-    def length(self, row: Example) -> int:
-        return len(row.inputs)
-
     def prepare(self, model: Any) -> None:
         # A model's own settings may be a summariser's, such as BART's ban on repeated trigrams.
-        own = model.generation_config
-        start = own.decoder_start_token_id
+        stored = model.generation_config
+        start = stored.decoder_start_token_id
         model.generation_config = GenerationConfig(
-            decoder_start_token_id=own.bos_token_id if start is None else start,
-            bos_token_id=own.bos_token_id,
-            forced_bos_token_id=self.own_generation.forced_bos_token_id,
+            decoder_start_token_id=stored.bos_token_id if start is None else start,
+            bos_token_id=stored.bos_token_id,
+            forced_bos_token_id=self.stored_generation.forced_bos_token_id,
             eos_token_id=sorted(self.stops),
             pad_token_id=self.tokenizer.pad_token_id,
             max_new_tokens=self.config.max_answer_tokens,
@@ -76,22 +74,26 @@ class Seq2SeqGenerator(Generator):
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
-    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
+    def prefill(self, model: Any, prompts: Sequence[Ids], lockstep: bool = False) -> Prefill:
         inputs = self.batch(prompts, model)
-        return model.get_encoder()(**inputs).last_hidden_state, inputs["attention_mask"]
+        return Prefill(model.get_encoder()(**inputs).last_hidden_state, inputs["attention_mask"])
 
-    def write(self, model: Any, reading: Reading, banned: Sequence[Sequence[Ids]] = ()) -> list[list[int]]:
-        states, mask = reading
-        if self.config.beams == 1 and not banned:
-            return decode_greedily(model, states, mask)
-        processors = LogitsProcessorList([Ban(banned, start=1)] if banned else [])
+    def _batch(self, model: Any, prefill: Prefill, lockstep: bool) -> Batch:
+        return _DecoderBatch(model, prefill)
+
+    def _beam_search(
+        self, model: Any, prefill: Prefill, banned: Sequence[Sequence[Ids]], lockstep: bool
+    ) -> list[list[int]]:
         written = model.generate(
-            encoder_outputs=BaseModelOutput(states), attention_mask=mask, logits_processor=processors
+            encoder_outputs=BaseModelOutput(prefill.states),
+            attention_mask=prefill.mask,
+            logits_processor=LogitsProcessorList([BanInBeams(banned, start=1)]),
+            synced_gpus=lockstep,
         )
         return written[:, 1:].tolist()
 
-    def hidden(self, model: Any, reading: Reading) -> tuple[list[Tensor], Tensor]:
-        states, mask = reading
+    def hidden(self, model: Any, prefill: Prefill) -> tuple[list[Tensor], Tensor]:
+        states, mask = prefill
         start = torch.full_like(mask[:, :1], model.generation_config.decoder_start_token_id)
         layers = model(
             encoder_outputs=BaseModelOutput(states),
@@ -102,11 +104,8 @@ class Seq2SeqGenerator(Generator):
         ).decoder_hidden_states
         return list(states[mask.bool()].split(mask.sum(1).tolist())), layers[len(layers) // 2][:, 0]
 
-    def _write_in_lockstep(self, model: Any, prompts: Sequence[Ids]) -> list[list[int]]:
-        return model.generate(**self.batch(prompts, model), synced_gpus=True)[:, 1:].tolist()
-
-    def _logits(self, model: Any, reading: Reading, answers: Sequence[Ids]) -> Tensor:
-        states, mask = reading
+    def _logits(self, model: Any, prefill: Prefill, answers: Sequence[Ids]) -> Tensor:
+        states, mask = prefill
         return model(
             encoder_outputs=BaseModelOutput(states),
             attention_mask=mask,
@@ -118,3 +117,37 @@ class Seq2SeqGenerator(Generator):
         """Return what the decoder reads as it writes `answers`: the token that it starts from, and theirs."""
         shifted = [(model.generation_config.decoder_start_token_id, *answer[:-1]) for answer in answers]
         return padded(shifted, self.tokenizer.pad_token_id, model)
+
+
+class _DecoderBatch:
+    """A `Batch` over an encoder's states, which a row leaves when it ends."""
+
+    logits: Tensor
+
+    def __init__(self, model: Any, prefill: Prefill) -> None:
+        settings = model.generation_config
+        self._model = model
+        self._prefill = prefill
+        self._cache: Any = None
+        self.rows = list(range(len(prefill.mask)))
+        self.advance(dict.fromkeys(self.rows, settings.decoder_start_token_id))
+        if settings.forced_bos_token_id is not None:
+            self.logits = torch.full_like(self.logits, -torch.inf)
+            self.logits[:, settings.forced_bos_token_id] = 0
+
+    def advance(self, tokens: Mapping[int, int]) -> None:
+        staying = [place for place, row in enumerate(self.rows) if row in tokens]
+        if len(staying) < len(self.rows):
+            self.rows = [self.rows[place] for place in staying]
+            self._prefill = self._prefill.select(staying)
+            self._cache.batch_select_indices(torch.tensor(staying, device=self.logits.device))
+        states, mask = self._prefill
+        result = self._model(
+            encoder_outputs=BaseModelOutput(states),
+            attention_mask=mask,
+            decoder_input_ids=torch.tensor([[tokens[row]] for row in self.rows], device=states.device),
+            cache=self._cache,
+            use_cache=True,
+        )
+        self._cache = result.cache
+        self.logits = result.logits[:, 0]

@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from cluster.passes import packed
 from sim.models import cross_attention, t5_packing
-from sim.models.decoding import Ids
-from sim.models.generator import Reading
+from sim.models.base import Ids
+from sim.models.generator import Prefill
 from sim.models.packing import PASS_TOKENS
 from sim.models.seq2seq import Seq2SeqGenerator
 from strategies import Example, Output
@@ -62,23 +62,22 @@ class T5Generator(Seq2SeqGenerator):
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
         encoded = result.encoder_last_hidden_state[0].split(lengths.inputs)
         decoded = result.decoder_hidden_states[-1][0].split(lengths.targets)
-        features = [torch.cat([row.mean(0), own[0]]) for row, own in zip(encoded, decoded, strict=True)]
+        features = [
+            torch.cat([prompt.mean(0), answer[0]]) for prompt, answer in zip(encoded, decoded, strict=True)
+        ]
         return list(map(Output, logits.split(lengths.targets), losses.split(lengths.targets), features))
 
-    def read(self, model: Any, prompts: Sequence[Ids]) -> Reading:
-        if not self.packs(model):
-            return super().read(model, prompts)
+    def prefill(self, model: Any, prompts: Sequence[Ids], lockstep: bool = False) -> Prefill:
+        # Packed prompts take more passes on one rank than on another.
+        if lockstep or not self.packs(model):
+            return super().prefill(model, prompts)
         encoded: dict[int, Tensor] = {}
-        for group in packed(list(map(len, prompts)), PASS_TOKENS, world_size=1):
-            tokens, lengths = (
-                t5_packing.joined([prompts[i] for i in group], model),
-                [len(prompts[i]) for i in group],
-            )
-            together = model.encoder(
-                input_ids=tokens, packed=t5_packing.Lengths(lengths, [])
-            ).last_hidden_state
-            encoded.update(zip(group, together[0].split(lengths), strict=True))
-        states = pad_sequence([encoded[index] for index in range(len(prompts))], batch_first=True)
+        for group in packed([len(prompt) for prompt in prompts], PASS_TOKENS, world_size=1):
+            tokens = t5_packing.joined([prompts[row] for row in group], model)
+            lengths = [len(prompts[row]) for row in group]
+            result = model.encoder(input_ids=tokens, packed=t5_packing.Lengths(lengths, []))
+            encoded.update(zip(group, result.last_hidden_state[0].split(lengths), strict=True))
+        states = pad_sequence([encoded[row] for row in range(len(prompts))], batch_first=True)
         if torch.is_autocast_enabled(states.device.type):  # Once, and not in each layer at each token.
             states = states.bfloat16()
-        return states, self.batch(prompts, model)["attention_mask"]
+        return Prefill(states, self.batch(prompts, model)["attention_mask"])

@@ -8,7 +8,7 @@ from typing import Any
 from safetensors.torch import load_model, save_model
 
 from sim.core.errors import InputError
-from sim.models.exports import BEHIND_RESPONDERS, has_responders
+from sim.models.exports import BEHIND_RESPONDERS
 from sim.results.directory import ADAPTER, MODEL
 from sim.results.migrations import read_versioned
 from sim.runtime.responders import RESPONDERS, read_responders, write_responders
@@ -25,7 +25,7 @@ def save_version(version: Version, weights: Iterable[tuple[str, Any]], directory
     """
     task, pretrained = version.task, version.task.pretrained
     model = pretrained.load_with(weights)
-    task.load_state(model, task.state(version.module))
+    task.pretrained.load_state(model, task.pretrained.state(version.module))
     # Adapters are of use alone only if they and f_0 are all that the version is.
     if pretrained.config.lora.rank and not (version.responders or pretrained.new_layers or pretrained.head):
         pretrained.save_adapter(model, directory / ADAPTER)
@@ -34,14 +34,14 @@ def save_version(version: Version, weights: Iterable[tuple[str, Any]], directory
         base_state = None
         if version.base_model is not None:
             save_model(version.base_model, str(directory / MODEL / BASE_MODEL))
-            base_state = task.state(version.base_model)
+            base_state = task.pretrained.state(version.base_model)
         write_responders(version.responders, directory / MODEL, base_state=base_state)
 
 
 def load_version(task: Task, folder: Path, strategy: str) -> Version:
     """Load the version in `folder`, which `task` has opened, and which `strategy` made."""
     module = task.pretrained.load_to_serve("cpu")
-    if not has_responders(task.pretrained.weights):
+    if not task.pretrained.is_behind_responders:
         return Version(task, module, batch_tokens=1)
     try:
         if not (responders := read_responders(folder, strategy)):
@@ -51,7 +51,7 @@ def load_version(task: Task, folder: Path, strategy: str) -> Version:
             return version
         load_model(base_model := task.pretrained.load_to_serve("cpu"), folder / BASE_MODEL)
         if (folder / RESPONDERS).exists():
-            task.load_state(base_model, read_versioned(folder / RESPONDERS).get("base_state"))
+            task.pretrained.load_state(base_model, read_versioned(folder / RESPONDERS).get("base_state"))
     except Exception as error:
         raise InputError(f"Cannot read the serving policy in {folder}: {error}") from error
     return replace(version, base_model=base_model)

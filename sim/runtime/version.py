@@ -1,12 +1,12 @@
 """A version: weights, responders and a task's state, which answer together and never change."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,10 +14,12 @@ from torch import Tensor, nn
 
 from cluster.errors import TrainingError
 from cluster.rank import SavedResponder, save_responder
+from sim.core.samples import Sample
 from sim.tasks.base import Task
 from strategies import Answer, Example, Query, Responder
 from strategies.responder import Edit
 
+T = TypeVar("T")
 LOSS_TOKENS = 2048
 """The most tokens in a pass for losses, which keeps the logits of every answer's token."""
 CERTAIN = 1e9
@@ -30,7 +32,7 @@ class Version:
 
     task: Task
     module: Any
-    """The torch module with its weights."""
+    """The torch module with its weights, or None if the model has none."""
     batch_tokens: int
     number: int = 0
     responders: Sequence[SavedResponder] = ()
@@ -41,7 +43,7 @@ class Version:
     @classmethod
     def initial(cls, task: Task, device: str, batch_tokens: int) -> Self:
         """Load f_0 as version 0."""
-        return cls(task, task.pretrained.load_to_serve(device), batch_tokens)
+        return cls(task, task.language_model.load_to_serve(device), batch_tokens)
 
     def successor(
         self,
@@ -52,7 +54,7 @@ class Version:
         """Return the next version. It shares with this one the tensors that are not in `weights`."""
         module = _with_weights(self.module, weights) if weights or task_state is not None else self.module
         if task_state is not None:
-            self.task.load_state(module, task_state)
+            self.task.language_model.load_state(module, task_state)
         version = replace(self, module=module, number=self.number + 1, responders=responders)
         if version.base_model is None and version.needs_base_model:
             first = self.task.pretrained.load_to_serve(
@@ -66,8 +68,11 @@ class Version:
 
         Responders put hooks on modules, and tokenizers keep settings, so two threads cannot share either.
         """
-        base_model = None if self.base_model is None else _with_weights(self.base_model, ())
-        return replace(self, task=task, module=_with_weights(self.module, ()), base_model=base_model)
+        module, base_model = (
+            None if original is None else _with_weights(original, ())
+            for original in (self.module, self.base_model)
+        )
+        return replace(self, task=task, module=module, base_model=base_model)
 
     @property
     def needs_base_model(self) -> bool:
@@ -87,14 +92,18 @@ class Version:
         def of_batch(batch: list[Query]) -> list[tuple[Answer, float]]:
             started = time.perf_counter()
             answers = [
-                self._with_margin(each) if margins else Answer(each.text, loss=each.loss)
-                for each in stack.answer(batch)
+                self._with_margin(answer) if margins else Answer(answer.text, loss=answer.loss)
+                for answer in stack.answer(batch)
             ]
             seconds = time.perf_counter() - started
             return [(answer, seconds) for answer in answers]
 
-        return self.task.pretrained.in_batches(
-            queries, self.task.query_length, self.batch_tokens, of_batch, self.module
+        return self.in_batches(queries, of_batch)
+
+    def in_batches(self, queries: Sequence[Query], compute: Callable[[list[Query]], list[T]]) -> list[T]:
+        """Return a result for each query, computed in batches of at most `batch_tokens`."""
+        return self.task.language_model.in_batches(
+            queries, lambda query: len(self.task.prompt(query)), self.batch_tokens, compute, self.module
         )
 
     def losses(self, rows: Sequence[Example]) -> list[float]:
@@ -106,7 +115,9 @@ class Version:
             return [float(output.token_losses.mean()) for output in outputs]
 
         tokens = min(self.batch_tokens, LOSS_TOKENS)
-        return self.task.pretrained.in_batches(rows, self.task.length, tokens, of_batch, self.module)
+        return self.task.pretrained.in_batches(
+            rows, self.task.pretrained.length, tokens, of_batch, self.module
+        )
 
     @cached_property
     def _responders(self) -> list[Responder]:
@@ -139,48 +150,66 @@ class _Stack:
         return self.version.task.judge.abstains(text)
 
     def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
-        return self.version.task.embeddings(texts, encoder)
+        return self.version.task.auxiliary.embeddings(texts, encoder)
 
     def encoder_reads(self, text: str, encoder: str) -> bool:
-        return self.version.task.encoder_reads(text, encoder)
+        return self.version.task.auxiliary.encoder_reads(text, encoder)
 
     def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
-        return self.version.task.entailment(pairs, verifier)
+        return self.version.task.auxiliary.entailment(pairs, verifier)
 
     def reads_whole(self, query: Query) -> bool:
-        return self.version.task.reads_whole(query)
+        task = self.version.task
+        if tokenizer := task.language_model.tokenizer:
+            ids = tokenizer(f"{query.question} {query.context}", add_special_tokens=False, verbose=False)
+            if tokenizer.unk_token_id in ids["input_ids"]:
+                return False
+        sample = Sample(query.question, query.context, chat=query.chat, judged=False)
+        return not (query.uncut or task.truncate_live(sample).shortened)
 
     def editing(self, depth: float, edit: Edit) -> AbstractContextManager[None]:
         return self.version.task.pretrained.editing(self.module, depth, edit)
 
     def answer(self, queries: Sequence[Query], margins: bool = True) -> list[Answer]:
-        task, margins = self.version.task, margins and self.needs_margins
+        margins = margins and self.needs_margins
         if not queries:
             return []
         if self.responders:
             *beneath, outermost = self.responders
-            answers = outermost.respond(queries, _Stack(self.version, beneath, margins))
-        else:
-            with task.pretrained.inferring(self.module):
-                answers = task.answer(self.module, queries, margins)
-        if len(answers) != len(queries) or not all(
-            isinstance(getattr(each, "text", None), str) for each in answers
-        ):
-            owner = self.responders[-1] if self.responders else task
-            raise TrainingError(f"{type(owner).__name__} must give one answer, with a text, for each query")
-        return answers
+            return _checked(
+                outermost.respond(queries, _Stack(self.version, beneath, margins)), queries, outermost
+            )
+        task = self.version.task
+        with task.language_model.inferring(self.module):
+            # In batches again, since a responder may have made the prompts longer.
+            return self.version.in_batches(
+                queries, lambda batch: _checked(task.answer(self.module, batch, margins), batch, task)
+            )
 
     def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
         if self.version.base_model is None:
             raise TrainingError("a responder that calls `drafts` must set needs_base_model = True")
-        return self.version.task.draft(self.version.base_model, queries, probe)
+        from sim.models.probing import (
+            probed,  # The run's start overlaps transformers' import with other work.
+        )
+
+        task = self.version.task
+        return probed(task.draft, task.pretrained, self.version.base_model, queries, probe)
+
+
+def _checked(answers: list[Answer], queries: Sequence[Query], plugin: object) -> list[Answer]:
+    """Return the answers that a responder or a task gave, or raise if they do not fit the queries."""
+    have_texts = all(isinstance(getattr(answer, "text", None), str) for answer in answers)
+    if len(answers) != len(queries) or not have_texts:
+        raise TrainingError(f"{type(plugin).__name__} must give one answer, with a text, for each query")
+    return answers
 
 
 def _with_weights(module: nn.Module, weights: Iterable[tuple[str, np.ndarray | Tensor]]) -> nn.Module:
     """Return a copy of `module` that has these weights, in its dtypes, and that shares its other tensors."""
-    tensors: dict[int, Tensor] = {id(each): each for each in (*module.parameters(), *module.buffers())}
+    tensors: dict[int, Tensor] = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
     for name, values in weights:
         old = module.get_parameter(name)
-        own = torch.tensor(np.asarray(values), dtype=old.dtype, device=old.device)
-        tensors[id(old)] = nn.Parameter(own.view(old.shape))
+        new = torch.tensor(np.asarray(values), dtype=old.dtype, device=old.device)
+        tensors[id(old)] = nn.Parameter(new.view(old.shape))
     return deepcopy(module, tensors)

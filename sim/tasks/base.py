@@ -5,18 +5,18 @@ Checking a config imports every task, so a built-in one imports torch only once 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from cluster.errors import TrainingError
 from sim.config.schema import TRAINED_WEIGHTS, Config, ModelConfig
 from sim.config.validation import options_of
 from sim.core.errors import InputError
 from sim.core.hashing import digest
-from sim.core.progress import ProgressReport
 from sim.core.samples import Flaw, Sample
 from sim.data import pools
 from sim.data.pools import BySource, Pools, interleave
@@ -26,8 +26,10 @@ from sim.data.sources import DefaultSources
 from sim.metrics.base import Metric
 from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard
-from sim.models.exports import has_responders
-from sim.scorers.base import Scorer
+from sim.models.auxiliary import AuxiliaryModels
+from sim.models.base import Ids, LanguageModel, Prompt, Request
+from sim.models.recipe import Recipe
+from sim.scorers.base import Case, Scorer
 from sim.scorers.builtin import SCORERS
 from sim.scorers.judge import Judge
 from sim.scorers.matching import Exact
@@ -40,15 +42,33 @@ from strategies.plugin import Plugin
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from cluster.handles import Handle
-    from cluster.rank import Rank
     from sim.models.pretrained import Pretrained
 
-Ids = Sequence[int]
+CACHED_TOKENS = 2**20
+"""The most tokens in the recent prompts that a task keeps, so that it tokenises each only once."""
 
 
 class Task(Plugin):
-    """A kind of data and model. A subclass sets `columns` and defines the five methods that come first."""
+    """A kind of data, with the prompt, the scorer and the metrics that go with it.
+
+    A subclass sets `columns`, and defines `parse` and `open_model`. With a model from `sim.open_pretrained`,
+    it also says how that is trained and asked, in `encode_answer`, `outputs` and `predict`.
+
+    Args:
+        options: An instance of the class's `Options`.
+        config: The run's config.
+        scorer: The scorer that the config names, or None for the class's own.
+
+    Example:
+        >>> class Tickets(Task):
+        ...     columns = ("text", "label")
+        ...
+        ...     def parse(self, record):
+        ...         return Sample(record["text"], answers=(record["label"],))
+        >>> task = Tickets(Tickets.Options(), Config(model={"name": "distilbert/distilbert-base-uncased"}))
+        >>> task.parse({"text": "Where is my parcel?", "label": "delivery"}).answers
+        ('delivery',)
+    """
 
     columns: ClassVar[Sequence[str]] = ()
     """The columns that every record has, in lower case. In a table, the row that names them is the header."""
@@ -75,42 +95,65 @@ class Task(Plugin):
     """The config keys that have no effect on it. Setting one brings a warning."""
     test_options: ClassVar[Sequence[str]] = ()
     """Those of its options that set how hard the test is, and that a sweep therefore cannot search."""
+    auxiliary: ClassVar[AuxiliaryModels] = AuxiliaryModels()
+    """The small models that strategies name. They go wherever the task does."""
 
-    pretrained: Pretrained
+    language_model: LanguageModel
     """What `open_model` returned. It is not there yet while data is read."""
+    recipe: Recipe | None = None
+    """How f_0 is made, if `model.name` is not yet a trained model."""
 
     def __init__(self, options: Any, config: Config, scorer: Scorer | None = None) -> None:
-        self.options, self.config = options, config
-        abstention = config.model.abstention if self.abstains else None
-        own = scorer or self.scorer(
-            None if self.scorer in SCORERS.values() else options_of(self.scorer, config)
-        )
-        self.judge = Judge(own, abstention, is_chosen=scorer is not None)
+        self.options = options
+        self.config = config
+        is_chosen = scorer is not None
+        if scorer is None:  # A built-in scorer has a section in the config only if that names it.
+            scorer = self.scorer(None if self.scorer in SCORERS.values() else options_of(self.scorer, config))
+        self.judge = Judge(scorer, config.model.abstention if self.abstains else None, is_chosen)
+
+    # Records, samples and pools
 
     def parse(self, record: Mapping[str, Any]) -> Sample:
-        """Turn a record into a sample. A `ValueError` is reported with the file and the line."""
+        """Turn a record into a sample. A `ValueError` is reported with the file and the line.
+
+        Args:
+            record: One row of a file, with its columns' names in lower case and its texts trimmed.
+        """
         raise NotImplementedError("a task must define parse")
 
-    def open_model(self) -> Pretrained:
-        """Open `model.name`, usually with `sim.open_pretrained`."""
-        raise NotImplementedError("a task must define open_model")
+    def group(self, sample: Sample) -> str:
+        """Return the key of the samples that stay in one pool. By default, they are copies of one input.
 
-    def encode_answer(self, answer: str) -> Ids:
-        """Return the training target for a right answer: token ids, or the index of a label."""
-        raise NotImplementedError("a task must define encode_answer")
+        Args:
+            sample: What `parse` returned.
+        """
+        return sample.input_key
 
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        """Make one forward pass over `rows`, and return each row's logits, losses and features."""
-        raise NotImplementedError("a task must define outputs")
+    def test_sets(self, upstream: BySource, evolving: BySource, ood: BySource) -> dict[str, list[Sample]]:
+        """Return the test sets by name.
 
-    def predict(self, model: Any, inputs: Sequence[Ids]) -> list[str]:
-        """Return the model's answer to each of a batch of encoded queries."""
-        raise NotImplementedError("a task must define predict")
-
-    # Data
+        Args:
+            upstream: The held-out samples of `data.upstream` and `data.upstream_test`, by source.
+            evolving: Those of `data.evolving`, or of the log.
+            ood: Those of `data.ood`.
+        """
+        if not self.abstains:
+            return {"ukr": interleave(upstream), "okg": interleave(ood)}
+        mixed = {
+            source: samples
+            for source, samples in evolving.items()
+            if len({sample.kind for sample in samples}) == 2
+        }
+        return {
+            "ukr": interleave(upstream),
+            "ekg": interleave(evolving, "unanswerable"),
+            # From the sources of the unanswerable questions, or spotting the source would pass for judgement.
+            "far": interleave(mixed or evolving, "answerable"),
+            "okg": interleave(ood),
+        }
 
     @classmethod
-    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
+    def matches_log(cls, log: Sequence[Sample], architecture: Any) -> bool:
         """Tell whether `--log` may choose it for these queries, and a model with this config.json.
 
         It takes the first such built-in task. The demo's model has no `architecture`.
@@ -133,36 +176,8 @@ class Task(Plugin):
         """Return a hash of each source, by role."""
         return reading.fingerprints(corpus)
 
-    def group(self, sample: Sample) -> str:
-        """Return the key of the samples that stay in one pool. By default, they are copies of one input."""
-        return sample.input_key
-
-    def fit(self, sample: Sample) -> Sample | None:
-        """Return a labelled sample within the model's limits, or None to skip it."""
-        return self.fit_live(sample)
-
-    def fit_live(self, sample: Sample) -> Sample:
-        """Return a sample as a live model would read it, which is without regard to its answers."""
-        pretrained, texts = self.pretrained, filter(None, (sample.question, sample.context))
-        length = len(pretrained.tokenizer(*texts, verbose=False)["input_ids"])
-        flaw = self.flaw(sample.answers, sample.scorer)
-        return replace(sample, shortened=length > pretrained.config.max_input_tokens, flaw=flaw)
-
-    def test_sets(self, upstream: BySource, evolving: BySource, ood: BySource) -> dict[str, list[Sample]]:
-        """Return the test sets by name, given each role's held-out samples by source."""
-        if not self.abstains:
-            return {"ukr": interleave(upstream), "okg": interleave(ood)}
-        mixed = {source: own for source, own in evolving.items() if len({each.kind for each in own}) == 2}
-        return {
-            "ukr": interleave(upstream),
-            "ekg": interleave(evolving, "unanswerable"),
-            # From the sources of the unanswerable questions, or spotting the source would pass for judgement.
-            "far": interleave(mixed or evolving, "answerable"),
-            "okg": interleave(ood),
-        }
-
     def build_pools(self, corpus: Any, log: Sequence[Sample]) -> Pools:
-        """Deal the corpus to the test sets, the stream, the replay memory and the calibration pool."""
+        """Split the corpus into the test sets, the stream, the replay memory and the calibration pool."""
         return pools.build_pools(self, corpus, log)
 
     def pretraining_samples(self, corpus: Any, validation_size: int) -> tuple[list[Sample], list[Sample]]:
@@ -172,32 +187,6 @@ class Task(Plugin):
     def warnings(self, corpus: Any, built: Pools) -> Iterator[str]:
         """Yield what a user should know of the data before reading the figures."""
         return shortcomings(self.config, corpus, built)
-
-    # Training and answering
-
-    def encode_query(self, query: Query) -> Ids:
-        """Return the token ids of a query. By default, its text is cut at `model.max_input_tokens`."""
-        texts, limit = filter(None, (query.question, query.context)), self.config.model.max_input_tokens
-        return self.pretrained.tokenizer(*texts, truncation=True, max_length=limit)["input_ids"]
-
-    def flaw(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
-        """Return why the model can give none of `answers`, or None if it can give one."""
-        return None
-
-    def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
-        """Return what a strategy gets for a query. Its target is the first answer that the model can give."""
-        texts = answers or [self.config.model.abstention]
-        target = next((text for text in texts if not self.flaw([text], scorer)), None)
-        ids = (
-            tuple(self.encode_query(query)),
-            tuple(self.encode_answer(texts[0] if target is None else target)),
-        )
-        is_trainable = target is not None or not answers
-        return Example(*ids, tuple(answers), **vars(query), scorer=scorer, is_trainable=is_trainable)
-
-    def admit(self, model: Any, rows: Sequence[Example]) -> Sequence[Example]:
-        """Let the model under training know what this feedback names, and return the rows to train on."""
-        return rows
 
     def label_set(self, model: Any) -> tuple[Mapping[str, str], int] | None:
         """Return the model's labels, by each normalised way to write them, and the most that it can have.
@@ -211,47 +200,136 @@ class Task(Plugin):
         """The labels that the pools were built from, by each normalised way to write them."""
         return {}
 
-    def state(self, model: Any) -> Any:
-        """Return what `admit` has changed in `model`, as lists and texts. It is a part of each version."""
+    # Prompts and targets
+
+    def encode_query(self, query: Query) -> Ids:
+        """Return the token ids of a query. By default, its text is cut at `model.max_input_tokens`.
+
+        Args:
+            query: What a user asks, as any responders have changed it.
+        """
+        texts = filter(None, (query.question, query.context))
+        limit = self.config.model.max_input_tokens
+        return self.pretrained.tokenizer(*texts, truncation=True, max_length=limit)["input_ids"]
+
+    def encode_answer(self, answer: str) -> Ids:
+        """Return the training target for a right answer: token ids, or the index of a label.
+
+        Args:
+            answer: One of a sample's `answers`, or `model.abstention`.
+        """
+        return self.language_model.answer_ids(answer)
+
+    def prompt(self, query: Query) -> Prompt:
+        """Return what the model reads for a query."""
+        return self._cached_prompt(query)
+
+    def _render(self, query: Query) -> Prompt:
+        """Make a query's prompt anew, within `model.max_input_tokens`."""
+        return Prompt(tuple(self.encode_query(query)))
+
+    @cached_property
+    def _cached_prompt(self) -> Callable[[Query], Prompt]:
+        return lru_cache(CACHED_TOKENS // self.config.model.max_input_tokens)(self._render)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy may get another model, and so needs prompts of its own.
+        return {name: value for name, value in vars(self).items() if name != "_cached_prompt"}
+
+    @property
+    def prompts(self) -> list[str]:
+        """The texts that it puts around an input, for the model's card."""
+        return []
+
+    def truncate(self, sample: Sample) -> Sample | None:
+        """Return a labelled sample within the model's limits, or None to skip it."""
+        return self.truncate_live(sample)
+
+    def truncate_live(self, sample: Sample) -> Sample:
+        """Return a sample as a live model would read it, which is without regard to its answers."""
+        texts = filter(None, (sample.question, sample.context))
+        length = len(self.pretrained.tokenizer(*texts, verbose=False)["input_ids"])
+        flaw = self.untrainable_reason(sample.answers, sample.scorer)
+        return replace(sample, shortened=length > self.config.model.max_input_tokens, flaw=flaw)
+
+    def untrainable_reason(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
+        """Return why the model can give none of `answers`, or None if it can give one."""
         return None
 
-    def load_state(self, model: Any, state: Any) -> None:
-        """Give `model` what `state` returned."""
+    def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
+        """Return what a strategy gets for a query. Its target is the first answer that the model can give."""
+        texts = answers or [self.config.model.abstention]
+        target = next((text for text in texts if not self.untrainable_reason([text], scorer)), None)
+        return Example(
+            inputs=self.prompt(query).ids,
+            targets=tuple(self.encode_answer(texts[0] if target is None else target)),
+            answers=tuple(answers),
+            scorer=scorer,
+            is_trainable=target is not None or not answers,
+            **vars(query),
+        )
 
-    def length(self, row: Example) -> int:
-        """Return how many tokens `row` takes up in a pass."""
-        return len(row.inputs)
+    # Running the model. `model` is a torch module that it has loaded, or None if it has no weights.
 
-    def query_length(self, query: Query) -> int:
-        """Return how many tokens `query` takes up in a batch."""
-        return len(self.encode_query(query))
+    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
+        """Make one forward pass over `rows`, and return each row's logits, losses and features.
 
-    def clipped(self, answer: str, tokens: int | None) -> tuple[str, int]:
-        """Return as much of an answer as fits in `tokens`, and the tokens in that. A label counts as one."""
-        return answer, 1
+        Args:
+            model: The torch module.
+            rows: The examples of one pass.
+            label_smoothing: `update.label_smoothing`, for the losses.
+        """
+        return self.pretrained.outputs(model, rows, label_smoothing)
+
+    def predict(self, model: Any, inputs: Sequence[Ids]) -> list[str]:
+        """Return the model's answer to each of a batch of encoded queries.
+
+        Args:
+            model: The torch module.
+            inputs: What `encode_query` returned for each query.
+        """
+        return self.language_model.complete(model, [Request(Prompt(tuple(ids))) for ids in inputs])
 
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
-        """Answer a batch. With `margins`, a task that can also says how near each came to abstaining."""
-        return list(map(Answer, self.predict(model, list(map(self.encode_query, queries)))))
+        """Answer a batch of queries. By default, that is `predict`'s text for each.
+
+        Args:
+            model: The torch module.
+            queries: The queries.
+            margins: Also say how near each answer came to abstaining, if the task can.
+        """
+        return [Answer(text) for text in self.predict(model, [self.prompt(query).ids for query in queries])]
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
-        """Tell whether each row is answered rightly. In `lockstep`, all ranks must make as many passes."""
+        """Tell whether the model under training answers each row rightly.
+
+        Args:
+            model: The torch module.
+            rows: The examples.
+            lockstep: Whether all ranks must make equally many forward passes, as at ZeRO stage 3.
+        """
         return self.are_right(self.predict(model, [row.inputs for row in rows]), rows)
 
+    def sample(
+        self, model: Any, queries: Sequence[Query], temperature: float, seeds: Sequence[int], lockstep: bool
+    ) -> list[str]:
+        """Return a reply to each query, sampled with that query's seed. A temperature of 0 is greedy."""
+        requests = [
+            Request(self.prompt(query), temperature=temperature, seed=seed)
+            for query, seed in zip(queries, seeds, strict=True)
+        ]
+        return self.language_model.complete(model, requests, lockstep)
+
     def are_right(self, predictions: Sequence[str], rows: Sequence[Example]) -> list[bool]:
-        """Tell whether each prediction is right for its row."""
-        pairs = zip(predictions, rows, strict=True)
-        return [self.judge.is_correct(text, row.answers, row.scorer) for text, row in pairs]
+        """Tell whether each prediction is known to be right for its row."""
+        cases = [
+            Case(_query_of(row), prediction, row.answers, row.scorer)
+            for prediction, row in zip(predictions, rows, strict=True)
+        ]
+        return [verdict is True for verdict in self.judge.verdicts(cases)]
 
-    def draft(self, base_model: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
-        """Return f_0's answer to each of a batch of queries, with the features that a `Policy` reads.
-
-        By default, those are the features that `outputs` gives.
-        """
-        if probe:
-            raise TrainingError(
-                f"task={self.name} takes no second prompt, so a strategy's `probe` must be null"
-            )
+    def draft(self, base_model: Any, queries: Sequence[Query]) -> list[tuple[str, Tensor]]:
+        """Return f_0's answer to each query, with the features that a `Policy` reads: those of `outputs`."""
         with self.pretrained.inferring(base_model):
             texts = [answer.text for answer in self.answer(base_model, queries, margins=False)]
             rows = [self.example(query, [text]) for query, text in zip(queries, texts, strict=True)]
@@ -261,55 +339,43 @@ class Task(Plugin):
     def drafts(
         self, base_model: Any, rows: Sequence[Example], probe: str | None, batch_tokens: int
     ) -> list[Draft]:
-        """Return what `base_model`, which is f_0, makes of each row, in batches of `batch_tokens`."""
+        """Return what `Learner.drafts` does, from f_0 as `base_model`, in batches of `batch_tokens`."""
+        from sim.models.probing import probed
 
         def of_batch(batch: list[Example]) -> list[Draft]:
-            found = self.draft(
-                base_model, [Query(row.question, row.context, row.chat, row.uncut) for row in batch], probe
+            found = probed(self.draft, self.pretrained, base_model, [_query_of(row) for row in batch], probe)
+            verdicts = self.are_right([text for text, _ in found], batch)
+            return [
+                Draft(features.clone(), is_right, text)
+                for (text, features), is_right in zip(found, verdicts, strict=True)
+            ]
+
+        return self.pretrained.in_batches(rows, self.pretrained.length, batch_tokens, of_batch, base_model)
+
+    # Choosing the model
+
+    def open_model(self) -> LanguageModel:
+        """Open `model.name`, usually with `sim.open_pretrained`. The result becomes `self.pretrained`."""
+        raise NotImplementedError("a task must define open_model")
+
+    @property
+    def pretrained(self) -> Pretrained:
+        """What `open_model` returned, for code that needs its weights or its tokenizer."""
+        if self.language_model.tokenizer is None:
+            raise TrainingError(
+                f"model.name={self.config.model.name} has no weights here, and this needs them. "
+                "Use a local model, or a strategy that only changes prompts and answers"
             )
-            texts = [text for text, _ in found]
-            return list(
-                map(Draft, (features.clone() for _, features in found), self.are_right(texts, batch), texts)
-            )
-
-        return self.pretrained.in_batches(rows, self.length, batch_tokens, of_batch, base_model)
-
-    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
-        """Return the embeddings of texts, by the sentence encoder that a strategy names."""
-        from sim.models.auxiliary import encoder_of_strategy
-
-        return encoder_of_strategy(encoder).embeddings(texts)
-
-    def encoder_reads(self, text: str, encoder: str) -> bool:
-        """Tell whether that encoder reads all of `text`."""
-        from sim.models.auxiliary import encoder_of_strategy
-
-        return encoder_of_strategy(encoder).reads_whole(text)
-
-    def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
-        """Return how likely each pair's first text entails its second, by the model that a strategy names."""
-        from sim.models.auxiliary import verifier_of_strategy
-
-        return verifier_of_strategy(verifier).probabilities(pairs)
-
-    def reads_whole(self, query: Query) -> bool:
-        """Tell whether all of a query reaches the model: none is cut off, or unknown to the tokenizer."""
-        tokenizer = self.pretrained.tokenizer
-        ids = tokenizer(f"{query.question} {query.context}", add_special_tokens=False, verbose=False)[
-            "input_ids"
-        ]
-        sample = Sample(query.question, query.context, chat=query.chat, judged=False)
-        return tokenizer.unk_token_id not in ids and not (query.uncut or self.fit_live(sample).shortened)
-
-    # The model
+        return cast("Pretrained", self.language_model)
 
     def opened(self, model: ModelConfig | None = None, with_responders: bool = False) -> Self:
-        """Return a copy that has its `pretrained`. `model` takes the place of that section of the config."""
+        """Return a copy that has its model. `model` takes the place of that section of the config."""
         task = copy(self)
         task.config = self.config.model_copy(update={"model": model or self.config.model})
         task.judge = replace(self.judge, abstention=task.config.model.abstention if self.abstains else None)
-        task.pretrained = task.open_model()
-        if has_responders(task.pretrained.weights) and not with_responders:
+        task.recipe = None
+        task.language_model = task.open_model()
+        if task.language_model.is_behind_responders and not with_responders:
             raise InputError(
                 f"model.name={task.config.model.name} answers through a serving policy, and its weights "
                 "alone would answer otherwise. Start from the model that its run started from; "
@@ -319,23 +385,12 @@ class Task(Plugin):
 
     def training(self, model: ModelConfig) -> Self:
         """Return a copy of an opened task that trains what `model` says: all weights, some or adapters."""
-        task, changes = copy(self), {key: getattr(model, key) for key in TRAINED_WEIGHTS}
+        changes = {key: getattr(model, key) for key in TRAINED_WEIGHTS}
+        task = copy(self)
         task.config = self.config.model_copy(update={"model": self.config.model.model_copy(update=changes)})
-        task.pretrained = copy(self.pretrained)
-        task.pretrained.config = self.pretrained.config.model_copy(update=changes)
+        task.language_model = copy(self.language_model)
+        task.language_model.config = self.language_model.config.model_copy(update=changes)
         return task
-
-    def untrained(self, scratch: Path) -> Self:
-        """Return a copy with the model that `pretrain` starts from. It may write into `scratch`."""
-        return self.opened()
-
-    def make_ready(self, ranks: Handle[Rank], progress: ProgressReport) -> None:
-        """See that f_0 exists, and that every node can reach it."""
-        self.share()
-
-    def share(self) -> None:
-        """Let every node reach f_0. Call this before the task is sent to an actor."""
-        self.pretrained.share()
 
     @property
     def classes(self) -> list[type]:
@@ -343,31 +398,72 @@ class Task(Plugin):
         return [type(self), type(self.judge.scorer)]
 
     @property
-    def prompts(self) -> list[str]:
-        """The texts that it puts around an input, for the model's card."""
-        return []
-
-    @property
-    def base_model_cache(self) -> Path | None:
-        """Where f_0 is kept, if the task makes it itself. Its name is a hash of all that shapes f_0."""
-        return None
-
-    @property
-    def has_base_model(self) -> bool:
-        """Whether f_0 exists already. If not, `make_ready` makes it."""
-        return self.base_model_cache is None or self.base_model_cache.exists()
-
-    @property
     def revision(self) -> str:
         """A hash of f_0."""
-        return self.base_model_cache.name if self.base_model_cache else self.pretrained.revision
+        return self.recipe.name if self.recipe else self.language_model.revision
 
     @property
     def fingerprint(self) -> str:
         """A hash that is equal for tasks that compute alike from the same f_0."""
-        return digest(
-            self.name, self.revision, self.options, self.config.model.model_dump(exclude={"name", "revision"})
-        )
+        settings = self.config.model.model_dump(exclude={"name", "revision"})
+        return digest(self.name, self.revision, self.options, settings)
+
+    # Forwards for callers that have yet to move
+
+    @classmethod
+    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
+        return cls.matches_log(log, architecture)
+
+    def fit(self, sample: Sample) -> Sample | None:
+        return self.truncate(sample)
+
+    def fit_live(self, sample: Sample) -> Sample:
+        return self.truncate_live(sample)
+
+    def admit(self, model: Any, rows: Sequence[Example]) -> Sequence[Example]:
+        return self.language_model.register_labels(model, rows)
+
+    def state(self, model: Any) -> Any:
+        return self.language_model.state(model)
+
+    def load_state(self, model: Any, state: Any) -> None:
+        self.language_model.load_state(model, state)
+
+    def length(self, row: Example) -> int:
+        return self.language_model.length(row)
+
+    def query_length(self, query: Query) -> int:
+        return len(self.prompt(query))
+
+    def clipped(self, answer: str, tokens: int | None) -> tuple[str, int]:
+        return self.language_model.clipped(answer, tokens)
+
+    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
+        return self.auxiliary.embeddings(texts, encoder)
+
+    def encoder_reads(self, text: str, encoder: str) -> bool:
+        return self.auxiliary.encoder_reads(text, encoder)
+
+    def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
+        return self.auxiliary.entailment(pairs, verifier)
+
+    def make_ready(self, ranks: Any, progress: Any) -> None:
+        pkgutil.resolve_name("sim.runtime.base_model:make_ready")(self, ranks, progress)
+
+    def share(self) -> None:
+        self.language_model.share()
+
+    @property
+    def base_model_cache(self) -> Any:
+        return self.recipe.folder if self.recipe else None
+
+    @property
+    def has_base_model(self) -> bool:
+        return self.recipe is None or self.recipe.folder.exists()
+
+
+def _query_of(row: Example) -> Query:
+    return Query(row.question, row.context, row.chat, row.uncut)
 
 
 def scorecard_of(

@@ -1,28 +1,24 @@
 """What the tasks have in common whose model writes its answer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from string import Formatter
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.samples import Flaw
+from sim.models.base import Ids, LanguageModel, Prompt, Request
 from sim.scorers.base import Scorer
 from sim.scorers.judge import PUBLISHED
-from sim.tasks.base import Ids, Task
-from strategies import Example, Output
-
-if TYPE_CHECKING:
-    from sim.models.generator import Generator
+from sim.tasks.base import Task
+from strategies import Answer, Example, Query
 
 SHORT_ANSWER = 12
 """The most words in an answer that a model can be expected to give word for word."""
 
 
 class WritingTask(Task):
-    """A task that fills in `model.prompt`, and takes the text that the model then writes."""
+    """A task that fills in `model.prompt`, in `_render`, and takes the text that any model then writes."""
 
     parses_logs = False
     ignored_keys: ClassVar[Sequence[str]] = ()
@@ -31,13 +27,13 @@ class WritingTask(Task):
     spelling: ClassVar[str] = "text"
     """The built-in scorer under which a target must survive the tokenizer."""
 
-    pretrained: Generator
-
     def __init__(self, options: Any, config: Config, scorer: Scorer | None = None) -> None:
         super().__init__(options, config, scorer)
-        self.fields = _fields_of(prompt := config.model.prompt)
-        if self.fields not in map(sorted, self.prompt_fields):
-            choices = (" and ".join(f"{{{field}}}" for field in sorted(own)) for own in self.prompt_fields)
+        prompt = config.model.prompt
+        self.fields = _fields_of(prompt)
+        allowed = [sorted(fields) for fields in self.prompt_fields]
+        if self.fields not in allowed:
+            choices = (" and ".join(f"{{{field}}}" for field in fields) for fields in allowed)
             raise InputError(
                 f"model.prompt={prompt!r:.80} cannot be used with task={self.name}: it must hold "
                 f"{', or '.join(choices)}, once each, and no other field. Double any other brace."
@@ -47,48 +43,34 @@ class WritingTask(Task):
     def prompts(self) -> list[str]:
         return [self.config.model.prompt]
 
-    def open_model(self) -> Generator:
+    def open_model(self) -> LanguageModel:
         from sim.models.loading import open_generator
 
         return open_generator(self.config.model)
 
-    def encode_answer(self, answer: str) -> Ids:
-        return self.pretrained.answer_ids(answer)
+    def encode_query(self, query: Query) -> Ids:
+        return self.prompt(query).ids
 
-    def flaw(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
+    def untrainable_reason(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
         # Not by the run's scorer, since a lenient one would pass a corrupted target.
-        generator, rule = self.pretrained, PUBLISHED[scorer or self.spelling]
-        flaws: list[Flaw] = []
+        rule = PUBLISHED[scorer or self.spelling]
+        reasons: list[Flaw] = []
         for answer in answers:
-            ids = generator.answer_ids(answer)
-            if generator.tokenizer.unk_token_id in ids[:-1] or not rule.accepts(
-                generator.decode(ids), [answer]
-            ):
-                flaws.append("unspellable")
-            elif len(ids) > self.config.model.max_answer_tokens:
-                flaws.append("too_long")
-            else:
+            reason = self.language_model.untrainable_reason(answer, rule.score)
+            if reason is None:
                 return None
-        return min(flaws, default=None)  # The one that a setting can mend.
+            reasons.append(reason)
+        return min(reasons, default=None)  # The one that a setting can mend.
 
-    def length(self, row: Example) -> int:
-        return self.pretrained.length(row)
-
-    def clipped(self, answer: str, tokens: int | None) -> tuple[str, int]:
-        ids = self.pretrained.answer_ids(answer)[:-1]
-        if tokens is None or len(ids) <= tokens:
-            return answer, len(ids)
-        indentation = answer[: len(answer) - len(answer.lstrip())]  # Decoding drops that of a single line.
-        return indentation + self.pretrained.decode(ids[:tokens]).lstrip(), tokens
-
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        return self.pretrained.outputs(model, rows, label_smoothing)
-
-    def predict(self, model: Any, inputs: Sequence[Ids]) -> list[str]:
-        return self.pretrained.generate(model, inputs)
+    def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
+        prompts = [self.prompt(query) for query in queries]
+        if margins and self.abstains:
+            return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
+        return [Answer(text) for text in self.language_model.complete(model, list(map(Request, prompts)))]
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
-        return self.are_right(self.pretrained.generate(model, [row.inputs for row in rows], lockstep), rows)
+        requests = [Request(Prompt(row.inputs)) for row in rows]
+        return self.are_right(self.pretrained.complete(model, requests, lockstep), rows)
 
 
 def _fields_of(prompt: str) -> list[str]:

@@ -72,19 +72,20 @@ class Model:
             except ValueError as error:
                 raise InputError(f"The messages cannot be used: {error}.") from error
         _check_question(question)
-        return self._version.task.fit_live(Sample(question.strip(), context, chat=chat, judged=False))
+        return self._version.task.truncate_live(Sample(question.strip(), context, chat=chat, judged=False))
 
 
 def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[str, str]:
     """Return the answers of a run's `first` and `final` version."""
     run.check_final_version()
     _check_question(question)
+    from sim.runtime.base_model import is_untrained
     from sim.runtime.version import Version
 
     name, is_cached = run.base_model, run.summary.get("cached_base_model")
     commit = run.summary.get("commits", {}).get(name)
     task = None if is_cached and not Path(name).is_dir() else _open_task(run, name, commit)
-    if task is None or not task.has_base_model:
+    if task is None or is_untrained(task):
         raise InputError(
             f"The first version, {name}, is not on this machine. A run with the same config makes it."
         )

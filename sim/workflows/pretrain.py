@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from cluster.errors import TrainingError
@@ -40,12 +39,13 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
         nullcontext(_resumable(out)) if resume else new_directory(out, "pretrain") as directory,
         alone_in(directory),
         observer.working_in(directory),
-        TemporaryDirectory(prefix="evolvesim-") as scratch,
     ):
         observer.stage("Reading the data")
         task = task_of(config)
         with blaming_input(task.classes):
-            corpus, task = task.read_corpus(), task.untrained(Path(scratch))
+            corpus, task = task.read_corpus(), task.opened()
+            if task.recipe and task.recipe.initialise:
+                task = task.opened(task.recipe.initialise(config.model))
             job = _job(config, corpus, task)
         record: dict[str, Any] = {
             "format": FORMAT,
@@ -69,7 +69,7 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
             request, _ = fit(config.cluster)
             write_config(directory, config)
             write_json(directory / RECORD, record)
-            task.share()
+            task.pretrained.share()
             try:
                 snapshot = run_job(job, request, directory / "checkpoints", watch)
             except TrainingError as error:

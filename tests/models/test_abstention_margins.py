@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from sim.models.base import Prompt
 from strategies import Example
 from tests.support import reference
 from tests.support.tiny import examples, task_of, trained_on, with_beams
@@ -32,8 +33,8 @@ def taught(models, request):
 def test_no_spelling_of_the_abstention_is_the_other_answer(taught, beams):
     task, model, unsure, sure = taught
     task, model = with_beams(task, model, beams)
-    answers = task.pretrained.abstention_margins(model, [unsure, sure], task.judge.abstains)
-    assert [answer.text for answer in answers] == task.pretrained.generate(model, [unsure, sure])
+    answers = task.pretrained.abstention_margins(model, [Prompt(unsure), Prompt(sure)], task.judge.abstains)
+    assert [answer.text for answer in answers] == task.predict(model, [unsure, sure])
     assert task.judge.abstains(answers[0].text)
     assert [answer.other for answer in answers] == ["oslo", "tea"]
     with torch.no_grad():

@@ -19,6 +19,7 @@ from transformers import (
 import sim
 from sim.core.errors import InputError
 from sim.core.samples import Unfinished
+from sim.models.base import Prompt, Request
 from sim.runtime.export import save_version
 from sim.runtime.version import Version
 from strategies import Example, Query
@@ -106,11 +107,11 @@ def test_a_translator_is_trained_in_its_language_and_exported_with_it(tmp_path, 
     task, tokenizer = task_of(folder), AutoTokenizer.from_pretrained(folder)
     tokenizer.tgt_lang = GERMAN[name].strip("_")
     assert list(task.encode_answer("tea")) == tokenizer(text_target="tea")["input_ids"]
-    assert task.flaw(["tea"], None) is None
-    prompts, german = [task.prompt_ids("who?", "tea")], tokenizer.convert_tokens_to_ids(GERMAN[name])
+    assert task.untrainable_reason(["tea"], None) is None
+    prompts, german = [task.encode_query(Query("who?", "tea"))], tokenizer.convert_tokens_to_ids(GERMAN[name])
     model = task.pretrained.load_to_serve("cpu")
     with torch.no_grad():
-        assert task.pretrained.write(model, task.pretrained.read(model, prompts))[0][0] == german
+        assert task.pretrained.decode_tokens(model, task.pretrained.prefill(model, prompts))[0][0] == german
     export(task, tmp_path / "out")
     assert (
         AutoModelForSeq2SeqLM.from_pretrained(tmp_path / "out").generate(torch.tensor(prompts))[0, 1]
@@ -170,10 +171,11 @@ def test_longrope_answers_each_prompt_of_a_batch_as_if_alone(one_rank, longrope)
     generator, served = task.pretrained, task.pretrained.load_to_serve("cpu")
     alone = [plain.generate(torch.tensor([ids]), max_new_tokens=6)[0, len(ids) :].tolist() for ids in prompts]
     wanted = list(map(generator.decode, alone))
-    assert generator.generate(served, prompts) == wanted
-    assert generator.generate(served, prompts, lockstep=True) == wanted
+    assert task.predict(served, prompts) == wanted
+    assert generator.complete(served, [Request(Prompt(ids)) for ids in prompts], lockstep=True) == wanted
     assert [
-        answer.text for answer in generator.abstention_margins(served, prompts, lambda _: False)
+        answer.text
+        for answer in generator.abstention_margins(served, list(map(Prompt, prompts)), lambda _: False)
     ] == wanted
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer, GenerationConfig, pipeline
 
+from sim.models.base import Prompt
 from sim.runtime.export import save_version
 from sim.runtime.version import Version
 from strategies import Episode, Query
@@ -81,8 +82,11 @@ def test_it_writes_in_batches_what_generate_writes_alone(folder):
     alone = [model.generate(torch.tensor([ids]), **limit)[0].tolist() for ids in prompts]
     starts = [1 if model.config.is_encoder_decoder else len(ids) for ids in prompts]
     wanted = [generator.decode(ids[start:]) for ids, start in zip(alone, starts, strict=True)]
-    assert generator.generate(served, prompts) == wanted
-    assert [each.text for each in generator.abstention_margins(served, prompts, lambda _: False)] == wanted
+    assert task.predict(served, prompts) == wanted
+    assert [
+        each.text
+        for each in generator.abstention_margins(served, list(map(Prompt, prompts)), lambda _: False)
+    ] == wanted
 
 
 def test_bf16_answers_from_rounded_matrices_as_from_whole_ones(folder):

@@ -41,11 +41,13 @@ def test_it_is_learned_and_written_as_it_was_given(models, tmp_path, name):
 
 
 def test_a_model_that_cannot_write_it_is_not_taught_something_else(models):
-    assert generate_task(models / "t5", **LIMIT).flaw(["    ada\n    ben"], None) == "unspellable"
-    assert generate_task(models / "t5", **LIMIT).flaw(["ada\nben"], None) is None
+    assert (
+        generate_task(models / "t5", **LIMIT).untrainable_reason(["    ada\n    ben"], None) == "unspellable"
+    )
+    assert generate_task(models / "t5", **LIMIT).untrainable_reason(["ada\nben"], None) is None
 
 
 def test_a_reply_that_is_cut_in_its_first_line_keeps_it(models):
     task = generate_task(models / "chat", **LIMIT)
-    text, tokens = task.clipped(BODIES["spaces"], 6)
+    text, tokens = task.pretrained.clipped(BODIES["spaces"], 6)
     assert text.strip() and "\n" not in text and BODIES["spaces"].startswith(text) and tokens == 6

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer, GenerationConfig
 
 from sim.core.errors import InputError
+from sim.models.base import Prompt
 from strategies import Example, Query
 from tests.support.families import write_with_own_code
 from tests.support.tiny import dialogue_task_of, examples, export, task_of, trained_on, with_beams
@@ -33,7 +34,7 @@ def change_tokenizer(folder, change):
 def taught(task, question, text):
     """A model that answers `question` by writing `text`, and the prompt that asks it."""
     targets = tuple(task.pretrained.tokenizer.encode(text, add_special_tokens=False))
-    row = Example(task.prompt_ids(question, "tea"), targets, ())
+    row = Example(task.encode_query(Query(question, "tea")), targets, ())
     return trained_on(task, [row], lr=0.02, steps=80, clip=1.0), row.inputs
 
 
@@ -91,7 +92,7 @@ def test_a_models_own_code_runs_only_if_it_is_trusted(models, tmp_path, monkeypa
 @pytest.mark.parametrize("name", ["t5", "chat"])
 def test_a_padding_token_needs_no_embedding_and_a_word_does(copy_of, models, name):
     def answers(task):
-        return task.pretrained.generate(
+        return task.predict(
             task.pretrained.load_model(), [row.inputs for row in examples(task, "upstream", 3)]
         )
 
@@ -109,7 +110,7 @@ def test_a_model_stops_at_its_own_tokens(copy_of, name, stop):
     task = task_of(folder, max_answer_tokens=12)
     model, prompt = taught(task, "who?", f"ada{stop} golf golf")
     for each, weights in ((task, model), with_beams(task, model, 2)):
-        assert each.pretrained.generate(weights, [prompt]) == ["ada"]
+        assert each.predict(weights, [prompt]) == ["ada"]
 
 
 def test_a_turn_that_the_next_one_ends_is_trained_to_end_so(copy_of):
@@ -129,8 +130,11 @@ def test_an_answer_may_open_with_line_breaks(models):
     task = task_of(models / "gpt2", max_answer_tokens=12)
     model, prompt = taught(task, "who?", "\n\n ada\n golf golf")
     for each, weights in ((task, model), with_beams(task, model, 2)):
-        assert each.pretrained.generate(weights, [prompt]) == ["ada"]
-        assert each.pretrained.abstention_margins(weights, [prompt], each.judge.abstains)[0].other == "ada"
+        assert each.predict(weights, [prompt]) == ["ada"]
+        assert (
+            each.pretrained.abstention_margins(weights, [Prompt(prompt)], each.judge.abstains)[0].other
+            == "ada"
+        )
 
 
 @pytest.mark.parametrize("own", [None, 90])
@@ -169,7 +173,7 @@ def test_an_exported_model_writes_past_the_simulations_limit(models, tmp_path):
 @pytest.mark.parametrize("scorer", ["squad", "strict"])
 def test_a_target_is_whole_or_is_not_learned(task, answers, flaw, scorer):
     row = task.example(Query("who?", "tea"), answers, scorer)
-    assert task.flaw(answers, scorer) == flaw
+    assert task.untrainable_reason(answers, scorer) == flaw
     assert (
         flaw or task.pretrained.tokenizer.decode(row.targets) == f"{(answers or ['unanswerable'])[-1]} </s>"
     )

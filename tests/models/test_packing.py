@@ -128,7 +128,7 @@ def test_decoding_has_the_logits_of_a_whole_pass_and_finished_rows_leave(generat
     generator, prompts = generator_of(family, tie_word_embeddings=False), random_rows(Random(0), 12)
     (model, plain), steps = twins(generator, AutoModelForCausalLM), []
     model.get_output_embeddings().register_forward_hook(lambda _, __, logits: steps.append(logits[0]))
-    answers = generator.write(model, generator.read(model, prompts))
+    answers = generator.decode_tokens(model, generator.prefill(model, prompts))
     found = torch.cat(steps)
     assert len(found) == sum(map(len, answers)) and len(set(map(len, answers))) > 2
     for prompt, answer in zip(prompts, answers, strict=True):

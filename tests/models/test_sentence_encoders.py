@@ -155,6 +155,9 @@ def test_under_e5_unrelated_answers_are_wrong_and_rewordings_are_right():
         "Ask the porter.",
         "No",
     ]
-    assert not any(scorer.accepts(one, [other]) for one, other in combinations(unrelated, 2))
-    assert scorer.accepts("We close at six.", ["We are closing at six."])
-    assert Similarity(Similarity.Options(model=E5, threshold=0.6)).accepts(unrelated[0], unrelated[1:2])
+    assert not any(
+        scorer.score(one, [other]) >= scorer.passing_score() for one, other in combinations(unrelated, 2)
+    )
+    assert scorer.score("We close at six.", ["We are closing at six."]) >= scorer.passing_score()
+    lenient = Similarity(Similarity.Options(model=E5, threshold=0.6))
+    assert lenient.score(unrelated[0], unrelated[1:2]) >= lenient.passing_score()

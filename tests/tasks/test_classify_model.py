@@ -97,7 +97,7 @@ def test_training_equals_that_of_a_head_which_grows_a_row_for_each_label(one_ran
         cross_entropy(logits, torch.tensor(targets)).backward()
         for name, weight in model.named_parameters():
             weight.data -= (SGD.head_lr if name.startswith("classifier") else SGD.lr) * weight.grad
-    assert task.state(trainer.learner.model) == names
+    assert task.pretrained.state(trainer.learner.model) == names
     found = weights_of(trainer)
     for name, wanted in model.named_parameters():
         torch.testing.assert_close(found[name][: len(wanted)], wanted, atol=1e-5, rtol=1e-4)
@@ -107,9 +107,9 @@ def test_an_update_that_is_undone_takes_its_labels_with_it(one_rank, folder):
     trainer = trainer_of(task := classify_task(folder))
     before = Savepoint(trainer)
     trainer.update(Episode(1, rows_of(task, NEW), []))
-    assert set(task.state(trainer.learner.model)) == {*KNOWN, *NEW}
+    assert set(task.pretrained.state(trainer.learner.model)) == {*KNOWN, *NEW}
     before.roll_back()
-    assert task.state(trainer.learner.model) == KNOWN
+    assert task.pretrained.state(trainer.learner.model) == KNOWN
 
 
 def test_the_margin_is_the_log_odds_of_abstaining_or_else_falls_with_confidence(tmp_path, folder):

@@ -84,7 +84,7 @@ def test_a_head_that_scores_all_alike_gets_no_choice_right(task):
 def test_candidates_may_together_be_longer_than_the_model(task):
     model, rows = task.pretrained.load_model(), examples(task, "evolving", 40)
     row = replace(rows[0], distractors=tuple(other.targets for other in rows[1:]))
-    assert task.length(row) > model.config.n_positions
+    assert task.pretrained.length(row) > model.config.n_positions
     (output,) = task.outputs(model, [row], 0.0)
     assert (output.token_losses.mean() + output.choice_loss).item() == pytest.approx(
         reference.loss(model, [row], SGD).item(), rel=1e-5

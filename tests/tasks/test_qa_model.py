@@ -24,9 +24,7 @@ def folder(models, request):
 def test_batched_answers_equal_single_ones(folder, beams):
     task = task_of(folder, beams=beams)
     model, prompts = task.pretrained.load_model(), [row.inputs for row in examples(task, "upstream", 6)]
-    assert task.pretrained.generate(model, prompts) == [
-        task.pretrained.generate(model, [prompt])[0] for prompt in prompts
-    ]
+    assert task.predict(model, prompts) == [task.predict(model, [prompt])[0] for prompt in prompts]
 
 
 def test_outputs_do_not_depend_on_padding(folder):
@@ -93,7 +91,7 @@ def test_a_decoder_only_model_stops_at_the_end_of_its_answer(models, name, end):
     task = task_of(models / name, max_answer_tokens=12)
     rows = [
         Example(
-            task.prompt_ids(question, "tea"),
+            task.encode_query(Query(question, "tea")),
             tuple(task.pretrained.tokenizer.encode(f"{answer}{end} golf golf")),
             (),
         )
@@ -107,7 +105,9 @@ def test_a_special_token_in_a_users_text_stays_text(folder):
     task = task_of(folder)
     ends = [task.pretrained.tokenizer.eos_token, *["<|stop|>"] * (folder.name == "chat")]
     texts = ("tea", " tea ".join(["", *ends, ""]))
-    plain, hostile = (task.prompt_ids("why?", text) + task.pretrained.answer_ids(text) for text in texts)
+    plain, hostile = (
+        task.encode_query(Query("why?", text)) + task.pretrained.answer_ids(text) for text in texts
+    )
     for token in task.pretrained.tokenizer.convert_tokens_to_ids(ends):
         assert hostile.count(token) == plain.count(token)
 

@@ -1,16 +1,14 @@
-"""A classifier's labels: their spelling, and their rows in its head."""
+"""A classifier's labels: how they are spelt, and when two spellings are one label."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from sim.core.errors import InputError
 from sim.core.samples import Sample
 from sim.scorers.normalise import normalise, normalise_label
 
-NO_ROW = -1
-"""The target of a label that has no row in the head yet."""
 NUMBERED = re.compile(r"(?:LABEL_)?(\d+)")
 """A class of a model that was trained on numbers. transformers puts `LABEL_` before them."""
 INTEGER = re.compile(r"(-?(?:0|[1-9]\d{0,8}))(?:\.0)?")
@@ -19,31 +17,9 @@ WITHHELD = ("-1", "-1.0", "-100", "-100.0")
 """The indices by which datasets and torch say that a row has no label."""
 
 
-class Labels:
-    """The labels of a head's first rows, however they are spelt. The abstention may be one of them."""
-
-    def __init__(self, names: Sequence[str], abstention: str) -> None:
-        self.names, self.abstention = names, abstention
-        self._rows = {self._key(name): row for row, name in enumerate(names)}
-
-    def row(self, answers: Sequence[str]) -> int:
-        """Return the row of the first right answer or, with none, of the abstention."""
-        return self._rows.get(self._key(self._label(answers)), NO_ROW)
-
-    def extended(self, answers: Iterable[Sequence[str]]) -> list[str]:
-        """Return the names, and after them those that these samples' right answers add."""
-        new = sorted({self._label(each) for each in answers if self.row(each) == NO_ROW})
-        return [*self.names, *{self._key(label): label for label in new}.values()]
-
-    def _label(self, answers: Sequence[str]) -> str:
-        return answers[0].strip() if answers else self.abstention
-
-    def _key(self, label: str) -> str:
-        return _key(label, self.abstention)
-
-
 @lru_cache(2**17)
-def _key(label: str, abstention: str) -> str:
+def label_key(label: str, abstention: str) -> str:
+    """Return a text that is equal for all spellings of one label."""
     return "" if normalise(label) == normalise(abstention) else normalise_label(label)
 
 

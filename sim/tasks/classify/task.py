@@ -2,33 +2,63 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from math import ceil
+from random import Random
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from cluster.errors import TrainingError
+from pydantic import Field, field_validator
+
+import strategies
+from cluster.config import UpdateConfig
+from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
+from sim.core.hashing import digest
 from sim.core.samples import Sample
+from sim.core.wording import counted
+from sim.data.pools import BySource, Pools, interleave
+from sim.data.shortcomings import ON_TRAINING_DATA
+from sim.data.sources import Corpus
 from sim.metrics.builtin import METRICS
+from sim.models.base import Ids
+from sim.models.labels import NO_ROW
+from sim.models.recipe import Recipe
 from sim.scorers.matching import Label
 from sim.scorers.normalise import normalise, normalise_label
-from sim.tasks.base import Ids, Task
-from sim.tasks.classify.labels import NO_ROW, spellings
-from sim.tasks.classify.pools import LabelledTextTask
-from strategies import Answer, Example, Output, Query
+from sim.tasks import reading
+from sim.tasks.base import Task
+from sim.tasks.classify import clinc
+from sim.tasks.classify.labels import label_key, spellings
+from sim.tasks.classify.sources import DEFAULT_SOURCES, is_sorted_by_label, read_source
+from strategies import Answer, Query
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from sim.models.classifier import Classifier
 
-UNHEARD_OF = math.log(1e-9)
-"""The log-probability of the abstention in a model that has no row for it."""
+
+LEAST_STEPS = 150
+"""A new head needs about this many steps, however few its samples are."""
 
 
-class Classify(LabelledTextTask):
+class Classify(Task):
     """The task of choosing a text's label among those that feedback has named, or abstaining."""
+
+    class Options(strategies.Options):
+        max_labels: int = Field(1024, ge=2, le=100_000)
+        """The rows of the head, for the model's labels and all that are to come; at most 100,000."""
+        upstream_domains: list[str] | None = Field(None, min_length=1)
+        """The domains of CLINC150 that are upstream, so that the others are OOD; null for all."""
+
+        @field_validator("upstream_domains")
+        @classmethod
+        def _check_domains(cls, domains: list[str] | None) -> list[str] | None:
+            if set(domains or ()) - clinc.INTENTS.keys():
+                raise ValueError(f"the domains are {', '.join(clinc.INTENTS)}")
+            return domains
 
     scorer = Label
     metrics = tuple(METRICS[key] for key in ("efr", "ukr", "ekr", "ekg", "okr", "okg", "csr", "far", "nfr"))
@@ -47,9 +77,19 @@ class Classify(LabelledTextTask):
         "compare.strategies": ["frozen", "finetune", "er", "er@all", "offline"],
         "compare.settings": {"@all": {"params.er.successes": True}},
     }
+    parses_logs = False
+    default_sources = DEFAULT_SOURCES
+    test_options = ("upstream_domains",)
+
+    options: Options
+    language_model: Classifier
+    _spellings: Mapping[str, str | None] = {}
+    _notes: Sequence[str] = ()
+
+    # Data
 
     @classmethod
-    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
+    def matches_log(cls, log: Sequence[Sample], architecture: Any) -> bool:
         """Take a classifier, or an encoder with a log whose answers repeat as labels do."""
         from sim.models.classifier import is_classifier, is_encoder
 
@@ -57,20 +97,84 @@ class Classify(LabelledTextTask):
         repeat = 2 * len(set(labels)) <= len(labels)
         return bool(architecture) and (is_classifier(architecture) or (is_encoder(architecture) and repeat))
 
-    def encode_query(self, query: Query) -> Ids:
-        cutting = {"truncation": True, "max_length": self.config.model.max_input_tokens}
-        return self.pretrained.tokenizer(query.question, split_special_tokens=True, **cutting)["input_ids"]
+    def read_corpus(self) -> Corpus:
+        return reading.read_corpus(self, partial(read_source, self.config, self.options.upstream_domains))
 
-    def encode_answer(self, answer: str) -> Ids:
-        """Return the label's row in f_0. A new label gets its row from `admit`."""
-        return [self._labels(self.pretrained.labels).row([answer])]
+    def group(self, sample: Sample) -> str:
+        return Sample(sample.question).input_key
 
-    def admit(self, model: Any, rows: Sequence[Example]) -> Sequence[Example]:
-        """Give each new label the next spare row. A label for which none is left is not learned."""
-        extended = self._labels(model.known_labels).extended(row.answers for row in rows)
-        model.known_labels = extended[: self.options.max_labels]
-        targets = self._targets(model, rows)
-        return [replace(row, targets=(target,)) for row, target in zip(rows, targets, strict=True)]
+    def truncate_live(self, sample: Sample) -> Sample:
+        """Keep the text alone, and spell its label as the model will."""
+        answers = () if any(map(self.judge.abstains, sample.answers)) else map(self._spelt, sample.answers)
+        rejected = sample.rejected and self._spelt(sample.rejected)
+        plain = replace(sample, context="", chat="", answers=tuple(dict.fromkeys(answers)), rejected=rejected)
+        return super().truncate_live(replace(plain, logged=sample.logged and self._spelt(sample.logged)))
+
+    def test_sets(self, upstream: BySource, evolving: BySource, ood: BySource) -> dict[str, list[Sample]]:
+        """Measure refusals on every source, since a text of any of them may be out of scope."""
+        every = interleave(dict(enumerate([*upstream.values(), *evolving.values(), *ood.values()])))
+        judged = [sample for sample in every if sample.judged]
+        return super().test_sets(upstream, evolving, ood) | {
+            "ekg": [sample for sample in judged if not sample.answers],
+            "far": [sample for sample in judged if sample.answers],
+        }
+
+    def build_pools(self, corpus: Corpus, log: Sequence[Sample]) -> Pools:
+        """Build the pools, and set aside what a bare encoder is to be trained on."""
+        self._settle_spellings(corpus, log)
+        self._notes = list(self._on_unlabelled(corpus, log))
+        corpus = self._labelled(corpus)
+        log = [
+            sample if self._has_label(sample) else replace(sample, answers=(), judged=False) for sample in log
+        ]
+        if self.config.stream.last_part and is_sorted_by_label(log):
+            log = Random(self.config.data.split_seed).sample(log, len(log))
+            self._notes.append(
+                "The log has no times and is sorted by label, so its rows were shuffled. "
+                "To keep their order, number them in a column `time`."
+            )
+        pools = super().build_pools(corpus, log)
+        if self.language_model.is_bare:
+            # Its f_0 never served anyone, so that one's answers are only guesses, and nothing to keep.
+            pools = pools.relabelled(lambda sample: sample if sample.judged else None)
+            samples = self.pretraining_samples(corpus, 1)[0] if corpus["upstream"] else pools.memory
+            self.recipe = self._head_recipe(samples)
+            self._add_to_base_model(samples)
+        stream = pools.stream
+        taught = [*pools.memory, *stream.upstream, *stream.evolving, *interleave(stream.ood), *stream.log]
+        if (
+            self.language_model.rows_of(self._labels_after(taught)).row(()) == NO_ROW
+            and not pools.held_out["ekg"]
+        ):
+            return replace(pools, held_out={**pools.held_out, "far": []})  # It will never refuse a text.
+        return pools
+
+    def pretraining_samples(self, corpus: Corpus, validation_size: int) -> tuple[list[Sample], list[Sample]]:
+        """Return those samples, and give their labels rows in the head."""
+        if not self._spellings:
+            self._settle_spellings(corpus, ())
+        training, validation = super().pretraining_samples(self._labelled(corpus), validation_size)
+        self._add_to_base_model(training)
+        return training, validation
+
+    def warnings(self, corpus: Corpus, built: Pools) -> Iterator[str]:
+        yield from self._notes
+        known, tested = self.language_model.labels, built.held_out["ukr"]
+        labels = {label for sample in tested for label in sample.answers}
+        if self.recipe and not corpus["upstream"]:
+            yield (
+                f"{self.config.model.name} has no labels of its own, so the first version is that model "
+                f"trained on {counted(len(self.recipe.samples), 'text')} with "
+                f"{counted(len(known), 'label')}, from the first part of the log."
+            )
+        if labels and labels.isdisjoint(known):
+            yield (
+                f"The model knows none of the data's labels, such as {min(labels)!r}. Its own are "
+                f"{', '.join(known):.200}. If they mean the same, rename them in its config.json."
+            )
+        # A head that is trained here never sees the test set.
+        untrue = ON_TRAINING_DATA.format("ukr") if self.recipe else None
+        yield from (warning for warning in super().warnings(corpus, built) if warning != untrue)
 
     def label_set(self, model: Any) -> tuple[Mapping[str, str], int]:
         return _with_labels(spellings(model.known_labels, ())), self.options.max_labels
@@ -79,46 +183,26 @@ class Classify(LabelledTextTask):
     def labels_in_data(self) -> Mapping[str, str]:
         return _with_labels(self._spellings)
 
-    def state(self, model: Any) -> list[str]:
-        return list(model.known_labels)
+    # The prompt and the model
 
-    def load_state(self, model: Any, state: list[str]) -> None:
-        model.known_labels = list(state)
-
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        """Return the logits of the known labels. A row whose label is not among them has no loss."""
-        import torch
-
-        from cluster.task import wants_features
-
-        logits, features = self.pretrained.classify(model, [row.inputs for row in rows], wants_features())
-        targets = torch.tensor(self._targets(model, rows), device=logits.device)
-        losses = torch.nn.functional.cross_entropy(
-            logits, targets, ignore_index=NO_ROW, reduction="none", label_smoothing=label_smoothing
-        )
-        return list(map(Output, logits.split(1), losses.split(1), features))
-
-    def predict(self, model: Any, inputs: Sequence[Ids]) -> list[str]:
-        return self._best(model, self.pretrained.classify(model, inputs)[0])
+    def encode_query(self, query: Query) -> Ids:
+        cutting = {"truncation": True, "max_length": self.config.model.max_input_tokens}
+        return self.language_model.tokenizer(query.question, split_special_tokens=True, **cutting)[
+            "input_ids"
+        ]
 
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
         if not margins:
             return super().answer(model, queries, margins)
-        logits = self.pretrained.classify(model, list(map(self.encode_query, queries)))[0]
-        others = logits.double().log_softmax(1)
-        abstaining = others.new_full((len(others),), UNHEARD_OF)
-        if (row := self._labels(model.known_labels).row(())) != NO_ROW:
-            abstaining, others[:, row] = others[:, row].clone(), UNHEARD_OF
-        found = self._best(model, logits), (abstaining - others.amax(1)).tolist(), self._best(model, others)
-        return list(map(Answer, *found))
+        prompts = [self.prompt(query) for query in queries]
+        return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
 
-    def draft(self, base_model: Any, queries: Sequence[Query], probe: str | None) -> list[tuple[str, Tensor]]:
-        if probe:
-            raise TrainingError("task=classify has no prompts, so a strategy's `probe` must be null")
-        inputs = list(map(self.encode_query, queries))
-        with self.pretrained.inferring(base_model):
-            logits, features = self.pretrained.classify(base_model, inputs, with_features=True)
-        return list(zip(self._best(base_model, logits), features.cpu(), strict=True))
+    def draft(self, base_model: Any, queries: Sequence[Query]) -> list[tuple[str, Tensor]]:
+        classifier = self.language_model
+        inputs = [self.prompt(query).ids for query in queries]
+        with classifier.inferring(base_model):
+            logits, features = classifier.classify(base_model, inputs, with_features=True)
+        return list(zip(classifier.likeliest(base_model, logits), features.cpu(), strict=True))
 
     def open_model(self) -> Classifier:
         from sim.models.classifier import open_classifier
@@ -128,8 +212,9 @@ class Classify(LabelledTextTask):
             raise InputError(
                 f"model.abstention={model.abstention!r} is empty without its punctuation and articles."
             )
-        classifier = open_classifier(model, self.options.max_labels)
-        labels = self._labels(self._within_limit(classifier.labels))
+        key = partial(label_key, abstention=model.abstention)
+        classifier = open_classifier(model, self.options.max_labels, key)
+        labels = classifier.rows_of(self._within_limit(classifier.labels))
         if twins := [name for row, name in enumerate(labels.names) if labels.row([name]) != row]:
             raise InputError(
                 f"model.name={model.name} has two labels that count as {twins[0]!r}. "
@@ -137,12 +222,83 @@ class Classify(LabelledTextTask):
             )
         return classifier
 
-    def _targets(self, model: Any, rows: Sequence[Example]) -> list[int]:
-        known = self._labels(model.known_labels)
-        return [known.row(row.answers) if row.targets[0] == NO_ROW else row.targets[0] for row in rows]
+    def _head_recipe(self, samples: Sequence[Sample]) -> Recipe:
+        """Return how a bare encoder gets its head. Every block is trained, whichever the run goes on with."""
+        model = self.config.model
+        if not samples:
+            raise InputError(
+                f"model.name={model.name} has no labels of its own, and there are no labelled texts to "
+                "give it any. Add data.upstream, or raise stream.first_part."
+            )
+        # Not over the config's `update`, in which the rows of a comparison differ.
+        update = self.config.pretrain.over(UpdateConfig())
+        epochs = max(update.epochs, ceil(LEAST_STEPS / ceil(len(samples) / update.batch_size)))
+        update = update.model_copy(update={"epochs": epochs})
+        settings = (model.max_input_tokens, model.dropout, model.precision, model.abstention, update)
+        texts = [(sample.question, sample.answers) for sample in samples]
+        return Recipe(
+            name=f"classifier-{digest(self.language_model.revision, settings, texts)}",
+            title=f"the first version on {counted(len(samples), 'text')}",
+            samples=samples,
+            model=ModelConfig(name=model.name, train_embeddings=False),
+            update=update,
+            cluster=self.config.cluster,
+        )
 
-    def _best(self, model: Any, logits: Tensor) -> list[str]:
-        return [model.known_labels[row] for row in logits.argmax(1).tolist()]
+    # Labels
+
+    def _settle_spellings(self, corpus: Corpus, log: Sequence[Sample]) -> None:
+        sources = [samples for by_name in corpus.values() for samples in by_name.values()]
+        self._spellings = spellings(self.language_model.labels, [*sources, log])
+
+    def _spelt(self, label: str) -> str:
+        return self._spellings.get(normalise_label(label)) or label.strip()
+
+    def _has_label(self, sample: Sample) -> bool:
+        """Tell whether a sample's label is known. An empty one is, and means that it is out of scope."""
+        return sample.judged and all(
+            self._spellings.get(normalise_label(label), label) for label in sample.answers
+        )
+
+    def _labelled(self, corpus: Corpus) -> Corpus:
+        return {
+            role: {
+                name: kept
+                for name, samples in by_name.items()
+                if (kept := list(filter(self._has_label, samples)))
+            }
+            for role, by_name in corpus.items()
+        }
+
+    def _on_unlabelled(self, corpus: Corpus, log: Sequence[Sample]) -> Iterator[str]:
+        """Yield a sentence for each source with rows whose label says that there is none."""
+        sources = [(name, samples) for by_name in corpus.values() for name, samples in by_name.items()]
+        for name, samples in [*sources, ("the log", [sample for sample in log if sample.judged])]:
+            if count := sum(not self._has_label(sample) for sample in samples):
+                yield (
+                    f"Unlabelled, and so neither learned from nor tested: {counted(count, 'row')} of {name}, "
+                    "with a label such as -1, N/A or #REF!."
+                )
+
+    def _labels_after(self, samples: Sequence[Sample]) -> list[str]:
+        """Return f_0's labels with those that the samples add, or raise if the head has no room for them."""
+        known = self.language_model.rows_of(self.language_model.labels)
+        return self._within_limit(known.extended(sample.answers for sample in samples if sample.judged))
+
+    def _add_to_base_model(self, samples: Sequence[Sample]) -> None:
+        if len(labels := self._labels_after(samples)) == 1:  # transformers stores no classifier of one label.
+            labels = self.language_model.rows_of(labels).extended([()])
+        if len(labels) == 1:
+            raise InputError("None of the texts that the first version is to be trained on has a label.")
+        self.language_model.labels = labels
+
+    def _within_limit(self, labels: list[str]) -> list[str]:
+        if len(labels) > self.options.max_labels:
+            raise InputError(
+                f"The model and the data have {len(labels):,} labels, and classify.max_labels is "
+                f"{self.options.max_labels:,}. Raise it, if the column of labels is the right one."
+            )
+        return labels
 
 
 def _with_labels(spelt: Mapping[str, str | None]) -> dict[str, str]:

@@ -83,6 +83,9 @@ class DoubleHeads(GenerativeModel):
         lora.inject(model, self.config.lora, spared=["multiple_choice_head.summary"])
         model.multiple_choice_head.requires_grad_(True)
 
+    def length(self, row: Example) -> int:
+        return len(row.inputs) + len(row.targets) + sum(map(len, row.distractors))
+
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         """Make one teacher-forced pass over `rows`."""
         return [output for output, _ in self._forward(model, rows, label_smoothing)]

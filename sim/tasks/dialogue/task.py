@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sim.core.errors import InputError
@@ -10,6 +11,7 @@ from sim.core.samples import Sample
 from sim.data.pools import Pools
 from sim.data.shortcomings import ON_TRAINING_DATA
 from sim.data.sources import DefaultSources
+from sim.models.base import Prompt
 from sim.streams.builtin import Epochs
 from sim.tasks import reading
 from sim.tasks.base import Task
@@ -19,7 +21,7 @@ from sim.tasks.dialogue.metrics import ChoiceAccuracy, ReplyPerplexity, WebPerpl
 from sim.tasks.dialogue.options import DialogueOptions
 from sim.tasks.dialogue.pools import build_dialogue_pools
 from sim.tasks.dialogue.sources import DialogueCorpus
-from strategies import Answer, Example, Output, Query
+from strategies import Answer, Example, Query
 
 if TYPE_CHECKING:
     from sim.tasks.dialogue.model import DoubleHeads
@@ -40,7 +42,7 @@ class Dialogue(Task):
     test_options = ("test_distractors",)
 
     options: DialogueOptions
-    pretrained: DoubleHeads
+    language_model: DoubleHeads
 
     def open_model(self) -> DoubleHeads:
         from sim.tasks.dialogue.model import open_double_heads
@@ -56,7 +58,7 @@ class Dialogue(Task):
         return sources.dialogue_fingerprints(corpus)
 
     def build_pools(self, corpus: DialogueCorpus, log: Sequence[Sample]) -> Pools:
-        return build_dialogue_pools(corpus, self.pretrained, self.config, self.options)
+        return build_dialogue_pools(corpus, self.language_model, self.config, self.options)
 
     def pretraining_samples(self, corpus: Any, validation_size: int) -> tuple[list[Sample], list[Sample]]:
         raise InputError("`pretrain` is not for the dialogue task, whose f_0 is a GPT-2 as it was published.")
@@ -76,26 +78,21 @@ class Dialogue(Task):
     def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
         return _encoded(query).example
 
-    def length(self, row: Example) -> int:
-        return len(row.inputs) + len(row.targets) + sum(map(len, row.distractors))
-
-    def query_length(self, query: Query) -> int:
-        return self.length(_encoded(query).example)
-
-    def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        return self.pretrained.outputs(model, rows, label_smoothing)
+    def _render(self, query: Query) -> Prompt:
+        row = _encoded(query).example
+        return Prompt((*row.inputs, *row.targets, *chain(*row.distractors)))
 
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
         """Answer with the chosen reply, and with the loss of the true one or of the page."""
         encoded = list(map(_encoded, queries))
-        ratings = self.pretrained.rate(model, [query.example for query in encoded])
+        ratings = self.language_model.rate(model, [query.example for query in encoded])
         return [
             Answer(query.candidates[choice] if query.candidates else "", loss=loss)
             for query, (loss, choice) in zip(encoded, ratings, strict=True)
         ]
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
-        return [choice == 0 for _, choice in self.pretrained.rate(model, rows)]
+        return [choice == 0 for _, choice in self.language_model.rate(model, rows)]
 
 
 def _encoded(query: Query) -> EncodedQuery:

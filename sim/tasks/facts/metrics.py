@@ -13,10 +13,13 @@ class Kept(Metric):
     role = "learning"
 
     def compute(self, evaluation: Evaluation) -> float | None:
-        return percent(each.correct for each in _arrived(evaluation, self.name))
+        return percent(outcome.correct for outcome in self._judged(evaluation))
 
     def count(self, evaluation: Evaluation) -> int:
-        return len(_arrived(evaluation, self.name))
+        return len(self._judged(evaluation))
+
+    def _judged(self, evaluation: Evaluation) -> list[Outcome]:
+        return [outcome for outcome in _arrived(evaluation, self.name) if outcome.correct is not None]
 
 
 class Rephrased(Kept):
@@ -50,14 +53,14 @@ class Stale(Metric):
     lower_is_better = True
 
     def compute(self, evaluation: Evaluation) -> float | None:
-        return percent(each.is_stale for each in self._changed(evaluation))
+        return percent(outcome.is_stale for outcome in self._changed(evaluation))
 
     def count(self, evaluation: Evaluation) -> int:
         return len(self._changed(evaluation))
 
     def _changed(self, evaluation: Evaluation) -> list[Outcome]:
-        arrived = [each for name in ("kept", "rephrased") for each in _arrived(evaluation, name)]
-        return [each for each in arrived if each.sample.outdated]
+        arrived = [outcome for name in ("kept", "rephrased") for outcome in _arrived(evaluation, name)]
+        return [outcome for outcome in arrived if outcome.sample.outdated]
 
 
 def _arrived(evaluation: Evaluation, test_set: str) -> list[Outcome]:
@@ -65,11 +68,11 @@ def _arrived(evaluation: Evaluation, test_set: str) -> list[Outcome]:
 
     A fact that f_0 knows, and that never changes, needs no correction and is left out.
     """
-    asked = {sample.article for own in evaluation.traffic.seen.values() for sample in own}
+    asked = {sample.article for samples in evaluation.traffic.seen.values() for sample in samples}
     known = {
-        each.sample.article
-        for each in evaluation.initial["kept"]
-        if each.correct and len(each.sample.history) < 2
+        outcome.sample.article
+        for outcome in evaluation.initial["kept"]
+        if outcome.correct and len(outcome.sample.history) < 2
     }
-    outcomes = (each for each in evaluation.sets[test_set] if each.sample.article not in known)
-    return [each for each in outcomes if each.sample.article in asked or not asked]
+    outcomes = (outcome for outcome in evaluation.sets[test_set] if outcome.sample.article not in known)
+    return [outcome for outcome in outcomes if outcome.sample.article in asked or not asked]

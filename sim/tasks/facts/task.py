@@ -53,7 +53,7 @@ class Facts(Generate):
     }
 
     @classmethod
-    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
+    def matches_log(cls, log: Sequence[Sample], architecture: Any) -> bool:
         return False
 
     def table_columns(self) -> Columns:

@@ -25,7 +25,9 @@ MOST_CUTS = 48
 """After this many cuts within turns, a conversation keeps its last tokens. Each cut renders it anew."""
 
 
-def fitted_ids(generator: Generator, messages: list[Message], tools: Tools) -> tuple[tuple[int, ...], bool]:
+def truncated_ids(
+    generator: Generator, messages: list[Message], tools: Tools
+) -> tuple[tuple[int, ...], bool]:
     """Return a conversation's ids within `model.max_input_tokens`, and whether it had to be shortened.
 
     The oldest exchanges go first, then the tools' definitions, then the middle of the longest turns.

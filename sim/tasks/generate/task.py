@@ -1,10 +1,9 @@
 """The task of writing a reply to a prompt or a chat."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import strategies
 from sim.core.errors import InputError
@@ -14,8 +13,8 @@ from sim.data.logs.labelled import labelled_samples
 from sim.data.logs.layouts import table_columns
 from sim.data.pools import Pools
 from sim.data.rows import Columns, Rows
+from sim.models.base import LanguageModel, Prompt
 from sim.scorers.matching import Text
-from sim.tasks.base import Ids
 from sim.tasks.writing import SHORT_ANSWER, WritingTask
 from strategies import Query
 
@@ -37,7 +36,7 @@ class Generate(WritingTask):
     # Data
 
     @classmethod
-    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
+    def matches_log(cls, log: Sequence[Sample], architecture: Any) -> bool:
         return True
 
     def table_columns(self) -> Columns:
@@ -47,12 +46,15 @@ class Generate(WritingTask):
         """Read labelled data, which has a log's layouts. Rows without a right answer are refused."""
         return labelled_samples(list(rows), origin, self.config.data)
 
-    def fit_live(self, sample: Sample) -> Sample:
-        """Mark a sample that `encode_query` shortens. One without an answer calls for the abstention."""
-        answers = sample.answers or (self.config.model.abstention,) * sample.judged
+    def truncate_live(self, sample: Sample) -> Sample:
+        """Mark a sample whose prompt is shortened. One without an answer calls for the abstention."""
+        answers = sample.answers
+        if sample.judged and not answers:
+            answers = (self.config.model.abstention,)
         kind = None if sample.kind == "unanswerable" else sample.kind
-        shortened = self._encoded(sample.query)[1]
-        return replace(sample, answers=answers, kind=kind, shortened=shortened, flaw=self.flaw(answers, None))
+        shortened = self.prompt(sample.query).shortened
+        flaw = self.untrainable_reason(answers, None)
+        return replace(sample, answers=answers, kind=kind, shortened=shortened, flaw=flaw)
 
     def warnings(self, corpus: Any, built: Pools) -> Iterator[str]:
         samples = (*built.stream.log, *built.stream.upstream)
@@ -64,35 +66,36 @@ class Generate(WritingTask):
             )
         yield from super().warnings(corpus, built)
 
-    # Training and answering
+    # The prompt and the model
 
-    def open_model(self) -> "Generator":
-        self.pretrained = super().open_model()
-        if self._encoded(Query("?"))[1]:
+    def open_model(self) -> LanguageModel:
+        self.language_model = super().open_model()
+        if self._render(Query("?")).shortened:
             raise InputError(
                 "model.prompt, generate.system and the chat template alone fill model.max_input_tokens. "
                 "Raise that limit."
             )
-        return self.pretrained
+        return self.language_model
 
     @property
     def prompts(self) -> list[str]:
         system = self.options.system
         return [f"system: {system}", f"user: {self.config.model.prompt}"] if system else super().prompts
 
-    def encode_query(self, query: Query) -> Ids:
-        return self._encoded(query)[0]
+    def _render(self, query: Query) -> Prompt:
+        from sim.tasks.generate.prompts import truncated_ids  # Checking a config should not wait for Jinja.
 
-    def _encoded(self, query: Query) -> tuple[Ids, bool]:
-        from sim.tasks.generate.prompts import fitted_ids  # Checking a config should not wait for Jinja.
-
-        as_text = self.pretrained.as_text
-        chat = json.loads(as_text(query.chat)) if query.chat else {"messages": [{"role": "user"}]}
-        messages, context = chat["messages"], "" if query.chat else as_text(query.context.strip())
-        text = self.config.model.prompt.format(input=as_text(query.question), context=context)
+        model = self.language_model
+        query = Query(model.escape(query.question), model.escape(query.context), model.escape(query.chat))
+        context = "" if query.chat else query.context.strip()  # A chat's other turns are its context.
+        text = self.config.model.prompt.format(input=query.question, context=context)
         if context and "context" not in self.fields:
             text = f"{context}\n\n{text}"
+        messages, tools = query.messages, query.tools
         messages[last_user_turn(messages)]["content"] = text
         if self.options.system and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": self.options.system})
-        return fitted_ids(self.pretrained, messages, chat.get("tools"))
+        if model.tokenizer is None:
+            return Prompt((), messages, tools)
+        ids, shortened = truncated_ids(cast("Generator", model), messages, tools)
+        return Prompt(ids, messages, tools, shortened)

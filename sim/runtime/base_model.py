@@ -1,0 +1,67 @@
+"""Getting f_0 ready for a run, which for a task with a `Recipe` means training it once."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
+from cluster.handles import Handle
+from cluster.rank import Rank
+from cluster.ranks import start_training, trained_weights
+from cluster.trainer import TrainerSpec
+from sim.core.errors import require_cache
+from sim.core.progress import ProgressReport
+from sim.models.recipe import Recipe
+from sim.tasks.base import Task
+from strategies import Episode, Options
+from strategies.finetune import Finetune
+
+STEPS_BETWEEN_REPORTS = 10
+
+
+def is_untrained(task: Task) -> bool:
+    """Tell whether f_0 has yet to be trained on this machine, which takes ranks."""
+    return task.recipe is not None and not task.recipe.folder.exists()
+
+
+def make_ready(task: Task, ranks: Handle[Rank], progress: ProgressReport) -> None:
+    """See that f_0 exists, that the opened `task` has it, and that every node can reach it.
+
+    Args:
+        task: An opened task, whose pools have been built.
+        ranks: The ranks that train f_0, if it `is_untrained`.
+        progress: Takes reports on that training.
+    """
+    if recipe := task.recipe:  # This process may be on another node than the one that opened the task.
+        if is_untrained(task):
+            _train(task, recipe, ranks, progress)
+        trained = task.config.model.model_copy(update={"name": str(recipe.folder)})
+        task.language_model = task.opened(trained).language_model
+        task.recipe = replace(recipe, samples=())  # They need not travel to the actors.
+    task.language_model.share()
+
+
+def _train(task: Task, recipe: Recipe, ranks: Handle[Rank], progress: ProgressReport) -> None:
+    """Fill the recipe's folder, unless another process has by now."""
+    folder, work = recipe.folder, f"Training {recipe.title} (only this once)"
+    require_cache(folder.parent, "XDG_CACHE_HOME")
+    with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
+        if folder.exists():
+            return
+        progress(work, 0, 0)
+        task = (
+            task.opened(recipe.initialise(recipe.model)) if recipe.initialise else task.training(recipe.model)
+        )
+        task.pretrained.share()
+        rows = [task.example(sample.query, sample.answers) for sample in recipe.samples]
+        parts = {"finetune": (Finetune, Options())}
+        start_training(ranks, TrainerSpec(task, recipe.update, recipe.cluster, seed=0, parts=parts))
+        ranks.call(Rank.begin_update, Episode(1, rows, []))
+        progress(work, 0, 1)
+        while (share := ranks.call(Rank.continue_update, STEPS_BETWEEN_REPORTS)) is not None:
+            progress(work, share, 1)
+        trained = Path(scratch, "trained")
+        trained.mkdir(mode=0o700)  # It may have learned users' data.
+        task.pretrained.save_model(task.pretrained.load_with(trained_weights(ranks)), trained)
+        trained.rename(folder)
