@@ -5,11 +5,8 @@ exact run of the same seed. Finished runs in OUT are kept.
 """
 
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import closing
 from pathlib import Path
-from queue import SimpleQueue
 from statistics import fmean
 
 from sim.resolve.load import load_config
@@ -18,9 +15,9 @@ from sim.results.run import Run
 from sim.results.statistics import by_seed, interval
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import Silent
-from sim.runtime.recovery import run_to_end
-from sim.runtime.session import on_cluster, plan_actors
-from sim.runtime.simulation import Simulation
+from sim.runtime.session import on_cluster
+from sim.workflows.experiment.base import Experiment, Job
+from sim.workflows.experiment.in_process import InProcess
 
 SEEDS = range(3)
 SHORT = {
@@ -48,31 +45,20 @@ def run_all(data, out, names):
     def config(name, seed=0):
         return load_config("small", SHORT | VARIANTS[name] | {"data.dir": data, "seed": seed})
 
-    def run_once(name, seed):
-        directory, resolved = out / name / f"seed-{seed}", ResolvedConfig(config(name, seed))
-        if not ((directory / "summary.json").exists() and Run(directory).completed):
-            directory.mkdir(parents=True, exist_ok=True)
-            actors = idle.get()
-            try:
-                with resolved.writer(directory, time.time()) as writer:
-                    run_to_end(Simulation(resolved, assets[name], actors, writer, Silent()), keep_model=False)
-            finally:
-                idle.put(actors)
-        return Run(directory)
+    def folder(name, seed):
+        return out / name / f"seed-{seed}"
 
-    corpus, cluster, idle = (
-        ResolvedConfig(config("exact")).read_corpus(),
-        config("exact").cluster,
-        SimpleQueue(),
-    )
+    corpus, cluster = ResolvedConfig(config("exact")).read_corpus(), config("exact").cluster
     assets = {name: RunAssets(ResolvedConfig(config(name)), corpus) for name in names}
-    with on_cluster(Silent(), cluster), ExitStack() as groups:
-        start_actors, at_once = plan_actors(cluster, "costs", len(names) * len(SEEDS))
-        for _ in range(at_once):
-            idle.put(groups.enter_context(start_actors()))
-        with ThreadPoolExecutor(at_once) as threads:
-            runs = {name: [threads.submit(run_once, name, seed) for seed in SEEDS] for name in names}
-            return {name: [run.result() for run in own] for name, own in runs.items()}
+    jobs = [
+        Job(f"{name}, seed {seed}", ResolvedConfig(config(name, seed)), assets[name], folder(name, seed))
+        for name in names
+        for seed in SEEDS
+        if not ((folder(name, seed) / "summary.json").exists() and Run(folder(name, seed)).completed)
+    ]
+    with on_cluster(Silent(), cluster), closing(InProcess(cluster, "costs", len(jobs))) as executor:
+        executor.run(Experiment(jobs))
+    return {name: [Run(folder(name, seed)) for seed in SEEDS] for name in names}
 
 
 def main(data, out, *names):

@@ -44,3 +44,25 @@ class Stored(Generic[T]):
 
     def get(self) -> T:
         return running_ray().get(self._value) if self._is_reference else self._value
+
+
+class _Shelf:
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def put(self, name: str, value: Any) -> None:
+        self._values[name] = value
+
+    def get(self, name: str) -> Any:
+        return self._values[name]
+
+    def remove(self, name: str) -> None:
+        del self._values[name]
+
+
+def open_shelf() -> Any:
+    """Start an actor on this node that keeps values by name, with `put`, `get` and `remove`."""
+    ray = running_ray()
+    node = ray.get_runtime_context().get_node_id()
+    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+    return ray.remote(num_cpus=0, scheduling_strategy=here)(_Shelf).remote()

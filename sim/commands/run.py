@@ -48,10 +48,8 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         terminal.display(display)
     print_decision(terminal, decision)
     took = "Took {total}: start-up {startup}, serving {serve}, updates {update}, evaluation {evaluate}."
-    took = "Took {total}." if beside else took
-    terminal.note(
-        "\n" + took.format(**{name: duration(value) for name, value in run.summary["seconds"].items()})
-    )
+    seconds = {phase: duration(value) for phase, value in run.summary["seconds"].items()}
+    terminal.note("\n" + ("Took {total}." if beside else took).format(**seconds))
     terminal.note(f"Results: {run.path}\nReport:  {run.path / REPORT}")
     print_next_steps(terminal, decision)
     return 0

@@ -18,7 +18,6 @@ SWEEP_STATE = "sweep.json"
 TABLE = "trials.csv"
 BEST_CONFIG = "best.yaml"
 BEST_RUN = "best"
-CHECKPOINT = "checkpoint.safetensors"
 
 
 def trial_name(number: int) -> str:
@@ -51,12 +50,11 @@ def mean_report(reports: Sequence[Report]) -> Report:
     def mean(field: str) -> Metrics:
         rows = [getattr(report, field) for report in reports]
         values = {key: [row[key] for row in rows if row[key] is not None] for key in rows[0]}
-        return {key: fmean(own) if own else None for key, own in values.items()}
+        return {key: fmean(found) if found else None for key, found in values.items()}
 
     means = {field: mean(field) for field in ("metrics", "initial", "means")}
-    return reports[0].model_copy(
-        update=means | {"compute_seconds": sum(each.compute_seconds for each in reports)}
-    )
+    seconds = sum(report.compute_seconds for report in reports)
+    return reports[0].model_copy(update=means | {"compute_seconds": seconds})
 
 
 class Trial(BaseModel):
@@ -66,6 +64,9 @@ class Trial(BaseModel):
     settings: Point
     status: Literal["waiting", "running", "completed", "stopped", "failed"] = "waiting"
     reports: list[Report] = []
+    """Those of its first seed. Once it has completed, the last is the mean over its seeds."""
+    seed_reports: dict[int, Report] = {}
+    """While it is unfinished, the last report of each seed that has completed, counted from 0."""
     error: str = ""
     started: float | None = None
     ended: float | None = None

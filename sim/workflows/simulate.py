@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from cluster.importing import import_at_once, without_collection
 from sim.config.schema import CompareConfig, Config
@@ -23,13 +22,10 @@ from sim.results.directory import (
     slug,
 )
 from sim.results.run import Run
-from sim.results.writer import RunWriter, as_yaml
+from sim.results.writer import as_yaml
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.resuming import has_checkpoint, may_go_on, reopened
-from sim.runtime.session import on_cluster, plan_actors
-
-if TYPE_CHECKING:
-    from sim.runtime.simulation import Simulation
+from sim.runtime.session import on_cluster
 
 
 def run_simulation(
@@ -42,8 +38,13 @@ def run_simulation(
 ) -> Path:
     """Run or resume one simulation, and return its directory.
 
-    `started` is the moment, on the wall clock, from which the run's seconds count. `beside` differs from
-    `config` only in its strategy and what that sets, and is run afterwards on the same actors.
+    Args:
+        config: Its checked settings.
+        out: Its folder, or None for a new one under `runs/`.
+        observer: Receives its progress.
+        started: The Unix time from which its seconds count.
+        resume: Whether to go on with an earlier attempt in `out`.
+        beside: The same settings with another strategy, to run afterwards on the same actors.
     """
     with (
         _directory(config, out, resume, observer) as directory,
@@ -55,26 +56,70 @@ def run_simulation(
             observer.note("The run is already complete.")
             _save_budget(Run(directory), config.compare.budget)
             _write_report(directory, observer)
+            drop_checkpoints(directory)  # A kill may have come just before that.
         else:
-            resolved = ResolvedConfig(config)
-            with ExitStack() as resources:
-                with resolved.writer(directory, started) as writer:
-                    simulation = _simulate(resolved, writer, observer, resources, beside)
-                if beside:
-                    _run_beside(simulation, beside)
-            _write_report(directory, observer)
-            writer.finish()
-        drop_checkpoints(directory)
+            _simulate(ResolvedConfig(config), beside, directory, observer, started)
     return directory
 
 
-def run_or_resume(config: Config, folder: Path, observer: Observer, work: str) -> None:
-    """Run `config` in `folder`, and show only its progress. An earlier attempt at it goes on."""
-    if not (is_begun := may_go_on(folder, config)):
+def run_winner(config: Config, folder: Path, observer: Observer, work: str, if_it_fails: str) -> None:
+    """Run the settings that an experiment chose as a whole run, with its model and report.
+
+    Args:
+        config: The settings, on the data that the experiment kept apart.
+        folder: An earlier attempt there goes on if its settings are the same, and is renamed if not.
+        observer: Receives only its progress.
+        work: The name of that progress.
+        if_it_fails: The sentence to put before a failure's message.
+    """
+    is_begun = may_go_on(folder, config)
+    if not is_begun:
         move_aside(folder)
     observer.progress(work, 0, 0)
     quiet = EpisodeCount(observer, work, {work: config.stream.episodes}).observer_of(work)
-    run_simulation(config, folder, quiet, time.time(), resume=is_begun)
+    try:
+        run_simulation(config, folder, quiet, time.time(), resume=is_begun)
+    except RunError as error:
+        raise RunError(f"{if_it_fails} {error}") from error
+
+
+def _simulate(
+    resolved: ResolvedConfig, beside: Config | None, directory: Path, observer: Observer, started: float
+) -> None:
+    cluster = resolved.config.cluster
+    with ExitStack() as resources:
+        # Opened first, so that a run that is killed while it reads its data has its settings to resume with.
+        with resolved.writer(directory, started) as writer:
+            observer.stage("Reading the data")
+            corpus = resolved.read_corpus()
+            resources.enter_context(on_cluster(observer, cluster))
+            with without_collection():  # These import torch, whose seconds bad input should not wait for.
+                from sim.runtime.assets import RunAssets
+                from sim.workflows.experiment.base import Experiment, Job
+                from sim.workflows.experiment.in_process import InProcess
+
+            executor = resources.enter_context(closing(InProcess(cluster, "run")))
+            executor.workers[0].actors()  # They start while the pools are built.
+            observer.stage("Building the pools")
+            import_at_once("sim.models.loading")
+            assets = RunAssets(resolved, corpus, for_many_runs=False)
+            assets.admit(resolved, is_new=not has_checkpoint(directory))
+            other = ResolvedConfig(beside) if beside else None
+            if other:
+                assets.admit(other)
+            assets.report(observer)
+            job = Job("run", resolved, assets, directory, observer, keeps_model=True, writer=writer)
+            executor.run(Experiment([job]))
+        if other:
+            name = slug(other.config.strategy)
+            observer.note(f"\nNow the same stream, with {name}:")
+            try:
+                executor.run(Experiment([Job(BESIDE, other, assets, directory / BESIDE, observer)]))
+            except RunError as error:  # The first run is whole without it.
+                observer.warn(f"{name}: {error}")
+            drop_checkpoints(directory / BESIDE)  # It is never resumed.
+    _write_report(directory, observer)
+    writer.finish()
 
 
 @contextmanager
@@ -130,47 +175,3 @@ def _write_report(directory: Path, observer: Observer) -> None:
     from sim.report.page import write_report  # matplotlib is slow to import.
 
     write_report([directory])
-
-
-def _simulate(
-    resolved: ResolvedConfig,
-    writer: RunWriter,
-    observer: Observer,
-    resources: ExitStack,
-    beside: Config | None,
-) -> "Simulation":
-    """Take a run to its end. Its cluster and its actors stay, for as long as `resources` does."""
-    observer.stage("Reading the data")
-    corpus, cluster = resolved.read_corpus(), resolved.config.cluster
-    resources.enter_context(on_cluster(observer, cluster))
-    with without_collection():  # These import torch, whose seconds bad input should not wait for.
-        from sim.runtime.assets import RunAssets
-        from sim.runtime.recovery import run_to_end
-        from sim.runtime.simulation import Simulation
-
-    start_actors, _ = plan_actors(cluster, "run")
-    actors = resources.enter_context(start_actors())
-    observer.stage("Building the pools")
-    import_at_once("sim.models.loading")  # While the actors start.
-    assets = RunAssets(resolved, corpus, for_many_runs=False)
-    assets.admit(resolved, is_new=not has_checkpoint(writer.directory))
-    if beside:
-        assets.admit(ResolvedConfig(beside), is_new=True)
-    assets.report(observer)
-    run_to_end(simulation := Simulation(resolved, assets, actors, writer, observer))
-    return simulation
-
-
-def _run_beside(first: "Simulation", config: Config) -> None:
-    from sim.runtime.recovery import run_to_end
-    from sim.runtime.simulation import Simulation
-
-    observer, folder, resolved = first.observer, first.writer.directory / BESIDE, ResolvedConfig(config)
-    observer.note(f"\nNow the same stream, with {slug(config.strategy)}:")
-    folder.mkdir()
-    try:
-        with resolved.writer(folder, time.time()) as writer:
-            run_to_end(Simulation(resolved, first.assets, first.actors, writer, observer), keep_model=False)
-    except RunError as error:  # The first run is whole without it.
-        observer.warn(f"{slug(config.strategy)}: {error}")
-    drop_checkpoints(folder)

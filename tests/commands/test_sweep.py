@@ -112,11 +112,11 @@ def test_a_resumed_trial_goes_on_from_its_checkpoint_and_equals_an_unbroken_one(
 
 
 def test_only_an_unfinished_trial_has_a_checkpoint(resumed):
-    kept = [
-        [file.parent.name for file in s.path.glob("trials/*/*.safetensors")]
-        for s in (resumed.before, resumed.sweep)
-    ]
-    assert kept == [[survivors_of(resumed.sweep)[0].path.name], []]
+    before, after = (
+        {file.parents[1].name for file in sweep.path.glob("trials/*/checkpoints/*.safetensors")}
+        for sweep in (resumed.before, resumed.sweep)
+    )
+    assert (before, after) == ({survivors_of(resumed.sweep)[0].path.name}, set())
 
 
 def test_only_the_chosen_config_meets_the_test_sets(resumed):

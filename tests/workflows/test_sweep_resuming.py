@@ -7,7 +7,7 @@ import pytest
 
 import sim
 from sim.results.writer import write_config
-from sim.workflows.sweep import stages
+from sim.workflows.sweep import trials
 from tests.support.command import ROOT
 
 MINE = "er+mine.py:MyStrategy"
@@ -27,7 +27,7 @@ def sweep(tmp_path, monkeypatch):
         sim.sweep(config, settings, out=tmp_path / "out", **arguments)
         return plans[-1]
 
-    monkeypatch.setattr(stages, "run_stages", save_only)
+    monkeypatch.setattr(trials, "run_trials", save_only)
     (tmp_path / "job").mkdir()
     monkeypatch.chdir(tmp_path / "job")
     shutil.copy(ROOT / "examples/my_strategy.py", "mine.py")
@@ -61,7 +61,7 @@ def test_editing_a_strategy_does_not_reach_a_running_sweep(sweep, monkeypatch):
         assert plan.config_at(plan.corner).params["my_strategy"]["strength"] == 10
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(stages, "run_stages", edit)
+    monkeypatch.setattr(trials, "run_trials", edit)
     with pytest.raises(KeyboardInterrupt):
         sweep(settings={"strategy": MINE}, space="paper")
     assert not Path("../out").exists(), "an early Ctrl-C must leave --out free"

@@ -2,16 +2,14 @@
 
 import math
 from statistics import fmean
-from types import SimpleNamespace
 
 import pytest
 
 from sim.resolve.components import Components
 from sim.resolve.load import load_config
 from sim.results.study import importance
-from sim.results.sweep_state import SweepState
-from sim.workflows.sweep.search import candidates
-from sim.workflows.sweep.stopping import for_scheduler, scheduler
+from sim.results.sweep_state import SweepState, Trial
+from sim.workflows.sweep.search import EarlyStopping, candidates
 from tests.support.sweep_states import add, report, state_of
 
 SPACE = {"update.lr": {"loguniform": [1e-6, 1]}, "params.er.buffer_size": {"lograndint": [1, 1000]}}
@@ -68,16 +66,20 @@ def test_the_grace_period_counts_new_queries_and_ends_within_the_run():
 
 
 @pytest.mark.parametrize(
-    ("later", "decision"),
+    ("later", "stops"),
     [
-        (report(24, ekg=0), "CONTINUE"),
-        (report(30, ekg=10), "STOP"),
-        (report(30, ekg=60), "CONTINUE"),
-        (report(30, ekg=60, ukr=70), "STOP"),
+        (report(24, ekg=0), False),
+        (report(30, ekg=10), True),
+        (report(30, ekg=60), False),
+        (report(30, ekg=60, ukr=70), True),
     ],
 )
-def test_asha_judges_a_trial_by_those_of_before_a_resume(later, decision):
-    state, trial = state_of(report(30, ekg=40), report(30, ekg=50)), SimpleNamespace(trial_id="new")
-    asha = scheduler(state)
-    asha.on_trial_add(None, trial)
-    assert asha.on_trial_result(None, trial, for_scheduler(later, state)) == decision
+def test_asha_judges_a_trial_by_those_of_before_a_resume(later, stops):
+    stopping = EarlyStopping(state_of(report(30, ekg=40), report(30, ekg=50)))
+    assert stopping.should_stop(Trial(number=3, settings={}), later) == stops
+
+
+@pytest.mark.parametrize("rules", [{"asha": False}, {"objective": "pareto"}])
+def test_some_sweeps_stop_no_trial(rules):
+    stopping = EarlyStopping(state_of(report(30, ekg=40), report(30, ekg=50), **rules))
+    assert not stopping.should_stop(Trial(number=3, settings={}), report(30, ekg=10))

@@ -1,7 +1,7 @@
 """A comparison, from its plan to its directory."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from sim.config.layers import read_yaml
@@ -10,7 +10,9 @@ from sim.core.errors import InputError
 from sim.core.wording import counted
 from sim.data.shortcomings import check_enough_to_compare
 from sim.report.page import write_report
+from sim.resolve.load import complete
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.advice.on_log import reasons
 from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, SHIP, Comparison, run_directory
 from sim.results.directory import (
@@ -24,71 +26,147 @@ from sim.results.directory import (
 )
 from sim.results.logged import records_replies
 from sim.results.migrations import FORMAT
+from sim.results.model_card import write_model_card
 from sim.results.run import Run
+from sim.results.sweep_state import Report
 from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.resuming import has_checkpoint
-from sim.runtime.session import on_cluster, plan_actors
+from sim.runtime.session import on_cluster
 from sim.workflows.compare.export import write_tables
 from sim.workflows.compare.plan import ComparisonPlan
-from sim.workflows.compare.shipping import ship
-from sim.workflows.compare.workers import Job, run_jobs
+from sim.workflows.experiment.base import Experiment, Job
+from sim.workflows.experiment.in_process import InProcess
+from sim.workflows.simulate import run_winner
 
 
 def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Observer) -> Comparison:
-    """Run what is left of a comparison, write its tables and report, and return it."""
+    """Run what is left of a comparison, write its tables and report, and return it.
+
+    Args:
+        plan: Its rows and seeds.
+        out: Its folder, which may hold an earlier attempt, or None for a new one under `runs/`.
+        observer: Receives its progress.
+    """
     earlier = Path(out).expanduser().absolute() if out is not None else None
+    goes_on = earlier is not None and ((earlier / INDEX).is_file() or is_blank(earlier))
+    cluster, rules = plan.config.cluster, plan.config.compare
     with (
-        nullcontext(earlier)
-        if earlier and ((earlier / INDEX).is_file() or is_blank(earlier))
-        else new_directory(out, "compare") as directory,
+        nullcontext(earlier) if earlier and goes_on else new_directory(out, "compare") as directory,
         alone_in(directory),
-        observer.working_in(directory, plan.config.cluster.local),
+        observer.working_in(directory, cluster.local),
+        ExitStack() as connection,  # The model to ship is made on the same Ray.
     ):
         _check_same_settings(directory, plan)
-        observer.stage("Reading the data")
-        first = ResolvedConfig(plan.rows[0].config)
-        assets = RunAssets(first, first.read_corpus())
-        if not (directory / INDEX).is_file():  # One that has begun may be finished.
-            check_enough_to_compare(first.config, assets.pools)
-        keep = plan.config.compare.keep_models
-        # Seed by seed, so that a comparison that is cut short has all of its rows.
-        jobs = [
-            Job(
-                row.label,
-                ResolvedConfig(row.config.model_copy(update={"seed": seed})),
-                run_directory(directory, row.folder, seed),
-                keeps_model=seed == plan.seeds[0] if keep == "first" else bool(keep),
-            )
-            for seed in plan.seeds
-            for row in plan.rows
-        ]
-        for job in jobs:
-            assets.admit(job.resolved, is_new=not (job.directory / SUMMARY).exists())
-        _check_same_inputs(directory, assets)
-        assets.report(observer)
-        left = [job for job in jobs if not _is_finished(job, assets)]
-        if outdated := [job for job in jobs if job not in left and _lacks_logged_replies(job, assets)]:
-            observer.warn(
-                f"Running {counted(len(outdated), 'finished run')} again, to compare with the log's own "
-                "replies, which an earlier release did not record. The old ones are kept beside them."
-            )
-            left = [job for job in jobs if job in left or job in outdated]
-        if len(left) < len(jobs):
-            observer.note(f"{len(jobs) - len(left)} of {len(jobs)} runs are already finished.")
-        if left:
-            _run(left, plan, directory, assets, observer)
+        jobs = _jobs_left(plan, directory, observer)
+        if jobs:
+            most = min(len(jobs), rules.at_once or len(jobs))
+            connection.enter_context(on_cluster(observer, cluster, most))
+            _run(jobs, most, plan, directory, observer)
         else:
             _write_index(plan, directory)
         observer.stage("Writing the tables and the report")
-        write_tables(comparison := Comparison(directory))
+        comparison = Comparison(directory)
+        write_tables(comparison)
         write_report([directory])
-        if plan.config.compare.ship and comparison.recommendation and comparison.recommendation.strategy:
-            ship(comparison.recommendation, plan, directory / SHIP, observer)
-            _write_index(plan, directory, shipped=comparison.recommendation.strategy)
-            write_report([directory])
+        if rules.ship:
+            _ship(comparison, plan, observer)
     return Comparison(directory)
+
+
+class _Rows(Experiment):
+    """The experiment of a comparison: a fixed list of jobs, of which one that fails stops no other."""
+
+    def __init__(self, jobs: list[Job], observer: Observer) -> None:
+        episodes = {job.name: job.resolved.config.stream.episodes for job in jobs}
+        self._count = EpisodeCount(observer, "Comparing", episodes)
+        super().__init__(replace(job, observer=self._count.observer_of(job.name)) for job in jobs)
+        self._observer, self._ended, self._total = observer, 0, len(jobs)
+
+    def on_complete(self, job: Job, report: Report) -> None:
+        self._announce(job, job.resolved.components.scorecard.in_brief(report.metrics))
+
+    def on_failure(self, job: Job, error: Exception) -> None:
+        if isinstance(error, InputError):  # It is about what all runs share.
+            raise error
+        self._announce(job, "failed")
+        self._observer.warn(f"{job.name}: {error}")
+
+    def _announce(self, job: Job, result: str) -> None:
+        self._ended += 1
+        self._observer.note(f"[{self._ended}/{self._total}] {job.name}: {result}")
+        self._count.reached(job.name)
+
+
+def _jobs_left(plan: ComparisonPlan, directory: Path, observer: Observer) -> list[Job]:
+    """Read the data, check every run against it, and return those that have yet to finish."""
+    observer.stage("Reading the data")
+    first = ResolvedConfig(plan.rows[0].config)
+    assets = RunAssets(first, first.read_corpus())
+    if not (directory / INDEX).is_file():  # One that has begun may be finished.
+        check_enough_to_compare(first.config, assets.pools)
+    keep = plan.config.compare.keep_models
+    # Seed by seed, so that a comparison that is cut short has all of its rows.
+    jobs = [
+        Job(
+            name=f"{row.label}, seed {seed}",
+            resolved=ResolvedConfig(row.config.model_copy(update={"seed": seed})),
+            assets=assets,
+            directory=run_directory(directory, row.folder, seed),
+            keeps_model=seed == plan.seeds[0] if keep == "first" else bool(keep),
+        )
+        for seed in plan.seeds
+        for row in plan.rows
+    ]
+    for job in jobs:
+        assets.admit(job.resolved, is_new=not (job.directory / SUMMARY).exists())
+    _check_same_inputs(directory, assets)
+    assets.report(observer)
+    finished = {job.name for job in jobs if _is_finished(job)}
+    outdated = {job.name for job in jobs if job.name in finished and _lacks_logged_replies(job)}
+    if outdated:
+        observer.warn(
+            f"Running {counted(len(outdated), 'finished run')} again, to compare with the log's own "
+            "replies, which an earlier release did not record. The old ones are kept beside them."
+        )
+    finished -= outdated
+    if finished:
+        observer.note(f"{len(finished)} of {len(jobs)} runs are already finished.")
+    return [job for job in jobs if job.name not in finished]
+
+
+def _run(jobs: list[Job], most: int, plan: ComparisonPlan, directory: Path, observer: Observer) -> None:
+    with closing(InProcess(plan.config.cluster, "compare", most)) as executor:
+        _write_index(plan, directory)
+        for job in jobs:
+            if not has_checkpoint(job.directory) or _change(job):
+                move_aside(job.directory)
+        observer.stage(f"Running {len(executor.workers)} at a time")
+        try:
+            executor.run(_Rows(jobs, observer))
+        except BaseException:
+            write_tables(Comparison(directory))  # Of the runs that have finished.
+            raise
+
+
+def _ship(comparison: Comparison, plan: ComparisonPlan, observer: Observer) -> None:
+    """Run the recommended row, if there is one, over the whole log, with the evidence on its model's card."""
+    recommendation, folder = comparison.recommendation, comparison.path / SHIP
+    if not (recommendation and recommendation.strategy):
+        return
+    row = next(row for row in plan.rows if row.label == recommendation.strategy)
+    whole_log = row.config.stream.model_copy(update={"part": "all"})
+    run_winner(
+        complete(row.config.model_copy(update={"stream": whole_log}), may_be_unused=set()),
+        folder,
+        observer,
+        work=f"Running {row.label} over the whole log, for the model to ship",
+        if_it_fails="The comparison is saved, but the run over the whole log failed.",
+    )
+    write_model_card(Run(folder), reasons(recommendation))
+    _write_index(plan, comparison.path, shipped=row.label)
+    write_report([comparison.path])
 
 
 def _check_same_settings(directory: Path, plan: ComparisonPlan) -> None:
@@ -109,39 +187,6 @@ def _refuse(directory: Path, change: str) -> None:
         raise InputError(f"{directory} holds another comparison: {change}. Give --out a new folder.")
 
 
-def _run(
-    jobs: Sequence[Job], plan: ComparisonPlan, directory: Path, assets: RunAssets, observer: Observer
-) -> None:
-    most = min(len(jobs), plan.config.compare.at_once or len(jobs))
-    with on_cluster(observer, plan.config.cluster, most):
-        start_actors, at_once = plan_actors(plan.config.cluster, "compare", most)
-        _write_index(plan, directory)
-        for job in jobs:
-            if not has_checkpoint(job.directory) or _change(Run(job.directory), job, assets):
-                move_aside(job.directory)
-        observer.stage(f"Running {at_once} at a time")
-        count = EpisodeCount(observer, "Comparing", {job.name: plan.config.stream.episodes for job in jobs})
-        running = run_jobs(jobs, assets, start_actors, at_once, count)
-        with _tables_if_cut_short(directory), closing(running) as ended:
-            for done, job in enumerate(ended, 1):
-                summary = (run := Run(job.directory)).summary
-                finals = run.scorecard.in_brief(summary["final"])
-                outcome = finals if summary["status"] == "completed" else "failed"
-                observer.note(f"[{done}/{len(jobs)}] {job.name}: {outcome}")
-                count.reached(job.name)
-                if "error" in summary:
-                    observer.warn(f"{job.name}: {summary['error']}")
-
-
-@contextmanager
-def _tables_if_cut_short(directory: Path) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        write_tables(Comparison(directory))
-        raise
-
-
 def _write_index(plan: ComparisonPlan, directory: Path, shipped: str | None = None) -> None:
     write_config(directory, plan.config)
     rows = {row.label: row.folder for row in plan.rows}
@@ -149,10 +194,10 @@ def _write_index(plan: ComparisonPlan, directory: Path, shipped: str | None = No
     write_json(directory / INDEX, index | {"budget": plan.config.compare.budget, "shipped": shipped})
 
 
-def _is_finished(job: Job, assets: RunAssets) -> bool:
-    if not (job.directory / SUMMARY).is_file() or not (run := Run(job.directory)).completed:
+def _is_finished(job: Job) -> bool:
+    if not (job.directory / SUMMARY).is_file() or not Run(job.directory).completed:
         return False
-    if change := _change(run, job, assets):
+    if change := _change(job):
         raise InputError(
             f"The finished run {job.directory} does not belong to this comparison: {change}. "
             "To keep both, give the new settings a row of their own, as STRATEGY@TAG with "
@@ -162,14 +207,17 @@ def _is_finished(job: Job, assets: RunAssets) -> bool:
     return True
 
 
-def _lacks_logged_replies(job: Job, assets: RunAssets) -> bool:
+def _lacks_logged_replies(job: Job) -> bool:
     """Tell whether a finished run cannot be set beside the log's replies, so that advice would be blind."""
-    stream = assets.pools.stream
+    stream = job.assets.pools.stream
     has_replies = any(sample.logged for sample in (*stream.log, *stream.later))
     return has_replies and job.resolved.config.stream.holds_out and not records_replies(Run(job.directory))
 
 
-def _change(run: Run, job: Job, assets: RunAssets) -> str:
-    saved, now = run.summary.get("fingerprints", {}), assets.fingerprints(job.resolved)
-    ignored = (*MACHINE_SECTIONS, *COMMAND_SECTIONS)
-    return changed_settings(run.config, job.resolved.config, ignored) or changed_inputs(saved, now)
+def _change(job: Job) -> str:
+    """Describe how a job differs from the run in its directory, if it does."""
+    run = Run(job.directory)
+    settings = changed_settings(run.config, job.resolved.config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS))
+    return settings or changed_inputs(
+        run.summary.get("fingerprints", {}), job.assets.fingerprints(job.resolved)
+    )

@@ -3,19 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sim.config.layers import (
-    ConfigSource,
-    Layer,
-    Overrides,
-    Tree,
-    flatten,
-    merge,
-    read_config,
-    read_overrides,
-)
-from sim.config.row_settings import LOGGED, Key, by_row, parse_label, row_key, settings_of, with_own_settings
+from sim.config.layers import ConfigSource, Layer, Overrides, flatten, read_config, read_overrides
+from sim.config.row_settings import HOW_TO_TAG, LOGGED, Key, RowSettings, config_of_row, parse_label, row_key
 from sim.config.schema import Config, shared_settings
-from sim.config.validation import validate
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.resolve.components import as_input_error, validated
@@ -26,9 +16,6 @@ from sim.results.directory import slug
 from strategies.registry import find, find_trigger, split
 
 NO_UPDATE = "frozen"
-HOW_TO_TAG = (
-    "A tag gets its settings as in compare.settings.@{0}.update.lr=1e-4, or .params.PART.OPTION=VALUE."
-)
 
 
 @dataclass(frozen=True)
@@ -60,15 +47,44 @@ def plan_comparison(
     seeds: int | None,
     out: str | Path | None = None,
 ) -> ComparisonPlan:
-    """Check a comparison's settings, and return the config of each of its rows."""
+    """Check a comparison's settings, and return the config of each of its rows.
+
+    Args:
+        source: The config's name or file.
+        overrides: Settings that win over it.
+        strategies: The rows' labels, or None for `compare.strategies`.
+        seeds: How many runs each row has, or None for `compare.seeds`.
+        out: The folder of an earlier attempt, whose pools and stream are kept.
+    """
     changes = read_overrides(overrides)
     if "strategy" in changes:
         raise InputError("A comparison takes its rows from --strategies A,B,..., and not from `strategy`.")
-    given = {
-        name: value for name, value in (("strategies", strategies), ("seeds", seeds)) if value is not None
-    }
+    flags = {"strategies": strategies, "seeds": seeds}
+    given = {name: value for name, value in flags.items() if value is not None}
     above = [Layer(changes), Layer({"compare": given})]
     config = validated([*with_inferred([inherited_settings(out), *read_config(source)], above), *above])
+    labels = _labels(config)
+    named_parts = _named_parts(config, list(labels))
+    rows = [_row(label, config, named_parts) for label in labels.values()]
+    by_folder: dict[str, Row] = {}
+    for row in rows:
+        twin = by_folder.setdefault(row.folder.casefold(), row)
+        if twin is not row:
+            raise InputError(
+                f"'{twin.label}' and '{row.label}' differ only in case, and would share a folder on macOS."
+            )
+    wanted = config.compare.baseline
+    if wanted is not None and row_key(wanted) not in labels:
+        raise InputError(f"compare.baseline={wanted} is not one of the rows: {', '.join(labels.values())}.")
+    # As the rows have them, with whole paths and every option.
+    shared = {name: getattr(rows[0].config, name) for name in shared_settings(rows[0].config.model_dump())}
+    shared["model"] = config.model
+    baseline = labels.get(row_key(wanted or "er"), rows[0].label)
+    return ComparisonPlan(config.model_copy(update=shared), rows, baseline)
+
+
+def _labels(config: Config) -> dict[Key, str]:
+    """Return the label of each row that needs runs, by its key."""
     labels = [label.strip() for label in config.compare.strategies if label.strip()]
     if config.stream.log:  # That row needs no run, and is there whenever the log has replies.
         labels = [label for label in labels if label != LOGGED]
@@ -81,48 +97,35 @@ def plan_comparison(
         if row_key(label) in by_key:
             raise InputError(f"'{by_key[row_key(label)]}' and '{label}' are one row. Name it once.")
         by_key[row_key(label)] = label
-    settings = by_row(config.compare.settings, "compare.settings")
-    triggers = [config.trigger, *(str(tree["trigger"]) for tree in settings.values() if "trigger" in tree)]
+    return by_key
+
+
+def _named_parts(config: Config, rows: list[Key]) -> set[str]:
+    """Return the parts and triggers of all rows and entries. Their options may stand in `params`."""
+    entries = RowSettings({}, config.compare.settings).entries
+    triggers = [config.trigger, *(str(entry["trigger"]) for entry in entries.values() if "trigger" in entry)]
     with as_input_error():
-        own_parts = {find(part)[0] for parts, _ in [*by_key, *settings] for part in parts}
-        own_parts |= {find_trigger(part)[0] for text in triggers for part in split(text)}
-    rows = [_row(label, config, settings, own_parts) for label in labels]
-    by_folder: dict[str, Row] = {}
-    for row in rows:
-        if (twin := by_folder.setdefault(row.folder.casefold(), row)) is not row:
-            raise InputError(
-                f"'{twin.label}' and '{row.label}' differ only in case, and would share a folder on macOS."
-            )
-    wanted = config.compare.baseline
-    if wanted is not None and row_key(wanted) not in by_key:
-        raise InputError(f"compare.baseline={wanted} is not one of the rows: {', '.join(labels)}.")
-    # As the rows have them, with whole paths and every option.
-    shared = {name: getattr(rows[0].config, name) for name in shared_settings(rows[0].config.model_dump())}
-    shared["model"] = config.model
-    return ComparisonPlan(
-        config.model_copy(update=shared), rows, by_key.get(row_key(wanted or "er"), labels[0])
-    )
+        parts = {find(part)[0] for parts, _ in [*rows, *entries] for part in parts}
+        return parts | {find_trigger(part)[0] for text in triggers for part in split(text)}
 
 
-def _row(label: str, shared: Config, settings: dict[Key, Tree], own_parts: set[str]) -> Row:
-    (strategy, tag), (parts, _) = parse_label(label), row_key(label)
-    if tag and not {((), tag), (parts, tag)} & set(settings):
-        raise InputError(f"compare.settings has no entry for '{label}' or '@{tag}'. {HOW_TO_TAG.format(tag)}")
+def _row(label: str, shared: Config, named_parts: set[str]) -> Row:
     try:
-        usual = with_own_settings(shared.model_copy(update={"strategy": strategy}))
-        tree = merge(usual.model_dump(exclude={"compare"}), settings_of(label, settings))
-        config = without_idle_options(complete(validate(Config, tree), may_be_unused=own_parts))
+        config = without_idle_options(complete(config_of_row(shared, label), may_be_unused=named_parts))
     except InputError as error:
         raise InputError(f"In the row '{label}': {error}") from error
-    tagged = (
-        [key for own in (((), tag), (parts, tag)) for key in flatten(settings.get(own, {}))] if tag else []
-    )
+    strategy, tag = parse_label(label)
+    tagged = list(flatten(RowSettings.of(shared).for_tag(label)))
     if tagged and all(key.startswith("params.") and key.split(".")[1] not in config.params for key in tagged):
         raise InputError(
             f"In the row '{label}', @{tag} changes nothing: it sets only {', '.join(tagged)}. "
             + HOW_TO_TAG.format("mine")
         )
-    folder = "+".join(sorted(slug(strategy).split("+"), key=str.lower)) + f"@{tag}" * bool(tag)
-    # Classes of one name in two files must not share a folder. As typed, since a job's own folder changes.
-    typed = sorted(str(Path(part.strip())) for part in strategy.split("+"))
-    return Row(label, folder + f"-{digest(typed)[:6]}" * (":" in strategy), config)
+    folder = "+".join(sorted(slug(strategy).split("+"), key=str.lower))
+    if tag:
+        folder += f"@{tag}"
+    if ":" in strategy:
+        # Classes of one name in two files must not share a folder. As typed, since a job's folder changes.
+        typed = sorted(str(Path(part.strip())) for part in strategy.split("+"))
+        folder += f"-{digest(typed)[:6]}"
+    return Row(label, folder, config)

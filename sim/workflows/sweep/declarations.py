@@ -22,8 +22,11 @@ from sim.results.space import Choice, Range, Space
 
 BUILT_IN = [module.name for module in pkgutil.iter_modules(tune_spaces.__path__) if module.name[0] != "_"]
 LISTS = ("choice", "grid_search")
-RANGES = {"uniform": 2, "loguniform": 2, "randint": 2, "lograndint": 2, "quniform": 3, "qrandint": 3}
-"""Tune's functions, with the number of their arguments."""
+RANGES = {
+    **dict.fromkeys(("uniform", "loguniform", "randint", "lograndint"), ("low", "high")),
+    **dict.fromkeys(("quniform", "qrandint"), ("low", "high", "step")),
+}
+"""Tune's functions, with their arguments."""
 SAMPLERS = (*LISTS, *RANGES)
 MOST_CHOICES = 1000
 Declaration = str | Path | Mapping[str, Any]
@@ -93,8 +96,8 @@ def _dimension(key: str, value: Any) -> Choice | Range | None:
         if name in LISTS:
             return _choice(arguments)
         numbers = isinstance(arguments, list | tuple) and all(type(n) in (int, float) for n in arguments)
-        if not numbers or len(arguments) != RANGES[name]:
-            raise ValueError(f"{name} takes the numbers [low, high{', step' * (RANGES[name] == 3)}]")
+        if not numbers or len(arguments) != len(RANGES[name]):
+            raise ValueError(f"{name} takes the numbers [{', '.join(RANGES[name])}]")
         if "log" in name and not min(arguments) > 0:
             raise ValueError(f"{name} needs ends above 0")
         value = getattr(tune, name)(*arguments)
@@ -117,7 +120,9 @@ def _range(domain: Any) -> Range:
     if not isinstance(sampler, sample.Uniform | sample.LogUniform) or (log and step):
         raise ValueError(f"only these of Tune's domains can be searched: {', '.join(SAMPLERS)}")
     # As in Tune, randint and lograndint leave out their upper end, and qrandint gives multiples of its step.
-    low, high = domain.lower, domain.upper - (whole and not step)
+    low, high = domain.lower, domain.upper
+    if whole and not step:
+        high -= 1
     if step is not None and not step > 0:
         raise ValueError("its step must be above 0")
     if step and whole:

@@ -15,9 +15,8 @@ from sim.results.sweep import Sweep
 from sim.results.sweep_state import SWEEP_STATE, SweepState
 from sim.runtime.observer import Observer
 from sim.workflows.sweep.declarations import Declaration, read_space
-from sim.workflows.sweep.mirror import Mirror
+from sim.workflows.sweep.outputs import UriMirror, trackers
 from sim.workflows.sweep.plan import SweepPlan, plan_sweep
-from sim.workflows.sweep.trackers import trackers
 from strategies.loading import files_read_once
 
 
@@ -39,7 +38,7 @@ def run_sweep(request: Request, observer: Observer) -> Sweep:
     if request.space is None and not request.resume:
         raise InputError("Give --space: a built-in name such as joint, or a YAML or Python file.")
     plan = None if request.resume else _plan(request)
-    mirror = Mirror(str(request.out)) if is_uri(request.out) else None
+    mirror = UriMirror(str(request.out)) if is_uri(request.out) else None
     with _workplace(request, mirror) as directory, alone_in(directory):
         plan = plan or _plan(request, directory)
         components, rules = Components(plan.config), plan.config.sweep
@@ -54,9 +53,9 @@ def run_sweep(request: Request, observer: Observer) -> Sweep:
         if request.resume:
             _take_over(directory, plan, state)
         with observer.working_in(directory):
-            from sim.workflows.sweep.stages import run_stages  # Bad input need not wait for its imports.
+            from sim.workflows.sweep.trials import run_trials  # Bad input need not wait for its imports.
 
-            run_stages(directory, plan, state, mirror, callbacks, observer)
+            run_trials(directory, plan, state, mirror, callbacks, observer)
     return Sweep(directory)
 
 
@@ -74,15 +73,18 @@ def _plan(request: Request, saved: Path | None = None) -> SweepPlan:
 
 
 @contextmanager
-def _workplace(request: Request, mirror: Mirror | None) -> Iterator[Path]:
+def _workplace(request: Request, mirror: UriMirror | None) -> Iterator[Path]:
     """Yield the sweep's folder on this node. With a URI it is a new one, which the mirror follows."""
     folder = None if mirror or request.out is None else Path(request.out).expanduser().absolute()
-    holds_sweep = SWEEP_STATE in mirror.names if mirror else bool(folder and (folder / SWEEP_STATE).is_file())
+    if mirror:
+        holds_sweep = SWEEP_STATE in mirror.names()
+    else:
+        holds_sweep = folder is not None and (folder / SWEEP_STATE).is_file()
     if request.resume and not holds_sweep:
         raise InputError(
             f"--resume needs --out with the folder or URI of a sweep, which has a {SWEEP_STATE}."
         )
-    if not request.resume and (holds_sweep or (mirror and mirror.names)):
+    if not request.resume and (holds_sweep or (mirror and mirror.names())):
         remedy = "Add --resume to go on with it, or give" if holds_sweep else "Give"
         raise InputError(
             f"{mirror or folder} is not empty, and is never overwritten. {remedy} another --out."

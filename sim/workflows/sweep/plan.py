@@ -55,14 +55,15 @@ class SweepPlan:
     layers: list[Layer]
     """The settings that all trials share."""
     space: Space
-    own_parts: set[str]
+    named_parts: set[str]
     """The parts that may have options in `layers` though a trial's strategy lacks them."""
 
     @property
     def config(self) -> Config:
         """The config with the first value of each searched key, and every tried strategy's options."""
         params: Tree = {}
-        for config in (configs := list(map(self._complete, self.strategies))):
+        configs = [self._complete(point) for point in self.strategies]
+        for config in configs:
             in_use = options_in_use(config)
             params |= config.params | {name: params[name] for name in params if name not in in_use}
         return configs[0].model_copy(update={"params": params})
@@ -96,7 +97,7 @@ class SweepPlan:
         config = self._validated(point | {"eval.pool": pool})
         if pool == "test" and config.stream.log and not (config.stream.part or config.stream.last_part):
             config = self._validated(point | {"eval.pool": pool, "stream.part": "later"})
-        return without_idle_options(complete(with_own_settings(config), self.own_parts))
+        return without_idle_options(complete(with_own_settings(config), self.named_parts))
 
     def in_use(self, point: Point) -> Point:
         """Return `point` without the keys that its strategy ignores."""
@@ -107,7 +108,7 @@ class SweepPlan:
         return {key: value for key, value in point.items() if not _why_ignored(key, config)}
 
     def _complete(self, point: Point) -> Config:
-        return complete(self._validated(point), self.own_parts)
+        return complete(self._validated(point), self.named_parts)
 
     def _validated(self, point: Point) -> Config:
         return validated([*self.layers, Layer(nest(point))])
@@ -122,9 +123,12 @@ def plan_sweep(
 ) -> SweepPlan:
     """Check a config and a space against each other, and return the plan.
 
-    The space wins over the config, and `overrides` over the space: they pin a searched key.
-
-    A sweep that is resumed keeps those of its `earlier` settings that are not given anew.
+    Args:
+        source: The config's name or file.
+        overrides: Settings that win over the space, and so pin a searched key.
+        space: What to search. Its fixed values win over the config.
+        trials: How many trials to run, or None for `sweep.trials`.
+        earlier: The settings that a resumed sweep keeps, unless they are given anew.
     """
     changes = read_overrides(overrides)
     files = with_inferred(read_config(source), [Layer(changes)])
@@ -158,9 +162,8 @@ def plan_sweep(
         if all(reasons):
             raise InputError(f"The space has {key}, but {reasons[0]}.")
     # Options must be those of some part. The file's may be for a class of its own that is not tried.
-    lapsed = (
-        _parts_named(file) - _parts_named(changes) if re.search("[.:]", str(file.get("strategy"))) else set()
-    )
+    names_a_class = re.search("[.:]", str(file.get("strategy")))
+    lapsed = _parts_named(file) - _parts_named(changes) if names_a_class else set()
     used = {name for config in configs for name in options_in_use(config)}
     complete(plan._validated(plan.corner), used | lapsed)
     return plan
@@ -192,7 +195,7 @@ def _check_keys(space: Space) -> None:
 def _check_test_options(space: Space, components: Components) -> None:
     task = components.task
     fixed = {f"{task.name}.{option}" for option in task.test_options}
-    fixed |= {each.name for each in (task.judge.scorer, *components.metrics)}
+    fixed |= {plugin.name for plugin in (task.judge.scorer, *components.metrics)}
     for searched, values in space.dimensions.items():
         for key in (key for value in values.grid(2) for key in flatten({searched: value})):
             if {key, key.partition(".")[0]} & fixed:
@@ -222,7 +225,7 @@ def _why_ignored(key: str, config: Config) -> str | None:
         return "stream.log takes its place"
     if section == "params" and part and part not in options_in_use(config):
         return f"the strategy {'+'.join(parts)} has no part '{part}' and would ignore it"
-    if section == "update" and not any(each.trains_weights for each, _ in parts.values()):
+    if section == "update" and not any(kind.trains_weights for kind, _ in parts.values()):
         return f"the strategy {'+'.join(parts)} never updates the weights and would ignore it"
     if section == "params" and part in parts:
         return parts[part][0].unused_options(parts[part][1]).get(rest.partition(".")[2])

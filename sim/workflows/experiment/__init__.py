@@ -1,0 +1,1 @@
+"""Running simulations: `base` says which, `worker` runs each, and `in_process` and `on_tune` execute them."""

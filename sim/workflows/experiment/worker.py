@@ -1,0 +1,149 @@
+"""The one loop that drives a simulation: it resumes, saves checkpoints, and replaces actors that die."""
+
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from itertools import count
+
+from cluster.errors import CapacityError, ProcessDiedError
+from cluster.folders import Folder
+from sim.core.errors import InputError, RunError
+from sim.core.files import private
+from sim.results.changes import changed_inputs
+from sim.results.directory import ERROR_LOG, drop_checkpoints
+from sim.results.run import Run
+from sim.results.sweep_state import Report
+from sim.runtime.actors import ActorGroup
+from sim.runtime.checkpoint import Checkpoint
+from sim.runtime.checkpoint_store import CheckpointStore
+from sim.runtime.simulation import Simulation
+from sim.runtime.simulator import Simulator
+from sim.workflows.experiment.base import Job, Outcome
+
+
+class Worker:
+    """One group of actors that runs job after job, since actors take many seconds to start.
+
+    Args:
+        start_actors: Starts a group. It is called for the first job, and after a job has failed.
+    """
+
+    def __init__(self, start_actors: Callable[[], ActorGroup]) -> None:
+        self._start_actors = start_actors
+        self._actors: ActorGroup | None = None
+
+    def actors(self) -> ActorGroup:
+        """Return its actors, which start now unless they are there."""
+        if self._actors is None or self._actors.is_closed:
+            self._actors = self._start_actors()
+        return self._actors
+
+    def close(self) -> None:
+        """End its actors. Called from another thread, this interrupts the job that runs."""
+        if self._actors and not self._actors.is_closed:
+            self._actors.close()
+
+    def run(self, job: Job) -> Generator[Outcome, None, None]:
+        """Run a job, and yield each of its outcomes. Closing the generator leaves it `interrupted`."""
+        actors = self.actors()
+        actors.hand_to(job.name)
+        job.directory.mkdir(parents=True, exist_ok=True)
+        try:
+            with job.writer or job.resolved.writer(job.directory, time.time()) as writer:
+                simulation = Simulation(job.resolved, job.assets, actors, writer, job.observer)
+                yield from _run_with_restarts(simulation, job)
+                last = _report(simulation)
+        except Exception as error:
+            if not isinstance(error, InputError):  # Refused input must leave the folder as it was.
+                with suppress(OSError):  # The disk may be full.
+                    private(job.directory / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8")
+            self.close()  # Its ranks may be out of step.
+            yield error
+        else:
+            drop_checkpoints(job.directory)
+            yield last
+
+
+def _run_with_restarts(simulation: Simulation, job: Job) -> Iterator[Report]:
+    allowed = simulation.config.checkpoint.restarts
+    for restarts in count():
+        try:
+            yield from _run_from_checkpoint(simulation, job)
+            return
+        except Exception as error:
+            if simulation.actors.is_closed:  # They were ended on purpose.
+                raise KeyboardInterrupt from None
+            if not isinstance(error.__cause__, ProcessDiedError):
+                raise
+            if restarts == allowed:
+                raise RunError(f"{error}. checkpoint.restarts={allowed} allows no more tries.") from error
+        job.observer.warn(f"A process of the run died. Replacing it: restart {restarts + 1} of {allowed}.")
+        simulation.writer.totals.restarts += 1
+        try:
+            simulation.actors.renew()
+        except CapacityError as error:
+            raise RunError(
+                "A process of the run died, and the cluster has no room for another. "
+                "Add nodes or lower cluster.workers, and resume."
+            ) from error
+
+
+def _run_from_checkpoint(simulation: Simulation, job: Job) -> Iterator[Report]:
+    """Run to the end, with a report after each evaluation but the last."""
+    checkpoints = _Checkpoints(simulation, job)
+    simulation.start(checkpoints.latest())
+    while not simulation.is_over:
+        simulation.advance()
+        if not simulation.is_over:
+            checkpoints.save_if_due()
+            if simulation.eval_size:
+                yield _report(simulation)
+    simulation.finish(job.keeps_model)
+
+
+class _Checkpoints:
+    """A job's checkpoints, on the schedule of `checkpoint.every` or of its own `checkpoint_minutes`."""
+
+    def __init__(self, simulation: Simulation, job: Job) -> None:
+        self._simulation, self._job = simulation, job
+        every = simulation.config.checkpoint.every if job.checkpoint_minutes is None else 1
+        self._store = CheckpointStore(job.directory, every, job.observer)
+        self._saved_at, self._is_due = time.monotonic(), False
+
+    def latest(self) -> Checkpoint | None:
+        job, checkpoint = self._job, self._store.latest()
+        if checkpoint:
+            change = changed_inputs(checkpoint.progress.fingerprints, job.assets.fingerprints(job.resolved))
+            if change:
+                raise InputError(f"Cannot resume {job.directory}: {change}.")
+        return checkpoint
+
+    def save_if_due(self) -> None:
+        minutes = self._job.checkpoint_minutes
+        if minutes is None:
+            self._is_due = True
+        elif self._simulation.eval_size:
+            self._is_due = time.monotonic() - self._saved_at >= 60 * minutes
+        if self._is_due:
+            self._store.save_if_due(self._simulation.episode, self._take)
+
+    def _take(self, shards: Folder) -> Checkpoint | None:
+        checkpoint = self._simulation.checkpoint(shards)
+        if checkpoint:  # With a lag, the ranks may be busy at every evaluation. Then it stays due.
+            self._saved_at, self._is_due = time.monotonic(), False
+        return checkpoint
+
+
+def _report(simulation: Simulation) -> Report:
+    summary = Run(simulation.writer.directory).summary
+    return Report(
+        episode=simulation.episode,
+        progress=100 * simulation.resolved.components.stream.progress(simulation.config, simulation.episode),
+        metrics=simulation.writer.totals.history[-1],
+        initial=simulation.actors.simulator.call(Simulator.initial_metrics, simulation.eval_size),
+        means={column: summary["mean"][key] for column, key in simulation.card.means.items()},
+        compute_seconds=sum(summary["seconds"][part] for part in ("serve", "update", "evaluate")),
+        team=simulation.actors.name,
+        nodes=summary["nodes"],
+    )
