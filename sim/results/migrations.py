@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from sim.config.layers import flatten
+from sim.config.schema import CompareConfig
 from sim.core.errors import InputError
 from sim.data.logs.events import Event, events_in, segments_of
 from sim.results.activity import teaches
@@ -47,6 +48,30 @@ def current_summary(saved: dict[str, Any]) -> dict[str, Any]:
     metrics = [metric for metric in task.metrics if metric.name not in ADDED_IN_FORMAT_2]
     added = {"scorecard": scorecard_of(metrics, task.stream).model_dump(mode="json")}
     return saved | added | {key: _fingerprints(saved[key]) for key in saved.keys() & {"fingerprints"}}
+
+
+def current_run(saved: dict[str, Any]) -> dict[str, Any]:
+    """Give the summary of a run what formats 1 to 3 left for their readers to work out."""
+    saved = current_summary(saved)
+    card, parts, sizes = saved["scorecard"], saved.get("parts"), saved.get("test_sizes", {})
+    return {
+        "learns": parts != ["frozen"],
+        "updates_once": parts == ["offline"],
+        "task_lineage": ["classify"] if card.get("has_labels") else [saved.get("task", "qa")],
+        "counts": {metric["key"]: sizes.get(metric["test_set"], 0) for metric in card["metrics"]},
+    } | saved
+
+
+def current_comparison(saved: dict[str, Any]) -> dict[str, Any]:
+    """Give the index of a comparison of format 1 the default budget."""
+    return {"budget": CompareConfig().budget} | saved
+
+
+def current_updates(rows: pd.DataFrame) -> pd.DataFrame:
+    """Name the kind of question that the gate asked in format 1, which had only one."""
+    if "gate_accuracy" in rows and "gate_kind" not in rows:
+        return rows.assign(gate_kind="answerable")
+    return rows
 
 
 def current_sweep(saved: dict[str, Any]) -> dict[str, Any]:
