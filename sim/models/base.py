@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from cluster.passes import by_length
 from sim.config.schema import ModelConfig
@@ -86,6 +86,8 @@ class LanguageModel:
         ['Hello']
     """
 
+    has_weights: ClassVar[bool] = False
+    """Whether it is a `Pretrained`, which can be trained, and whose layers can be read."""
     tokenizer: Any = None
     """Its tokenizer from transformers, if it has one."""
 

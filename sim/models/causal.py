@@ -268,6 +268,8 @@ class _PaddedBatch:
         result = self._model(**inputs)
         self._cache = result.get("cache")
         self.logits: Tensor = result.logits[:, -1]
+        if suppressed := self._model.generation_config.suppress_tokens:
+            self.logits[:, suppressed] = -torch.inf
 
 
 def _prompts_of(prefill: Prefill) -> list[tuple[int, ...]]:

@@ -4,17 +4,19 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from cluster import collectives
 from sim.core.indentation import trimmed
 from sim.core.samples import Flaw
 from sim.models.base import Generation, Ids, Prompt, Request
 from sim.models.decoding import Batch, Hypothesis, decode_steps
-from sim.models.generation import GenerativeModel
-from sim.models.pretrained import padded
+from sim.models.generation_settings import exported_settings, stored_settings
+from sim.models.pretrained import ModelFiles, Pretrained, padded
 from strategies import Answer
 
 IGNORED_LABEL = -100
@@ -36,8 +38,21 @@ class Prefill(NamedTuple):
         return Prefill(self.states[rows], self.mask[rows])
 
 
-class Generator(GenerativeModel, ABC):
-    """A model that turns a prompt's token ids into text."""
+class Generator(Pretrained, ABC):
+    """A model that turns a prompt's token ids into text. Its export decodes as the run did."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        super().__init__(files)
+        with self._opened() as source:
+            self.stored_generation = stored_settings(source, self.commit)
+
+    def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
+        super().save_model(model, folder, variant)
+        exported_settings(model, self.stored_generation, self.config).save_pretrained(folder)
+
+    def save_adapter(self, model: Any, folder: Path) -> None:
+        super().save_adapter(model, folder)
+        exported_settings(model, self.stored_generation, self.config).save_pretrained(folder)
 
     # What each architecture defines
 
@@ -103,7 +118,8 @@ class Generator(GenerativeModel, ABC):
         searched = [row for row, each in enumerate(hypotheses) if has_beams and not each.request.temperature]
         if searched:
             banned = [hypotheses[row].banned for row in searched]
-            found = self._beam_search(model, prefill.select(searched), banned, lockstep)
+            is_synced = lockstep and collectives.world_size() > 1
+            found = self._beam_search(model, prefill.select(searched), banned, is_synced)
             for row, tokens in zip(searched, found, strict=True):
                 for token in tokens:
                     if not hypotheses[row].finish_reason:

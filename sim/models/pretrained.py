@@ -65,6 +65,7 @@ class Pretrained(LanguageModel):
         files: What has been read of the stored model.
     """
 
+    has_weights = True
     model_class: Any
     """The class of transformers that loads it."""
     peft_task: str | None = None

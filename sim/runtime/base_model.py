@@ -25,16 +25,17 @@ def is_untrained(task: Task) -> bool:
     return task.recipe is not None and not task.recipe.folder.exists()
 
 
-def make_ready(task: Task, ranks: Handle[Rank], progress: ProgressReport) -> None:
+def make_ready(task: Task, ranks: Handle[Rank] | None, progress: ProgressReport) -> None:
     """See that f_0 exists, that the opened `task` has it, and that every node can reach it.
 
     Args:
         task: An opened task, whose pools have been built.
-        ranks: The ranks that train f_0, if it `is_untrained`.
+        ranks: The ranks that train f_0, if it `is_untrained`. Otherwise there need be none.
         progress: Takes reports on that training.
     """
     if recipe := task.recipe:  # This process may be on another node than the one that opened the task.
         if is_untrained(task):
+            assert ranks, "f_0 is trained on ranks"
             _train(task, recipe, ranks, progress)
         trained = task.config.model.model_copy(update={"name": str(recipe.folder)})
         task.language_model = task.opened(trained).language_model

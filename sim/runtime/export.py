@@ -23,33 +23,43 @@ def save_version(version: Version, weights: Iterable[tuple[str, Any]], directory
 
     `weights` are its trainable ones in fp32, since those that it serves with may be rounded.
     """
-    task, pretrained = version.task, version.task.pretrained
+    folder = directory / MODEL
+    if version.module is None:
+        folder.mkdir(exist_ok=True)
+    else:
+        _save_weights(version, weights, directory)
+    if version.responders:
+        base_state = None
+        if version.base_model is not None:
+            save_model(version.base_model, str(folder / BASE_MODEL))
+            base_state = version.task.pretrained.state(version.base_model)
+        write_responders(version.responders, folder, base_state=base_state)
+
+
+def _save_weights(version: Version, weights: Iterable[tuple[str, Any]], directory: Path) -> None:
+    pretrained = version.task.pretrained
     model = pretrained.load_with(weights)
-    task.pretrained.load_state(model, task.pretrained.state(version.module))
+    pretrained.load_state(model, pretrained.state(version.module))
     # Adapters are of use alone only if they and f_0 are all that the version is.
     if pretrained.config.lora.rank and not (version.responders or pretrained.new_layers or pretrained.head):
         pretrained.save_adapter(model, directory / ADAPTER)
     pretrained.save_model(model, directory / MODEL, BEHIND_RESPONDERS if version.responders else None)
-    if version.responders:
-        base_state = None
-        if version.base_model is not None:
-            save_model(version.base_model, str(directory / MODEL / BASE_MODEL))
-            base_state = task.pretrained.state(version.base_model)
-        write_responders(version.responders, directory / MODEL, base_state=base_state)
 
 
 def load_version(task: Task, folder: Path, strategy: str) -> Version:
     """Load the version in `folder`, which `task` has opened, and which `strategy` made."""
-    module = task.pretrained.load_to_serve("cpu")
-    if not task.pretrained.is_behind_responders:
+    module = task.language_model.load_to_serve("cpu")
+    if not (task.language_model.is_behind_responders or (folder / RESPONDERS).exists()):
         return Version(task, module, batch_tokens=1)
     try:
-        if not (responders := read_responders(folder, strategy)):
+        responders = read_responders(folder, strategy)
+        if not responders:
             raise LookupError(f"{RESPONDERS} is missing")
         version = Version(task, module, batch_tokens=1, responders=responders)
         if not version.needs_base_model:
             return version
-        load_model(base_model := task.pretrained.load_to_serve("cpu"), folder / BASE_MODEL)
+        base_model = task.pretrained.load_to_serve("cpu")
+        load_model(base_model, folder / BASE_MODEL)
         if (folder / RESPONDERS).exists():
             task.pretrained.load_state(base_model, read_versioned(folder / RESPONDERS).get("base_state"))
     except Exception as error:

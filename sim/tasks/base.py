@@ -361,7 +361,7 @@ class Task(Plugin):
     @property
     def pretrained(self) -> Pretrained:
         """What `open_model` returned, for code that needs its weights or its tokenizer."""
-        if self.language_model.tokenizer is None:
+        if not self.language_model.has_weights:
             raise TrainingError(
                 f"model.name={self.config.model.name} has no weights here, and this needs them. "
                 "Use a local model, or a strategy that only changes prompts and answers"

@@ -71,7 +71,7 @@ def is_over(ids):
 
 @pytest.fixture
 def generator_of(tokenizer, monkeypatch):
-    monkeypatch.setattr(CausalGenerator, "_read_generation_settings", lambda _: None)
+    monkeypatch.setattr("sim.models.generator.stored_settings", lambda *_: None)
     monkeypatch.setattr(CausalGenerator, "stops", frozenset([0]))
     monkeypatch.setattr(CausalGenerator, "_is_over", lambda _, ids: is_over(ids))
     return lambda family, **settings: CausalGenerator(files_of(family, tokenizer, **settings))

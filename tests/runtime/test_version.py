@@ -2,7 +2,7 @@
 
 import json
 import pkgutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -13,13 +13,17 @@ from cluster.rank import save_responder
 from cluster.snapshot import Snapshot
 from cluster.trainer_state import capture, restore
 from sim.core.errors import InputError
+from sim.core.samples import Sample
 from sim.runtime.export import load_version, save_version
 from sim.runtime.version import Version
-from strategies import Query, Strategy
+from strategies import Query, Responder, Strategy
 from tests.extending.plugins import Suffix
 from tests.support import ranks, scenarios
 from tests.support.scenarios import GUARDED, SCENARIOS
 from tests.support.tiny import task_of
+from tests.tasks.test_generate import generate_task
+
+LIMIT = {"model.max_input_tokens": 64}
 
 pytestmark = pytest.mark.usefixtures("one_rank")
 
@@ -125,3 +129,39 @@ def test_the_responders_of_several_parts_stack_in_order_and_are_exported(task, t
     save_version(version, (), tmp_path)
     exported = load_version(task_of(tmp_path / "model", with_responders=True), tmp_path / "model", "er")
     assert texts(version, rows) == texts(exported, rows) == wanted
+
+
+@dataclass
+class Padding(Responder):
+    """Put many words before each query's context."""
+
+    def respond(self, queries, model):
+        return model.answer(
+            [replace(query, context="ada keeps cats. " * 200 + query.context) for query in queries]
+        )
+
+
+@pytest.mark.parametrize("name", ["qa", "generate"])
+def test_a_prompt_that_a_responder_makes_longer_is_truncated_and_batched_anew(models, name):
+    task = task_of(models / "bart") if name == "qa" else generate_task(models / "bart", **LIMIT)
+    version = Version.initial(task, "cpu", batch_tokens=130).successor((), [save_responder(Padding())])
+    shapes = []
+    version.module.get_encoder().register_forward_hook(lambda _, __, out: shapes.append(out[0].shape[:2]))
+    assert len(version.answer([Query(f"who keeps {'tea ' * count}?", "tea") for count in range(6)])) == 6
+    assert [rows for rows, _ in shapes] == [2, 2, 2]
+    assert all(50 < tokens <= 64 for _, tokens in shapes)
+
+
+def test_a_query_is_tokenised_once_from_its_arrival_to_its_feedback(models, monkeypatch):
+    task, texts = generate_task(models / "chat"), []
+    version, tokenise = Version.initial(task, "cpu", 99), type(task.pretrained.tokenizer).__call__
+
+    def noting(tokenizer, text, **settings):
+        texts.append(text)
+        return tokenise(tokenizer, text, **settings)
+
+    monkeypatch.setattr(type(task.pretrained.tokenizer), "__call__", noting)
+    query = task.truncate_live(Sample("who keeps zebras?", judged=False)).query
+    version.answer([query])
+    task.example(query, ["ada"])
+    assert sum("zebras" in text for text in texts) == 1

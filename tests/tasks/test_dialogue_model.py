@@ -9,16 +9,17 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2DoubleHeadsMod
 
 from cluster.trainer import Trainer
 from sim.core.errors import InputError
+from sim.data.logs.chats import as_query
 from sim.metrics.base import Traffic
 from sim.metrics.evaluator import Evaluator
 from sim.runtime.version import Version
 from sim.tasks.dialogue.encoding import EncodedPassage
 from sim.tasks.dialogue.sources import Passage
-from strategies import Episode, Example
+from strategies import Episode, Example, Query
 from tests.support import reference
 from tests.support.ranks import trainer_of, weights_of
 from tests.support.scenarios import ADAMW, SGD, Scenario
-from tests.support.tiny import dialogue_task_of, examples, export
+from tests.support.tiny import dialogue_task_of, examples, export, trained_on
 
 
 @pytest.fixture
@@ -141,3 +142,18 @@ def test_cosine_annealing_is_torchs(one_rank, task):
 def test_it_needs_a_gpt2(models, name):
     with pytest.raises(InputError, match=r"is a (t5|llama) model\. The dialogue task needs a GPT-2"):
         dialogue_task_of(models / name)
+
+
+def test_it_writes_the_reply_that_it_was_taught_for_a_query_that_offers_none(task):
+    turns = [("system", "ada keeps cats"), ("user", "who?"), ("assistant", "ben"), ("user", "where?")]
+    chat = Query(*as_query([{"role": role, "content": text} for role, text in turns], None))
+    queries, replies = [chat, Query("who?", "ada keeps cats\nben keeps tea")], ["in oslo", "ada"]
+    rows = [task.example(query, [reply]) for query, reply in zip(queries, replies, strict=True)]
+    assert [task.pretrained.tokenizer.decode(row.inputs) for row in rows] == [
+        "<|endoftext|> ada keeps cats<|partner|> who?<|self|> ben<|partner|> where?<|self|>",
+        "<|endoftext|> ada keeps cats ben keeps tea<|partner|> who?<|self|>",
+    ]
+    version = Version(task, trained_on(task, rows, lr=0.01, steps=80), batch_tokens=999)
+    assert [answer.text for answer, _ in version.answer(queries)] == replies
+    with pytest.raises(InputError, match="max_input_tokens"):
+        version.answer([Query("tea " * 99)])

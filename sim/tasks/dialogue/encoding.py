@@ -49,10 +49,16 @@ class EncodedPassage(Sample):
     @classmethod
     def of(cls, passage: Passage, example: Example, candidates: tuple[str, ...] = ()) -> "EncodedPassage":
         """Return the sample for a passage and its encoded example."""
-        texts = "".join(passage.history[-1:]), " / ".join([*passage.persona, *passage.history])
-        own: dict[str, Any] = {"passage": passage, "example": example, "candidates": candidates}
         return cls(
-            *texts, example.answers, id=passage.id, source=passage.source, judged=bool(candidates), **own
+            question="".join(passage.history[-1:]),
+            context=" / ".join([*passage.persona, *passage.history]),
+            answers=example.answers,
+            id=passage.id,
+            source=passage.source,
+            judged=bool(candidates),
+            passage=passage,
+            example=example,
+            candidates=candidates,
         )
 
     @property
@@ -60,7 +66,8 @@ class EncodedPassage(Sample):
         return EncodedQuery(self.question, self.context, example=self.example, candidates=self.candidates)
 
     def row(self) -> dict[str, Any]:
-        passage, row = self.passage, super().row() | {"tokens": len(self.example.targets)}
+        passage = self.passage
+        row = super().row() | {"tokens": len(self.example.targets)}
         turn = {"persona": passage.persona, "history": passage.history, "reply": passage.text}
         return row | turn if self.candidates else row
 
@@ -69,7 +76,10 @@ class Encoder:
     """An encoder of pages and turns, which counts how many were whole, shortened and skipped."""
 
     def __init__(self, vocabulary: Vocabulary, history: int, seed: int) -> None:
-        self.vocabulary, self.limits, self.history, self.seed = vocabulary, vocabulary.config, history, seed
+        self.vocabulary = vocabulary
+        self.limits = vocabulary.config
+        self.history = history
+        self.seed = seed
         self.counts: dict[str, Counter[str]] = defaultdict(lambda: Counter(whole=0, shortened=0, skipped=0))
         self._utterance = cache(lambda text: vocabulary.text_ids(f" {text}"))
 
@@ -87,7 +97,7 @@ class Encoder:
         A turn with too few distractors of its own gets replies from other dialogues in `passages`.
         """
         for turn in passages:
-            context, shortened = self._context(turn)
+            context, shortened = self.context(turn.persona, turn.history)
             rng = Random(f"{self.seed}/{turn.group}/{turn.text}")
             spare = rng.sample(passages, min(len(passages), SPARE_REPLIES * distractors))
             offered = chain(turn.distractors, (other.text for other in spare if other.group != turn.group))
@@ -105,13 +115,16 @@ class Encoder:
         ids = (*self._utterance(text), self.vocabulary.end)
         return ids if len(ids) <= self.limits.max_answer_tokens else ()
 
-    def _context(self, turn: Passage) -> tuple[tuple[int, ...], bool]:
-        """Return the ids of a turn's context, and whether it was shortened.
+    def context(
+        self, persona_lines: Sequence[str], utterances: Sequence[str]
+    ) -> tuple[tuple[int, ...], bool]:
+        """Return the ids of all that comes before a reply, and whether that was shortened.
 
         There are none if even the last utterance does not fit.
         """
         tokens = self.vocabulary
-        persona, history = list(map(self._utterance, turn.persona)), turn.history[-self.history :]
+        persona = [self._utterance(line) for line in persona_lines]
+        history = utterances[-self.history :]
         # The partner spoke last, and the two take turns.
         said = [
             (tokens.partner if (len(history) - index) % 2 else tokens.speaker, *self._utterance(text))

@@ -9,11 +9,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import GenerationConfig, GPT2DoubleHeadsModel
 
+from cluster.passes import MOST_PADDING
 from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.core.errors import InputError
 from sim.models import lora
-from sim.models.generation import GenerativeModel
+from sim.models.causal import CausalGenerator
 from sim.models.loading import check_positions, check_weights, read_files
+from sim.models.packing import flat
 from sim.models.pretrained import ModelFiles, padded
 from strategies import Example, Output
 
@@ -45,7 +47,7 @@ class _Packed:
         return packed
 
 
-class DoubleHeads(GenerativeModel):
+class DoubleHeads(CausalGenerator):
     """GPT-2 with a language-model head and a choice head.
 
     Web text is a row without distractors, whose choice has a loss and a gradient of exactly 0.
@@ -56,7 +58,9 @@ class DoubleHeads(GenerativeModel):
 
     def __init__(self, files: ModelFiles, choice_weight: float) -> None:
         super().__init__(files)
-        self.choice_weight, tokenizer = choice_weight, files.tokenizer
+        tokenizer = self.tokenizer
+        self.choice_weight = choice_weight
+        self.padding_on_cpu = MOST_PADDING  # Its passes have a mask of their own, and cannot be packed.
         self._speakers_are_new = bool(tokenizer.add_tokens(list(SPEAKERS), special_tokens=True))
         self.partner, self.speaker = tokenizer.convert_tokens_to_ids(list(SPEAKERS))
         self.end: int = tokenizer.eos_token_id
@@ -65,6 +69,9 @@ class DoubleHeads(GenerativeModel):
         """Return the token ids of `text`, in which special tokens count as plain text."""
         settings = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         return tuple(self.tokenizer(text, **settings)["input_ids"])
+
+    def answer_ids(self, answer: str) -> tuple[int, ...]:
+        return *self.text_ids(f" {answer}"), self.end
 
     def prepare(self, model: Any) -> None:
         if self._speakers_are_new:
@@ -87,7 +94,6 @@ class DoubleHeads(GenerativeModel):
         return len(row.inputs) + len(row.targets) + sum(map(len, row.distractors))
 
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
-        """Make one teacher-forced pass over `rows`."""
         return [output for output, _ in self._forward(model, rows, label_smoothing)]
 
     def rate(self, model: Any, rows: Sequence[Example]) -> list[tuple[float, int]]:
@@ -119,7 +125,7 @@ class DoubleHeads(GenerativeModel):
 
         ends = [pack.ends for pack in packs]
         scores = model.multiple_choice_head.summary(_pick(states, ends))[:, 0].split(list(map(len, ends)))
-        choice_losses = [-self.choice_weight * own.log_softmax(0)[0] for own in scores]
+        choice_losses = [-self.choice_weight * row.log_softmax(0)[0] for row in scores]
         context = (branches == 0).unsqueeze(2)
         last = _pick(states, [places[:1] for places in predicting])
         features = torch.cat([(states * context).sum(1) / context.sum(1), last], dim=1)
@@ -139,10 +145,11 @@ def open_double_heads(config: ModelConfig, choice_weight: float) -> DoubleHeads:
     pretrained = DoubleHeads(files, choice_weight)
     check_positions(pretrained, "max_input_tokens", "max_answer_tokens")
     check_weights(pretrained)
+    pretrained.tokenizer.pad_token = pretrained.tokenizer.pad_token or pretrained.tokenizer.eos_token
     return pretrained
 
 
 def _pick(states: Tensor, places: Sequence[Sequence[int]]) -> Tensor:
     """Return the states at each row's `places`, one after another."""
-    rows = [row for row, own in enumerate(places) for _ in own]
-    return states[rows, [place for own in places for place in own]]
+    rows = [row for row, wanted in enumerate(places) for _ in wanted]
+    return states[rows, flat(list(places))]

@@ -16,7 +16,7 @@ from sim.streams.builtin import Epochs
 from sim.tasks import reading
 from sim.tasks.base import Task
 from sim.tasks.dialogue import sources
-from sim.tasks.dialogue.encoding import EncodedPassage, EncodedQuery
+from sim.tasks.dialogue.encoding import EncodedPassage, EncodedQuery, Encoder
 from sim.tasks.dialogue.metrics import ChoiceAccuracy, ReplyPerplexity, WebPerplexity
 from sim.tasks.dialogue.options import DialogueOptions
 from sim.tasks.dialogue.pools import build_dialogue_pools
@@ -75,29 +75,39 @@ class Dialogue(Task):
         if short := sum(len(turn.example.distractors) < wanted for turn in tested):
             yield f"{short} held-out turns have fewer than {wanted} distractors."
 
-    def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
-        return _encoded(query).example
-
     def _render(self, query: Query) -> Prompt:
-        row = _encoded(query).example
-        return Prompt((*row.inputs, *row.targets, *chain(*row.distractors)))
+        if isinstance(query, EncodedQuery):
+            row = query.example
+            return Prompt((*row.inputs, *row.targets, *chain(*row.distractors)))
+        said = [turn["content"] for turn in query.messages if turn["role"] != "system"]
+        system = [turn["content"] for turn in query.messages if turn["role"] == "system"]
+        persona = "\n".join(system if query.chat else [query.context]).splitlines()
+        encoder = Encoder(self.language_model, self.options.history, self.config.data.split_seed)
+        ids, shortened = encoder.context(persona, said)
+        if not ids:
+            raise InputError("The last utterance alone is longer than model.max_input_tokens.")
+        return Prompt(ids, shortened=shortened)
+
+    def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
+        if not isinstance(query, EncodedQuery):
+            return super().example(query, answers, scorer)
+        if tuple(answers) == query.example.answers or not answers:
+            return query.example
+        return Example(query.example.inputs, self.language_model.answer_ids(answers[0]), tuple(answers))
 
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
-        """Answer with the chosen reply, and with the loss of the true one or of the page."""
-        encoded = list(map(_encoded, queries))
-        ratings = self.language_model.rate(model, [query.example for query in encoded])
+        """Choose a reply where a query offers some, with the loss of its text. Otherwise write one."""
+        offers = [query for query in queries if isinstance(query, EncodedQuery)]
+        if len(offers) < len(queries):
+            return super().answer(model, queries, margins)
+        ratings = self.language_model.rate(model, [query.example for query in offers])
         return [
             Answer(query.candidates[choice] if query.candidates else "", loss=loss)
-            for query, (loss, choice) in zip(encoded, ratings, strict=True)
+            for query, (loss, choice) in zip(offers, ratings, strict=True)
         ]
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
         return [choice == 0 for _, choice in self.language_model.rate(model, rows)]
-
-
-def _encoded(query: Query) -> EncodedQuery:
-    assert isinstance(query, EncodedQuery), "the dialogue task answers only its own samples"
-    return query
 
 
 def _passages(samples: Sequence[Sample]) -> list[EncodedPassage]:

@@ -18,7 +18,7 @@ from sim.data.pools import Pools
 from sim.data.rows import Columns, Rows
 from sim.data.sources import Corpus, DefaultSources, Source
 from sim.metrics.builtin import METRICS
-from sim.models.base import Prompt
+from sim.models.base import LanguageModel, Prompt
 from sim.scorers.matching import Strict
 from sim.scorers.normalise import normalise
 from sim.tasks import reading
@@ -181,7 +181,7 @@ class QA(WritingTask):
         without_questions = [self._filled("", query.context).ids for query in queries]
         return draft(cast("Generator", self.pretrained), base_model, prompts, without_questions)
 
-    def open_model(self) -> Generator:
+    def open_model(self) -> LanguageModel:
         from sim.models.loading import open_generator
         from sim.tasks.qa import demo_model
 
@@ -189,7 +189,8 @@ class QA(WritingTask):
         if config.name == DEMO_MODEL:
             self.recipe = demo_model.recipe(config)
             config = demo_model.stored(config)
-        self.language_model = generator = open_generator(config)
+        generator = open_generator(config)
+        self.language_model = generator  # The checks make prompts.
         self._check_limits(generator)
         return generator
 
