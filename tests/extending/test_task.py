@@ -141,8 +141,8 @@ def test_bad_settings_are_refused(classifier, tmp_path, settings, message):
         sim.simulate(CONFIG, classifier | settings, out=tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_on_two_ray_ranks_it_gives_the_answers_of_a_local_run(comparison, classifier, tmp_path):
-    """This is the one run on Ray that `make test` makes."""
     settings = classifier | {"cluster.local": False, "cluster.workers": 2, "cluster.zero_stage": 3}
     output = succeeded(
         evolvesim("run", "--config", CONFIG, "--out", tmp_path / "run", *as_arguments(settings))
