@@ -15,7 +15,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     run.check_final_version()
     question, context = question_and_context(arguments, run)
     answers = ask_both(run, question, context, terminal)
-    header = ["first version (0)", f"final version ({run.summary['updates']['released']})"]
+    header = ["first version (0)", f"final version ({run.facts.updates.released})"]
     terminal.table(header, [list(answers.values())], text_columns=2)
     return 0
 

@@ -16,8 +16,8 @@ SHOWN = 10
 MEANINGS = {
     "right answer": "a right answer",
     "correction": "a correction of the logged reply",
-    "thumb up": "a thumb up: the logged reply is right",
-    "thumb down": "a thumb down: it is wrong, and the right one is unknown",
+    "thumbs-up": "a thumbs-up: the logged reply is right",
+    "thumbs-down": "a thumbs-down: it is wrong, and the right one is unknown",
     "none": "no feedback",
 }
 
@@ -36,7 +36,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     for hint in (*log.notes, *_hints(found)):
         terminal.warn(hint)
     if errors := found.errors:
-        more = [f"And {len(errors) - SHOWN:,} more."] * (len(errors) > SHOWN)
+        more = [f"And {len(errors) - SHOWN:,} more."] if len(errors) > SHOWN else []
         raise InputError(
             "\n".join([f"{counted(len(errors), 'row')} cannot be read.", *errors[:SHOWN], *more])
         )
@@ -52,7 +52,7 @@ def _contents(log: Log, found: Inspection) -> Iterator[str]:
     for layout, count in found.layouts.items():
         titles[layout.title] += count
     yield "Layout: " + ", ".join(
-        title + f" ({count:,})" * (len(titles) > 1) for title, count in titles.items()
+        f"{title} ({count:,})" if len(titles) > 1 else title for title, count in titles.items()
     )
     columns = dict.fromkeys(pair for layout in found.layouts for pair in layout.columns.items())
     yield "Columns: " + ", ".join(f"{field} from '{name}'" for field, name in columns)
@@ -60,14 +60,16 @@ def _contents(log: Log, found: Inspection) -> Iterator[str]:
         yield f"Other columns: {', '.join(found.ignored_columns):.500}"
     if found.period:
         first, last = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=time) for time in found.period)
-        moved = f"; {counted(found.out_of_order, 'row')} out of order will be sorted" * bool(
-            found.out_of_order
+        moved = (
+            f"; {counted(found.out_of_order, 'row')} out of order will be sorted"
+            if found.out_of_order
+            else ""
         )
         yield f"Period: {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC{moved}"
     else:
         yield "Period: unknown, so the rows stay in the order of the file"
-    if first_query := found.first:
-        yield f"First query: {first_query.question!r:.100}"
+    if found.first:
+        yield f"First query: {found.first.question!r:.100}"
 
 
 def _feedback(found: Inspection) -> Iterator[str]:
@@ -89,8 +91,9 @@ def _hints(found: Inspection) -> Iterator[str]:
 
 def _repeats(found: Inspection) -> Iterator[str]:
     for title, places in (("Duplicate inputs", found.repeated_inputs), ("Duplicate ids", found.repeated_ids)):
-        first = f", which are all kept: {_listed(places[:SHOWN])}{', ...' * (len(places) > SHOWN)}"
-        yield f"{title}: {len(places):,}" + first * bool(places)
+        more = ", ..." if len(places) > SHOWN else ""
+        kept = f", which are all kept: {_listed(places[:SHOWN])}{more}" if places else ""
+        yield f"{title}: {len(places):,}{kept}"
     yield f"Conflicting labels: {counted(len(found.conflicts), 'input')}"
     for question, *places in found.conflicts[:SHOWN]:
         yield f"  {question!r:.60}: {_listed(places)}"
@@ -99,4 +102,4 @@ def _repeats(found: Inspection) -> Iterator[str]:
 def _listed(places: Sequence[str]) -> str:
     """Return places with each file named once."""
     by_file = groupby((place.rpartition(", ") for place in places), lambda parts: parts[0] + parts[1])
-    return "; ".join(file + ", ".join(parts[2] for parts in own) for file, own in by_file)
+    return "; ".join(file + ", ".join(parts[2] for parts in group) for file, group in by_file)

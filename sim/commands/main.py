@@ -1,5 +1,6 @@
 """The command line. It imports a command only once that is chosen, so that `--help` is quick."""
 
+import os
 import signal
 import sys
 import traceback
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from cluster.environment import worker_variables
 from cluster.importing import import_at_once, without_collection
 from sim.core.errors import InputError, RunError, refuse_windows, without_credentials
 from sim.core.files import private
@@ -171,6 +173,7 @@ def _interrupt_once(*_: object) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 2 for bad input, 130 if interrupted, 1 for a failure."""
     parsed = parse(sys.argv[1:] if arguments is None else arguments)
+    os.environ.update(worker_variables())  # Before torch is imported, for a local run.
     with without_collection():
         from sim.commands.terminal import Terminal
         from sim.results.directory import LOG

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 
 from cluster.config import Section
 from sim.config.values import Revision, absolute, as_list
+from strategies.loading import located
 
 GENERATED = "generated:"
 NO_COLUMN = "none"
@@ -141,6 +142,8 @@ class DataKeys(Section):
     pool_size: int = Field(10_000, ge=1)
     """The most samples that a pool takes from one source."""
     columns: ColumnsConfig = ColumnsConfig()
+    layout: Annotated[str, Field(pattern=r"[.:]"), AfterValidator(located)] | None = None
+    """Your own layout of rows, as `my_file.py:MyLayout`. It is tried before the built-in ones."""
     encoding: Encoding | None = None
     """The encoding of your text files, such as `cp1252` or `utf-16`; null for UTF-8."""
     day_first: bool | None = None

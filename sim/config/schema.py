@@ -175,7 +175,7 @@ class CheckpointConfig(Section):
     every: int | None = Field(None, ge=0)
     """Episodes between checkpoints; 0 for none, and null for as often as takes 3% of the time."""
     restarts: int = Field(3, ge=0)
-    """How often a run replaces its actors after one has died."""
+    """How often a run or a sweep's trial replaces its actors after one has died."""
 
 
 class EvalConfig(Section):

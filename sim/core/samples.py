@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from sim.core.hashing import digest
-from strategies import Answer, Query
+from strategies import Answer, Feedback, Query
 
 Kind = Literal["upstream", "answerable", "unanswerable", "ood", "unjudged"]
 KINDS: tuple[Kind, ...] = ("upstream", "answerable", "unanswerable", "ood")
@@ -31,7 +31,17 @@ class Unfinished(str):
 
 @dataclass(frozen=True)
 class Sample:
-    """An input with its right answers."""
+    """An input with its right answers.
+
+    Args:
+        question: The input, in any task.
+        context: A passage that goes with it, if any.
+        answers: Every answer that counts as right. The other fields are given by keyword.
+
+    Example:
+        >>> Sample("Which port is it on?", "The admin page is on port 8443.", ("8443",)).query.question
+        'Which port is it on?'
+    """
 
     question: str
     """The input, in any task."""
@@ -88,6 +98,18 @@ class Sample:
         """Every text in it."""
         return self.question, self.context, self.chat, self.rejected or "", *self.answers
 
+    def with_feedback(self, feedback: Feedback, **changes: Any) -> Self:
+        """Return a copy with the right answers and the rejected reply that some feedback establishes.
+
+        Args:
+            feedback: What `strategies.feedback.interpret` returned.
+            changes: Further fields to replace.
+        """
+        is_known = feedback.answers is not None
+        return replace(
+            self, answers=feedback.answers or (), judged=is_known, rejected=feedback.rejected, **changes
+        )
+
     def row(self) -> dict[str, Any]:
         """Return its columns in a run's files."""
         row = {
@@ -105,31 +127,38 @@ def query_key(query: Query) -> str:
 
 def numbered(samples: Sequence[Sample]) -> list[Sample]:
     """Give each sample without an id its number."""
-    prefix = NUMBER_PREFIX * any(sample.id for sample in samples)
-    return [each if each.id else replace(each, id=f"{prefix}{n}") for n, each in enumerate(samples, 1)]
+    prefix = NUMBER_PREFIX if any(sample.id for sample in samples) else ""
+    return [
+        sample if sample.id else replace(sample, id=f"{prefix}{n}") for n, sample in enumerate(samples, 1)
+    ]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A sample, what a version answered, and whether that was right."""
+    """A sample, what a version answered, and whether that was right.
+
+    Args:
+        sample: What was asked, with its right answers.
+        answer: What the version answered.
+        correct: Whether that was right, or None if that cannot be told.
+        abstained: Whether the answer was the abstention.
+        is_stale: Whether the answer is wrong, and was right earlier.
+    """
 
     sample: Sample
     answer: Answer
     correct: bool | None
-    """Whether the answer was right, or None if that cannot be told."""
     abstained: bool
     is_stale: bool = False
-    """Whether the answer is wrong, and was right earlier."""
 
     def result(self) -> dict[str, Any]:
         """Return the columns that say how it was answered."""
-        loss = {} if self.answer.loss is None else {"loss": self.answer.loss}
-        return {
-            "prediction": self.answer.text,
-            "correct": self.correct,
-            **loss,
-            **({"stale": True} if self.is_stale else {}),
-        }
+        columns: dict[str, Any] = {"prediction": self.answer.text, "correct": self.correct}
+        if self.answer.loss is not None:
+            columns["loss"] = self.answer.loss
+        if self.is_stale:
+            columns["stale"] = True
+        return columns
 
     def row(self) -> dict[str, Any]:
         """Return all of its columns in a run's files."""

@@ -1,6 +1,5 @@
 """The labelled sets of a run: the split's samples, fitted to the model."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, product, zip_longest
@@ -10,7 +9,7 @@ from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.samples import Kind, Sample
 from sim.data.logs.events import ServedLog
-from sim.data.logs.pools import deal_log
+from sim.data.logs.parts import split_log
 from sim.data.sources import Corpus
 from sim.data.split import Split, shares_articles, split_corpus
 
@@ -29,9 +28,9 @@ class PoolRules(Protocol):
 
     def group(self, sample: Sample) -> str: ...
 
-    def fit(self, sample: Sample) -> Sample | None: ...
+    def truncate(self, sample: Sample) -> Sample | None: ...
 
-    def fit_live(self, sample: Sample) -> Sample: ...
+    def truncate_live(self, sample: Sample) -> Sample: ...
 
     def test_sets(self, upstream: BySource, evolving: BySource, ood: BySource) -> dict[str, list[Sample]]: ...
 
@@ -98,12 +97,12 @@ class Fitter:
 
     def __init__(self, task: PoolRules) -> None:
         self.task = task
-        self.counts: dict[str, Counter[str]] = {}
+        self.counts: dict[str, dict[str, int]] = {}
 
     def labelled(self, role: str, source: str, samples: Iterable[Sample]) -> Iterator[Sample]:
         """Yield those of a source's samples that can be made to fit."""
         counts = self._counts_of(source)
-        for fitted in map(self.task.fit, samples):
+        for fitted in map(self.task.truncate, samples):
             counts["skipped" if fitted is None else "shortened" if fitted.shortened else "whole"] += 1
             if fitted is not None:
                 kind: Kind = "ood" if role == "ood" else "upstream"
@@ -113,7 +112,7 @@ class Fitter:
 
     def logged(self, sample: Sample) -> Sample:
         """Return a query of the log as a live model would read it."""
-        fitted = self.task.fit_live(sample)
+        fitted = self.task.truncate_live(sample)
         kind = _kind_by_answer(fitted)
         if sample.judged and sample.kind in ("answerable", "unanswerable") and sample.kind != kind:
             raise InputError(
@@ -123,12 +122,12 @@ class Fitter:
         self._counts_of(LOG)["shortened" if fitted.shortened else "whole"] += 1
         return replace(fitted, kind=sample.kind or kind, source=LOG)
 
-    def _counts_of(self, source: str) -> Counter[str]:
-        return self.counts.setdefault(source, Counter(whole=0, shortened=0, skipped=0))
+    def _counts_of(self, source: str) -> dict[str, int]:
+        return self.counts.setdefault(source, {"whole": 0, "shortened": 0, "skipped": 0})
 
 
 def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> Pools:
-    """Deal a corpus to the pools. A log takes the place of the stream's, and no test set overlaps it."""
+    """Split a corpus into pools. A log takes the place of the stream's, and no test set overlaps it."""
     config, fitter, split = task.config, Fitter(task), _split(task, corpus)
     logged = list(map(fitter.logged, log))
     # Both before and after shortening, since either side may be a shortened copy of the other.
@@ -153,40 +152,55 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
 
     tested = config.eval.pool
     evolving, upstream = take(tested, "evolving"), take(tested, "upstream", "upstream_test")
-    own = deal_log(config, logged, task.group)
-    if of_log := own.test if tested == "test" else own.calibration:
-        upstream = {LOG: of_log}
-    held_out = task.test_sets(upstream, evolving or {LOG: own.later}, take(tested, "ood"))
+    of_log = split_log(config, logged, task.group)
+    tested_in_log = of_log.test if tested == "test" else of_log.calibration
+    if tested_in_log:
+        upstream = {LOG: tested_in_log}
+    held_out = task.test_sets(upstream, evolving or {LOG: of_log.later}, take(tested, "ood"))
     served = "stream" if tested == "test" else "validation_stream"
     if logged:
-        stream = StreamPool((), (), {}, own.replayed, later=own.all_later)
+        stream = StreamPool((), (), {}, of_log.replayed, later=of_log.all_later)
     else:
         stream = StreamPool(
             interleave(take(served, "upstream")), interleave(take(served, "evolving")), take(served, "ood")
         )
-    memory = [sample for sample in interleave(take("memory", "upstream")) + own.memory if not sample.flaw]
-    calibration = interleave(take("calibration", "upstream", "upstream_test", "evolving")) + own.calibration
+    memory = [sample for sample in interleave(take("memory", "upstream")) + of_log.memory if not sample.flaw]
+    calibration = (
+        interleave(take("calibration", "upstream", "upstream_test", "evolving")) + of_log.calibration
+    )
     if config.stream.holds_out:
-        held_out[LATER] = own.later
+        held_out[LATER] = of_log.later
     if config.stream.holds_out and tested == "test":
         held_out[CALIBRATION] = [sample for sample in calibration if sample.kind == "upstream"]
-
-    needed = {tested: interleave(upstream), "stream": stream.upstream, "replay memory": memory}
-    for name, samples in needed.items():
-        if not samples and not logged:
-            skipped = sum(counts["skipped"] for counts in fitter.counts.values())
-            cause = (
-                f"{skipped} records do not fit model.max_input_tokens or model.max_answer_tokens"
-                if skipped
-                else "the upstream data has too few distinct inputs or contexts that no other data list holds"
-            )
-            if name == "replay memory" and stream.upstream and all(each.flaw for each in stream.upstream):
-                cause = "the tokenizer of model.name cannot spell the answers of data.upstream"
-            raise InputError(f"The {name} pool has no upstream item: {cause}.")
-    counts = {source: dict(counts) for source, counts in fitter.counts.items()}
+    if not logged:
+        _require_upstream(
+            {tested: interleave(upstream), "stream": stream.upstream, "replay memory": memory}, fitter
+        )
     return Pools(
-        held_out, stream, memory, calibration, counts, len(dropped), shares_articles(split), own.recurs
+        held_out,
+        stream,
+        memory,
+        calibration,
+        fitting=fitter.counts,
+        seen_in_log=len(dropped),
+        shares_articles=shares_articles(split),
+        recurs_in_log=of_log.recurs,
     )
+
+
+def _require_upstream(pools: BySource, fitter: Fitter) -> None:
+    """Raise an error that names the likeliest cause if one of these pools is empty."""
+    empty = next((name for name, samples in pools.items() if not samples), None)
+    if empty is None:
+        return
+    skipped = sum(counts["skipped"] for counts in fitter.counts.values())
+    if empty == "replay memory" and all(sample.flaw for sample in pools["stream"]):
+        cause = "the tokenizer of model.name cannot spell the answers of data.upstream"
+    elif skipped:
+        cause = f"{skipped} records do not fit model.max_input_tokens or model.max_answer_tokens"
+    else:
+        cause = "the upstream data has too few distinct inputs or contexts that no other data list holds"
+    raise InputError(f"The {empty} pool has no upstream item: {cause}.")
 
 
 def with_served(task: PoolRules, pools: Pools, log: ServedLog) -> Pools:
@@ -198,11 +212,11 @@ def with_served(task: PoolRules, pools: Pools, log: ServedLog) -> Pools:
     episodes = [list(map(fitter.logged, samples)) for samples in log.episodes]
     asked = set(map(task.group, chain(*episodes)))
     held_out = {
-        name: [each for each in own if task.group(each) not in asked] for name, own in pools.held_out.items()
+        name: [sample for sample in samples if task.group(sample) not in asked]
+        for name, samples in pools.held_out.items()
     }
-    return replace(
-        pools, held_out=held_out, stream=StreamPool((), (), {}, (), replace(log, episodes=episodes))
-    )
+    stream = StreamPool((), (), {}, (), served=replace(log, episodes=episodes))
+    return replace(pools, held_out=held_out, stream=stream)
 
 
 def pretraining_samples(
@@ -213,8 +227,8 @@ def pretraining_samples(
 
     def samples(pools: Sequence[str], roles: Sequence[str]) -> Iterator[Sample]:
         for pool, role in product(pools, roles):
-            for source, own in split[pool][role].items():
-                yield from (sample for sample in fitter.labelled(role, source, own) if not sample.flaw)
+            for source, listed in split[pool][role].items():
+                yield from (sample for sample in fitter.labelled(role, source, listed) if not sample.flaw)
 
     training = list(samples(("stream", "validation_stream", "memory"), ["upstream"]))
     validation = list(islice(samples(["validation"], ("upstream", "upstream_test")), validation_size))
@@ -224,17 +238,27 @@ def pretraining_samples(
 
 
 def interleave(sources: Mapping[Any, Sequence[Sample]], kind: Kind | None = None) -> list[Sample]:
-    """Return the sources' samples by turns, so that any prefix is fair. `kind` keeps only that kind."""
+    """Return one sample of each source in turn, so that any prefix of the result is a fair sample.
+
+    Args:
+        sources: The samples of each source.
+        kind: The only kind of sample to keep, or None for all.
+
+    Example:
+        >>> sources = {"faq": [Sample("a"), Sample("b")], "tickets": [Sample("c")]}
+        >>> [sample.question for sample in interleave(sources)]
+        ['a', 'c', 'b']
+    """
     lists = [[sample for sample in samples if kind in (None, sample.kind)] for samples in sources.values()]
     return by_turns(lists)
 
 
 def by_turns(lists: Iterable[Sequence[T]]) -> list[T]:
     """Return the first item of each list, then the second of each, and so on."""
-    return [each for row in zip_longest(*lists) for each in row if each is not None]
+    return [item for row in zip_longest(*lists) for item in row if item is not None]
 
 
-def _split(task: PoolRules, corpus: Corpus) -> Split:
+def _split(task: PoolRules, corpus: Corpus) -> Split[Sample]:
     return split_corpus(corpus, task.group, task.config.data.split_seed, task.config.data.split_by)
 
 

@@ -1,10 +1,17 @@
-"""What the readers of all file formats share."""
+"""Rows as any file format yields them, and the one loop that turns them into samples."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import ValidationError
+
+from sim.core.errors import InputError
+
+T = TypeVar("T")
+Record = Mapping[str, Any]
+"""A row, by the lower-case names of its columns."""
 Rows = Iterator[tuple[str, Any]]
 """Rows, each after the place where a user would look for it."""
 Skip = Callable[[str, str], None]
@@ -61,12 +68,63 @@ class Columns:
         wanted = " and ".join(f"a '{name}'" for name in self.required)
         wanted = wanted or "a " + " or ".join(f"'{name}'" for name in self.one_of)
         first = next(filter(None, map(str.strip, lines)), "")
-        sentences = (
-            f"no header row names {wanted} column",
-            f"It begins {first!r:.300}" * bool(first),
-            self.remedy,
-        )
+        beginning = f"It begins {first!r:.300}" if first else ""
+        sentences = (f"no header row names {wanted} column", beginning, self.remedy)
         return ValueError(". ".join(filter(None, sentences)))
+
+
+def parse_records(
+    rows: Iterable[tuple[str, Any]], origin: str, parse: Callable[[str, Record], Iterable[T]]
+) -> list[T]:
+    """Return what `parse` makes of each row that is not blank, or raise an `InputError` at the first bad one.
+
+    Args:
+        rows: Each row, after its place in the source.
+        origin: The source, as messages name it.
+        parse: Takes a row's place and its record. It raises a `ValueError` that says what is wrong.
+
+    Example:
+        >>> parse_records([("line 2", {"Word": "tea"})], "a.csv", lambda place, record: [record["word"]])
+        ['tea']
+    """
+    parsed: list[T] = []
+    for line, row in rows:
+        place = f"{origin}, {line}"
+        try:
+            if record := record_of(row):
+                parsed += parse(place, record)
+        except (ValueError, RecursionError) as error:
+            raise row_error(place, row, error) from error
+    if not parsed:
+        raise InputError(f"{origin} holds no records.")
+    return parsed
+
+
+def row_error(place: str, row: Any, cause: ValueError | RecursionError) -> InputError:
+    """Return the error for a bad row, with its place, its id and the cause."""
+    if isinstance(cause, InputError):  # It is about another row, which was met on a look ahead.
+        raise cause
+    identifier = row.get("id") if isinstance(row, dict) else None
+    if identifier:
+        place += f" (id {identifier!s:.40})"
+    return InputError(f"{place}: {explained(cause)}.")
+
+
+def explained(error: ValueError | RecursionError) -> str:
+    """Return what is wrong with a row, as a clause."""
+    if isinstance(error, RecursionError):
+        return "a cell is nested too deeply"
+    if not isinstance(error, ValidationError):
+        return str(error).rstrip(".")
+    problem = error.errors()[0]
+    column, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    if not column:
+        return cause
+    if problem["type"] == "missing":
+        return f"'{column}' is missing"
+    if problem["type"] == "string_pattern_mismatch" or problem["input"] is None:
+        return f"'{column}' is empty"
+    return f"'{column}' cannot be used: {cause.replace('Input', 'it', 1)}"
 
 
 def column_name(header: str) -> str:

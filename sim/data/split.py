@@ -1,144 +1,202 @@
-"""Dealing articles and groups of samples to pools, so that no two pools share a group. It needs no model."""
+"""The one splitter: it assigns groups of samples to pools, so that no two pools share a group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Protocol, TypeVar
 
 from sim.core.hashing import digest
-from sim.core.samples import Sample
-from sim.data.sources import Corpus
 
-Split = dict[str, Corpus]
+
+class Splittable(Protocol):
+    """What the splitter reads of a sample. `Sample` describes the members."""
+
+    @property
+    def question(self) -> str: ...
+
+    @property
+    def article(self) -> str: ...
+
+    @property
+    def split(self) -> str | None: ...
+
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Splittable)
+Split = dict[str, dict[str, dict[str, list[S]]]]
 """Samples by pool, role and source, in a seeded random order."""
 Articles = Mapping[str, str]
 """The title of each group's article, which may be empty, in a seeded order of the groups."""
 
+
+@dataclass(frozen=True)
+class Shares:
+    """How the groups of one role are shared among the pools."""
+
+    pools: Mapping[str, float]
+    alone: Mapping[str, float] | None = None
+    """What takes the place of `pools` if the role's `_test` list is empty."""
+    test_first: float = 0.0
+    """The share of the articles that the test pool takes beforehand."""
+
+
 POOLS = ("test", "validation", "validation_stream", "calibration", "memory", "stream")
 SHARES = {
-    # In this order, roles claim the groups that they have in common.
-    "evolving": {"stream": 0.5, "validation_stream": 0.2, "validation": 0.2, "calibration": 0.1},
-    "ood": {"stream": 0.4, "test": 0.25, "validation_stream": 0.2, "validation": 0.15},
-    "upstream_test": {"test": 0.5, "validation": 0.25, "calibration": 0.25},
-    "upstream": {"stream": 0.4, "memory": 0.4, "validation_stream": 0.2},
+    "evolving": Shares(
+        {"stream": 0.5, "validation_stream": 0.2, "validation": 0.2, "calibration": 0.1}, test_first=0.2
+    ),
+    "ood": Shares({"stream": 0.4, "test": 0.25, "validation_stream": 0.2, "validation": 0.15}),
+    "upstream_test": Shares({"test": 0.5, "validation": 0.25, "calibration": 0.25}),
+    "upstream": Shares(
+        {"stream": 0.4, "memory": 0.4, "validation_stream": 0.2},
+        alone={
+            "stream": 0.25,
+            "test": 0.2,
+            "memory": 0.25,
+            "validation_stream": 0.1,
+            "validation": 0.1,
+            "calibration": 0.1,
+        },
+    ),
 }
-UPSTREAM_ALONE = {
-    "stream": 0.25,
-    "test": 0.2,
-    "memory": 0.25,
-    "validation_stream": 0.1,
-    "validation": 0.1,
-    "calibration": 0.1,
-}
-EVOLVING_TEST_SHARE = 0.2
 HELD_OUT = {"test": "test", "validation": "validation", "calibration": "validation"}
 """The held-out pools, each with the published split that fills it. `train` fills the others."""
 SPLITS = ("train", "validation", "test")
 
 
-def split_corpus(corpus: Corpus, group: Callable[[Sample], str], seed: int, by: str = "article") -> Split:
-    """Deal the corpus to the pools. `group` gives a sample's key, and `by` is `data.split_by`."""
-    shares = SHARES if corpus["upstream_test"] else SHARES | {"upstream": UPSTREAM_ALONE}
-    split: Split = {pool: {role: defaultdict(list) for role in shares} for pool in POOLS}
-    claimed: dict[str, tuple[str, str]] = {}
-    taken: set[str] = set()
+def split_corpus(
+    corpus: Mapping[str, Mapping[str, Sequence[S]]],
+    group: Callable[[S], str],
+    seed: int,
+    by: str = "article",
+    shares: Mapping[str, Shares] = SHARES,
+) -> Split[S]:
+    """Split a corpus into pools. A source that is published in splits keeps to them.
+
+    Args:
+        corpus: The samples by role, and then by source.
+        group: Gives the key of the samples that stay in one pool.
+        seed: Fixes the assignment, and the order within each pool.
+        by: With `article`, the held-out pools take whole articles where there are enough.
+        shares: The shares of each role. A group that several roles hold goes to the first of them.
+    """
+    split: Split[S] = {pool: {role: defaultdict(list) for role in shares} for pool in POOLS}
+    claimed: dict[str, tuple[str, str]] = {}  # Each group's role and pool.
+    taken_articles: set[str] = set()
     for role, role_shares in shares.items():
-        for source, samples in corpus[role].items():
-            keys = [group(sample) for sample in samples]
-            free = {key: sample for key, sample in zip(keys, samples, strict=True) if key not in claimed}
-            order = sorted(free, key=lambda key: digest(seed, key))
-            articles: Articles = {key: free[key].article for key in order}
+        if role_shares.alone and not corpus.get(f"{role}_test"):
+            role_shares = Shares(role_shares.alone)
+        for source, samples in corpus.get(role, {}).items():
+            keyed = [(group(sample), sample) for sample in samples]
+            titles = {key: sample.article for key, sample in keyed if key not in claimed}
+            order = shuffled(titles, seed)
+            articles: Articles = {key: titles[key] for key in order}
             if by == "article":
-                articles = _without_taken(articles, taken)
-                taken |= set(filter(None, articles.values()))
-            if published := _published_splits(keys, samples):
-                with_test = {"test": EVOLVING_TEST_SHARE} if role == "evolving" else {}
-                pools = _deal_splits({key: published[key] for key in order}, role_shares | with_test)
+                articles = _without_taken(articles, taken_articles)
+                taken_articles.update(filter(None, articles.values()))
+            # Of a group that is in several published splits, only the last split is used.
+            published = {key: name for name in SPLITS for key, sample in keyed if sample.split == name}
+            if published:
+                pools = _assign_published({key: published[key] for key in order}, role_shares)
             else:
-                pools = dict.fromkeys(_test_articles(articles, seed), "test") if role == "evolving" else {}
-                rest = {key: article for key, article in articles.items() if key not in pools}
-                pools |= (
-                    _deal_articles(rest, role_shares, seed)
-                    if by == "article"
-                    else deal(list(rest), role_shares)
-                )
+                pools = _assign_unpublished(articles, role_shares, seed, by)
             claimed |= {key: (role, pool) for key, pool in pools.items()}
-            shuffled = sorted(
-                zip(keys, samples, strict=True), key=lambda pair: digest(seed, pair[0], pair[1].question)
-            )
-            for key, sample in shuffled:
+            for key, sample in shuffled(keyed, seed, lambda pair: [pair[0], pair[1].question]):
                 owner, pool = claimed.get(key, ("", ""))
                 if owner == role and published.get(key) == sample.split:
                     split[pool][role][source].append(sample)
     return split
 
 
-def shares_articles(split: Split) -> bool:
-    """Tell whether an article of a held-out pool is in another pool too."""
-    pools = defaultdict(set)
-    for pool, roles in split.items():
-        for samples in (samples for sources in roles.values() for samples in sources.values()):
-            for article in filter(None, {sample.article for sample in samples}):
-                pools[article].add(pool)
-    return any(len(own) > 1 and own & set(HELD_OUT) for own in pools.values())
+def shuffled(
+    items: Iterable[T], seed: int, key: Callable[[T], Sequence[Any]] = lambda item: [item]
+) -> list[T]:
+    """Return items in the order of a seeded hash of their keys, so that adding one moves no other."""
+    return sorted(items, key=lambda item: digest(seed, *key(item)))
 
 
-def _published_splits(keys: Sequence[str], samples: Sequence[Sample]) -> dict[str, str]:
-    """Return each group's published split. Of a group that is in several, only the last split is used."""
-    pairs = list(zip(keys, samples, strict=True))
-    return {key: split for split in SPLITS for key, sample in pairs if sample.split == split}
+def assign(keys: Iterable[str], shares: Mapping[str, float]) -> dict[str, str]:
+    """Return each key's pool: the one furthest below its share, so that even a few keys spread out.
 
-
-def _deal_splits(published: Mapping[str, str], shares: Mapping[str, float]) -> dict[str, str]:
-    """Deal each published split to its own pools. The first that there is stands in for a missing one."""
-    present, pools = [split for split in SPLITS if split in published.values()], dict[str, str]()
-    for split in present:
-        stands_for = {split} | (set(SPLITS) - set(present) if split == present[0] else set())
-        own = {pool: share for pool, share in shares.items() if HELD_OUT.get(pool, "train") in stands_for}
-        keys = [key for key in published if own and published[key] == split]
-        pools |= deal(keys, {pool: share / sum(own.values()) for pool, share in own.items()})
+    Example:
+        >>> assign("abc", {"stream": 0.6, "test": 0.4})
+        {'a': 'stream', 'b': 'test', 'c': 'stream'}
+    """
+    counts: Counter[str] = Counter()
+    pools = {}
+    for total, key in enumerate(keys, 1):
+        pools[key] = max(shares, key=lambda pool: shares[pool] * total - counts[pool])
+        counts[pools[key]] += 1
     return pools
+
+
+def shares_articles(split: Split[S]) -> bool:
+    """Tell whether an article of a held-out pool is in another pool too."""
+    by_article = defaultdict(set)
+    for pool, roles in split.items():
+        for sources in roles.values():
+            for sample in chain(*sources.values()):
+                by_article[sample.article].add(pool)
+    return any(article and len(pools) > 1 and pools & set(HELD_OUT) for article, pools in by_article.items())
+
+
+def _assign_published(published: Mapping[str, str], shares: Shares) -> dict[str, str]:
+    """Assign each published split to its own pools. The first that there is stands in for a missing one."""
+    weights = {**shares.pools, "test": shares.test_first} if shares.test_first else shares.pools
+    present = [name for name in SPLITS if name in published.values()]
+    pools: dict[str, str] = {}
+    for name in present:
+        stands_for = set(SPLITS) - set(present[1:]) if name == present[0] else {name}
+        filled = {
+            pool: weight for pool, weight in weights.items() if HELD_OUT.get(pool, "train") in stands_for
+        }
+        if filled:
+            pools |= assign((key for key in published if published[key] == name), _normalised(filled))
+    return pools
+
+
+def _assign_unpublished(articles: Articles, shares: Shares, seed: int, by: str) -> dict[str, str]:
+    tested = _test_articles(articles, shares.test_first, seed) if shares.test_first else {}
+    rest = {key: article for key, article in articles.items() if key not in tested}
+    if by == "article" and len(set(rest.values())) > 1:
+        return tested | _assign_articles(rest, shares.pools, seed)
+    return tested | assign(rest, shares.pools)
+
+
+def _test_articles(articles: Articles, share: float, seed: int) -> dict[str, str]:
+    """Assign a share of the articles to the test pool. Without two articles, each group is its own."""
+    articles = {key: article or key for key, article in articles.items()}
+    if len(set(articles.values())) < 2:
+        articles = {key: key for key in articles}
+    titles = _shuffled_titles(articles, seed)
+    held_out = set(titles[: max(1, round(len(titles) * share))])
+    return {key: "test" for key, article in articles.items() if article in held_out}
+
+
+def _assign_articles(articles: Articles, shares: Mapping[str, float], seed: int) -> dict[str, str]:
+    """Give each held-out pool whole articles, while there are some to spare, and assign the other groups."""
+    articles = {key: article or key for key, article in articles.items()}
+    titles, waiting = _shuffled_titles(articles, seed), dict(shares)
+    owners: dict[str, str] = {}
+    for pool in HELD_OUT:
+        left = titles[len(owners) :]
+        if pool in shares and len(left) > 1 and len(waiting) > 1:
+            count = min(round(len(titles) * waiting.pop(pool)), len(left) - len(waiting))
+            owners |= dict.fromkeys(left[: max(1, count)], pool)
+    pools = assign((key for key, article in articles.items() if article not in owners), _normalised(waiting))
+    return pools | {key: owners[article] for key, article in articles.items() if article in owners}
 
 
 def _without_taken(articles: Articles, taken: set[str]) -> Articles:
     """Drop the strays of earlier sources' articles. A source that is mostly of those was meant to be."""
-    own = {key: article for key, article in articles.items() if article not in taken}
-    return own if 2 * len(own) > len(articles) else articles
+    new = {key: article for key, article in articles.items() if article not in taken}
+    return new if 2 * len(new) > len(articles) else articles
 
 
-def _test_articles(articles: Articles, seed: int) -> list[str]:
-    """Return the groups of a fifth of the articles. Without two articles, each group is its own."""
-    articles = {key: article or key for key, article in articles.items()}
-    if len(set(articles.values())) < 2:
-        articles = {key: key for key in articles}
-    names = _in_order(articles, seed)
-    held_out = set(names[: max(1, round(len(names) * EVOLVING_TEST_SHARE))])
-    return [key for key, article in articles.items() if article in held_out]
+def _shuffled_titles(articles: Articles, seed: int) -> list[str]:
+    return shuffled(set(articles.values()), seed, lambda title: ["article", title])
 
 
-def _deal_articles(articles: Articles, shares: Mapping[str, float], seed: int) -> dict[str, str]:
-    """Give each held-out pool whole articles, while there are some to spare, and deal the other groups."""
-    if len(set(articles.values())) < 2:
-        return deal(list(articles), shares)
-    articles = {key: article or key for key, article in articles.items()}
-    names, waiting, owners = _in_order(articles, seed), dict(shares), dict[str, str]()
-    for pool in (pool for pool in HELD_OUT if pool in shares):
-        left = names[len(owners) :]
-        if len(left) > 1 and len(waiting) > 1:
-            count = min(round(len(names) * waiting.pop(pool)), len(left) - len(waiting))
-            owners |= dict.fromkeys(left[: max(1, count)], pool)
-    rest = [key for key, article in articles.items() if article not in owners]
-    pools = deal(rest, {pool: share / sum(waiting.values()) for pool, share in waiting.items()})
-    return pools | {key: owners[article] for key, article in articles.items() if article in owners}
-
-
-def _in_order(articles: Articles, seed: int) -> list[str]:
-    return sorted(set(articles.values()), key=lambda name: digest(seed, "article", name))
-
-
-def deal(keys: Sequence[str], shares: Mapping[str, float]) -> dict[str, str]:
-    """Return each key's pool: the one furthest below its share, so that even a few keys spread out."""
-    counts: Counter[str] = Counter()
-    pools = {}
-    for dealt, key in enumerate(keys, 1):
-        pools[key] = pool = max(shares, key=lambda pool: shares[pool] * dealt - counts[pool])
-        counts[pool] += 1
-    return pools
+def _normalised(weights: Mapping[str, float]) -> dict[str, float]:
+    return {pool: weight / sum(weights.values()) for pool, weight in weights.items()}

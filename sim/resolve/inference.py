@@ -10,7 +10,7 @@ from sim.core.errors import InputError
 from sim.core.samples import Sample
 from sim.core.wording import counted
 from sim.data.logs.parts import parts_of_log
-from sim.data.logs.queries import NOTHING_TO_JUDGE_BY, LoggedQueries, logged_queries
+from sim.data.logs.reader import NOTHING_TO_JUDGE_BY, LoggedQueries, logged_queries
 from sim.data.rows import LONGEST_TOKEN
 from sim.resolve.components import blaming_input, task_of, validated
 from sim.tasks.base import Task
@@ -87,7 +87,7 @@ def _suited_task(config: Config) -> str:
     from sim.models.loading import read_architecture  # A bad log need not wait for transformers.
 
     architecture = None if config.model.name == DEMO_MODEL else read_architecture(config.model)
-    return next(name for name, task in TASKS.items() if task.suits(samples, architecture))
+    return next(name for name, task in TASKS.items() if task.matches_log(samples, architecture))
 
 
 def _episode_size(config: Config, samples: Sequence[Sample]) -> int:

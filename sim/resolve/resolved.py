@@ -13,6 +13,7 @@ from sim.core.hashing import digest
 from sim.resolve.components import Components, blaming_input
 from sim.resolve.load import parts_of, triggers_of
 from sim.results.fisher_file import FISHER_OPTION, read_label
+from sim.tasks.base import Task
 
 if TYPE_CHECKING:
     from sim.results.writer import RunWriter
@@ -60,14 +61,19 @@ class ResolvedConfig:
         """Return the writer of this run's directory."""
         from sim.results.writer import RunWriter  # Checking a config should not wait for pandas.
 
-        config = self.config
-        facts: dict[str, Any] = {
-            "task": self.components.task.name,
-            "strategy": config.strategy,
+        task = self.components.task
+        facts = {
+            "task": task.name,
+            "task_lineage": [kind.name for kind in type(task).__mro__ if issubclass(kind, Task)],
+            "strategy": self.config.strategy,
             "parts": list(self.parts),
+            "learns": any(part.learns for part, _ in self.parts.values()),
+            "updates_once": self.updates_once,
+            "triggers": list(self.triggers),
+            "seed": self.config.seed,
+            "prompt": task.prompts,
         }
-        more = {"triggers": list(self.triggers), "seed": config.seed, "prompt": self.components.task.prompts}
-        return RunWriter(directory, config, self.components.scorecard, facts | more, started)
+        return RunWriter(directory, self.config, self.components.scorecard, facts, started)
 
     def share(self) -> None:
         """Let every node reach the user's files. Call this before it is sent to an actor."""

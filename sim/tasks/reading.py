@@ -16,9 +16,9 @@ from sim.data.answers import as_written, is_placeholder
 from sim.data.files import readers_for
 from sim.data.hub import commit_of
 from sim.data.logs.labelled import data_for
-from sim.data.logs.parser import OwnRecords
-from sim.data.logs.queries import LoggedQueries, logged_queries
-from sim.data.rows import Columns, Rows, check_texts, record_of
+from sim.data.logs.parser import TaskRecords
+from sim.data.logs.reader import LoggedQueries, logged_queries
+from sim.data.rows import Columns, Rows, check_texts, parse_records
 from sim.data.sources import (
     Corpus,
     DefaultSources,
@@ -94,29 +94,23 @@ def dataset_commits(task: Reader) -> dict[str, str | None]:
 
 def read_log(task: Reader) -> LoggedQueries:
     """Return the queries of `stream.log`, if any."""
-    own = OwnRecords(task.table_columns(), partial(_parse, task, is_log=True)) if task.parses_logs else None
-    return logged_queries(task.config, own, (type(task), digest(task.options)) if own else None)
+    if not task.parses_logs:
+        return logged_queries(task.config)
+    records = TaskRecords(task.table_columns(), partial(_parse, task, is_log=True))
+    return logged_queries(task.config, records, (type(task), digest(task.options)))
 
 
 def fingerprints(corpus: Corpus) -> dict[str, dict[str, str]]:
     """Return a hash of each source's samples, by role."""
     return {
-        role: {name: fingerprint(own) for name, own in by_name.items()} for role, by_name in corpus.items()
+        role: {name: fingerprint(samples) for name, samples in by_name.items()}
+        for role, by_name in corpus.items()
     }
 
 
 def parse_rows(task: Reader, rows: Rows, origin: str) -> list[Sample]:
     """Return a sample for each row that is not blank, by the task's `parse`."""
-    samples = []
-    for place, row in rows:
-        try:
-            if record := record_of(row):
-                samples.append(_parse(task, record))
-        except ValueError as error:
-            raise InputError(f"{origin}, {place}: {str(error).rstrip('.')}.") from error
-    if not samples:
-        raise InputError(f"{origin} holds no records.")
-    return numbered(samples)
+    return numbered(parse_records(rows, origin, lambda place, record: [_parse(task, record)]))
 
 
 def _are_other_splits(first: Sequence[Sample], second: Sequence[Sample]) -> bool:

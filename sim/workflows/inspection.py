@@ -14,6 +14,7 @@ from sim.core.samples import Sample
 from sim.data.logs.columns import ColumnMap
 from sim.data.logs.reader import Log
 from sim.scorers.normalise import normalise_text
+from strategies import Feedback
 
 ROWS_BETWEEN_REPORTS = 20_000
 MOST_LABELS = 20
@@ -65,11 +66,12 @@ def inspect_log(log: Log, progress: ProgressReport) -> Inspection:
     labels: dict[int, list[_Label]] = defaultdict(list)
     conflicting: set[int] = set()
     entries = log.entries(lambda error: found.errors.append(str(error)))
-    for number, (place, (sample, feedback, _, layout)) in enumerate(entries, 1):
+    for number, (place, entry) in enumerate(entries, 1):
         if number % ROWS_BETWEEN_REPORTS == 0:
             progress("Reading the log's rows", number, 0)
-        found.layouts[layout] += 1
-        found.feedback[feedback] += 1
+        sample = entry.sample
+        found.layouts[entry.columns] += 1
+        found.feedback[_kind_of(entry.feedback)] += 1
         found.first = found.first or sample
         found.late += sample.feedback_time is not None
         if sample.time is not None:
@@ -77,11 +79,13 @@ def inspect_log(log: Log, progress: ProgressReport) -> Inspection:
             found.out_of_order += sample.time < last
             found.period = min(first, sample.time), max(last, sample.time)
         key = hash(sample.input_key)
-        found.repeated_inputs += [place] * (key in inputs)
-        found.repeated_ids += [place] * (bool(sample.id) and hash(sample.id) in ids)
+        if key in inputs:
+            found.repeated_inputs.append(place)
+        if sample.id and hash(sample.id) in ids:
+            found.repeated_ids.append(place)
         inputs.add(key)
         ids.add(hash(sample.id))
-        if feedback != "none" and key not in conflicting:
+        if entry.has_feedback and key not in conflicting:
             label = _Label.of(place, sample)
             if other := next((old for old in labels[key] if old.contradicts(label)), None):
                 found.conflicts.append((sample.question, other.place, place))
@@ -91,6 +95,14 @@ def inspect_log(log: Log, progress: ProgressReport) -> Inspection:
     used = {name.partition(".")[0] for layout in found.layouts for name in layout.columns.values()}
     found.ignored_columns = [name for name in log.names if name and name.partition(".")[0] not in used]
     return found
+
+
+def _kind_of(feedback: Feedback) -> str:
+    if feedback.answers is None:
+        return "none" if feedback.rejected is None else "thumbs-down"
+    if feedback.rejected is not None:
+        return "correction"
+    return "thumbs-up" if feedback.correct and feedback.reply else "right answer"
 
 
 @dataclass(frozen=True, slots=True)

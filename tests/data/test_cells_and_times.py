@@ -8,7 +8,7 @@ import pytest
 
 import sim
 from sim.config.layers import OfLog
-from sim.data.logs.queries import logged_queries
+from sim.data.logs.reader import logged_queries
 from sim.resolve.load import load_config
 from tests.support.assets import read_corpus
 from tests.support.exports import feedback_of, turn, write

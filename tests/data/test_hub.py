@@ -90,7 +90,8 @@ def test_a_split_can_be_sliced(push_texts):
 @pytest.mark.slow
 def test_a_trial_can_still_set_the_hub_up_once_its_module_is_imported():
     """The hub's library reads HF_ENDPOINT as it is imported, and would send the token to the default one."""
-    code = "import sys, sim.workflows.sweep.trial; sys.exit('huggingface_hub.constants' in sys.modules)"
+    module = "sim.workflows.experiment.on_tune"
+    code = f"import sys, {module}; sys.exit('huggingface_hub.constants' in sys.modules)"
     succeeded(call(sys.executable, "-c", code))
 
 

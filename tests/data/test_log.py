@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim.core.errors import InputError
-from sim.data.logs.queries import logged_queries
+from sim.data.logs.reader import logged_queries
 from sim.data.rows import MOST_CHARACTERS
 from sim.resolve.load import load_config
 from sim.results.writer import write_config

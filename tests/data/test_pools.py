@@ -25,14 +25,14 @@ from tests.support.assets import assets_of, unopened_task
 class WordTask(QA):
     """The QA task, for a model whose tokens are words."""
 
-    pretrained = SimpleNamespace(can_say=lambda answer: len(answer.split()) < 20)
+    language_model = SimpleNamespace(can_say=lambda answer: len(answer.split()) < 20)
 
     def __init__(self, limit, pool_size=999, pool="test"):
         sections = {"model": {"name": "words"}, "data": {"pool_size": pool_size}, "eval": {"pool": pool}}
         super().__init__(QA.Options(), Config(**sections))
         self.spare_tokens = words_left(limit)
 
-    def flaw(self, answers, scorer):
+    def untrainable_reason(self, answers, scorer):
         return None
 
 

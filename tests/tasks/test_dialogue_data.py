@@ -69,9 +69,9 @@ def test_a_file_as_it_is_saved_reads_as_a_clean_one(tmp_path, name, content):
         ("talk.txt", "1 hi    ho    no|ho", "line 1 is neither 'your persona: ...' nor"),
         ("talk.txt", "1 hi\tho\t\tno|n", "on line 1, the reply is not among the candidates"),
         ("talk.txt", "1 café\tho".encode("cp1252"), "line 1: the text is not UTF-8"),
-        ("talk.txt", "1 your persona: i like tea.", "holds nothing for data.evolving"),
-        ("talk.jsonl", '{"question": "a", "context": "b"}', "line 1: `history` is missing"),
-        ("talk.jsonl", '{"history": "hi", "candidates": ["a"], "conv_id": 1}', "`history` cannot be used"),
+        ("talk.txt", "1 your persona: i like tea.", "holds no records"),
+        ("talk.jsonl", '{"question": "a", "context": "b"}', "line 1: 'history' is missing"),
+        ("talk.jsonl", '{"history": "hi", "candidates": ["a"], "conv_id": 1}', "'history' cannot be used"),
         ("talk.jsonl", '{"history": [], "candidates": ["a", " "], "conv_id": 1}', "the true reply"),
         ("talk.json", '["hi"]', "record 1: it is not an object"),
     ],
@@ -169,7 +169,7 @@ def test_data_that_does_not_fit_the_task(config, settings, message):
 
 def test_questions_are_not_taken_for_web_text(tmp_path):
     (tmp_path / "qa.jsonl").write_text(json.dumps({"question": "a", "context": "b"}))
-    with pytest.raises(InputError, match="line 1: `text` is missing"):
+    with pytest.raises(InputError, match="line 1: 'text' is missing"):
         corpus_of(upstream=[tmp_path / "qa.jsonl"])
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from sim.core.samples import KINDS, Kind
 from sim.data.answers import as_rows, as_written, is_placeholder, is_printed_list, is_quoted, list_in_cell
+from sim.data.logs.chats import is_turn
 from sim.data.logs.envelopes import parsed, response_in
 from sim.data.logs.names import COMPLAINT, LABEL, WRONG, squashed
-from sim.data.logs.turns import is_turn
 
 NULLS = ("NULL", "null", "\\N", "NaN", "nan", "#N/A")
 """How databases and spreadsheets export a missing value."""
@@ -40,9 +40,9 @@ def thumb_word(value: Any) -> str:
 
 
 def thumb_in(value: Any, column: str | None) -> bool | None:
-    """Return True for a thumb up, False for a thumb down, and None for no rating.
+    """Return True for a thumbs-up, False for a thumbs-down, and None for no rating.
 
-    Under a name such as `disliked`, true is a thumb down.
+    Under a name such as `disliked`, true is a thumbs-down.
     """
     if (word := thumb_word(value)) not in THUMBS:
         raise ValueError(

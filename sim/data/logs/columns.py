@@ -1,15 +1,13 @@
 """Which column of a log holds what."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sim.config.data import NO_COLUMN, ColumnsConfig
 from sim.data.logs.envelopes import parsed
-from sim.data.rows import column_name
+from sim.data.rows import Record, column_name
 
-Record = Mapping[str, Any]
-"""A row, by the lower-case names of its columns."""
 Candidates = dict[str, Sequence[Sequence[str]]]
 """Each field's possible names, in groups. An earlier group wins, and two of one group are ambiguous."""
 
@@ -31,9 +29,8 @@ USUAL: Candidates = {
 FEEDBACK = ("answer", "rating")
 GROUPS = ("feedback", "metadata", "meta")
 """The objects whose keys count as columns too, for the fields of feedback."""
-CHATS = ("messages", "conversations")
-"""The columns whose messages may each have feedback of their own, under these keys:"""
 TURN_FEEDBACK = (*USUAL["rating"][0], "correction")
+"""The keys under which a message may have feedback of its own."""
 NAME_THE_INPUT = "Name the column that holds the queries with data.columns.input=NAME"
 
 
@@ -90,14 +87,14 @@ def cells_of_turns(record: Record, name: str | None) -> list[Any]:
     return [cell(record, name)]
 
 
-def names_in(record: Record) -> tuple[str, ...]:
-    """Return a record's columns. A group of feedback gives its keys in place of its own name."""
+def names_in(record: Record, chats: Sequence[str]) -> tuple[str, ...]:
+    """Return a record's columns, with the keys of each group of feedback and of the turns in its `chats`."""
     names = tuple(record)
     for group in GROUPS:
         if group in record and isinstance(inner := parsed(record[group]), dict):
             others = (name for name in names if name != group)
             names = (*others, *(f"{group}.{column_name(str(key))}" for key in inner))
-    for chat in CHATS:
+    for chat in chats:
         if isinstance(messages := record.get(chat), list):
             # With a role and a content alone, a message has no feedback.
             longer = [message for message in messages if isinstance(message, dict) and len(message) > 2]

@@ -9,8 +9,8 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from sim.data.answers import as_written
+from sim.data.logs.chats import Turn, is_item, is_part, is_turn, text_in, turn_of, turns_in
 from sim.data.logs.names import NO_FEEDBACK
-from sim.data.logs.turns import Turn, is_item, is_part, is_turn, text_in, turn_of, turns_in
 from sim.data.rows import UnusableRowError
 
 INPUT_KEYS = (

@@ -11,9 +11,9 @@ from typing import Any
 from sim.core.errors import InputError
 from sim.core.files import SERVER_LOG
 from sim.core.samples import Reply, Sample, Unfinished
-from sim.data.logs.parser import verdict
 from sim.data.rows import Rows
 from strategies import Answer, Feedback, Query
+from strategies.feedback import interpret
 
 Event = dict[str, Any]
 OPENING = b'{"event": "'
@@ -51,7 +51,8 @@ def events_in(file: Path) -> Iterator[Event]:
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
-                yield from [json.loads(line)] if line.endswith(b"\n") else ()
+                if line.endswith(b"\n"):
+                    yield json.loads(line)
             except ValueError as error:
                 raise InputError(f"{file}, line {number}: the event is damaged.") from error
 
@@ -73,16 +74,19 @@ def feedback_of(event: Event) -> Feedback:
 def event_rows(file: Path, kind: str) -> Rows:
     """Yield the `query` or the `feedback` events of a file, as the rows of a log or of later feedback."""
     for number, event in enumerate(events_in(file), 1):
-        if event["event"] == kind:
-            if kind == "feedback" and event.get("cut") and event["answers"] is None and event["correct"]:
-                continue  # A reply that was cut off is no right answer.
-            if kind == "feedback":
-                own = {key: event[key] for key in ["correct" if event["answers"] is None else "answers"]}
-            elif event.get("chat"):
-                own = json.loads(event["chat"]) | {"reply": event["reply"]}
-            else:
-                own = {key: event[key] for key in ("question", "context", "reply")}
-            yield f"line {number}", {"id": str(event["id"]), "time": event.get("time"), **own}
+        if event["event"] != kind:
+            continue
+        if kind == "query" and event.get("chat"):
+            cells = json.loads(event["chat"]) | {"reply": event["reply"]}
+        elif kind == "query":
+            cells = {key: event[key] for key in ("question", "context", "reply")}
+        elif event["answers"] is not None:
+            cells = {"answers": event["answers"]}
+        elif event["correct"] and event.get("cut"):
+            continue  # A reply that was cut off is no right answer.
+        else:
+            cells = {"correct": event["correct"]}
+        yield f"line {number}", {"id": str(event["id"]), "time": event.get("time"), **cells}
 
 
 def count_episodes(server: Path) -> int:
@@ -111,13 +115,10 @@ def read_served(server: Path, count: int) -> ServedLog:
                 Sample(**vars(served.query), id=str(event["id"]), judged=False, time=event["time"])
             )
         elif event["event"] == "feedback" and event["id"] in places:
-            (place, _, reply), given = places[event["id"]], feedback_of(event)
-            feedback[episode].append(replace(given, id=place, about=reply))
-            is_void = not reply or (given.correct and isinstance(reply, Unfinished))
-            _, answers, rejected = verdict(given.answers, None if is_void else given.correct, reply)
-            samples[place] = replace(
-                samples[place], answers=answers or (), judged=answers is not None, rejected=rejected
-            )
+            place, _, reply = places[event["id"]]
+            said = replace(feedback_of(event), id=place, is_cut=isinstance(reply, Unfinished))
+            feedback[episode].append(replace(said, about=reply))
+            samples[place] = samples[place].with_feedback(interpret(replace(said, reply=reply or None)))
         elif event["event"] == "restore":
             restores[episode] = max(event["released_in"] - skipped, 0)
     episodes: list[list[Sample]] = [[] for _ in range(count)]

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from sim.data.answers import as_written
 from sim.data.logs.cells import is_empty, thumb_word
-from sim.data.logs.columns import CHATS, ColumnMap, Record, cell
+from sim.data.logs.chats import Turn
+from sim.data.logs.columns import ColumnMap, cell
 from sim.data.logs.envelopes import CUT_OFF, Request, Response, last_reply
 from sim.data.logs.layouts import Layout
 from sim.data.logs.shapes import Shape
-from sim.data.logs.turns import Turn
-from sim.data.rows import record_of
+from sim.data.rows import Record, record_of
 
 PROTEST = re.compile(
     r"\W*(?:(?:no|nope|sorry|but)\W+)?(?:(?:that|this|it|you)(?:['’]s|['’]re| is| are| was)?\s+)?"
@@ -48,12 +48,12 @@ class Exchange(NamedTuple):
         except (TypeError, ValueError) as error:
             raise ValueError(f"a message has the weight {weight!r:.40}, which is no number") from error
 
-    def feedback(self, record: Record, columns: ColumnMap, name: str | None) -> Any:
+    def feedback(self, record: Record, shape: Shape, name: str | None) -> Any:
         """Return the value of a column of feedback. A name such as `messages.rating` is the reply's key."""
-        if name and "." in name and name.startswith(f"{columns.input}."):
-            key = name.removeprefix(f"{columns.input}.")
+        if name and name.startswith(f"{shape.columns.input}."):
+            key = name.removeprefix(f"{shape.columns.input}.")
             value = cell(record_of(dict(self.reply.notes)), key)
-            if value is not None or (columns.input in CHATS and not key[:1].isdecimal()):
+            if value is not None or (shape.is_chat and not key[:1].isdecimal()):
                 return value
         return None if self.number else cell(record, name)
 
@@ -71,11 +71,11 @@ def logged_reply(layout: Layout, record: Record, columns: ColumnMap) -> Response
 
 def row_exchange(request: Request, reply: Response, record: Record, shape: Shape) -> Exchange:
     """Return the exchange that a row is about. Without a `reply`, that is its conversation's last one."""
-    turns, columns = request.turns, shape.columns
+    turns = request.turns
     later: tuple[Turn, ...] = ()
     last = len(turns) - 1
     # A column of replies follows the very last turn, and a chat by itself may end in thanks.
-    if columns.input in CHATS and not columns.reply:
+    if shape.is_chat and not shape.columns.reply:
         while last >= 0 and turns[last].role != "assistant":
             last -= 1
     if last >= 0 and turns[last].role == "assistant":
@@ -83,7 +83,7 @@ def row_exchange(request: Request, reply: Response, record: Record, shape: Shape
         begun = turns[last].text
         if not reply.text:
             reply = last_reply([turns[last]])
-        elif columns.input not in CHATS and not reply.text.startswith(begun.strip()):  # A prefilled reply.
+        elif not shape.is_chat and not reply.text.startswith(begun.strip()):  # A prefilled reply.
             reply = reply._replace(text=as_written(begun + (reply.unstripped or reply.text)))
     if reply.steps:
         request = request._replace(turns=[*request.conversation, *reply.steps])
@@ -96,17 +96,15 @@ def earlier_exchanges(request: Request) -> Iterator[Exchange]:
     """Yield an exchange for each reply in text that a request's conversation already holds."""
     turns, number, is_asked = request.turns, 0, False
     for index, turn in enumerate(turns):
-        if (role := turn.role) == "user":
+        if turn.role == "user":
             is_asked = bool(turn.text.strip())
-        elif is_asked and role == "assistant" and turn.text.strip() and "tool_calls" not in turn.message:
+        elif is_asked and turn.role == "assistant" and turn.text.strip() and "tool_calls" not in turn.message:
             number += 1
             earlier = request._replace(turns=turns[:index])
             yield Exchange(earlier, last_reply([turn]), tuple(turns[index + 1 : index + 2]), number)
 
 
 def _says_cut_off(column: str, value: Any) -> bool:
-    return (
-        thumb_word(value) in ("true", "yes", "1")
-        if "truncated" in column
-        else bool(CUT_OFF.search(str(value)))
-    )
+    if "truncated" in column:
+        return thumb_word(value) in ("true", "yes", "1")
+    return bool(CUT_OFF.search(str(value)))

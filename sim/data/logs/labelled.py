@@ -1,21 +1,18 @@
 """Labelled data, which may have any layout of a log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from sim.config.data import NO_COLUMN, ColumnsConfig, DataConfig
 from sim.config.schema import Config
-from sim.core.errors import InputError
 from sim.core.samples import Sample, numbered
 from sim.data.files import readers_for
 from sim.data.logs.columns import cell
-from sim.data.logs.layouts import records_in, table_columns
+from sim.data.logs.layouts import Layouts
 from sim.data.logs.parser import RowParser
-from sim.data.logs.reader import explained
-from sim.data.logs.unread import QuestionError
-from sim.data.rows import Columns, record_of
+from sim.data.rows import Columns, Record, parse_records, record_of
 from sim.data.sources import Source, columns_of, rows_of
 
 SHARED_FIELDS = ("id", "input", "context", "answer")
@@ -27,26 +24,20 @@ def labelled_samples(rows: Sequence[tuple[str, Any]], origin: str, data: DataCon
     """Return the samples of the file or dataset `origin`. A row without a right answer is refused."""
     # Its rows are shuffled, so their times do not matter.
     data = data.model_copy(update={"columns": data.columns.model_copy(update={"time": NO_COLUMN})})
-    parser, samples = RowParser(data, lambda: (row for _, row in rows)), []
-    for place, row in rows:
-        try:
-            for layout, record in records_in(row, data.columns.input):
-                for entry in parser.entries(place, layout, record):
-                    if not entry.sample.judged:
-                        raise ValueError(
-                            "its reply is cut off"
-                            if entry.reply.is_cut_off
-                            else "it has no right answer. Name its column with data.columns.answer=NAME"
-                        )
-                    samples.append(entry.sample)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{origin}, {place}: {explained(error)}.") from error
-    if not samples:
-        raise InputError(f"{origin} holds no records.")
-    try:
-        parser.check_unread()
-    except QuestionError as question:
-        raise InputError(f"{origin}, {question.place}: {question}.") from question
+    parser = RowParser(data, lambda: (row for _, row in rows))
+
+    def parse(place: str, row: Record) -> Iterator[Sample]:
+        for layout, record in parser.shapes.layouts.records(row):
+            for entry in parser.entries(place, layout, record):
+                if entry.sample.judged:
+                    yield entry.sample
+                elif entry.feedback.is_cut:
+                    raise ValueError("its reply is cut off")
+                else:
+                    raise ValueError("it has no right answer. Name its column with data.columns.answer=NAME")
+
+    samples = parse_records(rows, origin, parse)
+    parser.check_unread()
     return numbered(samples)
 
 
@@ -58,15 +49,16 @@ def data_for(source: Source, config: Config) -> DataConfig:
     """
     columns = columns_of(source)
     if not columns and config.stream.log:
-        columns = _present_in(source, config.data.columns)
+        columns = _present_in(source, config.data)
     return config.data.model_copy(update={"columns": columns or config.data.columns})
 
 
-def _present_in(source: Source, named: ColumnsConfig) -> ColumnsConfig:
-    if not (wanted := {field: name for field, name in named.given.items() if field in SHARED_FIELDS}):
+def _present_in(source: Source, data: DataConfig) -> ColumnsConfig:
+    wanted = {field: name for field, name in data.columns.given.items() if field in SHARED_FIELDS}
+    if not wanted:
         return ColumnsConfig()
-    usual = table_columns(ColumnsConfig())
-    header = Columns(one_of=[*usual.one_of, *table_columns(named).one_of], others=usual.optional)
+    usual, named = Layouts(DataConfig(layout=data.layout)).table_columns(), Layouts(data).table_columns()
+    header = Columns(one_of=[*usual.one_of, *named.one_of], others=usual.optional)
     found: dict[str, str] = {}
     for _, row in islice(rows_of(source, readers_for(header)), ROWS_TO_FIND_A_COLUMN):
         with suppress(ValueError):  # It is reported when the source is read.

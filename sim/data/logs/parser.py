@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from sim.config.data import DataConfig
 from sim.core.samples import Sample
 from sim.data.answers import is_placeholder
 from sim.data.logs.cells import THUMBS, answers_in, context_in, is_empty, kind_in, thumb_in, thumb_word
 from sim.data.logs.chats import as_query
-from sim.data.logs.columns import ColumnMap, Record, cell, cells_of_turns
+from sim.data.logs.columns import ColumnMap, cell, cells_of_turns
 from sim.data.logs.envelopes import Request, Response, opened, parsed, response_in
 from sim.data.logs.exchanges import WHOLE_ROW, Exchange, earlier_exchanges, logged_reply, row_exchange
 from sim.data.logs.layouts import Layout
@@ -20,57 +20,46 @@ from sim.data.logs.names import is_telling
 from sim.data.logs.row_times import RowTimes
 from sim.data.logs.shapes import Shape, Shapes, may_be_replies
 from sim.data.logs.unread import UnreadColumns
-from sim.data.rows import Columns, UnusableRowError, check_texts
-
-FeedbackKind = Literal["right answer", "correction", "thumb up", "thumb down", "none"]
+from sim.data.rows import Columns, Record, UnusableRowError, check_texts
+from strategies.feedback import Feedback, interpret
 
 
 class Entry(NamedTuple):
-    """A query of a log, with what is known of it beside its sample."""
+    """A query of a log, with its feedback and the columns that they were read from."""
 
     sample: Sample
-    feedback: FeedbackKind
-    reply: Response
-    """The reply that the log has for it, whose text is empty if there is none."""
+    feedback: Feedback
+    """What the row says, as `interpret` has completed it. Its `reply` is the logged one."""
     columns: ColumnMap
+
+    @property
+    def has_feedback(self) -> bool:
+        """Whether a right answer or a wrong reply is known."""
+        return self.sample.judged or self.sample.rejected is not None
 
 
 @dataclass(frozen=True)
-class OwnRecords:
+class TaskRecords:
     """A task's own columns, and the function that makes a sample of them."""
 
     columns: Columns
     parse: Callable[[Record], Sample]
 
 
-def verdict(
-    answers: tuple[str, ...] | None, thumb: bool | None, reply: str, is_cut_off: bool = False
-) -> tuple[FeedbackKind, tuple[str, ...] | None, str | None]:
-    """Return the kind of a query's feedback, its right answers if they are known, and its rejected reply.
-
-    Args:
-        answers: The right answers that the feedback gives, if any.
-        thumb: True for a thumbs-up on `reply`, and False for a thumbs-down.
-        reply: The reply that was served, or an empty text if that is unknown.
-        is_cut_off: Whether the reply is unfinished. It is then no right answer, even if it was liked.
-    """
-    if is_cut_off and thumb is not False and answers in (None, (reply,)):
-        return "none", None, None
-    if answers is not None:
-        if thumb and reply and not is_cut_off:
-            return "thumb up", tuple(dict.fromkeys((*answers, reply))), None
-        if thumb is False and answers == (reply,):  # A form for corrections begins with the reply in it.
-            return "thumb down", None, reply
-        is_wrong = bool(reply) and reply not in answers
-        return ("correction", answers, reply) if is_wrong else ("right answer", answers, None)
-    if thumb is None:
-        return "none", None, None
-    if not reply:
+def interpreted(feedback: Feedback) -> Feedback:
+    """Return what a log's feedback means, or raise a `ValueError` if it is a thumb on no reply."""
+    if feedback.correct is not None and feedback.answers is None and not feedback.reply:
         raise ValueError(
             "it has a thumb, and no logged reply for that to be about. "
             "Name the column of replies with data.columns.reply=NAME"
         )
-    return ("thumb up", (reply,), None) if thumb else ("thumb down", None, reply)
+    return interpret(feedback)
+
+
+def verdict(
+    answers: tuple[str, ...] | None, thumb: bool | None, reply: str
+) -> tuple[None, tuple[str, ...] | None]:
+    return None, interpreted(Feedback(answers=answers, correct=thumb, reply=reply or None)).answers
 
 
 class RowParser:
@@ -79,7 +68,7 @@ class RowParser:
     Args:
         data: The settings that say how the log is read.
         rows: Gives the log's rows, from its start.
-        own: A task's own way to read a record's query and its answers.
+        task: A task's own way to read a record's query and its answers.
         is_corrected_later: If there is later feedback, tells whether that only corrects the query of an id.
     """
 
@@ -87,11 +76,13 @@ class RowParser:
         self,
         data: DataConfig,
         rows: Callable[[], Iterable[Any]],
-        own: OwnRecords | None = None,
+        task: TaskRecords | None = None,
         is_corrected_later: Callable[[str], bool] | None = None,
     ) -> None:
-        self._named, self._own, self._is_corrected_later = data.columns, own, is_corrected_later
-        self.shapes = Shapes(data.columns, rows, own.columns if own else None)
+        self._named = data.columns
+        self._task = task
+        self._is_corrected_later = is_corrected_later
+        self.shapes = Shapes(data, rows, task.columns if task else None)
         self.unread = UnreadColumns()
         self.placeholders: Counter[str] = Counter()
         """How often each text such as `N/A` has stood where there was no reply to correct."""
@@ -102,7 +93,7 @@ class RowParser:
         """Yield the queries of the record at `place`, or raise a `ValueError` that says what is wrong."""
         shape = self.shapes.of(layout, record)
         columns, unread = shape.columns, {name: record[name] for name in shape.unread}
-        request = Request() if self._own else layout.request(record, columns)
+        request = Request() if self._task else layout.request(record, columns)
         for name in shape.system_prompts:
             if not is_empty(record[name]):
                 request = request.with_system(record[name])
@@ -114,22 +105,27 @@ class RowParser:
         has_entries = False
         if layout.trains_on_history:
             for earlier in earlier_exchanges(exchange.request):
-                if (entry := self._entry(shape, record, earlier)).feedback != "none":
+                entry = self._entry(shape, record, earlier)
+                if entry.has_feedback:
                     has_entries = True
                     yield entry
         entry = self._entry(shape, record, exchange)
-        if entry.feedback != "none" or exchange.weight != 0:
+        if entry.has_feedback or exchange.weight != 0:
             yield entry
         elif not has_entries:
             raise UnusableRowError("its reply has the weight 0")
 
     def check_unread(self) -> None:
         """After the last record, raise a `QuestionError` if an unread column could change the reading."""
-        named, column_maps = self._named, [shape.columns for shape in self.shapes]
-        if not (named.answer or self._own):
-            answer = next((columns.answer for columns in column_maps if columns.answer), None)
+        named = self._named
+        if not (named.answer or self._task):
+            answer = next((shape.columns.answer for shape in self.shapes if shape.columns.answer), None)
             self.unread.check_corrections(answer)
-            if answer and not named.rating and any(map(may_be_replies, column_maps)):
+            if (
+                answer
+                and not named.rating
+                and any(may_be_replies(shape.layout, shape.columns) for shape in self.shapes)
+            ):
                 self.unread.check_answers(answer)
         if self._has_examples and not named.rating:
             self.unread.check_examples()
@@ -138,40 +134,43 @@ class RowParser:
 
     def _entry(self, shape: Shape, record: Record, exchange: Exchange) -> Entry:
         columns, reply = shape.columns, exchange.reply
-        identifier = _id_in(record, columns)
-        if self._own:
-            sample = self._own.parse(record)
-            answers, identifier = (sample.answers if sample.judged else None), sample.id or identifier
+        if self._task:
+            sample = self._task.parse(record)
+            answers = sample.answers if sample.judged else None
         else:
-            question, context, chat = _query(exchange.request, record, columns)
-            answers = self._answers(record, columns, exchange, context)
-        kind = kind_in(exchange.feedback(record, columns, columns.kind)) if columns.kind else None
+            sample = _sample(exchange.request, record, columns)
+            answers = self._answers(shape, record, exchange, sample.context)
+        kind = kind_in(exchange.feedback(record, shape, columns.kind))
         thumb = self._thumb(shape, record, exchange)
         if thumb is not None and not (reply.text or answers) and (columns.reply or exchange.request.turns):
             raise UnusableRowError("it has a thumb, and its reply is empty")
         is_target = answers is None and thumb is None and self._is_target(shape, record, exchange)
         if is_target:
-            answers, self._has_examples = (reply.text,), True
+            answers = (reply.text,)
+            self._has_examples = True
         if answers is None and kind == "unanswerable":
             answers = ()
-        feedback, answers, rejected = verdict(answers, thumb, reply.text, reply.is_cut_off)
-        if columns.rejected and not is_empty(given := exchange.feedback(record, columns, columns.rejected)):
-            feedback = "thumb down" if answers is None else "correction"
-            rejected = response_in(opened(given), columns.rejected).text or None
-        fields: dict[str, Any] = {
-            "answers": answers or (),
-            "judged": answers is not None,
-            "rejected": rejected,
-            "logged": None if is_target else reply.text or None,
-            "id": f"{identifier}/{exchange.number}" if identifier and exchange.number else identifier,
-            "time": self._time(record, columns, reply),
-        }
-        if self._own:
-            sample = replace(sample, **fields)
-        else:
-            sample = Sample(question, context, chat=chat, kind=kind, **fields)
+        rejected = exchange.feedback(record, shape, columns.rejected)
+        said = Feedback(
+            answers=answers,
+            correct=thumb,
+            reply=reply.text or None,
+            is_cut=reply.is_cut_off,
+            rejected=None
+            if is_empty(rejected)
+            else response_in(opened(rejected), columns.rejected).text or None,
+        )
+        feedback = interpreted(said)
+        identifier = sample.id or _id_in(record, columns)
+        sample = sample.with_feedback(
+            feedback,
+            id=f"{identifier}/{exchange.number}" if identifier and exchange.number else identifier,
+            kind=sample.kind if self._task else kind,
+            logged=None if is_target else feedback.reply,
+            time=self._time(record, columns, reply),
+        )
         check_texts(reply.text, sample.id, *sample.texts)
-        return Entry(sample, feedback, reply, columns)
+        return Entry(sample, feedback, columns)
 
     def _is_target(self, shape: Shape, record: Record, exchange: Exchange) -> bool:
         """Tell whether a reply that has no feedback of its own is meant to be learned."""
@@ -190,13 +189,13 @@ class RowParser:
             return False
         if self._is_corrected_later and self._is_corrected_later(_id_in(record, shape.columns)):
             return True
-        return not is_empty(WHOLE_ROW.feedback(record, shape.columns, shape.columns.answer))
+        return not is_empty(WHOLE_ROW.feedback(record, shape, shape.columns.answer))
 
     def _answers(
-        self, record: Record, columns: ColumnMap, exchange: Exchange, context: str
+        self, shape: Shape, record: Record, exchange: Exchange, context: str
     ) -> tuple[str, ...] | None:
-        column, reply = columns.answer, exchange.reply.text
-        value = exchange.feedback(record, columns, column)
+        column, reply = shape.columns.answer, exchange.reply.text
+        value = exchange.feedback(record, shape, column)
         if value == "-" and self._has_plus:
             return (value,)
         answers = answers_in(value, column, context, has_reply=bool(reply))
@@ -217,9 +216,8 @@ class RowParser:
 
     def _thumb(self, shape: Shape, record: Record, exchange: Exchange) -> bool | None:
         column = shape.columns.rating
-        if not column or is_empty(
-            rating := shape.layout.rating(exchange.feedback(record, shape.columns, column))
-        ):
+        rating = shape.layout.rating(exchange.feedback(record, shape, column)) if column else None
+        if is_empty(rating):
             return None
         return None if thumb_word(rating) == "0" and self._has_minus_one else thumb_in(rating, column)
 
@@ -263,8 +261,8 @@ def _notes(shape: Shape, request: Request, reply: Response) -> dict[str, Any]:
     return found
 
 
-def _query(request: Request, record: Record, columns: ColumnMap) -> tuple[str, str, str]:
-    """Return the question, the context and the chat of a request."""
+def _sample(request: Request, record: Record, columns: ColumnMap) -> Sample:
+    """Return the sample of a request, as yet without feedback."""
     question, chat = request.text.strip(), ""
     context = context_in(cell(record, columns.context) if columns.context else request.context)
     if request.turns:
@@ -275,7 +273,7 @@ def _query(request: Request, record: Record, columns: ColumnMap) -> tuple[str, s
         question, context, chat = as_query(messages, tools if isinstance(tools, list) else None)
     if not question:
         raise UnusableRowError("its input is empty")
-    return question, context, chat
+    return Sample(question, context, chat=chat)
 
 
 def _id_in(record: Record, columns: ColumnMap) -> str:

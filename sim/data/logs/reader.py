@@ -3,64 +3,94 @@
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cluster.errors import TrainingError
+from cluster.plugins import blaming
 from sim.config.data import NO_COLUMN, DataConfig
+from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.files import SERVER_LOG, server_folder
+from sim.core.samples import Sample, numbered
 from sim.core.wording import counted
 from sim.data.files import Readers, read_rows, readers_for, suffix_of
-from sim.data.logs import feedback
+from sim.data.logs import later_feedback
 from sim.data.logs.columns import ColumnMap
 from sim.data.logs.events import event_rows, is_event_log
-from sim.data.logs.layouts import records_in, table_columns
-from sim.data.logs.parser import Entry, OwnRecords, RowParser
+from sim.data.logs.later_feedback import FeedbackFile
+from sim.data.logs.layouts import Layouts
+from sim.data.logs.parser import Entry, RowParser, TaskRecords
+from sim.data.logs.times import time_order
 from sim.data.logs.unread import QuestionError
-from sim.data.rows import Columns, Rows, UnusableRowError
+from sim.data.rows import Columns, Rows, UnusableRowError, row_error
 
 SUFFIXES = tuple(readers_for(Columns(["any"])))
 PLACES_IN_A_WARNING = 3
 CUT_OFF = "Not learned from, because its reply is cut off"
+NOTHING_TO_JUDGE_BY = (
+    "has no right answer, correction or thumb, so it has nothing to judge by. Name the column of right "
+    "answers with data.columns.answer=NAME or that of thumbs with data.columns.rating=NAME, or give "
+    "stream.feedback=FILE"
+)
 Refuse = Callable[[InputError], None]
 
 
 class Log:
-    """A user's log. It holds no rows: `entries` reads them as they are needed."""
+    """A user's log. It holds no rows: `entries` reads them as they are needed.
+
+    Args:
+        path: A file, a folder, a glob or a server's folder.
+        data: The settings that say how it is read.
+        later: The file of later feedback, if there is one.
+        task: A task's own way to read a record, in place of the layouts.
+    """
 
     def __init__(
-        self, path: str, data: DataConfig, later: str | None = None, own: OwnRecords | None = None
+        self, path: str, data: DataConfig, later: str | None = None, task: TaskRecords | None = None
     ) -> None:
-        """`later` is the file of later feedback, and `own` a task's own way to read a record."""
-        self.path, self._data, self._own = path, data, own
+        self.path, self._data, self._task = path, data, task
+        self.layouts = Layouts(data)
         self.skipped: dict[str, list[str]] = defaultdict(list)
         """The places of what has been left out, by reason."""
         self.names: list[str] = []
         """The columns that its rows have, once `entries` has ended."""
         self.notes: list[str] = []
         """Sentences on feedback that it holds and that is not learned from, once `entries` has ended."""
-        self.feedback_files, server = self._files(later) if later else [], server_folder(path)
-        self.files = [
-            file
-            for file in self._files(str(server / SERVER_LOG) if server else path)
-            if file not in self.feedback_files
-        ]
+        self.feedback_files = self._files(later) if later else []
+        server = server_folder(path)
+        files = self._files(str(server / SERVER_LOG) if server else path)
+        self.files = [file for file in files if file not in self.feedback_files]
         self.feedback_files += filter(is_event_log, self.files)
-        self._columns = own.columns if own else table_columns(data.columns)
+        self._columns = task.columns if task else self.layouts.table_columns()
 
     def entries(self, refuse: Refuse | None = None) -> Iterator[tuple[str, Entry]]:
         """Yield each query with its place, in the order of the files.
 
         A bad row's error is raised, or else passed to `refuse`. A row without a time gets the last one's.
         """
+        try:
+            with blaming(self.layouts.classes):
+                yield from self._entries(refuse or _raise)
+        except TrainingError as error:
+            raise InputError(f"Cannot read {self.path}: {error}") from error
+
+    def warnings(self) -> Iterator[str]:
+        """Yield a sentence on what `entries` has left out, for each reason."""
+        for reason, places in self.skipped.items():
+            more = ", which `evolvesim inspect` lists" if len(places) > PLACES_IN_A_WARNING else ""
+            yield f"Skipped, because {reason}: {_some(places)}{more}."
+        yield from self.notes
+
+    def _entries(self, refuse: Refuse) -> Iterator[tuple[str, Entry]]:
         later = self._later_feedback(refuse)
         parser = RowParser(
             self._data,
             partial(self._all_rows, self.files, self._columns, "query"),
-            self._own,
+            self._task,
             later.only_corrects if self.feedback_files else None,
         )
         column_maps, time, cut_off = set[ColumnMap](), None, []
@@ -68,7 +98,7 @@ class Log:
             column_maps.add(entry.columns)
             if entry.sample.time is None and time is not None:
                 entry = entry._replace(sample=replace(entry.sample, time=time))
-            if entry.reply.is_cut_off and entry.feedback == "none":
+            if entry.feedback.is_cut and not entry.has_feedback:
                 cut_off.append(place)
             time = entry.sample.time
             yield place, entry
@@ -79,41 +109,32 @@ class Log:
             self.notes.append(f"Taken for no answer: {', '.join(counts):.300}.")
         if cut_off:
             self.notes.append(f"{CUT_OFF}: {_some(cut_off)}.")
-        if column_maps or not refuse:
+        if column_maps or refuse is _raise:
             self._check_columns(column_maps, later)
         try:
             parser.check_unread()
         except QuestionError as question:
-            _report(question, question.place, None, refuse)
+            refuse(question)
         for place in later.unjoined():
             self.skipped["no query of the log has its id"].append(place)
 
-    def warnings(self) -> Iterator[str]:
-        """Yield a sentence on what `entries` has left out, for each reason."""
-        for reason, places in self.skipped.items():
-            more = ", which `evolvesim inspect` lists" if len(places) > PLACES_IN_A_WARNING else ""
-            yield f"Skipped, because {reason}: {_some(places)}{more}."
-        yield from self.notes
-
-    def _later_feedback(self, refuse: Refuse | None) -> feedback.FeedbackFile:
-        files, columns = self.feedback_files, feedback.table_columns(self._data)
-        later = feedback.FeedbackFile(self._data, partial(self._all_rows, files, columns, "feedback"))
+    def _later_feedback(self, refuse: Refuse) -> FeedbackFile:
+        files, columns = self.feedback_files, later_feedback.table_columns(self._data)
+        later = FeedbackFile(self._data, partial(self._all_rows, files, columns, "feedback"))
         for place, row in self._placed_rows(files, columns, "feedback"):
             try:
                 later.add(place, row)
             except UnusableRowError as reason:
                 self.skipped[str(reason)].append(place)
             except (ValueError, RecursionError) as cause:
-                _report(cause, place, row, refuse)
+                refuse(row_error(place, row, cause))
         return later
 
-    def _joined(
-        self, parser: RowParser, later: feedback.FeedbackFile, refuse: Refuse | None
-    ) -> Iterator[tuple[str, Entry]]:
+    def _joined(self, parser: RowParser, later: FeedbackFile, refuse: Refuse) -> Iterator[tuple[str, Entry]]:
         for place, row in self._placed_rows(self.files, self._columns, "query"):
             record = row
             try:
-                for layout, record in records_in(row, self._data.columns.input):
+                for layout, record in self.layouts.records(row):
                     try:
                         for entry in parser.entries(place, layout, record):
                             yield place, later.join(entry)
@@ -122,7 +143,7 @@ class Log:
             except UnusableRowError as reason:
                 self.skipped[str(reason)].append(place)
             except (ValueError, RecursionError) as cause:
-                _report(cause, place, record, refuse)
+                refuse(row_error(place, record, cause))
 
     def _placed_rows(self, files: list[Path], columns: Columns, kind: str) -> Rows:
         for file in files:
@@ -141,7 +162,7 @@ class Log:
     def _skip(self, file: str, place: str, reason: str) -> None:
         self.skipped[reason].append(f"{file}, {place}")
 
-    def _check_columns(self, column_maps: set[ColumnMap], later: feedback.FeedbackFile) -> None:
+    def _check_columns(self, column_maps: set[ColumnMap], later: FeedbackFile) -> None:
         if not column_maps:
             raise InputError(" ".join([f"{self.path} holds no records.", *self.warnings()]))
         fields = {field for columns in column_maps for field in columns.columns}
@@ -176,9 +197,60 @@ class Log:
         return [file for file in files if suffix_of(file) in SUFFIXES]
 
 
-def explained(error: ValueError | RecursionError) -> str:
-    """Return what is wrong with a row, as a clause."""
-    return "a cell is nested too deeply" if isinstance(error, RecursionError) else str(error).rstrip(".")
+@dataclass(frozen=True)
+class LoggedQueries:
+    """A log's queries in the order of their times, and how they were read."""
+
+    samples: Sequence[Sample] = ()
+    layouts: Sequence[ColumnMap] = ()
+    warnings: Sequence[str] = ()
+
+
+_last: dict[object, LoggedQueries] = {}
+
+
+def logged_queries(
+    config: Config, task: TaskRecords | None = None, task_key: Hashable = None
+) -> LoggedQueries:
+    """Return all queries of `stream.log`. Each run of a comparison asks, so the last log is kept.
+
+    Args:
+        config: A config, which may have no log.
+        task: A task's own way to read a record, in place of the layouts.
+        task_key: Equal for the tasks that read alike.
+    """
+    stream, data = config.stream, config.data
+    if not stream.log:
+        return LoggedQueries()
+    log = Log(stream.log, data, stream.feedback, task)
+    files = [file for file in (*log.files, *log.feedback_files) if file.exists()]
+    stamps = tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
+    settings = (
+        stream.log,
+        stream.feedback,
+        data.columns,
+        data.day_first,
+        data.encoding,
+        *log.layouts.classes,
+    )
+    key = (task_key, stamps, settings)
+    if key not in _last:
+        _last.clear()
+        _last[key] = _read_whole(log, can_judge=task is not None)
+    return _last[key]
+
+
+def _read_whole(log: Log, can_judge: bool) -> LoggedQueries:
+    samples, layouts = [], dict[ColumnMap, None]()
+    for _, entry in log.entries():
+        samples.append(entry.sample)
+        layouts[entry.columns] = None
+        can_judge = can_judge or entry.has_feedback or bool(entry.columns.answer)
+    if not can_judge:
+        raise InputError(" ".join([f"{log.path} {NOTHING_TO_JUDGE_BY}.", *log.warnings()]))
+    samples = numbered(samples)
+    ordered = [samples[index] for index in time_order([sample.time for sample in samples])]
+    return LoggedQueries(ordered, list(layouts), list(log.warnings()))
 
 
 def _refusing_totals(entries: Iterator[tuple[str, Entry]]) -> Iterator[tuple[str, Entry]]:
@@ -188,7 +260,7 @@ def _refusing_totals(entries: Iterator[tuple[str, Entry]]) -> Iterator[tuple[str
         sample = entry.sample
         if sample.id or sample.context.strip():
             has_more = True
-        elif entry.feedback != "none" or entry.reply.text or sample.kind or sample.time is not None:
+        elif entry.has_feedback or entry.feedback.reply or sample.kind or sample.time is not None:
             may_be_bare = True
         else:
             first_bare = first_bare or place
@@ -199,15 +271,8 @@ def _refusing_totals(entries: Iterator[tuple[str, Entry]]) -> Iterator[tuple[str
         )
 
 
-def _report(cause: ValueError | RecursionError, place: str, record: object, refuse: Refuse | None) -> None:
-    """Raise the fault of the record at `place`, or pass it to `refuse`."""
-    if isinstance(cause, InputError):  # From a look at the rest of the log.
-        raise cause
-    identifier = record.get("id") if isinstance(record, dict) else None
-    error = InputError(f"{place}{f' (id {identifier!s:.40})' if identifier else ''}: {explained(cause)}.")
-    if not refuse:
-        raise error from cause
-    refuse(error)
+def _raise(error: InputError) -> None:
+    raise error
 
 
 def _some(places: list[str]) -> str:

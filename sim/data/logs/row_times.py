@@ -6,10 +6,11 @@ from typing import Any
 
 from sim.config.data import DataConfig
 from sim.data.logs.cells import is_empty
-from sim.data.logs.columns import Record, cells_of_turns
+from sim.data.logs.columns import cells_of_turns
 from sim.data.logs.names import LIKE_A_NUMBER, LIKE_A_TIME
 from sim.data.logs.times import COMPACT, EPOCH, Clock, is_moment, time_of_day
 from sim.data.logs.unread import QuestionError, UnreadColumn, UnreadColumns, setting
+from sim.data.rows import Record
 
 LONGEST_LATENCY = 10_000
 FIRST_EPOCH = 1e9
@@ -56,10 +57,9 @@ class RowTimes:
         columns = [] if self._is_named else list(filter(_holds_moments, unread))
         if columns and not any(self._is_ascending(column.name) for column in columns):
             raise QuestionError(
-                columns[0].place,
-                f"the log's '{columns[0].name}' looks like times, and the rows are not in their order. "
-                f"To sort by it, set {setting('time', columns[0].name)}. To keep the order of the file, set "
-                "data.columns.time=none",
+                f"{columns[0].place}: the log's '{columns[0].name}' looks like times, and the rows are not "
+                f"in their order. To sort by it, set {setting('time', columns[0].name)}. To keep the order "
+                "of the file, set data.columns.time=none."
             )
 
     def _clock(self, column: str) -> Clock:

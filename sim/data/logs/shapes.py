@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
-from sim.config.data import NO_COLUMN, ColumnsConfig
-from sim.data.logs.columns import CHATS, USUAL, ColumnMap, Record, find_columns, names_in
-from sim.data.logs.layouts import Layout, records_in
+from sim.config.data import NO_COLUMN, DataConfig
+from sim.data.logs.columns import USUAL, Candidates, ColumnMap, find_columns, names_in
+from sim.data.logs.layouts import Layout, Layouts
 from sim.data.logs.layouts.base import ChatLayout
 from sim.data.logs.names import STOP_REASON, SYSTEM_PROMPT, matching
 from sim.data.logs.unread import setting
-from sim.data.rows import Columns
+from sim.data.rows import Columns, Record
 
 UNSURE_ANSWERS = ("answer", "label", "category", "intent")
 """The names of right answers that a log may as well give to its model's replies."""
-BESIDE_OWN_COLUMNS = ("id", "time", "reply", "rating")
+BESIDE_TASK_COLUMNS = ("id", "time", "reply", "rating")
 """The fields that are looked for beside the columns that a task reads by itself."""
 
 
@@ -29,14 +30,20 @@ class Shape(NamedTuple):
     """The columns that may say that the reply was cut off."""
     unread: Sequence[str]
 
+    @property
+    def is_chat(self) -> bool:
+        """Whether the input is a whole conversation, which may hold the replies too."""
+        return self.columns.input in self.layout.chats
+
 
 class Shapes:
     """The shapes of one log's records."""
 
-    def __init__(self, named: ColumnsConfig, rows: Callable[[], Iterable[Any]], own: Columns | None) -> None:
-        """`rows` gives the log's rows from its start, and `own` the columns that a task reads by itself."""
-        self._named, self._rows = named, rows
-        self._taken = {*own.required, *own.optional} - {"id"} if own else None
+    def __init__(self, data: DataConfig, rows: Callable[[], Iterable[Any]], taken: Columns | None) -> None:
+        """`rows` gives the log's rows from its start, and `taken` the columns that a task reads by itself."""
+        self.layouts = Layouts(data)
+        self._named, self._rows = data.columns, rows
+        self._taken = {*taken.required, *taken.optional} - {"id"} if taken else None
         self._shapes: dict[tuple[Layout, tuple[str, ...]], Shape] = {}
 
     def __iter__(self) -> Iterator[Shape]:
@@ -45,8 +52,9 @@ class Shapes:
 
     def of(self, layout: Layout, record: Record) -> Shape:
         """Return a record's shape, or raise a `ValueError` if two readings are possible."""
-        if (key := (layout, names_in(record))) not in self._shapes:
-            columns = self._columns(*key)
+        names = names_in(record, layout.chats)
+        if (layout, names) not in self._shapes:
+            columns = self._columns(layout, names)
             read = {*columns.columns.values(), *(self._taken or ())}
             free = [name for name in record if name not in read]
             prompts = matching(SYSTEM_PROMPT, free)
@@ -55,20 +63,20 @@ class Shapes:
                     dict.fromkeys([*(name for name in layout.system_prompts if name in free), *prompts])
                 )
             known = {*prompts, *layout.other_columns, "is_impossible"}
-            self._shapes[key] = Shape(
+            self._shapes[layout, names] = Shape(
                 layout,
                 columns,
                 system_prompts=prompts,
-                stop_reasons=matching(STOP_REASON, key[1]),
+                stop_reasons=matching(STOP_REASON, names),
                 unread=[name for name in free if name not in known],
             )
-        return self._shapes[key]
+        return self._shapes[layout, names]
 
     def all_records(self) -> Iterator[tuple[Layout, Record]]:
         """Yield the whole log's records, for a look ahead. A bad row is reported once its own turn comes."""
         for row in self._rows():
             with suppress(ValueError):
-                yield from records_in(row, self._named.input)
+                yield from self.layouts.records(row)
 
     @property
     def names(self) -> list[str]:
@@ -89,7 +97,7 @@ class Shapes:
 
     @cached_property
     def _all_names(self) -> set[tuple[Layout, tuple[str, ...]]]:
-        return {(layout, names_in(record)) for layout, record in self.all_records()}
+        return {(layout, names_in(record, layout.chats)) for layout, record in self.all_records()}
 
     def _columns(self, layout: Layout, names: Sequence[str]) -> ColumnMap:
         named = self._named
@@ -98,24 +106,35 @@ class Shapes:
         if named.reply:
             has_reply = named.reply != NO_COLUMN
         else:
-            has_reply = any(name in free for group in USUAL["reply"] for name in group)
-        candidates = layout.candidates(free, has_reply)
+            has_reply = any(name in free for name in chain(layout.fields.get("reply", ()), *USUAL["reply"]))
+        candidates: Candidates = {
+            field: [*([name] for name in layout.fields.get(field, ())), *usual]
+            for field, usual in layout.candidates(free, has_reply).items()
+        }
         if self._taken is not None:
-            candidates = {field: candidates[field] for field in BESIDE_OWN_COLUMNS}
+            candidates = {field: candidates[field] for field in BESIDE_TASK_COLUMNS}
         found = find_columns(names, named, candidates, lambda: (names for _, names in self._all_names))
         columns = ColumnMap(layout.title, **found)
         if not named.answer:
-            _check_answer(columns)
+            _check_answer(layout, columns)
         return columns
 
 
-def may_be_replies(columns: ColumnMap) -> bool:
+def may_be_replies(layout: Layout, columns: ColumnMap) -> bool:
     """Tell whether the column of right answers could as well hold what a model replied."""
-    return columns.answer in UNSURE_ANSWERS and not (columns.reply or columns.input in (*CHATS, "request"))
+    has_replies = columns.reply or columns.input in (*layout.chats, "request")
+    return _is_guessed(layout, columns) and not has_replies
 
 
-def _check_answer(columns: ColumnMap) -> None:
-    if (answer := columns.answer) and columns.rating and may_be_replies(columns):
+def _is_guessed(layout: Layout, columns: ColumnMap) -> bool:
+    return columns.answer in UNSURE_ANSWERS and columns.answer not in layout.fields.get("answer", ())
+
+
+def _check_answer(layout: Layout, columns: ColumnMap) -> None:
+    answer = columns.answer
+    if answer is None or not _is_guessed(layout, columns):
+        return
+    if columns.rating and may_be_replies(layout, columns):
         raise ValueError(
             f"'{answer}' could be the right answer, or the logged reply that '{columns.rating}' is about. "
             f"Say which with {setting('answer', answer)} or {setting('reply', answer)}"

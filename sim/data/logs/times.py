@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Literal
 
 from dateutil import parser
@@ -137,14 +136,18 @@ def is_moment(text: str) -> bool:
     return False
 
 
-def is_newest_first(times: Iterable[float]) -> bool:
-    """Tell whether times fall and never rise. Rows of equal times are then the newest first too."""
-    falls = False
-    for earlier, later in pairwise(times):
-        if later > earlier:
-            return False
-        falls = falls or later < earlier
-    return falls
+def time_order(times: Any) -> Any:
+    """Return the indices of a log's rows in the order of their `times`. Those with None or NaN come first.
+
+    Rows of equal times keep their order, or its reverse if the times fall and never rise.
+    """
+    import numpy as np  # Checking a config without a log should not wait for it.
+
+    seconds = np.asarray(times, dtype=float)
+    steps, rows = np.diff(seconds[~np.isnan(seconds)]), np.arange(len(seconds))
+    if (steps < 0).any() and not (steps > 0).any():
+        rows = rows[::-1]
+    return rows[np.argsort(np.nan_to_num(seconds[rows], nan=-np.inf), kind="stable")]
 
 
 def _date(found: re.Match[str], order: Order) -> date | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sim.config.data import NO_COLUMN, ColumnsConfig
+from sim.core.errors import InputError
 from sim.data.answers import is_placeholder
 from sim.data.logs import names
 from sim.data.logs.cells import FLAG_WORDS, THUMBS, is_empty, thumb_word
@@ -19,13 +20,8 @@ MOST_COLUMNS, MOST_VALUES, MOST_DEPTH = 1000, 20, 6
 LONGEST_VALUE = 80
 
 
-class QuestionError(ValueError):
+class QuestionError(InputError):
     """A column whose meaning only the user can say."""
-
-    def __init__(self, place: str, message: str) -> None:
-        """`place` is that of the column's first value."""
-        super().__init__(message)
-        self.place = place
 
 
 @dataclass
@@ -118,21 +114,19 @@ class UnreadColumns:
             suspects.sort(key=lambda column: not column.is_like_ratings)
             name, others = suspects[0].name, ", ".join(f"'{column.name}'" for column in suspects[1:])
             raise QuestionError(
-                suspects[0].place,
-                f"the log's '{name}' could be a rating or other feedback on its replies"
+                f"{suspects[0].place}: the log's '{name}' could be a rating or other feedback on its replies"
                 f"{f', and so could {others:.300}' if others else ''}. Name such a column, as in "
                 f"{setting('rating', name)} or {setting('answer', name)}. If there is none, set "
-                "data.columns.rating=none, and every reply counts as right",
+                "data.columns.rating=none, and every reply counts as right."
             )
 
     def check_answers(self, answer: str) -> None:
         """Raise a `QuestionError` if a column could rate the `answer` column, which then holds replies."""
         for column in self._find(lambda column: column.could_rate(answer))[:1]:
             raise QuestionError(
-                column.place,
-                f"'{answer}' could be the right answer, or the logged reply that '{column.name}' is about. "
-                f"Say which with {setting('answer', answer)}, or with {setting('reply', answer)} "
-                f"{setting('rating', column.name)}",
+                f"{column.place}: '{answer}' could be the right answer, or the logged reply that "
+                f"'{column.name}' is about. Say which with {setting('answer', answer)}, or with "
+                f"{setting('reply', answer)} {setting('rating', column.name)}."
             )
 
     def check_corrections(self, answer: str | None) -> None:
@@ -140,10 +134,9 @@ class UnreadColumns:
         for column in self._find(lambda column: column.is_like_corrections)[:1]:
             about_replies = f", with {setting('reply', answer)} if it corrects '{answer}'" if answer else ""
             raise QuestionError(
-                column.place,
-                f"the log's '{column.name}' looks like corrections. To learn from them, set "
+                f"{column.place}: the log's '{column.name}' looks like corrections. To learn from them, set "
                 f"{setting('answer', column.name)}{about_replies}. To leave them out, set "
-                f"{setting('answer', answer or 'none')}",
+                f"{setting('answer', answer or 'none')}."
             )
 
     def warnings(self, named: ColumnsConfig) -> Iterator[str]:

@@ -62,7 +62,7 @@ def in_role(samples: Sequence[Sample], role: str, upstream: Sequence[str] | None
     """Return the samples of a role's domains. By default, all domains are `upstream`."""
     upstream = upstream or list(INTENTS)
     domains = {"evolving": {OUT_OF_SCOPE}, "ood": INTENTS.keys() - set(upstream)}.get(role, upstream)
-    return [each for each in samples if each.source in domains]
+    return [sample for sample in samples if sample.source in domains]
 
 
 def is_whole_file(row: Any) -> bool:
@@ -73,14 +73,20 @@ def is_whole_file(row: Any) -> bool:
 def samples_in(file: dict[str, Any]) -> list[Sample]:
     """Return the samples of the published file."""
     return [
-        sample(text, intent, f"{key}-{number}", split)
+        _sample(text, intent, f"{key}-{number}", split)
         for name, split in SPLITS.items()
         for key in (name, f"{OUT_OF_SCOPE}_{name}")
         for number, (text, intent) in enumerate(file.get(key, ()), 1)
     ]
 
 
-def sample(text: str, intent: str, id: str, split: Split | None) -> Sample:
+def from_hub(sample: Sample, split: Split | None) -> Sample:
+    """Return a sample of the hub's copy as the published file would give it."""
+    intent = sample.answers[0] if sample.answers else OUT_OF_SCOPE
+    return _sample(sample.question, intent, f"{split}-{sample.id}", split)
+
+
+def _sample(text: str, intent: str, id: str, split: Split | None) -> Sample:
     """Return a query, with its domain as its source."""
     if intent == OUT_OF_SCOPE:
         return Sample(text.strip(), id=id, source=OUT_OF_SCOPE, split=split)

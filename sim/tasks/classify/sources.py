@@ -1,6 +1,6 @@
 """Reading labelled texts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -13,12 +13,12 @@ from sim.core.samples import Sample, Split, numbered
 from sim.data.answers import is_placeholder
 from sim.data.files import readers_for
 from sim.data.logs.cells import answers_in
-from sim.data.logs.columns import NAME_THE_INPUT, USUAL, Record, cell
+from sim.data.logs.columns import NAME_THE_INPUT, USUAL, cell
 from sim.data.logs.envelopes import opened_request
 from sim.data.logs.labelled import data_for, labelled_samples
-from sim.data.logs.layouts import PLAIN, layout_of, table_columns
-from sim.data.logs.unread import QuestionError, UnreadColumns
-from sim.data.rows import check_texts, record_of
+from sim.data.logs.layouts import PLAIN, Layouts
+from sim.data.logs.unread import UnreadColumns
+from sim.data.rows import Record, check_texts, parse_records, record_of
 from sim.data.sources import DefaultSources, Source, origin_of, rows_of, source_name
 from sim.scorers.normalise import normalise_label
 from sim.tasks.classify import clinc
@@ -53,7 +53,7 @@ def read_source(
 
 def _read(source: Source, data: DataConfig) -> tuple[list[Sample], bool]:
     """Return the samples of a file or a hub dataset, and whether that is CLINC150."""
-    rows, origin = list(rows_of(source, readers_for(table_columns(data.columns)))), origin_of(source)
+    rows, origin = list(rows_of(source, readers_for(Layouts(data).table_columns()))), origin_of(source)
     if len(rows) == 1 and clinc.is_whole_file(rows[0][1]):
         try:
             return clinc.samples_in(rows[0][1]), True
@@ -61,12 +61,11 @@ def _read(source: Source, data: DataConfig) -> tuple[list[Sample], bool]:
             raise InputError(
                 f"{origin} has the layout of CLINC150, but cannot be read so: {error}."
             ) from error
-    samples = _labelled_texts(rows, origin, data)
+    samples = numbered(_labelled_texts(rows, origin, data))
     dataset, split = _published_as(source)
     if origin == clinc.ON_HUB:
-        intents = ((each, [*each.answers, clinc.OUT_OF_SCOPE][0]) for each in numbered(samples))
-        return [clinc.sample(each.question, own, f"{split}-{each.id}", split) for each, own in intents], True
-    return [replace(each, source=dataset, split=split) for each in numbered(samples)], False
+        return [clinc.from_hub(sample, split) for sample in samples], True
+    return [replace(sample, source=dataset, split=split) for sample in samples], False
 
 
 def _labelled_texts(rows: Sequence[tuple[str, Any]], origin: str, data: DataConfig) -> list[Sample]:
@@ -78,7 +77,8 @@ def _labelled_texts(rows: Sequence[tuple[str, Any]], origin: str, data: DataConf
     label = _column(records, [named.answer] if named.answer else LABELS)
     first = next(filter(None, records))
     is_wrapped = isinstance(opened_request(cell(first, text)), list | dict)
-    if is_wrapped or (not (text and label) and layout_of(tuple(first), named.input) is not PLAIN):
+    has_layout = Layouts(data).of(tuple(first)) is not PLAIN
+    if is_wrapped or (has_layout and (data.layout or not (text and label))):
         return labelled_samples(rows, origin, data)
     if not text:
         raise InputError(f"{origin} has no column '{named.input or INPUTS[0]}'. {NAME_THE_INPUT}.")
@@ -87,23 +87,17 @@ def _labelled_texts(rows: Sequence[tuple[str, Any]], origin: str, data: DataConf
             f"{origin} has no column '{named.answer or LABELS[0]}'. Name the column of labels with "
             "data.columns.answer=NAME."
         )
-    samples, unread = [], UnreadColumns()
-    has_plus = any(cell(record, label) == "+" for record in records)
-    for place, row in rows:
-        try:
-            if record := record_of(row):
-                sample = _sample(record, text, label, named.id or "id")
-                if has_plus and cell(record, label) == "-":  # Then it is no placeholder.
-                    sample = replace(sample, answers=("-",), judged=True)
-                samples.append(sample)
-                unread.add(place, {name: record[name] for name in record if name not in (text, label)})
-        except ValueError as error:
-            raise InputError(f"{origin}, {place}: {error}.") from error
-    try:
-        if not named.answer:
-            unread.check_corrections(label)
-    except QuestionError as question:
-        raise InputError(f"{origin}, {question.place}: {question}.") from question
+    unread, has_plus = UnreadColumns(), any(cell(record, label) == "+" for record in records)
+
+    def parse(place: str, record: Record) -> Iterator[Sample]:
+        unread.add(place, {name: record[name] for name in record if name not in (text, label)})
+        sample = _sample(record, text, label, named.id or "id")
+        is_minus = has_plus and cell(record, label) == "-"  # Beside a plus, it is no placeholder.
+        yield replace(sample, answers=("-",), judged=True) if is_minus else sample
+
+    samples = parse_records(rows, origin, parse)
+    if not named.answer:
+        unread.check_corrections(label)
     return samples
 
 

@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from sim.config.data import HubSource
 from sim.core.errors import InputError
 from sim.core.hashing import digest
-from sim.data.files import Readers, readers_for
-from sim.data.rows import Columns, column_name
+from sim.data.files import readers_for
+from sim.data.rows import Columns, Record, explained, parse_records
 from sim.data.sources import Source, columns_of, origin_of, rows_of, source_name
 from sim.tasks.dialogue.parlai import parlai_rows
 
@@ -47,6 +47,14 @@ class Passage:
     history: tuple[str, ...] = ()
     distractors: tuple[str, ...] = ()
 
+    article: ClassVar[str] = ""
+    split: ClassVar[None] = None
+
+    @property
+    def question(self) -> str:
+        """What orders it within its group, when passages are split into pools as samples are."""
+        return self.text
+
 
 DialogueCorpus = dict[str, list[Passage]]
 """Passages by role."""
@@ -54,20 +62,35 @@ DialogueCorpus = dict[str, list[Passage]]
 
 class _Row(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
+    hint: ClassVar[str]
+
+    @classmethod
+    def parse(cls, place: str, record: Record) -> list[Self]:
+        try:
+            return [cls.model_validate(record)]
+        except ValidationError as error:
+            raise ValueError(f"{explained(error)}. {cls.hint}") from error
 
 
 class _Page(_Row):
+    hint = "Web text has a `text` column"
     text: str
+    number: str
 
 
 class _Turn(_Row):
+    hint = "A turn has `conv_id`, `history`, `candidates` with the true reply last, and `personality`"
     personality: list[str] = Field([], validation_alias=AliasChoices("personality", "persona"))
     history: list[str]
     candidates: list[str] = Field(min_length=1)
     conv_id: str
 
-
-Row = TypeVar("Row", bound=_Row)
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.candidates[-1]:
+            raise ValueError("the true reply, its last candidate, is empty")
+        self.history = [said for said in self.history if said not in ("", SILENCE)]
+        return self
 
 
 def read_dialogue_corpus(sources: Sequence[tuple[str, Source]]) -> DialogueCorpus:
@@ -94,49 +117,44 @@ def dialogue_fingerprints(corpus: DialogueCorpus) -> dict[str, dict[str, str]]:
         for passage in passages:
             content = (passage.text, passage.persona, passage.history, passage.distractors)
             contents[role][passage.source].append(content)
-    return {role: {name: digest(rows) for name, rows in own.items()} for role, own in contents.items()}
+    return {
+        role: {name: digest(rows) for name, rows in sources.items()} for role, sources in contents.items()
+    }
 
 
 def _pages(source: Source) -> list[Passage]:
-    rows = _checked(source, _Page, STRUCTURED, "Web text has a `text` column")
+    # Blank pages count towards the ids too.
+    rows = (
+        (place, {**row, "number": number} if isinstance(row, dict) else row)
+        for number, (place, row) in enumerate(rows_of(source, STRUCTURED), 1)
+    )
     return [
-        Passage(str(number), source_name(source), digest(row.text.casefold().split()), row.text)
-        for number, (_, row) in enumerate(rows, 1)
-        if row.text
+        Passage(page.number, source_name(source), digest(page.text.casefold().split()), page.text)
+        for page in parse_records(rows, origin_of(source), _Page.parse)
+        if page.text
     ]
 
 
 def _turns(source: Source) -> list[Passage]:
-    columns = "A turn has `conv_id`, `history`, `candidates` with the true reply last, and `personality`"
     dialogues = defaultdict(list)
-    for place, row in _checked(source, _Turn, {**STRUCTURED, ".txt": parlai_rows}, columns):
-        if not row.candidates[-1]:
-            raise InputError(f"{origin_of(source)}, {place}: the true reply, its last candidate, is empty.")
-        row.history = [said for said in row.history if said not in ("", SILENCE)]
-        dialogues[row.conv_id].append(row)
+    rows = rows_of(source, {**STRUCTURED, ".txt": parlai_rows})
+    for turn in parse_records(rows, origin_of(source), _Turn.parse):
+        dialogues[turn.conv_id].append(turn)
     passages = []
-    for number, rows in enumerate(dialogues.values(), 1):
+    for dialogue_number, turns in enumerate(dialogues.values(), 1):
         # By how it opens, since ConvAI2 has each dialogue twice, once from each side.
-        whole = max(([*row.history, row.candidates[-1]] for row in rows), key=len)
+        whole = max(([*turn.history, turn.candidates[-1]] for turn in turns), key=len)
         group = digest(whole[:OPENING_UTTERANCES])
-        for turn, row in enumerate(rows, 1):
-            reply = row.candidates[-1]
-            wrong = tuple(text for text in dict.fromkeys(row.candidates) if text not in ("", reply))
-            context = tuple(row.personality), tuple(row.history)
-            passages.append(Passage(f"{number}/{turn}", source_name(source), group, reply, *context, wrong))
+        for turn_number, turn in enumerate(turns, 1):
+            reply = turn.candidates[-1]
+            passage = Passage(
+                id=f"{dialogue_number}/{turn_number}",
+                source=source_name(source),
+                group=group,
+                text=reply,
+                persona=tuple(turn.personality),
+                history=tuple(turn.history),
+                distractors=tuple(text for text in dict.fromkeys(turn.candidates) if text not in ("", reply)),
+            )
+            passages.append(passage)
     return passages
-
-
-def _checked(source: Source, layout: type[Row], readers: Readers, hint: str) -> list[tuple[str, Row]]:
-    rows = []
-    for place, row in rows_of(source, readers):
-        if not isinstance(row, dict):
-            raise InputError(f"{origin_of(source)}, {place}: it is not an object with columns. {hint}.")
-        try:
-            rows.append((place, layout.model_validate({column_name(name): row[name] for name in row})))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            cause = "is missing" if problem["type"] == "missing" else f"cannot be used ({problem['msg']})"
-            column = ".".join(map(str, problem["loc"]))
-            raise InputError(f"{origin_of(source)}, {place}: `{column}` {cause}. {hint}.") from error
-    return rows

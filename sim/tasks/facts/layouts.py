@@ -3,20 +3,18 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from random import Random
 from typing import Any, NamedTuple
 
 from sim.config.data import DataConfig
-from sim.core.errors import InputError
 from sim.core.samples import Sample
 from sim.data.answers import PRINTED_LIST, as_rows, is_placeholder, list_in_cell
 from sim.data.logs.times import Clock
-from sim.data.rows import Rows, check_texts, column_name
+from sim.data.rows import Record, Rows, check_texts, parse_records, record_of
 
-Record = Mapping[str, Any]
 DAY = 86_400
 
 
@@ -39,40 +37,40 @@ def column_names(data: DataConfig) -> dict[str, str]:
 def read_corrections(rows: Rows, origin: str, data: DataConfig) -> list[Correction]:
     """Return the corrections in one file or dataset, whatever its layout."""
     listed, names = list(rows), column_names(data)
-    clock = Clock(
-        data.day_first, lambda: filter(None, (_record(row).get(names["time"]) for _, row in listed))
-    )
-    corrections: list[Correction] = []
-    edits: dict[int, Record] = {}
-    for place, row in listed:
-        try:
-            if not isinstance(row, dict):
-                raise ValueError("it is not an object with columns")
-            record = _record(row)
-            if "target_new" in record:
-                found, edits[len(corrections)] = [_counterfact(record)], record
-            elif "prompt" in record and "target" in record and names["question"] not in record:
-                found = _qaedit(record)
-            elif record and all(isinstance(value, dict) for value in record.values()):
-                found = list(_dyknow(record))
-            else:
-                found = [_plain(record, names, clock)] if record else []
-            for each in found:
-                check_texts(*each.texts, *each.rephrased, *each.unrelated, *each.related)
-        except ValueError as error:
-            raise InputError(f"{origin}, {place}: {str(error).rstrip('.')}.") from error
-        corrections += found
-    if not corrections:
-        raise InputError(f"{origin} holds no records.")
+
+    def all_times() -> Iterator[Any]:
+        records = (record_of(row) for _, row in listed if isinstance(row, dict))
+        return filter(None, (_filled(record).get(names["time"]) for record in records))
+
+    clock = Clock(data.day_first, all_times)
+
+    def parse(place: str, record: Record) -> Iterator[tuple[Correction, Record]]:
+        record = _filled(record)
+        for correction in _corrections_in(record, names, clock):
+            check_texts(*correction.texts, *correction.rephrased, *correction.unrelated, *correction.related)
+            yield correction, record
+
+    parsed = parse_records(listed, origin, parse)
+    corrections = [correction for correction, _ in parsed]
+    edits = {index: record for index, (_, record) in enumerate(parsed) if "target_new" in record}
     for index, question in _related_questions(edits).items():
         corrections[index] = replace(corrections[index], related=(question,))
     return corrections
 
 
-def _record(row: Any) -> Record:
-    """Return the cells of a row that are not blank, by the names of their columns."""
-    cells = row.items() if isinstance(row, dict) else ()
-    return {column_name(name): cell for name, cell in cells if cell is not None and str(cell).strip()}
+def _corrections_in(record: Record, names: Mapping[str, str], clock: Clock) -> Iterable[Correction]:
+    if "target_new" in record:
+        return [_counterfact(record)]
+    if "prompt" in record and "target" in record and names["question"] not in record:
+        return _qaedit(record)
+    if all(isinstance(value, dict) for value in record.values()):
+        return _dyknow(record)
+    return [_plain(record, names, clock)]
+
+
+def _filled(record: Record) -> Record:
+    """Return the cells that are not blank."""
+    return {name: cell for name, cell in record.items() if cell is not None and str(cell).strip()}
 
 
 def _texts(record: Record, column: str, needed: bool = False) -> tuple[str, ...]:
@@ -80,10 +78,11 @@ def _texts(record: Record, column: str, needed: bool = False) -> tuple[str, ...]
     cell = record.get(column, [])
     if isinstance(cell, str) and PRINTED_LIST.fullmatch(cell.strip()):
         cell = list_in_cell(cell)
-    entries = [each for each in (cell if isinstance(cell, list) else [cell]) if each is not None]
-    if any(isinstance(each, dict | list) for each in entries):
+    entries = cell if isinstance(cell, list) else [cell]
+    if any(isinstance(entry, dict | list) for entry in entries):
         raise ValueError(f"its '{column}' is not a text or a list of texts")
-    if not (texts := tuple(filter(None, (str(each).strip() for each in entries)))) and needed:
+    texts = tuple(filter(None, (str(entry).strip() for entry in entries if entry is not None)))
+    if needed and not texts:
         raise ValueError(f"it has no '{column}'")
     return texts
 
@@ -118,20 +117,19 @@ def _qaedit(record: Record) -> list[Correction]:
     The published sample has just the 1,000 facts that a test takes.
     """
     others = as_rows(record.get("locality", []))
-    if not (isinstance(others, list) and all(isinstance(each, dict) for each in others)):
+    if not (isinstance(others, list) and all(isinstance(other, dict) for other in others)):
         raise ValueError("its 'locality' is not a list of objects")
     fact = Correction(
         _text(record, "prompt"),
         answers=(_text(record, "target").removesuffix(" *"),),
         id=str(record.get("id", "")),
         rephrased=_texts(record, "rephrase"),
-        unrelated=tuple(_text(each, "loc") for each in others),
+        unrelated=tuple(_text(other, "loc") for other in others),
     )
-    spare = [(each, _texts(each, "loc_ans")) for each in others[1:][-1:]]
-    return [
-        fact,
-        *(Correction(_text(each, "loc"), "", own, split="validation") for each, own in spare if own),
-    ]
+    answers = _texts(others[-1], "loc_ans") if len(others) > 1 else ()
+    if not answers:
+        return [fact]
+    return [fact, Correction(_text(others[-1], "loc"), answers=answers, split="validation")]
 
 
 def _counterfact(record: Record) -> Correction:
@@ -147,16 +145,20 @@ def _counterfact(record: Record) -> Correction:
 def _related_questions(edits: Mapping[int, Record]) -> dict[int, str]:
     """Put each CounterFact subject into another edit's template, which shares no true answer with its own."""
     subjects = {index: str(edit["subject"]) for index, edit in edits.items() if "subject" in edit}
-    templates = {index: _text(edits[index], "prompt").partition(own)[::2] for index, own in subjects.items()}
+    templates = {
+        index: _text(edits[index], "prompt").partition(subject)[::2] for index, subject in subjects.items()
+    }
     truths = defaultdict(set)
     for index, template in templates.items():
         truths[template].add(str(edits[index].get("ground_truth")))
-    drawn = list(templates.values())
-    others = {own: [each for each in drawn if truths[each].isdisjoint(truths[own])] for own in truths}
+    others = {
+        template: [other for other in templates.values() if truths[other].isdisjoint(truths[template])]
+        for template in truths
+    }
     return {
-        index: subjects[index].join(Random(f"{subjects[index]}/{own}").choice(others[own]))
-        for index, own in templates.items()
-        if others[own]
+        index: subjects[index].join(Random(f"{subjects[index]}/{template}").choice(others[template]))
+        for index, template in templates.items()
+        if others[template]
     }
 
 

@@ -1,4 +1,4 @@
-"""Dealing facts, and the questions that test them, to a run's pools."""
+"""Splitting facts, and the questions that test them, into a run's pools."""
 
 import math
 from collections import defaultdict
@@ -10,6 +10,7 @@ from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Sample
 from sim.data.pools import Fitter, PoolRules, Pools, StreamPool, by_turns
+from sim.data.split import shuffled
 from sim.tasks.facts.layouts import Correction
 
 REPHRASED_IN_STREAM = 12
@@ -30,7 +31,9 @@ class Fact:
 
     def questions(self, field: str) -> list[str]:
         """Return its questions of one kind, such as `rephrased`."""
-        return list(dict.fromkeys(text for each in self.corrections for text in getattr(each, field)))
+        return list(
+            dict.fromkeys(text for correction in self.corrections for text in getattr(correction, field))
+        )
 
     def sample(self, question: str | None = None, id_suffix: str = "") -> Sample:
         """Return its own question, or a rephrasing, with all of its answers over time."""
@@ -40,21 +43,20 @@ class Fact:
             answers=self.corrections[-1].answers,
             id=first.id + id_suffix,
             article=self.key,
-            history=tuple((each.time, each.answers) for each in self.corrections),
+            history=tuple((correction.time, correction.answers) for correction in self.corrections),
         )
 
 
 def facts_of(corrections: Iterable[Correction], split_seed: int) -> list[Fact]:
     """Return the facts in a seeded order. A correction without a time comes before those that have one."""
     by_question = defaultdict(list)
-    for each in corrections:
-        by_question[each.input_key].append(each)
+    for correction in corrections:
+        by_question[correction.input_key].append(correction)
     facts = []
-    for key in sorted(by_question, key=lambda key: digest(split_seed, key)):
-        own = [each for each in by_question[key] if not each.split] or by_question[key][:1]
-        facts.append(
-            Fact(_merged(sorted(own, key=lambda each: -math.inf if each.time is None else each.time)))
-        )
+    for key in shuffled(by_question, split_seed):
+        history = [correction for correction in by_question[key] if not correction.split]
+        history.sort(key=lambda correction: -math.inf if correction.time is None else correction.time)
+        facts.append(Fact(_merged(history or by_question[key][:1])))
     return facts
 
 
@@ -88,26 +90,26 @@ def build_pools(task: PoolRules, split: dict[str, list[Fact]], unrelated: Sequen
         return list(fitter.labelled("evolving", source, samples))
 
     def unjudged(source: str, questions: Sequence[str]) -> list[Sample]:
-        samples = (Sample(text, id=digest(text)) for text in questions[: config.data.pool_size])
-        blank = (replace(each, judged=False, is_agreement=True) for each in samples)
-        return list(fitter.labelled("upstream", source, blank))
+        texts = questions[: config.data.pool_size]
+        samples = (Sample(text, id=digest(text), judged=False, is_agreement=True) for text in texts)
+        return list(fitter.labelled("upstream", source, samples))
 
     rephrasings = {fact.key: fresh(fact.questions("rephrased")) for fact in every}
     related = {fact.key: fresh(fact.questions("related")) for fact in every}
     streamed, held_out = [], []
     for number, fact in enumerate(facts, 1):
-        own = [fact.sample(text, f"/{place}") for place, text in enumerate(rephrasings[fact.key], 1)]
-        cut = int(number % REPHRASED_IN_STREAM == 0) if len(own) == 1 else len(own) // 2
-        streamed += own[:cut]
-        held_out.append(own[cut:])
+        samples = [fact.sample(text, f"/{place}") for place, text in enumerate(rephrasings[fact.key], 1)]
+        cut = 1 if len(samples) == 1 and number % REPHRASED_IN_STREAM == 0 else len(samples) // 2
+        streamed += samples[:cut]
+        held_out.append(samples[cut:])
 
     # A test set takes its own facts' neighbours first, and a quarter of all questions at most.
-    order = sorted(unrelated, key=lambda text: digest(config.data.split_seed, text))
+    order = shuffled(unrelated, config.data.split_seed)
     size = math.ceil(len({Sample(text).input_key for text in order} - taken) / 4)
     unchanged = {}
-    for pool, own_facts in split.items():
-        before, own_first = set(taken), by_turns(fact.questions("unrelated") for fact in own_facts)
-        unchanged[pool] = fresh([*own_first, *order])[: size * bool(own_facts)]
+    for pool, pool_facts in split.items():
+        before, neighbours = set(taken), by_turns(fact.questions("unrelated") for fact in pool_facts)
+        unchanged[pool] = fresh([*neighbours, *order])[:size] if pool_facts else []
         taken = before | {Sample(text).input_key for text in unchanged[pool]}
     left = fresh(order)
     cut = math.ceil(CALIBRATION_SHARE * len(left))
@@ -121,19 +123,22 @@ def build_pools(task: PoolRules, split: dict[str, list[Fact]], unrelated: Sequen
     }
     stream = StreamPool((), asked + corrected("rephrasings", streamed), {})
     memory, calibration = unjudged("unrelated", left[cut:]), unjudged("unrelated", left[:cut])
-    return Pools(sets, stream, memory, calibration, {name: dict(own) for name, own in fitter.counts.items()})
+    return Pools(sets, stream, memory, calibration, fitter.counts)
 
 
 def _merged(corrections: Sequence[Correction]) -> list[Correction]:
     """Join a correction to the one before it, if it has the same time or the same answers."""
     merged = [corrections[0]]
-    for each in corrections[1:]:
-        if each.time == merged[-1].time or each.answers == merged[-1].answers:
-            last = merged.pop()
-            tests = {
-                name: getattr(last, name) + getattr(each, name)
-                for name in ("rephrased", "unrelated", "related")
-            }
-            each = replace(last, answers=each.answers, **tests)
-        merged.append(each)
+    for correction in corrections[1:]:
+        last = merged[-1]
+        if correction.time == last.time or correction.answers == last.answers:
+            merged[-1] = replace(
+                last,
+                answers=correction.answers,
+                rephrased=last.rephrased + correction.rephrased,
+                unrelated=last.unrelated + correction.unrelated,
+                related=last.related + correction.related,
+            )
+        else:
+            merged.append(correction)
     return merged

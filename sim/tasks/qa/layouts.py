@@ -11,7 +11,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
     field_validator,
     model_validator,
 )
@@ -21,7 +20,8 @@ from sim.core.errors import InputError
 from sim.core.samples import Sample, numbered
 from sim.data.answers import as_rows, is_placeholder, is_printed_list, list_in_cell
 from sim.data.json_rows import Number
-from sim.data.rows import check_texts, record_of
+from sim.data.rows import Record as Row
+from sim.data.rows import check_texts, parse_records
 from sim.scorers.normalise import normalise
 from sim.tasks.qa.records import Paragraph, Record
 
@@ -40,25 +40,25 @@ def _as_tuples(*names: str) -> BeforeValidator:
 Text = Annotated[str, Field(pattern=r"\S")]
 
 
-class Layout(BaseModel):
-    """The base of all row layouts, which takes numbers as text."""
+class _Fields(BaseModel):
+    """The base of all layouts and of their parts, which takes numbers as text."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class Answer(Layout):
+class Span(_Fields):
     """An answer's text, and where it starts in the context if that is known."""
 
     text: str
     answer_start: int | None = None
 
 
-class Question(Layout):
+class Question(_Fields):
     """A question with its answers, in the columns that all layouts share."""
 
     id: str | None = Field(None, validation_alias=AliasChoices("qid", "id", "_id"))
     question: Text
-    answers: list[Answer] = []
+    answers: list[Span] = []
     answer: str | None = None
     detected_answers: Any = None
 
@@ -103,33 +103,36 @@ class Question(Layout):
         """Return the record of this question on `context`."""
         if self.answer and is_placeholder(self.answer.strip(), context):
             raise ValueError(f"{self.answer!r} is no answer. Leave it empty if the question has none")
-        answers = [
-            answer for answer in [*self.answers, Answer(text=self.answer or "")] if answer.text.strip()
-        ]
+        answers = [answer for answer in [*self.answers, Span(text=self.answer or "")] if answer.text.strip()]
         answers = self._detected(context, answers) + answers
         texts = tuple(dict.fromkeys(answer.text.strip() for answer in answers))
-        start = answers[0].answer_start if answers else None
-        name, question = (self.id or "").strip(), self.question.strip()
-        scorer = "squad" if self._is_published() else None
-        origin: dict[str, Any] = {"id": name, "source": domain, "article": article}
-        return Record(question, context, texts, answer_start=start, scorer=scorer, **origin)
+        return Record(
+            self.question.strip(),
+            context,
+            texts,
+            id=(self.id or "").strip(),
+            source=domain,
+            article=article,
+            answer_start=answers[0].answer_start if answers else None,
+            scorer="squad" if self._is_published() else None,
+        )
 
     def _is_published(self) -> bool:
         """Tell a row of MRQA or SQuAD from a user's own, which may borrow SQuAD's layout."""
         has_span = any(answer.answer_start is not None for answer in self.answers)
         return bool(self.detected_answers or (has_span and PUBLISHED_ID.fullmatch(self.id or "")))
 
-    def _detected(self, context: str, answers: list[Answer]) -> list[Answer]:
+    def _detected(self, context: str, answers: list[Span]) -> list[Span]:
         """Return MRQA's answer as the context spells it, since its listed ones are lower-case aliases."""
         golds = {normalise(answer.text) for answer in answers}
         for detected in as_rows(self.detected_answers or []):
             for start, last in Detected.model_validate(detected).char_spans:
                 if normalise(text := context[start : last + 1]) in golds:
-                    return [Answer(text=text, answer_start=start)]
+                    return [Span(text=text, answer_start=start)]
         return []
 
 
-class Detected(Layout):
+class Detected(_Fields):
     """An entry of MRQA's `detected_answers`: the spans at which an answer occurs."""
 
     char_spans: Annotated[list[tuple[int, int]], _as_tuples("start", "end")]
@@ -149,7 +152,7 @@ class Plain(Question):
         yield self.record(self.context, article, str(self.subset or "") if self.detected_answers else "")
 
 
-class Passage(Layout):
+class Passage(_Fields):
     """A context with its questions, as SQuAD's and MRQA's files have it."""
 
     context: Text
@@ -159,7 +162,7 @@ class Passage(Layout):
         return (question.record(self.context, article) for question in self.qas)
 
 
-class Article(Layout):
+class Article(_Fields):
     """An article of SQuAD's files, with its passages."""
 
     title: str = ""
@@ -189,7 +192,7 @@ class Hotpot(Question):
         return bool(PUBLISHED_ID.fullmatch(self.id or ""))
 
 
-def _layout_of(row: dict[str, Any]) -> type[Plain | Article | Passage | Hotpot]:
+def _layout_of(row: Row) -> type[Plain | Article | Passage | Hotpot]:
     """Return a row's layout, by its shape as well as its names, which a plain record may have too."""
     if not row.get("question"):
         for name, layout in (("qas", Passage), ("paragraphs", Article)):
@@ -209,44 +212,20 @@ def to_records(
     rows: Iterable[tuple[str, Any]], origin: str, named: ColumnsConfig | None = None
 ) -> list[Sample]:
     """Return the records of `rows`, by the columns that are `named`. One without an id gets its number."""
-    records: list[Record] = []
-    labelled, renamed = False, renaming(named or ColumnsConfig())
-    for place, row in rows:
-        if not isinstance(row, dict):
-            raise InputError(f"{origin}, {place}: expected an object with a question and a context.")
-        if not (row := record_of(row)):
-            continue
-        row |= {usual: row[name] for name, usual in renamed.items() if name in row}
+    renamed, has_answers = renaming(named or ColumnsConfig()), False
+
+    def parse(place: str, row: Row) -> Iterator[Record]:
+        nonlocal has_answers
+        row = {**row, **{usual: row[name] for name, usual in renamed.items() if name in row}}
         layout = _layout_of(row)
-        labelled = labelled or layout is not Plain or bool({"answer", "answers", "is_impossible"} & set(row))
-        try:
-            found = list(layout.model_validate(row).records())
-            for each in found:
-                check_texts(*each.texts)
-        except ValidationError as error:
-            name = f" (id {row['id']})" if row.get("id") else ""
-            raise InputError(f"{origin}, {place}{name}: {_explain(error)}.") from error
-        except RecursionError as error:
-            raise InputError(f"{origin}, {place}: a cell is nested too deeply.") from error
-        except ValueError as error:
-            raise InputError(f"{origin}, {place}: {error}.") from error
-        records += found
-    if not records:
-        raise InputError(f"{origin} holds no records.")
-    if not labelled:
+        has_answers |= layout is not Plain or not row.keys().isdisjoint(
+            ("answer", "answers", "is_impossible")
+        )
+        for record in layout.model_validate(row).records():
+            check_texts(*record.texts)
+            yield record
+
+    records = parse_records(rows, origin, parse)
+    if not has_answers:
         raise InputError(f"{origin} has no 'answer' or 'answers' column, so it has nothing to judge by.")
     return numbered(records)
-
-
-def _explain(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    field = ".".join(map(str, problem["loc"]))
-    if not field:
-        return problem["msg"].removeprefix("Value error, ")
-    if problem["type"] == "missing":
-        return f"'{field}' is missing"
-    if problem["type"] == "string_pattern_mismatch" or problem["input"] is None:
-        return f"'{field}' is empty"
-    return (
-        f"'{field}' cannot be used: {problem['msg'].removeprefix('Value error, ').replace('Input', 'it', 1)}"
-    )

@@ -1,19 +1,22 @@
 """Alpaca's layout."""
 
 from collections.abc import Collection
+from typing import ClassVar
 
 from sim.data.logs.cells import is_empty
-from sim.data.logs.columns import Candidates, ColumnMap, Record
+from sim.data.logs.chats import turn_of
+from sim.data.logs.columns import Candidates, ColumnMap
 from sim.data.logs.envelopes import Request, parsed
 from sim.data.logs.layouts.base import ChatLayout, Layout
-from sim.data.logs.turns import turn_of
+from sim.data.rows import Record
 
 
 class Alpaca(ChatLayout):
     """An `instruction` and an `input`, which together are the prompt, with an `output` to learn."""
 
     title = "Alpaca"
-    inputs = ("instruction", "input")
+    fields: ClassVar = {"input": ("instruction", "input")}
+    precedence = 6
     other_columns = ("instruction", "input", "history", "text")  # `text` repeats the others in a template.
     trains_on_history = True
 
@@ -22,10 +25,7 @@ class Alpaca(ChatLayout):
 
     def candidates(self, names: Collection[str], has_reply: bool) -> Candidates:
         # Without a reply, a `label` is the right answer, as in plain columns.
-        candidates = (
-            super().candidates(names, has_reply) if has_reply else Layout().candidates(names, has_reply)
-        )
-        return candidates | {"input": [["instruction"], ["input"]]}
+        return super().candidates(names, has_reply) if has_reply else Layout().candidates(names, has_reply)
 
     def is_example(self, columns: ColumnMap) -> bool:
         return columns.reply in ("output", "completion")

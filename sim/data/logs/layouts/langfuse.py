@@ -6,18 +6,17 @@ from typing import Any, ClassVar
 
 from sim.data.json_rows import with_numbers
 from sim.data.logs.cells import is_empty
-from sim.data.logs.columns import ColumnMap, Record, cell
+from sim.data.logs.columns import ColumnMap, cell
 from sim.data.logs.envelopes import REPLY_KEYS, Response, is_envelope, parsed
-from sim.data.logs.layouts.traces import TraceLayout
+from sim.data.logs.layouts.base import TraceLayout
 from sim.data.logs.names import squashed
-from sim.data.rows import UnusableRowError, column_name
+from sim.data.rows import Record, UnusableRowError, column_name
 
 
 class Langfuse(TraceLayout):
     """A trace or an observation, with a column for each score, or with the API's list of `scores`."""
 
     title = "Langfuse"
-    inputs = ("input",)
     other_columns = ("scores", "scoresavg", "traceid")
     fields: ClassVar = {"input": ("input",), "reply": ("output",), "time": ("timestamp", "starttime")}
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from sim.data.logs.cells import is_empty
-from sim.data.logs.columns import Record, cell
+from sim.data.logs.columns import cell
 from sim.data.logs.envelopes import parsed, response_in
-from sim.data.logs.layouts.traces import TraceLayout
-from sim.data.rows import UnusableRowError, column_name
+from sim.data.logs.layouts.base import TraceLayout
+from sim.data.rows import Record, UnusableRowError, column_name
 
 
 class LangSmith(TraceLayout):
@@ -15,7 +15,6 @@ class LangSmith(TraceLayout):
 
     title = "LangSmith"
     marks = ("run_type", "inputs")
-    inputs = ("inputs",)
     other_columns = ("feedback_stats", "serialized", "events", "extra")
     fields: ClassVar = {"input": ("inputs",), "reply": ("outputs",), "time": ("start_time",)}
 

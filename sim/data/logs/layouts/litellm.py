@@ -2,9 +2,10 @@
 
 from typing import ClassVar
 
-from sim.data.logs.columns import ColumnMap, Record, cell
+from sim.data.logs.columns import ColumnMap, cell
 from sim.data.logs.envelopes import Request, parsed, request_in
-from sim.data.logs.layouts.traces import TraceLayout
+from sim.data.logs.layouts.base import TraceLayout
+from sim.data.rows import Record
 
 
 class LiteLLM(TraceLayout):
@@ -12,7 +13,6 @@ class LiteLLM(TraceLayout):
 
     title = "LiteLLM"
     marks = ("call_type", "starttime", "messages")
-    inputs = ("messages",)
     other_columns = ("model_parameters", "model_map_information", "hidden_params", "proxy_server_request")
     fields: ClassVar = {"input": ("messages",), "reply": ("response",), "time": ("starttime",)}
 

@@ -1,13 +1,13 @@
 """Open WebUI's exports of feedback and of chats."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
 
-from sim.data.logs.columns import Candidates, ColumnMap, Record, cell
+from sim.data.logs.columns import ColumnMap, cell
 from sim.data.logs.envelopes import parsed
 from sim.data.logs.layouts.base import ChatLayout
-from sim.data.rows import UnusableRowError
+from sim.data.rows import Record, UnusableRowError
 
 REASONING = re.compile(r'\A\s*(?:<details type="reasoning".*?</details>|<think>.*?</think>)', re.DOTALL)
 
@@ -17,7 +17,7 @@ class OpenWebUIFeedback(ChatLayout):
 
     title = "Open WebUI feedback"
     marks = ("snapshot", "data", "meta")
-    inputs = ("snapshot",)
+    fields: ClassVar = {"input": ("snapshot",)}
 
     def records(self, row: Record) -> Iterator[Record]:
         chat, rated = parsed(cell(row, "snapshot.chat.chat")), cell(row, "meta.message_id")
@@ -31,9 +31,6 @@ class OpenWebUIFeedback(ChatLayout):
             "data": {key: cell(row, f"data.{key}") for key in ("comment", "reason")},
         }
 
-    def candidates(self, names: Collection[str], has_reply: bool) -> Candidates:
-        return super().candidates(names, has_reply) | {"input": [["snapshot"]]}
-
     def is_example(self, columns: ColumnMap) -> bool:
         return False
 
@@ -43,7 +40,7 @@ class OpenWebUIChats(ChatLayout):
 
     title = "Open WebUI chats"
     marks = ("chat", "title", "user_id")
-    inputs = ("chat",)
+    fields: ClassVar = {"input": ("chat",)}
 
     def records(self, row: Record) -> Iterator[Record]:
         messages = _messages_by_id(chat := parsed(row["chat"]))
@@ -57,9 +54,6 @@ class OpenWebUIChats(ChatLayout):
                     "rating": cell(message, "annotation.rating"),
                     "comment": cell(message, "annotation.comment"),
                 }
-
-    def candidates(self, names: Collection[str], has_reply: bool) -> Candidates:
-        return super().candidates(names, has_reply) | {"input": [["chat"]]}
 
     def is_example(self, columns: ColumnMap) -> bool:
         return False

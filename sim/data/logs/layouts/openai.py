@@ -1,10 +1,12 @@
-"""OpenAI's layouts: its files for fine-tuning, its stored Responses, and logged calls of any API."""
+"""OpenAI's files for fine-tuning and its stored Responses, with the layouts that are modelled on them."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
-from sim.data.logs.columns import ColumnMap, Record
+from sim.data.logs.columns import ColumnMap
 from sim.data.logs.envelopes import Request, Response, opened, parsed, request_in, response_in
 from sim.data.logs.layouts.base import ChatLayout
+from sim.data.rows import Record
 
 
 class OpenAIChat(ChatLayout):
@@ -12,6 +14,7 @@ class OpenAIChat(ChatLayout):
 
     title = "OpenAI chat"
     marks = inputs = ("messages",)
+    precedence = 3
     trains_on_history = True
 
     def records(self, row: Record) -> Iterator[Record]:
@@ -27,11 +30,21 @@ class OpenAIChat(ChatLayout):
         return super().request(record, columns)
 
 
+class ShareGPT(OpenAIChat):
+    """A list of `conversations`, whose turns have `from` and `value`."""
+
+    title = "ShareGPT"
+    marks = ("conversations",)
+    fields: ClassVar = {"input": marks}
+    precedence = 4
+
+
 class OpenAIPreference(ChatLayout):
     """An `input` with a preferred output and a rejected one."""
 
     title = "OpenAI preference"
     marks = ("preferred_output",)
+    precedence = 2
 
 
 class OpenAIResponses(ChatLayout):
@@ -40,6 +53,7 @@ class OpenAIResponses(ChatLayout):
     title = "OpenAI Responses"
     marks = ("object", "input", "output")
     inputs = ("input",)
+    precedence = 1
     other_columns = ("tools", "object", "status", "error", "text", "reasoning", "incomplete_details")
 
     def records(self, row: Record) -> Iterator[Record]:
@@ -63,3 +77,4 @@ class RequestAndResponse(ChatLayout):
 
     title = "request and response"
     marks = inputs = ("request",)
+    precedence = 5

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
 
-from sim.data.logs.columns import USUAL, ColumnMap, Record, cell
+from sim.data.logs.columns import USUAL, ColumnMap, cell
 from sim.data.logs.envelopes import Response, parsed, response_in
-from sim.data.logs.layouts.traces import TraceLayout
-from sim.data.rows import record_of
+from sim.data.logs.layouts.base import TraceLayout
+from sim.data.rows import Record, record_of
 
 INPUT, OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 
@@ -15,7 +15,6 @@ class OpenTelemetry(TraceLayout):
     """A span whose attributes are its columns or lie under `attributes`, or OTLP's batch of spans."""
 
     title = "OpenTelemetry"
-    inputs = (INPUT,)
     system_prompts = ("gen_ai.system_instructions",)
     fields: ClassVar = {
         "input": (INPUT,),

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Iterator
 
-from sim.data.logs.columns import USUAL, Record
+from sim.data.logs.columns import USUAL
 from sim.data.logs.layouts.base import Layout
-from sim.data.rows import record_of
+from sim.data.rows import Record, record_of
 
 
 class SQuAD(Layout):
     """Articles with `paragraphs`, or a context with its `qas`."""
 
     title = "SQuAD"
+    precedence = 8
 
     def recognises(self, names: Collection[str]) -> bool:
         has_input = any(name in names for name in USUAL["input"][0])
@@ -32,6 +33,7 @@ class HotpotQA(Layout):
 
     title = "HotpotQA"
     marks = other_columns = ("supporting_facts",)
+    precedence = 9
 
     def records(self, row: Record) -> Iterator[Record]:
         yield {"is_impossible": False, **row}

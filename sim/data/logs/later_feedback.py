@@ -3,19 +3,20 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from sim.config.data import NO_COLUMN, DataConfig
 from sim.data.logs.cells import THUMBS, answers_in, is_empty, thumb_in, thumb_word
-from sim.data.logs.columns import USUAL, Candidates, Record
-from sim.data.logs.layouts import LAYOUTS, PLAIN
+from sim.data.logs.columns import USUAL, Candidates
+from sim.data.logs.layouts import PLAIN, Layouts
 from sim.data.logs.names import CORRECTION, REVIEWER_RATING, USER_RATING, matching
-from sim.data.logs.parser import Entry, verdict
+from sim.data.logs.parser import Entry, interpreted
 from sim.data.logs.row_times import RowTimes
 from sim.data.logs.unread import UnreadColumns, setting
-from sim.data.rows import Columns, UnusableRowError, check_texts, record_of
+from sim.data.rows import Columns, Record, UnusableRowError, check_texts
+from strategies import Feedback
 
 IDS = ("id", "query_id", "request_id")
 ANSWERS = ("answer", "answers", "correction")
@@ -28,16 +29,6 @@ def table_columns(data: DataConfig) -> Columns:
     return Columns(one_of=ids, optional=(*ANSWERS, *RATINGS), others=USUAL["time"][0])
 
 
-@dataclass(frozen=True, slots=True)
-class LaterFeedback:
-    """A row of the file."""
-
-    place: str
-    answers: tuple[str, ...] | None
-    correct: bool | None
-    time: float | None
-
-
 class FeedbackFile:
     """The file's rows by the id of their query."""
 
@@ -45,13 +36,16 @@ class FeedbackFile:
         """`rows` gives the file's rows from its start."""
         self._times = RowTimes(data, self._records)
         self._rows, self._named = rows, data.columns
+        self._layouts = Layouts(data)
         self.unread = UnreadColumns()
-        self._by_id: dict[str, list[LaterFeedback]] = {}
+        self._by_id: dict[str, list[tuple[str, Feedback]]] = {}
+        """Each query's feedback, after its place in the file."""
         self._joined: dict[str, int] = {}
 
     def add(self, place: str, row: Any) -> None:
         """Take in a row, or raise a `ValueError` that says what is wrong with it."""
-        if not (record := _record(row)):
+        record = self._layouts.later_feedback(row)
+        if not record:
             return
         found = {field: [name for name in names if name in record] for field, names in self.columns.items()}
         if len(found["id"]) > 1:
@@ -68,45 +62,39 @@ class FeedbackFile:
         correct = next((self._thumb(record[name], name) for name in found["rating"]), None)
         if answers is None and correct is None:
             reason = "it has neither an 'answer' nor 'correct'"
-            for name in [name for name, value in unread.items() if THUMBS.get(thumb_word(value)) is not None][
-                :1
-            ]:
-                reason += f". If its '{name}' is a thumb, set {setting('rating', name)}"
+            thumbs = [name for name, value in unread.items() if THUMBS.get(thumb_word(value)) is not None]
+            if thumbs:
+                reason += f". If its '{thumbs[0]}' is a thumb, set {setting('rating', thumbs[0])}"
             raise UnusableRowError(reason)
         check_texts(*answers or ())
         time = next((self._times.seconds(record, name) for name in found["time"]), None)
-        self._by_id.setdefault(_key(identifier), []).append(LaterFeedback(place, answers, correct, time))
+        feedback = Feedback(answers=answers, correct=correct, time=time)
+        self._by_id.setdefault(_key(identifier), []).append((place, feedback))
 
     def only_corrects(self, identifier: str) -> bool:
         """Tell whether the query of this id gets a right answer, and no thumb."""
         rows = self._by_id.get(_key(identifier), ())
-        return bool(rows) and all(row.correct is None for row in rows)
+        return bool(rows) and all(feedback.correct is None for _, feedback in rows)
 
     def join(self, entry: Entry) -> Entry:
-        """Return a query with its later feedback. The newest wins, but a thumb down leaves a correction."""
-        sample, kind, reply = entry.sample, entry.feedback, entry.reply
-        if not (rows := self._by_id.get(_key(sample.id))):
+        """Return a query with its later feedback. The newest wins, but a thumbs-down leaves a correction."""
+        sample, feedback = entry.sample, entry.feedback
+        rows = self._by_id.get(_key(sample.id))
+        if not rows:
             return entry
-        if self._joined.setdefault(_key(sample.id), key := hash(sample.query)) != key:
-            raise ValueError(f"another query has its id, and {rows[0].place} could be about either")
-        for row in sorted(rows, key=lambda row: row.time or 0):
-            is_corrected = sample.judged and reply.text not in sample.answers
-            if row.correct is False and row.answers is None and is_corrected:
-                continue
-            kind, answers, rejected = verdict(row.answers, row.correct, reply.text, reply.is_cut_off)
-            sample = replace(
-                sample,
-                answers=answers or (),
-                judged=answers is not None,
-                rejected=rejected,
-                logged=reply.text or None,
-                feedback_time=row.time,
-            )
-        return entry._replace(sample=sample, feedback=kind)
+        query = hash(sample.query)
+        if self._joined.setdefault(_key(sample.id), query) != query:
+            raise ValueError(f"another query has its id, and {rows[0][0]} could be about either")
+        for said in sorted((said for _, said in rows), key=lambda said: said.time or 0):
+            is_corrected = sample.judged and feedback.reply not in sample.answers
+            if not (said.correct is False and said.answers is None and is_corrected):
+                feedback = interpreted(replace(said, reply=feedback.reply, is_cut=feedback.is_cut))
+                sample = sample.with_feedback(feedback, logged=feedback.reply, feedback_time=feedback.time)
+        return Entry(sample, feedback, entry.columns)
 
     def unjoined(self) -> Iterator[str]:
         """Yield the place of each row whose id no query has had."""
-        return (row.place for key, rows in self._by_id.items() if key not in self._joined for row in rows)
+        return (place for key, rows in self._by_id.items() if key not in self._joined for place, _ in rows)
 
     @cached_property
     def columns(self) -> dict[str, list[str]]:
@@ -131,19 +119,13 @@ class FeedbackFile:
     def _records(self) -> Iterator[Record]:
         for row in self._rows():
             with suppress(ValueError):  # It is reported once that row's turn comes.
-                yield _record(row)
+                yield self._layouts.later_feedback(row)
 
     @cached_property
     def _has_minus_one(self) -> bool:
-        """Whether a thumb down is −1, so that 0 is no rating."""
+        """Whether a thumbs-down is −1, so that 0 is no rating."""
         ratings = (record.get(name) for record in self._records() for name in self.columns["rating"])
         return "-1" in map(thumb_word, ratings)
-
-
-def _record(row: Any) -> Record:
-    """Return a row under the usual names, whichever tool has exported it."""
-    record = record_of(row)
-    return next(filter(None, (layout.later_feedback(record) for layout in LAYOUTS)), record)
 
 
 def _key(identifier: object) -> str:
