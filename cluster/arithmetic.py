@@ -18,7 +18,6 @@ from platformdirs import user_cache_path
 from torch import Tensor
 
 from cluster.errors import TrainingError
-from cluster.spinning import load_monitor
 
 Backend = Literal["torch", "onednn"]
 LEAST_GAIN = 1.25
@@ -27,7 +26,12 @@ LEAST_PRODUCT = 2**22
 """The number of multiplications below which oneDNN's set-up costs more than it saves."""
 LEAST_MATRIX = 2**16
 """The size of a matrix that oneDNN multiplies faster even by a single row, as in decoding."""
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+"""Parameters of glibc's `mallopt`."""
+KEEP_FREED_MEMORY = {M_MMAP_MAX: 0, M_TRIM_THRESHOLD: -1}
+"""Otherwise each step would fault its large vectors in again, page by page."""
+RETURN_FREED_MEMORY = {M_MMAP_MAX: 2**16, M_MMAP_THRESHOLD: 2**25, M_TRIM_THRESHOLD: 2**26}
+"""The values that glibc reaches by itself in a process that frees large blocks."""
 _this_thread = threading.local()
 
 
@@ -35,21 +39,20 @@ def prepare_process(threads: int) -> None:
     """Set this process's threads and memory allocator up for training and serving."""
     # Ray would leave it one thread. A node that someone else started may claim more cores than it has.
     torch.set_num_threads(min(threads, joblib.cpu_count()))
-    load_monitor().threads = torch.get_num_threads()
-    _keep_freed_memory()
+    _set_allocator(KEEP_FREED_MEMORY)
     # cuDNN's attention builds a plan for each new shape, and here nearly every row brings one.
     torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 @contextmanager
 def restoring_threads() -> Iterator[None]:
-    """Give a process that is the user's own its number of threads back, after the block."""
+    """Undo `prepare_process`'s threads and allocator after the block, in a process that is the user's."""
     before = torch.get_num_threads()
     try:
         yield
     finally:
         torch.set_num_threads(before)
-        load_monitor().threads = 1
+        _set_allocator(RETURN_FREED_MEMORY, trim=True)
 
 
 @contextmanager
@@ -72,7 +75,8 @@ class _Kernels:
     """Our matrix products, which take the place of torch's for as long as any thread asks for them."""
 
     def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._users = 0
 
     @contextmanager
     def registered(self) -> Iterator[None]:
@@ -89,7 +93,7 @@ class _Kernels:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._library._destroy()
+                    del self._library  # Torch's kernels come back with that.
 
 
 _KERNELS = _Kernels()
@@ -123,24 +127,25 @@ def chosen_backend(wanted: Backend | Literal["auto"], on_gpu: bool) -> Backend:
 
 def product_rates(dtype: torch.dtype = torch.float32, rounds: int = 5) -> dict[str, float]:
     """Return each back end's best GFLOPS on a linear layer's three products: forward, and both gradients."""
-    inputs, weight, errors = (
-        torch.ones(shape, dtype=dtype) for shape in [(1024, 512), (2048, 512), (1024, 2048)]
-    )
+    inputs = torch.ones(1024, 512, dtype=dtype)
+    weight = torch.ones(2048, 512, dtype=dtype)
+    errors = torch.ones(1024, 2048, dtype=dtype)
+    operations = 3 * 2 * len(inputs) * weight.numel()
     ways: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"torch": _default_mm, "onednn": _onednn_mm}
     rates = dict.fromkeys(ways, 0.0)
     for _ in range(rounds):
         for name, multiply in ways.items():
             started = time.perf_counter()
-            for pair in ((inputs, weight.T), (errors, weight), (errors.T, inputs)):
-                multiply(*pair)
-            rates[name] = max(
-                rates[name], 6e-9 * len(inputs) * weight.numel() / (time.perf_counter() - started)
-            )
+            multiply(inputs, weight.T)
+            multiply(errors, weight)
+            multiply(errors.T, inputs)
+            rates[name] = max(rates[name], operations / (time.perf_counter() - started) / 1e9)
     return rates
 
 
 @cache
 def has_fast_bf16(device: str) -> bool:
+    """Tell whether this kind of device multiplies faster in bf16 than in fp32."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     features = torch.cpu.get_capabilities()
@@ -150,16 +155,19 @@ def has_fast_bf16(device: str) -> bool:
 
 
 def cpu_name() -> str:
+    """Return the name of this machine's processor."""
     return str(torch.cpu.get_capabilities().get("cpu_name", platform.machine()))
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """Make glibc keep large freed blocks, which each step would otherwise fault in again, page by page."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, -1)
+def _set_allocator(settings: dict[int, int], trim: bool = False) -> None:
+    """Apply `settings`, if the allocator is glibc's. With `trim`, return free pages to the system."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    for parameter, value in settings.items():
+        libc.mallopt(parameter, value)
+    if trim:
+        libc.malloc_trim(0)
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:

@@ -29,13 +29,14 @@ def has_autoscaler() -> bool:
 
 def wait_for(groups: Sequence[Any], seconds: float) -> int:
     """Wait for placement groups, and return how many came. The `seconds` begin anew while nodes start."""
-    waiting, now = [group.ready() for group in groups], time.monotonic()
-    deadline, limit = now + seconds, now + max(seconds, SECONDS_FOR_THE_FIRST)
-    while waiting and (left := min(deadline, limit) - time.monotonic()) > 0:
-        came, waiting = ray.wait(waiting, num_returns=len(waiting), timeout=min(left, 1))
+    waiting = [group.ready() for group in groups]
+    deadline = time.monotonic() + seconds
+    limit = time.monotonic() + max(seconds, SECONDS_FOR_THE_FIRST)
+    while waiting and time.monotonic() < min(deadline, limit):
+        came, waiting = ray.wait(waiting, num_returns=len(waiting), timeout=min(seconds, 1))
         if came:
             limit = min(limit, time.monotonic() + SECONDS_FOR_THE_REST)
-        if waiting and _is_adding_nodes():
+        if waiting and is_adding_nodes():
             deadline = time.monotonic() + seconds
     return len(groups) - len(waiting)
 
@@ -57,7 +58,8 @@ def scale_up(bundles: Bundles, runs: int, announce: Callable[[str], None]) -> No
             time.sleep(0.1)  # Until then, their resources would count as taken.
 
 
-def _is_adding_nodes() -> bool:
+def is_adding_nodes() -> bool:
+    """Tell whether the autoscaler is starting a node."""
     if is_autoscaler_v2(fetch_from_server=True):
         status = vars(get_cluster_status(ray.get_runtime_context().gcs_address))
     else:
@@ -66,4 +68,5 @@ def _is_adding_nodes() -> bool:
 
 
 def _first_versions_report() -> dict[str, Any]:
+    # Private, but Ray's only public view of its first autoscaler is the text that `ray status` prints.
     return json.loads(_internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}").get("autoscaler_report") or {}

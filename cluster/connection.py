@@ -52,7 +52,8 @@ def connect(forward_logs: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         # Ray puts this folder first on its workers' path, where a user's `strategies.py` would hide ours.
         with chdir(PROJECT_ROOT):
-            if address := ray_address():
+            address = ray_address()
+            if address:
                 stack.callback(ray.shutdown)
                 try:
                     ray.init(address, **settings)
@@ -74,6 +75,7 @@ def _private_ray(settings: dict[str, int]) -> Iterator[None]:
     daemons = None
     with (
         TemporaryDirectory(prefix="evolvesim-") as home,
+        # Ray read the variable of that meaning when it was imported.
         patching.attribute(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         # Ray asks cloud metadata services where it runs, unless its HOME holds this file.

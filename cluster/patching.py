@@ -34,10 +34,10 @@ def attribute(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 @contextmanager
-def variable(own: ContextVar[T], value: T) -> Iterator[None]:
+def variable(context: ContextVar[T], value: T) -> Iterator[None]:
     """Set a context variable, which other threads do not see."""
-    token = own.set(value)
+    token = context.set(value)
     try:
         yield
     finally:
-        own.reset(token)
+        context.reset(token)

@@ -47,9 +47,8 @@ def grow_for(config: ClusterConfig, runs: int, announce: Callable[[str], None]) 
     runs = min(runs, config.max_cores // (threads * config.workers)) if config.max_cores else runs
 
     def ask_for(on_gpu: bool) -> None:
-        scale_up(
-            ResourceRequest(config.workers, threads, on_gpu, config.wait_seconds).bundles, runs, announce
-        )
+        request = ResourceRequest(config.workers, threads, on_gpu, config.wait_seconds)
+        scale_up(request.bundles, runs, announce)
 
     if config.device != "cpu":
         ask_for(on_gpu=True)
@@ -64,7 +63,8 @@ def grow_for(config: ClusterConfig, runs: int, announce: Callable[[str], None]) 
 def fit(config: ClusterConfig, runs: int = 1) -> tuple[ResourceRequest, int]:
     """Return what each run takes, and how many of `runs` to hold at once."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cpus, gpus = (int(sum(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
+    cpus = int(sum(node.get("CPU", 0) for node in nodes))
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
     on_gpu = uses_gpus(config.device)
 
     def room(threads: int) -> int:
@@ -73,9 +73,11 @@ def fit(config: ClusterConfig, runs: int = 1) -> tuple[ResourceRequest, int]:
         return int(sum(ranks)) // config.workers
 
     threads = config.threads or 1
-    each = f"{threads} CPU core{'s' * (threads > 1)}" + " and a GPU" * on_gpu
-    need = f"cluster.workers={config.workers} needs {each} for each rank"
-    lower = "Lower cluster.workers" + " or cluster.threads" * (threads > 1)
+    per_rank = f"{threads} CPU cores" if threads > 1 else "1 CPU core"
+    if on_gpu:
+        per_rank += " and a GPU"
+    need = f"cluster.workers={config.workers} needs {per_rank} for each rank"
+    lower = "Lower cluster.workers or cluster.threads" if threads > 1 else "Lower cluster.workers"
     if not room(threads):
         raise CapacityError(
             f"{need}, but the cluster has {cpus} CPU cores and {gpus} GPUs. {lower}, or add nodes."
@@ -98,7 +100,9 @@ class Placement:
 
     def __init__(self, request: ResourceRequest, purpose: str, group: Any = None) -> None:
         """Reserve the bundles, or take `group`, a placement group that already holds `request.bundles`."""
-        self.request, self.purpose, self.name = request, purpose, f"{purpose}-{uuid.uuid4().hex[:6]}"
+        self.request = request
+        self.purpose = purpose
+        self.name = f"{purpose}-{uuid.uuid4().hex[:6]}"
         self._group = group or placement_group(request.bundles, strategy="PACK", name=self.name)
         if not wait_for([self._group], request.wait_seconds):
             self.release()
@@ -109,21 +113,29 @@ class Placement:
 
     def start_rank(self, kind: type, rank: int, *arguments: Any) -> Any:
         """Start a trainer rank in its own bundle, and return its actor."""
-        return self._start(kind, arguments, f"rank-{rank}", rank, self.request.threads, 1 - SERVER_GPU_SHARE)
+        return self._start(
+            kind, arguments, f"rank-{rank}", bundle=rank, cpus=self.request.threads, gpus=1 - SERVER_GPU_SHARE
+        )
 
     def start_server(self, kind: type, *arguments: Any) -> Any:
         """Start the server, which shares the first rank's bundle, and return its actor."""
-        return self._start(kind, arguments, "server", 0, 0, SERVER_GPU_SHARE)
+        return self._start(kind, arguments, "server", gpus=SERVER_GPU_SHARE)
 
     def start_simulator(self, kind: type) -> Any:
         """Start the simulator, which reserves no CPU or GPU, and return its actor."""
-        return self._start(kind, (), "simulator", 0, 0, 0)
+        return self._start(kind, (), "simulator")
 
     def release(self) -> None:
         remove_placement_group(self._group)
 
     def _start(
-        self, kind: type, arguments: tuple[Any, ...], role: str, bundle: int, cpus: int, gpus: float
+        self,
+        kind: type,
+        arguments: tuple[Any, ...],
+        role: str,
+        bundle: int = 0,
+        cpus: int = 0,
+        gpus: float = 0,
     ) -> Any:
         options = {
             "name": f"{self.name}/{role}",

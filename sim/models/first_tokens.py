@@ -36,19 +36,25 @@ class FirstTokens(packing.Packed):
     @property
     def firsts(self) -> list[int]:
         """Where each row's first token lies."""
-        return [own[0] for own in self.places]
+        return [places[0] for places in self.places]
 
 
 def enable(model: Any) -> None:
     """Make the model take a `FirstTokens`' inputs. The hooks stay, for a backward pass that recomputes."""
     packing.enable(model)
-    *_, block = (
-        layer for name, layer in model.named_modules() if (found := BLOCK.search(f"{name}.")) and not found[3]
-    )
+    block = _last_block(model)
     norm = next(layer for layer in block.modules() if isinstance(layer, nn.LayerNorm))
     block.attention.register_forward_pre_hook(_before_attention, with_kwargs=True)
     norm.register_forward_pre_hook(_before_norm)
     block.register_forward_hook(_after_block, with_kwargs=True)
+
+
+def _last_block(model: nn.Module) -> Any:
+    for name, layer in reversed(list(model.named_modules())):
+        found = BLOCK.search(f"{name}.")
+        if found and not found[3]:  # The block itself, and no layer within it.
+            return layer
+    raise ValueError("the model has no blocks")
 
 
 def _before_attention(_: nn.Module, __: Any, named: dict[str, Any]) -> None:
@@ -57,11 +63,13 @@ def _before_attention(_: nn.Module, __: Any, named: dict[str, Any]) -> None:
 
 
 def _before_norm(_: nn.Module, given: tuple[Tensor]) -> Tensor | None:
-    return None if (kept := _KEPT.get()) is None else given[0][0, kept, None]
+    kept = _KEPT.get()
+    return None if kept is None else given[0][0, kept, None]
 
 
 def _after_block(_: nn.Module, __: Any, named: dict[str, Any], output: Tensor) -> Tensor | None:
-    if not ((packed := named.get("packed")) and packed.needs_all):
+    packed = named.get("packed")
+    if not (packed and packed.needs_all):
         return None
     packed.last_states = output.detach()
     return output[0, packed.firsts, None]

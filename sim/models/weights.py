@@ -17,7 +17,8 @@ def mapping_files() -> AbstractContextManager[None]:
 
     Its `dtype="auto"` would round a checkpoint of mixed dtypes, and the buffers that a model computes.
     """
-    if (read := getattr(core_model_loading, "_materialize_copy", None)) is None:
+    read = getattr(core_model_loading, "_materialize_copy", None)
+    if read is None:
         return nullcontext()  # It is private. Without it, loading only takes more memory.
     return patching.attribute(
         core_model_loading, "_materialize_copy", lambda tensor, device=None, dtype=None: read(tensor, device)

@@ -1,14 +1,18 @@
 """The back ends of matrix products, and the choice between them."""
 
 import json
+import os
+import platform
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from unittest.mock import patch
 
+import psutil
 import pytest
 import torch
 
 from cluster import arithmetic
+from cluster.environment import worker_variables
 from tests.support.parity import allowed, distance, expected
 from tests.support.ranks import train, weights_of
 from tests.support.scenarios import SCENARIOS
@@ -99,3 +103,26 @@ def test_the_back_end_is_measured_if_its_cache_is_unusable(tmp_path, monkeypatch
 def test_an_intel_cpu_needs_amx_for_bf16(name, features, is_fast):
     with patch("torch.cpu.get_capabilities", return_value={"cpu_name": name} | dict.fromkeys(features, True)):
         assert arithmetic.has_fast_bf16.__wrapped__("cpu") == is_fast
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_freed_memory_is_kept_during_a_local_run_and_returned_after_it():
+    size = 2**28
+
+    def resident_after_freeing():
+        torch.ones(size, dtype=torch.uint8)
+        return psutil.Process().memory_info().rss
+
+    with arithmetic.restoring_threads():
+        arithmetic.prepare_process(threads=1)
+        during = resident_after_freeing()
+    assert resident_after_freeing() < during - size / 2
+
+
+@pytest.mark.parametrize(
+    ("users", "spins"), [({}, "10000"), ({"GOMP_SPINCOUNT": "5"}, "5"), ({"OMP_WAIT_POLICY": "active"}, None)]
+)
+def test_threads_spin_briefly_unless_the_user_says_otherwise(users, spins):
+    with patch.dict(os.environ, users, clear=True):
+        variables = worker_variables()
+    assert variables.get("GOMP_SPINCOUNT") == spins and users.items() <= variables.items()

@@ -17,13 +17,13 @@ def test_the_wait_ends(arrivals, is_adding, came, ended):
 
     def wait(waiting, num_returns, timeout):
         clock.now += timeout
-        return [each for each in waiting if each <= clock.now], [each for each in waiting if each > clock.now]
+        return [due for due in waiting if due <= clock.now], [due for due in waiting if due > clock.now]
 
     with patch.multiple(
         "cluster.autoscaler",
         time=SimpleNamespace(monotonic=lambda: clock.now),
         ray=SimpleNamespace(wait=wait),
-        _is_adding_nodes=lambda: is_adding,
+        is_adding_nodes=lambda: is_adding,
     ):
         assert (
             wait_for([SimpleNamespace(ready=lambda moment=moment: moment) for moment in arrivals], 20) == came

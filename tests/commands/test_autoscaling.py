@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import uuid
 
 import pytest
@@ -9,13 +10,30 @@ import torch
 
 import sim
 from sim.results.sweep_state import SweepState
-from tests.support.autoscaling import SMALL_STORE, autoscaling_cluster, end_all
+from tests.support.autoscaling import HOLD, SMALL_STORE, autoscaling_cluster, end_all
 from tests.support.cluster import SHORT, TINY, running_cluster
-from tests.support.command import BIN, ROOT, SECONDS, evolvesim, succeeded, wait_until
+from tests.support.command import BIN, ROOT, SECONDS, call, evolvesim, succeeded, wait_until
 
 WAITING = "Waiting for the cluster's autoscaler to add nodes"
 TWO_CPUS = {"cpu": ({"CPU": 1}, 2)}
-pytestmark = pytest.mark.slow
+WATCH = """
+import sys
+from pathlib import Path
+
+from ray.util.placement_group import placement_group
+
+from cluster import autoscaler
+from cluster.connection import connect
+from tests.support.command import wait_until
+
+with connect():
+    wait_until(autoscaler.has_autoscaler, 120)
+    assert not autoscaler.is_adding_nodes()
+    group = placement_group([{"CPU": 1}])
+    wait_until(autoscaler.is_adding_nodes, 120)
+    Path(sys.argv[1]).unlink()
+    print(autoscaler.wait_for([group], 120))
+"""
 
 
 @pytest.fixture
@@ -23,6 +41,14 @@ def settings(models, tmp_path):
     return ["--out", tmp_path / "out", *SHORT, *TINY, f"model.name={models / 't5'}"]
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_either_autoscaler_is_seen_to_start_a_node(tmp_path, version):
+    (tmp_path / HOLD).touch()
+    with autoscaling_cluster(tmp_path, TWO_CPUS, version) as variables:
+        assert succeeded(call(sys.executable, "-c", WATCH, tmp_path / HOLD, **variables)) == "1\n"
+
+
+@pytest.mark.slow
 def test_a_run_has_its_nodes_started_and_one_that_they_cannot_hold_is_refused(settings, tmp_path):
     with autoscaling_cluster(tmp_path, TWO_CPUS, version=2) as variables:
         output = succeeded(evolvesim("run", *settings, "cluster.workers=2", **variables))
@@ -35,6 +61,7 @@ def test_a_run_has_its_nodes_started_and_one_that_they_cannot_hold_is_refused(se
     assert (refused.returncode, "the cluster has 2 CPU cores" in refused.stderr) == (2, True), refused.stderr
 
 
+@pytest.mark.slow
 def test_a_comparison_takes_all_that_the_earlier_autoscaler_can_add(settings, tmp_path):
     with autoscaling_cluster(tmp_path, TWO_CPUS, version=1) as variables:
         command = ["compare", "--strategies", "finetune", "--seeds", "3", *settings, "cluster.device=cpu"]
@@ -43,6 +70,7 @@ def test_a_comparison_takes_all_that_the_earlier_autoscaler_can_add(settings, tm
     assert "Running 2 at a time" in output
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
 def test_a_gpu_group_at_zero_is_started_and_tried(settings, tmp_path):
     """Its GPU is only declared, so the run finds that torch cannot use it."""
@@ -52,6 +80,7 @@ def test_a_gpu_group_at_zero_is_started_and_tried(settings, tmp_path):
     assert "Running on the CPU, since torch cannot use the GPU" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cap", ["null", 2])
 def test_a_sweep_spreads_to_a_node_that_joins(settings, tmp_path, cap):
     out, gate, marker = tmp_path / "out", tmp_path / "gate", uuid.uuid4().hex

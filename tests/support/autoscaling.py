@@ -8,6 +8,7 @@ import subprocess
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
@@ -17,6 +18,8 @@ from cluster.connection import LOOPBACK_ONLY
 from tests.support.command import BIN, ROOT, survivors
 
 SMALL_STORE = 100 * 2**20
+HOLD = "hold"
+"""While the cluster's home has a file of this name, no node finishes starting."""
 
 
 class SlowProvider(FakeMultiNodeProvider):
@@ -24,6 +27,8 @@ class SlowProvider(FakeMultiNodeProvider):
 
     def create_node_with_resources_and_labels(self, *arguments, **named):
         time.sleep(3)
+        while Path.home().joinpath(HOLD).exists():
+            time.sleep(0.1)
         return super().create_node_with_resources_and_labels(*arguments, **named)
 
 

@@ -34,10 +34,13 @@ class Ingress:
     """The replica. It holds no state but the requests that wait, and ends when its driver does."""
 
     def __init__(self, spec: RoutesSpec, name: str, driver: int) -> None:
-        self._routes, self._name, self._driver = Routes(spec), name, psutil.Process(driver)
+        self._routes = Routes(spec)
+        self._name = name
+        self._driver = psutil.Process(driver)
         # A replica opens a port for other replicas, on every interface. Ray's own are on the node's address.
-        own, add_port = Address(ray.util.get_node_ip_address(), 0), replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _: add_port(server, own.authority)
+        node = Address(ray.util.get_node_ip_address(), 0)
+        add_port = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _: add_port(server, node.authority)
 
     def __serve_build_asgi_app__(self) -> Any:
         return self._routes.app
@@ -59,8 +62,10 @@ class Ingress:
 @contextmanager
 def on_ray_serve(spec: RoutesSpec, access: Access) -> Iterator[tuple[Exchange, Address]]:
     """Serve the routes from this node. A cluster that is not the command's own is left as it was found."""
-    if running := _get_global_client(raise_if_no_controller_running=False):
-        address = _join(running.http_config, access.address)
+    # Private, but nothing public says where a running Serve listens, which may be on every interface.
+    running = _get_global_client(raise_if_no_controller_running=False)
+    if running:
+        address = _join(running, access.address)
     else:
         address = access.free_address()
         serve.start(
@@ -84,27 +89,26 @@ def on_ray_serve(spec: RoutesSpec, access: Access) -> Iterator[tuple[Exchange, A
         method = handle.exchange
         yield lambda *arguments: method.remote(*arguments).result(), address
     finally:
-        if running or set(_applications()) - {name}:
+        if running or serve.status().applications.keys() - {name}:
             serve.delete(name)
         else:
             serve.shutdown()
 
 
-def _join(options: Any, wanted: Address) -> Address:
+def _join(client: Any, wanted: Address) -> Address:
     """Return the address of a Serve that already runs, once its root is free, or raise if it is another."""
-    found = Address(options.host, options.port)
+    found = Address(client.http_config.host, client.http_config.port)
     if found.host != wanted.host or wanted.port not in (0, found.port):
         raise CapacityError(
             f"Ray Serve already listens on {found} on this cluster, and has only one address. "
             "Give that as --host and --port, or end it with `serve shutdown`."
         )
     deadline = time.monotonic() + KILLED_SECONDS
-    while others := [name for name, app in _applications().items() if app.get("route_prefix") == "/"]:
+    while True:
+        applications = client.get_serve_details()["applications"]
+        others = [name for name, details in applications.items() if details.get("route_prefix") == "/"]
+        if not others:
+            return found
         if time.monotonic() > deadline:
             raise CapacityError(f"The application '{others[0]}' already serves {found}/ on this cluster.")
         time.sleep(0.5)
-    return found
-
-
-def _applications() -> dict[str, Any]:
-    return _get_global_client().get_serve_details()["applications"]

@@ -5,15 +5,14 @@ from pathlib import Path
 
 import torch
 
-from cluster.spinning import load_monitor
 from strategies.offline import Offline
 
 
 class Threads(Offline):
-    """It writes its rank's threads, as torch and the load monitor count them, and its niceness."""
+    """It writes its rank's threads and its niceness."""
 
     name = "threads"
 
     def after_update(self, episode):
-        report = f"{torch.get_num_threads()} {load_monitor().threads} {os.nice(0)}"
+        report = f"{torch.get_num_threads()} {os.nice(0)}"
         Path(os.environ["THREADS_FILE"]).write_text(report)
