@@ -97,7 +97,7 @@ class Ours:
         """Return batches of rows as they are trained on, in which a new label has its place in the head."""
         task = self.assets.task
         model = task.pretrained.load_mapped()
-        return [task.admit(model, rows) for rows in batches]
+        return [task.pretrained.register_labels(model, rows) for rows in batches]
 
     def start(self, settings):
         self.config = config = self._config(settings)
@@ -157,10 +157,11 @@ class Ours:
 
     def job(self):
         """Return what a rival needs in order to train the same weights in the same way."""
-        model, update, pretrained = self.config.model, self.config.update, self.assets.task.pretrained
+        model, update = self.config.model, self.config.update
+        pretrained, recipe = self.assets.task.pretrained, self.assets.task.recipe
         return {
             "kind": self.workload.kind,
-            "model": str(self.assets.task.base_model_cache or model.name),
+            "model": str(recipe.folder if recipe else model.name),
             "trained": [row["parameter"] for row in self.ranks.call(Rank.weight_shift)],
             "lora": model.lora.model_dump(),
             "most_labels": getattr(pretrained, "rows", None),
@@ -181,14 +182,17 @@ class Ours:
 
     def _serve(self, samples):
         """Return the live version's answers, and the samples that it gets wrong."""
-        texts = [
-            reply.answer.text for reply in self.server.call(Server.answer, [own.query for own in samples])
+        answers = [
+            reply.answer for reply in self.server.call(Server.answer, [sample.query for sample in samples])
         ]
-        pairs, judge = zip(samples, texts, strict=True), self.assets.task.judge
-        return texts, [own for own, text in pairs if not judge.is_correct(text, own.answers)]
+        outcomes = self.assets.task.judge.outcomes(samples, answers)
+        return [answer.text for answer in answers], [
+            outcome.sample for outcome in outcomes if not outcome.correct
+        ]
 
     def _config(self, settings):
-        size, own = self.workload.most_errors, {"strategy": "er"} | self.workload.settings
+        size = self.workload.most_errors
+        defaults = {"strategy": "er"} | self.workload.settings
         if size:
-            own |= {"params.er": {"replay_size": size, "fresh": False}, "update.batch_size": size}
-        return load_config(self.workload.config, merge(nest(own), nest(settings)))
+            defaults |= {"params.er": {"replay_size": size, "fresh": False}, "update.batch_size": size}
+        return load_config(self.workload.config, merge(nest(defaults), nest(settings)))

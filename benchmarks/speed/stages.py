@@ -20,7 +20,7 @@ def note_stage(_, name):
     stages[name] = time.time() - process.create_time()
     if name.startswith("Evaluating"):
         family = [process, *process.children(recursive=True)]
-        busy = sum(sum(each.cpu_times()[:2]) for each in family)
+        busy = sum(sum(member.cpu_times()[:2]) for member in family)
         Path(sys.argv[1]).write_text(json.dumps({"stages": stages, "cpu_seconds": busy}))
         raise KeyboardInterrupt
 

@@ -41,7 +41,7 @@ def t5(data):
 
 def chat(data, scratch, **settings):
     known, new = _write_chats(Path(data, "personachat/valid_self_original.txt.gz"), scratch)
-    own = {
+    defaults = {
         "task": "generate",
         "scorer": "text",
         "data": {"upstream": [known], "ood": [new], "upstream_test": [], "evolving": []},
@@ -50,7 +50,7 @@ def chat(data, scratch, **settings):
         "model.max_answer_tokens": 32,
         "update": {"lr": 5e-5, "epochs": 2},
     }
-    return Workload("causal", "small", own | settings, 4, 1, 2 * BATCH, BATCH)
+    return Workload("causal", "small", defaults | settings, 4, 1, 2 * BATCH, BATCH)
 
 
 def _write_chats(source, folder):
@@ -63,6 +63,7 @@ def _write_chats(source, folder):
             roles = ["system", *["user", "assistant"] * (len(texts) // 2)]
             turns = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
             lines.append(json.dumps({"messages": turns}) + "\n")
-    for start, name in enumerate(names := [str(folder / "known.jsonl"), str(folder / "new.jsonl")]):
+    names = [str(folder / "known.jsonl"), str(folder / "new.jsonl")]
+    for start, name in enumerate(names):
         Path(name).write_text("".join(lines[start::2]))
     return names

@@ -93,7 +93,9 @@ class Stream(Plugin):
             return Feedback(id, correct=outcome.correct, rejected=sample.rejected, time=time)
         if is_mislabelled:  # The wrong label may be the rejected reply itself.
             return Feedback(id, self._wrong_label(sample, rng), scorer=sample.scorer, time=time)
-        return Feedback(id, sample.answers, scorer=sample.scorer, rejected=sample.rejected, time=time)
+        return Feedback(
+            id, sample.answers, scorer=sample.scorer, about=sample.logged, rejected=sample.rejected, time=time
+        )
 
     def feedback_episode(self, sample: Sample, episode: int) -> int:
         """Return the episode after which a reply's feedback arrives. By default, `feedback.delay` decides.

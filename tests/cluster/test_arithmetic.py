@@ -1,5 +1,6 @@
-"""The back ends of matrix products, and the choice between them."""
+"""How a process is set up to compute: its matrix products, allocator, threads and garbage collector."""
 
+import gc
 import json
 import os
 import platform
@@ -13,6 +14,7 @@ import torch
 
 from cluster import arithmetic
 from cluster.environment import worker_variables
+from cluster.importing import without_collection
 from tests.support.parity import allowed, distance, expected
 from tests.support.ranks import train, weights_of
 from tests.support.scenarios import SCENARIOS
@@ -126,3 +128,12 @@ def test_threads_spin_briefly_unless_the_user_says_otherwise(users, spins):
     with patch.dict(os.environ, users, clear=True):
         variables = worker_variables()
     assert variables.get("GOMP_SPINCOUNT") == spins and users.items() <= variables.items()
+
+
+def test_the_collector_is_paused_until_the_outermost_block_ends_however_that_ends():
+    with pytest.raises(KeyError), without_collection():
+        with without_collection():
+            pass
+        assert not gc.isenabled()
+        raise KeyError
+    assert gc.isenabled()

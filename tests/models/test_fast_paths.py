@@ -23,8 +23,8 @@ def test_packed_t5_is_transformers_own_beyond_its_farthest_bucket(models, train_
     packed, plain = task.pretrained.load_model(), reference.load(task)
     loss = torch.cat([output.token_losses for output in task.outputs(packed, rows, 0.0)]).mean()
     wanted = reference.gradients(plain, reference.loss(plain, rows, ADAMW))
-    for own, exact in zip(reference.gradients(packed, loss), wanted, strict=True):
-        torch.testing.assert_close(own.double(), exact, rtol=1e-3, atol=1e-5)
+    for found, exact in zip(reference.gradients(packed, loss), wanted, strict=True):
+        torch.testing.assert_close(found.double(), exact, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["t5", "bart"])
@@ -38,7 +38,7 @@ def test_greedy_answers_are_those_of_generate_and_finished_rows_leave(one_rank, 
         task.pretrained.decode(model.generate(torch.tensor([row.inputs]))[0, 1:].tolist()) for row in rows
     ]
     model.lm_head.register_forward_hook(lambda _, __, logits: sizes.append(len(logits)))
-    assert task.pretrained.generate(model, [row.inputs for row in rows]) == wanted
+    assert task.predict(model, [row.inputs for row in rows]) == wanted
     assert sizes[0] == 6 > sizes[-1]
 
 
@@ -89,4 +89,4 @@ def test_short_rows_are_not_padded_to_a_long_one_beyond_the_budget(one_rank, mod
     with patch.object(task, "correct", wraps=task.correct) as correct:
         assert len(learner.correct(rows)) == 21
     groups = [call.args[1] for call in correct.call_args_list]
-    assert max(len(group) * max(map(task.length, group)) for group in groups) <= 200
+    assert max(len(group) * max(map(task.pretrained.length, group)) for group in groups) <= 200

@@ -95,13 +95,14 @@ def test_late_feedback_and_its_update_are_about_the_earlier_episode():
 
 def test_feedback_carries_the_reply_its_verdict_and_the_rejected_side_of_a_pair():
     log = [
-        replace(LOG[0], rejected="worse", time=1.0, feedback_time=1.5),
+        replace(LOG[0], rejected="worse", logged="worse", time=1.0, feedback_time=1.5),
         replace(LOG[1], time=2.0),
         replace(LOG[2], answers=(), judged=False, rejected="label 0", time=3.0),
         replace(LOG[3], answers=(), judged=False, rejected="worse", time=4.0),
     ]
     feedback = simulators.serve(simulator_of(log), lambda query: "label 0")
     assert [(entry.query, entry.reply) for entry in feedback] == [(item.query, "label 0") for item in log]
+    assert feedback[0].about == "worse"
     assert [
         (entry.answers, entry.verdict, entry.correct, entry.rejected, entry.time) for entry in feedback
     ] == [
