@@ -19,7 +19,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "two_ranks" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
-        for fixture in {"demo", "cluster", "two_ranks", "crashed", "compared"} & set(item.fixturenames):
+        for fixture in {"two_ranks", "crashed"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(fixture))
 
 
@@ -111,10 +111,12 @@ def hub(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
+    """Headless Chromium, which can reach only this machine. CI fails without it, and others skip the test."""
     from playwright.sync_api import sync_playwright
 
-    chromium = shutil.which("chromium")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("`chromium` is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, NO_NAMES])

@@ -14,7 +14,7 @@ from tests.support.command import BROKEN, ROOT, call, evolvesim, succeeded, surv
 def pytest_collection_modifyitems(items):
     """A test is slow if one of its fixtures starts Ray or a browser, or trains the demo's model."""
     for item in items:
-        if {"demo", "cluster", "crashed", "browser", "tiny_run", "gated", "study"} & set(item.fixturenames):
+        if {"demo", "crashed", "study"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

@@ -9,6 +9,8 @@ from safetensors.torch import load_file
 from tests.support.cluster import SHORT, TINY, submit
 from tests.support.command import ROOT, evolvesim, succeeded
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+
 
 def test_a_job_with_a_working_dir_takes_a_users_files_to_both_nodes_and_outlives_it(
     cluster, models, tmp_path
@@ -27,7 +29,7 @@ def test_a_job_with_a_working_dir_takes_a_users_files_to_both_nodes_and_outlives
         *(f"model.name={models / 't5'}", "cluster.workers=2", "cluster.zero_stage=3"),
         f"strategy=er+examples/my_strategy.py:MyStrategy+{tmp_path}/mine.py:Half",
     )
-    assert run.path.parent == cluster[0] / "evolvesim-runs"
+    assert run.path.parent == cluster.home / "evolvesim-runs"
     assert (run.summary["status"], run.summary["world_size"], run.summary["zero_stage"]) == (
         "completed",
         2,
@@ -40,7 +42,7 @@ def test_the_papers_recipe_from_pretraining_to_a_job(cluster, models, tmp_path):
     def pretrain(out, steps, *more):
         settings = [f"model.name={models / 'bart'}", "pretrain.batch_size=8", "pretrain.lr=0.01", *TINY]
         command = ["pretrain", "--config", "paper", "--out", out, f"pretrain.max_steps={steps}", *settings]
-        return succeeded(evolvesim(*command, *more, **cluster[1]))
+        return succeeded(evolvesim(*command, *more, **cluster.variables))
 
     whole, resumed = tmp_path / "whole", tmp_path / "resumed"
     pretrain(whole, 6)

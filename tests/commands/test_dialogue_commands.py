@@ -12,6 +12,8 @@ from tests.support.command import evolvesim, succeeded
 from tests.support.dialogues import write_data
 from tests.support.pages import cells
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+
 SHORT = {
     "stream.size": 24,
     "eval.size": 9,
@@ -30,7 +32,7 @@ def command(cluster, models, tmp_path_factory):
         shared = [f"{key}={value}" for key, value in settings.items()]
         shutil.rmtree(folder / name, ignore_errors=True)
         return evolvesim(
-            name, "--config", "dialogue", "--out", folder / name, *shared, *more, **cluster[1]
+            name, "--config", "dialogue", "--out", folder / name, *shared, *more, **cluster.variables
         ), folder / name
 
     return run

@@ -27,6 +27,7 @@ def tiny_run(models, tmp_path):
     return [BIN / "evolvesim", "run", "--out", tmp_path / "run", f"model.name={models / 't5'}", *SHORT, *TINY]
 
 
+@pytest.mark.slow
 @without_gpu
 @with_two_cores
 def test_a_simulated_mac_trains_on_two_cpu_ranks_and_says_why(tiny_run, tmp_path):
@@ -43,6 +44,7 @@ def test_a_simulated_mac_trains_on_two_cpu_ranks_and_says_why(tiny_run, tmp_path
     assert run.weight_shift["shift_norm"].sum() > 0
 
 
+@pytest.mark.slow
 def test_a_killed_command_leaves_no_process_on_a_simulated_mac(tiny_run, tmp_path):
     marker = uuid.uuid4().hex
     command = [*tiny_run, "stream.episodes=5000"]
@@ -55,6 +57,7 @@ def test_a_killed_command_leaves_no_process_on_a_simulated_mac(tiny_run, tmp_pat
     wait_until(lambda: not survivors(marker), seconds=120)
 
 
+@pytest.mark.slow
 @without_gpu
 def test_asking_for_a_gpu_that_torch_cannot_use_says_what_to_install(tiny_run, tmp_path):
     result = call(*tiny_run, "cluster.device=gpu", **GRAPHICS)
@@ -75,6 +78,7 @@ def test_windows_is_sent_to_wsl(monkeypatch, capsys):
     assert "Use WSL" in made.stderr
 
 
+@pytest.mark.slow
 @with_two_cores
 def test_offline_keeps_all_its_threads_under_a_lag_and_they_are_monitored_and_not_starved(tiny_run, tmp_path):
     settings = [f"strategy={THREADS}", "update.lag=1", "cluster.threads=2", "params.threads.upstream_size=4"]
@@ -83,6 +87,7 @@ def test_offline_keeps_all_its_threads_under_a_lag_and_they_are_monitored_and_no
     assert file.read_text() == f"2 2 {os.nice(0)}"
 
 
+@pytest.mark.slow
 @with_two_cores
 @pytest.mark.skipif(not shutil.which("taskset"), reason="this system has no CPU affinity")
 def test_a_command_keeps_to_its_cpu_affinity(tiny_run):
@@ -105,6 +110,8 @@ def test_a_comparison_keeps_to_max_cores(models, tmp_path):
     assert (tmp_path / "threads").read_text().startswith("1 ")
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_check_strategy_on_one_core_says_what_it_leaves_out(demo):
     output = succeeded(evolvesim("check-strategy", "finetune", "cluster.max_cores=1"))
     assert "Not checked, since that takes two cores: 1 and 2 ranks agree." in output

@@ -39,6 +39,8 @@ def test_the_notebook(tmp_path):
     assert "Update with: er@all" in printed and printed.endswith("[3, 3]\n")
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_the_command_that_the_demo_ends_with_runs(demo, tmp_path):
     _, *words = *shlex.split(demo[1].stdout.splitlines()[-1]), "--out", str(tmp_path / "next")
     assert "[6/6]" in succeeded(evolvesim(*shortened(words), cwd=demo[0].path.parents[1]))

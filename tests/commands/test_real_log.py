@@ -10,6 +10,8 @@ import sim
 from sim.tasks.qa import generated
 from tests.support.command import ROOT, evolvesim, succeeded
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("demo")]
+
 STUMBLING = f"{ROOT}/tests/support/plugins/stumbling.py:Stumbling"
 ANSWERS = {26: "Žižek", 27: "tea tea tea tea", 28: "unanswerable"}
 

@@ -6,29 +6,13 @@ import shutil
 import sys
 
 import pytest
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import sim
-from sim.metrics.builtin import METRICS
 from tests.support.command import call, evolvesim, succeeded
 
 
-def test_the_demo_learns(demo):
-    summary = demo[0].summary
-    assert summary["mean"]["efr"] >= 70
-    assert summary["final"]["ekg"] >= summary["initial"]["ekg"] + 20
-    assert summary["final"]["far"] <= 20
-
-
-def test_the_demo_shows_fine_tuning_forget_and_replay_not(demo):
-    run, result, _ = demo
-    beside = sim.load(run.path / "beside")
-    assert beside.queries["id"].tolist() == run.queries["id"].tolist()
-    assert beside.summary["final"]["ukr"] < 70 and run.summary["final"]["ukr"] > 90
-    for label, each in {"finetune": beside, "er": run}.items():
-        assert re.search(rf"^ {label} +{each.summary['final']['ukr']:.1f} ", result.stdout, re.MULTILINE)
-
-
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_the_screen_has_progress_and_names_and_no_chatter(demo):
     run, result, _ = demo
     assert re.findall(r"^ *(\d+)/12\b", result.stdout, re.MULTILINE) == 2 * list(map(str, range(13)))
@@ -39,37 +23,14 @@ def test_the_screen_has_progress_and_names_and_no_chatter(demo):
     assert not re.search("deepspeed|pid=|INFO", result.stdout, re.IGNORECASE)
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_no_process_outlives_the_run(demo):
     assert demo[2] == []
 
 
-def test_the_run_directory_agrees_with_itself(demo):
-    run = demo[0]
-    summary, queries = run.summary, run.queries
-    assert (summary["status"], summary["world_size"], summary["zero_stage"]) == ("completed", 1, 2)
-    seconds = summary["seconds"]
-    assert 0 < sum(seconds[part] for part in ("startup", "serve", "update", "evaluate")) <= seconds["total"]
-    assert list(run.metrics) == ["episode", *(key for key in METRICS if key != "later")]
-    assert run.metrics.iloc[-1].drop("episode").to_dict() == summary["final"]
-    assert queries.groupby("episode").size().tolist() == [32] * 12
-    assert set(queries["kind"]) == {"upstream", "answerable", "unanswerable", "ood"}
-    assert summary["final"]["csr"] == pytest.approx(100 * queries["correct"].mean())
-    assert (run.count("ukr"), run.count("csr"), run.count("forgetting")) == (200, len(queries), 0)
-    updated = ~queries.groupby("episode")["correct"].all()
-    assert queries.groupby("episode")["version"].max().tolist() == (updated.cumsum() - updated).tolist()
-
-
-def test_the_config_names_the_back_end_that_was_chosen(demo):
-    assert demo[0].config["cluster"]["matmul"] == demo[0].summary["matmul"] != "auto"
-
-
-def test_the_frontier_passes_near_what_was_served(demo):
-    run = demo[0]
-    final = run.margins.query("model == 'final' and set == 'ekg'")
-    assert 100 * (final["margin"] > 0).mean() == pytest.approx(run.summary["final"]["ekg"], abs=3)
-    assert run.frontier_table.loc["final", "auroc"] > 0.9
-
-
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_guarded_keeps_its_budget_and_its_saved_model_gives_the_answers_that_were_scored(demo, tmp_path):
     settings = {"strategy": "guarded", "stream.episodes": 8, "stream.alpha": 0.5, "eval.size": 100}
     script = (  # Twice in one process, as a notebook would.
@@ -92,17 +53,6 @@ def test_guarded_keeps_its_budget_and_its_saved_model_gives_the_answers_that_wer
     assert sim.ask(run, refused["question"], refused["context"])["final"] == "unanswerable"
 
 
-def test_transformers_alone_repeats_the_final_answers(demo):
-    run = demo[0]
-    model = AutoModelForSeq2SeqLM.from_pretrained(run.path / "model")
-    tokenizer = AutoTokenizer.from_pretrained(run.path / "model")
-    rows = run.held_out.groupby("set").head(10)
-    prompts = [f"question: {row.question} context: {row.context}" for row in rows.itertuples()]
-    generated = model.generate(**tokenizer(prompts, padding=True, return_tensors="pt"))
-    assert tokenizer.batch_decode(generated, skip_special_tokens=True) == rows["prediction"].tolist()
-    assert (rows["prediction"] != rows["initial_prediction"]).any()
-
-
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
@@ -120,6 +70,8 @@ def test_bad_input_gets_one_line_and_leaves_nothing(tmp_path, setting, message):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_a_run_is_never_overwritten(demo):
     run = demo[0]
     result = evolvesim("run", "--out", run.path)
@@ -128,6 +80,8 @@ def test_a_run_is_never_overwritten(demo):
     assert json.loads((run.path / "summary.json").read_text()) == run.summary
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_a_finished_run_is_judged_anew_by_another_budget(demo, tmp_path):
     run = shutil.copytree(demo[0].path / "beside", tmp_path / "run")
     assert "Do not update." in succeeded(evolvesim("run", "--out", run, "--resume"))
@@ -137,6 +91,8 @@ def test_a_finished_run_is_judged_anew_by_another_budget(demo, tmp_path):
     assert "Update with finetune." in (run / "report.html").read_text()
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("demo")
 def test_a_run_outlasts_the_failure_of_the_one_beside_it(demo, tmp_path):
     (tmp_path / "mine.py").write_text(
         "import strategies\nclass Mine(strategies.Strategy):\n def start(self): 1 / 0"

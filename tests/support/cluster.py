@@ -7,7 +7,9 @@ import secrets
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import sim
 from cluster.connection import LOOPBACK_ONLY
@@ -22,6 +24,24 @@ TINY = [
 ]
 
 
+class Cluster(NamedTuple):
+    """A running cluster: its HOME, the variables with which a command joins it, and its job server."""
+
+    home: Path
+    variables: dict
+    jobs: str
+
+    def ray(self, *arguments):
+        """Run Ray's own command line against the cluster, and return what it printed."""
+        return succeeded(call(BIN / "ray", *arguments, **self.variables | {"RAY_ADDRESS": self.jobs}))
+
+    def submit(self, *arguments):
+        return self.ray("job", "submit", *arguments)
+
+    def listed(self, resource):
+        return json.loads(self.ray("list", resource, "--format=json", "--limit=1000"))
+
+
 @contextmanager
 def running_cluster(home, nodes):
     (home / "ray_bootstrap_config.yaml").write_text("{}")  # Or Ray would ask cloud metadata services.
@@ -29,6 +49,7 @@ def running_cluster(home, nodes):
         "HOME": str(home),
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",  # At Ray's 15, the other test process would starve the actors.
     }
     addresses = home / "addresses.json"
     command = [sys.executable, ROOT / "tests/support/nodes.py", addresses, str(nodes)]
@@ -40,10 +61,9 @@ def running_cluster(home, nodes):
         )
         wait_until(lambda: process.poll() is not None or (addresses.exists() and addresses.read_text()))
         found = json.loads(addresses.read_text())
-        yield home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"]
+        yield Cluster(home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"])
 
 
 def submit(cluster, *arguments):
-    _, variables, jobs = cluster
-    output = succeeded(call(BIN / "ray", "job", "submit", *arguments, **variables | {"RAY_ADDRESS": jobs}))
-    return sim.load(re.search(r"Results: (.*)", output)[1])
+    """Run a job to its end, and return the results that it names."""
+    return sim.load(re.search(r"Results: (.*)", cluster.submit(*arguments))[1])
