@@ -27,7 +27,7 @@ def main(data: Path, encoders: list[str]) -> None:
         for threshold in (0.8, None):
             scorer = Similarity(Similarity.Options(model=encoder, threshold=threshold))
             shares = (
-                f"{kind} {fmean(scorer.accepts(one, [other]) for one, other in pairs):.1%}"
+                f"{kind} {fmean(scorer.score(one, [other]) >= scorer.threshold for one, other in pairs):.1%}"
                 for kind, pairs in kinds.items()
             )
             print(f"{encoder}, threshold={threshold} ({scorer.threshold:.3f}): {', '.join(shares)}")

@@ -76,7 +76,8 @@ def print_results(results):
     if TABLE.keys() & results:
         print("| | Median | Range | Aim | |\n|---|---:|---:|---:|---|")
     for key, (title, aim) in TABLE.items():
-        if values := results.get(key):
+        values = results.get(key)
+        if values:
             bound = f"≥ {aim}" if aim > 0 else f"≤ {-aim}"
             is_met = median(values) >= aim if aim > 0 else median(values) <= -aim
             verdict = "met" if is_met else "missed"
@@ -95,7 +96,8 @@ def main():
     arguments, results = parser.parse_args(), defaultdict(list)
     with TemporaryDirectory() as scratch:
         known = parts(arguments.data, arguments.rounds, Path(scratch))
-        if unknown := set(arguments.parts) - set(known):
+        unknown = set(arguments.parts) - set(known)
+        if unknown:
             parser.error(f"there is no part {unknown.pop()}")
         for part in arguments.parts or dict.fromkeys(["messages", *(part for part, _ in TABLE)]):
             for name, value in known[part]():

@@ -21,7 +21,9 @@ class Classifier(torch.nn.Module):
     def named_parameters(self, *arguments, **named):
         """Hide the frozen weights, on which Avalanche's MIR would fail and its EWC would waste time."""
         return (
-            (name, own) for name, own in super().named_parameters(*arguments, **named) if own.requires_grad
+            (name, weights)
+            for name, weights in super().named_parameters(*arguments, **named)
+            if weights.requires_grad
         )
 
     def tensors(self, rows):

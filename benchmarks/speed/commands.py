@@ -46,7 +46,8 @@ def start_up(data, rounds):
     compile_sources()
     first_query(data, "cluster.local=true")  # It fills the caches.
     for _ in range(rounds):
-        yield "seconds of a bare import and load", (bare := seconds_of(sys.executable, "-c", BARE))
+        bare = seconds_of(sys.executable, "-c", BARE)
+        yield "seconds of a bare import and load", bare
         for place, is_local in (("local", True), ("on Ray", False)):
             found = first_query(data, f"cluster.local={is_local}")
             yield f"{place}, times a bare import and load", max(found["stages"].values()) / bare

@@ -53,19 +53,21 @@ def against_plain(start_ours, rounds, with_fast=False):
         played, shifts = zip(*((ours.play(episodes), ours.shift()) for episodes in stream), strict=True)
         if with_fast:
             ours.start({"fast": True})
-            fast = [ours.play(episodes, own.errors) for episodes, own in zip(stream, played, strict=True)]
+            fast = [
+                ours.play(episodes, result.errors) for episodes, result in zip(stream, played, strict=True)
+            ]
     with rival(sys.executable, "plain.py") as plain:
         plain(start=job)
-        for number, own in enumerate(played):
-            theirs = plain(play=own.episodes)
-            yield "times as fast as the plain loop", theirs["seconds"] / own.seconds
+        for number, result in enumerate(played):
+            theirs = plain(play=result.episodes)
+            yield "times as fast as the plain loop", theirs["seconds"] / result.seconds
             if with_fast:
                 yield "times as fast with fast=true", theirs["seconds"] / fast[number].seconds
-            yield "the plain loop's seconds an episode", theirs["seconds"] / len(own.episodes)
-            same = sum(map(eq, own.answers, ours.texts(theirs["answers"], own.labels)))
-            yield "percent of answers that are the plain loop's", 100 * same / len(own.answers)
+            yield "the plain loop's seconds an episode", theirs["seconds"] / len(result.episodes)
+            same = sum(map(eq, result.answers, ours.texts(theirs["answers"], result.labels)))
+            yield "percent of answers that are the plain loop's", 100 * same / len(result.answers)
             yield "weight shift, in percent of the plain loop's", 100 * shifts[number] / theirs["shift"]
-            yield "percent of an episode in weight transfer", 100 * own.transfer_seconds / own.seconds
+            yield "percent of an episode in weight transfer", 100 * result.transfer_seconds / result.seconds
 
 
 def against_avalanche(start_ours, rounds, errors, replayed, epochs, updates):

@@ -22,6 +22,7 @@ from transformers import AutoModelForSequenceClassification, BertConfig, T5Confi
 from cluster import arithmetic
 from cluster.environment import worker_variables
 from sim.models import cross_attention, first_tokens, t5_packing
+from sim.models.logs import quieten_libraries
 from sim.models.weights import mapping_files
 
 ROUNDS = 5
@@ -200,6 +201,7 @@ PARTS = {
 
 def main(names):
     torch.set_num_threads(1)
+    quieten_libraries()
     print(f"{arithmetic.cpu_name()}, torch {torch.__version__}, load average {os.getloadavg()[0]:.0f}\n")
     print("| Hook | Work | Median | Range |\n|---|---|---:|---:|")
     for name in names or PARTS:

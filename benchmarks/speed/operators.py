@@ -44,9 +44,8 @@ class OperatorTimes(TorchDispatchMode):
         kinds = Counter()
         for name, seconds in self.seconds.items():
             bare = name.removeprefix("_to").lstrip("_")
-            kinds[next((kind for kind, own in KINDS.items() if bare.startswith(own)), "other operators")] += (
-                seconds
-            )
+            matching = (kind for kind, prefixes in KINDS.items() if bare.startswith(prefixes))
+            kinds[next(matching, "other operators")] += seconds
         return kinds
 
 
@@ -66,8 +65,8 @@ def shares(work):
         work()
         seconds = time.perf_counter() - started
     seconds -= times.calls * own_seconds_a_call()
-    for kind, own in times.by_kind().most_common():
-        yield f"percent in {kind}", 100 * own / seconds
+    for kind, spent in times.by_kind().most_common():
+        yield f"percent in {kind}", 100 * spent / seconds
     yield "percent in Python", 100 * (1 - times.seconds.total() / seconds)
 
 

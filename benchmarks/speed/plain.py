@@ -97,16 +97,16 @@ def parameter_groups(model, job):
     for name, weights in model.named_parameters():
         if weights.requires_grad:
             lr = job["head_lr"] if name.startswith("classifier.") else job["lr"]
-            groups.setdefault((lr, 0.01 * (weights.dim() > 1)), []).append(weights)
-    return [{"params": own, "lr": lr, "weight_decay": decay} for (lr, decay), own in groups.items()]
+            groups.setdefault((lr, 0.01 if weights.dim() > 1 else 0.0), []).append(weights)
+    return [{"params": group, "lr": lr, "weight_decay": decay} for (lr, decay), group in groups.items()]
 
 
 class Loop:
     def __init__(self, job):
         self.side, self.size = load(job), job["serve_size"]
         self.optimizer = torch.optim.AdamW(parameter_groups(self.side.model, job), fused=True)
-        self.trained = [each for each in self.side.model.parameters() if each.requires_grad]
-        self.first = [each.detach().clone() for each in self.trained]
+        self.trained = [weights for weights in self.side.model.parameters() if weights.requires_grad]
+        self.first = [weights.detach().clone() for weights in self.trained]
 
     def play(self, episodes):
         """In each episode, serve the queries, take the given steps, and ask the errors again."""

@@ -78,14 +78,6 @@ class Scorer(plugin.Plugin):
         """Return the least score that counts as right. By default, it is the option `threshold`."""
         return float(getattr(self.options, "threshold", 1))
 
-    def checked_score(self, prediction: str, answers: Sequence[str]) -> float:
-        """Return what `score` does, or raise if that is no number from 0 to 1."""
-        return _checked(self, self.score(prediction, answers))
-
-    def accepts(self, prediction: str, answers: Sequence[str]) -> bool:
-        """Tell whether `prediction` counts as right."""
-        return self.checked_score(prediction, answers) >= self.passing_score()
-
     @classmethod
     def from_function(cls, function: Callable[..., Any]) -> type["Scorer"]:
         """Return a scorer class that has the function's name.

@@ -143,7 +143,8 @@ def numbers_in(text: str) -> list[Number]:
         start = previous.end() if previous else 0
         prefix = PREFIX.search(plain, max(start, found.start() - LOOK_BACK), found.start())
         number = Number(_value(found), bool(found["percent"]), prefix=str(prefix.lastgroup) if prefix else "")
-        if previous and (total := _continued(numbers[-1], previous, number, found)):
+        total = _continued(numbers[-1], previous, number, found) if previous else None
+        if total:
             numbers[-1] = replace(numbers[-1], value=total)
         elif previous:
             numbers.append(replace(number, link=_link(previous, found, prefix)))

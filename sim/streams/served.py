@@ -20,7 +20,8 @@ class Served(Stream):
 
     @classmethod
     def check(cls, config: Config) -> None:
-        if keys := changed_keys(config.feedback):
+        keys = changed_keys(config.feedback)
+        if keys:
             raise InputError(f"feedback.{keys[0]} cannot be set: a server's feedback is replayed as it came.")
         if config.update.lag > 1:
             raise InputError("update.lag cannot be above 1: a server's episode lasts as long as its update.")
