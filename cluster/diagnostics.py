@@ -15,8 +15,7 @@ class Diagnostics:
         self._values: dict[str, list[float]] = defaultdict(list)
 
     def record_losses(self, step: Step) -> None:
-        """Count a step, and record its loss gradient's norm and how its errors and replay agree."""
-        self.steps += 1
+        """Record the norm of a step's loss gradient, and how far its errors and replay agree."""
         errors, replay = step.error_gradient, step.replay_gradient
         square = errors.dot(errors)
         if replay is not None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from math import ceil
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from cluster.errors import TrainingError
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,14 @@ class Layout:
         self.device = device
         split = _split_each_tensor if zero_stage == 3 else _split_all_tensors_as_one
         self.segments, self.size = split(shapes, rank, world_size)
+        self._by_name = {segment.name: segment for segment in self.segments}
+
+    def segment(self, name: str) -> Segment:
+        """Return this rank's part of the trainable tensor of this name."""
+        if name not in self._by_name:
+            nearest = get_close_matches(name, self._by_name, n=1, cutoff=0)[0]
+            raise TrainingError(f"the model has no trainable tensor '{name}'. The nearest is '{nearest}'")
+        return self._by_name[name]
 
     def tensor_sums(self, shard: Tensor, factor: Tensor | None = None) -> Tensor:
         places = [segment.in_shard for segment in self.segments]
@@ -53,20 +64,25 @@ class Layout:
         return shard
 
     def scatter(self, tensors: Mapping[str, Tensor]) -> Tensor:
-        """Return this rank's shard of whole tensors."""
+        """Return this rank's shard of whole tensors. It is 0 where a tensor is not given."""
         shard = torch.zeros(self.size, device=self.device)
         for segment in self.segments:
-            shard[segment.in_shard] = segment.of(tensors)
+            if segment.name in tensors:
+                shard[segment.in_shard] = segment.of(tensors)
         return shard
+
+    def whole(self, shard: Tensor, name: str) -> Tensor:
+        segment = self.segment(name)
+        # Adding -0.0 changes no bit of a float, not even the sign of a zero.
+        whole = torch.full((segment.shape.numel(),), -0.0, device=self.device)
+        whole[segment.in_tensor] = shard[segment.in_shard]
+        dist.all_reduce(whole)
+        return whole.view(segment.shape)
 
     def gather(self, shard: Tensor, start: int = 0) -> Iterator[tuple[str, Tensor]]:
         """Yield the whole tensors from number `start` on, one by one, so that few are held at once."""
         for segment in self.segments[start:]:
-            # Adding -0.0 changes no bit of a float, not even the sign of a zero.
-            whole = torch.full((segment.shape.numel(),), -0.0, device=self.device)
-            whole[segment.in_tensor] = shard[segment.in_shard]
-            dist.all_reduce(whole)
-            yield segment.name, whole.view(segment.shape)
+            yield segment.name, self.whole(shard, segment.name)
 
 
 def _split_all_tensors_as_one(

@@ -92,8 +92,10 @@ class ShardOptimizer:
 def _blocks(layout: Layout, head: str | None) -> dict[int, Groups]:
     """Return each block's groups, by where the block starts in the shard."""
     blocks: dict[int, Groups] = defaultdict(lambda: defaultdict(list))
-    for segment in (each for each in layout.segments if each.in_shard.start < each.in_shard.stop):
+    for segment in layout.segments:
         first, stop = segment.in_shard.start, segment.in_shard.stop
+        if first == stop:
+            continue
         kind = len(segment.shape) > 1, segment.name.rpartition(".")[0] == head
         for start in range(first - first % BLOCK_ELEMENTS, stop, BLOCK_ELEMENTS):
             blocks[start][kind].append(slice(max(first - start, 0), stop - start))

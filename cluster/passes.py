@@ -1,4 +1,4 @@
-"""Cutting a global batch into forward passes, and dealing those to the ranks."""
+"""Cutting a global batch into forward passes, and sharing those out among the ranks."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -6,55 +6,70 @@ from math import ceil
 MOST_PADDING = 400
 """Tokens of padding in a pass, beyond which another pass is cheaper."""
 
+Group = Sequence[int]
+"""The lengths of some rows that must stay in one pass."""
+
 
 def by_length(
     lengths: Sequence[int], tokens: int, most_rows: int | None = None, most_padding: int = MOST_PADDING
 ) -> list[list[int]]:
-    """Return indices in groups of like length, each within `tokens` once padded. A longer row goes alone."""
-    groups: list[list[int]] = []
-    padding = 0
-    for index in _longest_first(lengths):
-        last = groups[-1] if groups else []
-        width = lengths[last[0]] if last else 0
-        padding += width - lengths[index]
-        if last and len(last) != most_rows and (len(last) + 1) * width <= tokens and padding <= most_padding:
-            last.append(index)
-        else:
-            groups.append([index])
-            padding = 0
-    return groups
+    """Return the indices of single rows, in padded passes as `padded` makes them."""
+    return padded([[length] for length in lengths], tokens, most_rows, most_padding)
 
 
-def packed(lengths: Sequence[int], tokens: int, world_size: int) -> list[list[int]]:
-    """Return indices in groups of about equal tokens, and at most `tokens` unless a row is longer."""
-    count = world_size * ceil(sum(lengths) / max(tokens, 1) / world_size)
-    groups: list[list[int]] = [[] for _ in range(min(count, len(lengths)))]
-    loads = [0] * len(groups)
-    for index in _longest_first(lengths):
-        place = loads.index(min(loads))
-        if loads[place] and loads[place] + lengths[index] > tokens:
-            place = len(groups)
-            groups.append([])
-            loads.append(0)
-        groups[place].append(index)
-        loads[place] += lengths[index]
-    return groups
+def padded(groups: Sequence[Group], tokens: int, most_rows: int | None, most_padding: int) -> list[list[int]]:
+    """Return the groups' indices, in passes of like length.
 
-
-def deal(
-    lengths: Sequence[int], tokens: int, most_padding: int | None, rank: int, world_size: int
-) -> list[list[int]]:
-    """Return one rank's groups of indices. `most_padding` is None if rows are packed.
-
-    Passes communicate, so every rank gets as many groups, and the last may be empty.
+    Args:
+        groups: The lengths of each group's rows.
+        tokens: The most tokens in a pass, with its padding. A group that is larger goes alone.
+        most_rows: The most rows in a pass, if there is such a limit.
+        most_padding: The most tokens of padding in a pass.
     """
-    if most_padding is not None:
-        groups = by_length(lengths, tokens, ceil(len(lengths) / world_size), most_padding)
+    passes: list[list[int]] = []
+    lengths: list[int] = []  # Of the last pass's rows.
+    for index in _largest_first([max(group) for group in groups]):
+        lengths += groups[index]
+        size = len(lengths) * max(lengths)
+        has_room = most_rows is None or len(lengths) <= most_rows
+        if passes and has_room and size <= tokens and size - sum(lengths) <= most_padding:
+            passes[-1].append(index)
+        else:
+            passes.append([index])
+            lengths = list(groups[index])
+    return passes
+
+
+def packed(sizes: Sequence[int], tokens: int, world_size: int) -> list[list[int]]:
+    """Return the indices of `sizes`, in even passes of at most `tokens`. A larger size goes alone."""
+    count = world_size * ceil(sum(sizes) / max(tokens, 1) / world_size)
+    passes: list[list[int]] = [[] for _ in range(min(count, len(sizes)))]
+    loads = [0] * len(passes)
+    for index in _largest_first(sizes):
+        place = loads.index(min(loads))
+        if loads[place] and loads[place] + sizes[index] > tokens:
+            place = len(passes)
+            passes.append([])
+            loads.append(0)
+        passes[place].append(index)
+        loads[place] += sizes[index]
+    return passes
+
+
+def passes_of_rank(
+    groups: Sequence[Group], tokens: int, most_padding: int | None, rank: int, world_size: int
+) -> list[list[int]]:
+    """Return one rank's passes, as indices of groups. `most_padding` is None if rows are packed.
+
+    Passes communicate, so every rank gets as many, and its last may be empty.
+    """
+    if most_padding is None:
+        passes = packed([sum(group) for group in groups], tokens, world_size)
     else:
-        groups = packed(lengths, tokens, world_size)
-    groups += [[] for _ in range(-len(groups) % world_size)]
-    return groups[rank::world_size]
+        passes = padded(groups, tokens, ceil(sum(map(len, groups)) / world_size), most_padding)
+    passes += [[] for _ in range(-len(passes) % world_size)]
+    return passes[rank::world_size]
 
 
-def _longest_first(lengths: Sequence[int]) -> list[int]:
-    return sorted(range(len(lengths)), key=lambda index: -lengths[index])
+def _largest_first(sizes: Sequence[int]) -> list[int]:
+    return sorted(range(len(sizes)), key=lambda index: -sizes[index])

@@ -108,10 +108,10 @@ def blaming(parts: Iterable[type]) -> Iterator[None]:
         files = {member.__code__.co_filename for member in members if inspect.isfunction(member)}
         frames = traceback.extract_tb(error.__traceback__)
         folders = {Path(file).parent for file in files}
-        own = [frame for frame in frames if Path(frame.filename).parent in folders]
-        if not own:
+        users_frames = [frame for frame in frames if Path(frame.filename).parent in folders]
+        if not users_frames:
             raise
-        lines = "".join(traceback.format_list(own)).rstrip()
+        lines = "".join(traceback.format_list(users_frames)).rstrip()
         raise TrainingError(f"your code raised {type(error).__name__}: {error}\n{lines}") from error
 
 

@@ -3,17 +3,16 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
-from typing import Any
 
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.diagnostics import Diagnostics
-from cluster.errors import TrainingError
 from cluster.folders import Folder
 from cluster.inference import InferenceLearner
 from cluster.learner import ZeroLearner
 from cluster.snapshot import Snapshot
+from cluster.step import expect, take_step
 from cluster.task import TrainableTask
-from strategies import Batch, Episode, Example, Options, Responder, Step, Strategy, Vector
+from strategies import Batch, Episode, Example, Options, Responder, Strategy
 
 
 @dataclass(frozen=True)
@@ -52,11 +51,11 @@ class Trainer:
     """One rank's learner and strategy parts."""
 
     def __init__(self, spec: TrainerSpec, on_gpu: bool = False) -> None:
-        self.spec, shared = spec, (spec.task, spec.update, spec.cluster, on_gpu)
+        self.spec = spec
         self.learner = (
-            ZeroLearner(*shared, spec.seed, spec.fisher_files)
+            ZeroLearner(spec.task, spec.update, spec.cluster, on_gpu, spec.seed, spec.fisher_files)
             if spec.trains_weights or spec.holds_weights
-            else InferenceLearner(*shared)
+            else InferenceLearner(spec.task, spec.update, spec.cluster, on_gpu)
         )
         self._upstream = self._admit(spec.upstream)
         self.parts = self.new_parts()
@@ -84,7 +83,7 @@ class Trainer:
     def update_in_steps(self, episode: Episode) -> Iterator[float]:
         """Learn from one episode's feedback, and yield after each step the share that is done."""
         learner, writes = self.learner, self.learner.writes
-        learner.diagnostics = Diagnostics()
+        learner.begin_update(keeps_previous=any(part.asks_previous_model for part in self.parts.values()))
         episode = replace(
             episode,
             errors=self._admit([row for row in episode.errors if row.is_trainable]),
@@ -96,7 +95,7 @@ class Trainer:
         rows = episode.errors
         for name, part in self.parts.items():
             rows = part.select(episode, rows)
-            _expect(rows, Sequence, name, "select", "a list of examples")
+            expect(rows, Sequence, name, "select", "a list of examples")
         for part in self.parts.values():
             part.before_update(episode)
         if rows and self.spec.trains_weights:
@@ -112,7 +111,7 @@ class Trainer:
         """Return the parts' responders, of which each stands in front of those before it."""
         found = {name: part.policy() for name, part in self.parts.items()}
         for name, responder in found.items():
-            _expect(responder, Responder | None, name, "policy", "a Responder, or None")
+            expect(responder, Responder | None, name, "policy", "a Responder, or None")
         return [responder for responder in found.values() if responder is not None]
 
     def _admit(self, rows: Sequence[Example]) -> Sequence[Example]:
@@ -120,14 +119,22 @@ class Trainer:
 
     def _train(self, rows: Sequence[Example], episode: Episode) -> Iterator[float]:
         order, epochs = Random(f"{self.spec.seed}/order/{episode.number}"), self.spec.update.epochs
+        measured = self._measured_step(rows, episode)
         for epoch in range(epochs):
             if epoch and self.spec.update.until_fixed:
                 rows = self._without_fixed(rows, episode)
             batches = self.learner.batches(order.sample(rows, len(rows)))
-            for index, batch in enumerate(batches):
+            for index, batch_rows in enumerate(batches):
                 self._schedule(episode, (epoch + index / len(batches)) / epochs)
-                self._step(Batch(batch, epoch, index, len(batches)))
+                batch = Batch(batch_rows, epoch, index, len(batches))
+                take_step(self.learner, self.parts, batch, is_measured=(epoch, index) == measured)
                 yield (epoch + (index + 1) / len(batches)) / epochs
+
+    def _measured_step(self, rows: Sequence[Example], episode: Episode) -> tuple[int, int]:
+        """Draw the epoch and index of the one step whose gradients are taken apart for the diagnostics."""
+        rng = Random(f"{self.spec.seed}/measured/{episode.number}")
+        sure_epochs = 1 if self.spec.update.until_fixed else self.spec.update.epochs
+        return rng.randrange(sure_epochs), rng.randrange(len(self.learner.batches(rows)))
 
     def _without_fixed(self, rows: Sequence[Example], episode: Episode) -> Sequence[Example]:
         """Drop the errors that are now answered rightly. Other rows stay for as long as any error does."""
@@ -135,33 +142,6 @@ class Trainer:
         errors = [row for row in rows if row in reported]
         fixed = {row for row, right in zip(errors, self.learner.correct(errors), strict=True) if right}
         return [] if errors and fixed == set(errors) else [row for row in rows if row not in fixed]
-
-    def _step(self, batch: Batch) -> None:
-        learner, diagnostics = self.learner, self.learner.diagnostics
-        replay: list[Example] = []
-        for name, part in self.parts.items():
-            rows = part.replay(batch)
-            _expect(rows, Sequence, name, "replay", "a list of examples")
-            replay += rows
-        step = Step(batch, replay, learner.gradient(batch.rows), learner.gradient(replay) if replay else None)
-        diagnostics.record_losses(step)
-
-        errors, replayed = step.error_gradient, step.replay_gradient
-        gradient = errors.copy() if replayed is None else errors + replayed
-        for name, part in self.parts.items():
-            if type(part).penalty is not Strategy.penalty:
-                penalty = part.penalty(step)
-                _expect(
-                    penalty, Vector | None, name, "penalty", "the penalty's gradient as a Vector, or None"
-                )
-                diagnostics.record_penalty(name, penalty)
-                if penalty is not None:
-                    gradient += penalty
-                del penalty  # As large as the model: free it before the next part runs.
-        for name, part in self.parts.items():
-            gradient = part.rule(step, gradient)
-            _expect(gradient, Vector, name, "rule", "a Vector")
-        learner.step(gradient, step.frozen)
 
     def _schedule(self, episode: Episode, share_done: float) -> None:
         only_update = any(part.updates_once for part in self.parts.values())
@@ -173,8 +153,4 @@ class Trainer:
         # A generator each, so that adding a part changes no other part's draws.
         for name, part in self.parts.items():
             part.rng.seed(f"{self.spec.seed}/{name}/{episode}")
-
-
-def _expect(result: object, kind: Any, part: str, hook: str, wanted: str) -> None:
-    if not isinstance(result, kind):
-        raise TrainingError(f"`{hook}` of '{part}' returned {type(result).__name__}; it must return {wanted}")
+        self.learner.rng.seed(f"{self.spec.seed}/samples of the learner/{episode}")

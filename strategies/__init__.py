@@ -1,8 +1,10 @@
 """Continual-learning strategies. The names in `__all__` are the public interface; see docs/strategies.md."""
 
 from strategies.base import Batch, Episode, Step, Strategy
+from strategies.example import Example, Output
 from strategies.feedback import Feedback
-from strategies.learner import Draft, Example, LayerState, Learner, Output
+from strategies.learner import Draft, LayerState, Learner
+from strategies.loss import Loss
 from strategies.plugin import Options
 from strategies.policy import Kernel, Policy
 from strategies.replay import MemoryOptions, MemoryStrategy, ReplayMemory, Reservoir
@@ -20,6 +22,7 @@ __all__ = [
     "Kernel",
     "LayerState",
     "Learner",
+    "Loss",
     "MemoryOptions",
     "MemoryStrategy",
     "Options",

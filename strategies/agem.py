@@ -14,6 +14,7 @@ class AGEM(MemoryStrategy):
     name = "agem"
     title = "A-GEM"
     vectors = 3
+    reads_gradients = False
     options: MemoryOptions
 
     def rule(self, step: Step, gradient: Vector) -> Vector:

@@ -6,8 +6,10 @@ from random import Random
 from typing import Any, ClassVar
 
 from strategies.calibration import Origin
+from strategies.example import Example
 from strategies.feedback import Feedback
-from strategies.learner import Example, Learner
+from strategies.learner import Learner
+from strategies.loss import Loss
 from strategies.plugin import Plugin
 from strategies.responder import Responder
 from strategies.vector import Vector
@@ -38,13 +40,20 @@ class Batch:
     count: int
 
     def share(self, rows: Sequence[Example]) -> list[Example]:
-        """Return this step's part of `rows`, so that an epoch covers them once and no step goes without."""
+        """Return this step's part of some rows, so that an epoch covers them once and no step goes without.
+
+        Args:
+            rows: The rows to share out. Give the same ones at each step of an epoch.
+        """
         return list(rows[self.index % len(rows) :: self.count]) if rows else []
 
 
 @dataclass
 class Step:
-    """One optimiser step, once the gradients of its losses are known. Do not change them in place."""
+    """One optimiser step, once the gradients of its losses are known.
+
+    Do not change the gradients in place. They are there only if a part has `reads_gradients`.
+    """
 
     batch: Batch
     replay: Sequence[Example]
@@ -55,12 +64,30 @@ class Step:
     frozen: Vector | None = None
 
     def freeze(self, mask: Vector) -> None:
-        """Leave the weights where `mask` is not 0, and their momentum, bit for bit as they are."""
+        """Leave some weights, and their momentum, bit for bit as they are in this step.
+
+        Args:
+            mask: It is not 0 at those weights.
+        """
         self.frozen = mask if self.frozen is None else abs(self.frozen) + abs(mask)
 
 
 class Strategy(Plugin):
-    """One part of a way to learn from errors. Override the hooks that you need; they run in this order."""
+    """One part of a way to learn from feedback. Override the hooks that you need; they run in this order.
+
+    Args:
+        options: An instance of the class's `Options`, from the config's `params.NAME`.
+        learner: The model under training.
+        upstream: Examples of the old skills, for replay.
+        calibration: Held-out examples, for setting thresholds.
+
+    Example:
+        >>> class Rehearse(Strategy):
+        ...     def added_losses(self, batch):
+        ...         return [self.learner.likelihood(self.rng.sample(self.upstream, 4), weight=0.5)]
+        >>> Rehearse.name
+        'rehearse'
+    """
 
     title: ClassVar[str] = ""
     """What its name stands for, as it reads in the middle of a sentence. Reports show it."""
@@ -80,6 +107,8 @@ class Strategy(Plugin):
     """Whether it gets all of the stream's feedback at once, after the last episode."""
     stores_answers: ClassVar[bool] = True
     """Whether its responder, if it has one, can give an answer that the model cannot write."""
+    asks_previous_model: ClassVar[bool] = False
+    """Whether it asks for `logprobs` of the previous version after a step. That keeps a copy of θ."""
     asks_base_model: ClassVar[bool] = False
     """Whether it asks about f_0, as by `learner.drafts`. Only the estimate of memory reads this."""
     vectors: ClassVar[int] = 0
@@ -97,9 +126,21 @@ class Strategy(Plugin):
         self.rng = Random()
         """The part's random generator, seeded anew before `start` and each update, alike on every rank."""
 
+    @property
+    def reads_gradients(self) -> bool:
+        """Whether it reads `step.error_gradient` or `step.replay_gradient`, which then take a pass each.
+
+        By default, a part with a `penalty` or a `rule` does. Set it to False if yours does not.
+        """
+        return overrides(type(self), "penalty") or overrides(type(self), "rule")
+
     @classmethod
     def unused_options(cls, options: Any) -> dict[str, str]:
-        """Return each option that the others leave without effect, with the reason. No sweep searches it."""
+        """Return each option that the others leave without effect, with the reason. No sweep searches it.
+
+        Args:
+            options: The part's options.
+        """
         return {}
 
     @classmethod
@@ -113,32 +154,74 @@ class Strategy(Plugin):
         return []
 
     def start(self) -> None:
-        """Set up, while the weights are still f_0's."""
+        """Called once before the first update, while the weights are still f_0's."""
 
     def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
-        """Choose what L_cl is taken over. `rows` begins as the errors; with none, no step is taken."""
+        """Return the rows that the update trains on. With none, no step is taken.
+
+        Args:
+            episode: The update's feedback.
+            rows: What the parts before this one have selected. It begins as the episode's errors.
+        """
         return rows
 
     def before_update(self, episode: Episode) -> None:
-        """Prepare an update. It begins every update, steps or none, as `after_update` ends it."""
+        """Called once before each update, even if no optimiser step follows.
+
+        Args:
+            episode: The update's feedback.
+        """
 
     def replay(self, batch: Batch) -> Sequence[Example]:
-        """Choose what this step's L_ft is taken over."""
+        """Return the old examples to train on in this step. Their likelihood loss is L_ft.
+
+        Args:
+            batch: The step's selected rows, and its place in the update.
+        """
+        return []
+
+    def batch_losses(self, batch: Batch) -> Sequence[Loss]:
+        """Return the terms of L_cl, the loss on the step's rows. One part of a combination may override it.
+
+        Args:
+            batch: The step's selected rows, and its place in the update.
+        """
+        return [self.learner.likelihood(batch.rows)]
+
+    def added_losses(self, batch: Batch) -> Sequence[Loss]:
+        """Return further terms of this step's loss, over any rows.
+
+        Args:
+            batch: The step's selected rows, and its place in the update.
+        """
         return []
 
     def penalty(self, step: Step) -> Vector | None:
-        """Return the gradient of a term that is added to the loss."""
+        """Return the gradient of a further term, such as a function of the weights, or None.
+
+        Args:
+            step: The step's rows and gradients.
+        """
         return None
 
     def rule(self, step: Step, gradient: Vector) -> Vector:
-        """Turn the gradient of all losses and penalties into the one that is clipped and applied."""
+        """Return the gradient that is clipped and applied.
+
+        Args:
+            step: The step's rows and gradients.
+            gradient: The gradient of all losses and penalties, after the rules of the parts before this one.
+        """
         return gradient
 
     def after_steps(self) -> None:
-        """Adjust the weights that the steps have left. It runs only in an update that took a step."""
+        """Called after an update's last step, if it took one. This is the place to change the weights."""
 
     def after_update(self, episode: Episode) -> None:
-        """Remember what later updates need. It ends every update that `before_update` began."""
+        """Called once at the end of each update, even if it took no step.
+
+        Args:
+            episode: The update's feedback.
+        """
 
     def policy(self) -> Responder | None:
         """Return the responder that is to stand in front of the weights, in this update's version."""
@@ -154,5 +237,14 @@ class Strategy(Plugin):
         return {name: value for name, value in vars(self).items() if name not in given}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        """Take up what `state` returned. It runs in place of `start`."""
+        """Restore the part from a checkpoint. It runs in place of `start`.
+
+        Args:
+            state: What `state` returned.
+        """
         vars(self).update(state)
+
+
+def overrides(part: type[Strategy], hook: str) -> bool:
+    """Tell whether a strategy has a hook of its own by this name."""
+    return getattr(part, hook) is not getattr(Strategy, hook)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from strategies.calibration import Origin
 from strategies.discriminant import LabelPolicy
-from strategies.learner import Example
+from strategies.example import Example
 from strategies.policy import Policy
 
 if TYPE_CHECKING:  # Checking a config imports this package, and should wait for neither torch nor SciPy.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from strategies.learner import Example
+from strategies.example import Example
 
 
 @dataclass(frozen=True)

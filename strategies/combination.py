@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from strategies.base import Strategy
+from strategies.base import Strategy, overrides
 from strategies.loading import PluginError
 from strategies.registry import find, split
 
 
 def with_replay(parts: Mapping[str, type[Strategy]]) -> list[str]:
     """Return the names of the parts that override `replay`."""
-    return [name for name, part in parts.items() if part.replay is not Strategy.replay]
+    return [name for name, part in parts.items() if overrides(part, "replay")]
 
 
 def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
@@ -18,6 +18,7 @@ def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
     names = [name for name, _ in found]
     parts = dict(sorted(dict(found).items()))
     replaying = with_replay(parts)
+    with_loss = [name for name, part in parts.items() if overrides(part, "batch_losses")]
 
     def without(*dropped: str) -> str:
         return "+".join(name for name in dict.fromkeys(names) if name not in dropped)
@@ -27,15 +28,20 @@ def resolve(text: str, zero_stage: int) -> dict[str, type[Strategy]]:
             raise PluginError(f"'{text}' names '{name}' twice. Use '{without()}'.")
         if part.alone and len(parts) > 1:
             raise PluginError(f"'{name}' combines with no other part. Use '{name}' or '{without(name)}'.")
-    if len(replaying) > 1:
-        first, second = replaying[:2]
-        raise PluginError(
-            f"'{first}' and '{second}' both choose what to replay. "
-            f"Use '{without(second)}' or '{without(first)}'."
-        )
+    for rivals, deed in ((replaying, "choose what to replay"), (with_loss, "replace the loss")):
+        if len(rivals) > 1:
+            first, second = rivals[:2]
+            raise PluginError(
+                f"'{first}' and '{second}' both {deed}. Use '{without(second)}' or '{without(first)}'."
+            )
     for name, part in parts.items():
         if part.needs_replay and not replaying:
             raise PluginError(f"'{name}' needs replayed examples. Use 'er+{text}' or 'mir+{text}'.")
+        if part.second_order and with_loss and with_loss != [name]:
+            raise PluginError(
+                f"'{name}' takes second derivatives of the likelihood, which '{with_loss[0]}' replaces. "
+                f"Use '{without(name)}' or '{without(with_loss[0])}'."
+            )
         if part.second_order and zero_stage == 3:
             raise PluginError(
                 f"'{name}' takes second derivatives, which ZeRO stage 3 cannot: it frees each layer's "

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from strategies import Episode, Example, MemoryOptions, MemoryStrategy, Output, Step, Vector
+from strategies import Batch, Episode, Example, Loss, MemoryOptions, MemoryStrategy, Output
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -39,18 +39,22 @@ class DERpp(MemoryStrategy):
         self.stored: dict[Example, tuple[Tensor, Tensor]] = {}
         self.store_logits()
 
-    def penalty(self, step: Step) -> Vector:
-        size = ceil(self.options.replay_size / step.batch.count)
-        matched, labelled = self.memory.draw(size, self.rng), self.memory.draw(size, self.rng)
-        stored_count = sum(self.stored[row][0].numel() for row in matched)
+    def added_losses(self, batch: Batch) -> list[Loss]:
+        size = ceil(self.options.replay_size / batch.count)
+        matched = self.memory.draw(size, self.rng)
+        labelled = self.memory.draw(size, self.rng)
+        if not matched:
+            return []
+        logit_count = sum(self.stored[row][0].numel() for row in matched)
+        return [
+            Loss.of_rows(matched, self.logit_error, self.options.alpha / logit_count, reads_features=False),
+            self.learner.likelihood(labelled, self.options.beta),
+        ]
 
-        def logit_error(row: Example, output: Output) -> Tensor:
-            values, tokens = (part.to(output.logits.device) for part in self.stored[row])
-            return (output.logits.gather(1, tokens) - values).square().sum() / stored_count
-
-        gradient = self.options.alpha * self.learner.gradient(matched, logit_error)
-        gradient += self.options.beta * self.learner.gradient(labelled)
-        return gradient
+    def logit_error(self, row: Example, output: Output) -> Tensor:
+        """Return the summed squared error between the row's present and stored logits."""
+        values, tokens = (stored.to(output.logits.device) for stored in self.stored[row])
+        return (output.logits.gather(1, tokens) - values).square().sum()
 
     def after_update(self, episode: Episode) -> None:
         super().after_update(episode)

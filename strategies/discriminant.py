@@ -49,12 +49,14 @@ class Discriminant:
 
         names = {folded(name): name for name in self.labels}
         names |= {key: name for name in reversed(labels) if (key := folded(name)) not in names}
-        rows, points = {key: row for row, key in enumerate(names)}, points.double()
-        own, new = torch.tensor([rows[folded(name)] for name in labels]), len(names) - len(self.labels)
+        rows = {key: row for row, key in enumerate(names)}
+        targets = torch.tensor([rows[folded(name)] for name in labels])
+        added = len(names) - len(self.labels)
+        points = points.double()
         return Discriminant(
             tuple(names.values()),
-            pad(self.counts, (0, new)) + own.bincount(minlength=len(names)),
-            pad(self.sums, (0, 0, 0, new)).index_add_(0, own, points),
+            pad(self.counts, (0, added)) + targets.bincount(minlength=len(names)),
+            pad(self.sums, (0, 0, 0, added)).index_add_(0, targets, points),
             self.moments.addmm(points.T, points),
         )
 

@@ -17,6 +17,7 @@ class EWC(Strategy):
     name = "ewc"
     title = "elastic weight consolidation"
     vectors = 3
+    reads_gradients = False
 
     class Options(strategies.Options):
         coefficient: float = Field(1000.0, ge=0)

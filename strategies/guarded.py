@@ -75,7 +75,8 @@ class Guarded(Strategy):
         features = self.check_features
         self.kernel = Kernel(features.mean(0), features.std(0, correction=0) + 1e-3, (WIDE, NARROW))
         self.heard: dict[Example, tuple[Tensor, bool, int]] = {}
-        """Each query's point, whether f_0 lacks its answer, and the new weights' gain before they met it."""
+        """For each query with feedback: its point on the unit sphere; whether f_0 answers it wrongly; and 1,
+        0 or -1 as the new weights did better than f_0, as well or worse, before they trained on it."""
         self.fitted: Policy | LabelPolicy | None = None
         if self.options.closed_form and self.learner.has_labels:
             self.discriminant = Discriminant.empty(features.shape[1])

@@ -25,9 +25,15 @@ class InnerProductRegularisation(Strategy):
 
     options: Options
 
+    @property
+    def reads_gradients(self) -> bool:
+        return self.options.lam > 0  # At 0, a run equals its replay part's, bit for bit.
+
     def penalty(self, step: Step) -> Vector | None:
+        if not self.reads_gradients:
+            return None
         errors, replay = step.error_gradient, step.replay_gradient
-        if replay is None or self.options.lam == 0 or replay.dot(errors) >= 0:
+        if replay is None or replay.dot(errors) >= 0:
             return None
         # ∇I = H_cl·∇L_ft + H_ft·∇L_cl
         gradient = self.learner.hessian_product(step.batch.rows, replay)

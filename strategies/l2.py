@@ -15,6 +15,7 @@ class L2(Strategy):
     name = "l2"
     title = "the L2 penalty"
     vectors = 2
+    reads_gradients = False
 
     class Options(strategies.Options):
         lam: float = Field(1.0, ge=0)

@@ -2,51 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
-from strategies.state import savable
-from strategies.texts import folded
+from strategies.example import Example, Output
+from strategies.loss import Loss
+from strategies.responder import Query
 from strategies.vector import Vector
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 T = TypeVar("T")
-
-
-@savable
-@dataclass(frozen=True)
-class Example:
-    """A labelled example as token ids. It is hashable, and says nothing of its kind or source."""
-
-    inputs: tuple[int, ...]
-    targets: tuple[int, ...]
-    answers: tuple[str, ...]
-    """Every answer that counts as right; none if the question is unanswerable."""
-    distractors: tuple[tuple[int, ...], ...] = ()
-    """Wrong replies, where the task is also to choose `targets` among them."""
-    question: str = field(default="", repr=False)
-    context: str = field(default="", repr=False)
-    """The context that, with `question`, is the text behind `inputs`."""
-    scorer: str | None = field(default=None, compare=False, repr=False)
-    """The built-in scorer that its dataset is published with, if there is one."""
-    chat: str = field(default="", compare=False, repr=False)
-    """A conversation of several turns, as in a `Query`."""
-    is_trainable: bool = field(default=True, compare=False, repr=False)
-    """Whether the model can write one of `answers`. If not, `targets` is a corrupted one."""
-    uncut: str = field(default="", repr=False)
-    """The hash of its text before that was cut, as in a `Query`."""
-
-    @property
-    def key(self) -> Hashable:
-        """A value that is equal for examples of one query, whatever their answers.
-
-        `inputs` alone would not do: unknown characters and truncation give different texts the same ids.
-        """
-        return self.inputs, folded(self.question), folded(self.context), self.uncut
+ModelVersion = Literal["current", "previous", "base"]
+"""The weights as they are now, as the present update found them, or as they were deployed (f_0)."""
 
 
 @dataclass(frozen=True)
@@ -67,114 +38,247 @@ class LayerState(NamedTuple):
     output: Tensor
 
 
-@dataclass(frozen=True)
-class Output:
-    """The model's teacher-forced pass over one example."""
+class SecondOrder(Protocol):
+    """The curvature of the loss, which `ewc` and `ip_reg` use."""
 
-    logits: Tensor
-    """The logits, of shape target tokens × vocabulary."""
-    token_losses: Tensor
-    """The training loss of each target token."""
-    features: Tensor
-    """Hidden features of the input, of a fixed length. They do not depend on the target."""
-    choice_loss: Tensor | None = None
-    """The training loss of choosing the target among the distractors, in a task that has any."""
+    def hessian_product(self, rows: Sequence[Example], vector: Vector) -> Vector:
+        """Return the exact Hessian of the likelihood loss, times a vector. It needs `second_order = True`.
+
+        Args:
+            rows: The examples that the loss is taken over.
+            vector: The direction to multiply by.
+        """
+
+    def fisher(self, rows: Sequence[Example]) -> Vector:
+        """Return the empirical Fisher: the mean of per-example squared gradients, without dropout.
+
+        Args:
+            rows: The examples to estimate it on. Each takes a pass of its own.
+        """
+
+    def saved_fisher(self, path: str) -> Vector:
+        """Return a Fisher that `evolvesim fisher` wrote.
+
+        Args:
+            path: The value of a part's option named `fisher_file`. Only such files reach the ranks.
+        """
 
 
-class Learner(Protocol):
-    """The model under training.
+class BaseModelProbes(Protocol):
+    """What f_0 computes inside, however the weights have changed since. `guarded` and `grace` use it."""
+
+    def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
+        """Return f_0's answer to each row, with its features.
+
+        Args:
+            rows: The examples to answer.
+            probe: The template of a second prompt, which adds features.
+        """
+
+    def layer_states(self, rows: Sequence[Example], depth: float) -> list[LayerState]:
+        """Return each row's state in one of f_0's feed-forward layers.
+
+        Args:
+            rows: The examples whose prompts are read.
+            depth: Chooses the layer: it ends this share of the model's blocks.
+        """
+
+    def replaced_gradients(
+        self, rows: Sequence[Example], depth: float, values: Tensor
+    ) -> list[tuple[float, Tensor]]:
+        """Return f_0's summed loss on each row with one layer's output replaced, and the gradient there.
+
+        Args:
+            rows: The examples that the loss is taken over.
+            depth: Chooses the layer, as in `layer_states`.
+            values: For each row, the value that replaces the layer's output at all of the prompt's tokens.
+        """
+
+
+class TextMatching(Protocol):
+    """Comparing texts by the run's scorer or by other models, which `memory` and `guarded` use."""
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the task's answers are labels, which recur."""
+
+    def are_right(self, answers: Sequence[str], rows: Sequence[Example]) -> list[bool]:
+        """Tell whether the run's scorer accepts each answer.
+
+        Args:
+            answers: One answer for each row.
+            rows: The examples that hold the queries and their right answers.
+        """
+
+    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
+        """Return an embedding of length 1 for each text, as the rows of a matrix.
+
+        Args:
+            texts: The texts to embed.
+            encoder: The hub name or folder of a sentence encoder.
+        """
+
+    def encoder_reads(self, text: str, encoder: str) -> bool:
+        """Tell whether an encoder reads all of a text: none of it is cut off, or in a script that it lacks.
+
+        Args:
+            text: The text to check.
+            encoder: The hub name or folder of a sentence encoder.
+        """
+
+    def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
+        """Return the probability that each pair's first text entails its second, or 0 if it is unreadable.
+
+        Args:
+            pairs: Premises and hypotheses.
+            verifier: The hub name or folder of a model of natural language inference.
+        """
+
+
+class Learner(SecondOrder, BaseModelProbes, TextMatching, Protocol):
+    """The model under training. Its base classes hold the methods that only a few strategies need.
 
     Every rank runs the same strategy code on the same examples, and each call here is shared work.
     So a strategy must decide alike on every rank: it draws from `self.rng` alone.
     """
+
+    # Text and examples
+
+    def encode(self, query: Query, reply: str) -> Example:
+        """Return the example that teaches a reply. A classifier registers the label if it is new.
+
+        Args:
+            query: What was asked.
+            reply: The text that becomes the example's targets.
+        """
+
+    def sample(self, queries: Sequence[Query], count: int = 1, temperature: float = 1.0) -> list[list[str]]:
+        """Return `count` replies of the current weights to each query.
+
+        The draws follow from the run's seed, so they are the same on any number of ranks.
+
+        Args:
+            queries: What to ask. An example's is its `query`.
+            count: The number of replies to each query.
+            temperature: What the logits are divided by. At 0, each reply is the greedy one.
+        """
+
+    def batches(self, rows: Sequence[Example]) -> list[list[Example]]:
+        """Split rows into batches of `update.batch_size`.
+
+        Args:
+            rows: The examples, whose order is kept.
+        """
+
+    # Measuring, without dropout or gradient
+
+    def logprobs(self, rows: Sequence[Example], version: ModelVersion = "current") -> list[float]:
+        """Return log p of each row's targets, summed over their tokens.
+
+        Args:
+            rows: The examples to score.
+            version: Which weights to use. `previous` is free until the update's first step, so ask for it
+                in `before_update`. After that step, it needs `asks_previous_model = True`.
+        """
+
+    def losses(self, rows: Sequence[Example]) -> list[float]:
+        """Return each row's likelihood loss.
+
+        Args:
+            rows: The examples to score.
+        """
+
+    def correct(self, rows: Sequence[Example]) -> list[bool]:
+        """Tell whether the model now generates a right answer for each row.
+
+        Args:
+            rows: The examples to answer.
+        """
+
+    def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
+        """Return a figure of your own for each row.
+
+        Args:
+            rows: The examples to run.
+            read: Takes one row's output. Its results travel between ranks, so keep them small.
+        """
+
+    def record(self, name: str, value: float) -> None:
+        """Record a figure of your own. The run keeps its mean over each update, and the report draws it.
+
+        Args:
+            name: The figure's name. Its column in `updates.jsonl` is `recorded.NAME`.
+            value: One observation.
+        """
+
+    # Losses and gradients
+
+    def likelihood(self, rows: Sequence[Example], weight: float = 1.0) -> Loss:
+        """Return the usual training loss: −log p of the targets, with the run's reduction and smoothing.
+
+        Args:
+            rows: The examples that it is taken over.
+            weight: A factor on the loss.
+        """
+
+    def gradient_of(self, *losses: Loss) -> Vector:
+        """Return the gradient of the sum of some losses, from one backward pass.
+
+        Args:
+            losses: The terms of the sum. Without any, the gradient is 0.
+        """
+
+    def gradient(
+        self, rows: Sequence[Example], loss: Callable[[Example, Output], Tensor] | None = None
+    ) -> Vector:
+        """Return the gradient of a loss over single rows.
+
+        Args:
+            rows: The examples that it is taken over.
+            loss: A function that is summed over the rows. By default, the loss is `likelihood(rows)`.
+        """
+
+    # Weights
 
     @property
     def lr(self) -> float:
         """The learning rate η, where `update.schedule` has it now."""
 
     @property
-    def has_labels(self) -> bool:
-        """Whether the task's answers are labels, which recur."""
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each trainable tensor, by its name in the model."""
 
     def weights(self) -> Vector:
         """Return a copy of the current weights θ."""
 
+    def vector(self, tensors: Mapping[str, Tensor]) -> Vector:
+        """Return a vector that holds the given tensors, and is 0 elsewhere.
+
+        Args:
+            tensors: Whole tensors, with names and shapes from `shapes`.
+        """
+
     def set_weights(self, weights: Vector) -> None:
-        """Replace θ, as in averaging or a reset. The optimiser's state stays."""
+        """Replace θ, as in averaging or a reset. The optimiser's state stays.
+
+        Args:
+            weights: The new weights.
+        """
 
     def using(self, weights: Vector) -> AbstractContextManager[None]:
-        """Return a block in which the model has these weights, such as those of an earlier version."""
+        """Return a block in which the model has other weights.
 
-    def record(self, name: str, value: float) -> None:
-        """Record a figure of your own. The run keeps its mean over each update, and the report draws it."""
-
-    def batches(self, rows: Sequence[Example]) -> list[list[Example]]:
-        """Split `rows`, in order, into batches of `update.batch_size`."""
-
-    def gradient(
-        self, rows: Sequence[Example], loss: Callable[[Example, Output], Tensor] | None = None
-    ) -> Vector:
-        """Return the gradient of the training loss on `rows`, or of the sum over them of your own `loss`."""
-
-    def hessian_product(self, rows: Sequence[Example], vector: Vector) -> Vector:
-        """Return the exact Hessian of the training loss on `rows`, times `vector`.
-
-        Needs `second_order = True`.
-        """
-
-    def fisher(self, rows: Sequence[Example]) -> Vector:
-        """Return the empirical Fisher: the mean of per-example squared gradients, without dropout."""
-
-    def saved_fisher(self, path: str) -> Vector:
-        """Return the Fisher in `path`, which must be the value of a part's option named `fisher_file`."""
-
-    def measure(self, rows: Sequence[Example], read: Callable[[Output], T]) -> list[T]:
-        """Return `read` of each row's output, without dropout or gradient.
-
-        Results travel between ranks, so keep them small.
-        """
-
-    def losses(self, rows: Sequence[Example]) -> list[float]:
-        """Return each row's own training loss, without dropout."""
-
-    def correct(self, rows: Sequence[Example]) -> list[bool]:
-        """Tell whether the model now generates a right answer for each row."""
-
-    def are_right(self, answers: Sequence[str], rows: Sequence[Example]) -> list[bool]:
-        """Tell whether the run's scorer accepts each of these answers for its row."""
-
-    def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
-        """Return f_0's draft for each row, however the weights have changed.
-
-        A `probe` is a second prompt, which adds features.
-        """
-
-    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
-        """Return a row of length 1 for each text, by the sentence encoder of this hub name or folder."""
-
-    def encoder_reads(self, text: str, encoder: str) -> bool:
-        """Tell whether that encoder reads all of `text`: none is cut off, or in a script it lacks."""
-
-    def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
-        """Return the probability that each pair's first text entails its second.
-
-        `verifier` is the hub name or folder of a model of natural language inference. A pair that it cannot
-        read whole gets 0.
-        """
-
-    def layer_states(self, rows: Sequence[Example], depth: float) -> list[LayerState]:
-        """Return each row's state in the feed-forward layer that ends this share of f_0's blocks."""
-
-    def replaced_gradients(
-        self, rows: Sequence[Example], depth: float, values: Tensor
-    ) -> list[tuple[float, Tensor]]:
-        """Return f_0's summed loss on each row, and its gradient with respect to that row of `values`.
-
-        The value replaces that same layer's output at each of the prompt's tokens.
+        Args:
+            weights: Those weights, such as an earlier result of `weights()`.
         """
 
     def trial(self) -> AbstractContextManager[None]:
         """Return a block in which `step` uses a fresh optimiser, and after which nothing has changed."""
 
     def step(self, gradient: Vector, frozen: Vector | None = None) -> None:
-        """Clip `gradient` and take an optimiser step that spares the weights where `frozen` is not 0."""
+        """Clip a gradient, and take an optimiser step.
+
+        Args:
+            gradient: The gradient to apply.
+            frozen: A mask. Where it is not 0, the weights and their moments stay as they are.
+        """

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
-from strategies.learner import Example
+from strategies.example import Example
 from strategies.responder import Answer, Query, Responder, ServedModel
 from strategies.sameness import VERIFIER, TextModels, first_same
 from strategies.scale import COMMON, TEXTS, Scale
@@ -249,7 +249,7 @@ class Lookup(Responder):
 
         if self.relation is None or self.encoder is None:
             return True
-        asked, own = self._vocabulary.wordings(question, entry)
+        asked, stored = self._vocabulary.wordings(question, entry)
         peers = list(
             islice((other for other in self._vocabulary.worded(asked) if other != entry), MOST_PEERS)
         )
@@ -258,7 +258,7 @@ class Lookup(Responder):
         texts = [
             self.entries[other][2] or "" for other in (entry, *peers, *islice(self.entries, USUAL_ANSWERS))
         ]
-        wordings, answers = embed([str(asked), str(own)], self.encoder), embed(texts, self.encoder)
+        wordings, answers = embed([str(asked), str(stored)], self.encoder), embed(texts, self.encoder)
         kinds = normalize(answers[: 1 + len(peers)] - answers[1 + len(peers) :].mean(0))
         return bool(wordings[0] @ wordings[1] + (kinds[1:] @ kinds[0]).mean() > self.relation)
 

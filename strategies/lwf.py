@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 import strategies
-from strategies import Episode, Example, Output, Step, Strategy, Vector
+from strategies import Batch, Episode, Example, Loss, Output, Strategy
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,23 +38,24 @@ class LwF(Strategy):
 
     def before_update(self, episode: Episode) -> None:
         # By ids, and not by `key`: the model cannot keep one answer and learn another for the same ids.
-        size, corrected = self.options.size, {row.inputs for row in episode.errors}
-        pools = (self.rng.sample(rows, min(size, len(rows))) for rows in (episode.successes, self.upstream))
-        rows = [row for pool in pools for row in pool if row.inputs not in corrected][
-            : size * bool(corrected)
-        ]
+        corrected = {row.inputs for row in episode.errors}
+        size = self.options.size
+        drawn = self.rng.sample(episode.successes, min(size, len(episode.successes)))
+        drawn += self.rng.sample(self.upstream, min(size, len(self.upstream)))
+        rows = [row for row in drawn if row.inputs not in corrected][:size] if corrected else []
         self.teacher = dict(zip(rows, self.learner.measure(rows, self.top_tokens), strict=True))
 
-    def penalty(self, step: Step) -> Vector | None:
-        if not (rows := step.batch.share(list(self.teacher))):
-            return None
-        scale = self.options.lam / sum(len(row.targets) for row in rows)
+    def added_losses(self, batch: Batch) -> list[Loss]:
+        rows = batch.share(list(self.teacher))
+        if not rows:
+            return []
+        token_count = sum(len(row.targets) for row in rows)
+        return [Loss.of_rows(rows, self.divergence, self.options.lam / token_count, reads_features=False)]
 
-        def divergence(row: Example, output: Output) -> Tensor:
-            tokens, before = (part.to(output.logits.device) for part in self.teacher[row])
-            return scale * (before.exp() * (before - log_probabilities(output.logits, tokens))).sum()
-
-        return self.learner.gradient(rows, divergence)
+    def divergence(self, row: Example, output: Output) -> Tensor:
+        """Return the KL from the last version's outputs, summed over the row's target tokens."""
+        tokens, before = (stored.to(output.logits.device) for stored in self.teacher[row])
+        return (before.exp() * (before - log_probabilities(output.logits, tokens))).sum()
 
     def after_update(self, episode: Episode) -> None:
         self.teacher = {}

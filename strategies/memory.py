@@ -27,7 +27,8 @@ ROUNDING = 1e-4
 
 
 def _located(name: str) -> str:
-    return str(path.absolute()) if (path := Path(name).expanduser()).is_dir() else name
+    path = Path(name).expanduser()
+    return str(path.absolute()) if path.is_dir() else name
 
 
 class Memory(Strategy):
@@ -79,9 +80,8 @@ class Memory(Strategy):
         )
         self.check_keys = self.keys(self.checks) if self.checks else ()
         if options.encoder and options.verify:
-            self.learner.entailment(
-                [], options.verifier
-            )  # One that cannot be loaded fails now, not at a query.
+            # A verifier that cannot be loaded fails now, and not at a query.
+            self.learner.entailment([], options.verifier)
 
     def load_state(self, state: dict[str, Any]) -> None:
         super().load_state(state)
@@ -98,12 +98,19 @@ class Memory(Strategy):
 
     def after_update(self, episode: Episode) -> None:
         # With late feedback, a right answer can be newer than the correction that it contradicts.
-        stored = [(row, entry) for row in episode.successes if (entry := self.lookup.find(row)) is not None]
-        rows = [row for row, entry in stored if self.lookup.entries[entry][2] not in (row.answers or [None])]
-        if rows := [*rows, *episode.errors, *episode.untrainable]:
+        rows = [*filter(self.contradicts_entry, episode.successes), *episode.errors, *episode.untrainable]
+        if rows:
             self.lookup = self.lookup.with_answers(rows, self.keys, self.learner)
             self.lookup = replace(self.lookup, threshold=self.threshold())
             self.learner.record("threshold", self.lookup.threshold)
+
+    def contradicts_entry(self, row: Example) -> bool:
+        """Tell whether the memory holds another answer to this row's query."""
+        entry = self.lookup.find(row)
+        if entry is None:
+            return False
+        _, _, answer = self.lookup.entries[entry]
+        return answer not in (row.answers or [None])
 
     def policy(self) -> Lookup | None:
         return self.lookup if self.lookup.entries else None
@@ -120,7 +127,8 @@ class Memory(Strategy):
         """Return the lowest threshold within the budget, as if each question were in its entry's context."""
         allowed = int(self.options.budget / 100 * len(self.checks) + 1e-9)
         least = max(self.options.least_similarity, 0 if allowed else UNCALIBRATED)
-        pairs, scale = zip(self.checks, self.check_keys, strict=True), self.lookup.scale(self.learner)
+        scale = self.lookup.scale(self.learner)
+        pairs = zip(self.checks, self.check_keys, strict=True)
         found = [(row, *self.lookup.ranked(row.question, key, scale=scale)[0]) for row, key in pairs]
         hits = [(row, score, entry) for row, score, entry in found if score > least]
         answers = [self.lookup.entries[entry][2] or "" for _, _, entry in hits]

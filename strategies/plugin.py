@@ -7,7 +7,14 @@ from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_
 
 
 class Options(BaseModel):
-    """The typed settings of a plug-in. A field's docstring is its help."""
+    """The typed settings of a plug-in. A field's docstring is its help.
+
+    Example:
+        >>> class Settings(Options):
+        ...     strength: float = 1.0
+        >>> Settings(strength="0.5").strength
+        0.5
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 

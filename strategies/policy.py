@@ -25,14 +25,24 @@ def checked_prompt(prompt: str) -> str:
 @savable
 @dataclass(frozen=True)
 class Kernel:
-    """The likeness of two queries at each width: exp(−d²/width), for their distance d on the unit sphere."""
+    """The likeness of two queries at each width: exp(−d²/width), for their distance d on the unit sphere.
+
+    Args:
+        mean: The mean of each feature, which is subtracted from it.
+        spread: The standard deviation of each feature, which it is divided by.
+        widths: The width of each Gaussian.
+    """
 
     mean: Tensor
     spread: Tensor
     widths: tuple[float, ...]
 
     def points(self, features: Tensor) -> Tensor:
-        """Return each row of `features`, standardised and scaled to length 1."""
+        """Return each row of `features`, standardised and scaled to length 1.
+
+        Args:
+            features: Those of `Draft.features`, as queries × features.
+        """
         standard = (features - self.mean) / self.spread
         return standard / standard.norm(dim=1, keepdim=True).clamp(min=1e-12)
 
@@ -55,12 +65,18 @@ class Policy(Responder):
     weights: Tensor
     """The centres' weights in the scores for abstaining and for routing: widths × centres × 2."""
     abstain_above: float
+    """The first score beyond which the version abstains."""
     route_above: float
+    """The second score beyond which the new weights answer, and not f_0."""
     probe: str | None = None
     """The second prompt that was given to `learner.drafts`, if any."""
 
     def scores(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each row's score for abstaining, and for the new weights."""
+        """Return each row's score for abstaining, and for the new weights.
+
+        Args:
+            features: Those of `Draft.features`, as queries × features.
+        """
         both = (self.kernel(self.kernel.points(features), self.centres) @ self.weights).sum(0)
         return both[:, 0], both[:, 1]
 
@@ -69,7 +85,8 @@ class Policy(Responder):
 
         drafts = model.drafts(queries, self.probe)
         abstain, route = self.scores(torch.stack([features for _, features in drafts]))
-        margins, texts = (abstain - self.abstain_above).tolist(), [text for text, _ in drafts]
+        margins = (abstain - self.abstain_above).tolist()
+        texts = [text for text, _ in drafts]
         routed = (route > self.route_above).nonzero()[:, 0].tolist()
         routed = [row for row in routed if model.needs_margins or margins[row] <= 0]
         answers = model.answer([queries[row] for row in routed], margins=False)

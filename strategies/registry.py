@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from strategies.agem import AGEM
 from strategies.base import Strategy
 from strategies.derpp import DERpp
+from strategies.dpo import DPO
 from strategies.er import ER
 from strategies.ewc import EWC
 from strategies.finetune import Finetune
@@ -39,6 +40,7 @@ BUILT_IN: dict[str, type[Strategy]] = {
         DERpp,
         LwF,
         Merge,
+        DPO,
         Memory,
         Grace,
         Guarded,

@@ -7,7 +7,7 @@ from random import Random
 from pydantic import Field
 
 from strategies.base import Episode, Strategy
-from strategies.learner import Example
+from strategies.example import Example
 from strategies.plugin import Options
 from strategies.state import savable
 
@@ -15,14 +15,31 @@ from strategies.state import savable
 @savable
 @dataclass
 class Reservoir:
-    """A uniform sample, of at most `capacity`, of everything that was ever added."""
+    """A uniform sample, of at most `capacity`, of everything that was ever added.
+
+    Args:
+        capacity: The most rows that it holds.
+        rows: The sample so far.
+        seen: How many rows have been offered to it.
+
+    Example:
+        >>> reservoir, rng = Reservoir(capacity=2), Random(0)
+        >>> reservoir.add([Example((number,), (0,), ("yes",)) for number in range(10)], rng)
+        >>> len(reservoir.rows), reservoir.seen
+        (2, 10)
+    """
 
     capacity: int
     rows: list[Example] = field(default_factory=list)
     seen: int = 0
 
     def add(self, rows: Iterable[Example], rng: Random) -> None:
-        """Offer each row to the sample. Once that is full, a row may replace a random one."""
+        """Offer each row to the sample. Once that is full, a row may replace a random one.
+
+        Args:
+            rows: The new examples.
+            rng: The strategy's `self.rng`, so that all ranks keep the same rows.
+        """
         for row in rows:
             self.seen += 1
             if len(self.rows) < self.capacity:
@@ -31,14 +48,25 @@ class Reservoir:
                 self.rows[slot] = row
 
     def draw(self, count: int, rng: Random) -> list[Example]:
-        """Return up to `count` rows, without replacement."""
+        """Return up to `count` rows, without replacement.
+
+        Args:
+            count: How many rows are wanted.
+            rng: The strategy's `self.rng`.
+        """
         return rng.sample(self.rows, min(count, len(self.rows)))
 
 
 @savable
 @dataclass
 class ReplayMemory:
-    """Upstream examples and past errors, kept apart so that neither crowds the other out."""
+    """Upstream examples and past errors, kept apart so that neither crowds the other out.
+
+    Args:
+        upstream: A sample of the examples of old skills.
+        errors: A sample of the errors of earlier updates.
+        upstream_share: The share of each draw that comes from `upstream`.
+    """
 
     upstream: Reservoir
     errors: Reservoir
@@ -46,10 +74,15 @@ class ReplayMemory:
 
     @property
     def rows(self) -> list[Example]:
+        """All of the examples that it holds."""
         return self.upstream.rows + self.errors.rows
 
     def drop_contradicted(self, feedback: Sequence[Example]) -> None:
-        """Drop the rows whose input has other answers in this newer feedback."""
+        """Drop the rows whose input has other answers in newer feedback.
+
+        Args:
+            feedback: The newer examples, oldest first.
+        """
         asked = {row.question for row in feedback if row.question}  # Quicker to look up than keys.
         newest = {row.key: row.answers for row in feedback}
         for reservoir in (self.upstream, self.errors):
@@ -62,7 +95,11 @@ class ReplayMemory:
     def draw(self, count: int, rng: Random) -> list[Example]:
         """Return up to `count` shuffled rows, `upstream_share` of them upstream.
 
-        A short side is made up for.
+        If one reservoir has too few, the other makes up for it.
+
+        Args:
+            count: How many rows are wanted.
+            rng: The strategy's `self.rng`.
         """
         # Rounding at random keeps the share right on average, even in draws of one row.
         upstream_count = int(count * self.upstream_share + rng.random())

@@ -34,27 +34,31 @@ class Vocabulary:
 
     def overlap(self, question: str, entry: int) -> float:
         """Return the share of an entry's words that `question` has too, each weighted by its rarity."""
-        asked, own = set(_words(question)), sorted(set(self._words[entry]))
-        return sum(self._rarity(word) for word in own if word in asked) / (sum(map(self._rarity, own)) or 1)
+        asked = set(_words(question))
+        stored = sorted(set(self._words[entry]))
+        shared = [word for word in stored if word in asked]
+        return sum(map(self._rarity, shared)) / (sum(map(self._rarity, stored)) or 1)
 
     def wordings(self, question: str, entry: int) -> tuple[Wording, Wording]:
         """Return the wordings of `question` and of an entry, around the rarest run of words in both."""
-        asked, own, spelt = _words(question), self._words[entry], TOKEN.findall(self._questions[entry])
-        runs = SequenceMatcher(None, asked, own, autojunk=False).get_matching_blocks()
-        first, second, size = max(runs, key=lambda run: sum(map(self._rarity, own[run.b : run.b + run.size])))
+        asked, stored = _words(question), self._words[entry]
+        spelt = TOKEN.findall(self._questions[entry])
+        runs = SequenceMatcher(None, asked, stored, autojunk=False).get_matching_blocks()
+        rarest = max(runs, key=lambda run: sum(map(self._rarity, stored[run.b : run.b + run.size])))
+        in_asked, in_stored, size = rarest
+        common_count = max(1, COMMON_SHARE * len(self._words))
 
         def is_common(place: int) -> bool:
-            return not spelt[place].istitle() and self._counts[own[place]] > max(
-                1, COMMON_SHARE * len(self._words)
-            )
+            return not spelt[place].istitle() and self._counts[stored[place]] > common_count
 
-        while size > 1 and is_common(second):
-            first, second, size = first + 1, second + 1, size - 1
-        while size > 1 and is_common(second + size - 1):
+        while size > 1 and is_common(in_stored):
+            in_asked, in_stored, size = in_asked + 1, in_stored + 1, size - 1
+        while size > 1 and is_common(in_stored + size - 1):
             size -= 1
-        sentence = max((place + 1 for place in range(first) if asked[place] in ".!"), default=0)
-        return Wording(asked[sentence:first], asked[first + size :]), Wording(
-            own[:second], own[second + size :]
+        sentence = max((place + 1 for place in range(in_asked) if asked[place] in ".!"), default=0)
+        return (
+            Wording(asked[sentence:in_asked], asked[in_asked + size :]),
+            Wording(stored[:in_stored], stored[in_stored + size :]),
         )
 
     def worded(self, wording: Wording) -> Iterator[int]:

@@ -19,36 +19,63 @@ class Space(Protocol):
     def spread(self, per_tensor: Tensor) -> Tensor:
         """Return a shard in which each element holds its parameter tensor's value."""
 
+    def whole(self, shard: Tensor, name: str) -> Tensor:
+        """Return one parameter tensor in its own shape, put together from all ranks' shards."""
+
 
 class Vector:
     """Weights, a gradient, or anything else of their shape.
 
     Arithmetic is element-wise and returns a new vector; `+=`, `-=` and `*=` work in place. Sums, norms
-    and inner products are over the whole model.
+    and inner products are over the whole model. Get one from the learner, as by `weights` or `vector`.
     """
 
     def __init__(self, shard: Tensor, space: Space) -> None:
         self._shard = shard
         self._space = space
 
+    def tensor(self, name: str) -> Tensor:
+        """Return a copy of one parameter tensor's numbers, in its own shape.
+
+        Args:
+            name: A key of `learner.shapes`.
+        """
+        return self._space.whole(self._shard, name)
+
     def dot(self, other: Vector) -> float:
+        """Return the inner product with another vector.
+
+        Args:
+            other: That vector.
+        """
         return self._space.tensor_sums(self._shard, other._shard).sum().item()
 
     def norm(self) -> float:
+        """Return the Euclidean length."""
         return math.sqrt(self.dot(self))
 
     def sum(self) -> float:
+        """Return the sum of all elements."""
         return self._space.tensor_sums(self._shard).sum().item()
 
     def tensor_dots(self, other: Vector) -> Vector:
-        """Return a vector in which each element holds the inner product over its own parameter tensor."""
+        """Return a vector in which each element holds the inner product over its own parameter tensor.
+
+        Args:
+            other: The vector to multiply by.
+        """
         return self._like(self._space.spread(self._space.tensor_sums(self._shard, other._shard)))
 
     def map(self, elementwise: Callable[[Tensor], Tensor]) -> Vector:
-        """Apply a function that treats each element on its own, such as `torch.sign`."""
+        """Apply a function that treats each element on its own, such as `torch.sign`.
+
+        Args:
+            elementwise: It gets this rank's flat shard, so it must not reduce or reorder.
+        """
         return self._like(elementwise(self._shard))
 
     def copy(self) -> Vector:
+        """Return a copy, which can be changed in place."""
         return self._like(self._shard.clone())
 
     def __add__(self, other: Vector | float) -> Vector:

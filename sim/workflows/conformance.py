@@ -21,6 +21,7 @@ from cluster.snapshot import Snapshot
 from cluster.trainer import TrainerSpec
 from sim.resolve.components import task_of
 from sim.resolve.load import Parts, load_config
+from sim.runtime.base_model import make_ready
 from sim.runtime.observer import Observer
 from sim.tasks.base import Task
 from sim.tasks.qa import generated
@@ -53,7 +54,7 @@ def check_strategies(
     alone: dict[str, Weights] = {}
     with closing(_RankGroup(cluster)) as group:
         task = task_of(load_config()).opened()
-        task.make_ready(group.ranks, observer.progress)
+        make_ready(task, group.ranks, observer.progress)
         scenario = _Scenario(task)
         for done, (label, parts) in enumerate(strategies.items()):
             observer.progress("Checking on one rank", done, len(strategies))

@@ -1,30 +1,21 @@
-"""Dealing rows to ranks and passes."""
+"""Sharing rows out among ranks and passes."""
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.passes import MOST_PADDING, deal
+from cluster.passes import MOST_PADDING, passes_of_rank
+
+GROUPS = st.lists(st.lists(st.integers(1, 600), min_size=1, max_size=3), max_size=30)
 
 
-@given(st.lists(st.integers(1, 600), max_size=30), st.integers(0, 2000), st.booleans(), st.integers(1, 4))
-def test_passes_hold_each_row_once_within_the_budget(lengths, tokens, pads, world_size):
-    dealt = [
-        deal(lengths, tokens, MOST_PADDING if pads else None, rank, world_size) for rank in range(world_size)
-    ]
-    assert len(set(map(len, dealt))) == 1
-    groups = [[lengths[index] for index in group] for own in dealt for group in own if len(group) > 1]
-    assert sorted(index for own in dealt for group in own for index in group) == list(range(len(lengths)))
-    assert all((max(group) * len(group) if pads else sum(group)) <= tokens for group in groups)
-    assert not pads or all(max(group) * len(group) - sum(group) <= MOST_PADDING for group in groups)
-
-
-@given(st.lists(st.integers(1, 300), max_size=30), st.integers(1, 600), st.booleans(), st.integers(1, 5))
-def test_ranks_get_every_row_once_in_as_many_passes(lengths, tokens, pads, world_size):
-    hands = [
-        deal(lengths, tokens, MOST_PADDING if pads else None, rank, world_size) for rank in range(world_size)
-    ]
-    groups = [group for hand in hands for group in hand]
-    assert len(set(map(len, hands))) == 1
-    assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
-    for own in ([lengths[index] for index in group] for group in groups if len(group) > 1):
-        assert (len(own) * max(own) if pads else sum(own)) <= tokens
+@given(GROUPS, st.integers(0, 4000), st.booleans(), st.integers(1, 5))
+def test_ranks_get_each_group_once_in_as_many_passes_within_the_budget(groups, tokens, pads, world_size):
+    padding = MOST_PADDING if pads else None
+    by_rank = [passes_of_rank(groups, tokens, padding, rank, world_size) for rank in range(world_size)]
+    passes = [indices for of_rank in by_rank for indices in of_rank]
+    assert len(set(map(len, by_rank))) == 1
+    assert sorted(index for indices in passes for index in indices) == list(range(len(groups)))
+    for indices in filter(lambda indices: len(indices) > 1, passes):
+        lengths = [length for index in indices for length in groups[index]]
+        size = len(lengths) * max(lengths) if pads else sum(lengths)
+        assert size <= tokens and size - sum(lengths) <= MOST_PADDING

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from strategies import Episode
+from strategies import Episode, Strategy
 from tests.support import scenarios
 from tests.support.parity import allowed, distance, expected
 from tests.support.ranks import train, trainer_of, weights_of
@@ -54,15 +54,15 @@ def test_checkpointing_keeps_less_and_repeats_the_dropout(one_rank, models):
 
 def test_until_fixed_trains_on_what_is_still_wrong_and_then_stops(one_rank, task):
     update = ADAMW.model_copy(update={"lr": 0.02, "epochs": 200, "batch_size": 8, "until_fixed": True})
-    trainer, rows = trainer_of(Scenario("finetune", update), task), examples(task, "evolving", 5)
-    learner, seen = trainer.learner, []
+    seen = []
 
-    def gradient(batch, plain=learner.gradient):
-        seen.append(learner.correct(batch))
-        return plain(batch)
+    class Watcher(Strategy):
+        def replay(self, batch):
+            seen.append(self.learner.correct(batch.rows))
+            return []
 
-    with patch.object(learner, "gradient", gradient):
-        assert 1 < trainer.update(Episode(1, rows, [])).steps < 200
+    trainer = trainer_of(Scenario("finetune", update), task, extra_parts={"watcher": Watcher})
+    assert 1 < trainer.update(Episode(1, examples(task, "evolving", 5), [])).steps < 200
     assert len(seen[0]) == 5 > len(seen[-1])
     assert not any(right for batch in seen[1:] for right in batch)
 
@@ -71,9 +71,9 @@ def test_until_fixed_keeps_the_rows_that_were_never_errors(one_rank, task):
     update = ADAMW.model_copy(update={"lr": 0.02, "epochs": 200, "batch_size": 99, "until_fixed": True})
     trainer, errors = trainer_of(Scenario("offline", update), task), examples(task, "evolving", 5)
     trainer.start()
-    with patch.object(trainer.learner, "gradient", wraps=trainer.learner.gradient) as gradient:
+    with patch.object(trainer.parts["offline"], "replay", return_value=[]) as replay:
         trainer.update(Episode(1, errors, []))
-    first, *_, last = (set(call.args[0]) for call in gradient.call_args_list)
+    first, *_, last = (set(call.args[0].rows) for call in replay.call_args_list)
     assert last - set(errors) == first - set(errors) != set()
     assert len(last) < len(first)
-    assert gradient.call_count < 200
+    assert replay.call_count < 200

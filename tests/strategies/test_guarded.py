@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from sim.core.errors import InputError
+from sim.models import probing
 from sim.resolve.load import load_config
 from sim.tasks.qa import drafting
 from strategies import Draft, Episode, Example, Query
@@ -169,11 +170,11 @@ def test_the_question_is_pooled_apart_from_its_context():
 @pytest.mark.parametrize(("answer", "sentence"), [("Oslo", "It is in oslo!"), ("Rome", "Ada keeps the cat.")])
 def test_the_probe_reads_the_sentence_of_the_answer(answer, sentence):
     query = Query("where is the cat Ada keeps", "Bo sleeps. Ada keeps the cat. It is in oslo!")
-    assert drafting._evidence(query, answer) == sentence
+    assert probing.evidence(query, answer) == sentence
 
 
 def test_a_long_probe_keeps_its_ends():
-    assert drafting._ends(range(10), 5) == (0, 1, 2, 8, 9)
+    assert probing.without_middle(range(10), 5) == (0, 1, 2, 8, 9)
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "gpt2", "chat"])
@@ -186,7 +187,7 @@ def test_drafts_depend_on_neither_the_batch_nor_the_label(models, name):
     )
     together = task.drafts(first, rows, probe, 4096)
     for row, draft in zip(rows, together, strict=True):
-        (answer,) = task.pretrained.generate(first, [row.inputs])
+        (answer,) = task.predict(first, [row.inputs])
         (alone,) = task.drafts(first, [task.example(Query(row.question, row.context), [answer])], probe, 1)
         torch.testing.assert_close(draft.features, alone.features, atol=1e-4, rtol=0)
         assert alone.correct

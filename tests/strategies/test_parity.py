@@ -16,6 +16,10 @@ from tests.support.reference import fisher, load
 from tests.support.scenarios import SCENARIOS
 
 
+def on_two_ranks(test):
+    return pytest.mark.slow(pytest.mark.xdist_group("two_ranks")(test))
+
+
 @pytest.fixture(scope="module")
 def two_ranks(models, tmp_path_factory):
     out = tmp_path_factory.mktemp("ranks")
@@ -38,6 +42,7 @@ def two_ranks(models, tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "stage"), [(name, stage) for name in SCENARIOS for stage in SCENARIOS[name].stages]
 )
+@on_two_ranks
 def test_two_ranks(two_ranks, models, name, stage):
     assert distance(two_ranks[name, stage], expected(models, name)) <= allowed(models, name)
 
@@ -49,15 +54,18 @@ def test_one_rank(one_rank, models, name):
     assert distance(ranks.weights_of(trainer), expected(models, name)) <= allowed(models, name)
 
 
+@on_two_ranks
 def test_a_snapshot_goes_on_under_another_stage(two_ranks, models):
     assert distance(two_ranks["moved"], expected(models, "ewc")) <= allowed(models, "ewc")
 
 
+@on_two_ranks
 def test_guarded_learns_the_same_on_two_ranks_as_on_one(two_ranks, one_rank, task):
     alone = ranks.decisions_of(ranks.train(scenarios.GUARDED, task))
     torch.testing.assert_close(two_ranks["guarded"], alone, atol=1e-3, rtol=1e-3)
 
 
+@on_two_ranks
 def test_grace_and_memory_learn_the_same_on_two_ranks_as_on_one(two_ranks, one_rank, task):
     (codebook,), (lookup,) = (ranks.train(each, task).responders() for each in scenarios.RESPONDING.values())
     torch.testing.assert_close(two_ranks["grace"], codebook.state(), atol=1e-3, rtol=1e-3)
@@ -66,6 +74,7 @@ def test_grace_and_memory_learn_the_same_on_two_ranks_as_on_one(two_ranks, one_r
     assert two_ranks["memory"]["threshold"] == pytest.approx(lookup.threshold, abs=1e-4)
 
 
+@on_two_ranks
 def test_stage_3_generates_with_uneven_rows(two_ranks, task):
     model = task.pretrained.load_model()
     model.load_state_dict(two_ranks["moved"], strict=False)
@@ -74,6 +83,7 @@ def test_stage_3_generates_with_uneven_rows(two_ranks, task):
 
 @pytest.mark.parametrize("stage", [1, 2, 3])
 @pytest.mark.parametrize("name", ranks.FISHERS)
+@on_two_ranks
 def test_two_ranks_share_out_the_fisher_of_single_examples(two_ranks, models, name, stage):
     task = SCENARIOS[name].task(models)
     model = load(task)

@@ -56,6 +56,10 @@ def loss(model, rows, update):
     return total + CHOICE_WEIGHT * sum(choices) / len(choices) if choices else total
 
 
+def logprob(model, row):
+    return logits(model, row).log_softmax(1)[range(len(row.targets)), row.targets].sum()
+
+
 def gradients(model, value, **settings):
     return torch.autograd.grad(value, parameters(model), materialize_grads=True, **settings)
 
@@ -132,6 +136,7 @@ def most_interfered(model, candidates, errors, update, count):
 class Reference:
     def __init__(self, scenario, task, upstream):
         self.update, self.upstream, self.model = scenario.update, upstream, load(task)
+        self.task = task
         self.parts = {
             name: BUILT_IN[name].Options(**scenario.options(name)) for name in scenario.strategy.split("+")
         }
@@ -157,6 +162,12 @@ class Reference:
                     *episode.successes,
                     *self.rngs["offline"].sample(self.upstream, offline.upstream_size),
                 ]
+            if dpo := self.parts.get("dpo"):
+                self.losers = {
+                    said.query: self.task.example(said.query, [said.rejected]) for said in episode.feedback
+                }
+                rows += [row for row in episode.successes if row.query in self.losers]
+                self.frozen = load(self.task) if dpo.reference == "base" else copy.deepcopy(self.model)
             if rows:
                 self.distilled = self.not_errors(episode) if "lwf" in self.parts else []
                 self.train(rows, Random(f"{SEED}/order/{episode.number}"))
@@ -178,6 +189,17 @@ class Reference:
             tops = [each.gather(1, old.topk(k).indices) for each in (old, new)]
             old, new = (torch.cat([top, 1 - top.sum(1, keepdim=True)], dim=1) for top in tops)
         return kl_div(new.log(), old.detach(), reduction="batchmean")
+
+    def preference(self, batch):
+        unpaired = [row for row in batch if row.query not in self.losers]
+        total = len(unpaired) * loss(self.model, unpaired, self.update) if unpaired else 0
+        for chosen in (row for row in batch if row.query in self.losers):
+            policy, frozen = (
+                logprob(model, chosen) - logprob(model, self.losers[chosen.query])
+                for model in (self.model, self.frozen)
+            )
+            total = total + torch.log1p(torch.exp(-self.parts["dpo"].beta * (policy - frozen.detach())))
+        return total / len(batch)
 
     def merge(self):
         if merge := self.parts.get("merge"):
@@ -203,7 +225,7 @@ class Reference:
 
     def step(self, batch, replay, share):
         model, parts, update = self.model, self.parts, self.update
-        total = errors = loss(model, batch, update)
+        total = errors = self.preference(batch) if "dpo" in parts else loss(model, batch, update)
         if replay:
             replayed = loss(model, replay, update)
             total = errors + replayed

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from cluster.config import UpdateConfig
-from strategies import Episode
+from strategies import Episode, Feedback
 from tests.support.tiny import dialogue_task_of, examples, task_of
 
 SEED = 5
@@ -19,6 +19,7 @@ OPTIONS = {
     "offline": {"upstream_size": 2},
     "lwf": {"lam": 30.0, "size": 4, "top_k": 10_000},
     "merge": {"share": 0.6},
+    "dpo": {"beta": 0.5},
     "memory": {"encoder": None},
     "grace": {"steps": 8, "radius": 0.3},
 }
@@ -57,6 +58,10 @@ SCENARIOS = {
     "lwf": Scenario("lwf", SGD),  # Its first gradient is 0 but for rounding, which AdamW would magnify.
     "lwf on the top tokens, merged toward f_0": Scenario(
         "lwf+merge", SGD, "chat", {"lwf": {"top_k": 3, "lam": 100.0}, "merge": {"toward": "initial"}}
+    ),
+    "dpo": Scenario("dpo", SGD),
+    "dpo against f_0, smoothed and with replay": Scenario(
+        "er+dpo", SGD.model_copy(update={"label_smoothing": 0.1}), "chat", {"dpo": {"reference": "base"}}
     ),
     "online ewc": Scenario("ewc", SGD, changes={"ewc": {"online": True, "decay": 0.5, "coefficient": 200.0}}),
     "ip_optim by element": Scenario(
@@ -97,9 +102,15 @@ def upstream(task):
 def episodes(task):
     """In batches of three, these errors give two ranks 2 + 1 rows, 1 + 1 rows, and 1 row + none."""
     rows = examples(task, "evolving", 14)
+    # Some errors have no rejected reply, and one success has one.
+    rejected = [
+        Feedback(number, row.answers, query=row.query, rejected="cats" + " tea" * (number % 3))
+        for number, row in enumerate(rows)
+        if number not in (1, 6, 7, 13)
+    ]
     return [
-        Episode(1, rows[:4], rows[12:]),
+        Episode(1, rows[:4], rows[12:], feedback=[*rejected[:3], rejected[-1]]),
         Episode(2, [], rows[12:]),
-        Episode(3, rows[4:9], []),
-        Episode(4, rows[9:12], []),
+        Episode(3, rows[4:9], [], feedback=rejected[3:6]),
+        Episode(4, rows[9:12], [], feedback=rejected[6:9]),
     ]
