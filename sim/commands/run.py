@@ -10,7 +10,6 @@ from sim.commands.terminal import Terminal
 from sim.config.layers import config_source
 from sim.config.row_settings import with_own_settings
 from sim.config.schema import Config
-from sim.core.errors import InputError
 from sim.core.wording import duration
 from sim.resolve.load import complete
 from sim.results.directory import REPORT
@@ -29,7 +28,8 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     source = config_source(arguments.config, arguments.log)
     config = config_of_run(source, arguments.settings, arguments.out, arguments.resume)
     is_demo = not (source or arguments.settings or arguments.resume or arguments.beside)
-    beside = _beside(config, BESIDE_THE_DEMO if is_demo else arguments.beside, arguments.resume)
+    other_strategy = BESIDE_THE_DEMO if is_demo else arguments.beside
+    beside = None if other_strategy is None else _beside(config, other_strategy)
     with without_collection():  # Bad input need not wait for these imports.
         from sim.report.subject import gather
         from sim.results.display import show_frontier, show_run
@@ -48,17 +48,13 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         terminal.display(display)
     print_decision(terminal, decision)
     took = "Took {total}: start-up {startup}, serving {serve}, updates {update}, evaluation {evaluate}."
-    seconds = {phase: duration(value) for phase, value in run.summary["seconds"].items()}
+    seconds = {phase: duration(value) for phase, value in run.facts.seconds}
     terminal.note("\n" + ("Took {total}." if beside else took).format(**seconds))
     terminal.note(f"Results: {run.path}\nReport:  {run.path / REPORT}")
     print_next_steps(terminal, decision)
     return 0
 
 
-def _beside(config: Config, strategy: str | None, resume: bool) -> Config | None:
-    if strategy is None:
-        return None
-    if resume:
-        raise InputError("--beside cannot be resumed. Leave it out, or use `evolvesim compare`, which can.")
+def _beside(config: Config, strategy: str) -> Config:
     other = with_own_settings(config.model_copy(update={"strategy": strategy}))
     return complete(other, may_be_unused=set(config.params))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
 from cluster.importing import import_at_once, without_collection
@@ -22,7 +22,7 @@ from sim.results.directory import (
     slug,
 )
 from sim.results.run import Run
-from sim.results.writer import as_yaml
+from sim.results.writer import RunWriter, as_yaml
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.resuming import has_checkpoint, may_go_on, reopened
 from sim.runtime.session import on_cluster
@@ -51,14 +51,19 @@ def run_simulation(
         _explaining_disk_errors(directory),
         observer.working_in(directory, config.cluster.local),
     ):
-        if (directory / SUMMARY).exists() and Run(directory).completed:
+        is_complete = (directory / SUMMARY).exists() and Run(directory).completed
+        if is_complete:
             _check_inputs(Run(directory), config, observer)
             observer.note("The run is already complete.")
             _save_budget(Run(directory), config.compare.budget)
-            _write_report(directory, observer)
-            drop_checkpoints(directory)  # A kill may have come just before that.
-        else:
-            _simulate(ResolvedConfig(config), beside, directory, observer, started)
+        resolved = ResolvedConfig(config)
+        writer = None if is_complete else resolved.writer(directory, started)
+        if writer or beside:
+            _simulate(resolved, writer, beside, directory, observer)
+        _write_report(directory, observer)
+        if writer:
+            writer.finish()  # Again, so that its seconds count the report and the run beside it.
+        drop_checkpoints(directory)  # A kill may have come just before an earlier attempt did so.
     return directory
 
 
@@ -84,12 +89,17 @@ def run_winner(config: Config, folder: Path, observer: Observer, work: str, if_i
 
 
 def _simulate(
-    resolved: ResolvedConfig, beside: Config | None, directory: Path, observer: Observer, started: float
+    resolved: ResolvedConfig,
+    writer: RunWriter | None,
+    beside: Config | None,
+    directory: Path,
+    observer: Observer,
 ) -> None:
+    """Take the run to its end, unless it is complete and so has no `writer`, and then the one beside it."""
     cluster = resolved.config.cluster
     with ExitStack() as resources:
         # Opened first, so that a run that is killed while it reads its data has its settings to resume with.
-        with resolved.writer(directory, started) as writer:
+        with writer or nullcontext():
             observer.stage("Reading the data")
             corpus = resolved.read_corpus()
             resources.enter_context(on_cluster(observer, cluster))
@@ -103,23 +113,24 @@ def _simulate(
             observer.stage("Building the pools")
             import_at_once("sim.models.loading")
             assets = RunAssets(resolved, corpus, for_many_runs=False)
-            assets.admit(resolved, is_new=not has_checkpoint(directory))
+            assets.admit(resolved, is_new=writer is not None and not has_checkpoint(directory))
             other = ResolvedConfig(beside) if beside else None
             if other:
                 assets.admit(other)
             assets.report(observer)
-            job = Job("run", resolved, assets, directory, observer, keeps_model=True, writer=writer)
-            executor.run(Experiment([job]))
+            if writer:
+                job = Job("run", resolved, assets, directory, observer, keeps_model=True, writer=writer)
+                executor.run(Experiment([job]))
         if other:
-            name = slug(other.config.strategy)
-            observer.note(f"\nNow the same stream, with {name}:")
+            job = Job(slug(other.config.strategy), other, assets, directory / BESIDE, observer)
+            if job.is_complete() and not job.change():
+                return
+            job.make_room()
+            observer.note(f"\nNow the same stream, with {job.name}:")
             try:
-                executor.run(Experiment([Job(BESIDE, other, assets, directory / BESIDE, observer)]))
+                executor.run(Experiment([job]))
             except RunError as error:  # The first run is whole without it.
-                observer.warn(f"{name}: {error}")
-            drop_checkpoints(directory / BESIDE)  # It is never resumed.
-    _write_report(directory, observer)
-    writer.finish()
+                observer.warn(f"{job.name}: {error}")
 
 
 @contextmanager
@@ -155,7 +166,7 @@ def _check_inputs(run: Run, config: Config, observer: Observer) -> None:
     try:
         resolved = ResolvedConfig(config)
         now = RunAssets(resolved, resolved.read_corpus()).fingerprints(resolved)
-        change = changed_inputs(run.summary["fingerprints"], now)
+        change = changed_inputs(run.facts.fingerprints, now)
     except InputError as error:
         change = str(error).rstrip(".")
     if change:

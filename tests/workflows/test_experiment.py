@@ -15,12 +15,13 @@ from sim.runtime.session import on_cluster
 from sim.workflows.experiment.base import Experiment, Job
 from sim.workflows.experiment.in_process import InProcess
 from sim.workflows.experiment.on_tune import OnTune
+from sim.workflows.simulate import run_simulation
 from tests.support.cluster import SHORT, TINY
-from tests.support.command import BROKEN
+from tests.support.command import BROKEN, ROOT
 
 
 class Recording(Experiment):
-    """It stops the job `poor` at its first report, and proposes `later` once another has completed."""
+    """It stops the job `poor` after its first episode, and proposes `later` once another has completed."""
 
     def __init__(self, jobs, later=None):
         super().__init__(jobs)
@@ -33,7 +34,7 @@ class Recording(Experiment):
         return job
 
     def should_stop(self, job, report):
-        return job.name == "poor"
+        return job.name == "poor" and report.episode > 0
 
     def on_report(self, job, report):
         self.reports.setdefault(job.name, []).append(report)
@@ -89,7 +90,7 @@ def test_jobs_fail_stop_complete_and_lead_to_others(job, tmp_path, execute):
     assert "ZeroDivisionError" in (tmp_path / "broken/error.log").read_text()
     assert experiment.ends == {"poor": "stopped", "first": "completed", "later": "completed"}
     episodes = {name: [report.episode for report in experiment.reports[name]] for name in ("poor", "later")}
-    assert episodes == {"poor": [1], "later": [1, 2, 3]}
+    assert episodes == {"poor": [0, 1], "later": [0, 1, 2, 3]}
     statuses = [sim.load(tmp_path / name).summary["status"] for name in ("broken", "poor", "first", "later")]
     assert statuses == ["failed", "interrupted", "completed", "completed"]
     assert sim.load(tmp_path / "first").queries.equals(sim.load(tmp_path / "later").queries)
@@ -97,8 +98,9 @@ def test_jobs_fail_stop_complete_and_lead_to_others(job, tmp_path, execute):
 
 def test_a_deadline_pauses_a_job_and_starts_no_other_and_the_job_goes_on_later(job, tmp_path):
     class OutOfTime(Recording):
-        def on_start(self, job):
-            self.deadline = time.time()
+        def on_report(self, job, report):
+            if report.episode == 1:
+                self.deadline = time.time()
 
     paused, cluster = job("paused"), job("paused").resolved.config.cluster
     first = OutOfTime([paused, job("never")])
@@ -111,3 +113,26 @@ def test_a_deadline_pauses_a_job_and_starts_no_other_and_the_job_goes_on_later(j
     for name in ("queries.jsonl", "metrics.csv", "weight_shift.jsonl"):
         assert (tmp_path / "paused" / name).read_bytes() == (tmp_path / "unbroken" / name).read_bytes()
     assert not (tmp_path / "paused/checkpoints").exists()
+
+
+def test_the_run_beside_another_goes_on_from_its_checkpoint_and_is_then_kept(models, tmp_path):
+    out, obstacle = tmp_path / "run", tmp_path / "obstacle"
+    settings = [*SHORT, *TINY, f"model.name={models / 't5'}", "cluster.local=true"]
+    settings += ["stream.episodes=5", "checkpoint.every=1"]
+    stumbling = [f"strategy={ROOT}/tests/support/plugins/stumbling.py:Stumbling"]
+    stumbling += [f"params.stumbling.obstacle={obstacle}"]
+
+    def run():
+        config, beside = load_config("demo", settings), load_config("demo", [*settings, *stumbling])
+        run_simulation(config, out, Silent(), time.time(), resume=True, beside=beside)
+        return [int(line.split()[0]) for line in (tmp_path / "updates").read_text().splitlines()]
+
+    obstacle.touch()
+    assert run() == [1, 2, 3]
+    first = (out / "summary.json").read_text()
+    assert (sim.load(out).completed, sim.load(out / "beside").completed) == (True, False)
+    obstacle.unlink()
+    assert run() == [1, 2, 3, 4, 5]
+    assert run() == [1, 2, 3, 4, 5]
+    assert sim.load(out / "beside").completed
+    assert (out / "summary.json").read_text() == first

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sim.config.layers import read_yaml
-from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, shared_settings
+from sim.config.schema import shared_settings
 from sim.core.errors import InputError
 from sim.core.wording import counted
 from sim.data.shortcomings import check_enough_to_compare
@@ -21,7 +21,6 @@ from sim.results.directory import (
     alone_in,
     drop_checkpoints,
     is_blank,
-    move_aside,
     new_directory,
 )
 from sim.results.logged import records_replies
@@ -32,7 +31,6 @@ from sim.results.sweep_state import Report
 from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer
-from sim.runtime.resuming import has_checkpoint
 from sim.runtime.session import on_cluster
 from sim.workflows.compare.export import write_tables
 from sim.workflows.compare.plan import ComparisonPlan
@@ -140,8 +138,7 @@ def _run(jobs: list[Job], most: int, plan: ComparisonPlan, directory: Path, obse
     with closing(InProcess(plan.config.cluster, "compare", most)) as executor:
         _write_index(plan, directory)
         for job in jobs:
-            if not has_checkpoint(job.directory) or _change(job):
-                move_aside(job.directory)
+            job.make_room()
         observer.stage(f"Running {len(executor.workers)} at a time")
         try:
             executor.run(_Rows(jobs, observer))
@@ -179,7 +176,7 @@ def _check_same_settings(directory: Path, plan: ComparisonPlan) -> None:
 def _check_same_inputs(directory: Path, assets: RunAssets) -> None:
     runs = (Run(summary.parent) for summary in directory.glob(f"runs/*/*/{SUMMARY}"))
     if finished := next((run for run in runs if run.completed), None):
-        _refuse(directory, changed_inputs(finished.summary["fingerprints"], assets.input_fingerprints))
+        _refuse(directory, changed_inputs(finished.facts.fingerprints, assets.input_fingerprints))
 
 
 def _refuse(directory: Path, change: str) -> None:
@@ -195,9 +192,9 @@ def _write_index(plan: ComparisonPlan, directory: Path, shipped: str | None = No
 
 
 def _is_finished(job: Job) -> bool:
-    if not (job.directory / SUMMARY).is_file() or not Run(job.directory).completed:
+    if not job.is_complete():
         return False
-    if change := _change(job):
+    if change := job.change():
         raise InputError(
             f"The finished run {job.directory} does not belong to this comparison: {change}. "
             "To keep both, give the new settings a row of their own, as STRATEGY@TAG with "
@@ -212,12 +209,3 @@ def _lacks_logged_replies(job: Job) -> bool:
     stream = job.assets.pools.stream
     has_replies = any(sample.logged for sample in (*stream.log, *stream.later))
     return has_replies and job.resolved.config.stream.holds_out and not records_replies(Run(job.directory))
-
-
-def _change(job: Job) -> str:
-    """Describe how a job differs from the run in its directory, if it does."""
-    run = Run(job.directory)
-    settings = changed_settings(run.config, job.resolved.config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS))
-    return settings or changed_inputs(
-        run.summary.get("fingerprints", {}), job.assets.fingerprints(job.resolved)
-    )

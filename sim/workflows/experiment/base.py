@@ -7,12 +7,17 @@ from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 
+from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.changes import changed_inputs, changed_settings
+from sim.results.directory import SUMMARY, move_aside
+from sim.results.run import Run
 from sim.results.space import Point
 from sim.results.sweep_state import Report
 from sim.results.writer import RunWriter
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import Observer, Silent
+from sim.runtime.resuming import has_checkpoint
 
 Outcome = Report | Exception
 """What a running job gives: a report after each evaluation, or the error that ended it."""
@@ -45,6 +50,21 @@ class Job:
     searched: Point = field(default_factory=dict)
     writer: RunWriter | None = None
 
+    def is_complete(self) -> bool:
+        """Tell whether its directory holds a completed run. `change` tells whether that is this job."""
+        return (self.directory / SUMMARY).is_file() and Run(self.directory).completed
+
+    def change(self) -> str:
+        """Describe how its settings, data, model or code differ from those of the run in its directory."""
+        run, ignored = Run(self.directory), (*MACHINE_SECTIONS, *COMMAND_SECTIONS)
+        settings = changed_settings(run.config, self.resolved.config, ignored)
+        return settings or changed_inputs(run.facts.fingerprints, self.assets.fingerprints(self.resolved))
+
+    def make_room(self) -> None:
+        """Rename whatever its directory holds, unless the job can go on from a checkpoint there."""
+        if not has_checkpoint(self.directory) or self.change():
+            move_aside(self.directory)
+
 
 class Experiment:
     """Jobs, a proposer, a stopper and a deadline, for either executor to carry out.
@@ -74,7 +94,7 @@ class Experiment:
         """Called when a job starts, and again if it has to start in another process."""
 
     def on_report(self, job: Job, report: Report) -> None:
-        """Called after each evaluation. A job that goes back to a checkpoint repeats some."""
+        """Called after each evaluation, from that of episode 0. Going back to a checkpoint repeats some."""
 
     def on_complete(self, job: Job, report: Report) -> None:
         """Called with a job's last report, once its directory is whole."""

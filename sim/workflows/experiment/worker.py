@@ -93,6 +93,8 @@ def _run_from_checkpoint(simulation: Simulation, job: Job) -> Iterator[Report]:
     """Run to the end, with a report after each evaluation but the last."""
     checkpoints = _Checkpoints(simulation, job)
     simulation.start(checkpoints.latest())
+    if simulation.episode == 0:
+        yield _report(simulation)
     while not simulation.is_over:
         simulation.advance()
         if not simulation.is_over:
@@ -136,14 +138,15 @@ class _Checkpoints:
 
 
 def _report(simulation: Simulation) -> Report:
-    summary = Run(simulation.writer.directory).summary
+    run = Run(simulation.writer.directory)
+    facts = run.facts
     return Report(
         episode=simulation.episode,
         progress=100 * simulation.resolved.components.stream.progress(simulation.config, simulation.episode),
         metrics=simulation.writer.totals.history[-1],
         initial=simulation.actors.simulator.call(Simulator.initial_metrics, simulation.eval_size),
-        means={column: summary["mean"][key] for column, key in simulation.card.means.items()},
-        compute_seconds=sum(summary["seconds"][part] for part in ("serve", "update", "evaluate")),
+        means={column: facts.mean[key] for column, key in simulation.card.means.items()},
+        compute_seconds=facts.seconds.serve + facts.seconds.update + facts.seconds.evaluate,
         team=simulation.actors.name,
-        nodes=summary["nodes"],
+        nodes=run.summary["nodes"],
     )

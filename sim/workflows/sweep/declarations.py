@@ -15,7 +15,7 @@ from ray.tune.search import sample
 
 import tune_spaces
 from sim.config.credentials import refuse_credentials
-from sim.config.data import ROLES
+from sim.config.data import is_source_list
 from sim.config.layers import read_yaml, suggestion
 from sim.core.errors import InputError
 from sim.results.space import Choice, Range, Space
@@ -86,7 +86,7 @@ def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 def _dimension(key: str, value: Any) -> Choice | Range | None:
     """Return the choices or the range that `value` declares, or None if every trial takes it as it is."""
     if isinstance(value, list | tuple | range):
-        if key.removeprefix("data.") in ROLES:
+        if is_source_list(key):
             raise ValueError("a list could be its value or its choices. Write {choice: [[a, b], [c]]}")
         return _choice(value)
     if isinstance(value, Mapping):

@@ -32,12 +32,11 @@ from sim.results.sweep_state import (
 )
 from sim.results.sweep_tables import conclusion, outcome, standings, trial_table
 from sim.results.writer import as_yaml, write_config, write_json
-from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
-from sim.runtime.observer import Observer, Silent
-from sim.runtime.session import on_cluster, plan_actors
-from sim.runtime.simulation import Simulation
+from sim.runtime.observer import EpisodeCount, Observer
+from sim.runtime.session import on_cluster
 from sim.workflows.experiment.base import Experiment, Job
+from sim.workflows.experiment.in_process import InProcess
 from sim.workflows.experiment.on_tune import OnTune
 from sim.workflows.simulate import run_winner
 from sim.workflows.sweep.outputs import Curves, Publisher, UriMirror
@@ -127,22 +126,28 @@ class SharedInputs:
 
     def prepare(self, observer: Observer) -> None:
         """Start a run of each strategy, which leaves in `assets` what the trials would each compute."""
-        config = self._strategies[0].config
-        start_actors, _ = plan_actors(config.cluster, "sweep-start")
-        self._strategies[0].share()
-        with start_actors() as actors:
-            self.assets.make_ready(actors.ranks, observer)
-            observer.stage("Evaluating the model as it was deployed")
-            self._start(ResolvedConfig(config.model_copy(update={"strategy": "frozen"})), actors)
-            observer.stage("Computing what the trials share")
+        config, work = self._strategies[0].config, "Computing what the trials share"
+        frozen = ResolvedConfig(config.model_copy(update={"strategy": "frozen"}))
+        observer.progress(work, 0, 0)
+        quiet = EpisodeCount(observer, work, {work: 0}).observer_of(work)
+        with (
+            closing(InProcess(config.cluster, "sweep-start")) as executor,
+            TemporaryDirectory(prefix="evolvesim-") as scratch,
+        ):
+            first, *others = (
+                Job("start", resolved, self.assets, Path(scratch, str(index)), quiet)
+                for index, resolved in enumerate([frozen, *self._strategies])
+            )
+            executor.run(_Starts([first]))
             with suppress(RunError):  # A strategy's fault is for its own trials to report.
-                for resolved in self._strategies:
-                    self._start(resolved, actors)
+                executor.run(_Starts(others))
 
-    def _start(self, resolved: ResolvedConfig, actors: ActorGroup) -> None:
-        with TemporaryDirectory(prefix="evolvesim-") as scratch:
-            writer = resolved.writer(Path(scratch), time.time())
-            Simulation(resolved, self.assets, actors, writer, Silent()).start()
+
+class _Starts(Experiment):
+    """Jobs that end before their first episode."""
+
+    def should_stop(self, job: Job, report: Report) -> bool:
+        return True
 
 
 class Trials(Experiment):
@@ -194,7 +199,7 @@ class Trials(Experiment):
 
     def on_report(self, job: Job, report: Report) -> None:
         trial, index = self._proposed[job.name]
-        if index == 0:
+        if index == 0 and report.episode > 0:
             trial.reports = [
                 *(earlier for earlier in trial.reports if earlier.episode < report.episode),
                 report,
