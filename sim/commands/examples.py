@@ -16,8 +16,9 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         raise InputError(f"{folder} already exists, and is never overwritten. Use it, or name a new folder.")
     try:
         folder.mkdir(parents=True)
-        for file in (each for each in files("evolvesim_examples").iterdir() if each.is_file()):
-            shutil.copyfile(str(file), folder / file.name)
+        for file in files("evolvesim_examples").iterdir():
+            if file.is_file():
+                shutil.copyfile(str(file), folder / file.name)
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     terminal.note(f"Examples: {folder.absolute()}")

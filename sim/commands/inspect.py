@@ -35,7 +35,8 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         terminal.note(f"  Because {reason}: {_listed(places)}")
     for hint in (*log.notes, *_hints(found)):
         terminal.warn(hint)
-    if errors := found.errors:
+    errors = found.errors
+    if errors:
         more = [f"And {len(errors) - SHOWN:,} more."] if len(errors) > SHOWN else []
         raise InputError(
             "\n".join([f"{counted(len(errors), 'row')} cannot be read.", *errors[:SHOWN], *more])

@@ -69,7 +69,7 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
     run.add_argument(
         "--beside",
         metavar="STRATEGY",
-        help="run this strategy too, and show both; --resume leaves it out (the plain demo: finetune)",
+        help="run this strategy too, and show both; give it again with --resume (the plain demo: finetune)",
     )
 
     inspect = add("inspect", "Show how a log is read. It needs no model.", configured=False)

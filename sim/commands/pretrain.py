@@ -17,6 +17,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
 
     model = pretrain(config, arguments.out, arguments.resume, terminal)
     command = ["evolvesim", "run", "--config", str(model.parent / CLAIM), f"model.name={model}"]
-    command += ["data.corpus=generated"] * (config.data.corpus == "generated")
+    if config.data.corpus == "generated":
+        command.append("data.corpus=generated")
     terminal.note(f"Model: {model}\nSimulate it: {shlex.join(command)}")
     return 0

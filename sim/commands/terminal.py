@@ -150,14 +150,18 @@ class Terminal(Observer):
         self._paces[card.episode] = Pace(time.monotonic(), number)
 
     def progress(self, work: str, done: float, total: float) -> None:
-        is_new, left, now = work not in self._paces, self._time_left(work, done, total), time.monotonic()
+        is_new = work not in self._paces
+        left = self._time_left(work, done, total)
+        now = time.monotonic()
         self._move_bar(work if total or not done else f"{work}: {done:,}", done, total, left)
         least, most = SECONDS_BETWEEN_LINES
         is_due = now - self._last_line >= min(max((now - self._paces[work].since) / 10, least), most)
         if self._bar.disable and (is_new or (is_due and done)):
             self._last_line = now
             amount = f"{done / total:.0%}" if total else f"{done:,}"
-            self.note(f"{work}: {amount}" + f", {left} left" * bool(left) if done else f"{work}...")
+            if left:
+                amount += f", {left} left"
+            self.note(f"{work}: {amount}" if done else f"{work}...")
 
     def _time_left(self, work: str, done: float, total: float) -> str:
         if not done or work not in self._paces:  # What came before its start says nothing of its pace.

@@ -17,8 +17,9 @@ RANDOM_TEXT = re.compile(r"(?=.*\d)[\w.=+/-]{16,}")
 
 def is_credential(key: str, value: Any) -> bool:
     """Tell whether a setting is a secret, by its name or by the form of its value."""
-    if not isinstance(value, str | int) or isinstance(value, bool) or not (text := str(value)):
+    if not isinstance(value, str | int) or isinstance(value, bool) or value == "":
         return False
+    text = str(value)
     looks_secret = key.lower().endswith(("token", "key")) and RANDOM_TEXT.fullmatch(text)
     return bool(SECRET_NAME.search(key) or looks_secret) or without_credentials(text) != text
 

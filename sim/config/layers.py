@@ -18,10 +18,9 @@ FOR_LOGS = "log"
 MOST_BYTES = 1_000_000
 MOST_LEVELS = 32
 TEXTS = ("model.prompt", "generate.system")
-FAST = {
-    "model.precision": ("fp32", "auto"),
-    "model.train_embeddings": (True, False),
-    "update.until_fixed": (False, True),
+FAST: dict[bool, dict[str, Any]] = {
+    False: {"model.precision": "fp32", "model.train_embeddings": True, "update.until_fixed": False},
+    True: {"model.precision": "auto", "model.train_embeddings": False, "update.until_fixed": True},
 }
 """What `fast=false` and `fast=true` stand for."""
 Tree = dict[str, Any]
@@ -150,9 +149,10 @@ def _spell_out_fast(tree: Tree) -> Tree:
     """Replace `fast` by the keys that it stands for. Keys that are given beside it win."""
     if "fast" not in tree:
         return tree
-    if not isinstance(fast := tree.pop("fast"), bool):
+    fast = tree.pop("fast")
+    if not isinstance(fast, bool):
         raise InputError(f"fast={fast!r}: it should be true or false.")
-    return merge(nest({key: values[fast] for key, values in FAST.items()}), tree)
+    return merge(nest(FAST[fast]), tree)
 
 
 def _parse_value(text: str) -> Any:

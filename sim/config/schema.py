@@ -222,8 +222,8 @@ class PretrainConfig(Section):
 
     def over(self, update: UpdateConfig) -> UpdateConfig:
         """Return `update` with this section's settings in place of its own."""
-        own = self.model_dump(include={"lr", "head_lr", "epochs", "batch_size"})
-        return update.model_copy(update=own | {"schedule": self.schedule or update.schedule})
+        settings = self.model_dump(include={"lr", "head_lr", "epochs", "batch_size"})
+        return update.model_copy(update=settings | {"schedule": self.schedule or update.schedule})
 
 
 class CompareConfig(Section):

@@ -26,7 +26,15 @@ def without_credentials(text: str) -> str:
 
 
 class InputError(ExplainedError, ValueError):
-    """A config, file or argument that cannot be used. The message names it, and the cause."""
+    """A config, file or argument that cannot be used.
+
+    Args:
+        message: Names it, and the cause. Credentials in it are hidden, and control characters spelt out.
+
+    Example:
+        >>> print(InputError("Cannot reach https://ada:secret@example.com."))
+        Cannot reach https://***@example.com.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(without_credentials(message)))  # Messages quote what the user typed.

@@ -105,10 +105,7 @@ class Sample:
             feedback: What `strategies.feedback.interpret` returned.
             changes: Further fields to replace.
         """
-        is_known = feedback.answers is not None
-        return replace(
-            self, answers=feedback.answers or (), judged=is_known, rejected=feedback.rejected, **changes
-        )
+        return replace(self, **labels_in(feedback), **changes)
 
     def row(self) -> dict[str, Any]:
         """Return its columns in a run's files."""
@@ -118,6 +115,15 @@ class Sample:
         rejected = None if self.judged else self.rejected
         rare = {"untrainable": self.flaw, "rejected": rejected, "agreement": self.is_agreement}
         return row | {name: value for name, value in rare.items() if value}
+
+
+def labels_in(feedback: Feedback) -> dict[str, Any]:
+    """Return the fields of a sample that interpreted feedback decides."""
+    return {
+        "answers": feedback.answers or (),
+        "judged": feedback.answers is not None,
+        "rejected": feedback.rejected,
+    }
 
 
 def query_key(query: Query) -> str:

@@ -28,7 +28,7 @@ def figure(value: float | None, missing: str = "–", signed: bool = False, deci
     if value is None or math.isnan(value):
         return missing
     form = f".{decimals}f" if abs(value) < 1e6 else ".3g"
-    return format(value, f"{'+' * signed}z{form}")
+    return format(value, f"+z{form}" if signed else f"z{form}")
 
 
 def duration(seconds: float) -> str:

@@ -1,1 +1,1 @@
-"""Reading data files, and dealing their samples to pools."""
+"""Reading data files, and splitting their samples into pools."""

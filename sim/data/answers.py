@@ -61,8 +61,9 @@ def list_in_cell(cell: str) -> Any:
 
 def is_printed_list(cell: Any, context: Any) -> bool:
     """Tell whether a cell under `answer` is a list, and not a quote from the context."""
-    if not isinstance(cell, str) or (cell := cell.strip()) in str(context):
+    if not isinstance(cell, str) or cell.strip() in str(context):
         return False
+    cell = cell.strip()
     if PRINTED_NUMBERS.fullmatch(cell):
         raise ValueError(
             f"the answer {cell:.40} could be one answer or several. Put it in an `answers` column, "

@@ -45,7 +45,8 @@ def _commit_of(described: str) -> str:
         info = huggingface_hub.dataset_info(source.hub, revision=source.revision, timeout=SECONDS_TO_ANSWER)
     except Exception as error:
         is_refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
-        if is_refused or not (kept := list(_folder(source).glob(f"*{SUFFIX}"))):
+        kept = list(_folder(source).glob(f"*{SUFFIX}"))
+        if is_refused or not kept:
             raise _refusal(source, error) from error
         return max(kept, key=lambda file: file.stat().st_mtime).name.removesuffix(SUFFIX)
     return str(info.sha)
@@ -58,7 +59,8 @@ def _cached_rows(source: HubSource, commit: str) -> Iterator[tuple[int, Any]]:
         file.parent.chmod(0o700)  # The dataset may be private.
         with FileLock(file.with_name(".lock")):
             if not file.exists():  # Another command may have fetched it meanwhile.
-                with gzip.open(draft := file.with_name(DRAFT), "wt", compresslevel=1) as lines:
+                draft = file.with_name(DRAFT)
+                with gzip.open(draft, "wt", compresslevel=1) as lines:
                     lines.writelines(
                         json.dumps(row, default=str) + "\n" for row in _fetched_rows(source, commit)
                     )

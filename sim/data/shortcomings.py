@@ -28,17 +28,22 @@ def shortcomings(config: Config, corpus: Corpus, pools: Pools) -> Iterator[str]:
         yield from _of_feedback(pools)
     if config.stream.first_part:
         yield from _of_first_part(config, pools)
-    elif any(each.split != "test" for each in pools.held_out.get("ukr", ())) and not corpus["upstream_test"]:
+    elif (
+        any(sample.split != "test" for sample in pools.held_out.get("ukr", ()))
+        and not corpus["upstream_test"]
+    ):
         yield ON_TRAINING_DATA.format("ukr")
     if pools.shares_articles:
         by_article = config.data.split_by == "article"
         cause = "a source has too few articles" if by_article else "data.split_by is context"
         yield f"Held-out questions share articles with other pools, which flatters them: {cause}."
-    empty = [key for key, samples in pools.held_out.items() if not (samples or key == CALIBRATION)]
-    if empty := [key for key in empty if key in ("ukr", LATER) or not config.stream.first_part]:
+    expected = ("ukr", LATER) if config.stream.first_part else pools.held_out.keys() - {CALIBRATION}
+    empty = [key for key, samples in pools.held_out.items() if key in expected and not samples]
+    if empty:
         yield f"The data has no held-out questions for {', '.join(empty)}, which will be missing."
-    if seen := pools.seen_in_log:
-        yield f"The log shares a context with {counted(seen, 'held-out question')}, now left out."
+    if pools.seen_in_log:
+        seen = counted(pools.seen_in_log, "held-out question")
+        yield f"The log shares a context with {seen}, now left out."
     if stream.log and not pools.memory:
         yield "There is no upstream data to replay, or to take a Fisher from."
     for role, samples in (("evolving", stream.evolving), ("ood", stream.ood)):
@@ -108,15 +113,15 @@ def _is_corrected(sample: Sample) -> bool:
 
 def _of_first_part(config: Config, pools: Pools) -> Iterator[str]:
     tested = pools.held_out.get("ukr", ())[: config.eval.size]
-    own = sum(sample.is_agreement for sample in tested)
+    agreed = sum(sample.is_agreement for sample in tested)
     agreement = (
-        f" Nobody judged {own:,} of the {len(tested):,} queries that ukr is measured on. "
+        f" Nobody judged {agreed:,} of the {len(tested):,} queries that ukr is measured on. "
         "There the first version's own answer counts as right, so ukr and nfr partly measure agreement "
         "with it, and fall when an answer changes for the better too."
     )
     yield (
         f"There is no data.upstream, so the first {config.stream.first_part:.0%} of the log stands for what "
-        "must not be forgotten." + agreement * bool(own)
+        "must not be forgotten." + (agreement if agreed else "")
     )
     if pools.recurs_in_log:
         yield "Nearly all inputs or contexts of that part come again with feedback, which flatters ukr."

@@ -26,14 +26,15 @@ def table_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
         if line.replace(delimiter, "").strip():
             skip(f"line {number}", ABOVE_HEADER)
     table: _Table | None = None
-    for place, cells, own_lines in _split_rows(chain(head[start:], lines), start, delimiter):
+    for place, cells, row_lines in _split_rows(chain(head[start:], lines), start, delimiter):
         names = list(map(column_name, cells))
-        if is_header := table is None or columns.follows(table.header, names):
+        is_header = table is None or columns.follows(table.header, names)
+        if is_header:
             if table:
                 table.end()
             table = _Table(names, columns, delimiter)
         assert table
-        if _swallows_rows(own_lines, delimiter, len(table.header), len(cells)):
+        if _swallows_rows(row_lines, delimiter, len(table.header), len(cells)):
             raise ValueError(
                 f"a quote that opens on {place} takes in the rows after it. If it belongs to the text, put "
                 "the cell in quotes and double it; if the rows are one, save the file as JSON Lines"
@@ -94,16 +95,16 @@ def _split_rows(
     lines: Iterable[str], start: int, delimiter: str
 ) -> Iterator[tuple[str, list[str], list[str]]]:
     """Yield the place, the cells and the lines of each row. `start` lines of the file came before."""
-    own_lines: list[str] = []
+    row_lines: list[str] = []
 
     def noted(line: str) -> str:
-        own_lines.append(line)
+        row_lines.append(line)
         return line
 
     reader = csv.reader(map(noted, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         place = f"line {start + reader.line_num + 1}"
-        own_lines.clear()
+        row_lines.clear()
         try:
             cells = next(reader, None)
         except csv.Error as error:
@@ -112,7 +113,7 @@ def _split_rows(
             raise ValueError(f"the row on {place} is malformed ({error}); check its quotes") from error
         if cells is None:
             return
-        yield place, cells, own_lines
+        yield place, cells, row_lines
 
 
 def _swallows_rows(lines: list[str], delimiter: str, columns: int, cells: int) -> bool:

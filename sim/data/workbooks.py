@@ -29,7 +29,8 @@ def workbook_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
                 continue
             rows = _numbered_rows(sheet)
             head = list(islice(rows, MOST_LINES_ABOVE_HEADER))
-            if (start := _find_header(head, columns)) is not None:
+            start = _find_header(head, columns)
+            if start is not None:
                 has_header = True
                 for number in (number for number, cells in head[:start] if any(cells)):
                     skip(f"{name}, row {number}", ABOVE_HEADER)
@@ -76,7 +77,8 @@ def _named_rows(rows: Iterator[tuple[int, list[str]]], sheet: str, columns: Colu
     for number, cells in rows:
         names = list(map(column_name, cells))
         if not header or columns.follows(header, names):
-            check_header(header := names, columns)
+            header = names
+            check_header(header, columns)
         elif any(names):
             yield f"{sheet}, row {number}", dict(zip(header, cells + [""] * len(header), strict=False))
 

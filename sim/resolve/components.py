@@ -62,7 +62,8 @@ def validated(layers: Sequence[Layer]) -> Config:
 
 def task_of(config: Config) -> Task:
     """Return the task with its scorer. Its model is not opened yet."""
-    task, scorer = _find(config.task, Task, TASKS), config.scorer and _find(config.scorer, Scorer, SCORERS)
+    task = _find(config.task, Task, TASKS)
+    scorer = _find(config.scorer, Scorer, SCORERS) if config.scorer else None
     return task(options_of(task, config), config, scorer(options_of(scorer, config)) if scorer else None)
 
 
@@ -83,12 +84,14 @@ class Components:
         if self.stream.serves and not task.stream.serves:
             raise InputError(f"stream.source={config.stream.source} serves queries; task={task.name} cannot.")
         self.stream_options = options_of(self.stream, config)
-        added = ["ekg", "far"] * task.abstains + [LATER] * config.stream.holds_out
+        added = ["ekg", "far"] if task.abstains else []
+        if config.stream.holds_out:
+            added.append(LATER)
         added += ["forgetting", "bwt", *config.metrics]
-        metrics = list(dict.fromkeys([*task.metrics, *(_find(each, Metric, METRICS) for each in added)]))
+        metrics = list(dict.fromkeys([*task.metrics, *(_find(name, Metric, METRICS) for name in added)]))
         self.metrics = [metric(options_of(metric, config)) for metric in metrics]
         scorer = type(task.judge.scorer)
-        scorers = [scorer] * bool(config.scorer or scorer not in SCORERS.values())
+        scorers = [scorer] if config.scorer or scorer not in SCORERS.values() else []
         self.configurable: list[type[Plugin]] = [type(task), *scorers, *metrics, chosen]
         """The classes whose options the config can set."""
         self.classes = list(dict.fromkeys([*self.configurable, self.stream, scorer]))

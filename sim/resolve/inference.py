@@ -17,7 +17,8 @@ from sim.tasks.base import Task
 from sim.tasks.builtin import TASKS
 from sim.tasks.reading import read_log
 
-LIMITS = {"model.max_input_tokens": (128, 2048), "model.max_answer_tokens": (16, 512)}
+INPUT_LIMIT, ANSWER_LIMIT = "model.max_input_tokens", "model.max_answer_tokens"
+LIMITS = {INPUT_LIMIT: (128, 2048), ANSWER_LIMIT: (16, 512)}
 """The least and the most that each limit is inferred to be."""
 FITTING_SHARE = 0.99
 """The share of the log's texts that the limits are to hold whole."""
@@ -26,63 +27,76 @@ AROUND_INPUT = 64
 MOST_MEASURED = 2000
 JUDGED_IN_AN_EPISODE = 32
 EPISODES = (8, 50)
+"""The fewest and the most episodes that an inferred `stream.size` makes."""
+ONLY_THUMBS_DOWN = "has only thumbs down, which give nothing to learn. It needs corrections or thumbs up too"
 
 
 def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer]:
-    """Return `layers`, with what the log tells under them, if they stand on the config `log`."""
+    """Return `layers`, with what the log tells under them, if they stand on the config `log`.
+
+    Args:
+        layers: The layers of the config's files.
+        above: The layers that will go over those, such as the command line's. They are not returned.
+    """
     if all(layer.built_in != FOR_LOGS for layer in layers):
         return list(layers)
-    given = flatten(combine(every := [*layers, *above]))
+    given = flatten(combine([*layers, *above]))
     if not given.get("stream.log"):
         raise InputError(f"The config '{FOR_LOGS}' needs a log. Give --log FILE.")
     if not given.get("model.name"):
         raise InputError("--log needs the model to simulate. Add model.name=NAME, a hub name or a folder.")
     inferred: Tree = {}
     if "task" not in given:
-        inferred["task"] = _suited_task(validated(every))
-    own = Layer(nest(task_of(validated([Layer(inferred), *every])).log_defaults), built_in=FOR_LOGS)
-    layers = [each for layer in layers for each in ([layer, own] if layer.built_in == FOR_LOGS else [layer])]
-    task = task_of(config := validated([Layer(inferred), *layers, *above]))
+        inferred["task"] = _matching_task(validated([*layers, *above]))
+    log_defaults = task_of(validated([Layer(inferred), *layers, *above])).log_defaults
+    with_defaults = []
+    for layer in layers:
+        with_defaults.append(layer)
+        if layer.built_in == FOR_LOGS:
+            with_defaults.append(Layer(nest(log_defaults), built_in=FOR_LOGS))
+    config = validated([Layer(inferred), *with_defaults, *above])
+    task = task_of(config)
     with blaming_input(task.classes):
         samples = read_log(task).samples
     if not any(sample.judged for sample in samples):
-        has_thumbs = any(sample.rejected for sample in samples)
-        only_down = "has only thumbs down, which give nothing to learn. It needs corrections or thumbs up too"
-        raise InputError(f"{config.stream.log} {only_down if has_thumbs else NOTHING_TO_JUDGE_BY}.")
+        cause = ONLY_THUMBS_DOWN if any(sample.rejected for sample in samples) else NOTHING_TO_JUDGE_BY
+        raise InputError(f"{config.stream.log} {cause}.")
     inferred["stream.size"] = _episode_size(config, samples)
     if config.model.name != DEMO_MODEL and not set(LIMITS) <= set(given):
         inferred |= _limits(task, samples, given)
-    return [Layer(nest(inferred), built_in=FOR_LOGS), *layers]
+    return [Layer(nest(inferred), built_in=FOR_LOGS), *with_defaults]
 
 
 def describe_log(task: Task, log: LoggedQueries) -> Iterator[str]:
-    """Yield sentences on how a log was read and parted, and on the settings that it may have decided."""
+    """Yield sentences on how a log was read and split, and on the settings that it may have decided."""
     config, stream = task.config, task.config.stream
     if not log.samples:
         return
-    fullest = {layout.title: layout for layout in sorted(log.layouts, key=lambda each: len(each.columns))}
+    fullest = {layout.title: layout for layout in sorted(log.layouts, key=lambda found: len(found.columns))}
     known = sum(sample.judged for sample in log.samples)
     yield (
         f"Log: {counted(len(log.samples), 'query', 'queries')}, {known:,} of them with a right answer. "
         f"Layout: {'; '.join(map(str, fullest.values()))}."
     )
     if stream.first_part or stream.last_part:
-        model, parts = config.model, parts_of_log(config, len(log.samples))
-        writes = "model.max_answer_tokens" not in task.ignored_keys
+        settings = {
+            "task": task.name,
+            "scorer": task.judge.scorer.name,
+            INPUT_LIMIT: config.model.max_input_tokens,
+            ANSWER_LIMIT: config.model.max_answer_tokens,
+            "stream.size": stream.size,
+        }
+        typed = (f"{key}={value}" for key, value in settings.items() if key not in task.ignored_keys)
+        yield f"Inferred, where you did not say: {' '.join(typed)}"
+        parts = parts_of_log(config, len(log.samples))
+        first = f"the first {len(parts.first):,} queries stand in for upstream data, " if parts.first else ""
         yield (
-            f"Inferred, where you did not say: task={task.name} scorer={task.judge.scorer.name} "
-            f"model.max_input_tokens={model.max_input_tokens} "
-            + f"model.max_answer_tokens={model.max_answer_tokens} " * writes
-            + f"stream.size={stream.size}"
-        )
-        yield (
-            "Parts: "
-            + f"the first {len(parts.first):,} queries stand in for upstream data, " * bool(parts.first)
-            + f"{len(parts.replayed):,} are replayed, and {len(parts.later):,} later ones are held out."
+            f"Parts: {first}{len(parts.replayed):,} are replayed, "
+            f"and {len(parts.later):,} later ones are held out."
         )
 
 
-def _suited_task(config: Config) -> str:
+def _matching_task(config: Config) -> str:
     samples = logged_queries(config).samples
     from sim.models.loading import read_architecture  # A bad log need not wait for transformers.
 
@@ -111,13 +125,13 @@ def _limits(task: Task, samples: Sequence[Sample], given: Tree) -> dict[str, int
         return given.get(key) or min(max(8 * ceil(needed / 8), least), most)
 
     prompts = " ".join(task.prompts)
-    texts = [f"{prompts} {each.chat or f'{each.question} {each.context}'}" for each in samples]
-    inputs = limit("model.max_input_tokens", texts, AROUND_INPUT)
-    answers = limit("model.max_answer_tokens", [each.answers[0] for each in samples if each.answers], 2)
+    queries = [sample.chat or f"{sample.question} {sample.context}" for sample in samples]
+    inputs = limit(INPUT_LIMIT, [f"{prompts} {query}" for query in queries], AROUND_INPUT)
+    answers = limit(ANSWER_LIMIT, [sample.answers[0] for sample in samples if sample.answers], 2)
     if positions := usable_positions(files.architecture):
-        writes = "model.max_answer_tokens" not in task.ignored_keys
-        shares_positions = writes and not files.architecture.is_encoder_decoder
-        answers = given.get("model.max_answer_tokens") or min(answers, positions // 2)
-        inputs = max(8, min(inputs, positions - answers * shares_positions))
-    limits = zip(LIMITS, (inputs, answers), strict=True)
-    return {key: tokens for key, tokens in limits if key not in task.ignored_keys}
+        answers = given.get(ANSWER_LIMIT) or min(answers, positions // 2)
+        if ANSWER_LIMIT not in task.ignored_keys and not files.architecture.is_encoder_decoder:
+            positions -= answers  # The prompt and the answer share them.
+        inputs = max(8, min(inputs, positions))
+    limits = {INPUT_LIMIT: inputs, ANSWER_LIMIT: answers}
+    return {key: tokens for key, tokens in limits.items() if key not in task.ignored_keys}

@@ -9,7 +9,7 @@ from sim.config.credentials import refuse_credentials
 from sim.config.inheritance import combine
 from sim.config.layers import ConfigSource, Layer, Overrides, Tree, read_config, read_overrides, suggestion
 from sim.config.row_settings import with_own_settings
-from sim.config.schema import MOST_EPISODES, Config, FixedKeys
+from sim.config.schema import MOST_EPISODES, Config, FixedKeys, StreamConfig
 from sim.config.validation import options_of, validate
 from sim.core.errors import InputError
 from sim.data.logs.events import count_episodes
@@ -32,41 +32,67 @@ Triggers = Mapping[str, tuple[type[Trigger], Options]]
 def load_config(
     source: ConfigSource = "demo", overrides: Overrides = (), below: Sequence[Layer] = ()
 ) -> Config:
+    """Return the checked and complete config of one run.
+
+    Args:
+        source: A built-in config's name, a YAML file, or a log.
+        overrides: Settings that win over it, as `key=value` texts or as a mapping with dotted keys.
+        below: Layers that it wins over, such as what a resumed run keeps.
+
+    Example:
+        >>> load_config("demo", ["strategy=er+l2", "params.l2.lam=0.5"]).params["l2"]["lam"]
+        0.5
+    """
     changes = read_overrides(overrides)
-    file = with_inferred([*below, *read_config(source)], [Layer(changes)])
-    config = with_own_settings(validated([*file, Layer(changes)]))
-    # The file's options for a class of its own lapse once an override takes that class away.
-    lapsed = set(combine(file).get("params") or ()) - set(changes.get("params") or ())
+    files = with_inferred([*below, *read_config(source)], [Layer(changes)])
+    config = with_own_settings(validated([*files, Layer(changes)]))
+    # A file's options for a class of its own lapse once an override takes that class away.
+    lapsed = set(combine(files).get("params") or ()) - set(changes.get("params") or ())
     return complete(config, may_be_unused=lapsed if {"strategy", "trigger"} & set(changes) else set())
 
 
 def complete(config: Config, may_be_unused: set[str]) -> Config:
-    """Return `config` with whole paths, with every option in use spelt out, and with its log's length."""
+    """Return `config` with whole paths, with every option in use spelt out, and with its log's length.
+
+    Args:
+        config: A config that has passed its schema.
+        may_be_unused: The names under `params` that are dropped, and not refused, if no part has them.
+    """
     components = Components(config)
     components.stream.check(config)
     serving = [name for name, (part, _) in parts_of(config).items() if responds(part)]
     if serving and not components.stream.serves:
         raise InputError(f"'{serving[0]}' changes served answers, and task={config.task} serves no queries.")
     _check_weights(config, components.scorecard)
-    stream = config.stream.model_copy(
-        update={"source": config.stream.source and located(config.stream.source)}
-    )
+    changes = {
+        "strategy": "+".join(split(config.strategy)),
+        "trigger": "+".join(split(config.trigger)),
+        "task": located(config.task),
+        "scorer": config.scorer and located(config.scorer),
+        "metrics": list(map(located, config.metrics)),
+        "stream": _stream(config, components),
+        "params": _params(config, components, may_be_unused),
+    }
+    return config.model_copy(update=changes | _plugin_sections(config, components))
+
+
+def _stream(config: Config, components: Components) -> StreamConfig:
+    """Return the `stream` section with as many episodes as its log makes, if it has one."""
+    stream = config.stream
+    changes: Tree = {"source": stream.source and located(stream.source)}
     if stream.first_part and any(role.startswith("upstream") for role, _ in sources_of(components.task)):
-        stream = stream.model_copy(update={"first_part": 0.0})
-    if stream.log and not stream.served:  # A server's log replaces it, so it may be gone.
+        changes["first_part"] = 0.0
+    if stream.served:  # It replaces `stream.log`, which may be gone.
+        changes["episodes"] = episodes = count_episodes(Path(stream.served))
+        if episodes > MOST_EPISODES:
+            raise InputError(f"{stream.served} has {episodes:,} episodes; the limit is {MOST_EPISODES:,}.")
+    elif stream.log:
         with blaming_input(components.classes):
             length = len(read_log(components.task).samples)
-        episodes = episodes_in_log(config.model_copy(update={"stream": stream}), length)
-        stream = stream.model_copy(update={"episodes": episodes})
-    if stream.served:
-        if (episodes := count_episodes(Path(stream.served))) > MOST_EPISODES:
-            raise InputError(f"{stream.served} has {episodes:,} episodes; the limit is {MOST_EPISODES:,}.")
-        stream = stream.model_copy(update={"episodes": episodes})
-    changes: Tree = {key: "+".join(split(getattr(config, key))) for key in ("strategy", "trigger")}
-    changes |= {"task": located(config.task), "scorer": config.scorer and located(config.scorer)}
-    changes |= {"metrics": list(map(located, config.metrics)), "stream": stream}
-    changes |= {"params": _params(config, components, may_be_unused)}
-    return config.model_copy(update=changes | _plugin_sections(config, components))
+        changes["episodes"] = episodes_in_log(
+            config.model_copy(update={"stream": stream.model_copy(update=changes)}), length
+        )
+    return stream.model_copy(update=changes)
 
 
 def _params(config: Config, components: Components, may_be_unused: set[str]) -> Tree:
@@ -75,7 +101,8 @@ def _params(config: Config, components: Components, may_be_unused: set[str]) -> 
     for name, settings in config.params.items():
         if name in params:
             continue
-        if name in (names := [*known_strategies(), *TRIGGERS]):
+        names = [*known_strategies(), *TRIGGERS]
+        if name in names:
             with as_input_error():
                 validate((TRIGGERS.get(name) or find(name)[1]).Options, settings, f"params.{name}.")
             params[name] = settings
@@ -122,13 +149,14 @@ def _check_weights(config: Config, card: Scorecard) -> None:
 
 
 def without_idle_options(config: Config) -> Config:
-    """`config` must be complete."""
+    """Return a complete config without the options of the parts and triggers that it does not use."""
     return config.model_copy(
         update={"params": {name: config.params[name] for name in options_in_use(config)}}
     )
 
 
 def options_in_use(config: Config) -> dict[str, Options]:
+    """Return the options of each strategy part and trigger of a config, by name."""
     parts, triggers = parts_of(config), triggers_of(config)
     if shared := set(parts) & set(triggers):
         raise InputError(f"A strategy and a trigger are both named '{shared.pop()}'. Set another `name`.")
@@ -136,17 +164,19 @@ def options_in_use(config: Config) -> dict[str, Options]:
 
 
 def parts_of(config: Config) -> Parts:
+    """Return the class and the options of each part of a config's strategy, by name."""
     with as_input_error():
         classes = resolve(config.strategy, config.cluster.zero_stage)
     return {name: (part, _options(name, part.Options, config)) for name, part in classes.items()}
 
 
 def responds(part: type[Strategy]) -> bool:
-    """Tell whether a strategy part has a serving policy."""
+    """Tell whether a strategy part has a responder."""
     return part.policy is not Strategy.policy
 
 
 def triggers_of(config: Config) -> Triggers:
+    """Return the class and the options of each trigger of a config, by name."""
     with as_input_error():
         found = list(map(find_trigger, split(config.trigger)))
     if len(dict(found)) < len(found):

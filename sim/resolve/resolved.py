@@ -20,25 +20,33 @@ if TYPE_CHECKING:
 
 
 class ResolvedConfig:
-    """One run's config, with its strategy parts, triggers and other components."""
+    """One run's config, with its strategy parts, triggers and other components.
+
+    Args:
+        config: A config that `complete` has returned.
+        is_serving: Whether it is that of a server, which has no last episode.
+    """
 
     def __init__(self, config: Config, is_serving: bool = False) -> None:
-        self.config, self.parts, self.triggers = config, parts_of(config), triggers_of(config)
+        self.config = config
+        self.parts = parts_of(config)
+        self.triggers = triggers_of(config)
         self.components = Components(config)
-        own = [part for group in (self.parts, self.triggers) for part, _ in group.values()]
-        self.classes: list[type] = [*own, *self.components.classes]
+        methods = [part for group in (self.parts, self.triggers) for part, _ in group.values()]
+        self.classes: list[type] = [*methods, *self.components.classes]
         self.updates_once = any(part.updates_once for part, _ in self.parts.values())
         self.lag = 0 if self.updates_once else config.update.lag
-        self.is_serving, self.is_live = is_serving, is_serving or self.components.stream.is_live
+        self.is_serving = is_serving
+        self.is_live = is_serving or self.components.stream.is_live
         self.last_episode = inf if is_serving else config.stream.episodes
-        paths = [
-            path for _, options in self.parts.values() if (path := getattr(options, FISHER_OPTION, None))
-        ]
+        paths = list(
+            filter(None, (getattr(options, FISHER_OPTION, None) for _, options in self.parts.values()))
+        )
         self.fisher_labels = {path: read_label(Path(path)) for path in paths}
         self.fisher_files = {path: Folder(Path(path).parent, only=Path(path).name) for path in paths}
-        code, labels = users_code(own), [label.model_dump() for label in self.fisher_labels.values()]
-        imports, shared = imported_code(own), self.components.classes
-        components = [*users_code(shared), *imported_code(shared)]
+        labels = [label.model_dump() for label in self.fisher_labels.values()]
+        code, imports = users_code(methods), imported_code(methods)
+        components = [*users_code(self.components.classes), *imported_code(self.components.classes)]
         self.fingerprints = {
             "components": digest(components) if components else None,
             "code": digest(code, *labels) if code or labels else None,
@@ -49,7 +57,8 @@ class ResolvedConfig:
     @without_collection()
     def read_corpus(self) -> Any:
         """Read the run's data. That needs no model, so a bad file shows at once."""
-        if (name := self.config.model.name) == self.config.pretrain.base:
+        name = self.config.model.name
+        if name == self.config.pretrain.base:
             raise InputError(
                 f"model.name={name} has not been trained on the upstream data, so it has nothing to forget. "
                 "Make f_0 with `evolvesim pretrain` and this config, and give its folder as model.name."

@@ -73,7 +73,7 @@ def test_an_edit_of_a_saved_run_counts_and_the_others_keep_their_own(tuned, tmp_
     saved = tmp_path / "config.yaml"
     saved.write_text(saved.read_text().replace("lr: 0.2", "lr: 0.25"))
     assert rates(of_runs(saved, [])[:2]) == [(0.25, 2), (0.3, 7)]
-    assert rates([_beside(config, "er+l2", resume=False)]) == [(0.3, 7)]
+    assert rates([_beside(config, "er+l2")]) == [(0.3, 7)]
 
 
 @pytest.mark.parametrize(

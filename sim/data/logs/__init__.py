@@ -1,1 +1,1 @@
-"""Users' logs: reading them as they are, and parting them by time."""
+"""Users' logs: reading them as they are, and splitting them by time."""

@@ -12,6 +12,7 @@ from sim.data.logs.names import COMPLAINT, LABEL, WRONG, squashed
 
 NULLS = ("NULL", "null", "\\N", "NaN", "nan", "#N/A")
 """How databases and spreadsheets export a missing value."""
+BLANKS = frozenset(("", *NULLS))
 THUMBS = {
     **dict.fromkeys(("up", "true", "yes", "good", "positive", "like", "liked", "helpful", "correct"), True),
     **dict.fromkeys(("down", "false", "no", "bad", "negative", "dislike", "disliked", "unhelpful"), False),
@@ -29,12 +30,13 @@ THUMB_DRESSING = re.compile(r"^thumbs?[\s_-]*|^\+|(?<=\d)[.,]0+$|[\ufe0f\U0001f3
 
 def is_empty(value: Any) -> bool:
     """Tell whether a cell holds nothing."""
-    return value is None or (isinstance(value, str) and (not (text := value.strip()) or text in NULLS))
+    return value is None or (isinstance(value, str) and value.strip() in BLANKS)
 
 
 def thumb_word(value: Any) -> str:
     """Return a rating as `THUMBS` spells it."""
-    if is_empty(value) or is_placeholder(text := str(value).strip()):
+    text = str(value).strip()
+    if is_empty(value) or is_placeholder(text):
         return ""
     return THUMB_DRESSING.sub("", text.lower().replace("−", "-"))
 
@@ -44,7 +46,8 @@ def thumb_in(value: Any, column: str | None) -> bool | None:
 
     Under a name such as `disliked`, true is a thumbs-down.
     """
-    if (word := thumb_word(value)) not in THUMBS:
+    word = thumb_word(value)
+    if word not in THUMBS:
         raise ValueError(
             f"'{column}' is {value!r:.40}, which is no thumb such as up, down, true, false, 1 or -1. "
             "Turn such ratings into thumbs. data.columns.rating=none reads the log as if it had no ratings, "
@@ -71,7 +74,8 @@ def answers_in(
     if value is None:
         return None
     is_correction = (has_reply or column == "correction") and not SURE_ANSWERS.search(column or "")
-    if _is_reply(inner := parsed(value)):
+    inner = parsed(value)
+    if _is_reply(inner):
         reply = response_in(inner, column)
         return (reply.text,) if reply.text and not reply.is_cut_off else None
     value = value if is_correction else _chosen_label(value, column)
@@ -98,7 +102,8 @@ def context_in(value: Any) -> str:
 
 def kind_in(value: Any) -> Kind | None:
     """Return the kind of query that a cell states, if any."""
-    if (kind := "" if value is None else str(value).strip().lower()) and kind not in KINDS:
+    kind = "" if value is None else str(value).strip().lower()
+    if kind and kind not in KINDS:
         raise ValueError(
             f"the kind {value!r:.40} is none of {', '.join(KINDS)}; to ignore it, set data.columns.kind=none"
         )

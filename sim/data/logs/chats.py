@@ -121,7 +121,8 @@ def transcript(messages: list[Message]) -> str:
 
 def last_user_turn(messages: list[Message]) -> int:
     """Return the index of the last turn that is the user's."""
-    if not (turns := [index for index, message in enumerate(messages) if message["role"] == "user"]):
+    turns = [index for index, message in enumerate(messages) if message["role"] == "user"]
+    if not turns:
         raise UnusableRowError("it has no user's turn")
     return turns[-1]
 
@@ -149,7 +150,8 @@ def _turns(message: Any) -> Iterator[Turn]:
             return  # Reasoning, or a tool that the vendor ran by itself.
         message = {"role": "assistant", "content": [message]}
     message = _unwrapped(message)
-    if (role := _role_name(message)) == "function_call":  # ShareGPT has the call as JSON in a text.
+    role = _role_name(message)
+    if role == "function_call":  # ShareGPT has the call as JSON in a text.
         role, message = "assistant", {"tool_calls": json.loads(str(message.get("value")))}
     if role not in ROLES:
         raise ValueError(f"a message has the role {role!r:.40}, which is not system, user, assistant or tool")

@@ -90,7 +90,8 @@ def parsed(cell: Any) -> Any:
             with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 return parse(cell.strip())
         if "}\n {" in cell:  # NumPy leaves out the commas.
-            return value if isinstance(value := parsed(cell.replace("}\n {", "}, {")), list) else cell
+            value = parsed(cell.replace("}\n {", "}, {"))
+            return value if isinstance(value, list) else cell
     return cell
 
 
@@ -102,7 +103,8 @@ def opened(cell: Any) -> Any:
 
 def opened_request(cell: Any) -> Any:
     """Return a cell as `opened` does, or as `parsed` does if it holds any other request."""
-    if (value := parsed(cell)) is cell:
+    value = parsed(cell)
+    if value is cell:
         return cell
     if isinstance(value, dict) and not value.keys().isdisjoint((*INPUT_KEYS, "args")):
         others = value.keys() - REQUEST_KEYS - {"args", "kwargs"}
@@ -130,7 +132,8 @@ def request_in(value: Any, column: str | None) -> Request:
         return _request_in_call(value["args"], value["kwargs"], column)
     if value.get("previous_response_id"):
         raise UnusableRowError("it goes on from an earlier response, whose turns it does not hold")
-    if not (key := _key_of_text(value, INPUT_KEYS, "input", column)):
+    key = _key_of_text(value, INPUT_KEYS, "input", column)
+    if not key:
         return Request()
     request = request_in(opened_request(value[key]), f"{column}.{key}")
     if history := next((value[name] for name in HISTORY_KEYS if isinstance(value.get(name), list)), None):
@@ -156,7 +159,8 @@ def response_in(value: Any, column: str | None) -> Response:
         return Response("" if value is None else as_written(str(value)))
     if is_turn(value) or value.get("tool_calls"):
         return last_reply(turns_in([value if is_turn(value) else value | {"role": "assistant"}]))
-    if value.get("error") or not (key := _key_of_text(value, REPLY_KEYS, "reply", column)):
+    key = None if value.get("error") else _key_of_text(value, REPLY_KEYS, "reply", column)
+    if not key:
         return Response()
     inner = value[key]
     while key in ALTERNATIVES and isinstance(inner, list) and inner:

@@ -41,7 +41,8 @@ class Exchange(NamedTuple):
     @property
     def weight(self) -> float | None:
         """The reply's `weight` in a file for fine-tuning, where 0 means that it is not to be learned."""
-        if (weight := self.reply.notes.get("weight")) is None:
+        weight = self.reply.notes.get("weight")
+        if weight is None:
             return None
         try:
             return float(weight)

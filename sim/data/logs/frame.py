@@ -22,35 +22,37 @@ TYPES = {
 
 def as_frame(log: Log) -> pd.DataFrame:
     """Return a row for each query, in the order of their times."""
-    records, blocks = (_record(entry.sample) for _, entry in log.entries()), []
+    records = (_record(entry.sample) for _, entry in log.entries())
+    blocks: dict[str, list[pd.Series]] = {name: [] for name in TYPES}
     while block := list(islice(records, BLOCK)):
-        blocks.append(pd.DataFrame(block, columns=list(TYPES), dtype=object).astype(TYPES))
-    table = pd.concat(blocks, ignore_index=True)
-    blocks.clear()
-    unnamed = table.index[table["id"] == ""]
-    prefix = NUMBER_PREFIX if len(unnamed) < len(table) else ""
-    table.loc[unnamed, "id"] = prefix + (unnamed + 1).astype("str")
-    order = time_order(table["time"])
-    if (table["context"] == "").all():
-        del table["context"]
-    if table["feedback_time"].isna().all():
-        del table["feedback_time"]
-    for name in table.columns:  # One at a time, since sorting copies it.
-        column = table[name].take(order).reset_index(drop=True)
-        if TYPES[name] is float:
-            column = pd.to_datetime((column * 1e6).round(), unit="us", utc=True).dt.as_unit("us")
-        table[name] = column
-    return table
+        for name, cells in zip(TYPES, zip(*block, strict=True), strict=True):
+            blocks[name].append(pd.Series(cells, dtype=TYPES[name]))
+    order = time_order(pd.concat(blocks["time"]))
+    is_sorted = (order[1:] > order[:-1]).all()
+    columns = {}
+    for name in TYPES:  # One at a time, since joining and sorting copy it.
+        column = pd.concat(blocks.pop(name), ignore_index=True)
+        if name in ("context", "feedback_time") and column.isna().all():
+            continue
+        if name == "id" and column.hasnans:
+            prefix = NUMBER_PREFIX if column.notna().any() else ""
+            column = column.fillna(prefix + pd.Series(column.index + 1, dtype="str"))
+        elif name == "context":
+            column = column.fillna("")
+        elif TYPES[name] is float:
+            column = (column * 1e6).round().astype("datetime64[us]").dt.tz_localize("UTC")
+        columns[name] = column if is_sorted else column.take(order).reset_index(drop=True)
+    return pd.DataFrame(columns, copy=False)
 
 
 def _record(sample: Sample) -> tuple[object, ...]:
     answers = list(sample.answers) if sample.judged else None
     return (
-        sample.id,
+        sample.id or None,
         sample.time,
         sample.question,
         answers,
         sample.rejected,
-        sample.context,
+        sample.context or None,
         sample.feedback_time,
     )

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from sim.config.data import DataConfig
-from sim.core.samples import Sample
+from sim.core.samples import Sample, labels_in
 from sim.data.answers import is_placeholder
 from sim.data.logs.cells import THUMBS, answers_in, context_in, is_empty, kind_in, thumb_in, thumb_word
 from sim.data.logs.chats import as_query
@@ -53,7 +53,7 @@ def interpreted(feedback: Feedback) -> Feedback:
             "it has a thumb, and no logged reply for that to be about. "
             "Name the column of replies with data.columns.reply=NAME"
         )
-    return interpret(feedback)
+    return feedback if feedback.is_empty else interpret(feedback)
 
 
 def verdict(
@@ -134,13 +134,15 @@ class RowParser:
 
     def _entry(self, shape: Shape, record: Record, exchange: Exchange) -> Entry:
         columns, reply = shape.columns, exchange.reply
+        identifier = _id_in(record, columns)
         if self._task:
             sample = self._task.parse(record)
+            identifier = sample.id or identifier
             answers = sample.answers if sample.judged else None
         else:
-            sample = _sample(exchange.request, record, columns)
-            answers = self._answers(shape, record, exchange, sample.context)
-        kind = kind_in(exchange.feedback(record, shape, columns.kind))
+            question, context, chat = _query(exchange.request, record, columns)
+            answers = self._answers(shape, record, exchange, context)
+        kind = kind_in(exchange.feedback(record, shape, columns.kind)) if columns.kind else None
         thumb = self._thumb(shape, record, exchange)
         if thumb is not None and not (reply.text or answers) and (columns.reply or exchange.request.turns):
             raise UnusableRowError("it has a thumb, and its reply is empty")
@@ -150,25 +152,27 @@ class RowParser:
             self._has_examples = True
         if answers is None and kind == "unanswerable":
             answers = ()
-        rejected = exchange.feedback(record, shape, columns.rejected)
-        said = Feedback(
-            answers=answers,
-            correct=thumb,
-            reply=reply.text or None,
-            is_cut=reply.is_cut_off,
-            rejected=None
-            if is_empty(rejected)
-            else response_in(opened(rejected), columns.rejected).text or None,
+        loser = exchange.feedback(record, shape, columns.rejected) if columns.rejected else None
+        rejected = "" if is_empty(loser) else response_in(opened(loser), columns.rejected).text
+        feedback = interpreted(
+            Feedback(
+                answers=answers,
+                correct=thumb,
+                reply=reply.text or None,
+                is_cut=reply.is_cut_off,
+                rejected=rejected or None,
+                time=self._time(record, columns, reply),
+            )
         )
-        feedback = interpreted(said)
-        identifier = sample.id or _id_in(record, columns)
-        sample = sample.with_feedback(
-            feedback,
-            id=f"{identifier}/{exchange.number}" if identifier and exchange.number else identifier,
-            kind=sample.kind if self._task else kind,
-            logged=None if is_target else feedback.reply,
-            time=self._time(record, columns, reply),
-        )
+        fields: dict[str, Any] = {
+            "id": f"{identifier}/{exchange.number}" if identifier and exchange.number else identifier,
+            "logged": None if is_target else feedback.reply,
+            "time": feedback.time,
+        }
+        if self._task:
+            sample = sample.with_feedback(feedback, **fields)
+        else:  # In one step, since copying a sample would slow the reading of a large log.
+            sample = Sample(question, context, chat=chat, kind=kind, **labels_in(feedback), **fields)
         check_texts(reply.text, sample.id, *sample.texts)
         return Entry(sample, feedback, columns)
 
@@ -199,8 +203,8 @@ class RowParser:
         if value == "-" and self._has_plus:
             return (value,)
         answers = answers_in(value, column, context, has_reply=bool(reply))
-        if answers is None and not reply and value and is_placeholder(text := str(value).strip()):
-            self.placeholders[text] += 1
+        if answers is None and not reply and value and is_placeholder(str(value).strip()):
+            self.placeholders[str(value).strip()] += 1
         if column == "answers" and not self._named.answer:  # Beside it, `answer` may hold one more.
             more = answers_in(record.get("answer"), "answer", context)
             answers = answers if more is None else tuple(dict.fromkeys((*(answers or ()), *more)))
@@ -210,7 +214,8 @@ class RowParser:
                 "'label' could be the right answer, or a thumb on the reply. "
                 "Say which with data.columns.answer=label or data.columns.rating=label"
             )
-        if not answers and not is_empty(impossible := record.get("is_impossible")):
+        impossible = record.get("is_impossible")
+        if not answers and not is_empty(impossible):
             return () if THUMBS.get(thumb_word(impossible)) else None
         return answers
 
@@ -261,8 +266,8 @@ def _notes(shape: Shape, request: Request, reply: Response) -> dict[str, Any]:
     return found
 
 
-def _sample(request: Request, record: Record, columns: ColumnMap) -> Sample:
-    """Return the sample of a request, as yet without feedback."""
+def _query(request: Request, record: Record, columns: ColumnMap) -> tuple[str, str, str]:
+    """Return the question, the context and the chat of a request."""
     question, chat = request.text.strip(), ""
     context = context_in(cell(record, columns.context) if columns.context else request.context)
     if request.turns:
@@ -273,7 +278,7 @@ def _sample(request: Request, record: Record, columns: ColumnMap) -> Sample:
         question, context, chat = as_query(messages, tools if isinstance(tools, list) else None)
     if not question:
         raise UnusableRowError("its input is empty")
-    return Sample(question, context, chat=chat)
+    return question, context, chat
 
 
 def _id_in(record: Record, columns: ColumnMap) -> str:

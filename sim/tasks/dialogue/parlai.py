@@ -17,7 +17,8 @@ def parlai_rows(file: TextIO) -> Rows:
     for index, line in enumerate(file, 1):
         if not line.strip():
             continue
-        if not (numbered := NUMBERED.fullmatch(line)):
+        numbered = NUMBERED.fullmatch(line)
+        if not numbered:
             raise ValueError(f"line {index} does not start with its number in the dialogue and a space")
         number, text = int(numbered[1]), numbered[2].rstrip()
         if number not in (1, last + 1):

@@ -88,15 +88,16 @@ def _texts(record: Record, column: str, needed: bool = False) -> tuple[str, ...]
 
 
 def _text(record: Record, column: str) -> str:
-    if isinstance(cell := record.get(column), dict | list | None):
+    cell = record.get(column)
+    if isinstance(cell, dict | list | None):
         raise ValueError(f"it has no '{column}'" if cell is None else f"its '{column}' is not a text")
     return str(cell).strip()
 
 
 def _plain(record: Record, names: Mapping[str, str], clock: Clock) -> Correction:
     time = record.get(names["time"])
-    if re.fullmatch(r"(19|20)\d\d", year := str(time).strip()):  # In a log, a number counts seconds.
-        time = f"{year}-01-01"
+    if re.fullmatch(r"(19|20)\d\d", str(time).strip()):  # In a log, a number counts seconds.
+        time = f"{str(time).strip()}-01-01"
     question, answers = _text(record, names["question"]), _texts(record, names["answer"], needed=True)
     if placeholder := next(filter(is_placeholder, answers), None):
         raise ValueError(f"its '{names['answer']}' is {placeholder!r}, which is no answer")

@@ -32,7 +32,8 @@ class Langfuse(TraceLayout):
         listed = parsed(row.get("scores"))
         for score in listed if isinstance(listed, list) else ():
             if isinstance(score, dict):
-                name, value = _named_value(score := _squashed(score))
+                score = _squashed(score)
+                name, value = _named_value(score)
                 columns[name] = value if name == "correction" else [*columns.get(name, ()), value]
                 columns["comment"] = score.get("comment") or columns.get("comment")
         yield {**columns, **row}
@@ -47,7 +48,8 @@ class Langfuse(TraceLayout):
         return super().response(record, columns)
 
     def later_feedback(self, row: Record) -> Record | None:
-        if not (score := _squashed(row)).keys() >= {"traceid", "name", "value"}:
+        score = _squashed(row)
+        if not score.keys() >= {"traceid", "name", "value"}:
             return None
         name, value = _named_value(score)
         return {

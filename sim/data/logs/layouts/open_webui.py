@@ -21,7 +21,8 @@ class OpenWebUIFeedback(ChatLayout):
 
     def records(self, row: Record) -> Iterator[Record]:
         chat, rated = parsed(cell(row, "snapshot.chat.chat")), cell(row, "meta.message_id")
-        if str(rated) not in (messages := _messages_by_id(chat)):
+        messages = _messages_by_id(chat)
+        if str(rated) not in messages:
             raise UnusableRowError("its snapshot lacks the reply that was rated")
         yield {
             **row,
@@ -43,7 +44,8 @@ class OpenWebUIChats(ChatLayout):
     fields: ClassVar = {"input": ("chat",)}
 
     def records(self, row: Record) -> Iterator[Record]:
-        messages = _messages_by_id(chat := parsed(row["chat"]))
+        chat = parsed(row["chat"])
+        messages = _messages_by_id(chat)
         for identifier, message in messages.items():
             if message.get("role") == "assistant":
                 yield {

@@ -45,7 +45,8 @@ class OpenTelemetry(TraceLayout):
 
 
 def _listed(holder: Record, key: str) -> list[dict[str, Any]]:
-    return list(map(record_of, value)) if isinstance(value := holder.get(key), list) else []
+    value = holder.get(key)
+    return list(map(record_of, value)) if isinstance(value, list) else []
 
 
 def _attributes(attributes: Any) -> dict[str, Any]:
