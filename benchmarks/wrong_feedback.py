@@ -20,11 +20,11 @@ from sim.data.logs.events import events_in, segments_of
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.actors import LocalActors
 from sim.runtime.assets import RunAssets
-from sim.runtime.live_server import LiveServer
 from sim.runtime.observer import Silent
 from sim.runtime.requests import FeedbackRequest, QueryRequest, StatusRequest
 from sim.workflows.serve.service import Service
 from sim.workflows.serve.settings import new_config, with_default_gate
+from strategies import Answer
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,8 @@ def give_feedback(service, episodes, wrong, abstention, rng):
 
 def percent_right(service, judge, samples):
     replies = send(service, [QueryRequest(sample.query) for sample in samples])
-    right = [
-        judge.is_correct(reply.text, sample.answers) for reply, sample in zip(replies, samples, strict=True)
-    ]
+    outcomes = judge.outcomes(samples, [Answer(reply.text) for reply in replies])
+    right = [bool(outcome.correct) for outcome in outcomes]
     return round(100 * sum(right) / len(right), 1)
 
 
@@ -102,7 +101,7 @@ def measure(run, wrong, seed, episodes, settings, folder):
     judge, tests = assets.task.judge, assets.pools.held_out
     stream = components.stream(components.stream_options, config, assets.pools.stream.copy(), judge)
     config = with_default_gate(config, assets.gate_samples) if needs_gate else config
-    with LocalActors(1, False, LiveServer) as actors:
+    with LocalActors(1, False) as actors:
         service = Service(ResolvedConfig(config, is_serving=True), assets, actors, folder, Silent())
         corrections = list(
             give_feedback(service, stream.episodes, wrong, config.model.abstention, Random(seed))

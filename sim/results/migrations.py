@@ -3,11 +3,9 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from sim.config.layers import flatten
 from sim.config.schema import CompareConfig
@@ -16,8 +14,13 @@ from sim.data.logs.events import Event, events_in, segments_of
 from sim.results.activity import teaches
 from sim.tasks.base import scorecard_of
 from sim.tasks.builtin import TASKS
+from strategies.feedback import UNSERVED
 
-FORMAT = 3
+if TYPE_CHECKING:  # Checking a config imports this module, and should not wait for them.
+    import numpy as np
+    import pandas as pd
+
+FORMAT = 4
 ADDED_IN_FORMAT_2 = ("nfr",)
 RAISED_IN_FORMAT_3 = {"serve.keep_versions": (5, 48), "gate.retries": (2, 8)}
 """The old and the new value of the defaults with which a server lost versions and feedback."""
@@ -67,7 +70,7 @@ def current_comparison(saved: dict[str, Any]) -> dict[str, Any]:
     return {"budget": CompareConfig().budget} | saved
 
 
-def current_updates(rows: pd.DataFrame) -> pd.DataFrame:
+def current_updates(rows: "pd.DataFrame") -> "pd.DataFrame":
     """Name the kind of question that the gate asked in format 1, which had only one."""
     if "gate_accuracy" in rows and "gate_kind" not in rows:
         return rows.assign(gate_kind="answerable")
@@ -89,7 +92,7 @@ def current_sweep(saved: dict[str, Any]) -> dict[str, Any]:
     return current_summary(saved) | {"format": FORMAT}
 
 
-def current_held_out(rows: pd.DataFrame) -> pd.DataFrame:
+def current_held_out(rows: "pd.DataFrame") -> "pd.DataFrame":
     """Give the turns of a dialogue run of format 1 the columns that every task's rows have."""
     if "question" in rows or "history" not in rows:
         return rows
@@ -101,22 +104,46 @@ def current_held_out(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def current_progress(saved: dict[str, Any], served: int) -> dict[str, Any]:
-    """Convert the progress in a checkpoint of format 1, after `served` queries. Answers are asked anew."""
-    server = saved["server"]
-    return {
-        "episode": saved["episode"],
-        "fingerprints": _fingerprints(saved["fingerprints"]),
-        "baseline": {},
-        "deployment": server | {"known": {}, "episode": saved["episode"], "served": served},
-        "totals": saved["tally"],
-        "sizes": {},
-    }
+def current_progress(saved: dict[str, Any], found: int, tables: Mapping[str, "np.ndarray"]) -> dict[str, Any]:
+    """Convert the progress in a checkpoint of format `found`. Format 1 kept copies of the run's `tables`."""
+    if found == 1:
+        served = tables["queries.jsonl"].tobytes().count(b"\n")
+        saved = {
+            "episode": saved["episode"],
+            "fingerprints": _fingerprints(saved["fingerprints"]),
+            "baseline": {},
+            "deployment": saved["server"] | {"known": {}, "episode": saved["episode"], "served": served},
+            "totals": saved["tally"],
+            "sizes": {},
+        }
+    if found < 4:
+        deployment = saved["deployment"]
+        saved |= {"deployment": current_deployment(deployment, found), "cached_answers": deployment["known"]}
+    return saved
 
 
-def current_deployment(saved: dict[str, Any]) -> dict[str, Any]:
-    """Convert a deployment's state of format 1 or 2. The ids of its waiting feedback are unknown."""
-    backlog = saved["backlog"]
+def current_deployment(saved: dict[str, Any], found: int) -> dict[str, Any]:
+    """Convert a deployment's state of formats 1 to 3. Its waiting feedback had no reply, only an example."""
+    backlog = saved["backlog"] if found == 3 else _queues(saved["backlog"])
+
+    def pending(entry: dict[str, Any]) -> dict[str, Any]:
+        example = entry["example"]
+        feedback = {
+            "id": UNSERVED if entry.get("id") is None else entry["id"],
+            "answers": example["answers"],
+            "scorer": example.get("scorer"),
+            "query": {name: example.get(name, "") for name in ("question", "context", "chat", "uncut")},
+            "verdict": not entry["is_error"],
+        }
+        return {"feedback": feedback, "example": example, "refusals": entry["refusals"]}
+
+    queues = {name: list(map(pending, backlog.get(name, ()))) for name in ("training", "waiting")}
+    decided = backlog["decided"]["number"] if backlog["decided"] else None
+    return saved | {"backlog": backlog | queues | {"decided": decided}}
+
+
+def _queues(backlog: dict[str, Any]) -> dict[str, Any]:
+    """Return a backlog of format 1 or 2 as format 3 had it. The ids of its feedback are unknown."""
 
     def pending(group: dict[str, Any], refusals: int) -> list[dict[str, Any]]:
         return [
@@ -133,14 +160,21 @@ def current_deployment(saved: dict[str, Any]) -> dict[str, Any]:
     earlier = [row for place, group in enumerate(unreleased) for row in pending(group, refused - place)]
     fresh = pending(backlog, refusals=0)
     queues = {"training": earlier, "waiting": fresh} if decided else {"waiting": [*earlier, *fresh]}
-    return saved | {"backlog": queues | {"decided": decided, "journal": backlog.get("journal", [])}}
+    return queues | {"decided": decided, "journal": backlog.get("journal", [])}
 
 
 def current_server(saved: dict[str, Any], directory: Path) -> dict[str, Any]:
-    """Convert a server's state of format 2. The end of its log tells which replies its feedback is about."""
-    if saved["format"] > 2:
+    """Convert the state of the server in `directory`, of format 2 or 3."""
+    if saved["format"] > 3:
         return saved
-    deployment = current_deployment(saved["deployment"])
+    deployment = current_deployment(saved["deployment"], saved["format"])
+    if saved["format"] == 2:
+        _find_ids(deployment, directory)
+    return saved | {"deployment": deployment}
+
+
+def _find_ids(deployment: dict[str, Any], directory: Path) -> None:
+    """Give waiting feedback the ids of its replies, which the end of the server's log tells."""
     events = [event for file in segments_of(directory)[-2:] for event in events_in(file)]
     judged = {
         event["id"]
@@ -152,10 +186,9 @@ def current_server(saved: dict[str, Any], directory: Path) -> dict[str, Any]:
         if event["event"] == "query" and event["id"] in judged:
             ids[_query_texts(event)].append(event["id"])
     backlog = deployment["backlog"]
-    for entry in reversed([*backlog.get("training", ()), *backlog["waiting"]]):
+    for entry in reversed([*backlog["training"], *backlog["waiting"]]):
         if candidates := ids[_query_texts(entry["example"])]:
-            entry["id"] = candidates.pop()
-    return saved | {"deployment": deployment}
+            entry["feedback"]["id"] = candidates.pop()
 
 
 def current_events(events: Sequence[Event]) -> list[Event]:

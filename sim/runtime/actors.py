@@ -52,10 +52,10 @@ class LocalActors(ActorGroup):
 
     name = "local"
 
-    def __init__(self, threads: int, on_gpu: bool, server: type[Server] = Server) -> None:
+    def __init__(self, threads: int, on_gpu: bool) -> None:
         self._stack = ExitStack()
         self.ranks = self._stack.enter_context(local_rank(threads, on_gpu))
-        self.simulator, self.server = LocalHandle(Simulator()), LocalHandle(server(threads, on_gpu))
+        self.simulator, self.server = LocalHandle(Simulator()), LocalHandle(Server(threads, on_gpu))
 
     def close(self) -> None:
         self.is_closed = True

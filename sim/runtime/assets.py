@@ -26,6 +26,7 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.resolve.unused import set_in_vain
 from sim.results.fisher_file import ModelIdentity, fingerprint_of, misses_first_matrices
 from sim.results.run import Run
+from sim.runtime.base_model import is_untrained, make_ready
 from sim.runtime.calibration import calibration_warnings
 from sim.runtime.gate import questions_needed
 from sim.runtime.memory import GIB, MemoryEstimate, estimate_memory
@@ -168,7 +169,7 @@ class RunAssets:
             sizes_of,  # The run's start overlaps transformers' import with other work.
         )
 
-        if not self.task.has_base_model:
+        if is_untrained(self.task):
             return None
         pretrained = self.task.training(resolved.config.model).pretrained
         if device == "cuda" and pretrained.config.precision == "auto":  # This node may have no GPU to ask.
@@ -205,7 +206,7 @@ class RunAssets:
         """See that f_0 exists, and that every node can reach it."""
         with _GETTING_READY:
             if not self._ready:
-                self.task.make_ready(ranks, observer.progress)
+                make_ready(self.task, ranks, observer.progress)
                 self._ready = True
 
     def fill_in_own_answers(self, ask: Callable[[list[Query]], list[Answer]], observer: Observer) -> None:
@@ -230,7 +231,7 @@ class RunAssets:
         if not _awaits_answer(sample):
             return sample
         judge, answer = self.task.judge, self.baseline[query_key(sample.query)]
-        if not answer.text.strip() or judge.outcome(sample, answer).correct is False:
+        if not answer.text.strip() or judge.outcomes([sample], [answer])[0].correct is False:
             return None
         return replace(sample, answers=() if judge.abstains(answer.text) else (answer.text,), judged=True)
 
@@ -290,7 +291,7 @@ def _inputs_of(task: Task, corpus: Any, log: Sequence[Sample], pools: Pools) -> 
     ]:
         of_log["feedback"] = digest(feedback, [sample.time for sample in log])
     scorers = sorted({(each.source, each.scorer or "") for own in pools.held_out.values() for each in own})
-    commits = {task.config.model.name: task.pretrained.commit} | dataset_commits(task)
+    commits = {task.config.model.name: task.language_model.commit} | dataset_commits(task)
     return ServerInputs(
         pools=without_stream(pools),
         labels=dict(task.labels_in_data),
@@ -301,7 +302,7 @@ def _inputs_of(task: Task, corpus: Any, log: Sequence[Sample], pools: Pools) -> 
             "judging": digest([sample.judged for sample in log], scorers),
         },
         commits={name: commit for name, commit in commits.items() if commit},
-        cached_base_model=task.base_model_cache.name if task.base_model_cache else None,
+        cached_base_model=task.recipe.folder.name if task.recipe else None,
     )
 
 

@@ -16,7 +16,7 @@ from safetensors.torch import load, save
 from cluster.folders import Folder
 from cluster.shipping import Files
 from cluster.snapshot import Snapshot
-from sim.results.migrations import FORMAT, check_format, current_deployment, current_progress
+from sim.results.migrations import FORMAT, check_format, current_progress
 from sim.results.writer import RunTotals
 from sim.runtime.deployment import DeploymentState
 from strategies import Answer
@@ -42,6 +42,8 @@ class Progress:
     totals: RunTotals
     sizes: dict[str, int]
     """The bytes that each of the run's growing tables had."""
+    cached_answers: dict[str, Answer]
+    """The live version's answers, saved so that a resumed run batches and rounds as the first did."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,7 @@ class Checkpoint:
         head = json.loads(tensors[HEAD].numpy().tobytes())
         check_format(head["format"], "The checkpoint")
         progress, tables = head["progress"], {name: each.numpy() for name, each in under(RESULTS).items()}
-        if head["format"] == 1:
-            progress = current_progress(progress, served=tables["queries.jsonl"].tobytes().count(b"\n"))
-        if head["format"] < 3:
-            progress |= {"deployment": current_deployment(progress["deployment"])}
+        progress = current_progress(progress, head["format"], tables)
         return cls(
             TypeAdapter(Progress).validate_python(progress), Snapshot(head["state"], under(TRAINER)), tables
         )

@@ -1,21 +1,23 @@
 """A deployed model that learns from feedback. It does not know whether its callers are simulated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cluster.rank import Update
+from cluster.handles import Handle
+from cluster.rank import Rank, Update
+from cluster.ranks import trained_weights
 from sim.core.errors import InputError
-from sim.core.samples import Reply, Sample, Unfinished, query_key
-from sim.data.logs.events import Event
-from sim.runtime.ancestry import ancestors
+from sim.core.samples import Reply, Sample, Unfinished
+from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.runtime.gate import GateResult
 from sim.runtime.inbox import Inbox
-from sim.runtime.schedule import Backlog, Judged, Pending, Schedule
-from sim.runtime.trials import Attempt
-from sim.runtime.updater import Updater
+from sim.runtime.schedule import Backlog, Pending, Schedule, ids_of
+from sim.runtime.updater import GatedUpdate
 from sim.runtime.version import Version
-from strategies import Answer, Episode, Feedback, Query
+from sim.scorers.base import Case
+from strategies import Answer, Feedback, Query
+from strategies.feedback import interpret
 
 
 @dataclass(frozen=True)
@@ -42,122 +44,142 @@ class Release:
 
     def row(self) -> dict[str, Any]:
         """Return its row in `updates.jsonl`."""
-        update = self.update
-        row = {"episode": self.episode, "ended": self.ended, "errors": self.errors, "version": self.version}
-        row |= {"refused": bool(self.refusal), "steps": update.steps, "tokens": update.tokens}
-        row |= {"left_out": self.left_out, "set_aside": self.set_aside}
-        gate = {f"gate_{name}": value for name, value in vars(self.gate).items()} if self.gate else {}
-        return {**row, "seconds": update.seconds, **gate, **update.diagnostics}
+        gate = vars(self.gate) if self.gate else {}
+        return {
+            "episode": self.episode,
+            "ended": self.ended,
+            "errors": self.errors,
+            "version": self.version,
+            "refused": bool(self.refusal),
+            "steps": self.update.steps,
+            "tokens": self.update.tokens,
+            "left_out": self.left_out,
+            "set_aside": self.set_aside,
+            "seconds": self.update.seconds,
+            **{f"gate_{name}": value for name, value in gate.items()},
+            **self.update.diagnostics,
+        }
 
 
 @dataclass(frozen=True)
 class DeploymentState:
-    """What a checkpoint holds of a deployment. The ranks hold the weights."""
+    """A deployment between two episodes. The ranks hold the weights."""
 
     episode: int
     served: int
     version: int
-    known: dict[str, Answer]
-    """Without it, a resumed run would batch its queries otherwise, and round otherwise."""
     backlog: Backlog
     newest: int = 0
     """The highest number that a version has had. After a restore, the live one's is lower."""
     surplus: int = 0
     branches: dict[int, int] = field(default_factory=dict)
-    """The parent of each version that followed a restore."""
+    """The parent of each version that followed a restore. Any other's is the one before it."""
+
+
+def ancestors(version: int, branches: Mapping[int, int]) -> Iterator[int]:
+    """Yield a version, its parent, and so on down to version 0."""
+    while version > 0:
+        yield version
+        version = branches.get(version, version - 1)
+    yield 0
 
 
 class Deployment:
-    """It answers with the live version, gathers feedback, and releases new versions through the gate."""
+    """It logs replies, gathers their feedback, and releases new versions through the gate.
+
+    Args:
+        live: The first version.
+        ranks: The trainer, started on that version.
+        schedule: The feedback that waits, and the triggers.
+        inbox: The replies that feedback may come for.
+        new_update: Makes an update, given its episode and its feedback.
+        publish: Gets each version that goes live, for the replicas that answer.
+    """
 
     def __init__(
-        self, live: Version, updater: Updater, schedule: Schedule, inbox: Inbox, log: Callable[[Event], None]
+        self,
+        live: Version,
+        ranks: Handle[Rank],
+        schedule: Schedule,
+        inbox: Inbox,
+        new_update: Callable[[int, Sequence[Pending]], GatedUpdate],
+        publish: Callable[[Version], None],
     ) -> None:
-        """The updater's ranks must have been started on `live`. `log` gets each event, in order."""
-        self.live, self._updater, self._schedule, self._inbox, self._log = live, updater, schedule, inbox, log
-        self.known: dict[str, Answer] = {}
-        """The live version's answers so far, by a hash of the query."""
-        self.episode, self.served, self._newest = 1, 0, 0
+        self.live, self.inbox = live, inbox
+        self._ranks, self._schedule = ranks, schedule
+        self._new_update, self._publish = new_update, publish
+        self.episode = 1
+        self.served = 0
+        self._newest = 0
         self._branches: dict[int, int] = {}
-        self._examples: list[Judged] = []
-        self._training: tuple[Episode, Callable[[], Attempt]] | None = None
+        self._unserved: list[Pending] = []
+        self._update: GatedUpdate | None = None
+        self._events: list[Event] = []
 
-    def answer(self, queries: Sequence[Query]) -> list[Reply]:
-        """Answer users' queries, and give each an id under which its feedback can come."""
-        # Not begun any sooner, so that there is a moment between two updates for a checkpoint.
-        self.begin_update()
-        answers = enumerate(zip(queries, self.evaluate(queries), strict=True), self.served)
-        replies = [
-            Reply(id, query, answer, self.live.number, took) for id, (query, (answer, took)) in answers
-        ]
-        for reply in replies:
-            self.admit(reply)
-        return replies
+    def record_reply(self, query: Query, answer: Answer, version: int, seconds: float | None = None) -> Reply:
+        """Log a reply to a user, and return it with the id under which its feedback can come."""
+        reply = Reply(self.served, query, answer, version, seconds)
+        self.inbox.add(reply)
+        self.served += 1
+        texts = {name: text for name, text in vars(query).items() if text or name in ("question", "context")}
+        cut = {"cut": True} if isinstance(answer.text, Unfinished) else {}
+        self.log("query", id=reply.id, version=version, **texts, reply=str(answer.text), **cut)
+        return reply
 
-    def admit(self, reply: Reply) -> None:
-        """Count a reply as served in this episode. A server that resumes does so with those in its log."""
-        self._inbox.add(reply)
-        self.served = reply.id + 1
-        texts = {
-            name: text for name, text in vars(reply.query).items() if text or name in ("question", "context")
-        }
-        cut = {"cut": True} if isinstance(reply.answer.text, Unfinished) else {}
-        self._record(
-            "query", id=reply.id, version=reply.version, **texts, reply=str(reply.answer.text), **cut
-        )
-
-    def descends_from(self, version: int) -> bool:
-        """Tell whether the live version is this one, or was trained from it."""
-        return (
-            next(number for number in ancestors(self.live.number, self._branches) if number <= version)
-            == version
-        )
-
-    def learned_only_by(self, version: int, other: int) -> list[int]:
-        """Return the ids of the replies whose feedback one version has learned, and another has not."""
-        own, others = (set(ancestors(number, self._branches)) for number in (version, other))
-        return self._inbox.learned_by(own - others)
-
-    def feedback(self, feedback: Feedback) -> bool | None:
-        """Take feedback, and return whether the answer was right, if that is known."""
-        if feedback.id not in range(self.served):
-            raise InputError(f"No query has the id {feedback.id!r}.")
-        if not self._inbox.takes(feedback):
+    def feedback(self, sent: Feedback, **notes: Any) -> bool | None:
+        """Take feedback, and return whether the reply was right, if that is known. `notes` go in the log."""
+        if sent.id not in range(self.served):
+            raise InputError(f"No query has the id {sent.id!r}.")
+        if not self.inbox.takes(sent):
             return None
-        reply, judge = self._inbox.replies[feedback.id], self.live.task.judge
-        text, answers, correct = reply.answer.text, feedback.answers, feedback.correct
-        about = text if feedback.about is None else feedback.about
-        liked: tuple[str, ...] | None = () if judge.abstains(about) else (about,)
-        if isinstance(about, Unfinished):  # Its beginning is no whole answer, and nobody saw the rest.
-            liked, text = None, about if text.startswith(about) else text
-        if answers is None and correct:
-            answers = liked
-        if answers is not None and (feedback.answers is not None or about != text):
-            correct = judge.is_correct(text, answers, feedback.scorer)
-        elif about != text and not judge.is_correct(text, [about], feedback.scorer):
-            correct = None  # A thumb down on another reply says nothing of this one.
-        judged = replace(self._judged(reply.query, answers, feedback.scorer, correct), id=reply.id)
-        if answers is None and liked is not None and self._inbox.has_heard(reply.id):
-            judged = replace(judged, retracts=self.live.task.example(reply.query, liked))
-        self._inbox.put(feedback, judged)
-        if correct is not None:
-            self._record("feedback", id=reply.id, correct=correct, answers=feedback.answers)
-        return correct
+        entry = self._pending(self._interpreted(sent))
+        self.inbox.put(sent, entry)
+        verdict = entry.feedback.verdict
+        if verdict is not None or entry.example:
+            self.log("feedback", id=sent.id, correct=verdict, answers=sent.answers, **notes)
+        return verdict
 
     def add_examples(self, samples: Sequence[Sample]) -> None:
         """Take labelled samples that were never served. The next update learns from them as from errors."""
-        self._examples += [self._judged(each.query, each.answers, each.scorer, False) for each in samples]
-        self._record("examples", count=len(samples))
+        for sample in samples:
+            feedback = Feedback(
+                answers=sample.answers,
+                scorer=sample.scorer,
+                query=sample.query,
+                rejected=sample.rejected,
+                verdict=False,
+            )
+            self._unserved.append(self._pending(feedback))
+        self.log("examples", count=len(samples))
 
-    def poll(self) -> Release | None:
-        """End an episode: release the update whose lag is over, and ask the triggers about the next."""
+    def end_episode(self) -> Release | None:
+        """Release the update whose lag is over, if any, and ask the triggers about the next."""
         release = self._end_update()
-        self._pass_on_feedback(ranks_are_free=self._training is None)
+        self._pass_on_feedback(ranks_are_free=self._update is None)
         if not self._schedule.lag:
             self.begin_update()
             release = self._end_update()
         self.episode += 1
         return release
+
+    def begin_update(self) -> GatedUpdate | None:
+        """Return the update that the last episode decided on, if any.
+
+        The caller may have the ranks work on it meanwhile. What is left is done once its lag is over.
+        """
+        backlog = self._schedule.backlog
+        if backlog.decided is None:
+            return None
+        self._update = self._new_update(backlog.decided, backlog.training)
+        backlog.decided = None
+        episode = self._update.episode
+        self.log("update", errors=len(episode.errors), successes=len(episode.successes))
+        return self._update
+
+    def go_live(self, version: Version) -> None:
+        """Have this version answer from now on."""
+        self.live = version
+        self._publish(version)
 
     def roll_back(self, version: Version, released_in: int) -> None:
         """End an episode by going back to an earlier version, to which the caller then takes the ranks.
@@ -165,119 +187,158 @@ class Deployment:
         All feedback that this version has not learned is set aside, that of an update under way included.
         """
         before, after = self.live.number, version.number
-        self.live, self.known, self._training = version, {}, None
+        self.go_live(version)
+        self._update = None
         regained = self.learned_only_by(after, other=before)
-        self._record("restore", version=version.number, released_in=released_in, learned=regained)
+        self.log("restore", version=after, released_in=released_in, learned=regained)
         self._pass_on_feedback(ranks_are_free=False)
-        ids = [*self.learned_only_by(before, other=after), *_ids(self._schedule.clear())]
-        self._set_aside(ids, f"version {version.number} was restored")
+        ids = [*self.learned_only_by(before, other=after), *ids_of(self._schedule.clear())]
+        self._set_aside(ids, f"version {after} was restored")
         self.episode += 1
 
-    def begin_update(self) -> bool:
-        """Begin the update that the last `poll` decided on, and tell whether there was one to begin."""
-        backlog = self._schedule.backlog
-        if episode := backlog.decided:
-            retried = {entry.example for entry in backlog.training if entry.refusals}
-            self._training, backlog.decided = (
-                (episode, self._updater.begin(episode, self.live, retried)),
-                None,
-            )
-            self._record("update", errors=len(episode.errors), successes=len(episode.successes))
-        return bool(episode)
+    def descends_from(self, version: int) -> bool:
+        """Tell whether the live version is this one, or was trained from it."""
+        lineage = ancestors(self.live.number, self._branches)
+        return next(number for number in lineage if number <= version) == version
 
-    def evaluate(self, queries: Sequence[Query], margins: bool = False) -> list[tuple[Answer, float | None]]:
-        """Answer queries that are no user's. With each comes its batch's seconds, unless it was `known`."""
-        keys = list(map(query_key, queries))
-        new = {
-            key: query
-            for key, query in zip(keys, queries, strict=True)
-            if key not in self.known or (margins and self.known[key].margin is None)
-        }
-        results = dict(zip(new, self.live.answer(list(new.values()), margins), strict=True))
-        self.known |= {key: answer for key, (answer, _) in results.items()}
-        return [results.pop(key, (self.known[key], None)) for key in keys]
+    def learned_only_by(self, version: int, other: int) -> list[int]:
+        """Return the ids of the replies whose feedback one version has learned, and another has not."""
+        lineage = set(ancestors(version, self._branches))
+        return self.inbox.learned_by(lineage.difference(ancestors(other, self._branches)))
+
+    def log(self, event: str, **fields: Any) -> None:
+        """Add an event to the log."""
+        self._events.append({"event": event, "episode": self.episode, **fields})
+
+    def take_events(self) -> list[Event]:
+        """Return the events since the last call, for the caller to store."""
+        events, self._events = self._events, []
+        return events
 
     def state(self) -> DeploymentState | None:
-        """Return its state after a `poll`, or None while the ranks still train."""
-        if self._training:
+        """Return its state after `end_episode`, or None while the ranks still train."""
+        if self._update:
             return None
         return DeploymentState(
             episode=self.episode - 1,
             served=self.served,
             version=self.live.number,
-            known=self.known,
             backlog=self._schedule.backlog,
             newest=self._newest,
-            surplus=self._inbox.surplus,
+            surplus=self.inbox.surplus,
             branches=dict(self._branches),
         )
 
-    def restore(self, state: DeploymentState, schedule: Schedule, pending: Sequence[Reply]) -> None:
-        """Go on from `state`, once the ranks are restored. Feedback may still come for `pending`."""
-        if state.version:
-            self.live = replace(self._updater.version(self.live), number=state.version)
-        self.episode, self.served, self.known = state.episode + 1, state.served, state.known
-        self._schedule, self._newest = schedule, max(state.newest, state.version)
-        self._branches = dict(state.branches)
-        self._inbox.replies, self._inbox.surplus = {reply.id: reply for reply in pending}, state.surplus
+    def resume(self, state: DeploymentState, events: Iterable[Event]) -> None:
+        """Go on from a state, once the ranks hold its version.
 
-    def _judged(
-        self, query: Query, answers: Sequence[str] | None, scorer: str | None, correct: bool | None
-    ) -> Judged:
-        if answers is None:
-            return Judged(correct)
-        return Judged(correct, self.live.task.example(query, answers, scorer))
+        Args:
+            state: What `state` returned.
+            events: Events of the log. Those from before the state tell of the replies that can still get
+                feedback, and those after it are applied again.
+        """
+        if state.version:
+            call = self._ranks.call
+            version = self.live.successor(
+                trained_weights(self._ranks), call(Rank.responders), call(Rank.task_state)
+            )
+            self.go_live(replace(version, number=state.version))
+        self.episode, self.served = state.episode + 1, state.served
+        self._newest, self._branches = max(state.newest, state.version), dict(state.branches)
+        self._schedule.load(state.backlog)
+        self.inbox.surplus = state.surplus
+        for event in events:
+            while self.episode < event["episode"]:
+                self.end_episode()
+            self._apply(event, is_new=event["episode"] > state.episode)
+        self._events.clear()
+
+    def _apply(self, event: Event, is_new: bool) -> None:
+        match event["event"]:
+            case "query" if is_new:
+                reply = reply_of(event)
+                self.record_reply(reply.query, reply.answer, reply.version)
+            case "query":
+                self.inbox.replies[event["id"]] = reply_of(event)
+            case "feedback" if is_new:
+                self.feedback(feedback_of(event))
+            case "feedback":
+                self.inbox.remember(feedback_of(event))
+            case "release":
+                self.inbox.note_learned(event.get("learned", ()), event["version"])
+            case "set_aside":
+                self.inbox.note_set_aside(event["ids"])
+
+    def _interpreted(self, sent: Feedback) -> Feedback:
+        """Return feedback with its query and its reply, and with what it means."""
+        served, judge = self.inbox.replies[sent.id], self.live.task.judge
+
+        def is_correct(text: str, answers: Sequence[str]) -> bool | None:
+            return judge.verdicts([Case(served.query, text, tuple(answers), sent.scorer)])[0]
+
+        seen = served.answer.text if sent.about is None else sent.about
+        feedback = replace(
+            sent,
+            query=served.query,
+            reply=str(served.answer.text),
+            is_cut=sent.is_cut or isinstance(seen, Unfinished),
+            version=served.version,
+        )
+        return interpret(feedback, is_correct)
+
+    def _pending(self, feedback: Feedback) -> Pending:
+        if feedback.query is None or feedback.answers is None:
+            return Pending(feedback)
+        return Pending(feedback, self.live.task.example(feedback.query, feedback.answers, feedback.scorer))
 
     def _pass_on_feedback(self, ranks_are_free: bool) -> None:
-        arrived, self._examples = [*self._examples, *self._inbox.take()], []
+        arrived, self._unserved = [*self._unserved, *self.inbox.take()], []
         contradicted = self._schedule.receive_feedback(self.episode, arrived, ranks_are_free)
-        if self._schedule.is_live:  # It was acknowledged, and only an admin can tell which is right.
-            self._set_aside(contradicted, "feedback on another reply to the same query contradicts it")
+        self._set_aside(contradicted, "feedback on another reply to the same query contradicts it")
 
     def _end_update(self) -> Release | None:
-        if self._training is None or self.episode < self._training[0].number + self._schedule.lag:
+        update = self._update
+        if update is None or self.episode < update.episode.number + self._schedule.lag:
             return None
-        (episode, wait), self._training = self._training, None
-        attempt = wait()
+        self._update = None
+        attempt = update.run(self._ranks, self.live)
         settled = self._schedule.settle(attempt.left_out)
         if attempt.refusal:
-            self._record("refusal", reason=attempt.refusal)
+            self.log("refusal", reason=attempt.refusal)
         elif attempt.candidate:
-            if self.live.number != self._newest:
-                self._branches[self._newest + 1] = self.live.number
-            self._newest += 1
-            self.live, self.known = replace(attempt.candidate, task=self.live.task, number=self._newest), {}
-            self._inbox.note_learned(learned := self._unrevised(settled.learned), self._newest)
-            self._record("release", version=self._newest, learned=learned)
+            self._release(attempt.candidate, learned=self._unrevised(settled.learned))
         self._set_aside(
             self._unrevised(settled.set_aside),
             f"no update passed with it, the last for this reason: {attempt.objection}",
         )
         return Release(
-            episode=episode.number,
+            episode=update.episode.number,
             ended=self.episode,
-            errors=len(episode.errors),
+            errors=len(update.episode.errors),
             update=attempt.update,
             version=self.live.number,
             gate=attempt.gate,
             refusal=attempt.refusal,
             retried=settled.retried,
-            left_out=sum(row in attempt.left_out for row in episode.errors),
+            left_out=sum(row in attempt.left_out for row in update.episode.errors),
             set_aside=sum(entry.is_error for entry in settled.set_aside),
         )
 
-    def _unrevised(self, feedback: Sequence[Pending]) -> list[int]:
+    def _release(self, candidate: Version, learned: list[int]) -> None:
+        parent = self.live.number
+        self._newest += 1
+        if parent != self._newest - 1:
+            self._branches[self._newest] = parent
+        self.go_live(replace(candidate, task=self.live.task, number=self._newest))
+        self.inbox.note_learned(learned, self._newest)
+        self.log("release", version=self._newest, parent=parent, learned=learned)
+
+    def _unrevised(self, entries: Sequence[Pending]) -> list[int]:
         """Return the ids of this feedback, but for that which has been replaced while the ranks trained."""
-        return [id for id in _ids(feedback) if id not in self._inbox.arrived]
+        return [id for id in ids_of(entries) if id not in self.inbox.arrived]
 
     def _set_aside(self, ids: Sequence[int], reason: str) -> None:
         if ids:
-            self._inbox.note_set_aside(ids)
-            self._record("set_aside", ids=sorted(set(ids)), reason=reason)
-
-    def _record(self, event: str, **fields: Any) -> None:
-        self._log({"event": event, "episode": self.episode, **fields})
-
-
-def _ids(feedback: Sequence[Pending]) -> list[int]:
-    return [entry.id for entry in feedback if entry.id is not None]
+            ids = sorted(set(ids))
+            self.inbox.note_set_aside(ids)
+            self.log("set_aside", ids=ids, reason=reason, feedback=self.inbox.for_review(ids))

@@ -82,8 +82,8 @@ class Gate:
 
     def _right(self, version: Version, kind: str) -> list[bool]:
         samples = self._samples[kind]
-        answers = zip(samples, version.answer([sample.query for sample in samples]), strict=True)
-        return [bool(version.task.judge.outcome(sample, answer).correct) for sample, (answer, _) in answers]
+        answers = [answer for answer, _ in version.answer([sample.query for sample in samples])]
+        return [bool(outcome.correct) for outcome in version.task.judge.outcomes(samples, answers)]
 
 
 def _percent(flags: Sequence[bool]) -> float:

@@ -1,72 +1,64 @@
-"""The replies that feedback may still come for, and the feedback that has come in the present episode."""
+"""The replies that feedback may still come for, and what has become of their feedback."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
 from sim.core.samples import Reply, Unfinished
-from sim.runtime.schedule import Judged
+from sim.results.activity import MOST_SET_ASIDE, QUOTED_CHARACTERS
+from sim.runtime.schedule import Pending
 from strategies import Feedback
 
 
 class Inbox:
-    """The inbox of a simulated stream, in which each reply gets one message, if only that none will come."""
+    """A deployment's replies, and the feedback that has come for them in the present episode.
 
-    surplus = 0
-    """How many more entries `take` has returned than there have been replies."""
+    Args:
+        one_message_each: Whether the callers promise exactly one message on each reply, if only that no
+            feedback will come. Otherwise most replies get none, and some get several.
+    """
 
-    def __init__(self) -> None:
+    def __init__(self, one_message_each: bool) -> None:
+        self._one_message_each = one_message_each
         self.replies: dict[int, Reply] = {}
-        self.arrived: dict[int, Judged] = {}
-
-    def add(self, reply: Reply) -> None:
-        """Take in a reply of the present episode."""
-        self.replies[reply.id] = reply
-
-    def takes(self, feedback: Feedback) -> bool:
-        """Tell whether its reply can still get this feedback."""
-        return feedback.id in self.replies
-
-    def has_heard(self, id: int) -> bool:
-        """Tell whether further feedback on this reply would replace some."""
-        return False
-
-    def put(self, feedback: Feedback, judged: Judged) -> None:
-        """Take in feedback that it `takes`, with what it amounts to."""
-        self.arrived[feedback.id] = judged
-        del self.replies[feedback.id]
-
-    def take(self) -> list[Judged]:
-        """End the episode, and return its feedback in the order of the replies."""
-        arrived, self.arrived = self.arrived, {}
-        return [arrived[id] for id in sorted(arrived)]
-
-    def note_learned(self, ids: Iterable[int], version: int) -> None:
-        """Note that this version was the first to learn the feedback on these replies."""
-
-    def note_set_aside(self, ids: Iterable[int]) -> None:
-        """Note that no update gets the feedback on these replies."""
-
-    def learned_by(self, versions: Container[int]) -> list[int]:
-        """Return the ids of the replies whose newest feedback went into one of these versions."""
-        return []
-
-
-class LiveInbox(Inbox):
-    """The inbox of live traffic, in which most replies get no feedback, and some get it more than once."""
-
-    def __init__(self) -> None:
-        super().__init__()
+        self.arrived: dict[int, Pending] = {}
         self.heard: dict[int, Feedback] = {}
-        """The newest feedback on each reply."""
+        """The newest feedback on each reply, as it was sent."""
+        self.surplus = 0
+        """How many more entries `take` has returned than there have been replies."""
         self._new: list[int] = []
         self._learned_in: dict[int, int] = {}
         self._set_aside: set[int] = set()
 
     def add(self, reply: Reply) -> None:
-        super().add(reply)
+        """Take in a reply of the present episode."""
+        self.replies[reply.id] = reply
         self._new.append(reply.id)
 
     def takes(self, feedback: Feedback) -> bool:
-        return super().takes(feedback) and (feedback.answers is not None or feedback.correct is not None)
+        """Tell whether its reply can still get this feedback."""
+        return feedback.id in self.replies and (self._one_message_each or not feedback.is_empty)
+
+    def put(self, sent: Feedback, entry: Pending) -> None:
+        """Take in feedback that it `takes`, with what an update is to get of it."""
+        self.arrived[sent.id] = entry
+        if self._one_message_each:
+            del self.replies[sent.id]
+        else:
+            self.remember(sent)
+
+    def take(self) -> list[Pending]:
+        """End the episode, and return its feedback in the order of the replies.
+
+        Empty entries stand in for messages that nobody promised, so that triggers see about one a reply.
+        """
+        arrived, new = self.arrived, self._new
+        self.arrived, self._new = {}, []
+        if not self._one_message_each:
+            self.surplus += len(arrived) - len(new)
+            silent = [id for id in new if id not in arrived][: max(0, -self.surplus)]
+            arrived |= {id: Pending(Feedback(id)) for id in silent}
+            self.surplus += len(silent)
+        return [arrived[id] for id in sorted(arrived)]
 
     def teaches(self, feedback: Feedback) -> bool:
         """Tell whether it gives a right answer, as a correction does, or a thumbs-up on a whole reply."""
@@ -78,22 +70,13 @@ class LiveInbox(Inbox):
 
         Feedback that teaches nothing erases no right answer. What was set aside counts if it is sent again.
         """
-        if (earlier := self.heard.get(feedback.id)) is None:
+        earlier = self.heard.get(feedback.id)
+        if earlier is None:
             return False
         if earlier.answers is not None and not self.teaches(feedback):
             return True
-        return feedback == earlier and feedback.id not in self._set_aside
-
-    def put(self, feedback: Feedback, judged: Judged) -> None:
-        self.remember(feedback)
-        self.arrived[feedback.id] = judged
-
-    def has_heard(self, id: int) -> bool:
-        return id in self.heard
-
-    def remember_reply(self, reply: Reply) -> None:
-        """Take in a reply of an earlier episode."""
-        super().add(reply)
+        is_same = feedback.answers == earlier.answers and feedback.correct == earlier.correct
+        return is_same and feedback.id not in self._set_aside
 
     def remember(self, feedback: Feedback) -> None:
         """Note that this feedback has been taken."""
@@ -102,21 +85,32 @@ class LiveInbox(Inbox):
         self._set_aside.discard(feedback.id)
 
     def note_learned(self, ids: Iterable[int], version: int) -> None:
+        """Note that this version was the first to learn the feedback on these replies."""
         self._learned_in |= dict.fromkeys(ids, version)
 
     def note_set_aside(self, ids: Iterable[int]) -> None:
+        """Note that no update gets the feedback on these replies."""
         self._set_aside.update(ids)
 
     def learned_by(self, versions: Container[int]) -> list[int]:
+        """Return the ids of the replies whose newest feedback went into one of these versions."""
         return sorted(id for id, version in self._learned_in.items() if version in versions)
 
-    def take(self) -> list[Judged]:
-        """Fill the feedback up with unjudged entries, so that triggers see about one entry for each reply."""
-        self.surplus += len(self.arrived) - len(self._new)
-        unjudged = [id for id in self._new if id not in self.arrived][: max(0, -self.surplus)]
-        self.arrived |= dict.fromkeys(unjudged, Judged(None))
-        self.surplus, self._new = self.surplus + len(unjudged), []
-        return super().take()
+    def quote(self, id: int) -> dict[str, str]:
+        """Return the beginnings of a reply and its question."""
+        reply = self.replies[id]
+        return {
+            "question": reply.query.question[:QUOTED_CHARACTERS],
+            "reply": reply.answer.text[:QUOTED_CHARACTERS],
+        }
+
+    def for_review(self, ids: Sequence[int]) -> list[dict[str, Any]]:
+        """Quote the latest of the feedback on these replies, so that an admin can send it again."""
+        return [
+            {"id": id, **self.quote(id), "answers": self.heard[id].answers}
+            for id in ids[-MOST_SET_ASIDE:]
+            if id in self.replies and id in self.heard and self.teaches(self.heard[id])
+        ]
 
     def expire(self, first_recent: int, first_logged: int, unlearned: Container[int]) -> None:
         """Forget old replies, but not which version learned their feedback, since a restore may undo it.

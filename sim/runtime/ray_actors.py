@@ -17,18 +17,16 @@ class RayActors(ActorGroup):
     simulator: RayHandle[Simulator]
     server: RayHandle[Server]
 
-    def __init__(
-        self, placement: Placement, owns_placement: bool = True, server: type[Server] = Server
-    ) -> None:
+    def __init__(self, placement: Placement, owns_placement: bool = True, simulates: bool = True) -> None:
         """Unless it `owns_placement`, closing it leaves that to the next group."""
-        self._owns_placement, self._server_class = owns_placement, server
+        self._owns_placement, self._simulates = owns_placement, simulates
         self._start(placement)
 
     def renew(self) -> None:
         """Replace all actors, on whichever nodes have room now. Ranks cannot take in a new member."""
         old, owner = self._placement, self.ranks.owner
-        old.release()
-        self._start(Placement(old.request, old.purpose))
+        self._end_actors()
+        self._start(Placement(old.request, old.purpose) if self._owns_placement else old)
         self.hand_to(owner)
         if self.is_closed:  # By another thread, meanwhile.
             self.close()
@@ -42,6 +40,9 @@ class RayActors(ActorGroup):
 
     def close(self) -> None:
         self.is_closed = True
+        self._end_actors()
+
+    def _end_actors(self) -> None:
         if self._owns_placement:
             self._placement.release()
         else:
@@ -51,7 +52,7 @@ class RayActors(ActorGroup):
     def _start(self, placement: Placement) -> None:
         self._placement, self.name, request = placement, placement.name, placement.request
         self.ranks = self._ranks = ray_ranks(placement, [MODEL_LIBRARIES])
-        server = placement.start_server(self._server_class, request.threads, request.on_gpu)
-        simulators = [placement.start_simulator(Simulator)] if self._server_class.is_simulated else []
+        server = placement.start_server(Server, request.threads, request.on_gpu)
+        simulators = [placement.start_simulator(Simulator)] if self._simulates else []
         self.server, self.simulator = RayHandle([server], self.name), RayHandle(simulators, self.name)
         self.server.submit(Server.preload, MODEL_LIBRARIES)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from strategies import Query
+from strategies.feedback import UNSERVED
 
 
 @dataclass(frozen=True)
@@ -18,15 +19,19 @@ class QueryRequest:
 class Completion:
     """The reply to a query."""
 
-    id: int
+    query: Query
+    """The query as the model read it."""
     version: int
     text: str
+    """The reply. It is `Unfinished` if a limit has taken anything from it."""
     prompt_tokens: int
     completion_tokens: int
     is_cut: bool
     """Whether a limit on tokens ended it."""
     shortened: bool
     """Whether the query was cut to fit the model."""
+    id: int = UNSERVED
+    """The id under which its feedback can come, once the deployment has logged it."""
 
 
 @dataclass(frozen=True)

@@ -1,58 +1,70 @@
 """Deciding when to update, and on what."""
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from sim.config.schema import MOST_EPISODES
 from sim.resolve.resolved import ResolvedConfig
-from strategies import Episode, Example
+from strategies import Episode, Example, Feedback
+from strategies.feedback import UNSERVED
 
 MOST_WAITING = 10_000
-"""In live traffic, this many waiting examples set off an update whatever the triggers say."""
+"""In live traffic, this much waiting feedback sets off an update whatever the triggers say."""
 
-
-@dataclass(frozen=True)
-class Judged:
-    """What one piece of feedback amounts to."""
-
-    correct: bool | None
-    """None if nobody judged the answer."""
-    example: Example | None = None
-    """None if the right answer is unknown."""
-    retracts: Example | None = None
-    """The example of the thumb up that it takes back, if it does."""
-    id: int | None = None
-    """The id of its reply, or None for an example that was never served."""
+Row = Example | Feedback
+"""What an update learns or leaves out as a whole: an example, or feedback that gives none."""
 
 
 @dataclass(frozen=True)
 class Pending:
     """A piece of feedback that no update has learned yet."""
 
-    example: Example
-    is_error: bool
-    id: int | None = None
-    """The id of its reply, or None for an example that was never served."""
+    feedback: Feedback
+    example: Example | None = None
+    """Its right answer as the task encodes it, or None if that is unknown."""
     refusals: int = 0
     """How many updates have had to leave it out."""
+
+    @property
+    def row(self) -> Row:
+        return self.example or self.feedback
+
+    @property
+    def is_error(self) -> bool:
+        """Whether it gives an example that the reply did not match."""
+        return self.example is not None and not self.feedback.verdict
+
+
+def ids_of(entries: Sequence[Pending]) -> list[int]:
+    """Return the ids of the replies that this feedback is about."""
+    return [entry.feedback.id for entry in entries if entry.feedback.id != UNSERVED]
+
+
+def episode_of(number: int, entries: Sequence[Pending]) -> Episode:
+    """Return this feedback as a strategy gets it."""
+    return Episode(
+        number,
+        errors=[entry.example for entry in entries if entry.example and entry.is_error],
+        successes=[entry.example for entry in entries if entry.example and not entry.is_error],
+        feedback=[entry.feedback for entry in entries],
+    )
 
 
 @dataclass
 class Backlog:
-    """The feedback that no released version has learned yet."""
+    """The feedback that no released version has learned yet, oldest first."""
 
     waiting: list[Pending] = field(default_factory=list)
     training: list[Pending] = field(default_factory=list)
     """That of the update which has been decided on, or is under way."""
-    decided: Episode | None = None
-    """An update that has not been begun."""
+    decided: int | None = None
+    """The episode after which an update was decided on, until that update begins."""
     journal: list[tuple[str, bool]] = field(default_factory=list)
     """For each episode, what the triggers saw, as 0s and 1s, and whether they were then reset."""
 
     @property
-    def ids(self) -> set[int]:
-        """The ids of the replies that its feedback is about."""
-        return {entry.id for entry in (*self.training, *self.waiting) if entry.id is not None}
+    def entries(self) -> list[Pending]:
+        return [*self.training, *self.waiting]
 
 
 @dataclass(frozen=True)
@@ -62,103 +74,123 @@ class Settlement:
     learned: list[Pending]
     set_aside: list[Pending]
     retried: int
-    """How many of the updates just before it had left it some of their feedback."""
+    """How many of the updates just before it had left it some of their examples."""
 
 
 class Schedule:
-    """It gathers feedback, and asks the triggers whether an update is due."""
+    """It gathers feedback, and asks the triggers whether an update is due.
 
-    def __init__(self, resolved: ResolvedConfig, backlog: Backlog) -> None:
-        self.backlog, self.lag = backlog, resolved.lag
-        self._episodes, self._updates_once = resolved.last_episode, resolved.updates_once
-        self._retries, self._labels = resolved.config.gate.retries, self._waiting_labels()
-        self.is_live = resolved.is_live
-        self._triggers = [trigger(options) for trigger, options in resolved.triggers.values()]
+    Args:
+        resolved: The config, with its triggers.
+        most_waiting: How much waiting feedback sets off an update whatever the triggers say, if any does.
+    """
+
+    def __init__(self, resolved: ResolvedConfig, most_waiting: int | None = None) -> None:
+        self._resolved, self._most_waiting = resolved, most_waiting
+        self.lag = resolved.lag
+        self.load(Backlog())
+
+    def load(self, backlog: Backlog) -> None:
+        """Go on from a backlog, with new triggers that are shown all that its journal holds."""
+        self.backlog = backlog
+        self._index()
+        self._triggers = [trigger(options) for trigger, options in self._resolved.triggers.values()]
         self._reset()
         for seen, was_reset in backlog.journal:
             self._observe(seen)
             if was_reset:
                 self._reset()
 
-    def receive_feedback(self, episode: int, feedback: Sequence[Judged], ranks_are_free: bool) -> list[int]:
-        """Take the feedback that has arrived. If an update is due, it is then in `backlog.decided`.
+    def receive_feedback(self, episode: int, arrived: Sequence[Pending], ranks_are_free: bool) -> list[int]:
+        """Take an episode's feedback. If an update is due, its feedback is then in `backlog.training`.
 
         Returns:
             The ids of the replies whose feedback was dropped, since that on another reply contradicts it.
         """
         backlog = self.backlog
         contradicted: set[int] = set()
-        for entry in feedback:
-            dropped: list[Pending] = []
-            if entry.retracts and self._labels.get(entry.retracts.key) == entry.retracts.answers:
-                dropped += self._drop(entry.retracts.key)
-            if entry.example:
-                dropped += self._supersede(entry.example)
-                backlog.waiting.append(Pending(entry.example, is_error=not entry.correct, id=entry.id))
-            contradicted.update(older.id for older in dropped if older.id is not None)
-            contradicted.discard(entry.id)  # A reply's own newer feedback merely replaces its older.
-        self._observe(seen := "".join("1" if entry.correct is False else "0" for entry in feedback))
-        if is_due := ranks_are_free and self._is_due(episode):
+        for entry in arrived:
+            contradicted.update(ids_of(self._drop_outdated(entry)))
+            contradicted.discard(entry.feedback.id)  # A reply's newer feedback merely replaces its older.
+            if entry.example or entry.feedback.rejected is not None:
+                backlog.waiting.append(entry)
+                self._note(entry)
+        seen = "".join("1" if entry.feedback.verdict is False else "0" for entry in arrived)
+        self._observe(seen)
+        is_due = ranks_are_free and self._is_due(episode)
+        if is_due:
             backlog.training, backlog.waiting = backlog.waiting, []
-            backlog.decided = Episode(
-                episode,
-                errors=[entry.example for entry in backlog.training if entry.is_error],
-                successes=[entry.example for entry in backlog.training if not entry.is_error],
-            )
+            backlog.decided = episode
             self._reset()
         backlog.journal.append((seen, is_due))
         del backlog.journal[:-MOST_EPISODES]  # Only a server gets that far.
         return sorted(contradicted)
 
-    def settle(self, left_out: Container[Example] = ()) -> Settlement:
+    def settle(self, left_out: Container[Row] = ()) -> Settlement:
         """End an update. What it `left_out` joins the next `gate.retries` updates, and is then set aside."""
-        backlog = self.backlog
+        backlog, retries = self.backlog, self._resolved.config.gate.retries
         ended, backlog.training = backlog.training, []
-        refused = [
-            replace(entry, refusals=entry.refusals + 1) for entry in ended if entry.example in left_out
-        ]
-        backlog.waiting[:0] = [entry for entry in refused if entry.refusals <= self._retries]
-        self._labels = self._waiting_labels()
+        refused = [replace(entry, refusals=entry.refusals + 1) for entry in ended if entry.row in left_out]
+        backlog.waiting[:0] = [entry for entry in refused if entry.refusals <= retries]
+        self._index()
         return Settlement(
-            learned=[entry for entry in ended if entry.example not in left_out],
-            set_aside=[entry for entry in refused if entry.refusals > self._retries],
-            retried=max((entry.refusals for entry in ended), default=0),
+            learned=[entry for entry in ended if entry.row not in left_out],
+            set_aside=[entry for entry in refused if entry.refusals > retries],
+            retried=max((entry.refusals for entry in ended if entry.example), default=0),
         )
 
     def clear(self) -> list[Pending]:
         """Give up any update, reset the triggers, and return all feedback, which then no longer waits."""
-        backlog = self.backlog
-        cleared = [*backlog.training, *backlog.waiting]
-        backlog.training, backlog.waiting, backlog.decided, self._labels = [], [], None, {}
-        backlog.journal[-1] = backlog.journal[-1][0], True
+        cleared = self.backlog.entries
+        *earlier, (seen, _) = self.backlog.journal
+        self.backlog = Backlog(journal=[*earlier, (seen, True)])
+        self._index()
         self._reset()
         return cleared
 
-    def _supersede(self, row: Example) -> list[Pending]:
-        """Drop and return the waiting feedback that `row` contradicts. Without a question, that is none."""
-        contradicts = row.question and self._labels.get(row.key, row.answers) != row.answers
-        self._labels[row.key] = row.answers
-        return self._drop(row.key) if contradicts else []
+    def _drop_outdated(self, entry: Pending) -> list[Pending]:
+        """Drop and return the waiting feedback that a new entry contradicts or takes back."""
+        earlier = self._by_id.pop(entry.feedback.id, None)
+        if earlier and not earlier.example:
+            self._drop(lambda other: other is earlier)
+        if new := entry.example:
+            # Without a question, equal keys may come from different texts.
+            if new.question and self._labels.get(new.key, new.answers) != new.answers:
+                return self._drop_examples(new.key)
+        elif earlier and (liked := earlier.example) and self._labels.get(liked.key) == liked.answers:
+            return self._drop_examples(liked.key)
+        return []
 
-    def _drop(self, key: Hashable) -> list[Pending]:
+    def _drop_examples(self, key: Hashable) -> list[Pending]:
+        return self._drop(lambda entry: entry.example is not None and entry.example.key == key)
+
+    def _drop(self, is_dropped: Callable[[Pending], bool]) -> list[Pending]:
         backlog = self.backlog
-        dropped = [entry for entry in (*backlog.training, *backlog.waiting) if entry.example.key == key]
-        backlog.waiting = [entry for entry in backlog.waiting if entry.example.key != key]
-        backlog.training = [entry for entry in backlog.training if entry.example.key != key]
+        dropped = list(filter(is_dropped, backlog.entries))
+        backlog.waiting = [entry for entry in backlog.waiting if not is_dropped(entry)]
+        backlog.training = [entry for entry in backlog.training if not is_dropped(entry)]
         return dropped
 
-    def _waiting_labels(self) -> dict[Hashable, tuple[str, ...]]:
-        pending = [*self.backlog.training, *self.backlog.waiting]
-        return {entry.example.key: entry.example.answers for entry in pending}
+    def _index(self) -> None:
+        self._labels: dict[Hashable, tuple[str, ...]] = {}
+        self._by_id: dict[int, Pending] = {}
+        for entry in self.backlog.entries:
+            self._note(entry)
+
+    def _note(self, entry: Pending) -> None:
+        if entry.example:
+            self._labels[entry.example.key] = entry.example.answers
+        if entry.feedback.id != UNSERVED:
+            self._by_id[entry.feedback.id] = entry
 
     def _is_due(self, episode: int) -> bool:
-        if self._updates_once:
-            return episode == self._episodes
-        waiting = self.backlog.waiting
-        has_news = self._saw_error or any(not entry.refusals for entry in waiting)
-        if episode + self.lag > self._episodes or not has_news:
+        last_episode, waiting = self._resolved.last_episode, self.backlog.waiting
+        if self._resolved.updates_once:
+            return episode == last_episode
+        has_news = self._saw_error or any(entry.example and not entry.refusals for entry in waiting)
+        if episode + self.lag > last_episode or not has_news:
             return False
-        is_piling_up = self.is_live and len(waiting) >= MOST_WAITING
+        is_piling_up = self._most_waiting is not None and len(waiting) >= self._most_waiting
         return is_piling_up or any(trigger.is_due() for trigger in self._triggers)
 
     def _observe(self, seen: str) -> None:

@@ -1,18 +1,25 @@
 """Deciding whether a live server takes a client's feedback, holds it for the admin, or refuses it."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sim.core.indentation import trimmed
 from sim.core.samples import FLAWS, Reply, Sample, Unfinished
-from sim.data.logs.parser import verdict
 from sim.resolve.load import responds
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.activity import MOST_HELD
 from sim.runtime.deployment import Deployment
 from sim.runtime.labels import LONGEST_LABEL, LabelRules
-from sim.runtime.requests import FeedbackRequest, Rejection
+from sim.runtime.requests import FeedbackRequest, Receipt, Rejection
 from sim.scorers.normalise import normalise_label
 from strategies import Feedback
+from strategies.feedback import interpret
+
+TOO_MUCH_HELD = Rejection(
+    "overloaded",
+    f"It would be held, and {MOST_HELD:,} others already wait for the admin. Send it again later.",
+)
 
 
 @dataclass(frozen=True)
@@ -31,14 +38,54 @@ class Screen:
 
     def __init__(self, resolved: ResolvedConfig, in_data: Mapping[str, str], approved: list[str]) -> None:
         """`in_data` are the labels of the operator's data, and `approved` those that feedback has added."""
-        self.approved, self._config = approved, resolved.config
+        self._approved, self._config = approved, resolved.config
         abstention = resolved.config.model.abstention
         self._in_data = {**in_data, normalise_label(abstention): abstention}
         self._stores_answers = any(
             responds(part) and part.stores_answers for part, _ in resolved.parts.values()
         )
 
-    def screened(
+    def receive(
+        self, request: FeedbackRequest, deployment: Deployment, held: set[int]
+    ) -> Receipt | Rejection:
+        """Pass a client's feedback on to the deployment, unless it is refused, a repeat, or must wait.
+
+        Args:
+            request: The feedback.
+            deployment: The deployment whose reply it is about.
+            held: The ids of the replies whose feedback waits for the admin. This adds to them.
+        """
+        inbox = deployment.inbox
+        reply = inbox.replies.get(request.id)
+        if reply is None and request.id < deployment.served:
+            return Rejection("expired", "That reply is too old to get feedback.", "id")
+        if reply is None:
+            return Rejection("not_found", "No reply of this server has that id.", "id")
+        screened = self._screened(request, reply, deployment)
+        if isinstance(screened, Rejection):
+            return screened
+        feedback = replace(screened.feedback, time=round(time.time(), 3))
+        replaces_held = reply.id in held and inbox.teaches(feedback)
+        if inbox.is_repeat(feedback) and not replaces_held:
+            return Receipt(None)
+        notes: dict[str, object] = {**inbox.quote(reply.id), "time": feedback.time}
+        if screened.held:
+            if reply.id not in held and len(held) >= MOST_HELD:
+                return TOO_MUCH_HELD
+            held.add(reply.id)
+            deployment.log("held", id=reply.id, answers=feedback.answers, reason=screened.held, **notes)
+            return Receipt(None, held=screened.held)
+        notes["revises"] = reply.id in inbox.heard
+        if isinstance(reply.answer.text, Unfinished):
+            notes["cut"] = True
+        if screened.new_label is not None:
+            notes["new_label"] = screened.new_label
+        verdict = deployment.feedback(feedback, **notes)
+        if screened.new_label is not None:
+            self._approved.append(screened.new_label)
+        return Receipt(verdict)
+
+    def _screened(
         self, request: FeedbackRequest, reply: Reply, deployment: Deployment
     ) -> Screened | Rejection:
         """Return what a request says of its reply, or why it cannot be taken."""
@@ -47,7 +94,7 @@ class Screen:
         is_thumbs_up = answers is None and request.correct is not False
         feedback = Feedback(reply.id, correct=is_thumbs_up)
         if answers is not None:
-            sample = live.task.fit_live(Sample(**vars(reply.query), answers=answers))
+            sample = live.task.truncate_live(Sample(**vars(reply.query), answers=answers))
             if sample.flaw and not self._stores_answers:
                 return _unusable(f"{FLAWS[sample.flaw]}, so it could not be learned")
             feedback = Feedback(reply.id, sample.answers)
@@ -57,7 +104,7 @@ class Screen:
         screened: Screened | Rejection = Screened(feedback)
         if label_set := live.task.label_set(live.module):
             in_model, most = label_set
-            rules = LabelRules(in_model=in_model, approved=self.approved, in_data=self._in_data, most=most)
+            rules = LabelRules(in_model=in_model, approved=self._approved, in_data=self._in_data, most=most)
             screened = self._with_label(request, feedback, text, rules)
         confirms_reply = feedback.answers is None or text in feedback.answers
         is_suspect = confirms_reply and not (request.by_admin or deployment.descends_from(reply.version))
@@ -71,7 +118,7 @@ class Screen:
         if request.answer is None:
             return None
         if not isinstance(text, Unfinished):
-            return verdict((request.answer,), request.correct, text)[1]
+            return interpret(Feedback(answers=(request.answer,), correct=request.correct, reply=text)).answers
         # A form for corrections begins with the reply in it, and one that was cut off is no whole answer.
         return None if request.answer in (trimmed(text), text.strip()) else (request.answer,)
 
@@ -100,7 +147,7 @@ class Screen:
         if known is None and not request.by_admin:
             if self._config.serve.new_labels == "approve":
                 return Screened(feedback, held="it is a new label")
-            if len(self.approved) >= rules.spare_rows:
+            if len(self._approved) >= rules.spare_rows:
                 return Screened(
                     feedback, held="it is a new label, and others have taken half of the spare rows"
                 )

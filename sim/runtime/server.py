@@ -1,9 +1,12 @@
-"""The serving actor: a thin shell around one run's `Deployment` at a time."""
+"""The serving actor: one run's `Deployment` at a time, and the `Replica` that answers for it."""
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
 
 from cluster.arithmetic import Backend, prepare_process, using_backend
 from cluster.folders import Folder
@@ -14,15 +17,19 @@ from cluster.plugins import blaming
 from cluster.rank import Rank, threads_of
 from cluster.ranks import trained_weights
 from sim.core.samples import Reply, Sample
-from sim.data.logs.events import Event
+from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.activity import MOST_SET_ASIDE
 from sim.runtime.deployment import Deployment, DeploymentState, Release
 from sim.runtime.export import save_version
 from sim.runtime.gate import Gate
-from sim.runtime.inbox import Inbox, LiveInbox
-from sim.runtime.schedule import Backlog, Schedule
+from sim.runtime.inbox import Inbox
+from sim.runtime.replica import Replica
+from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Receipt, Rejection
+from sim.runtime.schedule import MOST_WAITING, Schedule
+from sim.runtime.screen import Screen
 from sim.runtime.stored import StoredVersion
-from sim.runtime.updater import Updater
+from sim.runtime.updater import GatedUpdate
 from sim.runtime.version import Version
 from sim.tasks.base import Task
 from strategies import Answer, Feedback, Query
@@ -43,16 +50,22 @@ class ServerSpec:
 
 
 class Server:
-    """It passes calls on to the deployment, and keeps its events until the driver fetches them."""
+    """It takes a driver's calls, for a simulator or for HTTP clients, and passes them on.
 
-    is_simulated = True
-    """Whether its queries come from a simulator."""
+    Args:
+        cores: The cores that it shares with the first rank.
+        on_gpu: Whether it answers on a GPU.
+    """
 
     def __init__(self, cores: int, on_gpu: bool) -> None:
         self._cores, self._device = cores, "cuda" if on_gpu else "cpu"
+        self._thread = ThreadPoolExecutor(1, "update")
 
     def preload(self, module: str) -> None:
         import_at_once(module)
+
+    def ping(self) -> None:
+        """Do nothing, which shows that the process is alive."""
 
     def base_answers(
         self, task: Task, matmul: Backend, tokens: int, queries: Sequence[Query]
@@ -64,24 +77,67 @@ class Server:
 
     def start(self, spec: ServerSpec, ranks: Handle[Rank]) -> None:
         """Begin a new run, with its first version as the live one."""
-        self._resolved, self._matmul, config = spec.resolved, spec.matmul, spec.resolved.config
-        self._ranks = ranks
-        self._events: list[Event] = []
+        resolved, config = spec.resolved, spec.resolved.config
+        self._resolved, self._matmul, self._ranks = resolved, spec.matmul, ranks
         self._marked: dict[int, tuple[Version, int]] = {}
-        if vars(self).pop("_deployment", None):  # Or the last run's models would stay beside the new one.
+        self._update: GatedUpdate | None = None
+        self._update_task: Task | None = None
+        if hasattr(self, "_deployment"):  # Or the last run's models would stay beside the new one.
+            del self._deployment, self._replica
             gc.collect()
-        prepare_process(threads_of(self._cores, spec.resolved.lag > 0))
+        self._shares_cores = resolved.lag > 0
+        prepare_process(threads_of(self._cores, self._shares_cores))
         with self._working():
             base = Version.initial(spec.task, self._device, config.cluster.serve_tokens)
             first = spec.first.over(base, number=0) if spec.first else base
             reference = base if config.gate.reference == "base" else first
             gate = Gate(spec.gate_samples, reference, config.gate) if config.gate.limits else None
-            self._deployment = self._deploy(first, gate)
-        self._deployment.known = {} if spec.first else dict(spec.known)
+            self._replica: Replica = Replica(first)
+            # Live traffic has no end, promises no feedback, and must be served whatever an update does.
+            self._deployment: Deployment = Deployment(
+                first,
+                ranks,
+                Schedule(resolved, most_waiting=MOST_WAITING if resolved.is_live else None),
+                Inbox(one_message_each=not resolved.is_live),
+                new_update=partial(GatedUpdate, gate=gate, survives_divergence=resolved.is_live),
+                publish=self._replica.switch_to,
+            )
+        if not spec.first:
+            self._replica.cache = dict(spec.known)
+
+    # Queries
 
     def answer(self, queries: Sequence[Query]) -> list[Reply]:
+        """Answer an episode's queries, while the ranks make any update that the last one decided on."""
         with self._working():
-            return self._deployment.answer(queries)
+            # Not begun any sooner, so that there is a moment between two updates for a checkpoint.
+            if update := self._deployment.begin_update():
+                update.send_ahead(self._ranks)
+            version = self._replica.version.number
+            return [
+                self._deployment.record_reply(query, answer, version, seconds)
+                for query, (answer, seconds) in zip(queries, self._replica.answer(queries), strict=True)
+            ]
+
+    def complete(self, requests: Sequence[QueryRequest]) -> tuple[list[Completion | Rejection], list[Event]]:
+        """Answer clients' queries with one version, and return the results and the new events."""
+        results = self._completions(requests)
+        for place, result in enumerate(results):
+            if isinstance(result, Completion):
+                reply = self._deployment.record_reply(result.query, Answer(result.text), result.version)
+                results[place] = replace(result, id=reply.id)
+        return results, self._deployment.take_events()
+
+    def evaluate(self, queries: Sequence[Query], margins: bool = False) -> list[Answer]:
+        """Answer queries that are no user's, and so get no id."""
+        with self._working():
+            return [answer for answer, _ in self._replica.answer(queries, margins)]
+
+    def cached_answers(self) -> dict[str, Answer]:
+        """Return the live version's answers so far, by a hash of the query."""
+        return self._replica.cache
+
+    # Feedback
 
     def feedback(self, feedback: Sequence[Feedback], examples: Sequence[Sample]) -> int:
         """Pass on feedback and unserved examples, and return how many errors they report."""
@@ -90,48 +146,153 @@ class Server:
                 self._deployment.add_examples(examples)
             return len(examples) + list(map(self._deployment.feedback, feedback)).count(False)
 
+    def know_labels(self, in_data: Mapping[str, str], approved: Sequence[str]) -> None:
+        """Take the labels that need no approval: those of the operator's data, and those approved so far."""
+        self._screen = Screen(self._resolved, in_data, list(approved))
+
+    def receive(
+        self, requests: Sequence[FeedbackRequest], held: Collection[int]
+    ) -> tuple[list[Receipt | Rejection], list[Event]]:
+        """Screen clients' feedback and pass it on. Return the results and the new events.
+
+        Args:
+            requests: The feedback.
+            held: The ids of the replies whose feedback waits for the admin.
+        """
+        held = set(held)
+        results: list[Receipt | Rejection] = []
+        for request in requests:
+            try:
+                with self._working():
+                    results.append(self._screen.receive(request, self._deployment, held))
+            except Exception as error:
+                results.append(Rejection("failed", f"The server could not take this feedback: {error}"))
+        return results, self._deployment.take_events()
+
+    # Episodes and updates
+
+    def poll(self) -> tuple[Release | None, list[Event]]:
+        """End an episode, and return the update that ended with it, if any, and the new events."""
+        deployment, episode, release = self._deployment, self._deployment.episode, None
+        with self._working():
+            if episode in self._marked:
+                deployment.roll_back(*self._marked.pop(episode))
+                self._ranks.call(Rank.undo, episode)
+            else:
+                release = deployment.end_episode()
+        return release, deployment.take_events()
+
+    def prepare_update(self) -> list[Event]:
+        """Make any update that has been decided on ready for `train`. Without one, there are no events."""
+        if self._update_task is None:  # Threads cannot share a task, and local ranks already use this one.
+            live = self._deployment.live
+            self._update_task = live.task
+            self._deployment.go_live(replace(live, task=deepcopy(live.task)))
+        self._update = self._deployment.begin_update()
+        if bool(self._update) != self._shares_cores:  # While the ranks rest, answers may have all cores.
+            self._shares_cores = bool(self._update)
+            prepare_process(threads_of(self._cores, self._shares_cores))
+        return self._deployment.take_events()
+
+    def train(self, ranks: Handle[Rank]) -> None:
+        """Make that update on these ranks in a second thread, or go on with it after a failure."""
+        assert self._update and self._update_task, "prepare_update comes first"
+        live = self._deployment.live.twin(self._update_task)
+        self._training = self._thread.submit(self._train, self._update, ranks, live)
+
+    def is_accepted(self) -> bool | None:
+        """Tell whether the ranks keep that update, or return None while it lasts. Raise if it has failed."""
+        return self._training.result() if self._training.done() else None
+
+    def note_failure(self, reason: str) -> bool:
+        """Tell whether that update can go on with other feedback. If not, the next `poll` refuses it."""
+        assert self._update, "prepare_update comes first"
+        return self._update.note_failure(reason)
+
+    # Going back
+
     def mark(self, episode: int) -> None:
         """See that a later episode ends by going back to the present version, with the ranks' state."""
         self._ranks.call(Rank.mark, episode)
         self._marked[episode] = self._deployment.live, self._deployment.episode - 1
 
-    def poll(self) -> tuple[Release | None, list[Event]]:
-        """End an episode, and return the update that ended with it, if any, and the episode's events."""
-        with self._working():
-            if (episode := self._deployment.episode) not in self._marked:
-                return self._deployment.poll(), self._take_events()
-            self._deployment.roll_back(*self._marked.pop(episode))
-            self._ranks.call(Rank.undo, episode)
-            return None, self._take_events()
+    def expired_since(self, version: int) -> list[int]:
+        """Return the ids of the forgotten replies that a restore of this version would have to list."""
+        deployment = self._deployment
+        undone = deployment.learned_only_by(deployment.live.number, other=version)
+        return [id for id in undone[-MOST_SET_ASIDE:] if id not in deployment.inbox.replies]
 
-    def evaluate(self, queries: Sequence[Query], margins: bool = False) -> list[Answer]:
-        with self._working():
-            return [answer for answer, _ in self._deployment.evaluate(queries, margins)]
+    def roll_back(
+        self, stored: StoredVersion, number: int, released_in: int, expired: Sequence[Event]
+    ) -> list[Event]:
+        """End the episode by going back to a stored version, and return the new events.
 
-    def known(self) -> dict[str, Answer]:
-        return self._deployment.known
+        Args:
+            stored: The version.
+            number: Its number.
+            released_in: The episode with which it first went live.
+            expired: The log's events about the replies that `expired_since` named.
+        """
+        deployment = self._deployment
+        for event in expired:
+            if event["event"] == "query":
+                deployment.inbox.replies[event["id"]] = reply_of(event)
+            elif event["event"] == "feedback":
+                deployment.inbox.heard[event["id"]] = feedback_of(event)
+        with self._working():
+            deployment.roll_back(stored.over(deployment.live, number), released_in)
+        return deployment.take_events()
+
+    # Saving and resuming
 
     def state(self) -> DeploymentState | None:
+        """Return the deployment's state after a `poll`, or None while the ranks still train."""
         return self._deployment.state()
 
-    def restore(self, state: DeploymentState, pending: Sequence[Reply]) -> None:
+    def resume(
+        self,
+        state: DeploymentState,
+        events: Sequence[Event] = (),
+        replies: Sequence[Reply] = (),
+        cached_answers: Mapping[str, Answer] | None = None,
+    ) -> int:
+        """Go on from a state, once the ranks hold its version, and return the episode that is under way.
+
+        Args:
+            state: What `state` returned.
+            events: The log's events, as `Deployment.resume` takes them.
+            replies: Replies that feedback may still come for, and that those events lack.
+            cached_answers: What `cached_answers` returned.
+        """
         with self._working():
-            self._deployment.restore(state, Schedule(self._resolved, state.backlog), pending)
+            self._deployment.resume(state, events)
+        self._deployment.inbox.replies |= {reply.id: reply for reply in replies}
+        self._replica.cache = dict(cached_answers or {})
+        return self._deployment.episode
+
+    def expire(self, first_recent: int, first_logged: int, unlearned: Collection[int]) -> None:
+        """Forget old replies, as `Inbox.expire` does, and the cached answers."""
+        self._deployment.inbox.expire(first_recent, first_logged, unlearned)
+        self._replica.cache = {}
 
     def export(self, folder: Folder) -> None:
         """Write the live version, whose exact weights the ranks have, into folders within `folder`."""
         with self._working(), folder.receiving() as path:
             save_version(self._deployment.live, trained_weights(self._ranks), path)
 
-    def _deploy(self, first: Version, gate: Gate | None) -> Deployment:
-        is_live, schedule = self._resolved.is_live, Schedule(self._resolved, Backlog())
-        inbox = LiveInbox() if is_live else Inbox()
-        return Deployment(first, Updater(self._ranks, gate, is_live), schedule, inbox, self._events.append)
+    def _completions(self, requests: Sequence[QueryRequest]) -> list[Completion | Rejection]:
+        """Answer a batch. A query on which that fails takes no other with it."""
+        try:
+            with self._working():
+                return list(self._replica.complete(requests))
+        except Exception as error:
+            if len(requests) == 1:
+                return [Rejection("failed", f"The server could not answer this query: {error}")]
+            return [self._completions([request])[0] for request in requests]
 
-    def _take_events(self) -> list[Event]:
-        events = list(self._events)
-        self._events.clear()
-        return events
+    def _train(self, update: GatedUpdate, ranks: Handle[Rank], live: Version) -> bool:
+        with self._working():
+            return not update.run(ranks, live).refusal
 
     @contextmanager
     def _working(self) -> Iterator[None]:

@@ -12,7 +12,6 @@ from sim.runtime.observer import Observer
 
 if TYPE_CHECKING:
     from sim.runtime.actors import ActorGroup
-    from sim.runtime.server import Server
 
 
 @contextmanager
@@ -45,19 +44,17 @@ def _on_ray(observer: Observer, cluster: ClusterConfig, runs: int) -> Iterator[N
 
 
 def plan_actors(
-    cluster: ClusterConfig, purpose: str, runs: int = 1, server: "type[Server] | None" = None
+    cluster: ClusterConfig, purpose: str, runs: int = 1, simulates: bool = True
 ) -> tuple[Callable[[], "ActorGroup"], int]:
     """Return a function that starts the actors for one run at a time, and how many of `runs` fit at once."""
-    from sim.runtime.server import Server
-
     if cluster.local:
         from cluster.local import local_resources
         from sim.runtime.actors import LocalActors
 
         resources = local_resources(cluster)
-        return lambda: LocalActors(*resources, server or Server), 1
+        return lambda: LocalActors(*resources), 1
     from cluster.placement import Placement, fit
     from sim.runtime.ray_actors import RayActors
 
     request, at_once = fit(cluster, runs)
-    return lambda: RayActors(Placement(request, purpose), server=server or Server), at_once
+    return lambda: RayActors(Placement(request, purpose), simulates=simulates), at_once

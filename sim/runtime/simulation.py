@@ -102,7 +102,7 @@ class Simulation:
             self.observer.stage("Evaluating the model as it was deployed")
             baseline, seconds = self._evaluate(None)
             if not self.assets.first:
-                self.assets.baseline |= self.actors.server.call(Server.known)
+                self.assets.baseline |= self.actors.server.call(Server.cached_answers)
             self._restores = self.actors.simulator.call(Simulator.restores)
             self._mark_for_restores()
             self._check_base_model(baseline)
@@ -142,9 +142,14 @@ class Simulation:
         with self._explained(f"After {self.card.episode} {self.episode}"):
             if (state := self.actors.server.call(Server.state)) is None or not self._can_save():
                 return None
-            inputs = self.assets.fingerprints(self.resolved), dict(self.assets.baseline)
             progress = Progress(
-                self.episode, *inputs, state, self.writer.totals_so_far(), self.writer.sizes_so_far()
+                episode=self.episode,
+                fingerprints=self.assets.fingerprints(self.resolved),
+                baseline=dict(self.assets.baseline),
+                deployment=state,
+                totals=self.writer.totals_so_far(),
+                sizes=self.writer.sizes_so_far(),
+                cached_answers=self.actors.server.call(Server.cached_answers),
             )
             return Checkpoint(progress, self.actors.ranks.call(Rank.snapshot, shards))
 
@@ -180,7 +185,9 @@ class Simulation:
             progress.totals.history,
             earlier.sources.to_dict("records"),
         )
-        self.actors.server.call(Server.restore, progress.deployment, pending)
+        self.actors.server.call(
+            Server.resume, progress.deployment, replies=pending, cached_answers=progress.cached_answers
+        )
         self.observer.resumed(self.card, self.episode, self.config.stream.episodes, baseline)
 
     def _can_save(self) -> bool:

@@ -83,7 +83,10 @@ def final_version(run: Run, task: Task, revision: str, calibration: str) -> Stor
     exported = task.opened(model.model_copy(update=changes), with_responders=True)
     module = exported.pretrained.load_mapped()
     weights = {f"{MODEL}/{name}": own.data for name, own in module.named_parameters() if own.requires_grad}
-    learner = {"weights": {"Vector": MODEL}, "task": Encoder().encode(exported.state(module), "the task")}
+    learner = {
+        "weights": {"Vector": MODEL},
+        "task": Encoder().encode(exported.language_model.state(module), "the task"),
+    }
     return StoredVersion(
         replace(state, tree=state.tree | learner, tensors=state.tensors | weights), responders
     )

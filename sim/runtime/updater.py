@@ -1,104 +1,157 @@
-"""From an episode's feedback to a candidate version and the gate's verdict on it."""
+"""One update: from feedback to a candidate version that the gate has judged."""
 
-from collections.abc import Callable, Container
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from cluster.handles import Handle
 from cluster.rank import Rank, Update, same_responders
 from cluster.ranks import trained_weights
-from sim.runtime.gate import DIVERGED, Gate
-from sim.runtime.trials import Attempt, Trials
+from sim.runtime.bisection import passing_part
+from sim.runtime.gate import DIVERGED, Gate, GateResult
+from sim.runtime.schedule import Pending, Row, episode_of
 from sim.runtime.version import Version
-from sim.tasks.base import Task
-from strategies import Episode, Example
+
+Rows = frozenset[Row]
+NO_UPDATE = Update(steps=0, moved=False, seconds=0.0, tokens=0, diagnostics={})
 
 
-class Updater:
-    """It has the ranks train, and the gate judge the result beside the live version."""
+@dataclass(frozen=True)
+class Attempt:
+    """An update, and what came of it."""
 
-    def __init__(self, ranks: Handle[Rank], gate: Gate | None, survives_divergence: bool = False) -> None:
-        """With a gate, an update that diverges is always refused, and does not raise."""
-        self.ranks, self._gate, self._undoable = ranks, gate, survives_divergence or bool(gate)
-
-    def begin(self, episode: Episode, live: Version, retried: Container[Example]) -> Callable[[], Attempt]:
-        """Start an update. Calling the result waits for the ranks, and has the gate judge.
-
-        If the update is refused, that call also tries parts of its feedback. `retried` is the feedback that
-        an earlier update has left out.
-        """
-        begun = self.ranks.submit(Rank.update, episode, self._undoable)
-        return partial(self._run, Trials(episode, live, retried), [begun])
-
-    def version(self, live: Version) -> Version:
-        """Return the version that the ranks now hold."""
-        call = self.ranks.call
-        return live.successor(trained_weights(self.ranks), call(Rank.responders), call(Rank.task_state))
-
-    def _run(self, trials: Trials, begun: list[Callable[[], Update]]) -> Attempt:
-        """Make the trials. `begun` has a way to wait for the first, if the ranks have it already."""
-
-        def train(episode: Episode) -> Attempt:
-            update = begun.pop()() if begun else self.ranks.call(Rank.update, episode, self._undoable)
-            return self._judged(update, trials.live)
-
-        return trials.run(train, undo=lambda: self.ranks.call(Rank.undo))
-
-    def _judged(self, update: Update, live: Version) -> Attempt:
-        candidate = None if update.diverged else self._candidate(update, live)
-        result = self._gate.judge(candidate) if self._gate and (candidate or update.diverged) else None
-        if update.diverged or (result and not result.passed):
-            self.ranks.call(Rank.undo)
-            return Attempt(update, None, result, str(result or DIVERGED))
-        return Attempt(update, candidate, result)
-
-    def _candidate(self, update: Update, live: Version) -> Version | None:
-        responders, state = self.ranks.call(Rank.responders), self.ranks.call(Rank.task_state)
-        same_state = state in (None, live.task.state(live.module))
-        if not update.moved and same_state and same_responders(live.responders, responders):
-            return None
-        return live.successor(trained_weights(self.ranks) if update.moved else (), responders, state)
+    update: Update
+    candidate: Version | None = None
+    """The version to release, or None if the update changed no answer or was refused."""
+    gate: GateResult | None = None
+    """None if there is no gate, or if the update gave it nothing to judge."""
+    refusal: str = ""
+    """Why the ranks went back to where the update found them, if they did."""
+    left_out: Rows = frozenset()
+    """The feedback that it did not learn from. If it was refused, that is all of it."""
+    objection: str = ""
+    """Why it could not learn from all of the feedback, if it could not."""
 
 
-class BackgroundUpdater(Updater):
-    """An updater that works in a thread of its own. `begin` only prepares an update, and `start` makes it."""
+class GatedUpdate:
+    """The trials of one update: on all of its feedback and then, if that is refused, on parts of it.
+
+    Every trial starts from the live version. So after a failure, `run` can go on with new ranks.
+
+    Args:
+        number: The episode after which it was decided on.
+        entries: Its feedback, oldest first.
+        gate: The check on each trial's version, if there is one.
+        survives_divergence: Whether a trial that diverges is refused even without a gate. If not, it raises.
+    """
 
     def __init__(
-        self,
-        ranks: Handle[Rank],
-        gate: Gate | None,
-        task: Task,
-        working: Callable[[], AbstractContextManager[None]],
+        self, number: int, entries: Sequence[Pending], gate: Gate | None, survives_divergence: bool
     ) -> None:
-        """The thread computes within `working`, and with `task`, which the live version must not share."""
-        super().__init__(ranks, gate, survives_divergence=True)
-        self._task, self._working, self._thread = task, working, ThreadPoolExecutor(1, "update")
+        self.episode = episode_of(number, entries)
+        self._entries, self._gate = list(entries), gate
+        self._undoable = survives_divergence or gate is not None
+        self._all: Rows = frozenset(entry.row for entry in entries)
+        self._results: dict[Rows, Attempt] = {}
+        self._costs: list[Update] = []
+        self._under_way: Rows | None = None
+        self._first_trial: Callable[[], Update] | None = None
+        self._outcome: Attempt | None = None
 
-    def begin(self, episode: Episode, live: Version, retried: Container[Example]) -> Callable[[], Attempt]:
-        self._trials = Trials(episode, live.twin(self._task), retried)
-        return self._finish
+    def send_ahead(self, ranks: Handle[Rank]) -> None:
+        """Have the ranks begin the first trial, without waiting for it."""
+        self._first_trial = ranks.submit(Rank.update, self.episode, self._undoable)
 
-    def start(self, ranks: Handle[Rank]) -> None:
-        """Make the update on these ranks. After a failure, it may be started again."""
-        self.ranks, self._attempt = ranks, self._thread.submit(self._work)
-
-    def is_accepted(self) -> bool | None:
-        """Tell whether the ranks keep the update, or return None while it lasts. Raise if it has failed."""
-        return not self._attempt.result().refusal if self._attempt.done() else None
+    def run(self, ranks: Handle[Rank], live: Version) -> Attempt:
+        """Return the attempt that counts, and leave the ranks as that left them. It trains only once."""
+        if self._outcome is None:
+            self._ranks, self._live = ranks, live
+            self._search()
+            self._outcome = self._finish()
+        return self._outcome
 
     def note_failure(self, reason: str) -> bool:
-        """Tell whether `start` can go on with other feedback. If not, the update ends as a refusal."""
-        if refused := self._trials.fail(reason):
-            self._attempt = Future()
-            self._attempt.set_result(refused)
-        return not refused
+        """Count the trial in which `run` raised as refused, and tell whether there is more to try.
 
-    def _work(self) -> Attempt:
-        with self._working():
-            return self._run(self._trials, begun=[])
+        If the failure was in no trial, the whole update is refused.
+        """
+        failed, rows = Attempt(NO_UPDATE, refusal=reason), self._under_way
+        if rows is None:
+            self._outcome = replace(failed, left_out=self._all, objection=reason)
+            return False
+        self._results[rows] = failed
+        self._outcome = self._under_way = None
+        return True
+
+    def _search(self) -> None:
+        self._in_ranks: tuple[Rows, Attempt] | None = None
+        self._kept: Rows | None = None
+        self._least_margin: float | None = None
+        if self._passes(self._all):
+            return
+        # Only errors are suspects. Successes and bare thumbs-down stay in, unless nothing passes with them.
+        errors = list(dict.fromkeys(self.episode.errors))
+        others = frozenset(entry.row for entry in self._entries if not entry.is_error)
+        retried = {entry.example for entry in self._entries if entry.example and entry.refusals}
+        losses = dict(zip(errors, self._live.losses(errors), strict=True))
+        found = passing_part(losses, retried, lambda part: self._passes(others.union(part)))
+        if errors and others and not found:
+            self._passes(frozenset(errors))
+
+    def _passes(self, rows: Rows) -> bool:
+        trial = self._results[rows] if rows in self._results else self._try(rows)
+        if trial.refusal:
+            return False
+        if trial.gate:
+            # Suspects may use half of the room that the first part left, or soon no update would pass.
+            if self._least_margin is None:
+                self._least_margin = trial.gate.margin / 2
+            elif trial.gate.margin < self._least_margin:
+                return False
+        self._kept = rows
+        return True
+
+    def _try(self, rows: Rows) -> Attempt:
+        self._under_way = rows
+        if self._in_ranks:
+            self._ranks.call(Rank.undo)
+            self._in_ranks = None
+        episode = episode_of(self.episode.number, [entry for entry in self._entries if entry.row in rows])
+        wait = self._first_trial or self._ranks.submit(Rank.update, episode, self._undoable)
+        self._first_trial = None
+        attempt = self._judged(wait())
+        self._in_ranks = None if attempt.refusal else (rows, attempt)
+        # Without its candidate, since each holds a copy of the trainable weights.
+        self._results[rows] = replace(attempt, candidate=None)
+        self._under_way = None
+        self._costs.append(attempt.update)
+        return self._results[rows]
+
+    def _judged(self, update: Update) -> Attempt:
+        """Have the gate judge what the ranks now hold, and undo it if that is refused."""
+        candidate = None if update.diverged else self._candidate(update)
+        result = self._gate.judge(candidate) if self._gate and (candidate or update.diverged) else None
+        if update.diverged or (result and not result.passed):
+            self._ranks.call(Rank.undo)
+            return Attempt(update, gate=result, refusal=str(result or DIVERGED))
+        return Attempt(update, candidate, result)
+
+    def _candidate(self, update: Update) -> Version | None:
+        ranks, live = self._ranks, self._live
+        responders, state = ranks.call(Rank.responders), ranks.call(Rank.task_state)
+        same_state = state in (None, live.task.language_model.state(live.module))
+        if not update.moved and same_state and same_responders(live.responders, responders):
+            return None
+        return live.successor(trained_weights(ranks) if update.moved else (), responders, state)
 
     def _finish(self) -> Attempt:
-        attempt = self._attempt.result()
-        del self._trials, self._attempt  # They hold two versions' weights.
-        return attempt
+        if self._kept is not None and not (self._in_ranks and self._in_ranks[0] == self._kept):
+            self._try(self._kept)
+        whole = self._results[self._all]
+        rows, final = self._in_ranks or (frozenset(), whole)
+        cost = replace(
+            final.update,
+            steps=sum(update.steps for update in self._costs),
+            seconds=sum(update.seconds for update in self._costs),
+            tokens=sum(update.tokens for update in self._costs),
+        )
+        return replace(final, update=cost, left_out=self._all - rows, objection=whole.refusal)

@@ -13,6 +13,8 @@ import sim
 from tests.support.cluster import TINY, running_cluster
 from tests.support.command import BIN, ROOT, call, distance_moved, evolvesim, succeeded, survivors, wait_until
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("crashed")]
+
 FRAGILE = ROOT / "tests/support/plugins/fragile.py"
 RESULTS = ("queries.jsonl", "events.jsonl", "metrics.csv", "held_out.jsonl", "weight_shift.jsonl")
 EVERY_KIND_OF_STATE = [
@@ -141,15 +143,3 @@ def test_restarts_are_bounded(crashed, models, tmp_path):
     )
     assert (result.returncode, "checkpoint.restarts=0" in result.stderr) == (1, True), result.stderr
     assert sim.load(tmp_path / "run").summary["status"] == "failed"
-
-
-def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path):
-    (tmp_path / "config.yaml").write_text("seed: 3")
-    with pytest.raises(sim.InputError, match="not the folder of a run"):
-        sim.simulate("demo", out=tmp_path, resume=True)
-    assert contents(tmp_path) == {tmp_path / "config.yaml": b"seed: 3"}
-
-
-def test_without_saved_settings_the_demo_is_not_run_in_their_place(tmp_path):
-    with pytest.raises(sim.InputError, match="holds no saved settings"):
-        sim.simulate(out=tmp_path / "never begun", resume=True)

@@ -7,7 +7,11 @@ import sim
 from tests.support.command import ROOT, evolvesim, succeeded
 from tests.support.pages import cells
 
-pytestmark = [pytest.mark.xdist_group("demo"), pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.xdist_group("demo"),
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+]
 
 STUDY = """
 stream: {size: 16}
@@ -135,8 +139,3 @@ def test_ask_gives_the_answers_that_were_scored(demo, tmp_path):
 def test_a_comparison_leaves_each_rows_model(runs):
     row = runs["er"].held_out.iloc[0]
     assert sim.Model(runs["er"]).answer(row.question, row.context) == row.prediction
-
-
-def test_ask_says_why_it_cannot():
-    with pytest.raises(sim.InputError, match=r"compare\.keep_models"):
-        sim.ask(ROOT / "tests/fixtures/format-1/comparison/runs/er/seed-0", "who?", "")

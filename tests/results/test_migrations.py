@@ -18,7 +18,7 @@ def group(*errors, successes=()):
 
 
 def migrated(**backlog):
-    found = TypeAdapter(Backlog).validate_python(current_deployment({"backlog": backlog})["backlog"])
+    found = TypeAdapter(Backlog).validate_python(current_deployment({"backlog": backlog}, 2)["backlog"])
     return [
         [(*entry.example.inputs, entry.is_error, entry.refusals) for entry in queue]
         for queue in (found.training, found.waiting)

@@ -6,14 +6,15 @@ from cluster.errors import TrainingError
 from sim.core.errors import InputError
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.schedule import Backlog, Judged, Schedule
+from sim.runtime.schedule import Pending, Schedule, episode_of
 from sim.runtime.server import Server, ServerSpec
 from strategies import Example, Feedback, Query
 
 
 def judged(question, answers, correct, is_trainable=True):
-    return Judged(
-        correct, Example((ord(question),), (), answers, question=question, is_trainable=is_trainable)
+    return Pending(
+        Feedback(verdict=correct),
+        Example((ord(question),), (), answers, question=question, is_trainable=is_trainable),
     )
 
 
@@ -27,9 +28,14 @@ def server_of(task, settings):
 
 
 def schedule_of(settings, backlog=None):
-    return Schedule(
-        ResolvedConfig(load_config("demo", {"stream.episodes": 999} | settings)), backlog or Backlog()
-    )
+    schedule = Schedule(ResolvedConfig(load_config("demo", {"stream.episodes": 999} | settings)))
+    if backlog:
+        schedule.load(backlog)
+    return schedule
+
+
+def update_of(schedule):
+    return episode_of(schedule.backlog.decided, schedule.backlog.training)
 
 
 def everything(schedule):
@@ -41,10 +47,10 @@ def decisions(schedule, episodes, first=1, refused=False):
     decided = []
     for number, marks in enumerate(episodes, first):
         schedule.receive_feedback(
-            number, [Judged(None) if m == "?" else judged(m, (), m == ".") for m in marks], True
+            number, [Pending(Feedback()) if m == "?" else judged(m, (), m == ".") for m in marks], True
         )
         if schedule.backlog.decided:
-            decided.append((number, len(schedule.backlog.decided.errors)))
+            decided.append((number, len(update_of(schedule).errors)))
             schedule.backlog.decided = None
             schedule.settle(left_out=everything(schedule) if refused else ())
     return decided
@@ -93,7 +99,7 @@ def test_newer_feedback_on_a_question_replaces_what_it_contradicts(newest_is_rig
         schedule.settle(left_out=everything(schedule))
     schedule = schedule_of({"params.every.episodes": 2 - refused_between}, schedule.backlog)  # As if resumed.
     schedule.receive_feedback(2, [judged("q", ("new",), newest_is_right)], True)
-    episode = schedule.backlog.decided
+    episode = update_of(schedule)
     assert {row.answers for row in (*episode.errors, *episode.successes)} == {("other",), ("new",)}
     assert len(episode.successes) == newest_is_right
 
@@ -101,7 +107,7 @@ def test_newer_feedback_on_a_question_replaces_what_it_contradicts(newest_is_rig
 def test_an_error_that_cannot_be_learned_sets_off_an_update_and_is_marked():
     schedule = schedule_of({"trigger": "errors", "params.errors.count": 1})
     schedule.receive_feedback(1, [judged("q", ("too long",), False, is_trainable=False)], True)
-    assert [row.is_trainable for row in schedule.backlog.decided.errors] == [False]
+    assert [row.is_trainable for row in update_of(schedule).errors] == [False]
 
 
 def test_drift_reacts_to_a_rise_and_not_to_a_steady_rate_or_a_fall():

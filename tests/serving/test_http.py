@@ -263,7 +263,7 @@ def test_on_a_cluster_dead_processes_are_replaced_and_a_killed_server_leaves(run
             (actor,) = [
                 each
                 for each in psutil.Process().children(True)
-                if re.match("ray::(LiveServer|serve-.*:ping)", "".join(each.cmdline()))
+                if re.match("ray::(Server|serve-.*:ping)", "".join(each.cmdline()))
             ]
             actor.kill()
             server.wait_for(lambda: httpx2.get(f"{server.url}/health").status_code == 503)

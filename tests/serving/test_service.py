@@ -11,9 +11,9 @@ import sim
 from cluster.snapshot import Snapshot
 from sim.core.samples import Reply
 from sim.data.logs.events import events_in, segments_of
-from sim.runtime.inbox import LiveInbox
+from sim.runtime.inbox import Inbox
 from sim.runtime.requests import FeedbackRequest, QueryRequest, Receipt
-from sim.runtime.schedule import Judged
+from sim.runtime.schedule import Pending
 from sim.tasks.classify.task import Classify
 from strategies import Answer, Feedback, Query
 from tests.support.command import ROOT
@@ -210,7 +210,7 @@ def test_disk_and_waiting_replies_stay_bounded(run, tmp_path):
 
 
 def test_feedback_that_no_trigger_takes_is_learned_before_it_piles_up(run, tmp_path, monkeypatch):
-    for module in ("sim.runtime.schedule", "sim.workflows.serve.service"):
+    for module in ("sim.runtime.server", "sim.workflows.serve.service"):
         monkeypatch.setattr(f"{module}.MOST_WAITING", 3)
     with service(tmp_path / "server", run.path, {"trigger": "errors"}) as caller:
         receipts = [caller.feedback(caller.ask(f"{TEXT} {n}"), answer="Urgent") for n in range(4)]
@@ -254,14 +254,14 @@ def test_limits_on_a_reply_cut_it_and_say_so(models, tmp_path):
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), max_size=20), st.randoms())
 def test_triggers_see_each_error_and_no_fewer_entries_than_replies(episodes, rng):
-    inbox, served, errors, seen = LiveInbox(), 0, [], []
+    inbox, served, errors, seen = Inbox(one_message_each=False), 0, [], []
     for queries, reports in episodes:
         for id in range(served, served := served + queries):
             inbox.add(Reply(id, Query("q"), Answer("a"), 0))
         unrated = sorted(set(range(served)) - set(errors))
         for id in rng.sample(unrated, min(reports, len(unrated))):
-            inbox.put(Feedback(id, correct=False), Judged(False))
+            inbox.put(Feedback(id, correct=False), Pending(Feedback(id, verdict=False)))
             errors.append(id)
         seen += inbox.take()
-        assert sum(each.correct is False for each in seen) == len(errors)
+        assert sum(each.feedback.verdict is False for each in seen) == len(errors)
         assert served <= len(seen) <= served + len(errors)

@@ -30,7 +30,7 @@ def test_a_runs_own_gate_goes_on_measuring_from_f_0(run, tmp_path):
         with service(tmp_path / reference, copy, {"gate.reference": reference}) as caller:
             caller.feedback(caller.ask("weather ba"), answer="Urgent", by_admin=True)
             caller.settle()
-            floors.append(caller.service._server._target._updater._gate._floors)
+            floors.append(caller.service._server._target._deployment._new_update.keywords["gate"]._floors)
     assert "unanswerable" in floors[1].keys() - floors[0].keys()  # f_0 never abstains.
 
 

@@ -2,8 +2,8 @@
 
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.schedule import Backlog, Judged, Schedule
-from strategies import Example, ReplayMemory, Reservoir
+from sim.runtime.schedule import Pending, Schedule
+from strategies import Example, Feedback, ReplayMemory, Reservoir
 
 UNKNOWN = (3, 2, 1)
 
@@ -13,7 +13,7 @@ def row(question, answer, context=""):
 
 
 def waiting(*feedback):
-    schedule = Schedule(ResolvedConfig(load_config("demo", {})), Backlog())
+    schedule = Schedule(ResolvedConfig(load_config("demo", {})))
     schedule.receive_feedback(1, feedback, ranks_are_free=False)
     return [(entry.example.question, *entry.example.answers) for entry in schedule.backlog.waiting]
 
@@ -24,13 +24,16 @@ def test_examples_of_different_texts_are_different():
 
 def test_pending_feedback_is_replaced_only_by_feedback_on_the_same_question():
     rows = [row("你好 a", "one"), row("再见", "two"), row(" 你好  A", "three")]
-    assert waiting(*(Judged(False, row) for row in rows)) == [("再见", "two"), (" 你好  A", "three")]
+    assert waiting(*(Pending(Feedback(verdict=False), row) for row in rows)) == [
+        ("再见", "two"),
+        (" 你好  A", "three"),
+    ]
 
 
 def test_taking_back_a_thumbs_up_spares_another_question():
     first, second = row("你好", "yes"), row("再见", "yes")
-    feedback = Judged(True, first), Judged(True, second), Judged(False, retracts=second)
-    assert waiting(*feedback) == [("你好", "yes")]
+    liked = [Pending(Feedback(id, verdict=True), row) for id, row in enumerate([first, second])]
+    assert waiting(*liked, Pending(Feedback(1, verdict=False))) == [("你好", "yes")]
 
 
 def test_the_replay_memory_drops_only_what_is_contradicted():

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.actors import LocalActors
-from sim.runtime.live_server import LiveServer
 from sim.runtime.observer import Observer
 from sim.runtime.requests import FeedbackRequest, QueryRequest, RestoreRequest, ReviewRequest, StatusRequest
 from sim.workflows.serve.assets import server_assets
@@ -61,7 +60,7 @@ def service(directory, run=None, settings=None, config=None):
     resolved = ResolvedConfig(checked, is_serving=True)
     assets = server_assets(checked, None if keeps_inputs(directory) else resolved.read_corpus(), directory)
     assets.admit(resolved)
-    with LocalActors(1, False, LiveServer) as actors:
+    with LocalActors(1, False) as actors:
         own = Service(resolved, assets, actors, directory, Observer())
         try:
             yield Caller(own)

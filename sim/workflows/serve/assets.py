@@ -37,7 +37,7 @@ def _of_format_2(config: Config, corpus: Any, directory: Path) -> RunAssets:
     """Build the inputs once more, of a server whose folder has only their hashes."""
     saved, assets = read_versioned(directory / SERVER_STATE)["fingerprints"], _assets(config, corpus)
     if saved["model"] != assets.task.revision:
-        if not assets.task.base_model_cache:
+        if not assets.task.recipe:
             raise InputError(f"Cannot resume {directory}: the model has changed.")
         if not (trained := cache_path(saved["model"])).is_dir():
             raise InputError(

@@ -13,7 +13,6 @@ from sim.core.errors import RunError
 from sim.report.status_page import Heading
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.actors import ActorGroup
-from sim.runtime.live_server import LiveServer
 from sim.runtime.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.session import plan_actors
@@ -32,7 +31,7 @@ def serve(
     config: Config, needs_gate: bool, corpus: Any, directory: Path, access: Access, observer: Observer
 ) -> None:
     """Serve until the process is interrupted. With `needs_gate`, the config first gets the default gate."""
-    start_actors, _ = plan_actors(config.cluster, "serve", server=LiveServer)
+    start_actors, _ = plan_actors(config.cluster, "serve", simulates=False)
     with start_actors() as actors:
         observer.stage("Building the pools")
         import_at_once("sim.models.loading")  # While the actors start.

@@ -13,15 +13,15 @@ from sim.scorers.normalise import normalise_label
 def retrying(backlog: Backlog, time: float) -> dict[int, Unlearned]:
     """Return the feedback that an update has left out by `time`, and that the next one gets again."""
     return {
-        entry.id: Unlearned(
+        entry.feedback.id: Unlearned(
             state="retrying",
             reason=f"{counted(entry.refusals, 'update')} did not pass with it",
             time=time,
             question=entry.example.question[:QUOTED_CHARACTERS],
             answers=list(entry.example.answers),
         )
-        for entry in (*backlog.training, *backlog.waiting)
-        if entry.refusals and entry.id is not None
+        for entry in backlog.entries
+        if entry.refusals and entry.example
     }
 
 

@@ -7,9 +7,8 @@ from concurrent.futures import Future
 from copy import deepcopy
 from math import inf
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from cluster.handles import Handle
 from sim.config.layers import read_yaml
 from sim.core.errors import InputError
 from sim.core.files import flush, make_private, write_whole
@@ -21,10 +20,8 @@ from sim.results.directory import CLAIM
 from sim.results.migrations import current_events
 from sim.results.writer import as_yaml, write_config
 from sim.runtime.actors import ActorGroup
-from sim.runtime.ancestry import ancestors
 from sim.runtime.assets import RunAssets
-from sim.runtime.deployment import Release
-from sim.runtime.live_server import LiveServer
+from sim.runtime.deployment import Release, ancestors
 from sim.runtime.observer import Observer
 from sim.runtime.requests import (
     FeedbackRequest,
@@ -36,7 +33,8 @@ from sim.runtime.requests import (
     ReviewRequest,
     StatusRequest,
 )
-from sim.runtime.schedule import MOST_WAITING
+from sim.runtime.schedule import MOST_WAITING, ids_of
+from sim.runtime.server import Server
 from sim.runtime.startup import start_deployment
 from sim.workflows.serve.event_log import EventLog
 from sim.workflows.serve.retention import versions_to_keep
@@ -70,7 +68,7 @@ class Service:
         self._config = config = resolved.config
         self._directory, self._observer = directory, observer
         self._labels_in_data, self._is_short_of_disk = assets.inputs.labels, False
-        self._server = cast(Handle[LiveServer], actors.server)
+        self._server = actors.server
         earlier = assets.inputs.earlier_strategies
         self._versions = VersionStore(
             directory, f"{config.strategy}+{earlier}" if earlier else config.strategy
@@ -114,7 +112,7 @@ class Service:
         feedback = {key: each for key, each in requests.items() if isinstance(each, FeedbackRequest)}
         results: dict[str, Any] = {}
         if not (queries or feedback):
-            self._server.call(LiveServer.ping)  # Or only a client would find out that it has died.
+            self._server.call(Server.ping)  # Or only a client would find out that it has died.
         for key, request in requests.items():
             match request:
                 case RestoreRequest():
@@ -126,7 +124,7 @@ class Service:
         if feedback:
             results |= zip(feedback, self._receive(list(feedback.values())), strict=True)
         if queries:
-            completions, events = self._server.call(LiveServer.complete, list(queries.values()))
+            completions, events = self._server.call(Server.complete, list(queries.values()))
             results |= zip(queries, completions, strict=True)
             self._append(events)
         return results
@@ -142,7 +140,7 @@ class Service:
         """End the episode if its update is over or, without one, if it is full or its feedback has waited."""
         if self.seconds_to_wait():
             return
-        before, (release, events) = self.live, self._server.call(LiveServer.poll)
+        before, (release, events) = self.live, self._server.call(Server.poll)
         self._append(events)
         if self._update and self._update.result():
             self._state.trainer = self._episode
@@ -155,7 +153,7 @@ class Service:
         self._begin_update()
 
     def _first_state(self) -> ServerState:
-        deployment, activity = self._server.call(LiveServer.state), Activity()
+        deployment, activity = self._server.call(Server.state), Activity()
         assert deployment
         activity.add_update(UpdateEntry(0, 0, time.time(), is_stored=True))
         state = ServerState(secrets.token_hex(6), deployment, 0, activity)
@@ -167,14 +165,14 @@ class Service:
         recent = current_events(self._log.recover(saved.episode))
         unsaved = [event for event in recent if event["episode"] > saved.episode]
         needed = self._unlearned_ids() | {event["id"] for event in unsaved if "id" in event}
-        self._episode = self._server.call(LiveServer.recover, saved, self._log.older_events(needed) + recent)
+        self._episode = self._server.call(Server.resume, saved, self._log.older_events(needed) + recent)
         self._queries, self._feedback, self._deadline = 0, 0, inf
         self._count(unsaved)
         self._share_labels()
         self._begin_update()
 
     def _append(self, events: Sequence[Event]) -> None:
-        timed = [event | {"time": round(time.time(), 3)} for event in events]
+        timed = [event | {"time": event.get("time") or round(time.time(), 3)} for event in events]
         self._log.append(timed)
         self._count(timed)
 
@@ -193,7 +191,7 @@ class Service:
         self._update: Future[bool] | None = None
         if not (saves or self._log.is_full):
             return
-        state = self._server.call(LiveServer.state)
+        state = self._server.call(Server.state)
         assert state, "no update has begun since the episode's end"
         self._state.deployment = state
         self._thin_versions()
@@ -203,14 +201,14 @@ class Service:
         if self._log.is_full:
             ids = self._log.rotate(self._episode), self._log.oldest_query()
             first_recent, first_logged = (state.served if id is None else id for id in ids)
-            self._server.call(LiveServer.expire, first_recent, first_logged, self._unlearned_ids())
+            self._server.call(Server.expire, first_recent, first_logged, self._unlearned_ids())
 
     def _unlearned_ids(self) -> set[int]:
         """Return the ids of the replies whose feedback waits for an update or for the admin."""
-        return self._state.deployment.backlog.ids | self._state.activity.unlearned.keys()
+        return {*ids_of(self._state.deployment.backlog.entries), *self._state.activity.unlearned}
 
     def _begin_update(self) -> None:
-        self._append(events := self._server.call(LiveServer.prepare_update))
+        self._append(events := self._server.call(Server.prepare_update))
         self._update = self.training.update(self._episode, self._state.trainer) if events else None
 
     def _list(self, release: Release) -> None:
@@ -259,7 +257,7 @@ class Service:
             stored[number].is_stored = False
 
     def _share_labels(self) -> None:
-        self._server.call(LiveServer.know_labels, self._labels_in_data, list(self._state.activity.labels))
+        self._server.call(Server.know_labels, self._labels_in_data, list(self._state.activity.labels))
 
     def _status(self) -> Status:
         activity, deployment = deepcopy(self._state.activity), self._state.deployment
@@ -271,7 +269,7 @@ class Service:
         if self._feedback >= MOST_WAITING:
             return [TOO_MUCH_FEEDBACK] * len(requests)
         activity = self._state.activity
-        receipts, events = self._server.call(LiveServer.receive, requests, set(activity.listed("held")))
+        receipts, events = self._server.call(Server.receive, requests, set(activity.listed("held")))
         self._append(events)
         if freed := freed_by(events, activity):
             self._receive([resent(id, entry, self._config.model.abstention) for id, entry in freed.items()])
@@ -297,9 +295,10 @@ class Service:
             stored = self._versions.load(entry.episode)
         except InputError as error:
             return Rejection("failed", str(error))
-        if expired := self._server.call(LiveServer.expired_since, number):
-            self._server.call(LiveServer.recall, self._log.events_of(set(expired)))
-        self._append(events := self._server.call(LiveServer.roll_back, stored, number, entry.episode))
+        expired = set(self._server.call(Server.expired_since, number))
+        about_expired = self._log.events_of(expired) if expired else []
+        events = self._server.call(Server.roll_back, stored, number, entry.episode, about_expired)
+        self._append(events)
         self._state.trainer = entry.episode
         self.training.go_back(entry.episode)
         self._next_episode(saves=True)

@@ -5,15 +5,14 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any
 
 from cluster.errors import ProcessDiedError
-from cluster.handles import Handle
 from cluster.rank import Rank
 from cluster.ranks import start_training
 from cluster.trainer import TrainerSpec
 from sim.runtime.actors import ActorGroup
-from sim.runtime.live_server import LiveServer
+from sim.runtime.server import Server
 from sim.workflows.serve.store import VersionStore
 
 CHECK_SECONDS = 0.05
@@ -25,7 +24,7 @@ class Training:
     def __init__(self, actors: ActorGroup, spec: TrainerSpec, versions: VersionStore, restarts: int) -> None:
         """An update is tried again at most `restarts` times, if a rank dies during it."""
         self._actors, self._spec, self._versions, self._restarts = actors, spec, versions, restarts
-        self._server = cast(Handle[LiveServer], actors.server)
+        self._server = actors.server
         self._thread, self._is_stopping = ThreadPoolExecutor(1, "training"), False
         self._jobs: deque[Future[Any]] = deque()
 
@@ -70,13 +69,13 @@ class Training:
                 self._replace_ranks(before)
                 if isinstance(error, ProcessDiedError) and deaths < self._restarts:
                     deaths += 1
-                elif not self._server.call(LiveServer.note_failure, f"it failed: {str(error).strip()}"):
+                elif not self._server.call(Server.note_failure, f"it failed: {str(error).strip()}"):
                     return False
 
     def _attempt(self, episode: int) -> bool:
         ranks = self._actors.ranks
-        self._server.call(LiveServer.train, ranks)
-        while (is_accepted := self._server.call(LiveServer.is_accepted)) is None:
+        self._server.call(Server.train, ranks)
+        while (is_accepted := self._server.call(Server.is_accepted)) is None:
             time.sleep(CHECK_SECONDS)
         if is_accepted:
             self._versions.save(episode, ranks, ranks.call(Rank.responders))
