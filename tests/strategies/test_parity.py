@@ -32,7 +32,7 @@ def two_ranks(models, tmp_path_factory):
         for rank in range(2)
     ]
     try:
-        assert [process.wait(600) for process in processes] == [0, 0]
+        assert [process.wait(900) for process in processes] == [0, 0]
     finally:
         for process in processes:
             process.kill()
@@ -79,6 +79,14 @@ def test_stage_3_generates_with_uneven_rows(two_ranks, task):
     model = task.pretrained.load_model()
     model.load_state_dict(two_ranks["moved"], strict=False)
     assert two_ranks["correct"] == task.correct(model, scenarios.upstream(task)[:7], lockstep=False)
+
+
+@on_two_ranks
+@pytest.mark.parametrize("stage", [2, 3])
+def test_samples_and_mixed_losses_are_the_same_on_two_ranks_as_on_one(two_ranks, one_rank, models, stage):
+    samples, gradient = ranks.on_policy(SCENARIOS["decoder-only"].task(models), stage)
+    assert two_ranks["on policy", stage][0] == samples
+    torch.testing.assert_close(two_ranks["on policy", stage][1], gradient, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("stage", [1, 2, 3])

@@ -16,6 +16,7 @@ from cluster.folders import Folder
 from cluster.local import interface_variables
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import capture, restore
+from strategies import Loss
 from strategies.combination import resolve
 from tests.support import scenarios
 from tests.support.tiny import examples
@@ -87,6 +88,17 @@ def fisher_of(scenario, models, stage):
     return dict(learner.layout.gather(shard)), shard.numel(), rows
 
 
+def on_policy(task, stage):
+    """What a learner samples, and the gradient of a loss that leaves out a head on one of two ranks."""
+    trainer = trainer_of(scenarios.SCENARIOS["finetune"], task, stage)
+    trainer.start()
+    learner, rows = trainer.learner, scenarios.upstream(task)[:3]
+    samples = learner.sample([row.query for row in rows], temperature=1.5)
+    on_features = Loss.of_rows(rows[:1], lambda row, output: output.features.square().sum())
+    gradient = learner.gradient_of(on_features, learner.likelihood(rows[1:2]))
+    return samples, {name: gradient.tensor(name) for name in learner.shapes}
+
+
 def main(models, out, rank):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{out}/store", rank=rank, world_size=2)
@@ -115,6 +127,8 @@ def main(models, out, rank):
     moved = move_between_stages(t5, out)
     results["moved"] = weights_of(moved)
     results["correct"] = moved.learner.correct(scenarios.upstream(t5)[:7])
+    for stage in (2, 3):
+        results["on policy", stage] = on_policy(scenarios.SCENARIOS["decoder-only"].task(models), stage)
     if rank == 0:
         torch.save(results, out / "results.pt")
 

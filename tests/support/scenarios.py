@@ -49,13 +49,12 @@ class Scenario:
 
 
 SCENARIOS = {
-    **{
-        name: Scenario(name)
-        for name in ("frozen", "finetune", "l2", "ewc", "er", "mir", "agem", "derpp", "offline")
-    },
+    **{name: Scenario(name) for name in ("frozen", "finetune", "l2", "ewc", "er", "mir", "agem", "offline")},
     **{name: Scenario(name) for name in ("er+ip_reg", "er+ip_optim", "mir+ip_reg+l2", "mir+ip_optim")},
     "er+merge": Scenario("er+merge"),
-    "lwf": Scenario("lwf", SGD),  # Its first gradient is 0 but for rounding, which AdamW would magnify.
+    # The first gradient of their added loss is 0 but for rounding, which AdamW would magnify.
+    "derpp": Scenario("derpp", SGD),
+    "lwf": Scenario("lwf", SGD),
     "lwf on the top tokens, merged toward f_0": Scenario(
         "lwf+merge", SGD, "chat", {"lwf": {"top_k": 3, "lam": 100.0}, "merge": {"toward": "initial"}}
     ),
