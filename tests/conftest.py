@@ -12,6 +12,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-gpu"]
 NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
+# The search for doctests would import these files, and one of them makes its process pass for macOS.
+collect_ignore = ["fixtures", "support"]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):

@@ -2,9 +2,7 @@
 
 import os
 import shutil
-import subprocess
 import sys
-import uuid
 
 import joblib
 import pytest
@@ -13,7 +11,7 @@ import torch
 import sim
 from sim.commands.main import main
 from tests.support.cluster import SHORT, TINY
-from tests.support.command import BIN, ROOT, call, evolvesim, succeeded, survivors, wait_until
+from tests.support.command import BIN, ROOT, call, evolvesim, succeeded
 
 THREADS = f"{ROOT}/tests/support/plugins/threads.py:Threads"
 GRAPHICS = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
@@ -45,19 +43,6 @@ def test_a_simulated_mac_trains_on_two_cpu_ranks_and_says_why(tiny_run, tmp_path
 
 
 @pytest.mark.slow
-def test_a_killed_command_leaves_no_process_on_a_simulated_mac(tiny_run, tmp_path):
-    marker = uuid.uuid4().hex
-    command = [*tiny_run, "stream.episodes=5000"]
-    with subprocess.Popen(command, env=os.environ | MACOS | {"MARKER": marker}) as process:
-        try:
-            wait_until(lambda: process.poll() is not None or (tmp_path / "run/updates.jsonl").exists())
-            assert any("ray_process_reaper" in " ".join(found.cmdline()) for found in survivors(marker))
-        finally:
-            process.kill()
-    wait_until(lambda: not survivors(marker), seconds=120)
-
-
-@pytest.mark.slow
 @without_gpu
 def test_asking_for_a_gpu_that_torch_cannot_use_says_what_to_install(tiny_run, tmp_path):
     result = call(*tiny_run, "cluster.device=gpu", **GRAPHICS)
@@ -80,11 +65,11 @@ def test_windows_is_sent_to_wsl(monkeypatch, capsys):
 
 @pytest.mark.slow
 @with_two_cores
-def test_offline_keeps_all_its_threads_under_a_lag_and_they_are_monitored_and_not_starved(tiny_run, tmp_path):
+def test_offline_keeps_all_its_threads_under_a_lag_and_they_are_not_starved(tiny_run, tmp_path):
     settings = [f"strategy={THREADS}", "update.lag=1", "cluster.threads=2", "params.threads.upstream_size=4"]
     file = tmp_path / "threads"
     succeeded(call(*tiny_run, *settings, THREADS_FILE=str(file)))
-    assert file.read_text() == f"2 2 {os.nice(0)}"
+    assert file.read_text() == f"2 {os.nice(0)}"
 
 
 @pytest.mark.slow

@@ -1,13 +1,12 @@
 """`evolvesim serve` on Ray Serve, driven by OpenAI's client, with its page in Chromium."""
 
 import re
-from ipaddress import ip_address
 
 import psutil
 import pytest
 
 import sim
-from tests.support.command import ROOT
+from tests.support.command import ROOT, listening_hosts
 from tests.support.pages import MARKUP, cells
 from tests.support.server import ADMIN, serving
 from tests.support.tickets import write_scenario
@@ -65,10 +64,8 @@ def test_a_replica_of_ray_serve_takes_the_requests(server, cluster):
 def test_ray_serve_listens_on_loopback_alone(server):
     processes = psutil.Process().children(recursive=True)
     serve = [process for process in processes if re.match("ray::(ServeReplica|Proxy)", title(process))]
-    sockets = [socket for process in serve for socket in process.net_connections("tcp")]
-    hosts = {ip_address(socket.laddr.ip) for socket in sockets if socket.status == psutil.CONN_LISTEN}
     assert len(serve) >= 2
-    assert {str(getattr(host, "ipv4_mapped", None) or host) for host in hosts} == {"127.0.0.1"}
+    assert listening_hosts(serve) == {"127.0.0.1"}
 
 
 def test_a_correction_makes_a_version_and_a_restore_takes_it_back(server):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
@@ -50,8 +51,18 @@ def survivors(marker):
     return found
 
 
+def listening_hosts(processes):
+    """The addresses on which these processes accept TCP connections."""
+    sockets = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            sockets += process.net_connections("tcp")
+    hosts = {ip_address(socket.laddr.ip) for socket in sockets if socket.status == psutil.CONN_LISTEN}
+    return {str(getattr(host, "ipv4_mapped", None) or host) for host in hosts}
+
+
 def wait_until(condition, seconds=SECONDS):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline, f"still waiting after {seconds} seconds"
         time.sleep(0.1)
