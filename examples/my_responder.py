@@ -14,8 +14,15 @@ class Lookup(Responder):
 
     def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
         found = [self.corrections.get((query.question, query.context)) for query in queries]
-        others = iter(model.answer([query for query, own in zip(queries, found, strict=True) if own is None]))
-        return [next(others) if own is None else Answer(own[0] if own else model.abstention) for own in found]
+        unknown = [query for query, right in zip(queries, found, strict=True) if right is None]
+        from_model = iter(model.answer(unknown))
+        answers = []
+        for right in found:
+            if right is None:
+                answers.append(next(from_model))
+            else:  # A correction without an answer says to abstain.
+                answers.append(Answer(right[0] if right else model.abstention))
+        return answers
 
 
 class Corrections(Strategy):

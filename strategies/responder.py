@@ -17,15 +17,23 @@ Edit = Callable[["Tensor", "Tensor"], tuple["Tensor", "Tensor"]]
 
 @dataclass(frozen=True)
 class Query:
-    """What a user asks. It holds no label."""
+    """What a user asks. It holds no label.
+
+    Args:
+        question: The input, in any task. In a conversation, it is the user's last turn.
+        context: A text to answer from. In a conversation, it is a transcript of the other turns.
+        chat: A conversation of several turns as JSON, which keeps it hashable. `messages` gives the turns.
+        uncut: If the task has cut it to fit the model, a hash that stands for the whole of what was cut.
+
+    Example:
+        >>> Query("Capital of Peru?").messages
+        [{'role': 'user', 'content': 'Capital of Peru?'}]
+    """
 
     question: str
-    """The input, in any task."""
     context: str = ""
     chat: str = ""
-    """A conversation of several turns, as JSON. `question` is then its last user turn, `context` the rest."""
     uncut: str = field(default="", repr=False)  # Stored fingerprints hash a query's `repr`.
-    """If the task has cut it to fit the model, a hash that stands for the whole of what was cut."""
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -42,15 +50,19 @@ class Query:
 
 @dataclass(frozen=True)
 class Answer:
-    """What a version gives back for a query."""
+    """What a version gives back for a query.
+
+    Args:
+        text: The reply.
+        margin: How near the model came to abstaining, if that was asked for. It is above 0 for an abstention.
+        other: With a margin, the best answer that is not the abstention.
+        loss: −log p of the text that the query offers, in a task whose queries offer one.
+    """
 
     text: str
     margin: float | None = None
-    """How near the model came to abstaining, if that was asked for. It is above 0 for an abstention."""
     other: str = ""
-    """With a margin, the best answer that is not the abstention."""
     loss: float | None = None
-    """−log p of the text that the query offers, in a task whose queries offer one."""
 
 
 class ServedModel(Protocol):
@@ -69,7 +81,12 @@ class ServedModel(Protocol):
         """Whether the caller wants each answer's `margin` and `other`."""
 
     def answer(self, queries: Sequence[Query], margins: bool = True) -> list[Answer]:
-        """Answer each query. Without `margins`, none are computed even if the caller wants them."""
+        """Answer each query.
+
+        Args:
+            queries: Any queries, whether or not the responder was given them.
+            margins: If false, none are computed even if the caller wants them.
+        """
 
     def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
         """Return f_0's answer to each query, with the features that `Learner.drafts` gives."""
@@ -91,6 +108,10 @@ class ServedModel(Protocol):
 
         It gets the layer's states at each prompt's last token, and its values go to all of the prompt.
         The prompts may come in several calls, and in any order.
+
+        Args:
+            depth: The share of the blocks after which that layer lies, from 0 to 1.
+            edit: A function from the layer's inputs and outputs to new outputs, and which of those apply.
         """
 
     def abstains(self, text: str) -> bool:
@@ -98,7 +119,18 @@ class ServedModel(Protocol):
 
 
 class Responder:
-    """A part of a version that answers before, inside or after the model."""
+    """A part of a version that changes its answers without changing its weights.
+
+    It can answer a query itself, change the query that the model gets, edit a layer, or change the model's
+    answer. A query that it has made longer is truncated and batched afterwards.
+
+    Example:
+        >>> from dataclasses import replace
+        >>> class Reminder(Responder):
+        ...     def respond(self, queries, model):
+        ...         hinted = [replace(query, question=f"Be brief. {query.question}") for query in queries]
+        ...         return model.answer(hinted)
+    """
 
     @property
     def needs_base_model(self) -> bool:
@@ -106,11 +138,20 @@ class Responder:
         return False
 
     def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
-        """Answer a batch of queries, asking `model` about as many of them as is useful."""
+        """Answer a batch of queries, asking `model` about as many of them as is useful.
+
+        Args:
+            queries: The batch. The result has one answer for each, in this order.
+            model: The version's weights, under the responders that come before this one.
+        """
         raise NotImplementedError("a responder must define respond")
 
     def without(self, query: Query) -> Self:
-        """Return a responder that holds no entry for this query, or this one if it has none."""
+        """Return a responder that holds no entry for this query, or this one if it has none.
+
+        Args:
+            query: The query that is to be forgotten.
+        """
         return self
 
     def state(self) -> dict[str, Any]:
@@ -119,7 +160,11 @@ class Responder:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        """Make a responder from what `state` returned."""
+        """Make a responder from what `state` returned.
+
+        Args:
+            state: That dict, as it was loaded.
+        """
         responder = cls.__new__(cls)
         vars(responder).update(state)
         return responder

@@ -39,7 +39,7 @@ class Traffic:
     def add(self, outcomes: list[Outcome]) -> None:
         """Take in one more episode."""
         self.episodes.append(outcomes)
-        ood = Counter(Source.of(each.sample) for each in outcomes if each.sample.kind == "ood")
+        ood = Counter(Source.of(outcome.sample) for outcome in outcomes if outcome.sample.kind == "ood")
         self.last_major |= {source: len(self.episodes) for source, _ in ood.most_common(1)}
         for outcome in outcomes:
             if outcome.correct is not None:
@@ -49,22 +49,43 @@ class Traffic:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """How the live version answered, after one episode."""
+    """How the live version answered, after one episode.
+
+    Args:
+        episode: The episode's number, which is 0 before the first.
+        sets: The task's test sets by name, and under each metric's key the samples that it selected.
+        traffic: The queries that have been served so far.
+        initial: f_0's outcomes on the test sets, in the same order. An interim evaluation may ask fewer.
+        earlier: The metrics after each earlier episode, from episode 0.
+        by_source: The accuracy on each source, by episode, at every evaluation up to and with this one.
+    """
 
     episode: int
     sets: Mapping[str, Sequence[Outcome]]
-    """The task's test sets by name, and under each metric's key the samples that it selected."""
     traffic: Traffic
     initial: Mapping[str, Sequence[Outcome]]
-    """f_0's outcomes on the test sets, in the same order. An interim evaluation's sets may be shorter."""
     earlier: Sequence[Metrics]
-    """The metrics after each earlier episode, from episode 0."""
     by_source: Mapping[int, Mapping[Source, float]] = field(default_factory=dict)
-    """The accuracy on each source, by episode, at every evaluation up to and including this one."""
 
 
 class Metric(Plugin):
-    """One figure of an evaluation. Its `name` is its key in every table."""
+    """One figure of an evaluation. Its `name` is its key in every table.
+
+    A subclass defines `compute`, and sets the class attributes that say how tables and charts show it.
+
+    Args:
+        options: An instance of the class's `Options`, or None for their defaults.
+
+    Example:
+        >>> class Refusals(Metric):
+        ...     test_set = "ukr"
+        ...     lower_is_better = True
+        ...
+        ...     def compute(self, evaluation):
+        ...         return percent(outcome.abstained for outcome in evaluation.sets["ukr"])
+        >>> Refusals.definition().key
+        'refusals'
+    """
 
     title: ClassVar[str] = ""
     """Its plain name, in two or three words, as it stands within a sentence. By default, it is the key."""
@@ -88,17 +109,31 @@ class Metric(Plugin):
         self.options = options or self.Options()
 
     def select(self, traffic: Traffic, size: int, rng: Random) -> Sequence[Sample]:
-        """Choose served samples to ask again. `size` is the cap on a test set, or 0 between evaluations."""
+        """Choose served samples to ask again. Their outcomes are then in `sets`, under the metric's name.
+
+        Args:
+            traffic: The queries that have been served so far.
+            size: The cap on a test set, or 0 between evaluations.
+            rng: The only source of random choices.
+        """
         return ()
 
     def compute(self, evaluation: Evaluation) -> float | None:
-        """Return its value, or None if the evaluation cannot tell."""
+        """Return its value, or None if the evaluation cannot tell.
+
+        Args:
+            evaluation: The answers after one episode.
+        """
         raise NotImplementedError("a metric must define compute")
 
     def count(self, evaluation: Evaluation) -> int:
-        """Return how many queries its value rests on, or 0 if that cannot be said."""
+        """Return how many queries its value rests on, or 0 if that cannot be said.
+
+        Args:
+            evaluation: The one that `compute` was given.
+        """
         outcomes = evaluation.sets.get(self.test_set or "", ())
-        return sum(each.correct is not None for each in outcomes) or len(outcomes)
+        return sum(outcome.correct is not None for outcome in outcomes) or len(outcomes)
 
     @classmethod
     def definition(cls) -> MetricDefinition:
@@ -109,6 +144,14 @@ class Metric(Plugin):
 
 
 def percent(flags: Iterable[object]) -> float | None:
-    """Return the percentage of `flags` that are true, or None if there are none."""
+    """Return the percentage of `flags` that are true, or None if there are none.
+
+    Args:
+        flags: Values that count as true or false.
+
+    Example:
+        >>> percent([True, False, False, False])
+        25.0
+    """
     counted = list(map(bool, flags))
     return 100 * sum(counted) / len(counted) if counted else None

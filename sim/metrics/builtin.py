@@ -17,14 +17,16 @@ class Accuracy(Metric):
     test_set: ClassVar[str]
 
     def compute(self, evaluation: Evaluation) -> float | None:
-        return percent(each.correct for each in evaluation.sets[self.test_set] if each.correct is not None)
+        outcomes = evaluation.sets[self.test_set]
+        return percent(outcome.correct for outcome in outcomes if outcome.correct is not None)
 
 
 class ErrorsFixed(Accuracy):
     """The accuracy on the errors that led to an update, just after it."""
 
     name = test_set = "efr"
-    title, meaning = "errors fixed", "errors that their own update fixed"
+    title = "errors fixed"
+    meaning = "errors that their own update fixed"
     averaged = True
 
     def select(self, traffic: Traffic, size: int, rng: Random) -> Sequence[Sample]:
@@ -35,7 +37,8 @@ class UpstreamAccuracy(Accuracy):
     """The accuracy on held-out data of the kind that f_0 was trained on."""
 
     name = test_set = "ukr"
-    title, meaning = "old skills kept", "accuracy on unseen queries of the old kind"
+    title = "old skills kept"
+    meaning = "accuracy on unseen queries of the old kind"
     role = "forgetting"
 
 
@@ -53,7 +56,8 @@ class SeenUnanswerable(SeenAccuracy):
     """The share of the unanswerable queries so far that it now declines."""
 
     name = test_set = "ekr"
-    title, meaning = "seen unanswerable declined", "served queries without an answer, that it now declines"
+    title = "seen unanswerable declined"
+    meaning = "served queries without an answer, that it now declines"
     kind = "unanswerable"
 
 
@@ -61,7 +65,8 @@ class HeldOutUnanswerable(Accuracy):
     """The share of unanswerable questions that it declines without having seen them."""
 
     name = test_set = "ekg"
-    title, meaning = "unanswerable declined", "unseen queries without an answer, that it declines"
+    title = "unanswerable declined"
+    meaning = "unseen queries without an answer, that it declines"
     role = "learning"
 
 
@@ -69,7 +74,8 @@ class SeenOutOfDistribution(SeenAccuracy):
     """The accuracy on the out-of-distribution queries so far."""
 
     name = test_set = "okr"
-    title, meaning = "new skills kept", "accuracy now on served queries of new kinds"
+    title = "new skills kept"
+    meaning = "accuracy now on served queries of new kinds"
     kind = "ood"
 
 
@@ -77,7 +83,8 @@ class HeldOutOutOfDistribution(Accuracy):
     """The accuracy on out-of-distribution questions that it has not seen."""
 
     name = test_set = "okg"
-    title, meaning = "new skills learned", "accuracy on unseen queries of new kinds"
+    title = "new skills learned"
+    meaning = "accuracy on unseen queries of new kinds"
     role = "learning"
 
 
@@ -85,7 +92,8 @@ class ServedAccuracy(Metric):
     """The accuracy on all judged queries so far, as they were answered when they came."""
 
     name = "csr"
-    title, meaning = "right as served", "accuracy on judged queries, at the time that they came"
+    title = "right as served"
+    meaning = "accuracy on judged queries, at the time that they came"
 
     def compute(self, evaluation: Evaluation) -> float | None:
         judged = self.count(evaluation)
@@ -99,8 +107,10 @@ class FalseAbstentions(Metric):
     """The share of held-out answerable questions that it declines."""
 
     name = test_set = "far"
-    title, meaning = "wrong refusals", "unseen queries with an answer, that it declines"
-    lower_is_better, role = True, "learning"
+    title = "wrong refusals"
+    meaning = "unseen queries with an answer, that it declines"
+    lower_is_better = True
+    role = "learning"
 
     def compute(self, evaluation: Evaluation) -> float | None:
         return percent(outcome.abstained for outcome in evaluation.sets["far"])
@@ -110,7 +120,8 @@ class LaterAccuracy(Accuracy):
     """The accuracy on those queries of the log's held-out part whose right answer is known."""
 
     name = test_set = LATER
-    title, meaning = "later queries right", "accuracy on the judged queries of the held-out part"
+    title = "later queries right"
+    meaning = "accuracy on the judged queries of the held-out part"
     role = "learning"
 
 
@@ -118,7 +129,8 @@ class NegativeFlips(Metric):
     """The share of all test queries that f_0 got right and this version gets wrong."""
 
     name = "nfr"
-    title, meaning = "regressions", "test queries that were right, and are now wrong"
+    title = "regressions"
+    meaning = "test queries that were right, and are now wrong"
     lower_is_better = True
 
     def compute(self, evaluation: Evaluation) -> float | None:
@@ -139,14 +151,18 @@ class NegativeFlips(Metric):
 class Forgetting(Metric):
     """The mean, over the sources, of how far the accuracy now lies below its best."""
 
-    title, meaning = "forgetting", "fall from each source's best accuracy"
-    unit, lower_is_better = POINTS, True
+    title = "forgetting"
+    meaning = "fall from each source's best accuracy"
+    unit = POINTS
+    lower_is_better = True
 
     def compute(self, evaluation: Evaluation) -> float | None:
         history = evaluation.by_source
-        if not (evaluation.episode and (now := history.get(evaluation.episode))):
+        now = history.get(evaluation.episode)
+        if not (evaluation.episode and now):
             return None
-        return fmean(max(each.get(source, 0) for each in history.values()) - now[source] for source in now)
+        best = {source: max(earlier.get(source, 0) for earlier in history.values()) for source in now}
+        return fmean(best[source] - now[source] for source in now)
 
 
 class BackwardTransfer(Metric):
@@ -156,16 +172,18 @@ class BackwardTransfer(Metric):
     """
 
     name = "bwt"
-    title, meaning = "backward transfer", "change since each source was last learned"
+    title = "backward transfer"
+    meaning = "change since each source was last learned"
     unit = POINTS
 
     def compute(self, evaluation: Evaluation) -> float | None:
         history = evaluation.by_source
-        if not (evaluation.episode and (now := history.get(evaluation.episode))):
+        now = history.get(evaluation.episode)
+        if not (evaluation.episode and now):
             return None
         learned = {source: 0 for source in now if source.role == "upstream"} | evaluation.traffic.last_major
         then = {source: history[min(t for t in history if t >= last)] for source, last in learned.items()}
-        changes = [now[source] - own[source] for source, own in then.items() if source in own.keys() & now]
+        changes = [now[source] - past[source] for source, past in then.items() if source in past.keys() & now]
         return fmean(changes) if changes else None
 
 

@@ -31,8 +31,12 @@ class Evaluator:
         least_size: int | None = None,
     ) -> None:
         """`least_size` is the cap on a test set in the smallest evaluation."""
-        self._metrics, self._held_out, self._judge = metrics, held_out, judge
-        self._truth, self._seed, self._least_size = truth, seed, least_size
+        self._metrics = metrics
+        self._held_out = held_out
+        self._judge = judge
+        self._truth = truth
+        self._seed = seed
+        self._least_size = least_size
         self.history: list[Metrics] = []
         self._by_source: dict[int, dict[Source, float]] = {}
 
@@ -43,7 +47,9 @@ class Evaluator:
         for metric in self._metrics:
             if selected := metric.select(traffic, size, Random(f"{self._seed}/{metric.name}/{episode}")):
                 sets[metric.name] = selected
-        self._sets = {name: [self._truth(sample, episode) for sample in own] for name, own in sets.items()}
+        self._sets = {
+            name: [self._truth(sample, episode) for sample in samples] for name, samples in sets.items()
+        }
         return [sample.query for samples in self._sets.values() for sample in samples]
 
     def margin_queries(self, size: int) -> list[Query]:
@@ -67,7 +73,8 @@ class Evaluator:
         self.recall(self.source_rows(episode))
         evaluation = Evaluation(episode, self._last, traffic, self._initial, self.history, self._by_source)
         self._evaluation = evaluation
-        self.history.append(metrics := self._compute(evaluation))
+        metrics = self._compute(evaluation)
+        self.history.append(metrics)
         return metrics
 
     def counts(self) -> dict[str, int]:
@@ -82,26 +89,26 @@ class Evaluator:
         """
         verdicts: dict[Source, dict[tuple[str, Query], bool]] = defaultdict(dict)
         for name in (name for name in self._held_out if name != CALIBRATION):
-            for each in self._last[name][: self._least_size]:
-                if each.correct is not None:  # By sample, since one may be in two sets.
-                    verdicts[Source.of(each.sample)][each.sample.id, each.sample.query] = each.correct
+            for outcome in self._last[name][: self._least_size]:
+                if outcome.correct is not None:  # By sample, since one may be in two sets.
+                    sample = outcome.sample
+                    verdicts[Source.of(sample)][sample.id, sample.query] = outcome.correct
         return [
             {
                 "episode": episode,
                 "source": name,
                 "role": role,
-                "size": len(own),
-                "accuracy": percent(own.values()),
+                "size": len(by_sample),
+                "accuracy": percent(by_sample.values()),
             }
-            for (name, role), own in verdicts.items()
+            for (name, role), by_sample in verdicts.items()
         ]
 
     def recall(self, source_rows: Sequence[Mapping[Any, Any]]) -> None:
         """Add rows of `source_rows` to the history that metrics read."""
         for row in source_rows:
-            self._by_source.setdefault(row["episode"], {})[Source(row["source"], row["role"])] = row[
-                "accuracy"
-            ]
+            accuracies = self._by_source.setdefault(row["episode"], {})
+            accuracies[Source(row["source"], row["role"])] = row["accuracy"]
 
     def initial_metrics(self, size: int) -> Metrics:
         """Return f_0's metrics, had its test sets been of this smaller size."""

@@ -52,7 +52,7 @@ class MetricDefinition(BaseModel, frozen=True):
     @property
     def name(self) -> str:
         """Its plain name and then its key, as in `Old skills kept (ukr)`."""
-        return capitalised(self.title) + f" ({self.key})" * (self.title != self.key)
+        return capitalised(self.title if self.title == self.key else f"{self.title} ({self.key})")
 
     @property
     def label(self) -> str:
@@ -108,12 +108,13 @@ class Scorecard(BaseModel, frozen=True):
     @property
     def meanings(self) -> dict[str, str]:
         """Each metric's meaning, with its direction and, unless `heading` gives it, its unit."""
-        return {
-            metric.key: metric.meaning
-            + f", in {metric.unit.replace('%', 'percent')}" * bool(metric.unit and not self.all_in_percent)
-            + " (lower is better)" * metric.lower_is_better
-            for metric in self.metrics
-        }
+        meanings = {}
+        for metric in self.metrics:
+            meaning = metric.meaning
+            if metric.unit and not self.all_in_percent:
+                meaning += f", in {metric.unit.replace('%', 'percent')}"
+            meanings[metric.key] = f"{meaning} (lower is better)" if metric.lower_is_better else meaning
+        return meanings
 
     @property
     def heading(self) -> str:
@@ -130,7 +131,8 @@ class Scorecard(BaseModel, frozen=True):
 
     def lost(self, initial: Metrics, now: Metrics) -> float:
         """Return how much was forgotten, in `budget_unit`."""
-        before, after = initial[self.kept.key] or 0, now[self.kept.key] or 0
+        before = initial[self.kept.key] or 0
+        after = now[self.kept.key] or 0
         fall = self.kept.sign * (before - after)
         return fall if self.kept.is_percentage else 100 * fall / (abs(before) or 1)
 
@@ -144,4 +146,6 @@ class Scorecard(BaseModel, frozen=True):
     def in_brief(self, metrics: Metrics) -> str:
         """Return the headline metrics as one line."""
         measured = (self.by_key[key] for key in self.headline if metrics[key] is not None)
-        return ", ".join(f"{each.title} {self.reading(each.key, metrics[each.key])}" for each in measured)
+        return ", ".join(
+            f"{metric.title} {self.reading(metric.key, metrics[metric.key])}" for metric in measured
+        )

@@ -105,7 +105,8 @@ class CausalGenerator(Generator):
     def hidden(self, model: Any, prefill: Prefill) -> tuple[list[Tensor], Tensor]:
         inputs, places = self._laid_out(_prompts_of(prefill), model)
         layers = model.base_model(**inputs, use_cache=False, output_hidden_states=True).hidden_states
-        middle, last = layers[len(layers) // 2].flatten(0, 1), layers[-1].flatten(0, 1)
+        middle = layers[len(layers) // 2].flatten(0, 1)
+        last = layers[-1].flatten(0, 1)
         return [last[row] for row in places], middle[[row[-1] for row in places]]
 
     def _laid_out(self, rows: Sequence[Ids], model: Any) -> tuple[dict[str, Any], Places]:
@@ -215,7 +216,8 @@ class _PackedBatch:
         lay_out: Callable[[Sequence[Ids], Any], tuple[dict[str, Any], Places]],
     ) -> None:
         groups = packed_groups([len(prompt) for prompt in prompts], PASS_TOKENS, world_size=1)
-        passes, logits = [], []
+        passes = []
+        logits = []
         for group in groups:
             inputs, places = lay_out([prompts[row] for row in group], model)
             inputs["packed"].keys_and_values = {}

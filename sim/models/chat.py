@@ -11,7 +11,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-QUESTION, REPLY = {"role": "user", "content": "?"}, {"role": "assistant", "content": "ANSWER"}
+QUESTION = {"role": "user", "content": "?"}
+REPLY = {"role": "assistant", "content": "ANSWER"}
 TODAY = re.compile(
     r"""(?P<call>strftime_now\(\s*(["'])(?P<format>.*?)\2\s*\))"""
     r"""(?P<pinned> if real_date else (?:'[^']*'|"[^"]*"))?"""  # In the template of an earlier export.

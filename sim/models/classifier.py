@@ -100,11 +100,13 @@ class Classifier(Pretrained):
 
         Any other new layer starts as the identity, so that the head reads the encoder's own features.
         """
-        old, trained = model.get_submodule(self.head), 0 if self.is_bare else self.architecture.num_labels
+        old = model.get_submodule(self.head)
+        trained = 0 if self.is_bare else self.architecture.num_labels
 
         def widened(values: Tensor) -> Tensor:
             kept = values[:trained].float()
-            return torch.cat([kept, *[kept.sum(0, keepdim=True) / max(trained, 1)] * (self.rows - trained)])
+            mean = kept.sum(0, keepdim=True) / max(trained, 1)
+            return torch.cat([kept, mean.repeat_interleave(self.rows - trained, dim=0)])
 
         for name, layer in model.named_modules():
             if isinstance(layer, nn.Linear) and f"{name}.".startswith(self.new_layers):
@@ -122,7 +124,8 @@ class Classifier(Pretrained):
     def make_plain(self, model: Any) -> None:
         """Drop the spare rows too, and put the labels in the model's config."""
         super().make_plain(model)
-        head, labels = model.get_submodule(self.head), model.known_labels
+        head = model.get_submodule(self.head)
+        labels = model.known_labels
         model.set_submodule(self.head, _linear(*(values[: len(labels)] for values in head.parameters())))
         model.config.id2label = dict(enumerate(labels))
         model.config.label2id = {label: row for row, label in enumerate(labels)}
@@ -204,9 +207,11 @@ class Classifier(Pretrained):
         """
         if self.packs(model):
             packed = FirstTokens(inputs, needs_all=with_features or is_editing())
-            batch, places = packed.inputs(model), packed.places
+            batch = packed.inputs(model)
+            places = packed.places
         else:
-            batch, places = self.batch(inputs, model), padded_places(inputs)
+            batch = self.batch(inputs, model)
+            places = padded_places(inputs)
         with prompts_at(places):
             result = model(**batch, output_hidden_states=with_features)
         logits = result.logits[:, : len(model.known_labels)].float()
@@ -221,7 +226,8 @@ class Classifier(Pretrained):
 def open_classifier(config: ModelConfig, rows: int, label_key: Callable[[str], str]) -> Classifier:
     """Open `model.name` as a classifier with room for `rows` labels, which `label_key` tells apart."""
     files = read_files(config)
-    architecture, name = files.architecture, f"model.name={config.name}"
+    architecture = files.architecture
+    name = f"model.name={config.name}"
     source = files.weights.path if isinstance(files.weights, Folder) else files.weights
     if any(has_file(source, files.revision, file) for file in SETFIT_FILES):
         raise InputError(
@@ -236,7 +242,8 @@ def open_classifier(config: ModelConfig, rows: int, label_key: Callable[[str], s
         )
     has_head = is_classifier(architecture) or _loads_as_classifier(files)
     usual = SINGLE_LABEL if architecture.num_labels > 1 else "regression"
-    if has_head and (problem := architecture.problem_type or usual) != SINGLE_LABEL:
+    problem = architecture.problem_type or usual
+    if has_head and problem != SINGLE_LABEL:
         raise InputError(f"{name} is for {problem}, and task=classify gives each text one label.")
     if files.tokenizer.pad_token is None and files.tokenizer.eos_token is None:
         raise InputError(f"The tokenizer of {name} has no token to pad with.")

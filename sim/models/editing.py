@@ -36,13 +36,14 @@ def editing(model: Any, depth: float, edit: Edit) -> Iterator[None]:
     def note_batch(_: nn.Module, __: Any, named: dict[str, Any]) -> None:
         passed.clear()
         # With a filled cache, the tokens are the answer's.
-        if not any(each.get_seq_length() for each in named.values() if hasattr(each, "get_seq_length")):
+        if not any(value.get_seq_length() for value in named.values() if hasattr(value, "get_seq_length")):
             passed.update(named, is_prompt=True)
 
     def replace_output(_: nn.Module, arguments: tuple[Tensor], output: Tensor) -> Tensor:
         if not passed or _PROMPTS.get() == []:
             return output
-        inputs, outputs = arguments[0].flatten(0, -2), output.flatten(0, -2)
+        inputs = arguments[0].flatten(0, -2)
+        outputs = output.flatten(0, -2)
         places, lengths = _prompt_tokens(passed, output)
         last = places[lengths.cumsum(0) - 1]
         values, applies = (
@@ -62,13 +63,13 @@ def editing(model: Any, depth: float, edit: Edit) -> Iterator[None]:
 def _prompt_tokens(passed: dict[str, Any], states: Tensor) -> tuple[Tensor, Tensor]:
     """Return where the prompts' tokens lie among all tokens of a batch, and how many each prompt has."""
     if prompts := _PROMPTS.get():
-        both = [place for own in prompts for place in own], list(map(len, prompts))
-        return torch.tensor(both[0], device=states.device), torch.tensor(both[1], device=states.device)
+        places = torch.tensor([place for prompt in prompts for place in prompt], device=states.device)
+        return places, torch.tensor([len(prompt) for prompt in prompts], device=states.device)
     if packed := passed.get("packed"):
         lengths = torch.tensor(packed.inputs, device=states.device)
         return torch.arange(sum(packed.inputs), device=states.device), lengths
-    masks = passed.get("attention_mask"), torch.ones_like(states[..., 0])
-    mask = next(each for each in masks if each is not None).bool()
+    given = passed.get("attention_mask")
+    mask = (torch.ones_like(states[..., 0]) if given is None else given).bool()
     return mask.flatten().nonzero()[:, 0], mask.sum(1)
 
 
@@ -77,7 +78,8 @@ def _projection(reader: nn.Module, depth: float) -> nn.Module:
     last = {}
     for name, weights in reader.named_parameters():
         is_matrix = weights.dim() == 2 and name.endswith(".weight") and "lora_" not in name
-        if is_matrix and BLOCK.search(name) and (place := place_of(name)).family == "feed-forward":
+        place = place_of(name)
+        if is_matrix and BLOCK.search(name) and place.family == "feed-forward":
             last[place.block] = name.removesuffix(".weight")
     if not last:
         raise TrainingError(

@@ -30,7 +30,8 @@ class EntailmentModel:
             raise InputError(
                 f"model.name={name} has no label `entailment`. Its labels are {', '.join(labels)}."
             )
-        self._label, self._tokenizer = labels["entailment"], source.tokenizer
+        self._label = labels["entailment"]
+        self._tokenizer = source.tokenizer
         self._limit = min(MOST_TOKENS, usable_positions(source.architecture) or MOST_TOKENS)
         self._model = source.load_model().eval()
         self._cached: dict[tuple[str, str], float] = {}

@@ -114,8 +114,8 @@ class Generator(Pretrained, ABC):
         self, model: Any, prefill: Prefill, hypotheses: Sequence[Hypothesis], lockstep: bool
     ) -> Iterator[list[int]]:
         """Write the hypotheses, and yield the rows that each step has extended. Beams end all at once."""
-        has_beams = self.config.beams > 1
-        searched = [row for row, each in enumerate(hypotheses) if has_beams and not each.request.temperature]
+        greedy = [row for row, hypothesis in enumerate(hypotheses) if not hypothesis.request.temperature]
+        searched = greedy if self.config.beams > 1 else []
         if searched:
             banned = [hypotheses[row].banned for row in searched]
             is_synced = lockstep and collectives.world_size() > 1
@@ -138,7 +138,8 @@ class Generator(Pretrained, ABC):
 
     def _shown(self, hypothesis: Hypothesis) -> str:
         """Return a reply's text. While it goes on, an end that the next tokens may change is held back."""
-        text, stops = self._text(hypothesis.ids), hypothesis.request.stop
+        text = self._text(hypothesis.ids)
+        stops = hypothesis.request.stop
         if hypothesis.finish_reason:
             return _before_any(text, stops)
         text = text.rstrip(INCOMPLETE_CHARACTER)

@@ -36,13 +36,20 @@ COUNT_FROM_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data2vec-t
 def open_pretrained(
     config: ModelConfig, model_class: Any, new_layers: Sequence[str] = (), **architecture: Any
 ) -> Pretrained:
-    """Open `model.name` for a class of transformers, such as `AutoModelForSequenceClassification`.
+    """Open `model.name` for a task of your own, without keeping its weights in memory.
 
-    The weights whose names begin with one of `new_layers` may be missing, and then start at random.
-    `architecture` changes the settings of the model's config.json.
+    Args:
+        config: The `model` section of the config, which in a task is `self.config.model`.
+        model_class: The class of transformers that loads it, such as `AutoModelForSequenceClassification`.
+        new_layers: How the names of the weights begin that may be missing, and then start at random.
+        **architecture: Changes to the settings in the model's config.json, such as `id2label`.
+
+    Returns:
+        The model, which has the `tokenizer`, and `batch(rows, model)` for padding.
     """
     pretrained = Pretrained(read_files(config, **architecture))
-    pretrained.model_class, pretrained.new_layers = model_class, tuple(new_layers)
+    pretrained.model_class = model_class
+    pretrained.new_layers = tuple(new_layers)
     check_positions(pretrained, "max_input_tokens")
     check_weights(pretrained)
     return pretrained
@@ -51,14 +58,15 @@ def open_pretrained(
 def open_generator(config: ModelConfig) -> Generator:
     """Open `model.name` as a model that writes text."""
     files = read_files(config)
-    architecture, kind = files.architecture, type(files.architecture)
+    architecture = files.architecture
+    kind = type(files.architecture)
     generator: Generator
-    own_classes = getattr(architecture, "auto_map", {}) if config.trust_remote_code else {}
-    if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or "AutoModelForSeq2SeqLM" in own_classes:
+    remote_classes = getattr(architecture, "auto_map", {}) if config.trust_remote_code else {}
+    if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING or "AutoModelForSeq2SeqLM" in remote_classes:
         generator = (T5Generator if architecture.model_type == "t5" else Seq2SeqGenerator)(files)
         check_positions(generator, "max_input_tokens")
         check_positions(generator, "max_answer_tokens")
-    elif (kind in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in own_classes) and not (
+    elif (kind in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in remote_classes) and not (
         is_encoder_only(architecture) or architecture.is_encoder_decoder
     ):
         generator = CausalGenerator(files)
@@ -91,7 +99,8 @@ def read_files(config: ModelConfig, **settings: Any) -> ModelFiles:
     """Read the tokenizer and the architecture of `model.name`, with `settings` changed in the latter."""
     if config.name == DEMO_MODEL:
         raise InputError("The demo's model is for task=qa. Give this task's model as model.name.")
-    folder, architecture = _own_folder(config), read_architecture(config, **settings)
+    folder = _local_folder(config)
+    architecture = read_architecture(config, **settings)
     if folder:
         revision = _content_hash(folder)
     else:  # The hub's cache names a folder after each commit.
@@ -133,7 +142,7 @@ def _adapter_error(config: ModelConfig) -> InputError:
 
 
 def _load(kind: Any, config: ModelConfig, part: str = "", **settings: Any) -> Any:
-    folder = _own_folder(config)
+    folder = _local_folder(config)
     settings |= {
         "revision": None if folder else config.revision,
         "trust_remote_code": config.trust_remote_code,
@@ -173,9 +182,8 @@ def check_embeddings(pretrained: Pretrained, embedded: int, in_use: Sequence[int
     if tokenizer.pad_token_id is None or tokenizer.pad_token_id >= embedded:
         tokenizer.pad_token = tokenizer.eos_token  # Padding is masked, so any token will do.
     # No text of a user's becomes a special token.
-    special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special} - set(
-        in_use
-    )
+    special = {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
+    special -= set(in_use)
     beyond = [
         text for text, token in tokenizer.get_vocab().items() if token >= embedded and token not in special
     ]
@@ -198,14 +206,16 @@ def usable_positions(architecture: Any) -> int | None:
 def check_positions(pretrained: Pretrained, *limits: str) -> None:
     """Refuse `limits`, which are keys under `model`, if their sum is more than the model's positions."""
     positions = usable_positions(pretrained.architecture)
-    if positions and (tokens := sum(getattr(pretrained.config, key) for key in limits)) > positions:
+    tokens = sum(getattr(pretrained.config, key) for key in limits)
+    if positions and tokens > positions:
         keys = " + ".join(f"model.{key}" for key in limits)
         raise InputError(f"{keys} is {tokens}, which is more than the model's {positions} positions.")
 
 
-def _own_folder(config: ModelConfig) -> Path | None:
+def _local_folder(config: ModelConfig) -> Path | None:
     """Return the folder of `model.name`, which may be the directory of a run, or None for a hub name."""
-    if not (path := Path(config.name)).is_absolute():
+    path = Path(config.name)
+    if not path.is_absolute():
         return None
     for folder in (path, path / "model"):
         if (folder / "config.json").is_file():

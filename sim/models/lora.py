@@ -41,14 +41,18 @@ def _targets(model: Any, config: LoraConfig) -> Iterator[str]:
     """
     from transformers.pytorch_utils import Conv1D  # An actor gets the hub's settings before it imports this.
 
-    layers, output = dict(model.named_modules()), model.get_output_embeddings()
+    layers = dict(model.named_modules())
+    output = model.get_output_embeddings()
     if config.targets is None:
         yield from (
-            name for name, own in layers.items() if isinstance(own, nn.Linear | Conv1D) and own is not output
+            name
+            for name, layer in layers.items()
+            if isinstance(layer, nn.Linear | Conv1D) and layer is not output
         )
     uses = Counter(id(tensor) for _, tensor in model.named_parameters(remove_duplicate=False))
     for target in config.targets or ():
-        if not (names := [name for name in layers if f".{name}".endswith(f".{target}")]):
+        names = [name for name in layers if f".{name}".endswith(f".{target}")]
+        if not names:
             raise TrainingError(f"model.lora.targets has '{target}', and no layer's name ends so")
         # Merging its adapter would change the other layer too, and `model/` would not be what was served.
         if any(uses[id(tensor)] > 1 for name in names for tensor in layers[name].parameters()):
@@ -70,7 +74,8 @@ def probing_first_matrices(adapted: Any) -> Iterator[None]:
     with ExitStack() as hooks:
         for layer in adapted.modules():
             if isinstance(layer, LoraLayer) and "default" in layer.lora_A:
-                first, second = layer.lora_A["default"], layer.lora_B["default"]
+                first = layer.lora_A["default"]
+                second = layer.lora_B["default"]
                 signs = (
                     torch.randint(2, (second.out_features, second.in_features), generator=generator) * 2 - 1
                 )
@@ -101,7 +106,9 @@ def save_adapter(
     from safetensors.torch import save_file
 
     settings = copy.deepcopy(adapted.peft_config["default"])
-    settings.base_model_name_or_path, settings.revision, settings.inference_mode = base_name, revision, True
+    settings.base_model_name_or_path = base_name
+    settings.revision = revision
+    settings.inference_mode = True
     settings.task_type = task_type
     model_class = {"base_model_class": type(adapted).__name__, "parent_library": type(adapted).__module__}
     settings.save_pretrained(folder, auto_mapping_dict=None if task_type else model_class)

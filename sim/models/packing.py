@@ -78,14 +78,18 @@ class Packed:
         self.places: Places = [()] * len(rows)
         self.keys_and_values: dict[nn.Module, Tensor] | None = None
         """If it is given a dict, each attention layer leaves its keys and values there, token by token."""
-        starts, last = [0] * len(rows), None
+        starts = [0] * len(rows)
+        last = None
         # In sorted order, a row has most in common with the one before it.
         for row in sorted(range(len(rows)), key=lambda index: tuple(rows[index])):
-            ids, known = rows[row], () if last is None else self.places[last]
+            ids = rows[row]
+            known = () if last is None else self.places[last]
             if shares and last is not None:
                 starts[row] = shared_length(rows[last], ids)
-            start, end = starts[row], len(self.tokens)
-            self.places[row], last = [*known[:start], *range(end, end + len(ids) - start)], row
+            start = starts[row]
+            end = len(self.tokens)
+            self.places[row] = [*known[:start], *range(end, end + len(ids) - start)]
+            last = row
             self.tokens += ids[start:]
             self.positions += range(start, len(ids))
         filling = -len(self.tokens) % ROUND_TOKENS
@@ -104,17 +108,23 @@ class Packed:
             key.index_select(0, self._keys).split(asked),
             value.index_select(0, self._keys).split(asked),
         )
-        results = [group.attend(*own, **settings) for group, *own in zip(self._groups, *parts, strict=True)]
+        results = [
+            group.attend(*states, **settings) for group, *states in zip(self._groups, *parts, strict=True)
+        ]
         return (torch.cat(results) if results[1:] else results[0]).index_select(0, self._results)
 
     def _lay_out_attention(self, starts: list[int], is_causal: bool) -> None:
         """Group rows of like length. Attention pads those, which is cheaper than a call for each row."""
-        own = [(start, places) for start, places in zip(starts, self.places, strict=True) if places[start:]]
+        unshared = [
+            (start, places) for start, places in zip(starts, self.places, strict=True) if places[start:]
+        ]
         queries: list[int] = []
         keys: list[int] = []
-        results, self._groups = [0] * len(self.tokens), []
-        for members in by_length([len(places) for _, places in own], sys.maxsize, None, ATTENTION_PADDING):
-            rows = [own[index] for index in members]
+        results = [0] * len(self.tokens)
+        self._groups = []
+        lengths = [len(places) for _, places in unshared]
+        for members in by_length(lengths, sys.maxsize, None, ATTENTION_PADDING):
+            rows = [unshared[index] for index in members]
             group = _Group([start for start, _ in rows], [len(places) for _, places in rows], is_causal)
             asking, asked = group.widths
             for start, places in rows:
@@ -141,8 +151,9 @@ class _Group:
         return max(map(sub, self.lengths, self.starts)), max(self.lengths)
 
     def attend(self, *states: Tensor, window: int | None, dropout: float, scale: float | None) -> Tensor:
-        query, key, value = (each.unflatten(0, (len(self.starts), -1)).transpose(1, 2) for each in states)
-        asked, repeats = key.shape[2], query.shape[1] // key.shape[1]
+        query, key, value = (part.unflatten(0, (len(self.starts), -1)).transpose(1, 2) for part in states)
+        asked = key.shape[2]
+        repeats = query.shape[1] // key.shape[1]
         if asked <= SHORT_ROW:
             # The heads that share a key stand in line, so that no key is copied for them.
             in_line = (query.float() * (scale or query.shape[3] ** -0.5)).reshape(
@@ -201,7 +212,7 @@ def flat(places: Places) -> list[int]:
 
 def means(states: Tensor, places: Places) -> Tensor:
     """Return each row's mean of `states`, which are tokens × width."""
-    return torch.stack([own.mean(0) for own in states[flat(places)].split(list(map(len, places)))])
+    return torch.stack([row.mean(0) for row in states[flat(places)].split(list(map(len, places)))])
 
 
 def _attend(
@@ -209,6 +220,6 @@ def _attend(
 ) -> tuple[Tensor, None]:
     if packed is None:
         return AttentionInterface()["sdpa"](layer, query, key, value, mask, **named)
-    states = (each.transpose(1, 2).squeeze(0) for each in (query, key, value))
+    states = (part.transpose(1, 2).squeeze(0) for part in (query, key, value))
     settings = {"window": named.get("sliding_window"), "dropout": named.get("dropout", 0.0)}
     return packed.attend(layer, *states, **settings, scale=named.get("scaling"))[None], None

@@ -186,8 +186,8 @@ class Pretrained(LanguageModel):
                 f"{', '.join(missing[:3])}" + (f". They have others, such as {unused[0]}" if unused else "")
             )
         # Another head may be left over, but not an adapter or a further block.
-        own = {BLOCK_NUMBER.sub("", name) for name in model.state_dict()}
-        if unused := [name for name in unused if "lora_" in name or BLOCK_NUMBER.sub("", name) in own]:
+        expected = {BLOCK_NUMBER.sub("", name) for name in model.state_dict()}
+        if unused := [name for name in unused if "lora_" in name or BLOCK_NUMBER.sub("", name) in expected]:
             raise TrainingError(
                 f"the weights of {self.config.name} have tensors that its config.json has no place for, "
                 f"such as {unused[0]}"
@@ -244,11 +244,11 @@ class Pretrained(LanguageModel):
         """
         model = self.load_mapped().requires_grad_(False)
         for name, values in weights:
-            own = model.get_parameter(name)
-            own.data = in_temporary_file(torch.asarray(values, copy=True)).view(own.shape)
-        for own in model.parameters():
-            if own.is_floating_point() and own.dtype != torch.float32:
-                own.data = in_temporary_file(own).view(own.shape)
+            parameter = model.get_parameter(name)
+            parameter.data = in_temporary_file(torch.asarray(values, copy=True)).view(parameter.shape)
+        for parameter in model.parameters():
+            if parameter.is_floating_point() and parameter.dtype != torch.float32:
+                parameter.data = in_temporary_file(parameter).view(parameter.shape)
         return model
 
     def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:

@@ -18,7 +18,7 @@ class RemoteCode:
     """
 
     def __init__(self, *objects: Any) -> None:
-        classes = [type(each) for each in objects if type(each).__module__.startswith(f"{PACKAGE}.")]
+        classes = [kind for kind in map(type, objects) if kind.__module__.startswith(f"{PACKAGE}.")]
         self.sources = {
             kind.__module__.rpartition(".")[0]: {
                 file.name: file.read_bytes() for file in Path(inspect.getfile(kind)).parent.glob("*.py")
@@ -30,7 +30,8 @@ class RemoteCode:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.sources = state["sources"]
         for package, files in self.sources.items():
-            dynamic_module_utils.create_dynamic_module(inner := Path(*package.split(".")))
+            inner = Path(*package.split("."))
+            dynamic_module_utils.create_dynamic_module(inner)
             folder = Path(dynamic_module_utils.HF_MODULES_CACHE, inner)
             with FileLock(folder / ".lock"):
                 for name, source in files.items():

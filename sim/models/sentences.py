@@ -47,19 +47,20 @@ class SentenceEncoder:
 
     def __init__(self, name: str) -> None:
         self._source = open_pretrained(ModelConfig(name=name, max_input_tokens=8), AutoModel, ["pooler."])
-        self._name, self._tokenizer = name, self._source.tokenizer
+        self._name = name
+        self._tokenizer = self._source.tokenizer
         self._model = self._source.load_model().eval()
         self._cached: dict[str, Tensor] = {}
-        self._tokenizing = (
-            threading.Lock()
-        )  # A server's threads share it, and a tokenizer keeps its settings.
+        # A server's threads share it, and a tokenizer keeps its settings.
+        self._tokenizing = threading.Lock()
 
         settings = self._settings("sentence_bert_config.json")
         wanted = settings.get("max_seq_length") or USUAL_TOKENS
         self._limit = min(wanted, usable_positions(self._source.architecture) or wanted)
         self._lower_case = settings.get("do_lower_case", False)
-        self._prompt = self._own_prompt()
-        self._modes, self._skipped_tokens = ["mean"], 0
+        self._prompt = self._stored_prompt()
+        self._modes = ["mean"]
+        self._skipped_tokens = 0
         self._layers: list[Callable[[Tensor], Tensor]] = []
         for module in self._settings("modules.json"):
             self._add_module(module["type"].rpartition(".")[2], module["path"])
@@ -104,14 +105,15 @@ class SentenceEncoder:
     def _embed(self, ids: list[list[int]]) -> list[Tensor]:
         batch = self._source.batch(ids, self._model)
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            states, mask = self._model(**batch).last_hidden_state, batch["attention_mask"].clone()
+            states = self._model(**batch).last_hidden_state
+            mask = batch["attention_mask"].clone()
             mask[:, : self._skipped_tokens] = 0
             vectors = torch.cat([pooled(states, mask, mode) for mode in self._modes], dim=1)
             for layer in self._layers:
                 vectors = layer(vectors)
             return list(normalize(vectors))
 
-    def _own_prompt(self) -> str:
+    def _stored_prompt(self) -> str:
         settings = self._settings("config_sentence_transformers.json")
         prompts = settings.get("prompts") or {}
         for name in (settings.get("default_prompt_name"), *PROMPT_NAMES):
@@ -129,10 +131,8 @@ class SentenceEncoder:
         elif kind == "Dense":
             settings = self._settings(f"{folder}/config.json", required=True)
             weights = load_file(self._file(f"{folder}/model.safetensors", required=True))
-            weight, bias = (
-                weights["linear.weight"].float(),
-                weights.get("linear.bias", torch.zeros(())).float(),
-            )
+            weight = weights["linear.weight"].float()
+            bias = weights.get("linear.bias", torch.zeros(())).float()
             activation = getattr(nn, settings["activation_function"].rpartition(".")[2])()
             self._layers.append(lambda vectors: activation(linear(vectors, weight) + bias))
         elif kind == "Normalize":

@@ -27,7 +27,8 @@ class Seq2SeqGenerator(Generator):
         return tuple(self.tokenizer(text, verbose=False)["input_ids"])
 
     def answer_ids(self, answer: str) -> tuple[int, ...]:
-        ids, end = self._spelt(answer, self._target_ids), self.tokenizer.eos_token_id
+        ids = self._spelt(answer, self._target_ids)
+        end = self.tokenizer.eos_token_id
         if ids[-2:-1] == (end,) and ids[-1] != end:  # mBART's language, which is its decoder's start token.
             return ids[:-1]
         return ids if ids[-1:] == (end,) else (*ids, end)

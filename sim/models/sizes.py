@@ -30,8 +30,10 @@ class ModelSizes:
 
 def sizes_of(pretrained: Pretrained, device: str) -> ModelSizes:
     """Return the sizes of f_0 on `device`. Its weights are not read."""
-    model, text = pretrained.load_mapped(), pretrained.architecture.get_text_config()
-    parameters, dtypes = dict(model.named_parameters()), pretrained.dtypes(model, device)
+    model = pretrained.load_mapped()
+    text = pretrained.architecture.get_text_config()
+    parameters = dict(model.named_parameters())
+    dtypes = pretrained.dtypes(model, device)
     held = {name: weights.numel() * dtypes[name].itemsize for name, weights in parameters.items()}
     trainable = [name for name, weights in parameters.items() if weights.requires_grad]
     in_blocks = [name for name in parameters if BLOCK.search(name)]

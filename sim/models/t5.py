@@ -58,7 +58,8 @@ class T5Generator(Seq2SeqGenerator):
             output_hidden_states=True,
             use_cache=False,
         )
-        logits, labels = result.logits[0], t5_packing.joined([row.targets for row in rows], model)[0]
+        logits = result.logits[0]
+        labels = t5_packing.joined([row.targets for row in rows], model)[0]
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
         encoded = result.encoder_last_hidden_state[0].split(lengths.inputs)
         decoded = result.decoder_hidden_states[-1][0].split(lengths.targets)

@@ -45,7 +45,8 @@ def make_ready(task: Task, ranks: Handle[Rank] | None, progress: ProgressReport)
 
 def _train(task: Task, recipe: Recipe, ranks: Handle[Rank], progress: ProgressReport) -> None:
     """Fill the recipe's folder, unless another process has by now."""
-    folder, work = recipe.folder, f"Training {recipe.title} (only this once)"
+    folder = recipe.folder
+    work = f"Training {recipe.title} (only this once)"
     require_cache(folder.parent, "XDG_CACHE_HOME")
     with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=folder.parent) as scratch:
         if folder.exists():

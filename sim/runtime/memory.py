@@ -16,6 +16,8 @@ LIBRARIES = 0.6 * GIB
 """What a process takes before it has a model."""
 FRAGMENTATION = 1.25
 """What memory that is taken and freed again and again comes to, over its size. It was fitted on a CPU."""
+GRADIENTS = 4
+"""The gradients that a step holds at once."""
 GATHERED = GIB
 """What ZeRO stage 3 takes for whole layers: those in use, and those that it keeps for their next use."""
 
@@ -34,48 +36,60 @@ class MemoryEstimate:
 
     def on_first_device(self, on_gpu: bool, ranks: int) -> float:
         """Return what the server and the `ranks` that share its GPU or machine take there."""
-        return self.server + ranks * (self.rank - self.offloaded * on_gpu)
+        return self.server + ranks * (self.rank - self.offloaded if on_gpu else self.rank)
 
 
 def estimate_memory(sizes: "ModelSizes", config: Config, parts: Iterable[type[Strategy]]) -> MemoryEstimate:
     """Return the estimate for a run of these strategy parts. docs/memory-use.md explains it."""
-    cluster, model, parts = config.cluster, config.model, list(parts)
-    trains, asks = (
-        any(getattr(part, key) for part in parts) for key in ("trains_weights", "asks_base_model")
-    )
-    changing = (sizes.served - sizes.frozen) * trains
+    cluster = config.cluster
+    parts = list(parts)
+    asks_base_model = any(part.asks_base_model for part in parts)
     answering = cluster.serve_tokens * (sizes.cache + sizes.block / 2)
-    server = LIBRARIES + sizes.served + FRAGMENTATION * (changing * (1 + asks) + answering)
-    if not trains:
-        return MemoryEstimate(LIBRARIES + asks * (sizes.served + answering), server, 0)
+    if not any(part.trains_weights for part in parts):
+        rank = LIBRARIES + sizes.served + answering if asks_base_model else LIBRARIES
+        return MemoryEstimate(rank, server=LIBRARIES + sizes.served + FRAGMENTATION * answering, offloaded=0)
 
-    stage, shard = cluster.zero_stage, sizes.trainable / cluster.workers
-    moments = 2 * (config.update.optimizer == "adamw")
-    own = sum(part.vectors for part in parts)
-    gradients, master = 4, stage == 3  # At the other stages, the model's weights are the master copy.
-    copied_by_gate = (1 + moments + own // 2) * bool(config.gate.limits)
-    vectors = gradients + master + moments + own + copied_by_gate
+    changing = sizes.served - sizes.frozen
+    copies = 2 if asks_base_model else 1  # That of the next version, and that of f_0.
+    server = LIBRARIES + sizes.served + FRAGMENTATION * (copies * changing + answering)
+
+    stage = cluster.zero_stage
+    shard = sizes.trainable / cluster.workers
+    moments = 2 if config.update.optimizer == "adamw" else 0
+    of_parts = sum(part.vectors for part in parts)
+    vectors = GRADIENTS + moments + of_parts
+    if config.gate.limits:  # The copy that undoes a refused update.
+        vectors += 1 + moments + of_parts // 2
     if stage == 3:
+        vectors += 1  # At the other stages, the model's weights are the master copy.
         weights = sizes.frozen / cluster.workers + shard + min(sizes.frozen + sizes.trainable, GATHERED)
     else:
         weights = sizes.frozen + sizes.trainable * (2 if stage == 1 else 1)
-    if cluster.activation_checkpointing:
-        kept, casts = sizes.trained_blocks * sizes.hidden + sizes.block, 0.0
-    else:
-        kept, casts = sizes.trained_blocks * sizes.block, sizes.trainable / 2 * (sizes.is_bf16 and stage < 3)
-    answers = model.max_answer_tokens / (model.max_input_tokens + model.max_answer_tokens)
-    passes = cluster.pass_tokens * (kept + 4 * answers * sizes.logits) + casts
-    passes *= 3 if any(part.second_order for part in parts) else 1
-    base_model = asks * (sizes.served if stage == 3 else changing)
-    rank = (
-        LIBRARIES + weights + base_model + FRAGMENTATION * (vectors * shard + max(passes, asks * answering))
+    working = _pass_bytes(sizes, config) * (3 if any(part.second_order for part in parts) else 1)
+    if asks_base_model:
+        weights += sizes.served if stage == 3 else changing
+        working = max(working, answering)
+    rank = LIBRARIES + weights + FRAGMENTATION * (vectors * shard + working)
+    return MemoryEstimate(rank, server, offloaded=moments * shard if cluster.offload_optimizer else 0)
+
+
+def _pass_bytes(sizes: "ModelSizes", config: Config) -> float:
+    """Return what a full forward pass keeps for its backward pass."""
+    cluster = config.cluster
+    answers = config.model.max_answer_tokens / (
+        config.model.max_input_tokens + config.model.max_answer_tokens
     )
-    return MemoryEstimate(rank, server, moments * shard * cluster.offload_optimizer)
+    logits = 4 * answers * sizes.logits
+    if cluster.activation_checkpointing:
+        return cluster.pass_tokens * (sizes.trained_blocks * sizes.hidden + sizes.block + logits)
+    casts = sizes.trainable / 2 if sizes.is_bf16 and cluster.zero_stage < 3 else 0
+    return cluster.pass_tokens * (sizes.trained_blocks * sizes.block + logits) + casts
 
 
 def remedies(config: Config) -> str:
     """Return a sentence that names the keys which would save this run memory."""
-    cluster, model = config.cluster, config.model
+    cluster = config.cluster
+    model = config.model
     unused = {
         "cluster.activation_checkpointing=true": not cluster.activation_checkpointing,
         "model.precision=bf16": model.precision == "fp32",
@@ -84,16 +98,15 @@ def remedies(config: Config) -> str:
         "cluster.zero_stage=3": cluster.zero_stage < 3,
     }
     keys = "".join(f"{setting}, " for setting, helps in unused.items() if helps)
+    conjunction = "or " if keys else ""
     return (
         f"To save memory, lower cluster.pass_tokens={cluster.pass_tokens} and "
-        f"cluster.serve_tokens={cluster.serve_tokens}, or set {keys}{'or ' * bool(keys)}more cluster.workers"
+        f"cluster.serve_tokens={cluster.serve_tokens}, or set {keys}{conjunction}more cluster.workers"
     )
 
 
 def explain(error: TrainingError, config: Config) -> str:
     """Return an error's message, with the keys to change if memory may be its cause."""
-    return (
-        f"{error}. {remedies(config)}"
-        if isinstance(error, MemoryFullError | ProcessDiedError)
-        else str(error)
-    )
+    if isinstance(error, MemoryFullError | ProcessDiedError):
+        return f"{error}. {remedies(config)}"
+    return str(error)

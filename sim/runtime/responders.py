@@ -51,12 +51,13 @@ def _find_class(strategy: str, module: str, name: str) -> type[Responder]:
     if module.partition(".")[0] == "strategies":
         return pkgutil.resolve_name(f"{module}:{name}")
     # Loading the strategy also imports the modules beside its file.
-    send_by_value(parts := [find(part)[1] for part in split(strategy)])
+    parts = [find(part)[1] for part in split(strategy)]
+    send_by_value(parts)
     if not module.startswith("_evolvesim_"):  # Such a name changes with the file's content.
         return pkgutil.resolve_name(f"{module}:{name}")
-    for own in (sys.modules[part.__module__] for part in parts):
-        if hasattr(own, name.partition(".")[0]):
-            return reduce(getattr, name.split("."), own)  # type: ignore[return-value]
+    for file in (sys.modules[part.__module__] for part in parts):
+        if hasattr(file, name.partition(".")[0]):
+            return reduce(getattr, name.split("."), file)  # type: ignore[return-value]
     raise LookupError(f"the strategy's file no longer defines {name}")
 
 

@@ -25,7 +25,11 @@ def needs_context(run: Run) -> bool:
 
 
 class Model:
-    """A run's final version, with its responders if it has any."""
+    """A run's final version, loaded on the CPU to answer questions, with its responders if it has any.
+
+    Args:
+        run: A finished run, or its directory.
+    """
 
     def __init__(self, run: Run | str | Path) -> None:
         self._run = run = run if isinstance(run, Run) else Run(run)
@@ -37,36 +41,48 @@ class Model:
             self._version = load_version(task, run.path / "model", self._run.strategies)
 
     def answer(self, question: str | Sequence[Mapping[str, Any]], context: str = "") -> str:
-        """Answer a task's input or a list of messages. It reads as much as the run's limit allows."""
+        """Answer a question, of which it reads as much as the run's limit allows.
+
+        Args:
+            question: The task's input, or a list of messages in OpenAI's format.
+            context: The text to answer from or, with messages, a system turn.
+        """
         with _explained(self._run):
-            return self._version.answer([self._fitted(question, context).query])[0][0].text
+            return self._version.answer([self._truncated(question, context).query])[0][0].text
 
     def forget(self, question: str | Sequence[Mapping[str, Any]], context: str = "") -> None:
-        """Erase the correction that is stored for this question, here and in the run's saved version."""
+        """Erase the correction that is stored for this question, here and in the run's saved version.
+
+        Args:
+            question: The question or the messages, as they were corrected.
+            context: Their context.
+        """
         from cluster.snapshot import Snapshot
         from sim.runtime.export import load_version
         from sim.runtime.responders import responder_files
 
-        query, folder = self._fitted(question, context).query, self._run.path
+        query, folder = self._truncated(question, context).query, self._run.path
         with alone_in(folder), _explained(self._run):
             # Read anew, or what another process has erased since would be written back.
             saved = load_version(self._version.task, folder / "model", self._run.strategies)
-            if (version := saved.without(query)) is None:
+            version = saved.without(query)
+            if version is None:
                 raise InputError(
                     f"{folder} has no stored correction for {query.question!r:.80}. Only `memory` can forget "
                     "one, and it needs the question and the context as they were corrected."
                 )
             files = responder_files(version.responders, folder / "model")
-            if (state := folder / STRATEGY_STATE).exists():  # First, so that a second try can finish the job.
+            state = folder / STRATEGY_STATE
+            if state.exists():  # First, so that a second try can finish the job.
                 files = {state: Snapshot.read(state).without(query)} | files
             for path, content in files.items():
                 write_whole(path, content.to_bytes())
         self._version = version
 
-    def _fitted(self, question: str | Sequence[Mapping[str, Any]], context: str) -> Sample:
+    def _truncated(self, question: str | Sequence[Mapping[str, Any]], context: str) -> Sample:
         chat = ""
         if not isinstance(question, str):
-            system = [{"role": "system", "content": context}] * bool(context.strip())
+            system = [{"role": "system", "content": context}] if context.strip() else []
             try:
                 question, context, chat = as_query(messages_in([*system, *question]), None)
             except ValueError as error:
@@ -82,7 +98,8 @@ def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[
     from sim.runtime.base_model import is_untrained
     from sim.runtime.version import Version
 
-    name, is_cached = run.base_model, run.summary.get("cached_base_model")
+    name = run.base_model
+    is_cached = run.summary.get("cached_base_model")
     commit = run.summary.get("commits", {}).get(name)
     task = None if is_cached and not Path(name).is_dir() else _open_task(run, name, commit)
     if task is None or is_untrained(task):
@@ -92,7 +109,8 @@ def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[
     final = Model(run)
     if not is_cached and task.revision != run.summary["fingerprints"].get("model", task.revision):
         observer.warn(f"{name} has changed since the run, so the first answer may not be f_0's.")
-    if (sample := final._fitted(question, context)).shortened:
+    sample = final._truncated(question, context)
+    if sample.shortened:
         limit = task.config.model.max_input_tokens
         observer.warn(f"Only the beginning was read: the run's limit is {limit} tokens.")
     with _explained(run):
@@ -111,7 +129,8 @@ def _task(run: Run) -> Task:
 
 def _open_task(run: Run, name: str, revision: str | None = None) -> Task:
     # Adapters start as zero, and are merged into the exported weights.
-    config = (task := _task(run)).config
+    task = _task(run)
+    config = task.config
     precision = run.summary["precision"] if config.model.precision == "auto" else config.model.precision
     changes = {"name": name, "revision": revision, "lora": LoraConfig(), "precision": precision}
     return task.opened(config.model.model_copy(update=changes), with_responders=True)

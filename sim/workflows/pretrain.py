@@ -43,7 +43,8 @@ def pretrain(config: Config, out: str | Path | None, resume: bool, observer: Obs
         observer.stage("Reading the data")
         task = task_of(config)
         with blaming_input(task.classes):
-            corpus, task = task.read_corpus(), task.opened()
+            corpus = task.read_corpus()
+            task = task.opened()
             if task.recipe and task.recipe.initialise:
                 task = task.opened(task.recipe.initialise(config.model))
             job = _job(config, corpus, task)
@@ -102,7 +103,8 @@ def _earlier_record(directory: Path, config: Config, now: dict[str, Any], steps:
     earlier = read_versioned(directory / RECORD)
     saved = read_yaml(directory / CLAIM, "config")
     change = changed_settings(saved, config, FREE_TO_CHANGE) or changed_inputs(earlier, now)
-    if (done := max(map(int, earlier["losses"]), default=0)) > steps:
+    done = max(map(int, earlier["losses"]), default=0)
+    if done > steps:
         change = f"it has taken {done} steps, and these settings allow {steps}"
     if change:
         raise InputError(f"Cannot resume {directory}: {change}. Its settings are in {directory / CLAIM}.")

@@ -49,7 +49,8 @@ def _are_indices(known: Sequence[str], sources: Sequence[Sequence[Sample]]) -> b
     numbers: set[int] = set()
     for samples in sources:
         labels = {label.strip() for sample in samples for label in sample.answers}
-        if all(matches := list(map(INTEGER.fullmatch, labels))):
+        matches = [INTEGER.fullmatch(label) for label in labels]
+        if all(matches):
             numbers |= {int(found[1]) for found in matches if found}
     in_names = {int(found[1]) for label in known if (found := NUMBERED.fullmatch(label))}
     if numbers <= in_names or numbers <= set(range(len(known))):

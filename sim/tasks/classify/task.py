@@ -159,7 +159,8 @@ class Classify(Task):
 
     def warnings(self, corpus: Corpus, built: Pools) -> Iterator[str]:
         yield from self._notes
-        known, tested = self.language_model.labels, built.held_out["ukr"]
+        known = self.language_model.labels
+        tested = built.held_out["ukr"]
         labels = {label for sample in tested for label in sample.answers}
         if self.recipe and not corpus["upstream"]:
             yield (
@@ -286,7 +287,8 @@ class Classify(Task):
         return self._within_limit(known.extended(sample.answers for sample in samples if sample.judged))
 
     def _add_to_base_model(self, samples: Sequence[Sample]) -> None:
-        if len(labels := self._labels_after(samples)) == 1:  # transformers stores no classifier of one label.
+        labels = self._labels_after(samples)
+        if len(labels) == 1:  # transformers stores no classifier of one label.
             labels = self.language_model.rows_of(labels).extended([()])
         if len(labels) == 1:
             raise InputError("None of the texts that the first version is to be trained on has a label.")

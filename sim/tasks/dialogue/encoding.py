@@ -131,9 +131,10 @@ class Encoder:
             for index, text in enumerate(history)
         ]
         shortened = False
-        while (
-            len(ids := (tokens.end, *chain(*persona, *said), tokens.speaker)) > self.limits.max_input_tokens
-        ):
+        while True:
+            ids = (tokens.end, *chain(*persona, *said), tokens.speaker)
+            if len(ids) <= self.limits.max_input_tokens:
+                return ids, shortened
             shortened = True
             if len(said) > 1:
                 del said[0]
@@ -141,4 +142,3 @@ class Encoder:
                 del persona[-1]
             else:
                 return (), shortened
-        return ids, shortened

@@ -14,8 +14,10 @@ LARGEST_LOSS = 200
 class ChoiceAccuracy(Accuracy):
     """The share of held-out turns in which the true reply is chosen."""
 
-    name, test_set = "choice_acc", "dialogue"
-    title, meaning = "true replies chosen", "turns in which it picks the true reply among others"
+    name = "choice_acc"
+    test_set = "dialogue"
+    title = "true replies chosen"
+    meaning = "turns in which it picks the true reply among others"
     role = "learning"
 
 
@@ -23,27 +25,34 @@ class Perplexity(Metric):
     """The perplexity of all tokens of its `test_set`."""
 
     test_set: ClassVar[str]
-    unit, lower_is_better = "", True
+    unit = ""
+    lower_is_better = True
 
     def compute(self, evaluation: Evaluation) -> float:
-        loss, tokens = 0.0, 0
+        loss = 0.0
+        tokens = 0
         for outcome in evaluation.sets[self.test_set]:
             assert isinstance(outcome.sample, EncodedPassage) and outcome.answer.loss is not None
-            loss, tokens = loss + outcome.answer.loss, tokens + len(outcome.sample.example.targets)
+            loss += outcome.answer.loss
+            tokens += len(outcome.sample.example.targets)
         return math.exp(min(loss / tokens, LARGEST_LOSS))
 
 
 class ReplyPerplexity(Perplexity):
     """The perplexity of held-out replies."""
 
-    name, test_set = "reply_ppl", "dialogue"
-    title, meaning = "reply perplexity", "perplexity of replies"
+    name = "reply_ppl"
+    test_set = "dialogue"
+    title = "reply perplexity"
+    meaning = "perplexity of replies"
     role = "learning"
 
 
 class WebPerplexity(Perplexity):
     """The perplexity of held-out web text."""
 
-    name, test_set = "web_ppl", "web"
-    title, meaning = "web-text perplexity", "perplexity of web text"
+    name = "web_ppl"
+    test_set = "web"
+    title = "web-text perplexity"
+    meaning = "perplexity of web text"
     role = "forgetting"

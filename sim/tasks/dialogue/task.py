@@ -50,7 +50,8 @@ class Dialogue(Task):
         return open_double_heads(self.config.model, self.options.choice_weight)
 
     def read_corpus(self) -> DialogueCorpus:
-        if (data := self.config.data).corpus == "generated" and data.upstream is None and not data.dir:
+        data = self.config.data
+        if data.corpus == "generated" and data.upstream is None and not data.dir:
             raise InputError("The dialogue task has no generated data. Use --config dialogue.")
         return sources.read_dialogue_corpus(reading.sources_of(self))
 
@@ -64,7 +65,9 @@ class Dialogue(Task):
         raise InputError("`pretrain` is not for the dialogue task, whose f_0 is a GPT-2 as it was published.")
 
     def warnings(self, corpus: DialogueCorpus, built: Pools) -> Iterator[str]:
-        config, turns, wanted = self.config, _passages(built.stream.evolving), self.options.test_distractors
+        config = self.config
+        turns = _passages(built.stream.evolving)
+        wanted = self.options.test_distractors
         if not corpus["upstream_test"]:
             yield ON_TRAINING_DATA.format("web_ppl")
         if config.stream.size > len(turns) == config.data.pool_size:

@@ -9,7 +9,8 @@ class Kept(Metric):
     """The share of the corrected questions that get their latest right answer."""
 
     test_set = "kept"
-    title, meaning = "corrections kept", "corrected questions, asked again"
+    title = "corrections kept"
+    meaning = "corrected questions, asked again"
     role = "learning"
 
     def compute(self, evaluation: Evaluation) -> float | None:
@@ -26,14 +27,16 @@ class Rephrased(Kept):
     """The same share, for rephrasings that the stream never asks."""
 
     test_set = "rephrased"
-    title, meaning = "rephrasings right", "unseen rephrasings of those questions"
+    title = "rephrasings right"
+    meaning = "unseen rephrasings of those questions"
 
 
 class Unchanged(Accuracy):
     """The share of unseen, unrelated questions whose answer is still f_0's."""
 
     test_set = "unchanged"
-    title, meaning = "other answers unchanged", "unrelated questions, answered as at first"
+    title = "other answers unchanged"
+    meaning = "unrelated questions, answered as at first"
     role = "forgetting"
 
 
@@ -41,7 +44,8 @@ class Related(Accuracy):
     """The share of other questions about a corrected subject whose answer is still f_0's."""
 
     test_set = "related"
-    title, meaning = "related answers unchanged", "related questions, answered as at first"
+    title = "related answers unchanged"
+    meaning = "related questions, answered as at first"
     role = "learning"
 
 
@@ -49,7 +53,8 @@ class Stale(Metric):
     """The share of the test questions on changed facts that get an answer which was right earlier."""
 
     test_set = "kept"
-    title, meaning = "stale answers", "changed facts, answered with an earlier truth"
+    title = "stale answers"
+    meaning = "changed facts, answered with an earlier truth"
     lower_is_better = True
 
     def compute(self, evaluation: Evaluation) -> float | None:

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 
 from pydantic import Field
 
@@ -45,13 +44,13 @@ class Corrections(Stream):
         stream = []
         for episode in range(1, self.config.stream.episodes + 1):
             samples = [self._phrasings[article][0] for article in due[episode]]
-            others = [each for each in earlier if each.article not in due[episode]]
+            others = [sample for sample in earlier if sample.article not in due[episode]]
             samples += self.rng.sample(
                 others, min(len(others), max(0, self.config.stream.size - len(samples)))
             )
-            earlier += chain(
-                *(self._phrasings[own] for own in due[episode] if self._changes[own][0] == episode)
-            )
+            for article in due[episode]:
+                if self._changes[article][0] == episode:
+                    earlier += self._phrasings[article]
             stream.append(self.rng.sample(samples, len(samples)))
         return stream
 
@@ -59,7 +58,7 @@ class Corrections(Stream):
         if len(sample.history) < 2:
             return sample
         *before, (_, answers) = sample.history[: max(1, bisect_right(self._changes[sample.article], episode))]
-        outdated = dict.fromkeys(text for _, own in before for text in own if text not in answers)
+        outdated = dict.fromkeys(text for _, texts in before for text in texts if text not in answers)
         return replace(sample, answers=answers, outdated=tuple(outdated))
 
     @cached_property
@@ -73,8 +72,8 @@ class Corrections(Stream):
     @cached_property
     def _changes(self) -> dict[str, list[int]]:
         """For each fact, the episode from which each of its answers holds."""
-        histories = {article: own[0].history for article, own in self._phrasings.items()}
-        times = sorted(time for own in histories.values() for time, _ in own if time is not None)
+        histories = {article: samples[0].history for article, samples in self._phrasings.items()}
+        times = sorted(time for history in histories.values() for time, _ in history if time is not None)
         places = []
         for article, history in histories.items():
             dated = [bisect_right(times, time) / len(times) for time, _ in history if time is not None]

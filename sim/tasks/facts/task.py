@@ -1,6 +1,7 @@
 """The task of giving a fact's present answer."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -14,7 +15,7 @@ from sim.data.rows import Columns, Rows
 from sim.data.sources import DefaultSources
 from sim.metrics.builtin import METRICS
 from sim.tasks import reading
-from sim.tasks.facts import metrics as own_metrics
+from sim.tasks.facts import metrics as of_facts
 from sim.tasks.facts import pools
 from sim.tasks.facts.layouts import Correction, column_names, read_corrections
 from sim.tasks.facts.stream import Corrections
@@ -32,11 +33,11 @@ class Facts(Generate):
 
     metrics = (
         METRICS["efr"],
-        own_metrics.Kept,
-        own_metrics.Rephrased,
-        own_metrics.Unchanged,
-        own_metrics.Related,
-        own_metrics.Stale,
+        of_facts.Kept,
+        of_facts.Rephrased,
+        of_facts.Unchanged,
+        of_facts.Related,
+        of_facts.Stale,
         METRICS["csr"],
     )
     stream = Corrections
@@ -71,23 +72,21 @@ class Facts(Generate):
 
     def fingerprints(self, corpus: Corpus) -> dict[str, Any]:
         return {
-            role: {name: digest(own) for name, own in sources.items()} for role, sources in corpus.items()
+            role: {name: digest(samples) for name, samples in sources.items()}
+            for role, sources in corpus.items()
         }
 
     def build_pools(self, corpus: Corpus, log: Sequence[Sample]) -> Pools:
-        unrelated = [text for each in _corrections(corpus) for text in each.unrelated]
-        unrelated += [each.question for own in corpus["upstream"].values() for each in own]
+        unrelated = [text for correction in _corrections(corpus) for text in correction.unrelated]
+        unrelated += [sample.question for samples in corpus["upstream"].values() for sample in samples]
         room = Corrections.room(self.config, options_of(Corrections, self.config))
         split = pools.split_facts(self._facts(corpus), self.options.test_size)
         return pools.build_pools(self, split, unrelated, room)
 
     def warnings(self, corpus: Corpus, built: Pools) -> Iterator[str]:
         given = sum(not fact.corrections[0].split for fact in self._facts(corpus))
-        if (
-            self.config.data.facts
-            and self.config.eval.pool == "test"
-            and (used := len(built.held_out["kept"])) < given
-        ):
+        used = len(built.held_out["kept"])
+        if self.config.data.facts and self.config.eval.pool == "test" and used < given:
             yield (
                 f"The stream brings {used:,} of the {given:,} facts in data.facts. "
                 "For more, raise facts.test_size and stream.episodes."
@@ -103,4 +102,4 @@ class Facts(Generate):
 
 
 def _corrections(corpus: Corpus) -> list[Correction]:
-    return [each for own in corpus["facts"].values() for each in own]
+    return list(chain.from_iterable(corpus["facts"].values()))

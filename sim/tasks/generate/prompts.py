@@ -35,7 +35,7 @@ def truncated_ids(
     limit = generator.config.max_input_tokens
     most = limit * LONGEST_TOKEN
     cut = [_cut(message, most) for message in messages]
-    start = next(index for index, each in enumerate(cut) if each["role"] != "system")
+    start = next(index for index, turn in enumerate(cut) if turn["role"] != "system")
     stops = [start, *(index for index in range(start + 1, len(cut)) if cut[index]["role"] == "user")]
 
     @cache
@@ -43,18 +43,22 @@ def truncated_ids(
         return conversation_ids(generator, cut[:start] + cut[stop:], tools)
 
     def fits_from(stop: int) -> bool:
-        characters = sum(len(each["content"]) for each in cut[:start] + cut[stop:])
+        characters = sum(len(turn["content"]) for turn in cut[:start] + cut[stop:])
         return characters <= most and len(ids_from(stop)) <= limit
 
     stop = start if fits_from(start) else stops[bisect_left(stops, True, hi=len(stops) - 1, key=fits_from)]
-    kept, ids, has_tools = cut[:start] + cut[stop:], ids_from(stop), True
+    kept = cut[:start] + cut[stop:]
+    ids = ids_from(stop)
+    has_tools = True
     for _ in range(MOST_CUTS):
-        if (excess := len(ids) - limit) <= 0:
+        excess = len(ids) - limit
+        if excess <= 0:
             return ids, kept != messages or not has_tools
         longest = max(range(len(kept)), key=lambda index: len(as_text(kept[index])))
+        text = as_text(kept[longest])
         if tools and has_tools:
             has_tools = False
-        elif len(text := as_text(kept[longest])) > 1:
+        elif len(text) > 1:
             tokens = len(generator.plain_ids(text))
             length = min(len(text) - 1, max(len(text) // 2, len(text) * (tokens - excess) // max(tokens, 1)))
             kept[longest] = _cut(_spelt_out(kept[longest]), length)
@@ -72,9 +76,9 @@ def conversation_ids(generator: Generator, messages: list[Message], tools: Tools
             messages[0]["content"] if len(messages) == 1 else f"{transcript(messages)}\nassistant:"
         )
     text = None
-    for form, own_tools in _forms(messages, tools):
+    for form, offered in _forms(messages, tools):
         with suppress(TemplateError, TypeError):
-            text = render(tokenizer, form, tools=own_tools, add_generation_prompt=True)
+            text = render(tokenizer, form, tools=offered, add_generation_prompt=True)
             if _shows_all(text, form):
                 break
     if text is None:
@@ -88,7 +92,8 @@ def conversation_ids(generator: Generator, messages: list[Message], tools: Tools
 def _forms(messages: list[Message], tools: Tools) -> Iterator[tuple[list[Message], Tools]]:
     """Yield ever plainer forms of a conversation, since many templates know no tools or no system turn."""
     yield messages, tools
-    yield (spelt := list(map(_spelt_out, messages))), None
+    spelt = [_spelt_out(message) for message in messages]
+    yield spelt, None
     lead = spelt[:1] if spelt[0]["role"] == "system" else []
     yield lead + _alternating(spelt[len(lead) :]), None
     yield _alternating(spelt), None
@@ -97,21 +102,23 @@ def _forms(messages: list[Message], tools: Tools) -> Iterator[tuple[list[Message
 def _alternating(messages: list[Message]) -> list[Message]:
     """Return the same text in turns of the user and the assistant alone, of which the user has the first."""
     turns = []
-    for is_assistant, own in groupby(messages, lambda message: message["role"] == "assistant"):
-        texts = ("tool: " * (message["role"] == "tool") + message["content"] for message in own)
+    for is_assistant, group in groupby(messages, lambda message: message["role"] == "assistant"):
+        texts = [f"tool: {turn['content']}" if turn["role"] == "tool" else turn["content"] for turn in group]
         turns.append({"role": "assistant" if is_assistant else "user", "content": "\n\n".join(texts)})
-    return [{"role": "user", "content": ""}] * (turns[0]["role"] != "user") + turns
+    if turns[0]["role"] != "user":
+        turns.insert(0, {"role": "user", "content": ""})
+    return turns
 
 
 def _shows_all(text: str, messages: list[Message]) -> bool:
     """Tell whether a template's text has every turn. It may quote a tool's result, and drop old reasoning."""
     calls = [call["function"]["name"] for message in messages for call in message.get("tool_calls", ())]
-    said = [each["content"].rpartition("</think>")[2].strip() for each in messages if each["role"] != "tool"]
+    said = [turn["content"].rpartition("</think>")[2].strip() for turn in messages if turn["role"] != "tool"]
     words = [
         word
-        for each in messages
-        if each["role"] == "tool"
-        for word in re.findall(r"[a-z0-9]{3,}", each["content"])[:3]
+        for turn in messages
+        if turn["role"] == "tool"
+        for word in re.findall(r"[a-z0-9]{3,}", turn["content"])[:3]
     ]
     return all(part in text for part in (*calls, *said, *words))
 
@@ -122,7 +129,8 @@ def _spelt_out(message: Message) -> Message:
 
 def _cut(message: Message, length: int) -> Message:
     """Cut the middle out of a long turn, since an instruction may stand at either end."""
-    text, tail = message["content"], length // 2
+    text = message["content"]
+    tail = length // 2
     return (
         message
         if len(text) <= length

@@ -11,7 +11,8 @@ from sim.models.generator import Generator
 from sim.models.packing import shared_length
 from sim.models.probing import Drafts, evidence, unit, without_middle
 
-_evidence, _ends = evidence, without_middle
+_evidence = evidence
+_ends = without_middle
 
 
 def draft(

@@ -13,7 +13,8 @@ SpareTokens = Callable[[str, str], int]
 
 def fit_window(record: Record, spare_tokens: SpareTokens, rng: Random) -> str | None:
     """Return the context, or a window of it with the answer at a random place, or None if neither fits."""
-    context, share_before = record.context, rng.random()
+    context = record.context
+    share_before = rng.random()
     span = _answer_span(record) if record.answers else (round(rng.random() * len(context)),) * 2
 
     def window(width: int) -> str | None:
@@ -40,7 +41,8 @@ def fit_beginnings(question: str, context: str, spare_tokens: SpareTokens) -> tu
     A question that leaves its context no room is cut to half of the prompt.
     """
     room = spare_tokens("", "")
-    question, reserved = question[: room * LONGEST_TOKEN], room // 2 if context else 0
+    question = question[: room * LONGEST_TOKEN]
+    reserved = room // 2 if context else 0
     if spare_tokens(question, "") < bool(context):
         while question and (spare := spare_tokens(question, "")) < reserved:
             question = question[: min(len(question) - 1, len(question) * (room - reserved) // (room - spare))]
@@ -62,7 +64,8 @@ def widest(
 
 
 def _answer_span(record: Record) -> tuple[int, int] | None:
-    target, start = record.answers[0], record.answer_start
+    target = record.answers[0]
+    start = record.answer_start
     if start is not None and start >= 0 and record.context.startswith(target, start):
         return start, start + len(target)
     escaped = re.escape(target)

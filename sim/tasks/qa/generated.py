@@ -73,7 +73,9 @@ def _record(record_id: str, source: str, rng: Random) -> Record:
     asked = rng.choice(DOMAINS.get(source) or (CHANGING if source == "evolving" else EVERYDAY))
     answerable = source != "evolving" or rng.random() < 0.5
     others = [fact for fact in EVERYDAY + DOMAINS.get(source, ()) if fact != asked]
-    stated = rng.sample(others, FACTS_IN_PROFILE - answerable) + [asked] * answerable
+    stated = rng.sample(others, FACTS_IN_PROFILE - 1 if answerable else FACTS_IN_PROFILE)
+    if answerable:
+        stated.append(asked)
     rng.shuffle(stated)
     person = rng.choice(NAMES.split())
     values = {fact: rng.choice(fact.values.split()) for fact in stated}

@@ -64,8 +64,10 @@ class QA(WritingTask):
     """The task of answering a question on a context, or abstaining if the context has no answer."""
 
     name = "qa"
-    columns, optional_columns = ("question", "context"), ("answer", "answers")
-    scorer, spelling = Strict, Strict.name
+    columns = ("question", "context")
+    optional_columns = ("answer", "answers")
+    scorer = Strict
+    spelling = Strict.name
     metrics = tuple(METRICS[key] for key in ("efr", "ukr", "ekr", "ekg", "okr", "okg", "csr", "far", "nfr"))
     abstains = True
     default_sources = DefaultSources(IN_DIR, ON_HUB, generated.BY_ROLE)
@@ -111,7 +113,8 @@ class QA(WritingTask):
         if sample.paragraphs:
             context, answers = fit_paragraphs(sample, self.spare_tokens, rng) or (None, ())
         else:
-            context, answers = fit_window(sample, self.spare_tokens, rng), sample.answers
+            context = fit_window(sample, self.spare_tokens, rng)
+            answers = sample.answers
         if context is None:
             return None
         return self._truncated(sample, sample.question, context, answers, context != sample.context)
@@ -135,7 +138,8 @@ class QA(WritingTask):
         return self._truncated(sample, question, context, answers, shortened)
 
     def build_pools(self, corpus: Corpus, log: Sequence[Sample]) -> Pools:
-        config, build = self.config, super().build_pools
+        config = self.config
+        build = super().build_pools
         # A log is private, the demo is quick, and the cache cannot see a subclass's code change.
         if log or self.recipe or type(self) is not QA:
             return build(corpus, log)
