@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from sim.api import ask, compare, fisher, read_log, score, serve, simulate, sweep
     from sim.core.errors import InputError, RunError
     from sim.core.samples import Outcome, Sample
+    from sim.data.logs.layouts.base import Layout
     from sim.data.pools import interleave
     from sim.metrics.base import Evaluation, Metric, percent
     from sim.models.loading import open_pretrained
@@ -25,6 +26,7 @@ _MODULES = {
     "sim.api": ("ask", "compare", "fisher", "read_log", "score", "serve", "simulate", "sweep"),
     "sim.core.errors": ("InputError", "RunError"),
     "sim.core.samples": ("Outcome", "Sample"),
+    "sim.data.logs.layouts.base": ("Layout",),
     "sim.data.pools": ("interleave",),
     "sim.metrics.base": ("Evaluation", "Metric", "percent"),
     "sim.models.loading": ("open_pretrained",),

@@ -410,13 +410,6 @@ class Task(Plugin):
 
     # Forwards for callers that have yet to move
 
-    @classmethod
-    def suits(cls, log: Sequence[Sample], architecture: Any) -> bool:
-        return cls.matches_log(log, architecture)
-
-    def fit(self, sample: Sample) -> Sample | None:
-        return self.truncate(sample)
-
     def fit_live(self, sample: Sample) -> Sample:
         return self.truncate_live(sample)
 

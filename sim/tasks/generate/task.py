@@ -10,7 +10,7 @@ from sim.core.errors import InputError
 from sim.core.samples import Sample
 from sim.data.logs.chats import last_user_turn
 from sim.data.logs.labelled import labelled_samples
-from sim.data.logs.layouts import table_columns
+from sim.data.logs.layouts import Layouts
 from sim.data.pools import Pools
 from sim.data.rows import Columns, Rows
 from sim.models.base import LanguageModel, Prompt
@@ -40,7 +40,7 @@ class Generate(WritingTask):
         return True
 
     def table_columns(self) -> Columns:
-        return table_columns(self.config.data.columns)
+        return Layouts(self.config.data).table_columns()
 
     def read(self, rows: Rows, origin: str) -> Sequence[Sample]:
         """Read labelled data, which has a log's layouts. Rows without a right answer are refused."""
