@@ -78,7 +78,7 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         "settings",
         nargs="*",
         metavar="key=value",
-        help="data.columns.FIELD, data.day_first, data.encoding, stream.feedback",
+        help="data.columns.FIELD, data.layout, data.day_first, data.encoding, stream.feedback",
     )
 
     for name, purpose in {

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from textwrap import TextWrapper
 from typing import TYPE_CHECKING
@@ -16,7 +17,6 @@ from rich.text import Text
 
 from sim.commands.tables import fitted_lines, make_table, wrapped
 from sim.core.files import private
-from sim.core.progress import Pace
 from sim.core.wording import duration, printable
 from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.directory import LOG
@@ -35,6 +35,18 @@ def open_console(descriptor: int) -> Console:
     stream = os.fdopen(os.dup(descriptor), "w", encoding="utf-8", errors="replace")
     width = None if stream.isatty() else PIPE_WIDTH
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+
+
+@dataclass
+class Pace:
+    """When some work was first seen, in seconds, and how much of it was done then."""
+
+    since: float
+    done: float
+
+    def seconds_left(self, now: float, done: float, total: float) -> float | None:
+        """Return the time left at the pace so far, or None before there is a pace and at the end."""
+        return (now - self.since) / (done - self.done) * (total - done) if self.done < done < total else None
 
 
 class _Bar(Progress):

@@ -21,6 +21,8 @@ MOST_CHARACTERS = 10_000_000
 TOO_LONG = f"longer than the limit of {MOST_CHARACTERS:,} characters"
 LONGEST_TOKEN = 20
 """The most characters in a token. It only bounds a first guess, so that no huge text is tokenised whole."""
+MOST_NAMED = 8
+"""The most columns that an error offers. The usual names come first, and those of tools after them."""
 BYTE_ORDER_MARK = "\ufeff"
 UNLABELLED = "<unlabelled>"
 """What stands for a `ClassLabel` of −1, by which a dataset says that a row's label is withheld."""
@@ -66,7 +68,7 @@ class Columns:
     def missing_header(self, lines: Iterable[str]) -> ValueError:
         """Return the error for a table in which no row is a header. It quotes the first of its `lines`."""
         wanted = " and ".join(f"a '{name}'" for name in self.required)
-        wanted = wanted or "a " + " or ".join(f"'{name}'" for name in self.one_of)
+        wanted = wanted or "a " + " or ".join(f"'{name}'" for name in self.one_of[:MOST_NAMED])
         first = next(filter(None, map(str.strip, lines)), "")
         beginning = f"It begins {first!r:.300}" if first else ""
         sentences = (f"no header row names {wanted} column", beginning, self.remedy)

@@ -98,6 +98,7 @@ def test_it_reads_labelled_data_too(tmp_path, layout):
     [
         ("class Helpdesk", "class Other", "Cannot load the layout .*Helpdesk"),
         ('"rating":', '"stars":', "'stars' is no field"),
+        ('["body"]', '["Body"]', "write 'body'"),
         ('["body"]', '"body"', "must be a list of columns"),
         (".get(str(value))", "[str(value)]", r"your code raised KeyError: '3'\n.*mine\.py"),
         ("str(value)", "int('many')", r"log\.jsonl, line 1: invalid literal"),

@@ -67,8 +67,8 @@ def reply_of(event: Event) -> Reply:
 def feedback_of(event: Event) -> Feedback:
     """Return the feedback that a `feedback` event records."""
     if event["answers"] is None:
-        return Feedback(event["id"], correct=event["correct"])
-    return Feedback(event["id"], tuple(event["answers"]))
+        return Feedback(event["id"], correct=event["correct"], time=event.get("time"))
+    return Feedback(event["id"], tuple(event["answers"]), time=event.get("time"))
 
 
 def event_rows(file: Path, kind: str) -> Rows:

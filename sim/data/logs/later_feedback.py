@@ -13,7 +13,7 @@ from sim.data.logs.columns import USUAL, Candidates
 from sim.data.logs.layouts import PLAIN, Layouts
 from sim.data.logs.names import CORRECTION, REVIEWER_RATING, USER_RATING, matching
 from sim.data.logs.parser import Entry, interpreted
-from sim.data.logs.row_times import RowTimes
+from sim.data.logs.times import RowTimes
 from sim.data.logs.unread import UnreadColumns, setting
 from sim.data.rows import Columns, Record, UnusableRowError, check_texts
 from strategies import Feedback

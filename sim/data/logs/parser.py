@@ -17,8 +17,8 @@ from sim.data.logs.envelopes import Request, Response, opened, parsed, response_
 from sim.data.logs.exchanges import WHOLE_ROW, Exchange, earlier_exchanges, logged_reply, row_exchange
 from sim.data.logs.layouts import Layout
 from sim.data.logs.names import is_telling
-from sim.data.logs.row_times import RowTimes
 from sim.data.logs.shapes import Shape, Shapes, may_be_replies
+from sim.data.logs.times import RowTimes
 from sim.data.logs.unread import UnreadColumns
 from sim.data.rows import Columns, Record, UnusableRowError, check_texts
 from strategies.feedback import Feedback, interpret
@@ -54,12 +54,6 @@ def interpreted(feedback: Feedback) -> Feedback:
             "Name the column of replies with data.columns.reply=NAME"
         )
     return feedback if feedback.is_empty else interpret(feedback)
-
-
-def verdict(
-    answers: tuple[str, ...] | None, thumb: bool | None, reply: str
-) -> tuple[None, tuple[str, ...] | None]:
-    return None, interpreted(Feedback(answers=answers, correct=thumb, reply=reply or None)).answers
 
 
 class RowParser:

@@ -1,14 +1,22 @@
-"""The times in a log."""
+"""The times in a log: which cells give a row its time, and how they are read."""
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 from dateutil import parser
+
+from sim.config.data import DataConfig
+from sim.data.logs.cells import is_empty
+from sim.data.logs.columns import cells_of_turns
+from sim.data.logs.names import LIKE_A_NUMBER, LIKE_A_TIME
+from sim.data.logs.unread import QuestionError, UnreadColumn, UnreadColumns, setting
+from sim.data.rows import Record
 
 EPOCH = re.compile(r"\d+(?:\.\d*)?(?:[eE]\+?\d\d?)?")
 COMPACT = re.compile(r"20\d\d[01]\d[0-3]\d(?:\d{4}|\d{6})?")
@@ -25,6 +33,11 @@ FIRST_YEAR = 1900
 LAST_SECOND = 1e11
 """A larger number counts thousandths, millionths or billionths of a second."""
 DAYS_IN_A_YEAR = 366
+LONGEST_LATENCY = 10_000
+FIRST_EPOCH = 1e9
+"""The seconds from 1970 to September 2001. A smaller number is a count or a duration."""
+RECENT = (1.4e9, 2.2e9)
+"""The seconds from 1970 to 2014 and to 2039. Numbers between them look like times under any name."""
 
 Order = Literal["dmy", "mdy", "ymd"]
 """The order of a short date's day, month and year."""
@@ -117,7 +130,68 @@ class Clock:
         return orders
 
 
-def time_of_day(value: Any, may_be_digits: bool) -> str:
+class RowTimes:
+    """The times of one log's rows."""
+
+    def __init__(self, data: DataConfig, records: Callable[[], Iterable[Record]]) -> None:
+        """`records` is called only if one row alone has two readings."""
+        self._day_first, self._is_named, self._records = data.day_first, bool(data.columns.time), records
+        self._clocks: dict[str | None, Clock] = {}
+        self._ascending: dict[str, bool] = {}
+
+    def seconds(self, record: Record, column: str) -> float | None:
+        """Return the time in a record's `column`, with the date beside it if that is a time of day."""
+        value, dates = _time_in(record, column), column.replace("time", "date")
+        if dates != column and not is_empty(day := record.get(dates)):
+            if is_empty(value):
+                return self._clock(dates).seconds(day)
+            if hour := _time_of_day(value, may_be_digits=not self._is_named):
+                return self._clock(dates).seconds(day, hour)
+            if not self._is_named and self._clock(column).seconds(value) < FIRST_EPOCH:
+                raise ValueError(
+                    f"'{column}' is {value}, which is neither a moment nor a time of day on its '{dates}'. "
+                    f"Say which orders the rows, with {setting('time', dates)} or {setting('time', column)}"
+                )
+        if is_empty(value):
+            return None
+        seconds = self._clock(column).seconds(value)
+        may_be_duration = 0 < seconds < LONGEST_LATENCY and seconds % 1 and not self._is_named
+        if may_be_duration and not self._is_ascending(column):
+            raise ValueError(
+                f"'{column}' is {value}, which could be a moment or a duration. Say which with "
+                f"{setting('time', column)} or data.columns.time=none"
+            )
+        return seconds
+
+    def check_unread(self, unread: UnreadColumns) -> None:
+        """In a log without times, raise a `QuestionError` if a column of moments would reorder its rows."""
+        columns = [] if self._is_named else list(filter(_holds_moments, unread))
+        if columns and not any(self._is_ascending(column.name) for column in columns):
+            raise QuestionError(
+                f"{columns[0].place}: the log's '{columns[0].name}' looks like times, and the rows are not "
+                f"in their order. To sort by it, set {setting('time', columns[0].name)}. To keep the order "
+                "of the file, set data.columns.time=none."
+            )
+
+    def _clock(self, column: str) -> Clock:
+        if column not in self._clocks:
+            self._clocks[column] = Clock(self._day_first, lambda: self._values(column))
+        return self._clocks[column]
+
+    def _values(self, column: str) -> Iterator[Any]:
+        return (value for record in self._records() if not is_empty(value := _time_in(record, column)))
+
+    def _is_ascending(self, column: str) -> bool:
+        if column not in self._ascending:
+            times = map(self._clock(column).seconds, self._values(column))
+            try:
+                self._ascending[column] = all(earlier <= later for earlier, later in pairwise(times))
+            except ValueError:
+                self._ascending[column] = False
+        return self._ascending[column]
+
+
+def _time_of_day(value: Any, may_be_digits: bool) -> str:
     """Return a value such as `14:30`, or if it `may_be_digits` `1430`, as a time of day. Otherwise, ''."""
     text = str(value).strip()
     if may_be_digits and (found := COMPACT_TIME_OF_DAY.fullmatch(text)):
@@ -125,7 +199,7 @@ def time_of_day(value: Any, may_be_digits: bool) -> str:
     return text if TIME_OF_DAY.fullmatch(text) and not SHORT_DATE.search(text) else ""
 
 
-def is_moment(text: str) -> bool:
+def _is_moment(text: str) -> bool:
     """Tell whether a text is a written date, whichever number is its day."""
     if EPOCH.fullmatch(text) and not COMPACT.fullmatch(text):
         return False
@@ -148,6 +222,23 @@ def time_order(times: Any) -> Any:
     if (steps < 0).any() and not (steps > 0).any():
         rows = rows[::-1]
     return rows[np.argsort(np.nan_to_num(seconds[rows], nan=-np.inf), kind="stable")]
+
+
+def _time_in(record: Record, column: str) -> Any:
+    """Return the cell of a record's time. Among the turns of a chat, that is the last that has one."""
+    if column in record:
+        return record[column]
+    return next((value for value in reversed(cells_of_turns(record, column)) if not is_empty(value)), None)
+
+
+def _holds_moments(column: UnreadColumn) -> bool:
+    if not all(map(EPOCH.fullmatch, column.values)) or all(map(COMPACT.fullmatch, column.values)):
+        return all(map(_is_moment, column.values))
+    numbers = list(map(float, column.values))
+    if LIKE_A_TIME.search(column.name):
+        return min(numbers) >= FIRST_EPOCH
+    are_recent = any(all(RECENT[0] <= number / unit <= RECENT[1] for number in numbers) for unit in (1, 1000))
+    return are_recent and not LIKE_A_NUMBER.search(column.name)
 
 
 def _date(found: re.Match[str], order: Order) -> date | None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, ClassVar
 
 from sim.data.logs.columns import USUAL, Candidates, ColumnMap, cell
@@ -72,6 +73,8 @@ class Layout(Plugin):
             raise ValueError(f"'{unknown.pop()}' is no field. The fields are {', '.join(USUAL)}")
         if any(isinstance(names, str) for names in (cls.marks, *cls.fields.values())):
             raise ValueError("`marks` and each entry of `fields` must be a list of columns")
+        if capitalised := [name for name in chain(cls.marks, *cls.fields.values()) if name != name.lower()]:
+            raise ValueError(f"columns are matched in lower case, so write '{capitalised[0].lower()}'")
         if "fields" in vars(cls) and "inputs" not in vars(cls):
             cls.inputs = cls.fields.get("input", cls.inputs)
 
