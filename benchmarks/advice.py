@@ -9,16 +9,20 @@ to a set accuracy in the course of the replay. Their answers go through the real
 import sys
 from dataclasses import dataclass
 from functools import cache
-from types import SimpleNamespace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from sim.core.samples import Sample
-from sim.results.advice.on_log import headline
-from sim.results.advice.on_logged import certainty
-from sim.results.recommendation import recommend
+from sim.metrics.builtin import METRICS
+from sim.metrics.scorecard import Scorecard
+from sim.results.decision.on_log import decide_on_log
+from sim.results.decision.rule import Verdict
+from sim.results.migrations import FORMAT
+from sim.results.run import Run
+from sim.results.summary import Summary
 from sim.scorers.judge import Judge
 from sim.scorers.matching import Label
 from strategies import Answer
@@ -28,6 +32,22 @@ REPLAYED, LATER, LOGGED_ACCURACY = 1800, 600, 0.7
 SHARED = 0.8
 """The share of the variance of a model's luck that is the query's own, and so the same for all models."""
 JUDGE = Judge(Label())
+CARD = Scorecard(metrics=(METRICS["ukr"].definition(), METRICS["later"].definition()))
+
+
+class InventedRun(Run):
+    """A completed run on a log that has only the tables that the advice reads, and no folder."""
+
+    def __init__(self, queries, later, held_out, **facts):
+        self.path = Path("invented")
+        self.facts = Summary(format=FORMAT, status="completed", scorecard=CARD, **facts)
+        self.config = {
+            "strategy": "",
+            "model": {"name": "f_0", "lora": {"rank": None}},
+            "stream": {"size": 200},
+            "gate": {},
+        }
+        self.queries, self.later, self.held_out = queries, later, held_out
 
 
 @dataclass(frozen=True)
@@ -82,27 +102,24 @@ def judged(entry, text):
     logged, answer, is_rejected = entry
     known = {"answers": (answer,)} if answer else {"judged": False}
     sample = Sample("", **known, rejected=logged if is_rejected else None, logged=logged)
-    columns = {
-        "correct": JUDGE.outcome(sample, Answer(text)).correct,
-        "rejected": sample.row().get("rejected"),
+    (row,) = JUDGE.rows(JUDGE.outcomes([sample], [Answer(text)]))
+    return {
+        name: row.get(name) for name in ("correct", "rejected", "logged", "logged_correct", "repeats_logged")
     }
-    return columns | JUDGE.against_logged(sample, text)
 
 
-def run(parts, log, first, answers):
+def run(label, log, first, answers):
     """What the advice reads of a run that gave these answers, where the first version gave `first`."""
     rows = pd.DataFrame(list(map(judged, log, answers))).assign(question=range(len(log)))
     was_right = [row["correct"] for row in map(judged, log, first)]
     is_tested = (rows.index >= REPLAYED) & np.array([bool(answer) for _, answer, _ in log])
-    summary = {"parts": parts, "seconds": {"update": 1}, "updates": {"tokens": 1, "released": 9}}
-    return SimpleNamespace(
-        completed=True,
-        summary=summary | {"world_size": 1, "device": "cpu", "logged_replies": REPLAYED},
-        config={"model": {"lora": {"rank": None}}, "stream": {"size": 200}},
-        scorecard=SimpleNamespace(by_key={"later": None}),
+    return InventedRun(
         queries=rows[:REPLAYED],
         later=rows[REPLAYED:].reset_index(drop=True),
         held_out=rows.assign(set="later", initial_correct=was_right)[is_tested],
+        parts=[label],
+        learns=label != "frozen",
+        logged_replies=REPLAYED,
     )
 
 
@@ -115,7 +132,7 @@ def invented(seed, gain, habits, start=None, strategies=3):
     rng = np.random.default_rng(seed)
     ease = rng.normal(size=REPLAYED + LATER)
     logged = replies(rng, ease, LOGGED_ACCURACY).tolist()
-    log = [feedback(rng, text, own_ease, habits) for text, own_ease in zip(logged, ease, strict=True)]
+    log = [feedback(rng, text, how_easy, habits) for text, how_easy in zip(logged, ease, strict=True)]
     first = replies(rng, ease, start).tolist() if start else logged
     answers = {"frozen": first}
     for number in range(strategies):
@@ -126,21 +143,17 @@ def invented(seed, gain, habits, start=None, strategies=3):
     def accuracy(texts):
         return 100 * texts[REPLAYED:].count("right") / LATER
 
-    rows = {label: [run([label], log, first, texts)] for label, texts in answers.items()}
+    rows = {label: [run(label, log, first, texts)] for label, texts in answers.items()}
     return rows, {label: accuracy(texts) - accuracy(logged) for label, texts in answers.items()}
 
 
 def outcome(seed, gain, habits, start):
-    found = recommend(invented(seed, gain, habits, start)[0], budget=3)
-    lead = found.rows[0].logged.lead
-    chosen = found.chosen if found.strategy else None
-    is_clear = chosen and chosen.later_gain.is_clear_gain and "is clear" in certainty(chosen.logged)
-    return (
-        bool(found.strategy),
-        bool(is_clear),
-        headline(found) == "Do not update.",
-        lead.low <= gain <= lead.high,
-    )
+    """Tell whether an update is advised, called clear or advised against, and whether the bounds hold."""
+    decision = decide_on_log(invented(seed, gain, habits, start)[0], budget=3)
+    row, lead = decision.row, decision.candidates[0].logged.lead
+    is_advised = decision.verdict is Verdict.UPDATE
+    is_clear = is_advised and row.held_out.is_clear_gain and row.logged.is_certain
+    return is_advised, is_clear, decision.verdict is Verdict.DO_NOT_UPDATE, lead.low <= gain <= lead.high
 
 
 def main(logs=50):

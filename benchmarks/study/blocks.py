@@ -120,7 +120,7 @@ def certainty(task: str) -> str:
         "Within it, but not clearly": budget_holds(end[is_within & ~is_clear]),
         "Clearly over it": budget_holds(end[~is_within & is_clear], kept=False),
         "Over it, but not clearly": budget_holds(end[~is_within & ~is_clear], kept=False),
-        "One strategy learns more than another, on one stream": prediction.leads_hold(end, 1, "unproven"),
+        "One strategy learns more than another, on one stream": prediction.leads_hold(end, 1),
         "On three, it is not shown to": prediction.leads_hold(end, 3, "unproven"),
         "On three, it does narrowly": prediction.leads_hold(end, 3, "narrow"),
         "On three, it clearly does": prediction.leads_hold(end, 3, "clear"),

@@ -4,7 +4,6 @@ What some seeds say is checked against the end of the other seeds' streams, exce
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
 
@@ -12,24 +11,12 @@ import pandas as pd
 from scipy.stats import kendalltau
 
 from benchmarks.study import saved
-from sim.results.advice import choice
-from sim.results.statistics import lead
+from sim.results.advice.findings import Strength, strength
+from sim.results.decision.rule import Candidate, decide
+from sim.results.gaps import ERRORS_IN_A_MARGIN, Gap
 
 BASELINE, BOUND = "frozen", "offline"
 MEASURES = ["lost", "gain"]
-
-
-@dataclass(frozen=True)
-class Standing:
-    """A row's mean results, as the rule of `compare` reads them."""
-
-    label: str
-    lost: float
-    gain: float
-
-    @property
-    def has_learned(self) -> bool:
-        return self.gain > 0
 
 
 def tables(task: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -59,39 +46,59 @@ def splits(table: pd.DataFrame, end: pd.DataFrame, seeds: int) -> Iterator[tuple
 
 def agreement(table: pd.DataFrame, end: pd.DataFrame, measure: str) -> float:
     """Return Kendall's τ of the rows' order on one seed and their order at the end of the others."""
-    pairs = ((_means(own)[measure], rest[measure]) for own, rest in splits(table, end, 1))
-    return fmean(kendalltau(own, rest[own.index]).statistic for own, rest in pairs)
+    pairs = ((_means(seen)[measure], rest[measure]) for seen, rest in splits(table, end, 1))
+    return fmean(kendalltau(seen, rest[seen.index]).statistic for seen, rest in pairs)
+
+
+def candidates(table: pd.DataFrame) -> list[Candidate]:
+    """Return each row as the rule reads it. Results after a fifth have no sampling errors or costs."""
+    table = table.reindex(columns=["strategy", "seed", *MEASURES, "gain_margin", "update_tokens"]).fillna(0)
+    return [
+        Candidate(
+            label=label,
+            gain=Gap(runs["gain"].mean()),
+            has_learned=runs["gain"].mean() > 0,
+            loss=Gap(runs["lost"].mean()),
+            gain_by_seed=dict(zip(runs["seed"], runs["gain"], strict=True)),
+            sampling_error=runs["gain_margin"].mean() / ERRORS_IN_A_MARGIN,
+            tokens=runs["update_tokens"].iloc[0],
+        )
+        for label, runs in table.groupby("strategy")
+    ]
 
 
 def advised(table: pd.DataFrame, budget: float) -> str | None:
     """Return the row that `compare` would advise, or None for not updating."""
-    rivals = [Standing(*row) for row in _means(table).itertuples()]
-    return choice.best(rivals, budget).label if choice.eligible(rivals, budget) else None
+    return decide(candidates(table), budget).strategy
 
 
 def picks(table: pd.DataFrame, end: pd.DataFrame, seeds: int, budget: float) -> list[bool]:
     """Tell, for each choice of so many seeds, whether it advises what the end of all seeds does."""
     winner = advised(end, budget)
-    return [advised(own, budget) == winner for own, _ in splits(table, end, seeds)]
+    return [advised(seen, budget) == winner for seen, _ in splits(table, end, seeds)]
 
 
 def keeps_budget(said: pd.DataFrame, end: pd.DataFrame, budget: float) -> list[bool]:
     """Tell, for each of these runs, whether its row ends within the budget on the other seeds."""
     return [
-        rest.loc[label, "lost"] <= budget for own, rest in splits(said, end, 1) for label in own["strategy"]
+        rest.loc[label, "lost"] <= budget for seen, rest in splits(said, end, 1) for label in seen["strategy"]
     ]
 
 
-def leads_hold(end: pd.DataFrame, seeds: int, strength: choice.Strength) -> list[bool]:
-    """Tell, for each lead in `gain` of this strength on so many seeds, whether the other seeds show it."""
+def leads_hold(end: pd.DataFrame, seeds: int, only: Strength | None = None) -> list[bool]:
+    """Tell, for each lead in `gain` on so many seeds, whether the other seeds show it too.
+
+    With `only`, just the leads of that strength count.
+    """
     held = []
-    for own, rest in splits(end, end, seeds):
-        gains = own.pivot(index="seed", columns="strategy", values="gain")
-        margins = own.groupby("strategy")["gain_margin"].mean()
-        for one, other in combinations(gains, 2):
-            points, width = lead(list(gains[one] - gains[other]), margins[one], margins[other])
-            if choice.strength(abs(points), width) == strength:
-                held.append(points * (rest.loc[one, "gain"] - rest.loc[other, "gain"]) > 0)
+    for seen, rest in splits(end, end, seeds):
+        ranked = sorted(candidates(seen), key=lambda row: -row.gain.points)
+        for ahead, behind in combinations(ranked, 2):
+            lead = ahead.lead_over(behind)
+            if only in (None, strength(lead, seeds)):
+                held.append(
+                    lead.points * (rest.loc[ahead.label, "gain"] - rest.loc[behind.label, "gain"]) > 0
+                )
     return held
 
 

@@ -21,22 +21,21 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         from sim.workflows.compare.driver import run_comparison
 
     comparison = run_comparison(plan, arguments.out, terminal)
-    decision = Subject.of(comparison).decision
+    advice = Subject.of(comparison).advice
     terminal.note("")
-    # On a log, the decision's own table says what the others would.
-    displays = (
-        [] if comparison.recommendation else show(comparison.runs, comparison.table, comparison.differences)
-    )
-    for display in filter(None, [*displays, *((decision.table, decision.logged) if decision else ())]):
-        terminal.display(display)
-    if decision:
-        print_decision(terminal, decision)
+    if not comparison.recommendation:  # On a log, the decision's own table says what these would.
+        for display in show(comparison.runs, comparison.table, comparison.differences):
+            terminal.display(display)
+    if advice:
+        for display in filter(None, [advice.table, advice.logged]):
+            terminal.display(display)
+        print_decision(terminal, advice)
     terminal.note(f"\nResults: {comparison.path}\nReport:  {comparison.path / REPORT}")
     for label, runs in comparison.runs.items():
         if models := [run.path / "model" for run in runs if run.completed and (run.path / "model").is_dir()]:
             terminal.note(f"Model of {label}: {models[0]}")
-    if decision:
-        print_next_steps(terminal, decision)
+    if advice:
+        print_next_steps(terminal, advice)
     failed = comparison.table.query("status != 'completed'")["strategy"]
     if len(failed):
         terminal.warn(f"Runs of {', '.join(failed)} failed. Add --out {comparison.path} to try those again.")

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING
 from sim.commands.terminal import Terminal
 
 if TYPE_CHECKING:  # It imports pandas.
-    from sim.results.advice.decision import Decision
+    from sim.results.advice.writer import Advice
 
 
-def print_decision(terminal: Terminal, decision: "Decision") -> None:
+def print_decision(terminal: Terminal, advice: "Advice") -> None:
     """Print a decision and its reasons."""
-    terminal.note(decision.headline, style="bold")
-    for heading, sentences in {"": decision.summary, **decision.reasons}.items():
+    terminal.note(advice.headline, style="bold")
+    for heading, sentences in {"": advice.summary, **advice.reasons}.items():
         if heading:
             terminal.note(f"\n{heading}", style="bold")
         for sentence in sentences:
             terminal.paragraph(sentence, indent=2)
 
 
-def print_next_steps(terminal: Terminal, decision: "Decision") -> None:
+def print_next_steps(terminal: Terminal, advice: "Advice") -> None:
     """Print what to try next, with each command on a line of its own."""
-    if decision.steps:
+    if advice.steps:
         terminal.note("\nWhat to try next", style="bold")
-    for step in decision.steps:
+    for step in advice.steps:
         terminal.paragraph(step.text, indent=2)
         if step.command:
             terminal.note(f"    {_runnable(step.command)}", style="cyan")

@@ -40,18 +40,18 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         terminal.paragraph(ABOUT_THE_DEMO)
     started = psutil.Process().create_time()
     run = Run(run_simulation(config, arguments.out, terminal, started, arguments.resume, beside))
-    decision = gather([run.path]).decision
-    assert decision, "the run has completed"
+    advice = gather([run.path]).advice
+    assert advice, "the run has completed"
     terminal.note("")
-    displays = [decision.table] if beside else [show_run(run), show_frontier({"final": [run]})]
-    for display in filter(None, [*displays, decision.logged]):
+    displays = [advice.table] if beside else [show_run(run), show_frontier({"final": [run]})]
+    for display in filter(None, [*displays, advice.logged]):
         terminal.display(display)
-    print_decision(terminal, decision)
+    print_decision(terminal, advice)
     took = "Took {total}: start-up {startup}, serving {serve}, updates {update}, evaluation {evaluate}."
     seconds = {phase: duration(value) for phase, value in run.facts.seconds}
     terminal.note("\n" + ("Took {total}." if beside else took).format(**seconds))
     terminal.note(f"Results: {run.path}\nReport:  {run.path / REPORT}")
-    print_next_steps(terminal, decision)
+    print_next_steps(terminal, advice)
     return 0
 
 

@@ -6,9 +6,9 @@ from argparse import Namespace
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source, read_yaml
 from sim.results.advice.on_logged import KEEP_THEM
+from sim.results.advice.tables import show_logged
 from sim.results.directory import REPORT
 from sim.results.display import show_run
-from sim.results.objective import LEARNED
 from sim.results.sweep_state import SweepState
 from sim.results.sweep_tables import standings
 from sim.workflows.sweep.driver import Request, run_sweep
@@ -29,18 +29,22 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     sweep = run_sweep(request, terminal)
     header, rows = standings(SweepState.read(sweep.path))
     terminal.table(header, rows[:MOST_ROWS], text_columns=2)
-    loses_to_logged = bool(sweep._against_logged and not sweep._against_logged.allows_update)
-    has_winner = (sweep.table["verdict"] == LEARNED).any() and not loses_to_logged
-    (terminal.note if has_winner else terminal.warn)(sweep.conclusion)
+    decision = sweep.decision
+    if decision and decision.strategy:
+        terminal.note(sweep.conclusion)
+    else:
+        terminal.warn(sweep.conclusion)
     if sweep.test:
         terminal.note("\nOn the test sets, which no trial saw:")
         terminal.display(show_run(sweep.test))
-    if sweep._logged_table:
-        terminal.display(sweep._logged_table)
+    if decision and (against_logged := show_logged({decision.row.label: decision.row.runs})):
+        terminal.display(against_logged)
     terminal.note(f"Results: {sweep.path}\nReport:  {sweep.path / REPORT}")
-    if loses_to_logged:
+    if decision and decision.row.loses_to_logged:
         terminal.note(KEEP_THEM)
     elif sweep.best:
-        whole = ["stream.part=all"] * bool(read_yaml(sweep.best, "config")["stream"]["log"])
-        terminal.note(f"Run it:  {shlex.join(['evolvesim', 'run', '--config', str(sweep.best), *whole])}")
+        command = ["evolvesim", "run", "--config", str(sweep.best)]
+        if read_yaml(sweep.best, "config")["stream"]["log"]:
+            command.append("stream.part=all")
+        terminal.note(f"Run it:  {shlex.join(command)}")
     return int(sweep.best is None)

@@ -14,9 +14,11 @@ from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, CompareConfig,
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.metrics.scorecard import Scorecard
-from sim.results.advice import on_log, on_tests
-from sim.results.advice.decision import Decision
+from sim.results.advice.findings import Measured
+from sim.results.advice.writer import Advice, advise
 from sim.results.comparison import Comparison
+from sim.results.decision.on_tests import decide_on_tests
+from sim.results.decision.rule import Decision
 from sim.results.directory import BESIDE, SUMMARY, slug
 from sim.results.fisher import Fisher
 from sim.results.logged import with_logged
@@ -40,6 +42,7 @@ class Subject:
     None if the runs share no stream and test, as pairing would mislead.
     """
     seeds: int | None = None
+    """How many runs each row should have, if that is known."""
     comparison: Comparison | None = None
     """The comparison that the rows are, if they are one."""
 
@@ -53,6 +56,30 @@ class Subject:
         return [run for runs in self.rows.values() for run in runs]
 
     @property
+    def first(self) -> Run:
+        """The first run that has completed, or else the first."""
+        return _first_of(self.runs)
+
+    @cached_property
+    def samples(self) -> dict[str, Run]:
+        """The run that stands for each row that has one, where queries or settings are shown."""
+        return {label: _first_of(runs) for label, runs in self.rows.items() if runs}
+
+    @property
+    def is_one_run(self) -> bool:
+        return len(self.runs) == len(self.rows) == 1
+
+    @property
+    def seed_count(self) -> int:
+        """How many seeds have started."""
+        return len({run.facts.seed for run in self.runs})
+
+    @cached_property
+    def measured(self) -> set[str]:
+        """The keys of the metrics that have a value in some run."""
+        return {key for run in self.runs for key in run.table.dropna(how="all").index}
+
+    @property
     def card(self) -> Scorecard:
         return self.runs[0].scorecard
 
@@ -61,17 +88,22 @@ class Subject:
         return with_logged(summarise(self.rows, self.seeds), self.runs if self.baseline else ())
 
     @cached_property
-    def decision(self) -> Decision | None:
+    def decision(self) -> Decision[Measured] | None:
         """Whether and how to update. There is none before a run has completed, or without a shared test."""
-        comparison = self.comparison
-        if comparison and comparison.recommendation:
-            return on_log.decide(comparison)
-        budget = (
-            comparison.budget
-            if comparison
-            else CompareConfig(**self.runs[0].config.get("compare", {})).budget
-        )
-        return on_tests.decide(self.rows, budget, comparison) if self.baseline else None
+        if self.comparison:
+            return self.comparison.decision
+        budget = CompareConfig(**self.runs[0].config.get("compare", {})).budget
+        return decide_on_tests(self.rows, budget) if self.baseline else None
+
+    @property
+    def chosen(self) -> str | None:
+        """The row that the decision is about."""
+        return self.decision.row.label if self.decision else None
+
+    @cached_property
+    def advice(self) -> Advice | None:
+        """That decision in words."""
+        return advise(self.decision, self.comparison) if self.decision else None
 
     @cached_property
     def differences(self) -> pd.DataFrame:
@@ -89,12 +121,16 @@ def gather(directories: Sequence[str | Path]) -> Subject:
     if len(saved) == 1 and (saved[0].path / BESIDE / SUMMARY).is_file():
         saved.insert(0, Run(saved[0].path / BESIDE))
     runs = {run.path: run for entry in saved for run in _runs_of(entry)}
-    if len({(run.summary["task"], *run.scorecard.by_key) for run in runs.values()}) > 1:
+    if len({(run.facts.task, *run.scorecard.by_key) for run in runs.values()}) > 1:
         raise InputError("These runs are of two tasks, or have other metrics. Make a report of each.")
     rows = _group(list(runs.values()))
     # One that failed at its start has no fingerprints yet, and no figures to mislead with.
-    comparable = len({_test_of(run) for run in runs.values() if "fingerprints" in run.summary}) <= 1
+    comparable = len({_test_of(run) for run in runs.values() if run.facts.fingerprints}) <= 1
     return Subject(rows, ("er" if "er" in rows else next(iter(rows))) if comparable else None)
+
+
+def _first_of(runs: Sequence[Run]) -> Run:
+    return next((run for run in runs if run.completed), runs[0])
 
 
 def _runs_of(saved: Run | Comparison | Sweep | Fisher) -> list[Run]:
@@ -111,32 +147,32 @@ def _group(runs: Sequence[Run]) -> Rows:
     """Group runs that differ only in their seed into a row, named by what sets it apart from namesakes."""
     rows: dict[str, list[Run]] = defaultdict(list)
     settings = {run: _settings(run) for run in runs}
-    for run, own in settings.items():
-        namesakes = [other for other in settings.values() if other["strategy"] == own["strategy"]]
+    for run, ours in settings.items():
+        namesakes = [other for other in settings.values() if other["strategy"] == ours["strategy"]]
         apart = [
             f"{key}={value}"
-            for key, value in own.items()
+            for key, value in ours.items()
             if any(other.get(key) != value for other in namesakes)
         ]
-        label = " ".join([slug(own["strategy"]), *apart])
-        while any(_cannot_join(run, other) or settings[other] != own for other in rows[label]):
+        label = " ".join([slug(ours["strategy"]), *apart])
+        while any(_cannot_join(run, other) or settings[other] != ours for other in rows[label]):
             label += "′"
         rows[label].append(run)
     return dict(rows)
 
 
 def _cannot_join(run: Run, other: Run) -> bool:
-    same_seed = run.summary["seed"] == other.summary["seed"]
-    return same_seed or run.summary.get("fingerprints") != other.summary.get("fingerprints")
+    same_seed = run.facts.seed == other.facts.seed
+    return same_seed or run.facts.fingerprints != other.facts.fingerprints
 
 
 def _settings(run: Run) -> dict[str, Any]:
     config = {name: value for name, value in run.config.items() if name not in IDLE_SECTIONS}
-    in_use = run.summary["parts"] + run.summary["triggers"]
-    own = {name: options for name, options in config["params"].items() if name in in_use}
-    return flatten(config | {"params": own})
+    in_use = run.facts.parts + run.facts.triggers
+    params = {name: options for name, options in config["params"].items() if name in in_use}
+    return flatten(config | {"params": params})
 
 
 def _test_of(run: Run) -> str:
-    fingerprints = run.summary.get("fingerprints", {})
+    fingerprints = run.facts.fingerprints
     return digest(shared_settings(run.config), *map(fingerprints.get, ("model", "data", "components")))

@@ -11,15 +11,21 @@ from matplotlib.axes import Axes
 from sim.core.wording import capitalised
 from sim.metrics.scorecard import Scorecard
 from sim.report.drawing import COLOURS, NUMBER, PAPER, Canvas, Chart
+from sim.results.decision.rule import Standing
 from sim.results.display import heading
-from sim.results.objective import LEARNED, NOTHING, OVER_BUDGET, on_front
+from sim.results.objective import on_front
 from sim.results.space import Choice, Range
 from sim.results.study import importance
 from sim.results.sweep_state import SweepState
 from sim.results.sweep_tables import as_text, score_formula
 
 STOPPED = "stopped early"
-KINDS = {LEARNED: COLOURS[2], OVER_BUDGET: COLOURS[1], NOTHING: COLOURS[6], STOPPED: "#9a9a9a"}
+KINDS = {
+    Standing.LEARNED: COLOURS[2],
+    Standing.OVER_BUDGET: COLOURS[1],
+    Standing.NOTHING: COLOURS[6],
+    STOPPED: "#9a9a9a",
+}
 MOST_NUMBERED = 40
 LONGEST_LABEL = 18
 
@@ -79,7 +85,7 @@ def _fronts(canvas: Canvas, trials: pd.DataFrame, state: SweepState) -> None:
         if (shown := trials.dropna(subset=[y])).empty:
             continue
         with canvas.chart("fronts", f"{title}, against {kept.title}", height=3.0) as axes:
-            learners = shown[shown["kind"].isin([LEARNED, OVER_BUDGET])].sort_values(x)
+            learners = shown[shown["kind"].isin([Standing.LEARNED, Standing.OVER_BUDGET])].sort_values(x)
             points = zip(kept.sign * learners[x], sign * learners[y], strict=True)
             front = learners.loc[on_front(list(points))]
             axes.plot(front[x], front[y], color="black", linewidth=1, gid=f"row-front-{y}")
@@ -116,7 +122,14 @@ def _points(axes: Axes, trials: pd.DataFrame, x: str, y: str, numbered: bool) ->
             place, size = (row[x], row[y]), 10 if numbered else 6
             layer: dict[str, Any] = {"zorder": 3 + len(axes.lines)}
             axes.plot(
-                *place, "o", ms=size, color=colour, mec="white", mew=0.5, label=kind * (not index), **layer
+                *place,
+                "o",
+                ms=size,
+                color=colour,
+                mec="white",
+                mew=0.5,
+                label="" if index else str(kind),
+                **layer,
             )
             if numbered:
                 axes.text(row[x], row[y], row["number"], **NUMBER, **layer)

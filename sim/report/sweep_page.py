@@ -5,13 +5,15 @@ from typing import Any
 import pandas as pd
 
 from sim.config.layers import read_yaml
-from sim.core.wording import counted
 from sim.report.sweep_charts import draw_sweep
 from sim.report.templates import script
 from sim.results.advice import on_logged
+from sim.results.advice.phrases import queries
+from sim.results.advice.tables import show_logged
+from sim.results.decision.rule import Standing
 from sim.results.directory import CLAIM, slug
 from sim.results.display import heading
-from sim.results.objective import LEARNED, best, ranked
+from sim.results.objective import best, ranked
 from sim.results.run import Run
 from sim.results.sweep import Sweep
 from sim.results.sweep_state import SweepState, Trial
@@ -29,8 +31,9 @@ def sweep_content(sweep: Sweep) -> dict[str, Any]:
         findings["Its values"] = [f"{key} = {as_text(value)}" for key, value in chosen.settings.items()]
     if sweep.test:
         findings["On the test sets"] = _test_lines(sweep.test, state)
-    if against := sweep._against_logged:
-        findings[on_logged.HEADING] = list(on_logged.reasons(against))
+    row = sweep.decision.row if sweep.decision else None
+    if row and row.logged:
+        findings[on_logged.HEADING] = list(on_logged.reasons(row.logged))
     table = sweep.table.set_index("trial")
     names = [key.removeprefix("params.") for key in keys]
     in_order = [*ranked(state), *(trial for trial in state.trials if not trial.is_over)]
@@ -39,7 +42,7 @@ def sweep_content(sweep: Sweep) -> dict[str, Any]:
         "progress": _progress(state),
         "cautions": state.warnings,
         "findings": findings,
-        "logged": sweep._logged_table,
+        "logged": show_logged({row.label: row.runs}) if row else None,
         "charts": draw_sweep(state, sweep.table),
         "formula": score_formula(state),
         "header": [
@@ -77,27 +80,27 @@ def _figures(state: SweepState) -> list[str]:
 
 
 def _test_lines(run: Run, state: SweepState) -> list[str]:
-    card, initial, final = state.scorecard, run.summary["initial"], run.summary["final"]
-    return [
-        f"{card.by_key[key].label}: {card.reading(key, initial[key])} before, "
-        f"{card.reading(key, final[key])} after"
-        + f", on {counted(run.count(key), 'test query', 'test queries')}"
-        * bool(run.count(key))
-        for key in state.scorecard.headline
-        if final[key] is not None
-    ]
+    card, lines = state.scorecard, []
+    for key in card.headline:
+        if run.facts.final[key] is not None:
+            before, after = (
+                card.reading(key, values[key]) for values in (run.facts.initial, run.facts.final)
+            )
+            scope = f", on {queries(run.count(key), 'test')}" if run.count(key) else ""
+            lines.append(f"{card.by_key[key].label}: {before} before, {after} after{scope}")
+    return lines
 
 
 def _row(trial: Trial, row: pd.Series, state: SweepState) -> dict[str, Any]:
     """Return a trial's row, in which each cell is its text and the value that it is sorted by."""
     rank = "" if pd.isna(row["rank"]) else str(row["rank"])
     values = [as_text(trial.settings[key]) if key in trial.settings else "" for key in state.space.dimensions]
-    texts = [trial.name, outcome(trial, state), rank, "yes" * bool(row["pareto"]), *values]
+    texts = [trial.name, outcome(trial, state), rank, "yes" if row["pareto"] else "", *values]
     figures = [
         (state.scorecard.reading(key, row[key]), "" if pd.isna(row[key]) else row[key])
         for key in _figures(state)
     ]
     return {
         "cells": [*((text, text) for text in texts), *figures],
-        "wins": rank == "1" and row["verdict"] == LEARNED,
+        "wins": rank == "1" and row["verdict"] == Standing.LEARNED,
     }

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sim.config.data import ROLES
+from sim.config.data import is_source_list
 from sim.config.layers import Layer, flatten, nest, read_yaml
 from sim.config.schema import Config
 from sim.results.directory import CLAIM
@@ -13,10 +13,16 @@ from sim.results.fisher_file import FISHER_OPTION
 from sim.tasks.builtin import TASKS
 
 PATHS = (
-    *("model.name", "model.revision", "stream.log", "stream.feedback", "data.dir"),
-    *("start_from", "stream.served"),
-    *(f"data.{role}" for role in ROLES),
+    "model.name",
+    "model.revision",
+    "stream.log",
+    "stream.feedback",
+    "stream.served",
+    "start_from",
+    "data.dir",
+    "data.layout",
 )
+"""The keys that name a file or a folder, beside the lists of sources."""
 FINGERPRINTS = {
     "model": "the model",
     "data": "the data",
@@ -76,7 +82,9 @@ def changed_inputs(saved: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 def _without_places(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return only the settings that no fingerprint covers. Of a user's class, that is its name."""
     kept = {
-        key: value for key, value in settings.items() if key not in PATHS and not key.endswith(FISHER_OPTION)
+        key: value
+        for key, value in settings.items()
+        if not (key in PATHS or is_source_list(key) or key.endswith(FISHER_OPTION))
     }
     for key in filter(kept.get, ("strategy", "trigger", "task", "scorer", "metrics", "stream.source")):
         parts = kept[key].split("+") if key in ("strategy", "trigger") else kept[key]

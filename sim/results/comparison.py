@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from sim.config.schema import CompareConfig
 from sim.core.errors import InputError
+from sim.results.decision.on_log import OnLog, Recommendation, decide_on_log
+from sim.results.decision.on_tests import OnTests, decide_on_tests
+from sim.results.decision.rule import Decision
 from sim.results.directory import SUMMARY
 from sim.results.logged import with_logged
-from sim.results.migrations import read_versioned
-from sim.results.recommendation import Recommendation, recommend
+from sim.results.migrations import current_comparison, read_versioned
 from sim.results.run import Run
 from sim.results.statistics import paired_differences, summarise
 
@@ -30,10 +31,10 @@ class Comparison:
         self.path = Path(path).expanduser().absolute()
         if not (self.path / INDEX).is_file():
             raise InputError(f"{self.path} is not a comparison's directory: it has no {INDEX}.")
-        index = read_versioned(self.path / INDEX)
+        index = current_comparison(read_versioned(self.path / INDEX))
         self.baseline: str = index["baseline"]
         self.seeds: list[int] = index["seeds"]
-        self.budget: float = index.get("budget", CompareConfig().budget)
+        self.budget: float = index["budget"]
         self._shipped: str | None = index.get("shipped")
         self.runs: dict[str, list[Run]] = {}
         """Each row's runs, finished or not, in the order of their seeds."""
@@ -61,8 +62,13 @@ class Comparison:
 
     @cached_property
     def recommendation(self) -> Recommendation | None:
-        """Whether and how to update, if the comparison holds out a part of a log."""
-        return recommend(self.runs, self.budget)
+        """The `decision` with a table of gains, if the comparison holds out a part of a log."""
+        return decide_on_log(self.runs, self.budget)
+
+    @cached_property
+    def decision(self) -> Decision[OnLog | OnTests] | None:
+        """Whether and how to update: by the log, or else by the test sets. None until a run has completed."""
+        return self.recommendation or decide_on_tests(self.runs, self.budget)
 
     @cached_property
     def ship(self) -> Run | None:
@@ -75,7 +81,7 @@ class Comparison:
     def metrics(self) -> pd.DataFrame:
         """A row for each strategy, seed and episode."""
         tables = [
-            run.metrics.assign(strategy=label, seed=run.summary["seed"])
+            run.metrics.assign(strategy=label, seed=run.facts.seed)
             for label, runs in self.runs.items()
             for run in runs
         ]

@@ -9,8 +9,8 @@ import pandas as pd
 
 from sim.config.row_settings import LOGGED
 from sim.core.wording import capitalised, figure
+from sim.metrics.frontier import DROPS, KEYS
 from sim.metrics.scorecard import Scorecard
-from sim.results.frontier import DROPS, KEYS
 from sim.results.run import Run
 from sim.results.statistics import COSTS, Rows, by_seed, completed_rows, interval, scorecard
 

@@ -10,9 +10,9 @@ from sim.config.row_settings import LOGGED
 from sim.data.pools import CALIBRATION, LATER
 from sim.data.shortcomings import ENOUGH_OF_A_KIND, FEWEST_ANSWERS
 from sim.results.gaps import Gap, is_shown
+from sim.results.outcomes import lacks_feedback
 from sim.results.replies import RIGHT, WRONG, Case, Replies
 from sim.results.run import Run
-from sim.results.scarcity import lacks_feedback
 
 SAME_MODEL = 0.9
 """The share of the logged replies that a first version must repeat, to be taken for what wrote them."""
@@ -86,6 +86,11 @@ class AgainstLogged:
         return self.allows_update and is_shown(self.earlier_lead, self.later_lead)
 
     @property
+    def is_certain(self) -> bool:
+        """Whether the held-out queries show a gain even if every change that nobody checked is a loss."""
+        return self.later_lead.is_clear_gain and self.later_lead.floor > 0
+
+    @property
     def hides_losses(self) -> bool:
         """Whether its lead may only come from a log that leaves out the replies that nobody complained of."""
         right, wrong = self.replies.count(*RIGHT), self.replies.count(*WRONG)
@@ -145,13 +150,13 @@ def _repeats_the_log_at_first(run: Run) -> bool:
 def _old_queries_right(run: Run) -> int:
     """Return how many old queries with a known answer the first version got right."""
     rows = run.held_out.reindex(columns=["set", "agreement", "initial_correct"])
-    is_old = rows["set"].isin(["ukr", CALIBRATION]) & rows["agreement"].ne(True)
+    is_old = rows["set"].isin([run.scorecard.kept.key, CALIBRATION]) & rows["agreement"].ne(True)
     return int((is_old & rows["initial_correct"].eq(True)).sum())
 
 
 def records_replies(run: Run) -> bool:
     """Tell whether a run saved its log's replies, if there were any. Those of earlier releases did not."""
-    return "logged_replies" in run.summary
+    return run.facts.logged_replies is not None
 
 
 def with_logged(table: pd.DataFrame, runs: Iterable[Run]) -> pd.DataFrame:

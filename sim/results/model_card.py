@@ -31,14 +31,16 @@ def write_model_card(run: Run, evidence: Mapping[str, Sequence[str]] | None = No
 
 
 def _origin(run: Run) -> Iterator[str]:
-    config, summary = run.config, run.summary
-    rank, updates = config["model"]["lora"]["rank"], counted(summary["updates"]["released"], "update")
-    yield "# " + as_markdown_text(f"{config['model']['name']}, updated with {'+'.join(summary['parts'])}")
+    config, facts = run.config, run.facts
+    yield "# " + as_markdown_text(f"{config['model']['name']}, updated with {'+'.join(facts.parts)}")
+    updates = counted(facts.updates.released, "update")
+    made = f"evolvesim {facts.versions['evolvesim']} made it in {updates}, for the task {facts.task}"
+    if config["stream"]["log"]:
+        made += f", from {counted(len(run.queries), 'query', 'queries')} of a log"
+    if rank := config["model"]["lora"]["rank"]:
+        made += f". It has LoRA adapters of rank {rank} merged in"
     yield as_markdown_text(
-        f"evolvesim {summary['versions']['evolvesim']} made it in {updates}, for the task {summary['task']}"
-        + f", from {counted(len(run.queries), 'query', 'queries')} of a log" * bool(config["stream"]["log"])
-        + f". It has LoRA adapters of rank {rank} merged in" * bool(rank)
-        + ". It may repeat any text that it was trained on. All settings are in ../config.yaml."
+        f"{made}. It may repeat any text that it was trained on. All settings are in ../config.yaml."
     )
 
 
@@ -46,7 +48,7 @@ def _use(run: Run) -> Iterator[str]:
     yield "## Use"
     has_policy = variant_in(run.path / MODEL)
     yield BEHIND_A_POLICY if has_policy else "transformers' `from_pretrained` loads this folder."
-    if run.summary.get("prompt") and not has_policy:
+    if run.facts.prompt and not has_policy:
         yield AS_THE_RUN
     if run.scorecard.serves:
         yield (
@@ -64,16 +66,14 @@ def _use(run: Run) -> Iterator[str]:
 def _prompt_and_limits(run: Run) -> Iterator[str]:
     model = run.config["model"]
     yield "## Prompt and limits"
-    if run.summary.get("prompt"):
+    if run.facts.prompt:
         yield "The input goes into this prompt, and that through the model's chat template if it has one:"
-        yield from (_code(text) for text in run.summary["prompt"])
+        yield from (_code(text) for text in run.facts.prompt)
     decoding = "greedily" if model["beams"] == 1 else f"with {model['beams']} beams"
-    yield (
-        f"It was trained and tested on inputs of at most {model['max_input_tokens']:,} tokens"
-        + f", and answers of at most {model['max_answer_tokens']:,}, decoded {decoding}"
-        * bool(run.summary.get("prompt"))
-        + "."
-    )
+    limits = f"inputs of at most {model['max_input_tokens']:,} tokens"
+    if run.facts.prompt:
+        limits += f", and answers of at most {model['max_answer_tokens']:,}, decoded {decoding}"
+    yield f"It was trained and tested on {limits}."
 
 
 def _results(run: Run, evidence: Mapping[str, Sequence[str]]) -> Iterator[str]:
@@ -93,7 +93,7 @@ def _results(run: Run, evidence: Mapping[str, Sequence[str]]) -> Iterator[str]:
     yield "## Results of this run"
     table = pd.DataFrame(map(list, rows), columns=["Metric", card.heading, "Before", "Mean", "After"])
     yield table.to_markdown(index=False, disable_numparse=True)
-    yield from map(as_markdown_text, run.summary["warnings"])
+    yield from map(as_markdown_text, run.facts.warnings)
 
 
 def _code(text: str) -> str:

@@ -1,61 +1,79 @@
-"""What makes a trial good: it learns the most within a budget of forgetting."""
+"""The candidates of a sweep: its trials, measured as `sweep.objective` says."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sim.metrics.scorecard import Metrics, Scorecard
+from sim.results.decision.rule import Candidate, Decision, decide, rank
+from sim.results.gaps import Gap
 from sim.results.sweep_state import Report, SweepState, Trial
 
 OVERSHOOT_COST = 10
 """The points of score that each point beyond the budget cancels, in a trial that is under way."""
-LEARNED, OVER_BUDGET, NOTHING = VERDICTS = ("learned", "over budget", "learned nothing")
 
 
-@dataclass(frozen=True)
-class Judgement:
-    """A trial's standing under the sweep's objective."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OnTrial(Candidate):
+    """What a trial shows on validation data. Its `gain` is the sweep's score, which has no interval."""
 
-    score: float
-    gain: float
+    rise: float
     """The rise of the task's own score, whatever the objective."""
-    lost: float
-    """How much the trial has forgotten, in the budget's unit."""
-    overshoot: float
-    verdict: str
+    budget: float
+
+    @property
+    def score(self) -> float:
+        return self.gain.points
 
     @property
     def promise(self) -> float:
         """One number, by which unfinished trials are compared."""
-        return self.score - OVERSHOOT_COST * self.overshoot
+        return self.score - OVERSHOOT_COST * self.overshoot(self.budget)
 
 
-def learning_weights(card: Scorecard) -> dict[str, float]:
-    """Return the weights of the score that says how much was learned."""
-    return {metric.key: metric.sign for metric in card.learning}
+def budget_of(state: SweepState) -> float:
+    """Return the sweep's budget of forgetting. The weighted objective has none."""
+    return math.inf if state.rules.objective == "weighted" else state.rules.budget
 
 
 def score_weights(state: SweepState) -> Mapping[str, float]:
     """Return the weights of the score that the sweep's objective ranks by."""
     card, rules = state.scorecard, state.rules
     if rules.objective != "weighted":
-        return learning_weights(card)
+        return _learning_weights(card)
     weights = {key: card.by_key[key].sign for key in card.headline} | rules.weights
     return {key: weight for key, weight in weights.items() if key in (*card.by_key, *card.means) and weight}
 
 
-def judge(report: Report, state: SweepState) -> Judgement:
-    """Judge a trial by one of its reports."""
-    card, rules, learning = state.scorecard, state.rules, learning_weights(state.scorecard)
+def judge(report: Report, state: SweepState, label: str = "") -> OnTrial:
+    """Measure a trial by one of its reports."""
+    card, learning = state.scorecard, _learning_weights(state.scorecard)
     # A metric that is missing at one end counts as unchanged, and not as 0.
     now, initial = _filled(report.metrics, report.initial), _filled(report.initial, report.metrics)
-    # Rounded, so that losing exactly the budget keeps it.
-    gain = round(_sum(now, learning) - _sum(initial, learning), 6)
-    lost = round(card.lost(initial, now), 6)
-    overshoot = 0.0 if rules.objective == "weighted" else max(0.0, lost - rules.budget)
+    rise = round(_sum(now, learning) - _sum(initial, learning), 6)
     # Without answerable test questions there is no `far`, and only `ukr` shows a model that always abstains.
     is_wrecked = not (now[card.kept.key] or card.kept.lower_is_better)
-    verdict = NOTHING if gain < rules.min_gain or is_wrecked else OVER_BUDGET if overshoot else LEARNED
-    return Judgement(round(_sum(now | report.means, score_weights(state)), 6), gain, lost, overshoot, verdict)
+    return OnTrial(
+        label=label,
+        gain=Gap(round(_sum(now | report.means, score_weights(state)), 6)),
+        has_learned=rise >= state.rules.min_gain and not is_wrecked,
+        loss=Gap(card.lost(initial, now)),
+        rise=rise,
+        budget=budget_of(state),
+    )
+
+
+def decide_on_trials(state: SweepState) -> Decision[OnTrial] | None:
+    """Return the decision among the completed trials, or None if there is none."""
+    completed = [trial for trial in state.trials if trial.status == "completed"]
+    candidates = [judge(trial.reports[-1], state, trial.name) for trial in completed]
+    return decide(candidates, budget_of(state)) if candidates else None
+
+
+def best(state: SweepState) -> Trial | None:
+    """Return the trial that wins or, if none does, the nearest. Return None if no trial has completed."""
+    decision = decide_on_trials(state)
+    return next((trial for trial in state.trials if decision and trial.name == decision.row.label), None)
 
 
 def ranked(state: SweepState) -> list[Trial]:
@@ -65,22 +83,20 @@ def ranked(state: SweepState) -> list[Trial]:
         if trial.status == "failed":
             return (2,)
         last = trial.reports[-1]
-        judgement = judge(last, state)
         if trial.status == "stopped":
-            return 1, -last.progress, -judgement.promise
-        return 0, VERDICTS.index(judgement.verdict), judgement.overshoot, -judgement.score, judgement.lost
+            return 1, -last.progress, -judge(last, state).promise
+        return 0, *rank(judge(last, state), budget_of(state))
 
     return sorted((trial for trial in state.trials if trial.is_over), key=place)
-
-
-def best(state: SweepState) -> Trial | None:
-    """Return the best completed trial, if any: the winner if its verdict is `LEARNED`, else the nearest."""
-    return next((trial for trial in ranked(state) if trial.status == "completed"), None)
 
 
 def on_front(points: Sequence[tuple[float, float]]) -> list[bool]:
     """Tell, for each point, whether no other is at least as high in both of its numbers."""
     return [not any(a >= x and b >= y and (a, b) != (x, y) for a, b in points) for x, y in points]
+
+
+def _learning_weights(card: Scorecard) -> dict[str, float]:
+    return {metric.key: metric.sign for metric in card.learning}
 
 
 def _filled(metrics: Metrics, other: Metrics) -> Metrics:

@@ -12,11 +12,11 @@ from pydantic import ValidationError
 
 from sim.core.errors import InputError
 from sim.core.files import cache_path
+from sim.metrics import frontier
+from sim.metrics.by_label import by_label
 from sim.metrics.scorecard import Scorecard
-from sim.results import frontier
 from sim.results.directory import CLAIM, LATER_QUERIES, MODEL, SOURCES, SUMMARY
-from sim.results.labels import by_label
-from sim.results.migrations import current_held_out, current_summary, read_versioned
+from sim.results.migrations import current_held_out, current_run, current_updates, read_versioned
 from sim.results.summary import Summary
 
 
@@ -27,7 +27,7 @@ class Run:
         self.path = Path(path).expanduser().absolute()
         if not (self.path / SUMMARY).is_file():
             raise InputError(f"{self.path} is not a run directory: it has no {SUMMARY}.")
-        self.summary: dict[str, Any] = current_summary(read_versioned(self.path / SUMMARY))
+        self.summary: dict[str, Any] = current_run(read_versioned(self.path / SUMMARY))
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -42,13 +42,13 @@ class Run:
 
     @property
     def completed(self) -> bool:
-        return self.summary["status"] == "completed"
+        return self.facts.status == "completed"
 
     def check_final_version(self) -> None:
         """Raise unless the run has a final version that answers queries."""
         if not self.scorecard.serves:
             raise InputError(
-                f"{self.path} is a run of the {self.summary['task']} task, whose model answers no questions."
+                f"{self.path} is a run of the {self.facts.task} task, whose model answers no questions."
             )
         if not self.completed:
             raise InputError(
@@ -59,10 +59,10 @@ class Run:
                 f"{self.path} has no model/. A comparison keeps every seed's with compare.keep_models=true."
             )
 
-    @cached_property
+    @property
     def scorecard(self) -> Scorecard:
         """The definitions of its metrics."""
-        return Scorecard.model_validate(self.summary["scorecard"])
+        return self.facts.scorecard
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -74,13 +74,13 @@ class Run:
     @property
     def base_model(self) -> str:
         """The name of f_0. One that the task trained for the run is a folder in the cache."""
-        cached = self.summary.get("cached_base_model")
+        cached = self.facts.cached_base_model
         return str(cache_path(cached)) if cached else self.config["model"]["name"]
 
     @property
     def strategies(self) -> str:
         """Its strategy, joined to those of the runs that it went on from, whose responders it may have."""
-        return "+".join([self.config["strategy"], *filter(None, [self.summary.get("earlier_strategies")])])
+        return "+".join([self.config["strategy"], *filter(None, [self.facts.earlier_strategies])])
 
     @property
     def table(self) -> pd.DataFrame:
@@ -90,16 +90,15 @@ class Run:
         )
 
     def count(self, key: str) -> int:
-        """Return how many queries a metric's last value rests on, or 0. Format 1 has only the sets' sizes."""
-        sizes = self.summary.get("test_sizes", {})
-        return self.summary.get("counts", {}).get(key, sizes.get(self.scorecard.by_key[key].test_set, 0))
+        """Return how many queries the last value of the metric `key` rests on, or 0 if that is not known."""
+        return self.facts.counts.get(key, 0)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """A row for each episode."""
         path, types = (
             self.path / "metrics.csv",
-            {"episode": int} | dict.fromkeys(self.summary["final"], float),
+            {"episode": int} | dict.fromkeys(self.facts.final, float),
         )
         if not path.exists():
             return pd.DataFrame(columns=list(types)).astype(types)
@@ -116,7 +115,7 @@ class Run:
     @cached_property
     def updates(self) -> pd.DataFrame:
         """A row for each update, with its cost and what its gradients looked like."""
-        return self._lines("updates.jsonl")
+        return current_updates(self._lines("updates.jsonl"))
 
     @cached_property
     def events(self) -> pd.DataFrame:
@@ -146,7 +145,7 @@ class Run:
     @cached_property
     def labels(self) -> pd.DataFrame:
         """A row for each label of a classifier's test sets: how it fared, and what it is now mistaken for."""
-        return by_label([self.held_out] * self.scorecard.has_labels, self.config["model"]["abstention"])
+        return by_label([self.held_out], self.config["model"]["abstention"])
 
     @cached_property
     def margins(self) -> pd.DataFrame:
@@ -163,8 +162,7 @@ class Run:
     def frontier_table(self) -> pd.DataFrame:
         """A row for each of those models: its AUROC, and `ekg` and `far` at each drop of `ukr`."""
         rows = {
-            model: frontier.scores(own, self.summary["initial"]["ukr"])
-            for model, own in self._margins_by_model()
+            model: frontier.scores(own, self.facts.initial["ukr"]) for model, own in self._margins_by_model()
         }
         return pd.DataFrame.from_dict(rows, orient="index", columns=frontier.KEYS, dtype=float)
 

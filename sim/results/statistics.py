@@ -1,14 +1,14 @@
-"""Means over seeds, and paired differences, with 95% Student's t intervals."""
+"""A comparison's tables: means and paired differences, with intervals over the seeds alone."""
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 
 import pandas as pd
-from scipy.special import stdtrit
 
+from sim.metrics import frontier
 from sim.metrics.scorecard import FRONTIER_SETS, Scorecard
-from sim.results import frontier
+from sim.results.gaps import estimate
 from sim.results.run import Run
 
 Rows = Mapping[str, Sequence[Run]]
@@ -20,26 +20,19 @@ DIFFERENCE_COLUMNS = ["strategy", "baseline", "metric", "seeds", "difference", "
 
 def interval(values: Sequence[float]) -> tuple[float, float]:
     """Return the mean and the half width of its interval; NaN for what too few values cannot give."""
-    if len(values) < 2:
-        return (values[0] if values else math.nan), math.nan
-    return fmean(values), stdtrit(len(values) - 1, 0.975) * stdev(values) / math.sqrt(len(values))
-
-
-def lead(by_seed: Sequence[float], *sampling_margins: float) -> tuple[float, float]:
-    """Return a mean lead, and the half width of an interval that covers the seeds and the test queries."""
-    # A few seeds often agree by luck, and their spread alone would then make a small lead look clear.
-    mean, of_seeds = interval(by_seed)
-    return mean, math.hypot(of_seeds, *sampling_margins)
+    gap = estimate(values)
+    return gap.points, gap.margin
 
 
 def completed_rows(rows: Rows) -> Rows:
     """Return the rows that have a completed run, with only those runs."""
-    return {label: own for label, runs in rows.items() if (own := [run for run in runs if run.completed])}
+    completed = {label: [run for run in runs if run.completed] for label, runs in rows.items()}
+    return {label: runs for label, runs in completed.items() if runs}
 
 
 def update_seconds(runs: Sequence[Run]) -> float:
     """Return the mean time that these runs spent updating."""
-    return fmean(run.summary["seconds"]["update"] for run in runs)
+    return fmean(run.facts.seconds.update for run in runs)
 
 
 def scorecard(rows: Rows) -> Scorecard | None:
@@ -51,13 +44,17 @@ def measures(rows: Rows) -> list[str]:
     """Return the columns of a comparison's table."""
     if (card := scorecard(rows)) is None:
         return []
-    has_frontier = set(FRONTIER_SETS) <= set(card.by_key)
-    return [*card.means, *card.by_key, *COSTS, *SERVING * card.serves, *frontier.KEYS * has_frontier]
+    columns = [*card.means, *card.by_key, *COSTS]
+    if card.serves:
+        columns += SERVING
+    if set(FRONTIER_SETS) <= set(card.by_key):
+        columns += frontier.KEYS
+    return columns
 
 
 def by_seed(runs: Sequence[Run], measure: str) -> dict[int, float]:
     """Return the value of `measure` in each completed run, by seed."""
-    values = {run.summary["seed"]: _values(run).get(measure) for run in runs if run.completed}
+    values = {run.facts.seed: _values(run).get(measure) for run in runs if run.completed}
     found = {seed: value for seed, value in values.items() if value is not None}
     # A mean of only the seeds that stayed within a drop would flatter.
     return {} if measure in frontier.AT_DROPS and len(found) < len(values) else found
@@ -68,7 +65,7 @@ def summarise(rows: Rows, seeds: int | None = None) -> pd.DataFrame:
     table = []
     for label, runs in rows.items():
         finished = sum(run.completed for run in runs)
-        errors = [run.summary["error"] for run in runs if "error" in run.summary]
+        errors = [run.facts.error for run in runs if run.facts.error is not None]
         status = "partial" if finished else "failed" if errors else "unfinished"
         row = {"strategy": label, "status": "completed" if finished == (seeds or len(runs)) else status}
         means = {measure: interval(list(by_seed(runs, measure).values())) for measure in measures(rows)}
@@ -87,8 +84,8 @@ def paired_differences(rows: Rows, baseline: str) -> pd.DataFrame:
     table, card = [], scorecard(rows)
     for label in [label for label in rows if label != baseline]:
         for measure in [measure for measure in measures(rows) if measure not in SERVING]:
-            own, other = by_seed(rows[label], measure), by_seed(rows[baseline], measure)
-            if gaps := [own[seed] - other[seed] for seed in own if seed in other]:
+            ours, theirs = by_seed(rows[label], measure), by_seed(rows[baseline], measure)
+            if gaps := [ours[seed] - theirs[seed] for seed in ours if seed in theirs]:
                 mean, width = interval(gaps)
                 metric = card and card.definition(
                     measure.partition("_at_")[0] if measure in frontier.KEYS else measure
@@ -108,22 +105,22 @@ def _verdict(gain: float, width: float) -> str:
 
 
 def _values(run: Run) -> dict[str, float | None]:
-    updates, latency, seconds = (run.summary[key] for key in ("updates", "latency_ms", "seconds"))
+    updates, latency, seconds = run.facts.updates, run.facts.latency_ms, run.facts.seconds
     batches = run.serving.reindex(columns=["seconds", "queries"]).sum()
     on_frontier = run.frontier_table.reindex(["final"]).iloc[0].dropna().to_dict()
     return (
-        run.summary["final"]
+        run.facts.final
         | on_frontier
-        | {column: run.summary["mean"][key] for column, key in run.scorecard.means.items()}
+        | {column: run.facts.mean[key] for column, key in run.scorecard.means.items()}
         | {
-            "update_seconds": seconds["update"],
-            "update_steps": updates["steps"],
-            "update_tokens": updates["tokens"],
-            "released": updates["released"],
-            "refused": updates["refused"],
-            "latency_median_ms": latency["median"],
-            "latency_p95_ms": latency["p95"],
-            "seconds_per_update": seconds["update"] / len(run.updates) if len(run.updates) else None,
+            "update_seconds": seconds.update,
+            "update_steps": updates.steps,
+            "update_tokens": updates.tokens,
+            "released": updates.released,
+            "refused": updates.refused,
+            "latency_median_ms": latency.median,
+            "latency_p95_ms": latency.p95,
+            "seconds_per_update": seconds.update / len(run.updates) if len(run.updates) else None,
             "ms_per_query": 1000 * batches["seconds"] / batches["queries"] if batches["queries"] else None,
         }
     )

@@ -85,3 +85,4 @@ class Summary(BaseModel, extra="allow"):
     zero_stage: int | None = None
     device: str = "cpu"
     precision: str = "fp32"
+    nodes: list[str] = Field(default_factory=list)

@@ -1,5 +1,6 @@
 """A saved sweep, read back."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -7,13 +8,14 @@ import pandas as pd
 
 from sim.core.errors import InputError
 from sim.results.advice import on_logged
+from sim.results.advice.writer import conclusion
+from sim.results.decision.rule import Decision, decide
 from sim.results.directory import SUMMARY
-from sim.results.display import Display
 from sim.results.logged import AgainstLogged
-from sim.results.objective import best
+from sim.results.objective import OnTrial, best, decide_on_trials
 from sim.results.run import Run
 from sim.results.sweep_state import BEST_CONFIG, BEST_RUN, SWEEP_STATE, SweepState, trial_directory
-from sim.results.sweep_tables import conclusion, trial_table
+from sim.results.sweep_tables import trial_table
 
 
 class Sweep:
@@ -25,11 +27,6 @@ class Sweep:
             raise InputError(f"{self.path} is not a sweep's directory: it has no {SWEEP_STATE}.")
         self._state = SweepState.read(self.path)
         self._best = best(self._state)
-        self.conclusion: str = conclusion(self._state)
-        self._against_logged: AgainstLogged | None = None
-        self._logged_table: Display | None = None
-        if self._best:
-            self._compare_with_logged(self._best.name)
 
     def __repr__(self) -> str:
         return f"Sweep({str(self.path)!r})"
@@ -56,13 +53,33 @@ class Sweep:
         folders = (trial_directory(self.path, trial.number) for trial in self._state.trials)
         return {folder.name: Run(folder) for folder in folders if (folder / SUMMARY).is_file()}
 
-    def _compare_with_logged(self, name: str) -> None:
-        """Set the best trial beside the log's own replies: its test or, if it had none, the trial itself."""
-        if not ((run := self.test or self.runs.get(name)) and run.completed):
-            return
-        sentences = list(on_logged.unrecorded([run]))
-        if against := AgainstLogged.of([run]):
-            self._against_logged, self._logged_table = against, on_logged.display({name: [run]})
-            where = "In its test" if self.test else "On validation data"
-            sentences.append(on_logged.verdict(f"{where}, {name}", against))
-        self.conclusion = " ".join([self.conclusion, *sentences])
+    @cached_property
+    def decision(self) -> Decision[OnTrial] | None:
+        """Whether to update with the best trial, which must also beat a log's own replies.
+
+        It is None until a trial has completed.
+        """
+        decision = decide_on_trials(self._state)
+        if decision is None:
+            return None
+        run = self.test or self.runs.get(decision.row.label)
+        if not (run and run.completed):
+            return decision
+        # The logged replies only test the choice, so the other trials get no second turn.
+        logged = AgainstLogged.of([run])
+        tested = replace(decision.row, runs=[run], logged=logged, is_on_log=logged is not None)
+        checked = decide([tested], decision.budget)
+        candidates = [tested if row is decision.row else row for row in decision.candidates]
+        return replace(checked, candidates=candidates)
+
+    @cached_property
+    def conclusion(self) -> str:
+        """Which trial is the best, or only the nearest, in words."""
+        sentences = [conclusion(self._state)]
+        if self.decision:
+            row = self.decision.row
+            sentences += on_logged.unrecorded(row.runs)
+            if row.logged:
+                where = "In its test" if self.test else "On validation data"
+                sentences.append(on_logged.verdict(f"{where}, {row.label}", row.logged))
+        return " ".join(sentences)

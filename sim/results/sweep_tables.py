@@ -1,13 +1,13 @@
-"""A sweep's trials as a table, and its outcome in words."""
+"""A sweep's trials as tables, for `trials.csv` and for the terminal."""
 
 import json
 from typing import Any
 
 import pandas as pd
 
-from sim.core.wording import counted, figure
+from sim.results.decision.rule import Standing
 from sim.results.display import heading
-from sim.results.objective import LEARNED, NOTHING, OVER_BUDGET, best, judge, on_front, ranked, score_weights
+from sim.results.objective import budget_of, judge, on_front, ranked, score_weights
 from sim.results.sweep_state import SweepState, Trial
 
 FACTS = ("episode", "compute_seconds", "started", "ended", "team", "nodes", "error")
@@ -26,10 +26,10 @@ def as_text(value: Any) -> str:
 def score_formula(state: SweepState) -> str:
     """Return the sweep's score as a formula of metric keys."""
     weights = score_weights(state)
-    terms = [
-        ("− " if weight < 0 else "+ ") + f"{abs(weight):g}·" * (abs(weight) != 1) + key
-        for key, weight in weights.items()
-    ]
+    terms = []
+    for key, weight in weights.items():
+        factor = "" if abs(weight) == 1 else f"{abs(weight):g}·"
+        terms.append(f"{'−' if weight < 0 else '+'} {factor}{key}")
     return " ".join(terms).removeprefix("+ ")
 
 
@@ -39,7 +39,7 @@ def trial_table(state: SweepState) -> pd.DataFrame:
     completed = [rows[trial.number] for trial in ranked(state) if trial.status == "completed"]
     for rank, row in enumerate(completed, 1):
         row["rank"] = rank
-    learners = [row for row in completed if row["verdict"] != NOTHING]
+    learners = [row for row in completed if row["verdict"] != Standing.NOTHING]
     card = state.scorecard
     points = [(card.kept.sign * row[card.kept.key], row["score"]) for row in learners]
     for row, front in zip(learners, on_front(points), strict=True):
@@ -57,7 +57,7 @@ def standings(state: SweepState) -> tuple[list[str], list[list[str]]]:
     for trial in [*(trial for trial in state.trials if trial.status == "running"), *ranked(state)]:
         row = _row(trial, state)
         values = [as_text(trial.settings[key]) if key in trial.settings else "–" for key in keys]
-        result = outcome(trial, state) + ", front" * bool(front[trial.name])
+        result = outcome(trial, state) + (", front" if front[trial.name] else "")
         rows.append(
             [trial.name, result, *values, *(state.scorecard.reading(key, row.get(key)) for key in shown)]
         )
@@ -72,35 +72,10 @@ def standings(state: SweepState) -> tuple[list[str], list[list[str]]]:
 def outcome(trial: Trial, state: SweepState) -> str:
     """Return a completed trial's verdict, or else its status and how far it got."""
     if trial.status == "completed":
-        return judge(trial.reports[-1], state).verdict
+        return judge(trial.reports[-1], state).standing(budget_of(state)).value
     if trial.status in ("stopped", "running") and trial.reports:
         return f"{trial.status} at {state.scorecard.episode} {trial.reports[-1].episode}"
     return trial.status
-
-
-def conclusion(state: SweepState) -> str:
-    """Return the sweep's outcome in words.
-
-    They are on one line, so they can be a comment in `best.yaml`.
-    """
-    rules, trial = state.rules, best(state)
-    if trial is None:
-        return "No trial has completed."
-    judgement = judge(trial.reports[-1], state)
-    card = state.scorecard
-    change = figure(-card.kept.sign * judgement.lost, signed=True) + "%" * (not card.kept.is_percentage)
-    facts = (
-        f"On validation data, it scores {figure(judgement.score)} ({score_formula(state)}) "
-        f"and changes {card.kept.title} by {change}."
-    )
-    budget = f"the budget of {rules.budget:g} {card.budget_unit}"
-    among = counted(state.ended, "trial")
-    return {
-        LEARNED: f"{trial.name} is the best of {among}"
-        + f" within {budget}" * (rules.objective != "weighted"),
-        OVER_BUDGET: f"No trial that learned kept {budget}. {trial.name} is only the nearest",
-        NOTHING: f"No completed trial learned anything, so none wins. {trial.name} is only the nearest",
-    }[judgement.verdict] + f". {facts}"
 
 
 def _row(trial: Trial, state: SweepState) -> dict[str, Any]:
@@ -116,8 +91,8 @@ def _row(trial: Trial, state: SweepState) -> dict[str, Any]:
     judgement = judge(last, state)
     row |= {
         "score": judgement.score,
-        "gain": judgement.gain,
+        "gain": judgement.rise,
         f"{state.scorecard.kept.key}_lost": judgement.lost,
     }
     row |= last.means | last.metrics
-    return row | {"verdict": judgement.verdict if trial.status == "completed" else ""}
+    return row | {"verdict": outcome(trial, state) if trial.status == "completed" else ""}

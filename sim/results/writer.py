@@ -14,14 +14,14 @@ from shutil import rmtree
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import yaml
 
 from cluster.folders import SHARDS, Folder
-from cluster.shipping import Files, pack, unpack
+from cluster.shipping import Files, unpack
 from sim.config.schema import Config
 from sim.core.files import DRAFT, RESPONDER, flush, follow_umask, make_private, private, write_whole
 from sim.metrics.scorecard import Metrics, Scorecard
-from sim.results.costs import costs
 from sim.results.directory import (
     CLAIM,
     ERROR_LOG,
@@ -35,6 +35,7 @@ from sim.results.directory import (
 from sim.results.migrations import FORMAT
 from sim.results.model_card import write_model_card
 from sim.results.run import Run
+from sim.results.summary import Latency, Status, Summary, Updates
 from sim.version import VERSION
 
 if TYPE_CHECKING:  # It imports torch.
@@ -180,10 +181,6 @@ class RunWriter:
             folder.rename(self.directory / folder.name)
         draft.path.rmdir()
 
-    def files(self) -> Files:
-        """Return what has been written so far, without the model."""
-        return pack(self.directory)
-
     def sizes_so_far(self) -> dict[str, int]:
         """Return the bytes in each table that grows, once they would outlive a power cut."""
         files = [file for name in GROWING if (file := self.directory / name).exists()]
@@ -210,27 +207,48 @@ class RunWriter:
             else:
                 (self.directory / name).unlink(missing_ok=True)
 
-    def _summarise(self, status: str) -> None:
+    def _summarise(self, status: Status) -> None:
         history, seconds = self.totals.history, self.totals_so_far().seconds
         missing: Metrics = dict.fromkeys(self.card.by_key)
         later = {
             key: [value for row in history[1:] if (value := row[key]) is not None] for key in self.card.by_key
         }
-        summary = {
+        fields = {
             "format": FORMAT,
             "status": status,
             "initial": history[0] if history else missing,
             "mean": {key: fmean(values) if values else None for key, values in later.items()},
             "final": history[-1] if status == "completed" else missing,
             "seconds": {name: round(value, 3) for name, value in seconds.items()},
-            **(costs(Run(self.directory)) if status == "completed" else {}),
+            **(_costs(Run(self.directory)) if status == "completed" else {}),
             "restarts": self.totals.restarts,
             **self.facts,
-            "scorecard": self.card.model_dump(mode="json"),
+            "scorecard": self.card,
             "versions": self.versions,
         }
-        write_json(self.directory / SUMMARY, summary)
+        write_json(self.directory / SUMMARY, Summary(**fields).model_dump(include=set(fields)))
 
     def _write_csv(self, rows: Iterable[Sequence[Any]], mode: str = "a") -> None:
         with (self.directory / "metrics.csv").open(mode, newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def _costs(run: Run) -> dict[str, Any]:
+    """Return a run's counts of updates and of judged queries, and its serving latency, for its summary."""
+    updates = run.updates.reindex(columns=["version", "refused", "steps", "tokens"])
+    serving = run.serving.reindex(columns=["seconds", "queries"])
+    milliseconds = np.repeat(1000 * serving["seconds"], serving["queries"].astype(int))
+    latency = Latency()
+    if len(milliseconds):
+        median, p95 = np.percentile(milliseconds, [50, 95]).round(2)
+        latency = Latency(median=median, p95=p95)
+    return {
+        "updates": Updates(
+            released=int(max(updates["version"], default=0)),
+            refused=int(updates["refused"].sum()),
+            steps=int(updates["steps"].sum()),
+            tokens=int(updates["tokens"].sum()),
+        ),
+        "judged": int(run.queries.reindex(columns=["correct"])["correct"].notna().sum()),
+        "latency_ms": latency,
+    }

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sim.results import frontier
+from sim.metrics import frontier
 
 MARGINS = st.sampled_from([-7.5, -1.0, 0.0, 0.25, 3.0])  # Few, so that many tie.
 OUTCOMES = {"right": (True, True), "wrong": (True, False), "unanswerable": (False, False)}

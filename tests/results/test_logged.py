@@ -1,5 +1,6 @@
 """The yardstick against the log's own replies, on invented logs whose truth is known."""
 
+import copy
 import re
 from types import SimpleNamespace
 
@@ -13,12 +14,14 @@ from sim.core.samples import Sample
 from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard
 from sim.results.advice import on_logged
-from sim.results.advice.decision import DO_NOT_UPDATE, TOO_LITTLE, as_cell, break_even, in_points
-from sim.results.advice.on_log import headline, reasons
+from sim.results.advice.phrases import as_cell, break_even, in_points
+from sim.results.advice.tables import show_logged
+from sim.results.advice.writer import advise
+from sim.results.decision.on_log import decide_on_log
+from sim.results.decision.rule import Verdict
 from sim.results.display import show
 from sim.results.gaps import paired_gap
 from sim.results.logged import AgainstLogged
-from sim.results.recommendation import recommend
 from sim.results.replies import Case, Replies
 from sim.results.statistics import interval
 from sim.scorers.judge import Judge
@@ -35,8 +38,12 @@ def lead(inputs=None, **counts):
 
 def advice(gain, habits, start=None):
     rows, truth = invented(0, gain, habits, start, strategies=1)
-    found = recommend(rows, budget=3)
-    return found, " ".join(line for lines in reasons(found).values() for line in lines), truth["strategy0"]
+    found = decide_on_log(rows, budget=3)
+    return (
+        found,
+        " ".join(line for lines in advise(found).reasons.values() for line in lines),
+        truth["strategy0"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,7 +63,7 @@ def advice(gain, habits, start=None):
 )
 def test_each_kind_of_feedback_sets_a_reply_beside_the_logged_one(sample, prediction, case):
     judge = Judge(Label(), abstention="none")
-    row = judge.outcome(sample, Answer(prediction)).row() | judge.against_logged(sample, prediction)
+    (row,) = judge.rows(judge.outcomes([sample], [Answer(prediction)]))
     assert Replies.of([pd.DataFrame([row])]).cases[0].tolist() == [case]
 
 
@@ -119,7 +126,7 @@ def test_copies_of_one_input_are_one_draw():
 
 def test_a_model_that_only_beats_its_own_starter_is_not_advised():
     found, text, truth = advice(-20, HABITS["The same, 5% of it mistaken"], start=0.3)
-    assert found.chosen.later.gap.is_clear_gain and headline(found) == DO_NOT_UPDATE
+    assert found.row.later.known.gap.is_clear_gain and found.verdict is Verdict.DO_NOT_UPDATE
     table = found.table.set_index("strategy")
     assert table["over_logged_low"]["strategy0"] < truth < table["over_logged_high"]["strategy0"] < 0
     assert table["later_gain"]["logged"] > table["later_gain"]["strategy0"] and "is clear" not in text
@@ -137,12 +144,12 @@ def test_a_real_gain_is_advised_and_is_clear_only_if_no_assumption_is_needed(hab
 
 @pytest.mark.parametrize("habits", [Habits(0, 0.3, 1), Habits(corrected=0), Habits(0.01, 0.02)])
 def test_too_little_feedback_is_no_advice_against_updating(habits):
-    assert headline(advice(10, habits)[0]) == TOO_LITTLE
+    assert advice(10, habits)[0].verdict is Verdict.TOO_LITTLE_FEEDBACK
 
 
 def test_the_table_has_the_row_logged():
     rows, _ = invented(0, 15, Habits(), strategies=1)
-    lines = {label: cells for label, *cells in on_logged.display(rows).lines()}
+    lines = {label: cells for label, *cells in show_logged(rows).lines()}
     assert list(lines) == ["queries", "logged", "frozen", "strategy0"]
     assert lines["logged"][:3] == lines["frozen"][:3] == ["100.0", "100.0", "0.0"]  # It wrote the log.
 
@@ -218,17 +225,18 @@ def test_a_lead_within_noise_is_never_called_better(is_incumbent):
 @pytest.mark.parametrize(
     ("habits", "expected"),
     [
-        (Habits(0.01, 0.02, 1), TOO_LITTLE),
-        (Habits(corrected=0), TOO_LITTLE),
-        (Habits(0.2, 0, 0), TOO_LITTLE),
-        (Habits(), DO_NOT_UPDATE),
+        (Habits(0.01, 0.02, 1), Verdict.TOO_LITTLE_FEEDBACK),
+        (Habits(corrected=0), Verdict.TOO_LITTLE_FEEDBACK),
+        (Habits(0.2, 0, 0), Verdict.TOO_LITTLE_FEEDBACK),
+        (Habits(), Verdict.DO_NOT_UPDATE),
     ],
 )
 def test_a_model_that_stays_as_it_was_is_ruled_out_only_if_it_had_enough_to_learn(habits, expected):
     frozen = invented(0, 0, habits, strategies=0)[0]["frozen"][0]
-    idle = SimpleNamespace(**vars(frozen) | {"summary": frozen.summary | {"parts": ["er"]}})
-    found = recommend({"frozen": [frozen], "er": [idle]}, budget=3)
-    assert found.rows[0].later_gain.is_small and headline(found) == expected
+    idle = copy.copy(frozen)
+    idle.facts = frozen.facts.model_copy(update={"learns": True})
+    found = decide_on_log({"frozen": [frozen], "er": [idle]}, budget=3)
+    assert found.row.held_out.is_small and found.verdict is expected
 
 
 def test_bounds_as_wide_as_the_scale_are_not_shown():

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sim.results.objective import best
+from sim.results.advice.writer import conclusion
+from sim.results.objective import best, decide_on_trials, ranked
 from sim.results.spreadsheet import as_csv
 from sim.results.sweep_state import SweepState, Trial
-from sim.results.sweep_tables import conclusion, trial_table
+from sim.results.sweep_tables import trial_table
 from tests.support.sweep_states import add, report, state_of
 
 UNCHANGED = report()
@@ -29,7 +30,7 @@ def test_the_winner_and_the_front_are_those_of_brute_force(rows):
     learned = [(ukr, ekg - far + okg) for ukr, ekg, far, okg in rows if ekg - far + okg >= 42]
     kept = [score for ukr, score in learned if ukr >= 77]
     ukr, ekg, far, okg = rows[best(state).number - 1]
-    assert ("is the best" in conclusion(state)) == bool(kept)
+    assert bool(decide_on_trials(state).strategy) == bool(kept) and best(state) is ranked(state)[0]
     if kept:
         assert (ukr >= 77, ekg - far + okg) == (True, max(kept))
     elif learned:
@@ -45,13 +46,13 @@ def test_the_winner_and_the_front_are_those_of_brute_force(rows):
 @pytest.mark.parametrize("rules", [{}, {"budget": 100}, {"objective": "weighted"}, {"objective": "pareto"}])
 def test_neither_standing_still_nor_always_abstaining_wins(rules):
     assert best(state_of(UNCHANGED, ALWAYS_ABSTAINS, report(ukr=30, ekg=10), **rules)).number == 3
-    assert "none wins" in conclusion(state_of(UNCHANGED, ALWAYS_ABSTAINS, **rules))
+    assert decide_on_trials(state_of(UNCHANGED, ALWAYS_ABSTAINS, **rules)).strategy is None
 
 
 def test_always_abstaining_does_not_win_where_nothing_measures_false_abstentions():
     last = report(ukr=0, ekg=100, far=None, okg=0)
     last.initial["far"] = None
-    assert "none wins" in conclusion(state_of(last, budget=100))
+    assert decide_on_trials(state_of(last, budget=100)).strategy is None
 
 
 def test_a_trial_of_format_1_whose_metrics_are_not_numbers_has_failed(tmp_path):

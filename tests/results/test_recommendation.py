@@ -1,18 +1,19 @@
-from types import SimpleNamespace
+"""The decision on a log, from runs whose every answer is known."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from sim.results.advice.decision import TOO_LITTLE
-from sim.results.advice.on_log import headline, reasons
+from benchmarks.advice import InventedRun
+from sim.results.advice.writer import advise
+from sim.results.decision.on_log import decide_on_log
+from sim.results.decision.rule import Verdict
 from sim.results.gaps import paired_gap
-from sim.results.recommendation import recommend
 
 FROZEN = {"earlier": [0] * 60 + [1] * 40, "later": [0] * 30 + [1] * 20, "calibration": [1] * 50}
 
 
-def run(parts=("er",), earlier=0, later=0, lost=0, changed=0, tokens=100):
+def run(earlier=0, later=0, lost=0, changed=0, tokens=100, **facts):
     """A run that fixes this many queries, or breaks them, and loses some judged and unjudged old ones."""
 
     def moved(before, count):
@@ -34,55 +35,53 @@ def run(parts=("er",), earlier=0, later=0, lost=0, changed=0, tokens=100):
         rows("calibration", old, -lost),
         rows("calibration", old, -changed, True),
     ]
-    summary = {"parts": list(parts), "seconds": {"update": 1}, "updates": {"tokens": tokens, "released": 1}}
-    return SimpleNamespace(
-        completed=True,
-        summary=summary | {"world_size": 1, "device": "cpu"},
-        config={"model": {"lora": {"rank": None}}, "stream": {"size": 10}},
-        scorecard=SimpleNamespace(by_key={"later": None}),
+    return InventedRun(
         queries=rows("", FROZEN["earlier"], earlier),
         later=pd.DataFrame(),
         held_out=pd.concat(tests, ignore_index=True),
+        parts=["er"],
+        updates={"tokens": tokens},
+        **facts,
     )
 
 
 @pytest.mark.parametrize(
-    ("rows", "strategy", "words"),
+    ("rows", "verdict", "label"),
     [
-        ({"a": run(earlier=30, later=5), "b": run(earlier=10, later=25)}, "a", "b did better, by +40.0"),
-        (
-            {"a": run(earlier=30, later=20, lost=2), "b": run(earlier=10, later=9)},
-            "b",
-            "a gained more, but lost 4.0",
-        ),
-        (
-            {"a": run(earlier=30, later=20, changed=9), "b": run(earlier=29, later=9, changed=8)},
-            "b",
-            "within noise",
-        ),
-        ({"a": run(earlier=30, later=9), "b": run(earlier=30, later=9, tokens=99)}, "b", "better than a"),
-        ({"a": run(earlier=30, later=1)}, "a", "only likely"),
-        ({"a": run(earlier=2, later=1)}, None, "may be noise"),
-        ({"a": run(earlier=1, later=3)}, None, "may be noise"),
-        ({"a": run(earlier=30, later=-1), "b": run(earlier=10, later=25)}, None, "do not bear"),
-        ({"a": run(earlier=30, later=20, lost=2)}, None, "also lost more than compare.budget=3"),
-        ({"a": run(earlier=-5, later=20), "b": run()}, None, "The nearest was b"),
+        # The later queries do not choose.
+        ({"a": run(earlier=30, later=5), "b": run(earlier=10, later=25)}, Verdict.UPDATE, "a"),
+        ({"a": run(earlier=30, later=-1), "b": run(earlier=10, later=25)}, Verdict.DO_NOT_UPDATE, "a"),
+        # The budget.
+        ({"a": run(earlier=30, later=20, lost=2), "b": run(earlier=10, later=9)}, Verdict.UPDATE, "b"),
+        ({"a": run(earlier=30, later=20, lost=2)}, Verdict.DO_NOT_UPDATE, "a"),
+        # Between equals, what changes fewer old answers, and then the cheaper.
+        ({"a": run(30, 20, changed=9), "b": run(29, 9, changed=8)}, Verdict.UPDATE, "b"),
+        ({"a": run(30, 9), "b": run(30, 9, tokens=99)}, Verdict.UPDATE, "b"),
+        # A gain must be clear on one of the two parts.
+        ({"a": run(earlier=30, later=1)}, Verdict.UPDATE, "a"),
+        ({"a": run(earlier=2, later=1)}, Verdict.TOO_LITTLE_FEEDBACK, "a"),
+        ({"a": run(earlier=1, later=3)}, Verdict.TOO_LITTLE_FEEDBACK, "a"),
+        ({"a": run(earlier=-5, later=20), "b": run()}, Verdict.DO_NOT_UPDATE, "b"),
+        ({"a": run(earlier=-1), "b": run(later=20, updates_once=True)}, Verdict.DO_NOT_UPDATE, "a"),
     ],
 )
-def test_the_earlier_part_chooses_and_the_later_one_can_only_say_no(rows, strategy, words):
-    found = recommend({"frozen": [run(["frozen"])]} | {label: [own] for label, own in rows.items()}, budget=3)
-    otherwise = TOO_LITTLE if words == "may be noise" else "Do not update."
-    assert headline(found) == (f"Update with {strategy}." if strategy else otherwise)
-    text = " ".join(sentence for own in reasons(found).values() for sentence in own)
-    assert words in text
-    assert ("The budget held for a stream of 100 queries" in text) == bool(strategy)
+def test_the_earlier_part_chooses_and_the_later_one_can_only_say_no(rows, verdict, label):
+    runs = {"any name": [run(learns=False)]} | {name: [row] for name, row in rows.items()}
+    decision = decide_on_log(runs, budget=3)
+    assert (decision.verdict, decision.row.label) == (verdict, label)
+    sure = " ".join(advise(decision).reasons["How sure"])
+    assert ("The budget held for a stream of 100 queries" in sure) == (verdict is Verdict.UPDATE)
+
+
+def test_a_row_that_is_only_named_frozen_is_not_the_baseline():
+    assert decide_on_log({"frozen": [run()], "er": [run(earlier=30, later=20)]}, budget=3) is None
 
 
 def test_thumbs_down_are_no_gain_for_a_model_that_only_says_something_else():
-    frozen, other = run(["frozen"]), run()
+    frozen, other = run(learns=False), run()
     frozen.queries.loc[:29, "rejected"] = "no"
     other.queries["correct"] = [None] * 30 + other.queries["correct"].tolist()[30:]
-    gap = recommend({"frozen": [frozen], "er": [other]}, budget=3).rows[0].earlier.gap
+    gap = decide_on_log({"frozen": [frozen], "er": [other]}, budget=3).row.gain
     assert (gap.points, gap.queries) == (0, 70)
 
 

@@ -2,18 +2,16 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 
 import sim
 from sim.report.subject import gather
-from sim.results.advice import on_tests
-from sim.results.advice.decision import DO_NOT_UPDATE, TOO_LITTLE
-from sim.results.effects import Effects
-from sim.results.gaps import Gap
+from sim.results.decision.on_tests import OnTests
+from sim.results.decision.rule import Verdict
 from sim.results.logged import AgainstLogged
 from tests.support.logs import LOCAL, chat_rows, replies_of, write_lines
+from tests.support.sweep_states import report, state_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -54,10 +52,11 @@ def test_what_wins_on_the_corrections_and_breaks_the_rest_is_not_advised(beaten)
 
 
 def test_the_report_of_one_run_holds_it_to_the_logged_replies_too(beaten):
-    decision = gather([beaten.runs["finetune"][0].path]).decision
-    assert "logged" in decision.logged.rows and "Update with" not in decision.headline
-    assert "finetune is not shown to be better than the logged replies" in decision.summary[0]
-    assert not any("to ship" in step.text for step in decision.steps)
+    subject = gather([beaten.runs["finetune"][0].path])
+    advice = subject.advice
+    assert "logged" in advice.logged.rows and subject.decision.strategy is None
+    assert "finetune is not shown to be better than the logged replies" in advice.summary[0]
+    assert not any("to ship" in step.text for step in advice.steps)
 
 
 @pytest.fixture
@@ -78,8 +77,8 @@ def of_earlier_release(beaten, tmp_path):
 
 
 def test_runs_of_an_earlier_release_still_report_and_say_what_they_lack(of_earlier_release):
-    decision = gather([of_earlier_release]).decision
-    assert decision.logged is None and "did not record the log's own replies" in " ".join(decision.summary)
+    advice = gather([of_earlier_release]).advice
+    assert advice.logged is None and "did not record the log's own replies" in " ".join(advice.summary)
 
 
 def test_going_on_with_an_earlier_release_s_comparison_runs_it_again(of_earlier_release, good_log, settings):
@@ -87,7 +86,7 @@ def test_going_on_with_an_earlier_release_s_comparison_runs_it_again(of_earlier_
     compared = sim.compare(None, settings, log=good_log, strategies=["finetune"], out=folder)
     assert compared.recommendation.strategy is None and "logged" in list(compared.table["strategy"])
     assert len(list(folder.glob("runs/*/seed-0.try-1"))) == 2
-    assert f"Do not ship {folder / 'ship' / 'model'}" in " ".join(gather([folder]).decision.summary)
+    assert f"Do not ship {folder / 'ship' / 'model'}" in " ".join(gather([folder]).advice.summary)
 
 
 def test_a_log_of_errors_alone_gets_a_warning_first_and_ships_nothing(settings, tmp_path):
@@ -96,29 +95,30 @@ def test_a_log_of_errors_alone_gets_a_warning_first_and_ships_nothing(settings, 
     compared = sim.compare(None, settings, log=log, strategies=["finetune"], out=tmp_path / "out")
     assert "20 are errors" in " ".join(compared.runs["frozen"][0].summary["warnings"])
     for path in (compared.path, compared.runs["finetune"][0].path):
-        decision = gather([path]).decision
-        assert decision.headline == TOO_LITTLE and any("no complaint" in step.text for step in decision.steps)
+        subject = gather([path])
+        assert subject.decision.verdict is Verdict.TOO_LITTLE_FEEDBACK
+        assert any("no complaint" in step.text for step in subject.advice.steps)
 
 
 @pytest.mark.parametrize("is_own_log", [False, True])
-def test_one_run_that_beats_the_logged_replies_is_not_ruled_out_by_the_known_answers(beaten, is_own_log):
-    row = Effects("finetune", beaten.runs["finetune"])
-    # It loses on the known answers, most of which are thumbs-up, and gains on the bare thumbs-down.
+def test_one_run_that_beats_the_logged_replies_is_not_ruled_out_by_the_known_answers(
+    beaten, monkeypatch, is_own_log
+):
+    # It gains nothing on the known answers, most of which are thumbs-up, and much on the bare thumbs-down.
     replies = replies_of(kept=370, broke=30, fixed=25, repeated=5, avoided=300)
-    (later,) = (change for change in row.learned if change.metric.key == "later")
-    vars(row).update(
-        logged=AgainstLogged(None, replies, is_incumbent=True, is_own_log=is_own_log),
-        learned=[replace(later, before=93, after=92, gap=Gap(-1, 1.7, 3.4, 430))],
-        kept=replace(later, metric=row.card.kept, before=90, after=90, gap=Gap(0, 1, 2, 100)),
-    )
-    assert row.has_learned == is_own_log and on_tests._why_not(row, budget=3) == on_tests.CANNOT_TELL
+    logged = AgainstLogged(None, replies, is_incumbent=True, is_own_log=is_own_log)
+    monkeypatch.setattr(AgainstLogged, "of", lambda runs: logged)
+    row = OnTests.of("idle", beaten.runs["frozen"])
+    assert row.gain.points == 0 and row.has_learned == is_own_log and row.is_biased
 
 
-def test_a_sweep_without_a_test_run_holds_its_best_trial_to_the_logged_replies(beaten):
-    sweep = sim.Sweep.__new__(sim.Sweep)
-    vars(sweep).update(conclusion="", test=None, runs={"trial-0": beaten.runs["finetune"][0]})
-    sweep._compare_with_logged("trial-0")
-    assert "On validation data, trial-0 is" in sweep.conclusion and not sweep._against_logged.allows_update
+def test_a_sweep_without_a_test_run_holds_its_best_trial_to_the_logged_replies(beaten, tmp_path):
+    state_of(report(okg=90), report(okg=80)).write(tmp_path)
+    assert sim.load(tmp_path).decision.strategy == "trial-001"
+    shutil.copytree(beaten.runs["finetune"][0].path, tmp_path / "trials" / "trial-001")
+    sweep = sim.load(tmp_path)
+    assert (sweep.decision.strategy, sweep.decision.row.label) == (None, "trial-001")
+    assert sweep.decision.row.loses_to_logged and "On validation data, trial-001 is" in sweep.conclusion
 
 
 def test_a_comparison_with_next_to_no_feedback_is_refused_before_it_trains(settings, tmp_path):
@@ -133,5 +133,5 @@ def test_corrections_alone_get_a_warning_first_and_no_verdict_after(settings, tm
     compared = sim.compare(None, settings, log=log, strategies=["finetune"], out=tmp_path / "out")
     warnings = " ".join(compared.runs["frozen"][0].summary["warnings"])
     assert "7 held-out queries have a known answer" in warnings and "none is known to be right" in warnings
-    assert gather([compared.path]).decision.headline == TOO_LITTLE
-    assert DO_NOT_UPDATE not in (compared.path / "report.html").read_text()
+    assert compared.decision.verdict is Verdict.TOO_LITTLE_FEEDBACK
+    assert "Do not update" not in (compared.path / "report.html").read_text()

@@ -1,1 +1,1 @@
-"""Whether and how to update, in words that the terminal, the report and a model's card share."""
+"""Results in words and tables, for the terminal, the report and a model's card. Start at `writer.py`."""

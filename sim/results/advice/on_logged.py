@@ -1,30 +1,21 @@
-"""How a row fared against the log's own replies, in words and as a table."""
+"""How a row fared against the log's own replies, in words."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from sim.config.row_settings import LOGGED
 from sim.core.wording import counted, figure
-from sim.results.advice.decision import as_cell, break_even, in_points, says_nothing
-from sim.results.display import Cell, Display
+from sim.results.advice.phrases import break_even, in_points, queries, says_nothing
 from sim.results.logged import AgainstLogged, records_replies
 from sim.results.replies import RIGHT, UNJUDGED, WRONG, Case, Replies
 from sim.results.run import Run
-from sim.results.statistics import Rows, completed_rows
 
 HEADING = "Against the logged replies"
 KEEP_THEM = "Keep serving what wrote the logged replies."
-SHARES: Mapping[str, tuple[Sequence[Case], Sequence[Case]]] = {
-    "Right replies kept, %": ([Case.KEPT], RIGHT),
-    "Wrong replies repeated, %": ([Case.REPEATED], WRONG),
-    "Unjudged replies changed, %": ([Case.CHANGED], UNJUDGED),
-}
-"""The columns of the table that are plain counts: some cases, as a share of others."""
 
 
 def verdict(label: str, against: AgainstLogged) -> str:
     """Return one sentence on whether a row is better than the logged replies."""
-    queries = _queries(len(against.replies), against)
-    lead = f"{in_points(against.lead)}, on all {queries}"
+    scope = queries(len(against.replies), "later" if against.later else "replayed")
+    lead = f"{in_points(against.lead)}, on all {scope}"
     if against.is_worse:
         return f"{label} is worse than the logged replies: {lead}."
     if against.is_better:
@@ -32,7 +23,7 @@ def verdict(label: str, against: AgainstLogged) -> str:
     if against.hides_losses:
         lead = "the log holds mostly errors, which hides what it breaks"
     elif says_nothing(against.lead):
-        lead = f"the feedback on {queries} cannot tell"
+        lead = f"the feedback on {scope} cannot tell"
     return f"{label} is not shown to be better than the logged replies: {lead}."
 
 
@@ -80,37 +71,15 @@ def certainty(against: AgainstLogged) -> str:
     lead = against.later_lead
     if not lead.is_clear_gain:
         return "The gain is only likely: no held-out queries show it beyond noise."
-    if lead.floor > 0 and against.replies.are_all_judged:
+    if against.is_certain and against.replies.are_all_judged:
         return "The gain is clear if the log is a fair sample of traffic: its 95% bounds leave out zero."
-    if lead.floor > 0:
+    if against.is_certain:
         return "The gain is clear: its 95% bounds leave out zero, whatever the unchecked changes are worth."
     return (
         "The gain is likely: its 95% bounds on the later queries leave out zero. It is not certain: if every "
         "change that nobody checked were for the worse, it could be "
         f"{figure(lead.floor, signed=True)} points."
     )
-
-
-def display(rows: Rows) -> Display | None:
-    """Return the table of each row's gain over the logged replies, or None if the runs have none."""
-    found = {label: AgainstLogged.of(runs) for label, runs in completed_rows(rows).items()}
-    if not (standings := {label: against for label, against in found.items() if against}):
-        return None
-    first = next(iter(standings.values()))
-    sizes = [first.replies.count(*among) for _, among in SHARES.values()]
-    sizes += [len(part) if part else 0 for part in (first.earlier, first.later)]
-    lines = {
-        "queries": [Cell(f"{size:,.0f}") for size in sizes],
-        LOGGED: [*_shares(first.replies.logged), Cell("0.0"), Cell("0.0")],
-    }
-    for label, against in standings.items():
-        lines[label] = [*_shares(against.replies), as_cell(against.earlier_lead), as_cell(against.later_lead)]
-    caption = (
-        f"Against the log's own replies. The shares are of the {'later' if first.later else 'replayed'} "
-        "queries. A gain is in points of accuracy on all queries, judged or not, with 95% bounds."
-    )
-    header = ["Strategy", *SHARES, "Gain on replayed queries", "Gain on later queries"]
-    return Display(LOGGED, caption, header, lines).only([size > 0 for size in sizes])
 
 
 def unrecorded(runs: Sequence[Run]) -> Iterator[str]:
@@ -130,16 +99,6 @@ def _why_unknown(replies: Replies) -> str:
     if unknown := round(replies.count(Case.UNRECORDED)):
         return f"The log has no reply to {counted(unknown, 'query', 'queries')}"
     return "It changes right replies as often as wrong ones, which hides what the unjudged ones were"
-
-
-def _shares(replies: Replies) -> list[Cell]:
-    counts = [(replies.count(*cases), replies.count(*among)) for cases, among in SHARES.values()]
-    return [Cell(figure(100 * count / total if total else None)) for count, total in counts]
-
-
-def _queries(count: int, against: AgainstLogged) -> str:
-    part = "later" if against.later else "replayed"
-    return counted(count, f"{part} query", f"{part} queries")
 
 
 def _replies(count: int) -> str:

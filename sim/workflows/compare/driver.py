@@ -12,7 +12,7 @@ from sim.data.shortcomings import check_enough_to_compare
 from sim.report.page import write_report
 from sim.resolve.load import complete
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.advice.on_log import reasons
+from sim.results.advice.writer import advise
 from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, SHIP, Comparison, run_directory
 from sim.results.directory import (
@@ -161,7 +161,7 @@ def _ship(comparison: Comparison, plan: ComparisonPlan, observer: Observer) -> N
         work=f"Running {row.label} over the whole log, for the model to ship",
         if_it_fails="The comparison is saved, but the run over the whole log failed.",
     )
-    write_model_card(Run(folder), reasons(recommendation))
+    write_model_card(Run(folder), advise(recommendation, comparison).reasons)
     _write_index(plan, comparison.path, shipped=row.label)
     write_report([comparison.path])
 

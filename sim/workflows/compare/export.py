@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from sim.core.wording import as_markdown_text
-from sim.results.advice import on_logged
+from sim.results.advice.tables import show_logged
 from sim.results.comparison import Comparison
 from sim.results.display import Display, show
 from sim.results.spreadsheet import as_csv
@@ -27,7 +27,7 @@ LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 def write_tables(comparison: Comparison) -> None:
     """Write a comparison's tables into its directory, as CSV, Markdown and LaTeX."""
     displays = show(comparison.runs, comparison.table, comparison.differences)
-    if against_logged := on_logged.display(comparison.runs):
+    if against_logged := show_logged(comparison.runs):
         displays.append(against_logged)
     files = {
         "table.csv": as_csv(comparison.table),

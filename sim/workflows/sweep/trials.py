@@ -13,8 +13,9 @@ from sim.config.schema import TRAINED_WEIGHTS, WORKFLOW_SECTIONS
 from sim.core.errors import InputError, RunError
 from sim.core.files import write_whole
 from sim.core.hashing import digest
-from sim.report.page import SYNTHETIC
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.advice.steps import SYNTHETIC
+from sim.results.advice.writer import conclusion
 from sim.results.changes import changed_inputs
 from sim.results.directory import SUMMARY, drop_checkpoints
 from sim.results.migrations import read_versioned
@@ -30,7 +31,7 @@ from sim.results.sweep_state import (
     mean_report,
     trial_directory,
 )
-from sim.results.sweep_tables import conclusion, outcome, standings, trial_table
+from sim.results.sweep_tables import outcome, standings, trial_table
 from sim.results.writer import as_yaml, write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer

@@ -1,0 +1,162 @@
+"""The candidates of a comparison on a log. The replayed queries choose, and the later ones test that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from sim.config.row_settings import LOGGED
+from sim.data.pools import CALIBRATION, LATER
+from sim.results.decision.rule import Candidate, Decision, decide
+from sim.results.gaps import Gap
+from sim.results.logged import AgainstLogged
+from sim.results.outcomes import Outcomes, lacks_feedback, outcomes_on, replayed_outcomes
+from sim.results.replies import Replies
+from sim.results.run import Run
+from sim.results.statistics import Rows, completed_rows, update_seconds
+
+
+@dataclass(frozen=True)
+class Part:
+    """A row's answers to the replayed or to the later queries of a log."""
+
+    known: Outcomes
+    """Those whose right answer is known."""
+    replies: Replies | None
+    """All of them, set beside the logged replies, if there are enough of those to weigh them by."""
+    first_replies: Replies | None
+    """The same of the first version."""
+
+    @property
+    def gain(self) -> Gap:
+        """The gain over not updating: on all queries if they can be weighed, or else on the known ones."""
+        if self.replies and self.first_replies:
+            return self.replies.lead_over(self.first_replies)
+        return self.known.gap
+
+    def lead_over(self, other: "Part") -> Gap:
+        """Return the lead over another row, on the same queries as `gain`."""
+        if self.replies and other.replies:
+            return self.replies.lead_over(other.replies)
+        return self.known.lead_over(other.known)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OnLog(Candidate):
+    """What the runs of one strategy show on a log, query by query, against not updating."""
+
+    held_out: Gap
+    replayed: Part
+    """Each of these was answered before its own feedback came."""
+    later: Part
+    frozen: Run
+    """A run that never updated."""
+    first_logged: AgainstLogged | None
+    """How that run fared against the logged replies."""
+
+    @classmethod
+    def of(cls, label: str, runs: Sequence[Run], frozen: Run) -> "OnLog":
+        """Measure a row's completed runs."""
+        first = AgainstLogged.of([frozen])
+        logged = AgainstLogged.of(runs) if first else None
+        replayed_known, later_known = replayed_outcomes(runs, frozen), outcomes_on(LATER, runs)
+        if first and logged and logged.is_incumbent:
+            replayed = Part(replayed_known, logged.earlier, first.earlier)
+            later = Part(later_known, logged.later, first.later)
+        else:
+            replayed, later = Part(replayed_known, None, None), Part(later_known, None, None)
+        gain = replayed.gain
+        return cls(
+            label=label,
+            runs=runs,
+            gain=gain,
+            has_learned=gain.points > 0,
+            loss=outcomes_on(CALIBRATION, runs, judged=True).loss,
+            held_out=later.gain,
+            logged=logged,
+            tokens=runs[0].facts.updates.tokens,
+            is_bound=runs[0].facts.updates_once,
+            is_on_log=True,
+            lacks_feedback=lacks_feedback(frozen),
+            replayed=replayed,
+            later=later,
+            frozen=frozen,
+            first_logged=first,
+        )
+
+    @property
+    def kept(self) -> float:
+        """The percentage of the calibration queries, judged or not, that it still gets right."""
+        old = outcomes_on(CALIBRATION, self.runs)
+        return old.accuracy if old else 0.0
+
+    @property
+    def unjudged(self) -> Outcomes:
+        """The old queries that nobody judged. A new answer to one may be better or worse."""
+        return outcomes_on(self.frozen.scorecard.kept.key, self.runs, judged=False)
+
+    @property
+    def is_weighed(self) -> bool:
+        """Whether its gains are on all queries, and not only on those with a known answer."""
+        return bool(self.gain.bounds or self.held_out.bounds)
+
+    @property
+    def logged_gains(self) -> list[Gap]:
+        """The logged replies' own gains over the first version, on the replayed and on the later queries."""
+        assert self.first_logged
+        parts = self.first_logged.earlier, self.first_logged.later
+        return [part.logged.lead_over(part) if part else Gap() for part in parts]
+
+    def lead_over(self, other: Candidate) -> Gap:
+        assert isinstance(other, OnLog)
+        return self.replayed.lead_over(other.replayed)
+
+
+class Recommendation(Decision[OnLog]):
+    """A decision on a log."""
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each strategy: its gains in points over not updating, their intervals, and its cost.
+
+        If the log has replies, they are the row `logged`, and each row has its gain over them, with bounds.
+        """
+        rows = [
+            _gains(row.label, row.gain, row.held_out)
+            | {
+                "old_queries_gain": -row.loss.points,
+                "unjudged_changed": 100 - row.unjudged.accuracy,
+                "update_seconds": update_seconds(row.runs),
+            }
+            | (_over_logged(row.logged.lead) if row.logged else {})
+            for row in self.candidates
+        ]
+        if self.row.logged:
+            rows.append(_gains(LOGGED, *self.row.logged_gains) | _over_logged(Gap(0.0, bounds=(0.0, 0.0))))
+        table = pd.DataFrame(rows)
+        table.insert(3, "old_queries_gain", table.pop("old_queries_gain"))
+        return table
+
+
+def decide_on_log(rows: Rows, budget: float) -> Recommendation | None:
+    """Return the decision, or None unless the runs hold out a part of a log, and one row never updates."""
+    finished = completed_rows(rows)
+    frozen = next((runs[0] for runs in finished.values() if not runs[0].facts.learns), None)
+    if frozen is None or LATER not in frozen.scorecard.by_key:
+        return None
+    candidates = [OnLog.of(label, runs, frozen) for label, runs in finished.items() if runs[0].facts.learns]
+    return Recommendation(**vars(decide(candidates, budget))) if candidates else None
+
+
+def _gains(label: str, earlier: Gap, later: Gap) -> dict[str, str | float]:
+    return {
+        "strategy": label,
+        "earlier_gain": earlier.points,
+        "earlier_gain_ci": earlier.margin,
+        "later_gain": later.points,
+        "later_gain_ci": later.margin,
+    }
+
+
+def _over_logged(lead: Gap) -> dict[str, str | float]:
+    return {"over_logged": lead.points, "over_logged_low": lead.low, "over_logged_high": lead.high}
