@@ -120,13 +120,3 @@ def _check_label(label: str) -> None:
         if part not in BUILT_IN and not re.search("[.:]", part) and part not in known_strategies():
             hint = suggestion(part, list(BUILT_IN))
             raise InputError(f"by_strategy has an entry for '{part}', which is no strategy.{hint}")
-
-
-def by_row(entries: Mapping[str, Tree], name: str) -> dict[Key, Tree]:
-    return RowSettings({}, entries).entries
-
-
-def settings_of(label: str, settings: Mapping[Key, Tree]) -> Tree:
-    table = RowSettings({})
-    table.entries = dict(settings)
-    return table.for_row(label)

@@ -96,7 +96,7 @@ class Components:
         """The classes whose options the config can set."""
         self.classes = list(dict.fromkeys([*self.configurable, self.stream, scorer]))
         self._check_names()
-        self.scorecard: Scorecard = scorecard_of(metrics, self.stream, task.has_labels)
+        self.scorecard: Scorecard = scorecard_of(metrics, self.stream)
         if not any(metric.role == "forgetting" for metric in metrics):
             raise InputError(f'One of the metrics of task={task.name} must have role = "forgetting".')
 

@@ -102,7 +102,7 @@ def _kind_of(feedback: Feedback) -> str:
         return "none" if feedback.rejected is None else "thumbs-down"
     if feedback.rejected is not None:
         return "correction"
-    return "thumbs-up" if feedback.correct and feedback.reply else "right answer"
+    return "thumbs-up" if feedback.correct and feedback.reply and not feedback.is_cut else "right answer"
 
 
 @dataclass(frozen=True, slots=True)
