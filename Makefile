@@ -10,8 +10,9 @@ endif
 run: setup
 	@$(BIN)/python sim/run.py $(ARGS)
 
+# The flag keeps the order of tests/conftest.py, in which tests/distributed starts first.
 test: setup
-	$(BIN)/python -m pytest -n 2 -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest -n 2 --no-loadscope-reorder -m "not slow" $(ARGS)
 
 test-all: setup
 	$(BIN)/python -m pytest -n 2 $(ARGS)

@@ -16,14 +16,9 @@ NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 collect_ignore = ["fixtures", "support"]
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a slow fixture run in one process. Those that start two ranks are slow."""
-    for item in items:
-        if "two_ranks" in item.fixturenames:
-            item.add_marker(pytest.mark.slow)
-        for fixture in {"two_ranks", "crashed"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.xdist_group(fixture))
+    """Start the longest group of tests first, so that the other process does the rest meanwhile."""
+    items.sort(key=lambda item: item.path.parent.name != "distributed")
 
 
 def pytest_collection_finish():

@@ -23,7 +23,7 @@ MADE_BY_THE_READER = {"mine.yaml", "runs/joint/best.yaml", "runs/mine/config.yam
 
 
 def keys():
-    return [row for _, _, own in reference.groups() for row in own]
+    return [row for _, _, rows in reference.groups() for row in rows]
 
 
 def test_the_reference_is_what_make_reference_writes():

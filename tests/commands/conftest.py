@@ -10,16 +10,8 @@ from tests.support.cluster import running_cluster
 from tests.support.command import BROKEN, ROOT, call, evolvesim, succeeded, survivors
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A test is slow if one of its fixtures starts Ray or a browser, or trains the demo's model."""
-    for item in items:
-        if {"demo", "crashed", "study"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.slow)
-
-
 @pytest.fixture(scope="package", autouse=True)
-def own_cache(tmp_path_factory):
+def private_cache(tmp_path_factory):
     """The demo's model is trained anew, and no test joins a developer's cluster."""
     with patch.dict(os.environ, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache"))):
         os.environ.pop("RAY_ADDRESS", None)
@@ -52,9 +44,9 @@ def comparison(tmp_path_factory, demo):
 
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
-    """Its HOME, the variables that reach it, and its job server."""
-    with running_cluster(tmp_path_factory.mktemp("cluster"), 2) as found:
-        yield found
+    """Two nodes of one core each, with a job server."""
+    with running_cluster(tmp_path_factory.mktemp("cluster"), nodes=2) as running:
+        yield running
 
 
 @pytest.fixture

@@ -95,7 +95,7 @@ def test_a_finished_run_is_not_passed_off_as_that_of_another_log(swept, tmp_path
             sim.simulate(settings={"stream.log": str(log)}, out=out, resume=True)
 
 
-def test_a_model_that_never_learned_the_upstream_data_is_refused(demo, models, tmp_path):
+def test_a_model_that_never_learned_the_upstream_data_is_refused(models, tmp_path):
     settings = [f"model.name={models / 'bart'}", "data.corpus=generated", "eval.min_ukr=50", "eval.size=10"]
     result = evolvesim(
         "compare", "--strategies", "er", "--out", tmp_path / "out", "data.pool_size=20", *settings

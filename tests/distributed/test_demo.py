@@ -58,10 +58,7 @@ def test_the_run_directory_agrees_with_itself(run):
     assert (run.count("ukr"), run.count("csr"), run.count("forgetting")) == (200, len(queries), 0)
     updated = ~queries.groupby("episode")["correct"].all()
     assert queries.groupby("episode")["version"].max().tolist() == (updated.cumsum() - updated).tolist()
-
-
-def test_the_config_names_the_back_end_that_was_chosen(run):
-    assert run.config["cluster"]["matmul"] == run.summary["matmul"] != "auto"
+    assert run.config["cluster"]["matmul"] == summary["matmul"] != "auto"
 
 
 def test_the_frontier_passes_near_what_was_served(run):
