@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from cluster import collectives
 from cluster.folders import Folder
 from cluster.layout import Layout
 
@@ -32,7 +32,7 @@ class ShardWriter:
 
     def write(self, key: str, shard: Tensor) -> None:
         """Store this rank's shard of the vector `key`."""
-        values, name = shard.cpu(), _file_name(key, dist.get_rank())
+        values, name = shard.cpu(), _file_name(key, collectives.rank())
         with self._folder.receiving() as folder:
             save_tensors({"shard": values}, folder / name)
         self._checksums[name] = _checksum(values)
@@ -44,9 +44,7 @@ class ShardWriter:
             for part in self._layout.segments
             if part.in_shard.start < part.in_shard.stop
         }
-        index: list[Any] = [None] * dist.get_world_size()
-        dist.all_gather_object(index, {"segments": segments, "checksums": self._checksums})
-        return index
+        return collectives.all_gather({"segments": segments, "checksums": self._checksums})
 
 
 @dataclass(frozen=True)
@@ -90,19 +88,20 @@ class ShardReader:
 
 def _overlaps(stored: Mapping[str, list[int]], layout: Layout) -> Iterator[tuple[int, int, int]]:
     """Yield the stretches that a stored shard and this rank's share: the start in each, and the length."""
-    for own in (part for part in layout.segments if part.name in stored):
-        start, stop, place = stored[own.name]
-        first, last = max(start, own.in_tensor.start), min(stop, own.in_tensor.stop)
+    for segment in (segment for segment in layout.segments if segment.name in stored):
+        start, stop, place = stored[segment.name]
+        first, last = max(start, segment.in_tensor.start), min(stop, segment.in_tensor.stop)
         if first < last:
-            yield place + first - start, own.in_shard.start + first - own.in_tensor.start, last - first
+            target = segment.in_shard.start + first - segment.in_tensor.start
+            yield place + first - start, target, last - first
 
 
-def save_tensors(tensors: dict[str, Tensor], file: Path, shown_as: Path | None = None) -> None:
-    """Write a safetensors file. A failure is an `OSError` that names the file, or else `shown_as`."""
+def save_tensors(tensors: dict[str, Tensor], file: Path) -> None:
+    """Write a safetensors file. A failure is an `OSError` that names the file."""
     try:
         save_file(tensors, file)
     except SafetensorError as error:
-        raise OSError(None, str(error).rpartition(": ")[2], str(shown_as or file)) from error
+        raise OSError(None, str(error).rpartition(": ")[2], str(file)) from error
 
 
 def _file_name(key: str, rank: int) -> str:

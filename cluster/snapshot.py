@@ -1,9 +1,12 @@
-"""State as JSON and named tensors. It holds for any number of ranks and any stage."""
+"""State as JSON and named tensors, and the one file format that stores it.
+
+It holds for any number of ranks and any stage.
+"""
 
 import json
 import warnings
-from collections.abc import Iterable, Mapping
-from copy import deepcopy
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import chain
@@ -13,25 +16,27 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save, save_file
 from torch import Tensor
 
+import strategies.registry  # noqa: F401  Importing the strategies fills SAVABLE.
 from cluster.errors import UnsavableError
 from cluster.folders import SHARDS, Folder
 from cluster.layout import Layout
-from cluster.shards import ShardReader, ShardWriter
-from strategies import Example, Kernel, Policy, Query, ReplayMemory, Reservoir, Vector
-from strategies.discriminant import Discriminant, LabelPolicy
-from strategies.lookup import Lookup
+from cluster.shards import ShardReader, ShardWriter, save_tensors
+from strategies import Query, Responder, Vector
+from strategies.state import SAVABLE
 
 FORMAT = 2
-TREE = "state.json"
+TREE, CHECKSUM = "state.json", "checksum"
+"""The names of the two tensors that a file has beside the snapshot's own."""
 PLAIN = {bool, int, float, str, type(None)}
 COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-RECORDS = {
-    kind.__name__: kind
-    for kind in (Discriminant, Example, Kernel, LabelPolicy, Lookup, Policy, ReplayMemory, Reservoir)
-}
+
+
+class DamagedError(ValueError):
+    """Stored state that is not as it was written. Its message goes after the name of what holds it."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Snapshot:
     tree: Any
     tensors: dict[str, Tensor]
     folder: Folder | None = None
-    """Where the shards of its vectors are. A vector may be whole among `tensors` instead, as in format 1."""
+    """Where the shards of its vectors are. A vector may be whole among `tensors` instead."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Ray moves arrays without a copy, and tensors five times slower.
@@ -106,8 +111,8 @@ class Snapshot:
             return dict(zip(content[0], zip(*content[1:], strict=True), strict=True))
         if kind == "dict":
             return {decode(key): decode(value) for key, value in content}
-        if kind in RECORDS:
-            return RECORDS[kind](**self.attributes(content, layout))
+        if kind in SAVABLE:
+            return SAVABLE[kind](**self.attributes(content, layout))
         return COLLECTIONS[kind](map(decode, content))
 
     def attributes(self, node: Mapping[str, Any], layout: Layout | None = None) -> dict[str, Any]:
@@ -115,15 +120,23 @@ class Snapshot:
         return {key: self.decode(value, layout) for key, value in node.items()}
 
     def without(self, query: Query) -> "Snapshot":
-        """Return the state of a strategy's parts, less the entry that a lookup of theirs has for `query`."""
-        encoder, tree, tensors = Encoder(), deepcopy(self.tree), dict(self.tensors)
-        encoder.count = max((int(name.partition("/")[0]) for name in tensors), default=0)
-        for part, attributes in tree["parts"].items():
-            for name, node in attributes.items():
-                if isinstance(node, dict) and (graph := node.get(Lookup.__name__, {}).get("graph")):
-                    attributes[name] = encoder.encode(self.decode(node).without(query), part)
-                    del tensors[graph["Tensor"]["key"]]
-        return Snapshot(tree, tensors | encoder.tensors)
+        """Return a trainer's state, less what the responders that its parts hold have for `query`."""
+        encoder = Encoder()
+        encoder.count = max((int(name.partition("/")[0]) for name in self.tensors), default=0)
+        tensors = dict(self.tensors)
+
+        def forgetting(node: Any, part: str) -> Any:
+            if not (isinstance(node, dict) and issubclass(SAVABLE.get(next(iter(node)), object), Responder)):
+                return node
+            for key in _tensor_keys(node):
+                del tensors[key]
+            return encoder.encode(self.decode(node).without(query), part)
+
+        parts = {
+            part: {name: forgetting(node, part) for name, node in attributes.items()}
+            for part, attributes in self.tree["parts"].items()
+        }
+        return Snapshot(self.tree | {"parts": parts}, tensors | encoder.tensors)
 
     def equals(self, other: "Snapshot") -> bool:
         """Tell whether both hold the same values."""
@@ -132,21 +145,54 @@ class Snapshot:
         )
 
     def write(self, file: Path) -> None:
-        """Store all but its shards as one safetensors file."""
-        save_file(self._with_tree(), file)
+        """Store all but its shards as one safetensors file, with a checksum."""
+        save_tensors(self._as_tensors(), file)
 
     def to_bytes(self) -> bytes:
         """Return the content of that file."""
-        return save(self._with_tree())
+        return save(self._as_tensors())
 
-    def _with_tree(self) -> dict[str, Tensor]:
-        return {**self.tensors, TREE: torch.tensor(np.frombuffer(json.dumps(self.tree).encode(), np.uint8))}
+    def _as_tensors(self) -> dict[str, Tensor]:
+        tree = torch.tensor(np.frombuffer(json.dumps(self.tree).encode(), np.uint8))
+        tensors = self.tensors | {TREE: tree}
+        return tensors | {CHECKSUM: torch.tensor(_checksum(tensors))}
 
     @classmethod
     def read(cls, file: Path) -> "Snapshot":
         """Read what `write` stored. Any shards are in the folder that has the file's stem and `SHARDS`."""
-        tensors = load_file(file)
+        tensors = read_tensors(file)
+        if TREE not in tensors:
+            raise DamagedError("is damaged")
         return cls(json.loads(tensors.pop(TREE).numpy().tobytes()), tensors, Folder(file.with_suffix(SHARDS)))
+
+
+def read_tensors(file: Path) -> dict[str, Tensor]:
+    """Return a file's tensors. Raise `DamagedError` unless they match its checksum, if it has one."""
+    try:
+        tensors = load_file(file)
+    except SafetensorError as error:
+        raise DamagedError("is damaged") from error
+    if CHECKSUM in tensors and tensors.pop(CHECKSUM).tolist() != _checksum(tensors):
+        raise DamagedError("is damaged")
+    return tensors
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
+    for name, tensor in sorted(tensors.items()):
+        total = zlib.crc32(f"{name}{tensor.dtype}{list(tensor.shape)}".encode(), total)
+        if tensor.numel():
+            total = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, total)
+    return total
+
+
+def _tensor_keys(node: Any) -> Iterator[str]:
+    """Yield the names of the tensors that a part of the tree refers to."""
+    if isinstance(node, dict) and "Tensor" in node:
+        yield node["Tensor"]["key"]
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _tensor_keys(child)
 
 
 def _arrived(tree: Any, travelling: dict[str, Any], folder: Folder | None) -> Snapshot:
@@ -193,9 +239,9 @@ class Encoder:
             }
         if kind in COLLECTIONS.values():
             return {kind.__name__: [self.encode(item, owner) for item in value]}
-        if kind in RECORDS.values():
-            own = {field.name: self.encode(getattr(value, field.name), owner) for field in fields(value)}
-            return {kind.__name__: own}
+        if SAVABLE.get(kind.__name__) is kind:
+            content = {field.name: self.encode(getattr(value, field.name), owner) for field in fields(value)}
+            return {kind.__name__: content}
         self.count += 1
         key = str(self.count)
         if kind is Vector:

@@ -7,17 +7,16 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
-from sim.config.schema import DEMO_MODEL, LoraConfig
+from sim.config.schema import LoraConfig
 from sim.config.values import absolute
 from sim.core.errors import InputError
 from sim.core.files import follow_umask
 from sim.core.hashing import digest
+from sim.results.migrations import is_earlier_demo
 from strategies import Example
 
 FILE = "fisher.safetensors"
 FORMAT = 1
-FORMAT_1_DEMO = "demo-a82a25a8e7655dd4"
-"""The revision under which evolvesim 0.1.0 knew the demo's model."""
 FISHER_OPTION = "fisher_file"
 """The name of a part's option whose file is checked against the model, and sent to the ranks."""
 
@@ -32,7 +31,7 @@ class ModelIdentity(BaseModel):
 
     def differs_from(self, wanted: "ModelIdentity") -> str:
         """Describe how this model differs from `wanted`, or return "" if it does not."""
-        if self.revision != wanted.revision and (self.revision, wanted.name) != (FORMAT_1_DEMO, DEMO_MODEL):
+        if self.revision != wanted.revision and not is_earlier_demo(self.revision, wanted.name):
             return f"another model: {self.name} ({self.revision}), not {wanted.name} ({wanted.revision})"
         if self.task != wanted.task:
             return (
@@ -74,13 +73,6 @@ def write_fisher(path: Path, tensors: Mapping[str, Any], label: Label) -> None:
 
     save_file(dict(tensors), path, metadata)
     follow_umask(path)
-
-
-def misses_first_matrices(path: Path) -> bool:
-    """Tell whether it is zero on LoRA's first matrices, as the files of evolvesim 0.1.0 are."""
-    with safe_open(path, "numpy") as file:
-        first = [name for name in file.keys() if "lora_A" in name]  # noqa: SIM118
-        return bool(first) and not any(file.get_tensor(name).any() for name in first)
 
 
 def read_label(path: Path) -> Label:

@@ -4,26 +4,40 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from safetensors import safe_open
+
+from cluster.folders import SHARDS, Folder
 from sim.config.layers import flatten
-from sim.config.schema import CompareConfig
+from sim.config.schema import DEMO_MODEL, CompareConfig
 from sim.core.errors import InputError
+from sim.core.files import private
 from sim.data.logs.events import Event, events_in, segments_of
+from sim.models.exports import FORMAT_1_POLICY
 from sim.results.activity import teaches
+from sim.results.directory import CHECKPOINTS, GROWING
 from sim.tasks.base import scorecard_of
 from sim.tasks.builtin import TASKS
+from strategies import Kernel, Policy
 from strategies.feedback import UNSERVED
 
 if TYPE_CHECKING:  # Checking a config imports this module, and should not wait for them.
-    import numpy as np
     import pandas as pd
+    from torch import Tensor
+
+    from cluster.snapshot import Snapshot
 
 FORMAT = 4
 ADDED_IN_FORMAT_2 = ("nfr",)
 RAISED_IN_FORMAT_3 = {"serve.keep_versions": (5, 48), "gate.retries": (2, 8)}
 """The old and the new value of the defaults with which a server lost versions and feedback."""
+CHANGED_IN_FORMAT_3 = (*RAISED_IN_FORMAT_3, "similarity.threshold")
+"""The keys that had another default in format 2. A command that goes on keeps their saved values."""
+FORMAT_1_DEMO = "demo-a82a25a8e7655dd4"
+"""The revision under which format 1 knew the demo's model."""
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -104,22 +118,112 @@ def current_held_out(rows: "pd.DataFrame") -> "pd.DataFrame":
     )
 
 
-def current_progress(saved: dict[str, Any], found: int, tables: Mapping[str, "np.ndarray"]) -> dict[str, Any]:
-    """Convert the progress in a checkpoint of format `found`. Format 1 kept copies of the run's `tables`."""
-    if found == 1:
-        served = tables["queries.jsonl"].tobytes().count(b"\n")
-        saved = {
-            "episode": saved["episode"],
-            "fingerprints": _fingerprints(saved["fingerprints"]),
-            "baseline": {},
-            "deployment": saved["server"] | {"known": {}, "episode": saved["episode"], "served": served},
-            "totals": saved["tally"],
-            "sizes": {},
+def read_snapshot(file: Path) -> "Snapshot":
+    """Read the version that is stored as `file`, or as an earlier format had it. Its tree has a `head`."""
+    from cluster.snapshot import DamagedError, Snapshot
+
+    if not file.exists():  # A server of format 2 or 3 kept a folder for each version.
+        snapshot = _read_state_folder(file.with_suffix(""))
+    else:
+        try:
+            snapshot = Snapshot.read(file)
+        except DamagedError:
+            snapshot = _read_checkpoint(file)
+    snapshot.tree.setdefault("head", {"format": FORMAT})
+    return snapshot
+
+
+def upgrade_job_checkpoints(root: Path, name: str) -> None:
+    """Rewrite each checkpoint that a `pretrain` of formats 1 to 3 left under `root` as a file `name`."""
+    for index in list(root.rglob("state.json")):
+        _read_state_folder(index.parent).write(index.with_name(name))
+        index.unlink()
+        index.with_suffix(".safetensors").unlink()
+
+
+def move_trial_checkpoint(directory: Path) -> None:
+    """Move the checkpoint of a sweep's trial of formats 1 to 3 to where any run keeps it."""
+    from cluster.snapshot import DamagedError, read_tensors
+
+    file, folder = directory / "checkpoint.safetensors", directory / CHECKPOINTS
+    if not file.exists():
+        return
+    folder.mkdir(exist_ok=True)
+    for shards in directory.glob(f"checkpoint-*{SHARDS}"):
+        shards.rename(folder / shards.name.replace("checkpoint", "episode"))
+    episode = 0
+    with suppress(DamagedError):  # The store reports that, once it reads the file.
+        episode = _checkpoint_head(read_tensors(file))["progress"]["episode"]
+    file.rename(folder / f"episode-{episode:06}.safetensors")
+
+
+def faults_of_checkpoint(fingerprints: Mapping[str, Any], episode: int) -> list[str]:
+    """Return a warning if a checkpoint with these fingerprints is of format 1."""
+    if "judging" in fingerprints:
+        return []
+    return [
+        f"evolvesim 0.1.0 ran the first {episode} episodes, with the faults that CHANGELOG.md lists. "
+        "Start anew for figures that are free of them."
+    ]
+
+
+def _read_state_folder(folder: Path) -> "Snapshot":
+    from cluster.snapshot import Snapshot, read_tensors
+
+    tree = json.loads((folder / "state.json").read_text())["state"]
+    return Snapshot(tree, read_tensors(folder / "state.safetensors"), Folder(folder))
+
+
+def _read_checkpoint(file: Path) -> "Snapshot":
+    """Read a checkpoint of formats 1 to 3, which is in the folder `checkpoints` of its run."""
+    from cluster.snapshot import Snapshot, read_tensors
+
+    tensors = read_tensors(file)
+    head = _checkpoint_head(tensors)
+    progress = head["progress"]
+    if head["format"] == 1:  # It has copies of the run's tables, in place of their sizes.
+        tables = {
+            name: tensors[f"results/{name}"].numpy().tobytes()
+            for name in GROWING
+            if f"results/{name}" in tensors
         }
-    if found < 4:
-        deployment = saved["deployment"]
-        saved |= {"deployment": current_deployment(deployment, found), "cached_answers": deployment["known"]}
-    return saved
+        progress = _progress_of_format_1(progress, tables, directory=file.parents[1])
+    deployment = progress["deployment"]
+    progress["deployment"] = current_deployment(deployment, head["format"])
+    progress["cached_answers"] = deployment["known"]
+    trainer = {
+        name.removeprefix("trainer/"): tensor
+        for name, tensor in tensors.items()
+        if name.startswith("trainer/")
+    }
+    tree = head["state"] | {"head": {"format": head["format"], "progress": progress}}
+    return Snapshot(tree, trainer, Folder(file.with_suffix(SHARDS)))
+
+
+def _checkpoint_head(tensors: Mapping[str, "Tensor"]) -> dict[str, Any]:
+    from cluster.snapshot import DamagedError
+
+    if "checkpoint.json" not in tensors:
+        raise DamagedError("is damaged")
+    return json.loads(tensors["checkpoint.json"].numpy().tobytes())
+
+
+def _progress_of_format_1(
+    saved: dict[str, Any], tables: Mapping[str, bytes], directory: Path
+) -> dict[str, Any]:
+    """Convert a checkpoint's progress, and put back any table in `directory` that has lost its rows."""
+    for name, content in tables.items():
+        if not private(directory / name).read_bytes().startswith(content):
+            (directory / name).write_bytes(content)
+    served = tables["queries.jsonl"].count(b"\n")
+    return {
+        "episode": saved["episode"],
+        "fingerprints": _fingerprints(saved["fingerprints"]),
+        "baseline": {},
+        "deployment": saved["server"] | {"known": {}, "episode": saved["episode"], "served": served},
+        "totals": saved["tally"],
+        "sizes": {name: len(content) for name, content in tables.items()},
+    }
 
 
 def current_deployment(saved: dict[str, Any], found: int) -> dict[str, Any]:
@@ -214,6 +318,43 @@ def current_serve_settings(found: int, settings: dict[str, Any]) -> dict[str, An
     """Return the changes that give a server today's defaults, where a config of format `found` has older."""
     saved = flatten(settings)
     return {key: new for key, (old, new) in RAISED_IN_FORMAT_3.items() if found < 3 and saved.get(key) == old}
+
+
+def earlier_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that keep a saved config's pools, stream and defaults as they were.
+
+    Args:
+        saved: The config, flattened. It is empty if there is none.
+    """
+    kept = {key: saved[key] for key in CHANGED_IN_FORMAT_3 if key in saved}
+    task = TASKS.get(saved.get("task", ""))
+    if saved and not (task and "data.split_by" in task.ignored_keys):
+        kept["data.split_by"] = saved.get("data.split_by", "context")
+    if saved.get("stream.log"):
+        kept["stream.part"] = saved.get("stream.part", "all")
+    return kept
+
+
+def read_format_1_policy(folder: Path) -> Policy | None:
+    """Return the responder of a model of format 1, if `folder` holds one."""
+    if not (folder / FORMAT_1_POLICY).exists():
+        return None
+    with safe_open(folder / FORMAT_1_POLICY, "pt") as file:
+        saved = json.loads(file.metadata()["policy"]) | {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    del saved["format"]
+    return Policy(Kernel(saved.pop("mean"), saved.pop("spread"), tuple(saved.pop("widths"))), **saved)
+
+
+def is_earlier_demo(revision: str, name: str) -> bool:
+    """Tell whether a Fisher's `revision` is what format 1 called the model of this name."""
+    return revision == FORMAT_1_DEMO and name == DEMO_MODEL
+
+
+def misses_first_matrices(fisher: Path) -> bool:
+    """Tell whether a Fisher is zero on LoRA's first matrices, as those of evolvesim 0.1.0 are."""
+    with safe_open(fisher, "numpy") as file:
+        first = [name for name in file.keys() if "lora_A" in name]  # noqa: SIM118
+        return bool(first) and not any(file.get_tensor(name).any() for name in first)
 
 
 def _query_texts(fields: dict[str, Any]) -> tuple[str, ...]:

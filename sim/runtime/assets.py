@@ -24,7 +24,8 @@ from sim.resolve.components import blaming_input
 from sim.resolve.inference import describe_log
 from sim.resolve.resolved import ResolvedConfig
 from sim.resolve.unused import set_in_vain
-from sim.results.fisher_file import ModelIdentity, fingerprint_of, misses_first_matrices
+from sim.results.fisher_file import ModelIdentity, fingerprint_of
+from sim.results.migrations import misses_first_matrices
 from sim.results.run import Run
 from sim.runtime.base_model import is_untrained, make_ready
 from sim.runtime.calibration import calibration_warnings
@@ -32,7 +33,7 @@ from sim.runtime.gate import questions_needed
 from sim.runtime.memory import GIB, MemoryEstimate, estimate_memory
 from sim.runtime.observer import Observer
 from sim.runtime.server_inputs import ServerInputs, replayed_server, without_stream
-from sim.runtime.stored import differences, final_version
+from sim.runtime.start_from import differences, final_version
 from sim.tasks.base import Task
 from sim.tasks.reading import dataset_commits, read_log
 from strategies import Answer, Example, Query

@@ -1,77 +1,95 @@
-"""A run's latest two checkpoints, on disk."""
+"""A run's checkpoints: what one holds beside its version, when one is due, and which to go on from."""
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from shutil import rmtree
+from typing import Any
 
-from cluster.folders import SHARDS, Folder
-from cluster.shards import save_tensors
-from sim.core.files import DRAFT, flush, settle
+from pydantic import TypeAdapter
+
+from cluster.folders import Folder
+from cluster.snapshot import DamagedError
 from sim.results.directory import CHECKPOINTS
-from sim.runtime.checkpoint import Checkpoint, DamagedError
+from sim.results.migrations import move_trial_checkpoint
+from sim.results.writer import RunTotals
+from sim.runtime.deployment import DeploymentState
 from sim.runtime.observer import Observer
+from sim.runtime.store import StoredVersion, VersionStore, episode_name
+from strategies import Answer
 
 WORK_FOR_EACH_SECOND_OF_SAVING = 32
 
 
+@dataclass(frozen=True)
+class Progress:
+    """A run's position between two episodes, which is the `progress` of a checkpoint's version.
+
+    It holds no random generator: each is seeded anew by its purpose and episode.
+    """
+
+    episode: int
+    fingerprints: dict[str, Any]
+    baseline: dict[str, Answer]
+    deployment: DeploymentState
+    totals: RunTotals
+    sizes: dict[str, int]
+    """The bytes that each of the run's growing tables had."""
+    cached_answers: dict[str, Answer]
+    """The live version's answers, saved so that a resumed run batches and rounds as the first did."""
+
+
 class CheckpointStore:
-    """The folder of a run's checkpoints, and the schedule on which they are saved."""
+    """A run's last two checkpoints, and the schedule on which they are saved.
+
+    Args:
+        directory: The run's folder.
+        every: The episodes between two checkpoints: 0 for none, and None to go by the time that one takes.
+        observer: Is warned of damaged ones.
+    """
 
     def __init__(self, directory: Path, every: int | None, observer: Observer) -> None:
-        self._folder, self._every, self._observer = directory / CHECKPOINTS, every, observer
+        self._directory, self._every, self._observer = directory, every, observer
+        self._store = VersionStore(directory / CHECKPOINTS)
         self._episode, self._next_time = 0, 0.0
 
-    def latest(self) -> Checkpoint | None:
+    def latest(self) -> StoredVersion | None:
         """Return the newest checkpoint that is whole, or None. Set damaged ones aside, with a warning."""
         self._episode = 0
-        for file in reversed(self._files()):
+        move_trial_checkpoint(self._directory)
+        for name in reversed(self._store.names()):
             try:
-                checkpoint = Checkpoint.from_bytes(file.read_bytes())
-                checkpoint = checkpoint.checked(self._folder.parent, Folder(file.with_suffix(SHARDS)))
+                checkpoint = self._load(name)
             except DamagedError as error:
+                file = self._store.file(name)
                 file.replace(file.with_suffix(".damaged"))
-                fallback = "the one before" if self._files() else "the start of the run"
+                fallback = "the one before" if self._store.names() else "the start of the run"
                 self._observer.warn(f"The checkpoint {file} {error}. Going back to {fallback}.")
             else:
                 self._episode = checkpoint.progress.episode
                 return checkpoint
         return None
 
-    def save_if_due(self, episode: int, take: Callable[[Folder], Checkpoint | None]) -> None:
+    def save_if_due(self, episode: int, take: Callable[[Folder], StoredVersion | None]) -> None:
         """If a checkpoint is due, give `take` a folder for the shards, and save any that it returns."""
         started = time.monotonic()
-        if not (
+        is_due = (
             started >= self._next_time if self._every is None else 0 < self._every <= episode - self._episode
-        ):
+        )
+        if not is_due:
             return
-        file = self._folder / f"episode-{episode:06}.safetensors"
         try:
-            if checkpoint := take(Folder.empty(file.with_suffix(SHARDS))):
-                self._write(checkpoint, file)
+            if self._store.save(episode_name(episode), take):
                 now = time.monotonic()
-                self._episode, self._next_time = (
-                    episode,
-                    now + WORK_FOR_EACH_SECOND_OF_SAVING * (now - started),
-                )
+                self._episode = episode
+                self._next_time = now + WORK_FOR_EACH_SECOND_OF_SAVING * (now - started)
         finally:
-            self._keep_last_two()
+            self._store.keep_only(self._store.names()[-2:])
 
-    def _write(self, checkpoint: Checkpoint, file: Path) -> None:
-        draft, shards = self._folder / DRAFT, file.with_suffix(SHARDS)
-        save_tensors(checkpoint.tensors(), draft, shown_as=file)
-        settle(*shards.iterdir(), draft)
-        flush(shards)
-        draft.replace(file)
-        flush(self._folder)
-
-    def _keep_last_two(self) -> None:
-        kept = {file.with_suffix(suffix) for file in self._files()[-2:] for suffix in (file.suffix, SHARDS)}
-        for stale in set(self._folder.iterdir()) - kept:
-            if stale.is_dir():
-                rmtree(stale, ignore_errors=True)  # After a failure, a rank may still be writing there.
-            else:
-                stale.unlink()
-
-    def _files(self) -> list[Path]:
-        return sorted(self._folder.glob("episode-*.safetensors"))
+    def _load(self, name: str) -> StoredVersion:
+        checkpoint = self._store.load(name)
+        progress = TypeAdapter(Progress).validate_python(checkpoint.progress)
+        for table, size in progress.sizes.items():
+            if not (self._directory / table).is_file() or (self._directory / table).stat().st_size < size:
+                raise DamagedError(f"counts on rows that {table} has lost")
+        return replace(checkpoint, progress=progress)

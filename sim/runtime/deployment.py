@@ -13,6 +13,7 @@ from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.runtime.gate import GateResult
 from sim.runtime.inbox import Inbox
 from sim.runtime.schedule import Backlog, Pending, Schedule, ids_of
+from sim.runtime.store import Lineage
 from sim.runtime.updater import GatedUpdate
 from sim.runtime.version import Version
 from sim.scorers.base import Case
@@ -196,15 +197,24 @@ class Deployment:
         self._set_aside(ids, f"version {after} was restored")
         self.episode += 1
 
+    def lineage(self) -> Lineage:
+        """Return the lineage of the version that an update has made, or else of the live one."""
+        number, update = self.live.number, self._update
+        if update and update.outcome and update.outcome.candidate:
+            learned = [entry for entry in update.entries if entry.row not in update.outcome.left_out]
+            return Lineage(self._newest + 1, parent=number, learned=ids_of(learned))
+        parent = self._branches.get(number, number - 1) if number else None
+        return Lineage(number, parent, learned=self.inbox.learned_by({number}))
+
     def descends_from(self, version: int) -> bool:
         """Tell whether the live version is this one, or was trained from it."""
-        lineage = ancestors(self.live.number, self._branches)
-        return next(number for number in lineage if number <= version) == version
+        line = ancestors(self.live.number, self._branches)
+        return next(number for number in line if number <= version) == version
 
     def learned_only_by(self, version: int, other: int) -> list[int]:
         """Return the ids of the replies whose feedback one version has learned, and another has not."""
-        lineage = set(ancestors(version, self._branches))
-        return self.inbox.learned_by(lineage.difference(ancestors(other, self._branches)))
+        line = set(ancestors(version, self._branches))
+        return self.inbox.learned_by(line.difference(ancestors(other, self._branches)))
 
     def log(self, event: str, **fields: Any) -> None:
         """Add an event to the log."""

@@ -28,7 +28,7 @@ from sim.runtime.replica import Replica
 from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Receipt, Rejection
 from sim.runtime.schedule import MOST_WAITING, Schedule
 from sim.runtime.screen import Screen
-from sim.runtime.stored import StoredVersion
+from sim.runtime.store import Lineage, StoredVersion
 from sim.runtime.updater import GatedUpdate
 from sim.runtime.version import Version
 from sim.tasks.base import Task
@@ -249,11 +249,16 @@ class Server:
         """Return the deployment's state after a `poll`, or None while the ranks still train."""
         return self._deployment.state()
 
+    def lineage(self) -> Lineage:
+        """Return the lineage of the version that the ranks hold, which may have yet to go live."""
+        return self._deployment.lineage()
+
     def resume(
         self,
         state: DeploymentState,
         events: Sequence[Event] = (),
         replies: Sequence[Reply] = (),
+        lineage: Lineage | None = None,
         cached_answers: Mapping[str, Answer] | None = None,
     ) -> int:
         """Go on from a state, once the ranks hold its version, and return the episode that is under way.
@@ -262,11 +267,14 @@ class Server:
             state: What `state` returned.
             events: The log's events, as `Deployment.resume` takes them.
             replies: Replies that feedback may still come for, and that those events lack.
+            lineage: That of the live version, if those events lack its release.
             cached_answers: What `cached_answers` returned.
         """
         with self._working():
             self._deployment.resume(state, events)
         self._deployment.inbox.replies |= {reply.id: reply for reply in replies}
+        if lineage:
+            self._deployment.inbox.note_learned(lineage.learned, lineage.number)
         self._replica.cache = dict(cached_answers or {})
         return self._deployment.episode
 

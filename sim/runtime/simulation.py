@@ -1,8 +1,10 @@
 """The simulation loop. Every run goes through it: alone, in a comparison or as a trial."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 from cluster.errors import DivergedError, TrainingError, UnsavableError
 from cluster.folders import Folder
@@ -10,18 +12,19 @@ from cluster.rank import Rank
 from sim.core.errors import InputError, RunError
 from sim.metrics.scorecard import Metrics
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.directory import LATER_QUERIES, SOURCES
+from sim.results.directory import LATER_QUERIES, SOURCES, STRATEGY_STATE
 from sim.results.writer import RunWriter
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
-from sim.runtime.checkpoint import Checkpoint, Progress
+from sim.runtime.checkpoint_store import Progress
 from sim.runtime.deployment import Release
 from sim.runtime.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server
 from sim.runtime.simulator import Simulator
+from sim.runtime.start_from import KEPT_OF_ADAPTERS
 from sim.runtime.startup import start_actors
-from sim.runtime.stored import KEPT_OF_ADAPTERS
+from sim.runtime.store import StoredVersion, VersionStore
 
 
 class Simulation:
@@ -88,7 +91,7 @@ class Simulation:
             return 0
         return evaluation.least_size
 
-    def start(self, checkpoint: Checkpoint | None = None) -> None:
+    def start(self, checkpoint: StoredVersion | None = None) -> None:
         """Start the actors on this run and evaluate f_0. Then go on from `checkpoint`, if there is one."""
         self.episode = 0
         with self._explained("At start-up"):
@@ -130,9 +133,10 @@ class Simulation:
                 writer.add_model(lambda folder: actors.server.call(Server.export, folder))
                 if self._can_save():
                     only = KEPT_OF_ADAPTERS if self.config.model.lora.rank else ()
-                    writer.add_strategy_state(lambda folder: actors.ranks.call(Rank.snapshot, folder, only))
+                    name = Path(STRATEGY_STATE).stem
+                    VersionStore(writer.directory).save(name, lambda shards: self._version(shards, only))
 
-    def checkpoint(self, shards: Folder) -> Checkpoint | None:
+    def checkpoint(self, shards: Folder) -> StoredVersion | None:
         """Return the run as it stands, or None while the ranks train or if its strategy cannot be saved.
 
         The ranks write their part of it into `shards`. A replay of live traffic has no checkpoints.
@@ -151,7 +155,12 @@ class Simulation:
                 sizes=self.writer.sizes_so_far(),
                 cached_answers=self.actors.server.call(Server.cached_answers),
             )
-            return Checkpoint(progress, self.actors.ranks.call(Rank.snapshot, shards))
+            return replace(self._version(shards), progress=progress)
+
+    def _version(self, shards: Folder, only: Container[str] | None = None) -> StoredVersion:
+        """Return the live version, with `only` some of the learner's state or all of it."""
+        trainer = self.actors.ranks.call(Rank.snapshot, shards, only)
+        return StoredVersion(trainer, self.actors.server.call(Server.lineage))
 
     def _mark_for_restores(self) -> None:
         for later in (later for later, earlier in self._restores.items() if earlier == self.episode):
@@ -173,10 +182,10 @@ class Simulation:
         self.writer.add_metrics(self.episode, metrics, seconds)
         self.observer.episode(self.card, self.episode, self.config.stream.episodes, errors, metrics)
 
-    def _catch_up(self, checkpoint: Checkpoint, baseline: Metrics) -> None:
-        progress = checkpoint.progress
+    def _catch_up(self, checkpoint: StoredVersion, baseline: Metrics) -> None:
+        progress: Progress = checkpoint.progress
         self.episode = progress.episode
-        earlier = self.writer.take_over(progress.sizes, progress.totals, checkpoint.tables)
+        earlier = self.writer.take_over(progress.sizes, progress.totals, {})
         predictions, updates = list(earlier.queries.get("prediction", [])), earlier.updates.get("episode", [])
         pending = self.actors.simulator.call(
             Simulator.catch_up,
@@ -186,7 +195,11 @@ class Simulation:
             earlier.sources.to_dict("records"),
         )
         self.actors.server.call(
-            Server.resume, progress.deployment, replies=pending, cached_answers=progress.cached_answers
+            Server.resume,
+            progress.deployment,
+            replies=pending,
+            lineage=checkpoint.lineage,
+            cached_answers=progress.cached_answers,
         )
         self.observer.resumed(self.card, self.episode, self.config.stream.episodes, baseline)
 

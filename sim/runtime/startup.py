@@ -7,14 +7,15 @@ from cluster.ranks import start_training
 from cluster.snapshot import Snapshot
 from cluster.trainer import TrainerSpec
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.migrations import faults_of_checkpoint
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
 from sim.runtime.calibration import calibration_pool, calibration_warnings
-from sim.runtime.checkpoint import Checkpoint
 from sim.runtime.memory import GIB, remedies
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server, ServerSpec
 from sim.runtime.simulator import Simulator, SimulatorSpec
+from sim.runtime.store import StoredVersion
 
 
 def start_deployment(
@@ -78,7 +79,7 @@ def start_actors(
     resolved: ResolvedConfig,
     assets: RunAssets,
     actors: ActorGroup,
-    checkpoint: Checkpoint | None,
+    checkpoint: StoredVersion | None,
     observer: Observer,
 ) -> dict[str, Any]:
     """Begin a run on all actors, and return what its summary says of them and of the data."""
@@ -91,11 +92,8 @@ def start_actors(
     )
 
     warnings = list(facts.warnings())
-    if checkpoint and "judging" not in checkpoint.progress.fingerprints:
-        warnings.append(
-            f"evolvesim 0.1.0 ran the first {checkpoint.progress.episode} episodes, with the faults that "
-            "CHANGELOG.md lists. Start anew for figures that are free of them."
-        )
+    if checkpoint:
+        warnings += faults_of_checkpoint(checkpoint.progress.fingerprints, checkpoint.progress.episode)
     if config.feedback.delay + resolved.lag >= config.stream.episodes:
         warnings.append("With this feedback.delay and update.lag, the stream ends before any update does.")
     for warning in warnings:

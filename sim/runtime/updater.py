@@ -48,14 +48,15 @@ class GatedUpdate:
         self, number: int, entries: Sequence[Pending], gate: Gate | None, survives_divergence: bool
     ) -> None:
         self.episode = episode_of(number, entries)
-        self._entries, self._gate = list(entries), gate
+        self.entries, self._gate = list(entries), gate
         self._undoable = survives_divergence or gate is not None
         self._all: Rows = frozenset(entry.row for entry in entries)
         self._results: dict[Rows, Attempt] = {}
         self._costs: list[Update] = []
         self._under_way: Rows | None = None
         self._first_trial: Callable[[], Update] | None = None
-        self._outcome: Attempt | None = None
+        self.outcome: Attempt | None = None
+        """What `run` returns, once that is known."""
 
     def send_ahead(self, ranks: Handle[Rank]) -> None:
         """Have the ranks begin the first trial, without waiting for it."""
@@ -63,11 +64,11 @@ class GatedUpdate:
 
     def run(self, ranks: Handle[Rank], live: Version) -> Attempt:
         """Return the attempt that counts, and leave the ranks as that left them. It trains only once."""
-        if self._outcome is None:
+        if self.outcome is None:
             self._ranks, self._live = ranks, live
             self._search()
-            self._outcome = self._finish()
-        return self._outcome
+            self.outcome = self._finish()
+        return self.outcome
 
     def note_failure(self, reason: str) -> bool:
         """Count the trial in which `run` raised as refused, and tell whether there is more to try.
@@ -76,10 +77,10 @@ class GatedUpdate:
         """
         failed, rows = Attempt(NO_UPDATE, refusal=reason), self._under_way
         if rows is None:
-            self._outcome = replace(failed, left_out=self._all, objection=reason)
+            self.outcome = replace(failed, left_out=self._all, objection=reason)
             return False
         self._results[rows] = failed
-        self._outcome = self._under_way = None
+        self.outcome = self._under_way = None
         return True
 
     def _search(self) -> None:
@@ -90,8 +91,8 @@ class GatedUpdate:
             return
         # Only errors are suspects. Successes and bare thumbs-down stay in, unless nothing passes with them.
         errors = list(dict.fromkeys(self.episode.errors))
-        others = frozenset(entry.row for entry in self._entries if not entry.is_error)
-        retried = {entry.example for entry in self._entries if entry.example and entry.refusals}
+        others = frozenset(entry.row for entry in self.entries if not entry.is_error)
+        retried = {entry.example for entry in self.entries if entry.example and entry.refusals}
         losses = dict(zip(errors, self._live.losses(errors), strict=True))
         found = passing_part(losses, retried, lambda part: self._passes(others.union(part)))
         if errors and others and not found:
@@ -115,7 +116,7 @@ class GatedUpdate:
         if self._in_ranks:
             self._ranks.call(Rank.undo)
             self._in_ranks = None
-        episode = episode_of(self.episode.number, [entry for entry in self._entries if entry.row in rows])
+        episode = episode_of(self.episode.number, [entry for entry in self.entries if entry.row in rows])
         wait = self._first_trial or self._ranks.submit(Rank.update, episode, self._undoable)
         self._first_trial = None
         attempt = self._judged(wait())

@@ -28,12 +28,10 @@ def test_any_layout_reads_what_any_other_wrote(tmp_path_factory, sizes, written,
         return [Layout(shapes, stage, rank, ranks, torch.device("cpu")) for rank in range(ranks)]
 
     for rank, layout in enumerate(layouts(*written)):
-        with patch(
-            "cluster.shards.dist", **{"get_rank.return_value": rank, "get_world_size.return_value": 1}
-        ) as dist:
-            (writer := ShardWriter(folder, layout)).write("1", layout.scatter(tensors))
-            writer.index()
-            index.append(dist.all_gather_object.call_args.args[1])
+        with patch("cluster.collectives.rank", return_value=rank):
+            writer = ShardWriter(folder, layout)
+            writer.write("1", layout.scatter(tensors))
+            index += writer.index()
     reader = ShardReader(folder, index)
     assert reader.is_whole()
     torch.testing.assert_close(dict(reader.tensors("1")), tensors, rtol=0, atol=0)

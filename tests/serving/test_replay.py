@@ -11,7 +11,7 @@ import sim
 from cluster.snapshot import Snapshot
 from sim.data.logs.events import events_in, segments_of
 from sim.runtime.requests import QueryRequest
-from sim.workflows.serve.store import ServerState
+from sim.workflows.serve.state import ServerState
 from strategies import Query
 from tests.support import facts
 from tests.support.logs import LOCAL, chat_rows, write_lines
@@ -87,7 +87,7 @@ def test_a_replay_gives_the_same_answers_versions_and_weights(lived, tmp_path):
     replay = assert_replays(folder, tmp_path / "replay")
     assert {"release", "refusal", "restore"} <= set(replay.events["event"])
     assert status.activity.released >= 3
-    stored = Snapshot.load(folder / f"versions/episode-{ServerState.load(folder).trainer:06}")
+    stored = Snapshot.read(folder / f"versions/episode-{ServerState.load(folder).trainer:06}.safetensors")
     exported = load_file(replay.path / "model/model.safetensors")
     for name, weights in stored.weights():
         assert torch.equal(weights[: exported[name].numel()], exported[name].flatten()), name

@@ -33,9 +33,8 @@ def events(folder, kind):
 
 
 def weights(folder, episode):
-    return {
-        name: own.tolist() for name, own in Snapshot.load(folder / f"versions/episode-{episode:06}").weights()
-    }
+    stored = Snapshot.read(folder / f"versions/episode-{episode:06}.safetensors")
+    return {name: values.tolist() for name, values in stored.weights()}
 
 
 def test_it_starts_with_the_runs_answers_labels_and_memory(run, tmp_path):
@@ -43,7 +42,7 @@ def test_it_starts_with_the_runs_answers_labels_and_memory(run, tmp_path):
         assert [caller.ask(text).text for text in run.held_out["question"]] == list(
             run.held_out["prediction"]
         )
-    saved = Snapshot.load(tmp_path / "server/versions/episode-000000").tree["parts"]
+    saved = Snapshot.read(tmp_path / "server/versions/episode-000000.safetensors").tree["parts"]
     assert saved == Snapshot.read(run.path / "strategy.safetensors").tree["parts"]
     assert saved["er"]["updates"] == 6
 
@@ -144,7 +143,8 @@ def test_a_query_that_fails_takes_no_other_with_it(run, tmp_path, monkeypatch):
 def test_a_crash_at_any_write_loses_nothing_that_was_acknowledged(run, tmp_path, monkeypatch):
     """A copy of the folder at each of its flushes stands for a kill at that moment."""
     from sim.core import files
-    from sim.workflows.serve import event_log, store
+    from sim.runtime import store
+    from sim.workflows.serve import event_log
 
     folder, acknowledged, copies = tmp_path / "server", {"feedback": 0, "version": 0}, []
 
@@ -194,7 +194,7 @@ def test_disk_and_waiting_replies_stay_bounded(run, tmp_path):
             live = caller.settle()
             assert sum(file.stat().st_size for file in segments_of(folder)) < 34_000
         caller.wait_for_ranks()
-        assert len(list((folder / "versions").iterdir())) <= 5
+        assert len(list((folder / "versions").glob("*.shards"))) <= 5
         stored = [each.version for each in caller.status().activity.updates if each.is_stored]
         assert (live, stored[0], stored[-2:], len(stored)) == (10, 0, [9, 10], 4)
         assert caller.restore(min(set(range(10)) - set(stored))).code == "expired"
@@ -221,7 +221,7 @@ def test_a_damaged_version_is_not_restored(run, tmp_path):
     with service(tmp_path / "server", run.path) as caller:
         caller.feedback(caller.ask(TEXT), answer="Urgent")
         caller.settle()
-        next((tmp_path / "server/versions/episode-000000").glob("vector*")).write_bytes(b"")
+        next((tmp_path / "server/versions/episode-000000.shards").glob("vector*")).write_bytes(b"")
         assert "damaged" in caller.restore(0).message
         assert caller.ask(TEXT).version == 1
 

@@ -16,7 +16,7 @@ from sim.core.wording import counted
 from sim.data.logs.events import Event
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.activity import Activity, Status, UpdateEntry
-from sim.results.directory import CLAIM
+from sim.results.directory import CLAIM, VERSIONS
 from sim.results.migrations import current_events
 from sim.results.writer import as_yaml, write_config
 from sim.runtime.actors import ActorGroup
@@ -36,12 +36,13 @@ from sim.runtime.requests import (
 from sim.runtime.schedule import MOST_WAITING, ids_of
 from sim.runtime.server import Server
 from sim.runtime.startup import start_deployment
+from sim.runtime.store import VersionStore, episode_name
 from sim.workflows.serve.event_log import EventLog
 from sim.workflows.serve.retention import versions_to_keep
 from sim.workflows.serve.review import freed_by, resent, retrying
 from sim.workflows.serve.settings import keeps_inputs
-from sim.workflows.serve.store import ServerState, VersionStore, load_base_answers, save_base_answers
-from sim.workflows.serve.training import CHECK_SECONDS, Training
+from sim.workflows.serve.state import ServerState, load_base_answers, save_base_answers
+from sim.workflows.serve.training import CHECK_SECONDS, Training, load_version
 
 IDLE_SECONDS = 1.0
 """How often a server without requests makes sure that its serving process is alive."""
@@ -71,14 +72,14 @@ class Service:
         self._server = actors.server
         earlier = assets.inputs.earlier_strategies
         self._versions = VersionStore(
-            directory, f"{config.strategy}+{earlier}" if earlier else config.strategy
+            directory / VERSIONS, f"{config.strategy}+{earlier}" if earlier else config.strategy
         )
         self._log = EventLog(directory, config.serve.log_megabytes)
         saved = ServerState.load(directory)
         if saved and earlier:
-            assets.first = self._versions.load(0)
+            assets.first = load_version(self._versions, 0)
         assets.baseline |= load_base_answers(directory) if saved else {}
-        snapshot = self._versions.load(saved.trainer).trainer if saved else None
+        snapshot = load_version(self._versions, saved.trainer).trainer if saved else None
         spec, _ = start_deployment(resolved, assets, actors, snapshot, observer)
         self.training = Training(actors, spec, self._versions, config.checkpoint.restarts)
         if not keeps_inputs(directory):
@@ -92,7 +93,7 @@ class Service:
             write_config(directory, config.model_copy(update={"cluster": spec.cluster}))
             flush(directory / CLAIM)
             save_base_answers(directory, assets.baseline)
-            self._versions.save(0, actors.ranks, assets.first.responders if assets.first else [])
+            self.training.save(0, assets.first.responders if assets.first else [])
         self._state = saved or self._first_state()
         make_private(directory, *directory.rglob("*"))
         self._recover()
@@ -240,7 +241,7 @@ class Service:
         activity, deployment = self._state.activity, self._state.deployment
         stored = {number: entry for number, entry in activity.versions.items() if entry.is_stored}
         wanted = self._config.serve.keep_versions
-        count = max(2, min(wanted, self._versions.room(self._state.trainer, len(stored))))
+        count = max(2, min(wanted, self._versions.room(episode_name(self._state.trainer), len(stored))))
         if count < min(wanted, len(stored) - 1) and not self._is_short_of_disk:
             self._is_short_of_disk = True
             self._observer.warn(
@@ -292,7 +293,7 @@ class Service:
                 "expired", f"Version {number} is no longer stored. serve.keep_versions sets how many are."
             )
         try:
-            stored = self._versions.load(entry.episode)
+            stored = load_version(self._versions, entry.episode)
         except InputError as error:
             return Rejection("failed", str(error))
         expired = set(self._server.call(Server.expired_since, number))

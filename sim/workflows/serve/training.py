@@ -3,19 +3,33 @@
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from cluster.errors import ProcessDiedError
-from cluster.rank import Rank
+from cluster.folders import Folder
+from cluster.rank import Rank, SavedResponder
 from cluster.ranks import start_training
+from cluster.snapshot import DamagedError
 from cluster.trainer import TrainerSpec
+from sim.core.errors import InputError
 from sim.runtime.actors import ActorGroup
 from sim.runtime.server import Server
-from sim.workflows.serve.store import VersionStore
+from sim.runtime.store import StoredVersion, VersionStore, episode_name
 
 CHECK_SECONDS = 0.05
+
+
+def load_version(versions: VersionStore, episode: int) -> StoredVersion:
+    """Return the version that a server stored after this episode, or raise an error that names its file."""
+    name = episode_name(episode)
+    try:
+        return versions.load(name)
+    except DamagedError as error:
+        raise InputError(f"The version {versions.file(name)} {error}.") from error
+    except Exception as error:
+        raise InputError(f"Cannot read the version {versions.file(name)}: {error}") from error
 
 
 class Training:
@@ -41,13 +55,22 @@ class Training:
         """
         return self._submit(self._update, episode, before)
 
+    def save(self, episode: int, responders: Sequence[SavedResponder]) -> None:
+        """Store what the ranks now hold under this episode. Unlike the jobs, it is done at once."""
+
+        def take(shards: Folder) -> StoredVersion:
+            trainer = self._actors.ranks.call(Rank.snapshot, shards)
+            return StoredVersion(trainer, self._server.call(Server.lineage), responders)
+
+        self._versions.save(episode_name(episode), take)
+
     def go_back(self, episode: int) -> None:
         """Take the ranks to the state that is stored under this episode."""
         self._submit(self._go_back, episode)
 
     def keep_only(self, episodes: Collection[int]) -> None:
         """Delete the versions that are stored under other episodes."""
-        self._submit(self._versions.keep_only, episodes)
+        self._submit(self._versions.keep_only, set(map(episode_name, episodes)))
 
     def stop(self, interrupt: Callable[[], None]) -> None:
         """Drop the jobs that wait, and wait for the one under way, which `interrupt` may cut short."""
@@ -78,7 +101,7 @@ class Training:
         while (is_accepted := self._server.call(Server.is_accepted)) is None:
             time.sleep(CHECK_SECONDS)
         if is_accepted:
-            self._versions.save(episode, ranks, ranks.call(Rank.responders))
+            self.save(episode, ranks.call(Rank.responders))
         return is_accepted
 
     def _go_back(self, episode: int) -> None:
@@ -95,4 +118,4 @@ class Training:
         self._start_ranks(episode)
 
     def _start_ranks(self, episode: int) -> None:
-        start_training(self._actors.ranks, self._spec, self._versions.load(episode).trainer)
+        start_training(self._actors.ranks, self._spec, load_version(self._versions, episode).trainer)

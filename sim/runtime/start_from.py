@@ -1,50 +1,22 @@
-"""Stored versions that a deployment can go on from, among them the one that `start_from` names."""
+"""The final version of the run that `start_from` names, and what a new run takes over from it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
-from cluster.rank import SavedResponder
-from cluster.snapshot import Encoder, Snapshot
+from cluster.snapshot import DamagedError, Encoder, Snapshot
 from sim.config.layers import flatten
 from sim.config.schema import TRAINED_WEIGHTS, LoraConfig, ModelConfig
 from sim.core.errors import InputError
-from sim.resolve.load import Parts, responds
+from sim.resolve.load import responds
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.directory import MODEL, STRATEGY_STATE
 from sim.results.run import Run
 from sim.runtime.responders import read_responders
-from sim.runtime.version import Version
+from sim.runtime.store import StoredVersion, VersionStore
 from sim.tasks.base import Task
 
 KEPT_OF_ADAPTERS = ("task", "weights")
 """What a finished run with LoRA keeps of its learner, since its `model/` has the adapters merged in."""
-
-
-@dataclass(frozen=True)
-class StoredVersion:
-    """A version, with the state in which the ranks made it."""
-
-    trainer: Snapshot
-    responders: Sequence[SavedResponder]
-
-    @property
-    def has_weights(self) -> bool:
-        """Whether its weights have been trained, and so are not those of f_0."""
-        return "weights" in self.trainer.tree
-
-    def inherited(self, parts: Parts) -> Sequence[SavedResponder]:
-        """Return the responders that stay as they are, since none of `parts` goes on making them."""
-        tree = self.trainer.tree
-        goes_on = any(name in tree["parts"] and responds(part) for name, (part, _) in parts.items())
-        return self.responders[: tree.get("inherited", 0)] if goes_on else self.responders
-
-    def over(self, other: Version, number: int) -> Version:
-        """Return it as it serves. It takes the weights that are never trained from `other`."""
-        weights = self.trainer.weights() if self.has_weights else ()
-        version = other.successor(
-            weights, self.responders, self.trainer.decode(self.trainer.tree.get("task"))
-        )
-        return replace(version, number=number)
 
 
 def final_version(run: Run, task: Task, revision: str, calibration: str) -> StoredVersion:
@@ -54,15 +26,15 @@ def final_version(run: Run, task: Task, revision: str, calibration: str) -> Stor
     Both must be the run's.
     """
     run.check_final_version()
-    if run.summary.get("task", "qa") != task.name:
+    if run.facts.task != task.name:
         raise InputError(f"Cannot go on from {run.path}: its task is not {task.name}.")
     # The data first, since a first version that is trained on it changes with it.
-    if run.summary.get("calibration", calibration) != calibration:
+    if run.facts.calibration not in (None, calibration):
         raise InputError(
             f"Cannot go on from {run.path}: its calibration pool would be another. "
             "Its data, its log and the settings that deal them to pools must stay as they were."
         )
-    if run.summary["fingerprints"].get("model", revision) != revision:
+    if run.facts.fingerprints.get("model", revision) != revision:
         raise InputError(
             f"Cannot go on from {run.path}: it started from another f_0 than {task.config.model.name} now is."
         )
@@ -70,26 +42,28 @@ def final_version(run: Run, task: Task, revision: str, calibration: str) -> Stor
     if model.lora.rank and not file.exists():
         raise InputError(f"Cannot go on from {run.path}: it has no {STRATEGY_STATE}. Run its config again.")
     try:
-        state = Snapshot.read(file) if file.exists() else Snapshot({"parts": {}}, {})
-        if state.shards and not state.shards.is_whole():
-            raise ValueError("a shard of its strategy's state is damaged or missing")
-        state.share()
+        state = (
+            VersionStore(run.path).load(file.stem).trainer if file.exists() else Snapshot({"parts": {}}, {})
+        )
         responders = read_responders(run.path / MODEL, run.strategies)
+    except DamagedError as error:
+        raise InputError(f"Cannot go on from {run.path}: its stored state {error}.") from error
     except Exception as error:
         raise InputError(f"Cannot go on from {run.path}: {error}") from error
-    if model.lora.rank or not run.summary["zero_stage"]:
-        return StoredVersion(state, responders)
+    if model.lora.rank or not run.facts.zero_stage:
+        return StoredVersion(state, responders=responders)
     changes = {"name": str(run.path / MODEL), "revision": None, "lora": LoraConfig()}
     exported = task.opened(model.model_copy(update=changes), with_responders=True)
     module = exported.pretrained.load_mapped()
-    weights = {f"{MODEL}/{name}": own.data for name, own in module.named_parameters() if own.requires_grad}
+    weights = {
+        f"{MODEL}/{name}": values.data for name, values in module.named_parameters() if values.requires_grad
+    }
     learner = {
         "weights": {"Vector": MODEL},
         "task": Encoder().encode(exported.language_model.state(module), "the task"),
     }
-    return StoredVersion(
-        replace(state, tree=state.tree | learner, tensors=state.tensors | weights), responders
-    )
+    trainer = replace(state, tree=state.tree | learner, tensors=state.tensors | weights)
+    return StoredVersion(trainer, responders=responders)
 
 
 def differences(run: Run, final: StoredVersion, resolved: ResolvedConfig) -> Iterator[str]:
