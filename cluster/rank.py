@@ -18,7 +18,7 @@ from cluster.folders import MESSAGE_BYTES, Folder
 from cluster.learner import Weights
 from cluster.memory import capacity, noticing_full_memory
 from cluster.plugins import blaming
-from cluster.shipping import Stored
+from cluster.shipping import Stored, running_ray
 from cluster.snapshot import Encoder, Snapshot
 from cluster.trainer import Trainer, TrainerSpec
 from cluster.trainer_state import Savepoint, capture, check_savable, restore
@@ -84,10 +84,10 @@ def same_responders(first: Sequence[SavedResponder], second: Sequence[SavedRespo
 class Rank:
     """One of a run's trainers. If a part trains weights, torch's process group must exist before `start`."""
 
-    node = "local"
-
     def __init__(self, threads: int, on_gpu: bool) -> None:
         self._threads, self._on_gpu = threads, on_gpu
+        ray = running_ray()
+        self.node = ray.get_runtime_context().get_node_id()[:8] if ray else "local"
         self._trainer: Trainer | None = None
         self._savepoints: dict[int | None, Savepoint] = {}
         """The marked states by their keys, and under None the one before the last update."""
@@ -99,10 +99,9 @@ class Rank:
 
     def capacity(self) -> tuple[str, int, int]:
         """Return this rank's device, the bytes of memory that it has, and how many ranks share those."""
-        hosts = collectives.all_gather(self.node)
-        return (
-            ("cuda", capacity(True), 1) if self._on_gpu else ("cpu", capacity(False), hosts.count(self.node))
-        )
+        if self._on_gpu:
+            return "cuda", capacity(True), 1
+        return "cpu", capacity(False), collectives.all_gather(self.node).count(self.node)
 
     def start(
         self, spec: TrainerSpec, snapshot: Snapshot | None, fishers: Fishers | None
@@ -123,9 +122,15 @@ class Rank:
                 with trainer.learner.sharing_fishers(known) as computed:
                     trainer.start()
         learner = trainer.learner
-        nodes = collectives.all_gather(self.node)
-        arithmetic = spec.task.pretrained.precision(learner.device), self._matmul, torch.get_num_threads()
-        facts = EngineFacts(learner.world_size, learner.zero_stage, learner.device, *arithmetic, nodes)
+        facts = EngineFacts(
+            world_size=learner.world_size,
+            zero_stage=learner.zero_stage,
+            device=learner.device,
+            precision=spec.task.language_model.precision(learner.device),
+            matmul=self._matmul,
+            threads=torch.get_num_threads(),
+            nodes=collectives.all_gather(self.node),
+        )
         return facts, {key: self._whole(fisher._shard) for key, fisher in computed.items()}
 
     @property
@@ -146,9 +151,14 @@ class Rank:
                 if not undoable:
                     raise
                 diverged = True
-        steps, means = learner.diagnostics.steps, {} if diverged else learner.diagnostics.means()
-        cost = time.perf_counter() - started, learner.tokens - tokens
-        return Update(steps, learner.writes > writes, *cost, means, diverged)
+        return Update(
+            steps=learner.diagnostics.steps,
+            moved=learner.writes > writes,
+            diagnostics={} if diverged else learner.diagnostics.means(),
+            seconds=time.perf_counter() - started,
+            tokens=learner.tokens - tokens,
+            diverged=diverged,
+        )
 
     def begin_update(self, episode: Episode) -> None:
         """Begin an update that `continue_update` carries out, so that the caller can show its progress."""

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import ray
-
 from cluster.engine import import_deepspeed
 from cluster.importing import import_at_once
 from cluster.placement import Placement
@@ -17,7 +15,6 @@ class RayRank(Rank):
 
     def __init__(self, rank: int, world_size: int, threads: int, on_gpu: bool) -> None:
         super().__init__(threads, on_gpu)
-        self.node = ray.get_runtime_context().get_node_id()[:8]
         self._rendezvous = Rendezvous(rank, world_size, on_gpu)
 
     def open_rendezvous(self) -> Place:

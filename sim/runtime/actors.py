@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from typing import Self
 
+from cluster.arithmetic import restoring_threads
 from cluster.handles import Handle, LocalHandle
 from cluster.local import local_rank
 from cluster.rank import Rank
-from sim.runtime.server import Server
+from sim.runtime.server import HostedRank, Server
 from sim.runtime.simulator import Simulator
 
 
@@ -17,12 +18,34 @@ class ActorGroup(ABC):
     name: str
     simulator: Handle[Simulator]
     server: Handle[Server]
-    ranks: Handle[Rank]
     is_closed = False
+    _ranks: Handle[Rank] | None = None
+    _uses_ranks = True
+
+    @property
+    def ranks(self) -> Handle[Rank]:
+        """The ZeRO ranks, which are started when they are first asked for."""
+        if self._ranks is None:
+            self._ranks = self._start_ranks()
+            self._ranks.owner = self.server.owner
+        return self._ranks
+
+    @property
+    def trainer(self) -> Handle[Rank]:
+        """Where the present run's strategy is: on the ranks, or in the server's process."""
+        return self.ranks if self._uses_ranks else HostedRank(self.server)
+
+    def place_trainer(self, needs_ranks: bool) -> None:
+        """Say whether the next run needs the ranks, which it does only to train or hold weights."""
+        self._uses_ranks = needs_ranks
+        if self._ranks and not needs_ranks:
+            self._ranks.call(Rank.close)  # They may still hold the last run's model.
 
     def hand_to(self, owner: str) -> None:
         """Have Ray's dashboard show the actors' work under this name from now on."""
-        self.simulator.owner = self.server.owner = self.ranks.owner = owner
+        self.simulator.owner = self.server.owner = owner
+        if self._ranks:
+            self._ranks.owner = owner
 
     def renew(self) -> None:
         """Replace all actors, after one has died."""
@@ -33,12 +56,15 @@ class ActorGroup(ABC):
         return
 
     def interrupt(self) -> None:
-        """End ranks that are processes of their own, so that nothing goes on waiting for them."""
+        """End a trainer that is in other processes, so that nothing goes on waiting for it."""
         return
 
     @abstractmethod
     def close(self) -> None:
         """End the actors, and free what they hold."""
+
+    @abstractmethod
+    def _start_ranks(self) -> Handle[Rank]: ...
 
     def __enter__(self) -> Self:
         return self
@@ -53,10 +79,14 @@ class LocalActors(ActorGroup):
     name = "local"
 
     def __init__(self, threads: int, on_gpu: bool) -> None:
+        self._threads, self._on_gpu = threads, on_gpu
         self._stack = ExitStack()
-        self.ranks = self._stack.enter_context(local_rank(threads, on_gpu))
+        self._stack.enter_context(restoring_threads())
         self.simulator, self.server = LocalHandle(Simulator()), LocalHandle(Server(threads, on_gpu))
 
     def close(self) -> None:
         self.is_closed = True
         self._stack.close()
+
+    def _start_ranks(self) -> Handle[Rank]:
+        return self._stack.enter_context(local_rank(self._threads, self._on_gpu))

@@ -204,7 +204,7 @@ class RunAssets:
             observer.warn(warning)
 
     def make_ready(self, ranks: Handle[Rank], observer: Observer) -> None:
-        """See that f_0 exists, and that every node can reach it."""
+        """See that f_0 exists, and that every node can reach it. Only an untrained one uses `ranks`."""
         with _GETTING_READY:
             if not self._ready:
                 make_ready(self.task, ranks, observer.progress)

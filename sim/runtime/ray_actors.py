@@ -1,6 +1,7 @@
 """A run's simulator, server and ranks as Ray actors, in one placement group."""
 
 from cluster.placement import Placement
+from cluster.rank import Rank
 from cluster.ray_ranks import ray_ranks
 from cluster.remote import RayHandle
 from sim.runtime.actors import ActorGroup
@@ -12,19 +13,29 @@ MODEL_LIBRARIES = "sim.models.loading"
 
 
 class RayActors(ActorGroup):
-    """Actors on the nodes that a placement has reserved."""
+    """Actors on the nodes that a placement has reserved.
+
+    Args:
+        placement: The reservation.
+        owns_placement: Whether closing releases it. If not, it is left to the next group.
+        simulates: Whether to start a simulator, which a server for real clients does without.
+        trains: Whether to start the ranks at once, so that they get ready while the driver reads its data.
+    """
 
     simulator: RayHandle[Simulator]
     server: RayHandle[Server]
+    _ranks: RayHandle[Rank] | None
 
-    def __init__(self, placement: Placement, owns_placement: bool = True, simulates: bool = True) -> None:
-        """Unless it `owns_placement`, closing it leaves that to the next group."""
+    def __init__(
+        self, placement: Placement, owns_placement: bool = True, simulates: bool = True, trains: bool = True
+    ) -> None:
         self._owns_placement, self._simulates = owns_placement, simulates
+        self._uses_ranks = trains
         self._start(placement)
 
     def renew(self) -> None:
         """Replace all actors, on whichever nodes have room now. Ranks cannot take in a new member."""
-        old, owner = self._placement, self.ranks.owner
+        old, owner = self._placement, self.server.owner
         self._end_actors()
         self._start(Placement(old.request, old.purpose) if self._owns_placement else old)
         self.hand_to(owner)
@@ -32,27 +43,35 @@ class RayActors(ActorGroup):
             self.close()
 
     def renew_ranks(self) -> None:
-        self.interrupt()
-        self.ranks = self._ranks = ray_ranks(self._placement, [MODEL_LIBRARIES])
+        if self._ranks:
+            self._ranks.kill()
+            self._ranks = None
 
     def interrupt(self) -> None:
-        self._ranks.kill()
+        if self._ranks:
+            self._ranks.kill()
+        if not self._uses_ranks:
+            self.server.kill()
 
     def close(self) -> None:
         self.is_closed = True
         self._end_actors()
 
-    def _end_actors(self) -> None:
-        if self._owns_placement:
-            self._placement.release()
-        else:
-            for handle in (self._ranks, self.server, self.simulator):
-                handle.kill()
-
     def _start(self, placement: Placement) -> None:
         self._placement, self.name, request = placement, placement.name, placement.request
-        self.ranks = self._ranks = ray_ranks(placement, [MODEL_LIBRARIES])
+        self._ranks = self._start_ranks() if self._uses_ranks else None
         server = placement.start_server(Server, request.threads, request.on_gpu)
         simulators = [placement.start_simulator(Simulator)] if self._simulates else []
         self.server, self.simulator = RayHandle([server], self.name), RayHandle(simulators, self.name)
         self.server.submit(Server.preload, MODEL_LIBRARIES)
+
+    def _start_ranks(self) -> RayHandle[Rank]:
+        return ray_ranks(self._placement, [MODEL_LIBRARIES])
+
+    def _end_actors(self) -> None:
+        if self._owns_placement:
+            self._placement.release()
+        else:
+            self.renew_ranks()
+            self.server.kill()
+            self.simulator.kill()

@@ -1,16 +1,17 @@
 """The serving actor: one run's `Deployment` at a time, and the `Replica` that answers for it."""
 
 import gc
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Concatenate
 
 from cluster.arithmetic import Backend, prepare_process, using_backend
 from cluster.folders import Folder
-from cluster.handles import Handle
+from cluster.handles import Handle, LocalHandle, P, R
 from cluster.importing import import_at_once
 from cluster.memory import noticing_full_memory
 from cluster.plugins import blaming
@@ -60,12 +61,17 @@ class Server:
     def __init__(self, cores: int, on_gpu: bool) -> None:
         self._cores, self._device = cores, "cuda" if on_gpu else "cpu"
         self._thread = ThreadPoolExecutor(1, "update")
+        self._hosted_rank = Rank(cores, on_gpu)
 
     def preload(self, module: str) -> None:
         import_at_once(module)
 
     def ping(self) -> None:
         """Do nothing, which shows that the process is alive."""
+
+    def call_rank(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a method of the trainer in this process, for a `HostedRank`."""
+        return getattr(self._hosted_rank, method)(*args, **kwargs)
 
     def base_answers(
         self, task: Task, matmul: Backend, tokens: int, queries: Sequence[Query]
@@ -76,9 +82,11 @@ class Server:
             return [answer for answer, _ in Version.initial(task, self._device, tokens).answer(queries)]
 
     def start(self, spec: ServerSpec, ranks: Handle[Rank]) -> None:
-        """Begin a new run, with its first version as the live one."""
+        """Begin a new run, with its first version as the live one. Start its trainer after this call."""
         resolved, config = spec.resolved, spec.resolved.config
-        self._resolved, self._matmul, self._ranks = resolved, spec.matmul, ranks
+        self._resolved, self._matmul = resolved, spec.matmul
+        self._hosted_rank.close()
+        self._ranks = self._nearest(ranks)
         self._marked: dict[int, tuple[Version, int]] = {}
         self._update: GatedUpdate | None = None
         self._update_task: Task | None = None
@@ -96,7 +104,7 @@ class Server:
             # Live traffic has no end, promises no feedback, and must be served whatever an update does.
             self._deployment: Deployment = Deployment(
                 first,
-                ranks,
+                self._ranks,
                 Schedule(resolved, most_waiting=MOST_WAITING if resolved.is_live else None),
                 Inbox(one_message_each=not resolved.is_live),
                 new_update=partial(GatedUpdate, gate=gate, survives_divergence=resolved.is_live),
@@ -198,7 +206,7 @@ class Server:
         """Make that update on these ranks in a second thread, or go on with it after a failure."""
         assert self._update and self._update_task, "prepare_update comes first"
         live = self._deployment.live.twin(self._update_task)
-        self._training = self._thread.submit(self._train, self._update, ranks, live)
+        self._training = self._thread.submit(self._train, self._update, self._nearest(ranks), live)
 
     def is_accepted(self) -> bool | None:
         """Tell whether the ranks keep that update, or return None while it lasts. Raise if it has failed."""
@@ -288,6 +296,10 @@ class Server:
         with self._working(), folder.receiving() as path:
             save_version(self._deployment.live, trained_weights(self._ranks), path)
 
+    def _nearest(self, ranks: Handle[Rank]) -> Handle[Rank]:
+        """Return a handle that does not lead through this actor, which would then wait for itself."""
+        return LocalHandle(self._hosted_rank) if isinstance(ranks, HostedRank) else ranks
+
     def _completions(self, requests: Sequence[QueryRequest]) -> list[Completion | Rejection]:
         """Answer a batch. A query on which that fails takes no other with it."""
         try:
@@ -306,3 +318,15 @@ class Server:
     def _working(self) -> Iterator[None]:
         with blaming(self._resolved.classes), noticing_full_memory(), using_backend(self._matmul):
             yield
+
+
+class HostedRank(Handle[Rank]):
+    """The trainer of a strategy that changes no weights. It lives in the server's process, without ZeRO."""
+
+    def __init__(self, server: Handle[Server]) -> None:
+        self._server = server
+
+    def submit(
+        self, method: Callable[Concatenate[Rank, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Callable[[], R]:
+        return self._server.submit(Server.call_rank, method.__name__, *args, **kwargs)

@@ -44,9 +44,17 @@ def _on_ray(observer: Observer, cluster: ClusterConfig, runs: int) -> Iterator[N
 
 
 def plan_actors(
-    cluster: ClusterConfig, purpose: str, runs: int = 1, simulates: bool = True
+    cluster: ClusterConfig, purpose: str, runs: int = 1, simulates: bool = True, trains: bool = True
 ) -> tuple[Callable[[], "ActorGroup"], int]:
-    """Return a function that starts the actors for one run at a time, and how many of `runs` fit at once."""
+    """Return a function that starts the actors for one run at a time, and how many of `runs` fit at once.
+
+    Args:
+        cluster: Where the actors go.
+        purpose: What their names begin with in Ray's dashboard.
+        runs: How many runs there are to make.
+        simulates: Whether they need a simulator.
+        trains: Whether ranks are likely to be needed. If not, they start only if a run asks for them.
+    """
     if cluster.local:
         from cluster.local import local_resources
         from sim.runtime.actors import LocalActors
@@ -57,4 +65,4 @@ def plan_actors(
     from sim.runtime.ray_actors import RayActors
 
     request, at_once = fit(cluster, runs)
-    return lambda: RayActors(Placement(request, purpose), simulates=simulates), at_once
+    return lambda: RayActors(Placement(request, purpose), simulates=simulates, trains=trains), at_once

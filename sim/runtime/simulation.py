@@ -128,7 +128,7 @@ class Simulation:
             writer.facts["counts"] = actors.simulator.call(Simulator.counts)
             if margins and self.config.eval.frontier:
                 writer.add_rows("margins.jsonl", margins)
-            writer.add_rows("weight_shift.jsonl", actors.ranks.call(Rank.weight_shift))
+            writer.add_rows("weight_shift.jsonl", actors.trainer.call(Rank.weight_shift))
             if keep_model:
                 writer.add_model(lambda folder: actors.server.call(Server.export, folder))
                 if self._can_save():
@@ -159,7 +159,7 @@ class Simulation:
 
     def _version(self, shards: Folder, only: Container[str] | None = None) -> StoredVersion:
         """Return the live version, with `only` some of the learner's state or all of it."""
-        trainer = self.actors.ranks.call(Rank.snapshot, shards, only)
+        trainer = self.actors.trainer.call(Rank.snapshot, shards, only)
         return StoredVersion(trainer, self.actors.server.call(Server.lineage))
 
     def _mark_for_restores(self) -> None:
@@ -207,7 +207,7 @@ class Simulation:
         """Tell whether the strategy's state can be saved. If checkpoints were asked for, it must be."""
         if self._is_savable:
             try:
-                self.actors.ranks.call(Rank.check_state)
+                self.actors.trainer.call(Rank.check_state)
             except UnsavableError as error:
                 if self.config.checkpoint.every:
                     raise

@@ -10,12 +10,18 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.results.migrations import faults_of_checkpoint
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
+from sim.runtime.base_model import is_untrained
 from sim.runtime.calibration import calibration_pool, calibration_warnings
 from sim.runtime.memory import GIB, remedies
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server, ServerSpec
 from sim.runtime.simulator import Simulator, SimulatorSpec
 from sim.runtime.store import StoredVersion
+
+
+def trains_weights(resolved: ResolvedConfig) -> bool:
+    """Tell whether any part of a run's strategy trains weights, which takes ranks."""
+    return any(part.trains_weights for part, _ in resolved.parts.values())
 
 
 def start_deployment(
@@ -31,8 +37,11 @@ def start_deployment(
     """
     config = resolved.config
     resolved.share()
-    assets.make_ready(actors.ranks, observer)
-    task, matmul = assets.task.training(config.model), actors.ranks.call(Rank.backend, config.cluster.matmul)
+    holds_weights = bool(assets.first and assets.first.has_weights)
+    actors.place_trainer(needs_ranks=trains_weights(resolved) or holds_weights)
+    assets.make_ready(actors.ranks if is_untrained(assets.task) else actors.trainer, observer)
+    task = assets.task.training(config.model)
+    matmul = actors.trainer.call(Rank.backend, config.cluster.matmul)
     asking = task, matmul, config.cluster.serve_tokens
     was_warned = bool(calibration_warnings(resolved, assets.task, assets.pools.calibration))
     assets.fill_in_own_answers(
@@ -46,7 +55,7 @@ def start_deployment(
     observer.stage("Loading the model")
     gate_samples = {kind: samples[: config.gate.size] for kind, samples in assets.gate_samples.items()}
     serving = ServerSpec(resolved, task, matmul, gate_samples, dict(assets.baseline), assets.first)
-    loading = actors.server.submit(Server.start, serving, actors.ranks)
+    loading = actors.server.submit(Server.start, serving, actors.trainer)
     # The lists are copies, or a local run's strategy could shuffle them for the next run.
     spec = TrainerSpec(
         task,
@@ -59,11 +68,11 @@ def start_deployment(
         config.stream.episodes,
         resolved.fisher_files,
         beside_server=resolved.lag > 0,
-        holds_weights=bool(assets.first and assets.first.has_weights),
+        holds_weights=holds_weights,
         inherited=assets.first.inherited(resolved.parts) if assets.first else (),
     )
     start = snapshot or (assets.first.trainer if assets.first else None)
-    engine = start_training(actors.ranks, spec, start, assets.fishers)
+    engine = start_training(actors.trainer, spec, start, assets.fishers)
     loading()
     return spec, vars(engine) | {
         "fingerprints": assets.fingerprints(resolved),
@@ -110,9 +119,10 @@ def _check_memory(
     resolved: ResolvedConfig, assets: RunAssets, actors: ActorGroup, observer: Observer
 ) -> dict[str, float]:
     """Return the run's estimate in GiB, after a warning if its first device has less."""
-    device, capacity, ranks = actors.ranks.call(Rank.capacity)
+    device, capacity, ranks = actors.trainer.call(Rank.capacity)
     estimate = assets.estimate(resolved, device)
-    assert estimate, "f_0 is ready"
+    if estimate is None:
+        return {}
     if (needed := estimate.on_first_device(device == "cuda", ranks)) > capacity:
         place = "GPU" if device == "cuda" else "machine"
         observer.warn(

@@ -2,28 +2,29 @@
 
 import os
 import stat
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
+from cluster.snapshot import Snapshot
 from sim.results.fisher_file import Label, ModelIdentity, write_fisher
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.observer import Observer
+from sim.runtime.store import StoredVersion
 from tests.support.tiny import export, task_of
 
 
 def checkpoint(folder, models):
-    saved = SimpleNamespace(tensors=lambda: {"weight": torch.ones(1)})
+    saved = StoredVersion(Snapshot({}, {"weight": torch.ones(1)}))
     CheckpointStore(folder, 1, Observer()).save_if_due(1, lambda _: saved)
 
 
 def shard(folder, models):
     def take(shards):
         save_file({"shard": torch.ones(1)}, shards.path / "vector")
-        return SimpleNamespace(tensors=dict)
+        return StoredVersion(Snapshot({}, {}))
 
     CheckpointStore(folder, 1, Observer()).save_if_due(1, take)
 
@@ -48,5 +49,7 @@ def test_exports_follow_the_umask_and_checkpoints_are_private(tmp_path, models, 
         os.umask(before)
     assert len(list(tmp_path.rglob("*.safetensors*"))) == 1
     for path in tmp_path.rglob("*"):
-        widest = 0o777 if path.is_dir() else 0o600 if write in (checkpoint, shard) else 0o666
+        widest = 0o777 if path.is_dir() else 0o666
+        if write in (checkpoint, shard) and path.name != "checkpoints":
+            widest &= 0o700
         assert stat.S_IMODE(path.stat().st_mode) == widest & ~umask, path

@@ -15,10 +15,10 @@ from sim.results.directory import ERROR_LOG, drop_checkpoints
 from sim.results.run import Run
 from sim.results.sweep_state import Report
 from sim.runtime.actors import ActorGroup
-from sim.runtime.checkpoint import Checkpoint
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.simulation import Simulation
 from sim.runtime.simulator import Simulator
+from sim.runtime.store import StoredVersion
 from sim.workflows.experiment.base import Job, Outcome
 
 
@@ -113,7 +113,7 @@ class _Checkpoints:
         self._store = CheckpointStore(job.directory, every, job.observer)
         self._saved_at, self._is_due = time.monotonic(), False
 
-    def latest(self) -> Checkpoint | None:
+    def latest(self) -> StoredVersion | None:
         job, checkpoint = self._job, self._store.latest()
         if checkpoint:
             change = changed_inputs(checkpoint.progress.fingerprints, job.assets.fingerprints(job.resolved))
@@ -130,7 +130,7 @@ class _Checkpoints:
         if self._is_due:
             self._store.save_if_due(self._simulation.episode, self._take)
 
-    def _take(self, shards: Folder) -> Checkpoint | None:
+    def _take(self, shards: Folder) -> StoredVersion | None:
         checkpoint = self._simulation.checkpoint(shards)
         if checkpoint:  # With a lag, the ranks may be busy at every evaluation. Then it stays due.
             self._saved_at, self._is_due = time.monotonic(), False

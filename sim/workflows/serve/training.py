@@ -59,7 +59,7 @@ class Training:
         """Store what the ranks now hold under this episode. Unlike the jobs, it is done at once."""
 
         def take(shards: Folder) -> StoredVersion:
-            trainer = self._actors.ranks.call(Rank.snapshot, shards)
+            trainer = self._actors.trainer.call(Rank.snapshot, shards)
             return StoredVersion(trainer, self._server.call(Server.lineage), responders)
 
         self._versions.save(episode_name(episode), take)
@@ -96,7 +96,7 @@ class Training:
                     return False
 
     def _attempt(self, episode: int) -> bool:
-        ranks = self._actors.ranks
+        ranks = self._actors.trainer
         self._server.call(Server.train, ranks)
         while (is_accepted := self._server.call(Server.is_accepted)) is None:
             time.sleep(CHECK_SECONDS)
@@ -118,4 +118,4 @@ class Training:
         self._start_ranks(episode)
 
     def _start_ranks(self, episode: int) -> None:
-        start_training(self._actors.ranks, self._spec, load_version(self._versions, episode).trainer)
+        start_training(self._actors.trainer, self._spec, load_version(self._versions, episode).trainer)
