@@ -58,9 +58,11 @@ class Load:
 
 def queries(samples):
     """Yield questions with their answers. None comes twice, or a version would reuse its answer."""
-    distinct = {each.question: each.answers[0] for each in samples if each.answers}
+    distinct = {sample.question: sample.answers[0] for sample in samples if sample.answers}
     for lap in itertools.count():
-        yield from ((f"{question} ({lap})" if lap else question, own) for question, own in distinct.items())
+        yield from (
+            (f"{question} ({lap})" if lap else question, answer) for question, answer in distinct.items()
+        )
 
 
 async def load(url, source, is_over, feedback_seconds=None, clients=CLIENTS):
@@ -119,7 +121,8 @@ def main():
     parser.add_argument("settings", nargs="*")
     given = parser.parse_intermixed_args()
     name, settings = SCENARIOS[given.scenario]
-    settings = [*settings, *LEARNING, *[f"data.dir={given.data}"] * bool(given.data), *given.settings]
+    data = [f"data.dir={given.data}"] if given.data else []
+    settings = [*settings, *LEARNING, *data, *given.settings]
     resolved = ResolvedConfig(load_config(name, settings))
     assets, model = RunAssets(resolved, resolved.read_corpus()), resolved.config.model
     pool = assets.pools.stream
@@ -136,7 +139,8 @@ def main():
     with TemporaryDirectory() as folder:
         ours = [Path(sys.executable).with_name("evolvesim"), "serve", "--config", name, *settings]
         with running(lambda port: [*ours, "--out", Path(folder, "server"), "--port", port]) as url:
-            phases["evolvesim, idle"] = measured(url, source := queries(samples))
+            source = queries(samples)
+            phases["evolvesim, idle"] = measured(url, source)
             phases["evolvesim, updating"] = asyncio.run(
                 load(url, source, has_releases, feedback_seconds=0.05)
             )
@@ -147,18 +151,18 @@ def main():
             f"pipeline, {way}": measured(f"{url}/{way}", queries(samples)) for way in ("serial", "threads")
         }
 
-    best, first = max(baselines.values(), key=lambda each: each.rate), phases["evolvesim, idle"].answers
+    best, first = max(baselines.values(), key=lambda phase: phase.rate), phases["evolvesim, idle"].answers
     rows = [
         (
             label,
-            own.rate,
-            own.rate / best.rate,
-            *1000 * np.percentile(own.latencies, [50, 99]),
-            len(own.latencies),
-            own.failed,
-            len(own.versions) - 1,
+            phase.rate,
+            phase.rate / best.rate,
+            *1000 * np.percentile(phase.latencies, [50, 99]),
+            len(phase.latencies),
+            phase.failed,
+            len(phase.versions) - 1,
         )
-        for label, own in (baselines | phases).items()
+        for label, phase in (baselines | phases).items()
     ]
     header = ["server", "requests/s", "ratio", "p50 ms", "p99 ms", "requests", "failed", "releases"]
     print(f"{model.name}, {CLIENTS} clients, {cpu_name()}, {os.cpu_count()} cores\n")

@@ -56,7 +56,8 @@ def takes_gpus(device: str, find_problem: Callable[[], str]) -> bool:
     """Tell whether ranks go on GPUs, given `cluster.device` and a way to find what keeps them off."""
     if device == "cpu":
         return False
-    if (problem := find_problem()) and device == "gpu":
+    problem = find_problem()
+    if problem and device == "gpu":
         raise CapacityError(f"cluster.device=gpu, but {problem}. {REMEDY}")
     return not problem
 

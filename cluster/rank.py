@@ -186,7 +186,8 @@ class Rank:
         for name, whole in learner.layout.gather(learner.engine.weights, start) if learner.shards else ():
             if not learner.rank:
                 found[name] = whole.cpu().numpy()
-            if (size := size + whole.nbytes) >= MESSAGE_BYTES:
+            size += whole.nbytes
+            if size >= MESSAGE_BYTES:
                 break
         return found
 

@@ -33,7 +33,7 @@ class RayHandle(Handle[T]):
         # Actors outlive runs and cannot be renamed, so each call bears its owner's name.
         name = f"{self.owner}:{method.__name__}"
         methods = [getattr(actor, method.__name__).options(name=name) for actor in self._actors]
-        calls = [each.remote(*args, **kwargs) for each in methods]
+        calls = [remote_method.remote(*args, **kwargs) for remote_method in methods]
 
         def wait() -> R:
             fetch_all(self._starting)

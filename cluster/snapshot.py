@@ -204,10 +204,13 @@ def _arrived(tree: Any, travelling: dict[str, Any], folder: Folder | None) -> Sn
 def _plain_columns(table: dict[Any, Any]) -> list[list[Any]] | None:
     """Return the keys and columns of a dict of like tuples of plain values, or None if it is no such dict.
 
-    A lookup's entries are one. They travel at each release, and one by one that takes ten times as long.
+    Such a table may be large and travel at each release. Encoded row by row, it takes ten times as long.
     """
     rows = table.values()
-    if set(map(type, rows)) != {tuple} or len(widths := set(map(len, rows))) > 1 or 0 in widths:
+    if set(map(type, rows)) != {tuple}:
+        return None
+    widths = set(map(len, rows))
+    if len(widths) > 1 or 0 in widths:
         return None
     columns = [list(table), *(list(map(itemgetter(place), rows)) for place in range(widths.pop()))]
     return columns if PLAIN.issuperset(map(type, chain(*columns))) else None

@@ -33,9 +33,9 @@ def restore(trainer: Trainer, snapshot: Snapshot) -> None:
     """Give a new trainer the captured state, in place of `Trainer.start`. A part without one starts anew."""
     learner, tree = trainer.learner, snapshot.tree
     trainer.start(saved=tree["parts"])
-    own = {key: tree[key] for key in learner.state() if key in tree}
-    if own:
-        learner.load_state(snapshot.attributes(own, learner.shards))
+    saved = {key: tree[key] for key in learner.state() if key in tree}
+    if saved:
+        learner.load_state(snapshot.attributes(saved, learner.shards))
     for name, part in trainer.parts.items():
         if name in tree["parts"]:
             part.load_state(snapshot.attributes(tree["parts"][name], learner.shards))
@@ -46,7 +46,7 @@ class Savepoint:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, learner = trainer, trainer.learner
-        shared = {id(each): each for each in (learner, learner.shards)}
+        shared = {id(value): value for value in (learner, learner.shards)}
         states = {name: part.state() for name, part in trainer.parts.items()}
         self._learner, self._parts = deepcopy((learner.state(), states), shared)
 

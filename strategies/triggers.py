@@ -13,6 +13,23 @@ class Trigger(plugin.Plugin):
     """A rule for when to update, which sees only the feedback.
 
     It needs no saved state: a resumed run repeats the calls to a new one.
+
+    Args:
+        options: An instance of its `Options`, from `params.NAME`.
+
+    Example:
+        >>> class AnyError(Trigger):
+        ...     def reset(self):
+        ...         self.has_error = False
+        ...     def observe(self, errors):
+        ...         self.has_error |= any(errors)
+        ...     def is_due(self):
+        ...         return self.has_error
+        >>> trigger = AnyError(AnyError.Options())
+        >>> trigger.reset()
+        >>> trigger.observe([False, True])
+        >>> trigger.is_due()
+        True
     """
 
     def __init__(self, options: Any) -> None:
@@ -22,7 +39,11 @@ class Trigger(plugin.Plugin):
         """Begin anew. It runs at the start, and whenever an update has taken the feedback so far."""
 
     def observe(self, errors: Sequence[bool]) -> None:
-        """Take in an episode: for each query whose feedback is due, whether an error was reported."""
+        """Take in an episode's feedback.
+
+        Args:
+            errors: For each query whose feedback is due, whether an error was reported.
+        """
 
     def is_due(self) -> bool:
         """Tell whether to update now. It must change nothing, and is not asked while the ranks are busy."""

@@ -15,7 +15,8 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     query, model = question_and_context(arguments, run), Model(run)
     before = model.answer(*query)
     model.forget(*query)
-    terminal.table(["answer before", "answer now"], [[before, now := model.answer(*query)]], text_columns=2)
+    now = model.answer(*query)
+    terminal.table(["answer before", "answer now"], [[before, now]], text_columns=2)
     terminal.note(
         "The entry is erased. The run's logs keep the correction, as do weights that trained on it."
     )

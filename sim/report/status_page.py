@@ -29,7 +29,7 @@ def status_page(heading: Heading, status: Status, id_prefix: str) -> str:
     """Return the page as HTML. A reply's id is `id_prefix` and its number."""
     activity, now = status.activity, time.time()
     recent = activity.updates[-MOST_UPDATES_SHOWN:]
-    older = [each for each in activity.updates[:-MOST_UPDATES_SHOWN] if each.is_stored]
+    older = [entry for entry in activity.updates[:-MOST_UPDATES_SHOWN] if entry.is_stored]
     return TEMPLATES.get_template("status.html").render(
         heading=heading,
         status=status,
@@ -45,24 +45,26 @@ def status_page(heading: Heading, status: Status, id_prefix: str) -> str:
 
 def _charts(activity: Activity, now: int) -> Canvas:
     canvas = Canvas()
-    if not (ages := [now - minute for minute in activity.minutes if 0 <= now - minute < MOST_MINUTES]):
+    ages = [now - minute for minute in activity.minutes if 0 <= now - minute < MOST_MINUTES]
+    if not ages:
         return canvas
     span = max(LEAST_MINUTES, max(ages) + 1)
     width = ceil(span / MOST_POINTS)
     bins = [Counts() for _ in range(ceil(span / width))]
     for age in ages:
-        own, counts = bins[age // width], activity.minutes[now - age]
+        total, counts = bins[age // width], activity.minutes[now - age]
         for name, count in vars(counts).items():
-            setattr(own, name, getattr(own, name) + count)
+            setattr(total, name, getattr(total, name) + count)
     times = [datetime.fromtimestamp(60 * (now - width * place), UTC) for place in range(len(bins))]
-    series = {"Queries a minute": [each.queries / width for each in bins]}
-    if any(each.feedback for each in bins):
-        rates = [100 * each.errors / each.feedback if each.feedback else nan for each in bins]
+    series = {"Queries a minute": [counts.queries / width for counts in bins]}
+    if any(counts.feedback for counts in bins):
+        rates = [100 * counts.errors / counts.feedback if counts.feedback else nan for counts in bins]
         series["Errors, in percent of the feedback"] = rates
     for index, (title, values) in enumerate(series.items()):
         with canvas.chart("traffic", title) as axes:
             axes.plot(times, values, clip_on=False, **canvas.line(Pen(index)))  # type: ignore[arg-type]
             axes.set(xlim=(times[-1], times[0]), ylim=(0, 100 if index else None))
-            axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+            locator = AutoDateLocator(minticks=3, maxticks=6)
+            axes.xaxis.set_major_locator(locator)
             axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
     return canvas

@@ -84,7 +84,8 @@ def read_label(path: Path) -> Label:
             metadata = file.metadata() or {}
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot read the Fisher file {path}: {error}") from error
-    if (found := metadata.get("format", "")).isdigit() and int(found) != FORMAT:
+    found = metadata.get("format", "")
+    if found.isdigit() and int(found) != FORMAT:
         raise InputError(f"{path} has format {found}, and this evolvesim reads format {FORMAT}. Upgrade it.")
     try:
         return Label.model_validate(

@@ -14,12 +14,12 @@ from cluster.folders import SHARDS, Folder
 from sim.config.layers import flatten
 from sim.config.schema import DEMO_MODEL, CompareConfig
 from sim.core.errors import InputError
-from sim.core.files import private
+from sim.core.files import SERVER_STATE, cache_path, private
 from sim.data.logs.events import Event, events_in, segments_of
 from sim.models.exports import FORMAT_1_POLICY
 from sim.results.activity import teaches
 from sim.results.directory import CHECKPOINTS, GROWING
-from sim.tasks.base import scorecard_of
+from sim.tasks.base import Task, scorecard_of
 from sim.tasks.builtin import TASKS
 from strategies import Kernel, Policy
 from strategies.feedback import UNSERVED
@@ -275,6 +275,33 @@ def current_server(saved: dict[str, Any], directory: Path) -> dict[str, Any]:
     if saved["format"] == 2:
         _find_ids(deployment, directory)
     return saved | {"deployment": deployment}
+
+
+def cached_model_of_server(directory: Path, task: Task) -> Path | None:
+    """Return where the cache has the f_0 of a server of format 2, or None if `task` is open on that."""
+    revision = read_versioned(directory / SERVER_STATE)["fingerprints"]["model"]
+    if revision == task.revision:
+        return None
+    if not task.recipe:
+        raise InputError(f"Cannot resume {directory}: the model has changed.")
+    trained = cache_path(revision)
+    if not trained.is_dir():
+        raise InputError(
+            f"Cannot resume {directory}: the model or the data that its first version was made from has "
+            f"changed, and that version is no longer in {trained}."
+        )
+    return trained
+
+
+def changed_data_of_server(directory: Path, calibration_fingerprint: str) -> list[str]:
+    """Return a warning if a server of format 2 began with another calibration pool than this."""
+    if read_versioned(directory / SERVER_STATE)["fingerprints"]["data"] == calibration_fingerprint:
+        return []
+    return [
+        "The data has changed since this server began, and its folder did not keep the gate's questions. "
+        "They are drawn again, so the model may have been trained on some. "
+        "From now on, the folder keeps them."
+    ]
 
 
 def _find_ids(deployment: dict[str, Any], directory: Path) -> None:

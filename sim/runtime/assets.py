@@ -130,8 +130,9 @@ class RunAssets:
         if estimate := self.estimate(resolved, "cuda" if config.cluster.device == "gpu" else "cpu"):
             self._estimates.append(estimate)
         needy = [f"'{name}'" for name, (part, _) in resolved.parts.items() if part.needs_calibration]
-        needy += ["The gate"] * bool(config.gate.limits)
-        if needy and all(each.kind == "unanswerable" for each in self.pools.calibration):
+        if config.gate.limits:
+            needy.append("The gate")
+        if needy and all(sample.kind == "unanswerable" for sample in self.pools.calibration):
             raise InputError(
                 f"{needy[0]} needs calibration questions, and the data leaves none. Add data.upstream."
             )
@@ -175,7 +176,8 @@ class RunAssets:
         pretrained = self.task.training(resolved.config.model).pretrained
         if device == "cuda" and pretrained.config.precision == "auto":  # This node may have no GPU to ask.
             pretrained.config = pretrained.config.model_copy(update={"precision": "bf16"})
-        if (key := digest(pretrained.config, pretrained.precision(device))) not in self._sizes:
+        key = digest(pretrained.config, pretrained.precision(device))
+        if key not in self._sizes:
             with blaming_input(resolved.classes):
                 self._sizes[key] = sizes_of(pretrained, device)
         return estimate_memory(
@@ -197,7 +199,7 @@ class RunAssets:
         observer.note(
             f"Data: {kept + shortened:,} items, {shortened:,} of them shortened; {skipped:,} skipped."
         )
-        largest = max(self._estimates, key=lambda each: each.rank + each.server, default=None)
+        largest = max(self._estimates, key=lambda estimate: estimate.rank + estimate.server, default=None)
         if largest and largest.rank + largest.server >= WORTH_SAYING:
             observer.note(f"Memory: {largest}.")
         for warning in (*self.warnings, *self.start_warnings):
@@ -218,7 +220,7 @@ class RunAssets:
                 return
             # In two goes, so that a server, which has no test sets, batches and rounds as a run does.
             for samples in ([*pools.memory, *pools.calibration], pools.labelled):
-                blank = {query_key(each.query): each.query for each in filter(_awaits_answer, samples)}
+                blank = {query_key(sample.query): sample.query for sample in filter(_awaits_answer, samples)}
                 # A resumed run has them from its checkpoint.
                 if new := {key: query for key, query in blank.items() if key not in self.baseline}:
                     queries = counted(len(new), "query", "queries")
@@ -238,10 +240,10 @@ class RunAssets:
 
     def _use(self, pools: Pools) -> None:
         self.pools, self.memory = pools, self._examples(pools.memory)
-        self.calibration = self._examples([each for each in pools.calibration if each.answers])
-        by_kind = {kind: [each for each in pools.calibration if each.kind == kind] for kind in KINDS}
+        self.calibration = self._examples([sample for sample in pools.calibration if sample.answers])
+        by_kind = {kind: [sample for sample in pools.calibration if sample.kind == kind] for kind in KINDS}
         self.gate_samples: Mapping[str, Sequence[Sample]] = {
-            kind: own for kind, own in by_kind.items() if own
+            kind: samples for kind, samples in by_kind.items() if samples
         }
         """The calibration samples by kind, unanswerable ones included."""
 
@@ -256,7 +258,8 @@ class RunAssets:
 
     def _check_gate(self, key: str, limit: float, size: int) -> None:
         kind, rows = next(iter(self.gate_samples.items()))
-        if (asked := min(size, len(rows))) < (needed := questions_needed(limit)):
+        asked, needed = min(size, len(rows)), questions_needed(limit)
+        if asked < needed:
             remedy = "gate.size" if len(rows) >= needed else "data.pool_size, or add held-out data"
             raise InputError(
                 f"A gate of {counted(asked, f'{kind} question')} could miss a fall of many times "
@@ -281,17 +284,22 @@ class RunAssets:
             if 0 < size < NEARLY_FULL * wanted
         ]
         warning = f"Some test sets are smaller than eval.size={wanted}, which widens their intervals"
-        return [f"{warning}: {', '.join(short)}."] * bool(short)
+        return [f"{warning}: {', '.join(short)}."] if short else []
 
 
 def _inputs_of(task: Task, corpus: Any, log: Sequence[Sample], pools: Pools) -> ServerInputs:
     """Return what a server would keep of these pools, with the hashes of what they were built from."""
     of_log = {"log": digest(fingerprint(log), [sample.kind for sample in log])} if log else {}
-    if feedback := [
-        (n, *own) for n, each in enumerate(log) if any(own := (each.rejected, each.feedback_time))
-    ]:
+    feedback = [
+        (number, sample.rejected, sample.feedback_time)
+        for number, sample in enumerate(log)
+        if sample.rejected or sample.feedback_time
+    ]
+    if feedback:
         of_log["feedback"] = digest(feedback, [sample.time for sample in log])
-    scorers = sorted({(each.source, each.scorer or "") for own in pools.held_out.values() for each in own})
+    scorers = sorted(
+        {(sample.source, sample.scorer or "") for samples in pools.held_out.values() for sample in samples}
+    )
     commits = {task.config.model.name: task.language_model.commit} | dataset_commits(task)
     return ServerInputs(
         pools=without_stream(pools),

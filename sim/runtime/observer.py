@@ -73,9 +73,9 @@ class EpisodeCount:
     def reached(self, run: str, episode: int | None = None) -> None:
         """Count a run's episodes up to this one, or else all of them."""
         self._done[run] = self._episodes[run] if episode is None else max(episode, self._earlier[run])
-        done, total = (
-            sum(each.values()) - sum(self._earlier.values()) for each in (self._done, self._episodes)
-        )
+        earlier = sum(self._earlier.values())
+        done = sum(self._done.values()) - earlier
+        total = sum(self._episodes.values()) - earlier
         self.observer.progress(self._work, done, total)
 
     def resumed(self, run: str, episode: int) -> None:

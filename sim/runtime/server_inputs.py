@@ -48,9 +48,9 @@ class ServerInputs:
     def save(self, directory: Path, task: Task) -> None:
         """Store it in a server's folder, with a copy of the task's f_0 unless that is on the hub."""
         pretrained, copy = task.pretrained, directory / SERVER_MODEL
-        if isinstance(source := pretrained.weights, Folder):
+        if isinstance(pretrained.weights, Folder):
             Folder.empty(copy)
-            for file in filter(Path.is_file, source.path.iterdir()):
+            for file in filter(Path.is_file, pretrained.weights.path.iterdir()):
                 flush(shutil.copyfile(file, private(copy / file.name)))
             flush(copy)
         content = TypeAdapter(type(self)).dump_python(
@@ -70,7 +70,8 @@ class ServerInputs:
 
     def opened(self, task: Task, directory: Path) -> Task:
         """Return `task` opened on the f_0 of the server in `directory`."""
-        if (copy := directory / SERVER_MODEL).is_dir():
+        copy = directory / SERVER_MODEL
+        if copy.is_dir():
             place: dict[str, Any] = {"name": str(copy), "revision": None}
         else:
             place = {"revision": self.revision}
@@ -88,8 +89,9 @@ def without_stream(pools: Pools) -> Pools:
 
 def replayed_server(config: Config) -> Path | None:
     """Return the folder of the server that `config` replays, if it has kept inputs that suit that config."""
-    if not (config.stream.served and (folder := Path(config.stream.served)).joinpath(SERVER_INPUTS).exists()):
+    if not (config.stream.served and Path(config.stream.served, SERVER_INPUTS).exists()):
         return None
+    folder = Path(config.stream.served)
     saved, wanted = flatten(read_yaml(folder / CLAIM, "config")), flatten(config.model_dump(mode="json"))
     trained = tuple(f"model.{key}" for key in TRAINED_WEIGHTS)
     for key, value in wanted.items():

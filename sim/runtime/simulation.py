@@ -49,12 +49,11 @@ class Simulation:
         self.episode += 1
         with self._explained(f"In {self.card.episode} {self.episode}"):
             # Users ask, and the live version answers.
-            queries, started = simulator.call(Simulator.queries), time.perf_counter()
+            queries = simulator.call(Simulator.queries)
+            started = time.perf_counter()
             replies = server.call(Server.answer, queries)
-            seconds, batches = (
-                time.perf_counter() - started,
-                [each.seconds for each in replies if each.seconds],
-            )
+            seconds = time.perf_counter() - started
+            batches = [reply.seconds for reply in replies if reply.seconds]
             writer.add_queries(self.episode, simulator.call(Simulator.score, replies), seconds, batches)
 
             # Feedback comes back, perhaps on an earlier episode.
@@ -144,7 +143,8 @@ class Simulation:
         if self.resolved.is_live:
             return None
         with self._explained(f"After {self.card.episode} {self.episode}"):
-            if (state := self.actors.server.call(Server.state)) is None or not self._can_save():
+            state = self.actors.server.call(Server.state)
+            if state is None or not self._can_save():
                 return None
             progress = Progress(
                 episode=self.episode,
@@ -163,8 +163,9 @@ class Simulation:
         return StoredVersion(trainer, self.actors.server.call(Server.lineage))
 
     def _mark_for_restores(self) -> None:
-        for later in (later for later, earlier in self._restores.items() if earlier == self.episode):
-            self.actors.server.call(Server.mark, later)
+        for later, earlier in self._restores.items():
+            if earlier == self.episode:
+                self.actors.server.call(Server.mark, later)
 
     def _evaluate(self, release: Release | None) -> tuple[Metrics, float]:
         simulator, server, started = self.actors.simulator, self.actors.server, time.perf_counter()
@@ -212,7 +213,8 @@ class Simulation:
                 if self.config.checkpoint.every:
                     raise
                 self._is_savable = False
-                self.observer.warn(warning := f"This run keeps no checkpoints or final state: {error}.")
+                warning = f"This run keeps no checkpoints or final state: {error}."
+                self.observer.warn(warning)
                 self.writer.facts["warnings"].append(warning)
         return self._is_savable
 

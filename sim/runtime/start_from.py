@@ -82,7 +82,8 @@ def differences(run: Run, final: StoredVersion, resolved: ResolvedConfig) -> Ite
         old, new = flatten(run.config["params"].get(name, {})), flatten(config.params[name])
         for key in (key for key in new if old.get(key, new[key]) != new[key]):
             yield f"params.{name}.{key} was {old[key]}. What was built with that, as a memory's size, stays."
-    if len(inherited := final.inherited(resolved.parts)) > final.trainer.tree.get("inherited", 0):
+    inherited = final.inherited(resolved.parts)
+    if len(inherited) > final.trainer.tree.get("inherited", 0):
         yield f"The serving policy of {run.path} stays in front of the weights, and learns no more."
     elif len(final.responders) - len(inherited) > sum(
         name in saved and responds(part) for name, (part, _) in resolved.parts.items()

@@ -42,10 +42,10 @@ def start_deployment(
     assets.make_ready(actors.ranks if is_untrained(assets.task) else actors.trainer, observer)
     task = assets.task.training(config.model)
     matmul = actors.trainer.call(Rank.backend, config.cluster.matmul)
-    asking = task, matmul, config.cluster.serve_tokens
+    tokens = config.cluster.serve_tokens
     was_warned = bool(calibration_warnings(resolved, assets.task, assets.pools.calibration))
     assets.fill_in_own_answers(
-        lambda queries: actors.server.call(Server.base_answers, *asking, queries), observer
+        lambda queries: actors.server.call(Server.base_answers, task, matmul, tokens, queries), observer
     )
     if not was_warned:  # That drops the calibration questions on which f_0 repeats a rejected reply.
         for warning in calibration_warnings(resolved, assets.task, assets.pools.calibration):
@@ -94,11 +94,18 @@ def start_actors(
     """Begin a run on all actors, and return what its summary says of them and of the data."""
     config, components = resolved.config, resolved.components
     snapshot = checkpoint.trainer if checkpoint else None
-    summary, pools = start_deployment(resolved, assets, actors, snapshot, observer)[1], assets.pools
-    stream = components.stream, components.stream_options, pools.stream.copy()
-    facts = actors.simulator.call(
-        Simulator.start, SimulatorSpec(config, *stream, pools.held_out, assets.task.judge, components.metrics)
+    _, summary = start_deployment(resolved, assets, actors, snapshot, observer)
+    pools = assets.pools
+    spec = SimulatorSpec(
+        config=config,
+        stream=components.stream,
+        stream_options=components.stream_options,
+        pool=pools.stream.copy(),
+        held_out=pools.held_out,
+        judge=assets.task.judge,
+        metrics=components.metrics,
     )
+    facts = actors.simulator.call(Simulator.start, spec)
 
     warnings = list(facts.warnings())
     if checkpoint:
@@ -123,7 +130,8 @@ def _check_memory(
     estimate = assets.estimate(resolved, device)
     if estimate is None:
         return {}
-    if (needed := estimate.on_first_device(device == "cuda", ranks)) > capacity:
+    needed = estimate.on_first_device(device == "cuda", ranks)
+    if needed > capacity:
         place = "GPU" if device == "cuda" else "machine"
         observer.warn(
             f"This run may need {needed / GIB:.1f} GiB on a {place} that has {capacity / GIB:.1f}. "

@@ -81,7 +81,8 @@ def _rows(config: Config, assets: RunAssets, observer: Observer) -> Sequence[Exa
 
     assets.fill_in_own_answers(base_answers, observer)
     wanted = EWC.Options(**config.params.get("ewc", {})).fisher_size
-    if len(rows := assets.memory[:wanted]) < wanted:
+    rows = assets.memory[:wanted]
+    if len(rows) < wanted:
         observer.warn(f"params.ewc.fisher_size is {wanted}, and the upstream pool has only {len(rows)}.")
     if not rows:
         raise InputError(NO_UPSTREAM)

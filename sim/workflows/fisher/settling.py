@@ -15,7 +15,9 @@ def doublings(total: int) -> Iterator[slice]:
     """Yield slices of a sample: one example, and then as many as there were before, as far as they reach."""
     done = 0
     while done < total:
-        yield slice(done, done := min(total, max(1, 2 * done)))
+        end = min(total, max(1, 2 * done))
+        yield slice(done, end)
+        done = end
 
 
 class GrowingFisher:
@@ -47,12 +49,14 @@ def agreement(first: Tensors, second: Tensors) -> dict[str, float]:
         name: rng.choice(values.size, round(values.size * share), replace=False)
         for name, values in first.items()
     }
-    a, b = (np.concatenate([own[name].ravel()[watched[name]] for name in first]) for own in (first, second))
+    a, b = (
+        np.concatenate([fisher[name].ravel()[watched[name]] for name in first]) for fisher in (first, second)
+    )
     reached = (a > 0) | (b > 0)
     a, b = a[reached], b[reached]
     top = max(1, round(len(a) * TOP_SHARE))
-    top_a, top_b = (np.argpartition(own, -top)[-top:] for own in (a, b))
-    means = ([own[name].mean() for name in first] for own in (first, second))
+    top_a, top_b = (np.argpartition(values, -top)[-top:] for values in (a, b))
+    means = ([fisher[name].mean() for name in first] for fisher in (first, second))
     return {
         "weights": spearmanr(a, b).statistic,
         "top_overlap": len(np.intersect1d(top_a, top_b)) / top,

@@ -75,7 +75,9 @@ class Keys:
 
     def name_of(self, key: str) -> str | None:
         """Return the variable that sets this key, or None if it is neither of them."""
-        return next((name for name, own in self.hashes.items() if hmac.compare_digest(own, _hash(key))), None)
+        return next(
+            (name for name, hashed in self.hashes.items() if hmac.compare_digest(hashed, _hash(key))), None
+        )
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Access:
 
     def free_address(self) -> Address:
         """Return the address, with a port in place of 0, or raise unless it is free."""
-        with self.address.bound(KILLED_SECONDS * self.is_resumed) as listening:
+        with self.address.bound(KILLED_SECONDS if self.is_resumed else 0) as listening:
             return replace(self.address, port=listening.getsockname()[1])
 
 

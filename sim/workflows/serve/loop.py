@@ -41,9 +41,11 @@ def serve(
         assets = server_assets(config, corpus, directory)
         if needs_gate:
             config = with_default_gate(config, assets.gate_samples)
-            few = ", since there are few calibration questions" * (config.gate.budget != DEFAULT_BUDGET)
+            is_default = config.gate.budget == DEFAULT_BUDGET
+            few = "" if is_default else ", since there are few calibration questions"
             observer.note(f"The gate is on, with gate.budget={config.gate.budget:g}{few}.")
-        assets.admit(resolved := ResolvedConfig(config, is_serving=True))
+        resolved = ResolvedConfig(config, is_serving=True)
+        assets.admit(resolved)
         for warning in assets.start_warnings:
             observer.warn(warning)
         if config.cluster.local:

@@ -35,7 +35,8 @@ class Mailbox:
         """Wait for a request's result, which may be a `Rejection`."""
         if self.server_id is None:
             return STARTING
-        if len(self) >= self._most + RESERVED * (not isinstance(request, QueryRequest | FeedbackRequest)):
+        reserved = 0 if isinstance(request, QueryRequest | FeedbackRequest) else RESERVED
+        if len(self) >= self._most + reserved:
             return OVERLOADED
         ticket = uuid.uuid4().hex
         self._queued[ticket], self._futures[ticket] = request, asyncio.get_running_loop().create_future()

@@ -46,7 +46,7 @@ class HttpMetrics:
         }
         families = [
             kind(f"{PREFIX}_{name}", meaning, value)
-            for kind, own in ((CounterMetricFamily, totals), (GaugeMetricFamily, levels))
-            for name, (meaning, value) in own.items()
+            for kind, figures in ((CounterMetricFamily, totals), (GaugeMetricFamily, levels))
+            for name, (meaning, value) in figures.items()
         ]
         return generate_latest(SimpleNamespace(collect=lambda: families)) + generate_latest(self._registry)

@@ -18,9 +18,17 @@ from strategies import Query
 Body = TypeVar("Body", bound=BaseModel)
 MOST_MESSAGES = 2048
 STATUSES = {
-    **{"invalid_request": 400, "unsupported_parameter": 400, "invalid_api_key": 401, "wrong_key": 403},
-    **{"not_found": 404, "wrong_method": 405, "expired": 410, "too_large": 413, "overloaded": 429},
-    **{"failed": 500, "unavailable": 503},
+    "invalid_request": 400,
+    "unsupported_parameter": 400,
+    "invalid_api_key": 401,
+    "wrong_key": 403,
+    "not_found": 404,
+    "wrong_method": 405,
+    "expired": 410,
+    "too_large": 413,
+    "overloaded": 429,
+    "failed": 500,
+    "unavailable": 503,
 }
 WITHOUT_EFFECT = (
     "user",
@@ -56,13 +64,8 @@ class RequestError(Exception):
 
     def body(self) -> dict[str, Any]:
         """Return the error in OpenAI's format."""
-        kind = (
-            "server_error"
-            if self.status >= 500
-            else "rate_limit_error"
-            if self.status == 429
-            else "invalid_request_error"
-        )
+        client_error = "rate_limit_error" if self.status == 429 else "invalid_request_error"
+        kind = "server_error" if self.status >= 500 else client_error
         return {"error": {**vars(self.rejection), "type": kind}}
 
 
@@ -92,7 +95,8 @@ class Chat(BaseModel, extra="allow", strict=True):
                 message = f"'{name:.80}' cannot be honoured: {reason}. Leave it out{remedy}."
                 raise RequestError(Rejection("unsupported_parameter", message, name[:80]))
         try:
-            query = Query(*as_query(messages := messages_in(self.messages), None))
+            messages = messages_in(self.messages)
+            query = Query(*as_query(messages, None))
             check_texts(*vars(query).values())
             if not query.question:
                 raise ValueError("the user's last turn is empty")
@@ -137,7 +141,8 @@ class Verdict(BaseModel, extra="forbid", strict=True):
 
 def number_of(id: str, server_id: str) -> int:
     """Return the number in a reply's id, or raise unless that is one of this server's."""
-    if not (found := re.fullmatch(rf"chatcmpl-{server_id}-([0-9]{{1,18}})", id)):
+    found = re.fullmatch(rf"chatcmpl-{server_id}-([0-9]{{1,18}})", id)
+    if not found:
         raise RequestError(Rejection("not_found", "No reply of this server has that id.", "id"))
     return int(found[1])
 
@@ -185,7 +190,9 @@ def completion_events(body: dict[str, Any], options: StreamOptions | None) -> It
         {"choices": [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}]}
         for delta, reason in [*steps, ({}, choice["finish_reason"])]
     ]
-    for chunk in chunks + [{"choices": [], "usage": body["usage"]}] * has_usage:
+    if has_usage:
+        chunks.append({"choices": [], "usage": body["usage"]})
+    for chunk in chunks:
         yield f"data: {json.dumps(shared | {'object': 'chat.completion.chunk'} | chunk)}\n\n"
     yield "data: [DONE]\n\n"
 
@@ -203,13 +210,13 @@ def versions_body(status: Status) -> dict[str, Any]:
         if entry.version is None:
             refused.append(shared | {"reason": entry.refusal})
         else:
-            own = {
+            version = {
                 "version": entry.version,
                 "parent": status.parent(entry.version),
                 "live": entry.version == status.live,
                 "restorable": entry.is_stored,
             }
-            versions.append(own | shared)
+            versions.append(version | shared)
     return {
         "object": "list",
         "live": status.live,

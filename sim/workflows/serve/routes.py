@@ -109,7 +109,8 @@ class Routes:
         return _json(versions_body(await self._submit(StatusRequest())))
 
     async def _restore(self, request: Request) -> Response:
-        if not re.fullmatch(r"[0-9]{1,18}", number := request.path_params["number"]):
+        number = request.path_params["number"]
+        if not re.fullmatch(r"[0-9]{1,18}", number):
             raise RequestError(Rejection("not_found", "A version is named by its number."))
         return _json(versions_body(await self._submit(RestoreRequest(int(number)))))
 
@@ -169,7 +170,8 @@ class Routes:
         return bytes(content)
 
     async def _submit(self, request: requests.Request) -> Any:
-        if isinstance(result := await self.mailbox.submit(request), Rejection):
+        result = await self.mailbox.submit(request)
+        if isinstance(result, Rejection):
             raise RequestError(result)
         return result
 

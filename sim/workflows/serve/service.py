@@ -109,13 +109,17 @@ class Service:
 
     def handle(self, requests: Mapping[str, Request]) -> dict[str, Any]:
         """Carry out requests, and return each one's result under the same key."""
-        queries = {key: each for key, each in requests.items() if isinstance(each, QueryRequest)}
-        feedback = {key: each for key, each in requests.items() if isinstance(each, FeedbackRequest)}
+        queries: dict[str, QueryRequest] = {}
+        feedback: dict[str, FeedbackRequest] = {}
         results: dict[str, Any] = {}
-        if not (queries or feedback):
+        if not any(isinstance(request, QueryRequest | FeedbackRequest) for request in requests.values()):
             self._server.call(Server.ping)  # Or only a client would find out that it has died.
         for key, request in requests.items():
             match request:
+                case QueryRequest():
+                    queries[key] = request
+                case FeedbackRequest():
+                    feedback[key] = request
                 case RestoreRequest():
                     results[key] = self._restore(request.version)
                 case ReviewRequest():
@@ -141,7 +145,8 @@ class Service:
         """End the episode if its update is over or, without one, if it is full or its feedback has waited."""
         if self.seconds_to_wait():
             return
-        before, (release, events) = self.live, self._server.call(Server.poll)
+        before = self.live
+        release, events = self._server.call(Server.poll)
         self._append(events)
         if self._update and self._update.result():
             self._state.trainer = self._episode
@@ -197,7 +202,7 @@ class Service:
         self._state.deployment = state
         self._thin_versions()
         self._state.save(self._directory)
-        stored = [each.episode for each in self._state.activity.updates if each.is_stored]
+        stored = [entry.episode for entry in self._state.activity.updates if entry.is_stored]
         self.training.keep_only({*stored, self._state.trainer})
         if self._log.is_full:
             ids = self._log.rotate(self._episode), self._log.oldest_query()
@@ -209,7 +214,8 @@ class Service:
         return {*ids_of(self._state.deployment.backlog.entries), *self._state.activity.unlearned}
 
     def _begin_update(self) -> None:
-        self._append(events := self._server.call(Server.prepare_update))
+        events = self._server.call(Server.prepare_update)
+        self._append(events)
         self._update = self.training.update(self._episode, self._state.trainer) if events else None
 
     def _list(self, release: Release) -> None:
@@ -277,7 +283,8 @@ class Service:
         return receipts
 
     def _review(self, request: ReviewRequest) -> Receipt | Rejection:
-        if (entry := self._state.activity.unlearned.get(request.id)) is None:
+        entry = self._state.activity.unlearned.get(request.id)
+        if entry is None:
             return Rejection("not_found", "No feedback on that reply is held or set aside.", "id")
         if request.approves:
             return self._receive([resent(request.id, entry, self._config.model.abstention, by_admin=True)])[0]

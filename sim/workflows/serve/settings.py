@@ -14,6 +14,7 @@ from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.changes import changed_settings, inherited_settings
 from sim.results.directory import CLAIM, SUMMARY
+from sim.results.migrations import current_serve_settings, read_versioned
 
 DEFAULT_BUDGET = 5.0
 LIVE = {
@@ -55,8 +56,6 @@ def resumed_config(directory: Path, run: Path | None, overrides: Overrides) -> C
 
     It names no run and no log, since the folder holds what the server took from those.
     """
-    from sim.results.migrations import current_serve_settings, read_versioned  # It imports pandas.
-
     saved = read_yaml(directory / CLAIM, "config")
     if run and not saved["start_from"]:
         raise InputError(f"Cannot resume {directory} with {run}: it started from f_0.")
@@ -79,7 +78,8 @@ def keeps_inputs(directory: Path) -> bool:
 def with_default_gate(config: Config, samples: Mapping[str, Sequence[Sample]]) -> Config:
     """Return the config with the default budget, or with the smallest that these questions can show."""
     asked = min(config.gate.size, len(next(iter(samples.values()), ())))
-    if (budget := max(DEFAULT_BUDGET, ceil(300 / max(asked, 1)))) >= 100:
+    budget = max(DEFAULT_BUDGET, ceil(300 / max(asked, 1)))
+    if budget >= 100:
         raise InputError(
             f"A server has a gate, and the data leaves it only {asked} calibration questions. "
             "Add data.upstream, or serve without a gate with gate.budget=null."
@@ -88,18 +88,18 @@ def with_default_gate(config: Config, samples: Mapping[str, Sequence[Sample]]) -
 
 
 def _of_run(folder: Path) -> dict[str, Any]:
-    from sim.results.migrations import current_serve_settings
     from sim.results.run import Run  # Checking a config should not wait for pandas.
 
     if (folder / SERVER_STATE).exists():
         raise InputError(f"{folder} is a server's folder. To go on with it, add --resume.")
     if (folder / "ship" / SUMMARY).exists():
         raise InputError(f"{folder} is a comparison. The run that it recommends is {folder / 'ship'}.")
-    (run := Run(folder)).check_final_version()
-    own = {"start_from": str(run.path)} | current_serve_settings(run.summary["format"], run.config)
-    if commit := run.summary.get("commits", {}).get(run.config["model"]["name"]):
-        own["model.revision"] = commit
+    run = Run(folder)
+    run.check_final_version()
+    settings = {"start_from": str(run.path)} | current_serve_settings(run.facts.format, run.config)
+    if commit := run.facts.commits.get(run.config["model"]["name"]):
+        settings["model.revision"] = commit
     gate = run.config.get("gate", {})
     if any(gate.get(key) is not None for key in ("budget", "nfr")) and not run.config.get("start_from"):
-        own["gate.reference"] = "base"  # Or the server could spend the run's budget once more.
-    return own
+        settings["gate.reference"] = "base"  # Or the server could spend the run's budget once more.
+    return settings

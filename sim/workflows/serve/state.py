@@ -35,7 +35,8 @@ class ServerState:
     @classmethod
     def load(cls, directory: Path) -> Self | None:
         """Return the saved state, or None if the server has yet to save one."""
-        if not (file := directory / SERVER_STATE).exists():
+        file = directory / SERVER_STATE
+        if not file.exists():
             return None
         try:
             return TypeAdapter(cls).validate_python(current_server(read_versioned(file), directory))

@@ -80,7 +80,8 @@ class Training:
         self._thread.shutdown()
 
     def _submit(self, job: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        self._jobs.append(future := self._thread.submit(job, *arguments))
+        future = self._thread.submit(job, *arguments)
+        self._jobs.append(future)
         return future
 
     def _update(self, episode: int, before: int) -> bool:
