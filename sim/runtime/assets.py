@@ -29,7 +29,7 @@ from sim.results.migrations import misses_first_matrices
 from sim.results.run import Run
 from sim.runtime.base_model import is_untrained, make_ready
 from sim.runtime.calibration import calibration_warnings
-from sim.runtime.gate import questions_needed
+from sim.runtime.deployment.gate import questions_needed
 from sim.runtime.memory import GIB, MemoryEstimate, estimate_memory
 from sim.runtime.observer import Observer
 from sim.runtime.server_inputs import ServerInputs, replayed_server, without_stream

@@ -13,7 +13,7 @@ from cluster.snapshot import DamagedError
 from sim.results.directory import CHECKPOINTS
 from sim.results.migrations import move_trial_checkpoint
 from sim.results.writer import RunTotals
-from sim.runtime.deployment import DeploymentState
+from sim.runtime.deployment.coordinator import DeploymentState
 from sim.runtime.observer import Observer
 from sim.runtime.store import StoredVersion, VersionStore, episode_name
 from strategies import Answer

@@ -21,16 +21,16 @@ from sim.core.samples import Reply, Sample
 from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.activity import MOST_SET_ASIDE
-from sim.runtime.deployment import Deployment, DeploymentState, Release
+from sim.runtime.deployment.coordinator import Deployment, DeploymentState, Release
+from sim.runtime.deployment.gate import Gate
+from sim.runtime.deployment.inbox import Inbox
+from sim.runtime.deployment.replica import Replica
+from sim.runtime.deployment.schedule import MOST_WAITING, Schedule
+from sim.runtime.deployment.screen import Screen
+from sim.runtime.deployment.update import GatedUpdate
 from sim.runtime.export import save_version
-from sim.runtime.gate import Gate
-from sim.runtime.inbox import Inbox
-from sim.runtime.replica import Replica
 from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Receipt, Rejection
-from sim.runtime.schedule import MOST_WAITING, Schedule
-from sim.runtime.screen import Screen
 from sim.runtime.store import Lineage, StoredVersion
-from sim.runtime.updater import GatedUpdate
 from sim.runtime.version import Version
 from sim.tasks.base import Task
 from strategies import Answer, Feedback, Query

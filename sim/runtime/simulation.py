@@ -17,7 +17,7 @@ from sim.results.writer import RunWriter
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
 from sim.runtime.checkpoint_store import Progress
-from sim.runtime.deployment import Release
+from sim.runtime.deployment.coordinator import Release
 from sim.runtime.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server

@@ -7,7 +7,7 @@ from sim.resolve.load import load_config
 from sim.results.changes import changed_settings, inherited_settings
 from sim.results.migrations import RAISED_IN_FORMAT_3, current_deployment, current_serve_settings
 from sim.results.writer import write_config
-from sim.runtime.schedule import Backlog
+from sim.runtime.deployment.schedule import Backlog
 
 
 def group(*errors, successes=()):

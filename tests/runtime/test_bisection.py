@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sim.runtime.bisection import MOST_TRIALS, passing_part, split_point
+from sim.runtime.deployment.bisection import MOST_TRIALS, passing_part, split_point
 from strategies import Example
 
 ROWS = [Example((number,), (), ()) for number in range(8)]

@@ -10,7 +10,7 @@ from sim.core.errors import InputError
 from sim.core.samples import Sample
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.gate import Gate, questions_needed
+from sim.runtime.deployment.gate import Gate, questions_needed
 from sim.scorers.builtin import Exact
 from sim.scorers.judge import Judge
 from strategies import Answer

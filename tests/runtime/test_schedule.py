@@ -6,7 +6,7 @@ from cluster.errors import TrainingError
 from sim.core.errors import InputError
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.schedule import Pending, Schedule, episode_of
+from sim.runtime.deployment.schedule import Pending, Schedule, episode_of
 from sim.runtime.server import Server, ServerSpec
 from strategies import Example, Feedback, Query
 

@@ -3,7 +3,7 @@
 import pytest
 
 import sim
-from sim.runtime.labels import LabelRules
+from sim.runtime.deployment.labels import LabelRules
 from sim.runtime.requests import Receipt
 from tests.serving.test_replay import assert_replays
 from tests.support.service import service
@@ -93,7 +93,7 @@ def test_junk_cannot_fill_the_head_even_where_clients_may_add_labels(run, tmp_pa
 
 
 def test_feedback_is_not_acknowledged_once_too_much_is_held(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("sim.runtime.screen.MOST_HELD", 2)
+    monkeypatch.setattr("sim.runtime.deployment.screen.MOST_HELD", 2)
     with service(tmp_path / "server", run.path) as caller:
         replies = [caller.ask(f"login {n}") for n in range(3)]
         found = [caller.feedback(reply, answer="junk") for reply in (*replies, replies[0])]

@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from sim.config.schema import ServeConfig
-from sim.runtime.deployment import ancestors
+from sim.runtime.deployment.coordinator import ancestors
 from sim.workflows.serve.retention import WEEK, versions_to_keep
 
 

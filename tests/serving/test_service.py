@@ -11,9 +11,9 @@ import sim
 from cluster.snapshot import Snapshot
 from sim.core.samples import Reply
 from sim.data.logs.events import events_in, segments_of
-from sim.runtime.inbox import Inbox
+from sim.runtime.deployment.inbox import Inbox
+from sim.runtime.deployment.schedule import Pending
 from sim.runtime.requests import FeedbackRequest, QueryRequest, Receipt
-from sim.runtime.schedule import Pending
 from sim.tasks.classify.task import Classify
 from strategies import Answer, Feedback, Query
 from tests.support.command import ROOT

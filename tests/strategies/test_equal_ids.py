@@ -2,7 +2,7 @@
 
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.schedule import Pending, Schedule
+from sim.runtime.deployment.schedule import Pending, Schedule
 from strategies import Example, Feedback, ReplayMemory, Reservoir
 
 UNKNOWN = (3, 2, 1)

@@ -21,7 +21,8 @@ from sim.results.migrations import current_events
 from sim.results.writer import as_yaml, write_config
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
-from sim.runtime.deployment import Release, ancestors
+from sim.runtime.deployment.coordinator import Release, ancestors
+from sim.runtime.deployment.schedule import MOST_WAITING, ids_of
 from sim.runtime.observer import Observer
 from sim.runtime.requests import (
     FeedbackRequest,
@@ -33,7 +34,6 @@ from sim.runtime.requests import (
     ReviewRequest,
     StatusRequest,
 )
-from sim.runtime.schedule import MOST_WAITING, ids_of
 from sim.runtime.server import Server
 from sim.runtime.startup import start_deployment
 from sim.runtime.store import VersionStore, episode_name

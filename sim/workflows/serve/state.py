@@ -13,7 +13,7 @@ from sim.core.files import SERVER_STATE, write_whole
 from sim.results.activity import Activity
 from sim.results.directory import BASE_ANSWERS
 from sim.results.migrations import FORMAT, current_server, read_versioned
-from sim.runtime.deployment import DeploymentState
+from sim.runtime.deployment.coordinator import DeploymentState
 from strategies import Answer
 
 

@@ -1,4 +1,4 @@
-"""A deployed model that learns from feedback. It does not know whether its callers are simulated."""
+"""The coordinator of a deployment: its log, its feedback and its releases."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,11 +10,11 @@ from cluster.ranks import trained_weights
 from sim.core.errors import InputError
 from sim.core.samples import Reply, Sample, Unfinished
 from sim.data.logs.events import Event, feedback_of, reply_of
-from sim.runtime.gate import GateResult
-from sim.runtime.inbox import Inbox
-from sim.runtime.schedule import Backlog, Pending, Schedule, ids_of
+from sim.runtime.deployment.gate import GateResult
+from sim.runtime.deployment.inbox import Inbox
+from sim.runtime.deployment.schedule import Backlog, Pending, Schedule, ids_of
+from sim.runtime.deployment.update import GatedUpdate
 from sim.runtime.store import Lineage
-from sim.runtime.updater import GatedUpdate
 from sim.runtime.version import Version
 from sim.scorers.base import Case
 from strategies import Answer, Feedback, Query

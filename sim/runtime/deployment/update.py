@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from cluster.handles import Handle
 from cluster.rank import Rank, Update, same_responders
 from cluster.ranks import trained_weights
-from sim.runtime.bisection import passing_part
-from sim.runtime.gate import DIVERGED, Gate, GateResult
-from sim.runtime.schedule import Pending, Row, episode_of
+from sim.runtime.deployment.bisection import passing_part
+from sim.runtime.deployment.gate import DIVERGED, Gate, GateResult
+from sim.runtime.deployment.schedule import Pending, Row, episode_of
 from sim.runtime.version import Version
 
 Rows = frozenset[Row]

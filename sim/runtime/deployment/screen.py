@@ -9,8 +9,8 @@ from sim.core.samples import FLAWS, Reply, Sample, Unfinished
 from sim.resolve.load import responds
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.activity import MOST_HELD
-from sim.runtime.deployment import Deployment
-from sim.runtime.labels import LONGEST_LABEL, LabelRules
+from sim.runtime.deployment.coordinator import Deployment
+from sim.runtime.deployment.labels import LONGEST_LABEL, LabelRules
 from sim.runtime.requests import FeedbackRequest, Receipt, Rejection
 from sim.scorers.normalise import normalise_label
 from strategies import Feedback
