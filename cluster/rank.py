@@ -206,6 +206,11 @@ class Rank:
         with self._working():
             return [*self.trainer.spec.inherited, *map(save_responder, self.trainer.responders())]
 
+    def losses(self, rows: Sequence[Example]) -> list[float]:
+        """Return each row's training loss under the present weights, without dropout."""
+        with self._working():
+            return self.trainer.learner.losses(rows)
+
     def fisher(self, rows: Sequence[Example]) -> Weights:
         """Return the Fisher of the present weights, on `rows`."""
         with self._working():

@@ -10,7 +10,7 @@ from sim.config.layers import Layer, flatten, nest, read_yaml
 from sim.config.schema import Config
 from sim.results.directory import CLAIM
 from sim.results.fisher_file import FISHER_OPTION
-from sim.tasks.builtin import TASKS
+from sim.results.migrations import earlier_defaults
 
 PATHS = (
     "model.name",
@@ -32,25 +32,13 @@ FINGERPRINTS = {
     "code": "your own code or Fisher file",
     "imports": "a module that your own code imports",
 }
-AS_THEY_WERE_SAVED = {"data.split_by": "context", "stream.part": "all"}
-"""For each of these keys that a saved config lacks, the value that gives the pools and the stream it had."""
-CHANGED_DEFAULTS = (
-    "gate.retries",
-    "serve.keep_versions",
-    "similarity.threshold",
-)
-"""The keys that had another default in format 2. A command that goes on keeps their saved values."""
 
 
 def inherited_settings(directory: str | Path | None) -> Layer:
     """Return the lowest layer of a command that goes on in `directory`, so that its pools and stream stay."""
     file = Path(directory or "").expanduser() / CLAIM
     saved = flatten(read_yaml(file, "config")) if directory and file.is_file() else {}
-    task = TASKS.get(saved.get("task", ""))
-    splits = bool(saved) and not (task and "data.split_by" in task.ignored_keys)
-    keys = ["data.split_by"] * splits + ["stream.part"] * bool(saved.get("stream.log"))
-    kept = {key: saved[key] for key in CHANGED_DEFAULTS if key in saved}
-    return Layer(nest(kept | {key: saved.get(key, AS_THEY_WERE_SAVED[key]) for key in keys}))
+    return Layer(nest(earlier_defaults(saved)))
 
 
 def changed_settings(

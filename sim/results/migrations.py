@@ -122,7 +122,7 @@ def read_snapshot(file: Path) -> "Snapshot":
     """Read the version that is stored as `file`, or as an earlier format had it. Its tree has a `head`."""
     from cluster.snapshot import DamagedError, Snapshot
 
-    if not file.exists():  # A server of format 2 or 3 kept a folder for each version.
+    if not file.exists():  # Up to format 3, a server and `pretrain` kept a folder for each version.
         snapshot = _read_state_folder(file.with_suffix(""))
     else:
         try:
@@ -131,14 +131,6 @@ def read_snapshot(file: Path) -> "Snapshot":
             snapshot = _read_checkpoint(file)
     snapshot.tree.setdefault("head", {"format": FORMAT})
     return snapshot
-
-
-def upgrade_job_checkpoints(root: Path, name: str) -> None:
-    """Rewrite each checkpoint that a `pretrain` of formats 1 to 3 left under `root` as a file `name`."""
-    for index in list(root.rglob("state.json")):
-        _read_state_folder(index.parent).write(index.with_name(name))
-        index.unlink()
-        index.with_suffix(".safetensors").unlink()
 
 
 def move_trial_checkpoint(directory: Path) -> None:

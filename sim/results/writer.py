@@ -12,13 +12,12 @@ from importlib.metadata import version
 from pathlib import Path
 from shutil import rmtree
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import yaml
 
-from cluster.folders import SHARDS, Folder
-from cluster.shipping import Files, unpack
+from cluster.folders import Folder
 from sim.config.schema import Config
 from sim.core.files import DRAFT, RESPONDER, flush, follow_umask, make_private, private, write_whole
 from sim.metrics.scorecard import Metrics, Scorecard
@@ -37,9 +36,6 @@ from sim.results.model_card import write_model_card
 from sim.results.run import Run
 from sim.results.summary import Latency, Status, Summary, Updates
 from sim.version import VERSION
-
-if TYPE_CHECKING:  # It imports torch.
-    from cluster.snapshot import Snapshot
 
 Row = Mapping[str, Any]
 
@@ -117,8 +113,8 @@ class RunWriter:
         self._rewind({}, totals)
         self._write_csv([["episode", *self.card.by_key]])
 
-    def take_over(self, sizes: Mapping[str, int], totals: RunTotals, files: Files) -> Run:
-        """Go on from where an earlier attempt's tables had these `sizes`, or from its `files`."""
+    def take_over(self, sizes: Mapping[str, int], totals: RunTotals) -> Run:
+        """Go on from where an earlier attempt's tables had these `sizes`."""
         if not self.totals.history:  # It was another process's, so its time is not in ours.
             self.started -= totals.seconds["total"]
             totals.seconds["startup"] += self._startup
@@ -127,8 +123,6 @@ class RunWriter:
         is_outdated = any(list(row) != list(self.card.by_key) for row in totals.history[:1])
         totals.history[:] = [{key: row.get(key) for key in self.card.by_key} for row in totals.history]
         self._rewind(sizes, totals)
-        unpack(files, self.directory)
-        make_private(*(self.directory / name for name in files))
         if is_outdated:
             rows = [[episode, *row.values()] for episode, row in enumerate(totals.history)]
             self._write_csv([["episode", *self.card.by_key], *rows], mode="w")
@@ -161,15 +155,6 @@ class RunWriter:
         """Append rows to one of the run's JSON Lines files."""
         with private(self.directory / name).open("a") as file:
             file.write("".join(json.dumps(row) + "\n" for row in rows))
-
-    def add_strategy_state(self, take: Callable[[Folder], "Snapshot"]) -> None:
-        """Save the state that `take` returns. It gets a folder for the ranks' shards."""
-        file = self.directory / STRATEGY_STATE
-        shards = Folder.empty(file.with_suffix(SHARDS))
-        take(shards).write(file)
-        make_private(file, *shards.path.iterdir())
-        if not any(shards.path.iterdir()):
-            shards.path.rmdir()
 
     def add_model(self, write: Callable[[Folder], None]) -> None:
         """Have `write` fill a draft folder, and then put the folders that it made in their places."""

@@ -166,12 +166,12 @@ class RunAssets:
             resolved.fisher_files[path] = self._fisher_files.setdefault(path, resolved.fisher_files[path])
 
     def estimate(self, resolved: ResolvedConfig, device: str) -> MemoryEstimate | None:
-        """Return the memory that a run would take on `device`, or None while f_0 has yet to be made."""
+        """Return the memory that a run would take on `device`, or None if f_0 has no weights (yet)."""
         from sim.models.sizes import (
             sizes_of,  # The run's start overlaps transformers' import with other work.
         )
 
-        if is_untrained(self.task):
+        if is_untrained(self.task) or not self.task.language_model.has_weights:
             return None
         pretrained = self.task.training(resolved.config.model).pretrained
         if device == "cuda" and pretrained.config.precision == "auto":  # This node may have no GPU to ask.

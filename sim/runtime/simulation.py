@@ -186,12 +186,11 @@ class Simulation:
     def _catch_up(self, checkpoint: StoredVersion, baseline: Metrics) -> None:
         progress: Progress = checkpoint.progress
         self.episode = progress.episode
-        earlier = self.writer.take_over(progress.sizes, progress.totals, {})
-        predictions, updates = list(earlier.queries.get("prediction", [])), earlier.updates.get("episode", [])
+        earlier = self.writer.take_over(progress.sizes, progress.totals)
         pending = self.actors.simulator.call(
-            Simulator.catch_up,
-            predictions,
-            list(map(int, updates)),
+            Simulator.resume,
+            earlier.queries.to_dict("records"),
+            list(map(int, earlier.updates.get("episode", []))),
             progress.totals.history,
             earlier.sources.to_dict("records"),
         )
