@@ -28,7 +28,8 @@ def cached_pools(inputs: object, build: Callable[[], Pools]) -> Pools:
     # Its pickle is only hashed. That is quicker than its text, and at worst it differs for equal inputs.
     hashed = hashlib.sha256(pickle.dumps(inputs)).hexdigest()
     key = digest(hashed, [file.read_text(encoding="utf-8") for file in CODE], version("transformers"))
-    folder, codec = cache_path("pools"), TypeAdapter(Pools)
+    folder = cache_path("pools")
+    codec = TypeAdapter(Pools)
     file = folder / f"{key}.json"
     with suppress(OSError):
         os.utime(file)

@@ -64,7 +64,9 @@ class _Scanner:
     """A position in a text, of which it holds little more than the value that it is reading."""
 
     def __init__(self, file: TextIO) -> None:
-        self._file, self._text, self._start = file, "", 0
+        self._file = file
+        self._text = ""
+        self._start = 0
         self.line = 1
 
     def peek(self) -> str:

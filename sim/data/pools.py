@@ -128,7 +128,9 @@ class Fitter:
 
 def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> Pools:
     """Split a corpus into pools. A log takes the place of the stream's, and no test set overlaps it."""
-    config, fitter, split = task.config, Fitter(task), _split(task, corpus)
+    config = task.config
+    fitter = Fitter(task)
+    split = _split(task, corpus)
     logged = list(map(fitter.logged, log))
     # Both before and after shortening, since either side may be a shortened copy of the other.
     in_log = set(map(task.group, [*log, *logged]))
@@ -151,7 +153,8 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
         return taken
 
     tested = config.eval.pool
-    evolving, upstream = take(tested, "evolving"), take(tested, "upstream", "upstream_test")
+    evolving = take(tested, "evolving")
+    upstream = take(tested, "upstream", "upstream_test")
     of_log = split_log(config, logged, task.group)
     tested_in_log = of_log.test if tested == "test" else of_log.calibration
     if tested_in_log:
@@ -223,7 +226,8 @@ def pretraining_samples(
     task: PoolRules, corpus: Corpus, validation_size: int
 ) -> tuple[list[Sample], list[Sample]]:
     """Return what f_0 may be trained on, which shares no group with a held-out pool, and samples to check."""
-    fitter, split = Fitter(task), _split(task, corpus)
+    fitter = Fitter(task)
+    split = _split(task, corpus)
 
     def samples(pools: Sequence[str], roles: Sequence[str]) -> Iterator[Sample]:
         for pool, role in product(pools, roles):

@@ -119,7 +119,8 @@ def explained(error: ValueError | RecursionError) -> str:
     if not isinstance(error, ValidationError):
         return str(error).rstrip(".")
     problem = error.errors()[0]
-    column, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    column = ".".join(map(str, problem["loc"]))
+    cause = problem["msg"].removeprefix("Value error, ")
     if not column:
         return cause
     if problem["type"] == "missing":

@@ -65,7 +65,8 @@ def check_enough_to_compare(config: Config, pools: Pools) -> None:
 
 def _of_feedback(pools: Pools) -> Iterator[str]:
     """Yield a warning for each way in which a log's feedback may be too little to decide by."""
-    replayed, held_out = sum(sample.judged for sample in pools.stream.log), len(pools.held_out[LATER])
+    replayed = sum(sample.judged for sample in pools.stream.log)
+    held_out = len(pools.held_out[LATER])
     if min(replayed, held_out) < ENOUGH_ANSWERS:
         yield (
             f"The log may have too little feedback to tell whether to update: {replayed:,} replayed and "

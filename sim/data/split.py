@@ -177,7 +177,8 @@ def _test_articles(articles: Articles, share: float, seed: int) -> dict[str, str
 def _assign_articles(articles: Articles, shares: Mapping[str, float], seed: int) -> dict[str, str]:
     """Give each held-out pool whole articles, while there are some to spare, and assign the other groups."""
     articles = {key: article or key for key, article in articles.items()}
-    titles, waiting = _shuffled_titles(articles, seed), dict(shares)
+    titles = _shuffled_titles(articles, seed)
+    waiting = dict(shares)
     owners: dict[str, str] = {}
     for pool in HELD_OUT:
         left = titles[len(owners) :]

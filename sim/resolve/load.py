@@ -157,7 +157,8 @@ def without_idle_options(config: Config) -> Config:
 
 def options_in_use(config: Config) -> dict[str, Options]:
     """Return the options of each strategy part and trigger of a config, by name."""
-    parts, triggers = parts_of(config), triggers_of(config)
+    parts = parts_of(config)
+    triggers = triggers_of(config)
     if shared := set(parts) & set(triggers):
         raise InputError(f"A strategy and a trigger are both named '{shared.pop()}'. Set another `name`.")
     return {name: options for group in (parts, triggers) for name, (_, options) in group.items()}

@@ -45,7 +45,8 @@ class ResolvedConfig:
         self.fisher_labels = {path: read_label(Path(path)) for path in paths}
         self.fisher_files = {path: Folder(Path(path).parent, only=Path(path).name) for path in paths}
         labels = [label.model_dump() for label in self.fisher_labels.values()]
-        code, imports = users_code(methods), imported_code(methods)
+        code = users_code(methods)
+        imports = imported_code(methods)
         components = [*users_code(self.components.classes), *imported_code(self.components.classes)]
         self.fingerprints = {
             "components": digest(components) if components else None,

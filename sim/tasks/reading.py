@@ -63,7 +63,8 @@ def read_corpus(task: Reader, read: Callable[[str, Source], Sequence[Sample]] | 
     """Return the samples of every source. `read`, given a role too, takes the place of `read_source`."""
     corpus: Corpus = {role: {} for role in task.roles}
     for role, source in sources_of(task):
-        domains, name = defaultdict(list), source_name(source)
+        domains = defaultdict(list)
+        name = source_name(source)
         for sample in read(role, source) if read else read_source(task, source):
             domains[sample.source or name].append(sample)
         for domain, members in domains.items():

@@ -62,7 +62,9 @@ class Inspection:
 
 def inspect_log(log: Log, progress: ProgressReport) -> Inspection:
     """Read a log to its end, past any bad row."""
-    found, inputs, ids = Inspection(), set[int](), set[int]()
+    found = Inspection()
+    inputs = set[int]()
+    ids = set[int]()
     labels: dict[int, list[_Label]] = defaultdict(list)
     conflicting: set[int] = set()
     entries = log.entries(lambda error: found.errors.append(str(error)))

@@ -80,7 +80,8 @@ def row_exchange(request: Request, reply: Response, record: Record, shape: Shape
         while last >= 0 and turns[last].role != "assistant":
             last -= 1
     if last >= 0 and turns[last].role == "assistant":
-        request, later = request._replace(turns=turns[:last]), tuple(turns[last + 1 :])
+        request = request._replace(turns=turns[:last])
+        later = tuple(turns[last + 1 :])
         begun = turns[last].text
         if not reply.text:
             reply = last_reply([turns[last]])
@@ -95,7 +96,9 @@ def row_exchange(request: Request, reply: Response, record: Record, shape: Shape
 
 def earlier_exchanges(request: Request) -> Iterator[Exchange]:
     """Yield an exchange for each reply in text that a request's conversation already holds."""
-    turns, number, is_asked = request.turns, 0, False
+    turns = request.turns
+    number = 0
+    is_asked = False
     for index, turn in enumerate(turns):
         if turn.role == "user":
             is_asked = bool(turn.text.strip())

@@ -57,7 +57,8 @@ def _present_in(source: Source, data: DataConfig) -> ColumnsConfig:
     wanted = {field: name for field, name in data.columns.given.items() if field in SHARED_FIELDS}
     if not wanted:
         return ColumnsConfig()
-    usual, named = Layouts(DataConfig(layout=data.layout)).table_columns(), Layouts(data).table_columns()
+    usual = Layouts(DataConfig(layout=data.layout)).table_columns()
+    named = Layouts(data).table_columns()
     header = Columns(one_of=[*usual.one_of, *named.one_of], others=usual.optional)
     found: dict[str, str] = {}
     for _, row in islice(rows_of(source, readers_for(header)), ROWS_TO_FIND_A_COLUMN):

@@ -86,7 +86,8 @@ def split_log(config: Config, log: Sequence[Sample], group: Callable[[Sample], s
 
     first = _one_of_each([as_known_at(cutoff, log[index]) for index in parts.first])
     keys = shuffled(set(map(group, first)), seed)
-    taught, corrected = set(map(group, learned)), {sample.query for sample in learned}
+    taught = set(map(group, learned))
+    corrected = {sample.query for sample in learned}
     fresh = [key for key in keys if key not in taught]
     recurs = len(fresh) < LEAST_FRESH_SHARE * len(keys)
     if recurs:

@@ -52,7 +52,9 @@ class Log:
     def __init__(
         self, path: str, data: DataConfig, later: str | None = None, task: TaskRecords | None = None
     ) -> None:
-        self.path, self._data, self._task = path, data, task
+        self.path = path
+        self._data = data
+        self._task = task
         self.layouts = Layouts(data)
         self.skipped: dict[str, list[str]] = defaultdict(list)
         """The places of what has been left out, by reason."""
@@ -93,7 +95,9 @@ class Log:
             self._task,
             later.only_corrects if self.feedback_files else None,
         )
-        column_maps, time, cut_off = set[ColumnMap](), None, []
+        column_maps = set[ColumnMap]()
+        time = None
+        cut_off = []
         for place, entry in _refusing_totals(self._joined(parser, later, refuse)):
             column_maps.add(entry.columns)
             if entry.sample.time is None and time is not None:
@@ -255,7 +259,9 @@ def _read_whole(log: Log, can_judge: bool) -> LoggedQueries:
 
 def _refusing_totals(entries: Iterator[tuple[str, Entry]]) -> Iterator[tuple[str, Entry]]:
     """Pass entries on. Where every real query has more than its input, a row with only that is no query."""
-    first_bare, may_be_bare, has_more = "", False, False
+    first_bare = ""
+    may_be_bare = False
+    has_more = False
     for place, entry in entries:
         sample = entry.sample
         if sample.id or sample.context.strip():

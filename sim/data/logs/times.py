@@ -135,13 +135,16 @@ class RowTimes:
 
     def __init__(self, data: DataConfig, records: Callable[[], Iterable[Record]]) -> None:
         """`records` is called only if one row alone has two readings."""
-        self._day_first, self._is_named, self._records = data.day_first, bool(data.columns.time), records
+        self._day_first = data.day_first
+        self._is_named = bool(data.columns.time)
+        self._records = records
         self._clocks: dict[str | None, Clock] = {}
         self._ascending: dict[str, bool] = {}
 
     def seconds(self, record: Record, column: str) -> float | None:
         """Return the time in a record's `column`, with the date beside it if that is a time of day."""
-        value, dates = _time_in(record, column), column.replace("time", "date")
+        value = _time_in(record, column)
+        dates = column.replace("time", "date")
         if dates != column and not is_empty(day := record.get(dates)):
             if is_empty(value):
                 return self._clock(dates).seconds(day)
@@ -218,7 +221,8 @@ def time_order(times: Any) -> Any:
     import numpy as np  # Checking a config without a log should not wait for it.
 
     seconds = np.asarray(times, dtype=float)
-    steps, rows = np.diff(seconds[~np.isnan(seconds)]), np.arange(len(seconds))
+    steps = np.diff(seconds[~np.isnan(seconds)])
+    rows = np.arange(len(seconds))
     if (steps < 0).any() and not (steps > 0).any():
         rows = rows[::-1]
     return rows[np.argsort(np.nan_to_num(seconds[rows], nan=-np.inf), kind="stable")]

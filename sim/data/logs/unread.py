@@ -15,7 +15,9 @@ from sim.data.logs.columns import ColumnMap
 from sim.data.logs.envelopes import parsed
 from sim.data.rows import column_name
 
-MOST_COLUMNS, MOST_VALUES, MOST_DEPTH = 1000, 20, 6
+MOST_COLUMNS = 1000
+MOST_VALUES = 20
+MOST_DEPTH = 6
 """Bounds on what is kept, since an object's keys may be ids, and a column's values may all differ."""
 LONGEST_VALUE = 80
 

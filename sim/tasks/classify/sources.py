@@ -53,7 +53,8 @@ def read_source(
 
 def _read(source: Source, data: DataConfig) -> tuple[list[Sample], bool]:
     """Return the samples of a file or a hub dataset, and whether that is CLINC150."""
-    rows, origin = list(rows_of(source, readers_for(Layouts(data).table_columns()))), origin_of(source)
+    rows = list(rows_of(source, readers_for(Layouts(data).table_columns())))
+    origin = origin_of(source)
     if len(rows) == 1 and clinc.is_whole_file(rows[0][1]):
         try:
             return clinc.samples_in(rows[0][1]), True
@@ -87,7 +88,8 @@ def _labelled_texts(rows: Sequence[tuple[str, Any]], origin: str, data: DataConf
             f"{origin} has no column '{named.answer or LABELS[0]}'. Name the column of labels with "
             "data.columns.answer=NAME."
         )
-    unread, has_plus = UnreadColumns(), any(cell(record, label) == "+" for record in records)
+    unread = UnreadColumns()
+    has_plus = any(cell(record, label) == "+" for record in records)
 
     def parse(place: str, record: Record) -> Iterator[Sample]:
         unread.add(place, {name: record[name] for name in record if name not in (text, label)})
@@ -121,7 +123,8 @@ def _column(records: Sequence[Record], names: Sequence[str]) -> str | None:
 
 
 def _sample(record: Record, text: str, label: str, id: str) -> Sample:
-    given, identifier = cell(record, text), cell(record, id)
+    given = cell(record, text)
+    identifier = cell(record, id)
     if not isinstance(given, str | int | float) or not str(given).strip():
         raise ValueError(f"its '{text}' is empty, or is not text")
     sample = Sample(
@@ -139,5 +142,6 @@ def _published_as(source: Source) -> tuple[str, Split | None]:
     if isinstance(source, HubSource):
         dataset, split = source.hub, SPLITS.get(source.split)
     else:
-        dataset, split = Path(origin_of(source)).parent.name, SPLITS.get(source_name(source).lower())
+        dataset = Path(origin_of(source)).parent.name
+        split = SPLITS.get(source_name(source).lower())
     return dataset if split else source_name(source), split

@@ -20,12 +20,15 @@ def parlai_rows(file: TextIO) -> Rows:
         numbered = NUMBERED.fullmatch(line)
         if not numbered:
             raise ValueError(f"line {index} does not start with its number in the dialogue and a space")
-        number, text = int(numbered[1]), numbered[2].rstrip()
+        number = int(numbered[1])
+        text = numbered[2].rstrip()
         if number not in (1, last + 1):
             expected = f"1 or {last + 1}" if last else "1"
             raise ValueError(f"line {index} has the number {number}, where {expected} should be")
         if number == 1:
-            dialogue, persona, history = dialogue + 1, [], []
+            dialogue = dialogue + 1
+            persona = []
+            history = []
         last = number
         if text.lower().startswith(OWN_PERSONA):
             persona = [*persona, text[len(OWN_PERSONA) :]]

@@ -26,7 +26,9 @@ def build_dialogue_pools(
     corpus: DialogueCorpus, vocabulary: Vocabulary, config: Config, settings: DialogueOptions
 ) -> Pools:
     """Split the pages and the turns into pools. The test sets are `dialogue` and `web`."""
-    seed, size, pool = config.data.split_seed, config.data.pool_size, config.eval.pool
+    seed = config.data.split_seed
+    size = config.data.pool_size
+    pool = config.eval.pool
     as_one_source = {role: {role: passages} for role, passages in corpus.items() if passages}
     split = split_corpus(as_one_source, lambda passage: passage.group, seed, shares=SHARES)
 

@@ -36,7 +36,8 @@ def column_names(data: DataConfig) -> dict[str, str]:
 
 def read_corrections(rows: Rows, origin: str, data: DataConfig) -> list[Correction]:
     """Return the corrections in one file or dataset, whatever its layout."""
-    listed, names = list(rows), column_names(data)
+    listed = list(rows)
+    names = column_names(data)
 
     def all_times() -> Iterator[Any]:
         records = (record_of(row) for _, row in listed if isinstance(row, dict))
@@ -98,7 +99,8 @@ def _plain(record: Record, names: Mapping[str, str], clock: Clock) -> Correction
     time = record.get(names["time"])
     if re.fullmatch(r"(19|20)\d\d", str(time).strip()):  # In a log, a number counts seconds.
         time = f"{str(time).strip()}-01-01"
-    question, answers = _text(record, names["question"]), _texts(record, names["answer"], needed=True)
+    question = _text(record, names["question"])
+    answers = _texts(record, names["answer"], needed=True)
     if placeholder := next(filter(is_placeholder, answers), None):
         raise ValueError(f"its '{names['answer']}' is {placeholder!r}, which is no answer")
     return Correction(

@@ -69,7 +69,9 @@ def split_facts(facts: Sequence[Fact], test_size: int) -> dict[str, list[Fact]]:
 
 def build_pools(task: PoolRules, split: dict[str, list[Fact]], unrelated: Sequence[str], room: int) -> Pools:
     """Return the pools of a stream that has `room` for this many corrections."""
-    config, fitter, chosen = task.config, Fitter(task), split[task.config.eval.pool]
+    config = task.config
+    fitter = Fitter(task)
+    chosen = split[task.config.eval.pool]
     if not chosen:
         raise InputError(
             f"All {len(split['test']):,} facts are test facts, so none are left for tuning. "
@@ -108,7 +110,8 @@ def build_pools(task: PoolRules, split: dict[str, list[Fact]], unrelated: Sequen
     size = math.ceil(len({Sample(text).input_key for text in order} - taken) / 4)
     unchanged = {}
     for pool, pool_facts in split.items():
-        before, neighbours = set(taken), by_turns(fact.questions("unrelated") for fact in pool_facts)
+        before = set(taken)
+        neighbours = by_turns(fact.questions("unrelated") for fact in pool_facts)
         unchanged[pool] = fresh([*neighbours, *order])[:size] if pool_facts else []
         taken = before | {Sample(text).input_key for text in unchanged[pool]}
     left = fresh(order)
@@ -122,7 +125,8 @@ def build_pools(task: PoolRules, split: dict[str, list[Fact]], unrelated: Sequen
         "related": unjudged("related", by_turns(related[fact.key] for fact in facts)[:cap]),
     }
     stream = StreamPool((), asked + corrected("rephrasings", streamed), {})
-    memory, calibration = unjudged("unrelated", left[cut:]), unjudged("unrelated", left[:cut])
+    memory = unjudged("unrelated", left[cut:])
+    calibration = unjudged("unrelated", left[:cut])
     return Pools(sets, stream, memory, calibration, fitter.counts)
 
 

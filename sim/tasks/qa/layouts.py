@@ -84,7 +84,8 @@ class Question(_Fields):
         """Take a list under `answer` as one under `answers`, unless it is a quote from the context."""
         if not isinstance(row, dict):
             return row
-        answer, answers = row.get("answer"), row.get("answers")
+        answer = row.get("answer")
+        answers = row.get("answers")
         is_list = isinstance(answer, list | dict) or is_printed_list(answer, row.get("context"))
         if is_list and answers in (None, ""):
             return row | {"answer": None, "answers": answer}

@@ -102,7 +102,8 @@ class Layout(Plugin):
             has_reply: Whether it has a column of replies.
         """
         answers, labels, intents = USUAL["answer"]
-        predictions, corrections = matching(PREDICTION, names), matching(CORRECTION, names)
+        predictions = matching(PREDICTION, names)
+        corrections = matching(CORRECTION, names)
         times = [[name] for time in MORE_TIMES for name in names if squashed(name) == time]
         candidates = USUAL | {"time": [*USUAL["time"], *times], "reply": [*USUAL["reply"], predictions]}
         if "question" in names and "context" in names:  # There, a `category` is a topic.

@@ -39,7 +39,8 @@ class Langfuse(TraceLayout):
         yield {**columns, **row}
 
     def response(self, record: Record, columns: ColumnMap) -> Response:
-        output, request = parsed(cell(record, columns.reply)), parsed(cell(record, columns.input))
+        output = parsed(cell(record, columns.reply))
+        request = parsed(cell(record, columns.input))
         is_structured = (
             isinstance(output, dict) and output and output.keys().isdisjoint((*REPLY_KEYS, "error"))
         )

@@ -25,7 +25,8 @@ class LangSmith(TraceLayout):
         scores = {}
         for key, summary in statistics.items() if isinstance(statistics, dict) else ():
             if isinstance(summary, dict):
-                mean, categories = summary.get("avg"), cell(summary, "values")
+                mean = summary.get("avg")
+                categories = cell(summary, "values")
                 scores[column_name(key)] = list(categories or ()) if mean is None else mean
         yield {"outputs": None, **scores, **row}
 

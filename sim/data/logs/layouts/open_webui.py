@@ -20,7 +20,8 @@ class OpenWebUIFeedback(ChatLayout):
     fields: ClassVar = {"input": ("snapshot",)}
 
     def records(self, row: Record) -> Iterator[Record]:
-        chat, rated = parsed(cell(row, "snapshot.chat.chat")), cell(row, "meta.message_id")
+        chat = parsed(cell(row, "snapshot.chat.chat"))
+        rated = cell(row, "meta.message_id")
         messages = _messages_by_id(chat)
         if str(rated) not in messages:
             raise UnusableRowError("its snapshot lacks the reply that was rated")
@@ -65,7 +66,8 @@ def _messages_by_id(chat: Any) -> dict[str, Any]:
     """Return a chat's messages. Its `history` has them all, and its `messages` only one branch."""
     if not isinstance(chat, dict):
         return {}
-    history, branch = cell(chat, "history.messages"), chat.get("messages")
+    history = cell(chat, "history.messages")
+    branch = chat.get("messages")
     listed = [
         *(branch if isinstance(branch, list) else ()),
         *(history.values() if isinstance(history, dict) else ()),
