@@ -73,3 +73,12 @@ def test_a_memory_runs_and_serves_without_ranks_and_its_versions_name_their_feed
         Lineage(2, 1, [1]),
         Lineage(3, 1, [2]),
     ]
+
+
+@pytest.mark.slow
+def test_on_ray_a_memory_is_updated_in_the_servers_process_and_answers_as_in_one_process(models, tmp_path):
+    settings = facts.write_scenario(tmp_path, models / "t5") | {"strategy": "memory", "stream.episodes": 3}
+    local = sim.simulate(None, settings, out=tmp_path / "local")
+    on_ray = sim.simulate(None, settings | {"cluster.local": False}, out=tmp_path / "ray")
+    assert on_ray.queries.equals(local.queries) and on_ray.held_out.equals(local.held_out)
+    assert on_ray.summary["updates"]["released"] == 3
