@@ -11,7 +11,13 @@ R = TypeVar("R")
 
 
 class Handle(ABC, Generic[T]):
-    """A way to call the methods of a `T`, as in `ranks.call(Rank.weights)`."""
+    """A way to call the methods of a `T`, wherever that lives.
+
+    Example:
+        >>> numbers = LocalHandle([3, 1, 3])
+        >>> numbers.call(list.count, 3)
+        2
+    """
 
     owner = ""
     """The name under which Ray's dashboard shows the calls."""

@@ -41,7 +41,14 @@ class DamagedError(ValueError):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Saved state: a JSON tree, and the named tensors and the shards that it refers to."""
+    """Saved state: a JSON tree, and the named tensors and the shards that it refers to.
+
+    Example:
+        >>> encoder = Encoder()
+        >>> tree = encoder.attributes({"seen": {1, 2}, "mean": torch.zeros(2)}, owner="my strategy")
+        >>> Snapshot(tree, encoder.tensors).attributes(tree)
+        {'seen': {1, 2}, 'mean': tensor([0., 0.])}
+    """
 
     tree: Any
     tensors: dict[str, Tensor]

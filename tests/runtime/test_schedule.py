@@ -1,12 +1,14 @@
+import json
 from random import Random
 
 import pytest
+from pydantic import TypeAdapter
 
 from cluster.errors import TrainingError
 from sim.core.errors import InputError
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.deployment.schedule import Pending, Schedule, episode_of
+from sim.runtime.deployment.schedule import Backlog, Pending, Schedule, episode_of
 from sim.runtime.server import Server, ServerSpec
 from strategies import Example, Feedback, Query
 
@@ -108,6 +110,18 @@ def test_an_error_that_cannot_be_learned_sets_off_an_update_and_is_marked():
     schedule = schedule_of({"trigger": "errors", "params.errors.count": 1})
     schedule.receive_feedback(1, [judged("q", ("too long",), False, is_trainable=False)], True)
     assert [row.is_trainable for row in update_of(schedule).errors] == [False]
+
+
+def test_a_thumbs_down_on_another_reply_waits_through_a_checkpoint_and_sets_off_no_update():
+    disliked = Feedback(0, query=Query("q"), reply="mine", version=0, rejected="logged")
+    schedule = schedule_of({})
+    schedule.receive_feedback(1, [Pending(disliked)], True)
+    assert schedule.backlog.decided is None
+    stored = json.dumps(schedule.backlog, default=vars)
+    schedule = schedule_of({}, TypeAdapter(Backlog).validate_json(stored))
+    schedule.receive_feedback(2, [error := judged("r", ("right",), False)], True)
+    episode = update_of(schedule)
+    assert (episode.feedback, episode.errors) == ([disliked, error.feedback], [error.example])
 
 
 def test_drift_reacts_to_a_rise_and_not_to_a_steady_rate_or_a_fall():

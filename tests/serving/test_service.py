@@ -8,12 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sim
+from cluster.errors import ProcessDiedError
 from cluster.snapshot import Snapshot
 from sim.core.samples import Reply
 from sim.data.logs.events import events_in, segments_of
 from sim.runtime.deployment.inbox import Inbox
 from sim.runtime.deployment.schedule import Pending
 from sim.runtime.requests import FeedbackRequest, QueryRequest, Receipt
+from sim.runtime.store import VersionStore
 from sim.tasks.classify.task import Classify
 from strategies import Answer, Feedback, Query
 from tests.support.command import ROOT
@@ -87,6 +89,21 @@ def test_a_failed_update_leaves_no_trace(label, reason, run, tmp_path):
             caller.feedback(before, answer="Urgent")
             assert caller.settle() == 1
     assert weights(tmp_path / "failing", 4) == weights(tmp_path / "clean", 4)
+
+
+def test_an_update_is_made_again_if_its_ranks_die_while_it_is_stored(run, tmp_path, monkeypatch):
+    save = VersionStore.save
+
+    def dying(*arguments):
+        monkeypatch.setattr(VersionStore, "save", save)
+        raise ProcessDiedError("a rank died")
+
+    for name, method in {"calm": save, "dying": dying}.items():
+        with service(tmp_path / name, run.path) as caller:
+            monkeypatch.setattr(VersionStore, "save", method)
+            caller.feedback(caller.ask(TEXT), answer="Urgent")
+            assert caller.settle() == 1
+    assert weights(tmp_path / "dying", 2) == weights(tmp_path / "calm", 2) != weights(tmp_path / "calm", 0)
 
 
 def test_the_gate_refuses_a_version_that_forgets(run, tmp_path):

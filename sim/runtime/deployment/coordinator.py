@@ -311,7 +311,7 @@ class Deployment:
         if update is None or self.episode < update.episode.number + self._schedule.lag:
             return None
         self._update = None
-        attempt = update.run(self._ranks, self.live)
+        attempt = update.outcome or update.run(self._ranks, self.live)
         settled = self._schedule.settle(attempt.left_out)
         if attempt.refusal:
             self.log("refusal", reason=attempt.refusal)

@@ -94,7 +94,8 @@ class Inbox:
 
     def learned_by(self, versions: Container[int]) -> list[int]:
         """Return the ids of the replies whose newest feedback went into one of these versions."""
-        return sorted(id for id, version in self._learned_in.items() if version in versions)
+        learned = self._learned_in.copy()  # A local server asks from its training thread.
+        return sorted(id for id, version in learned.items() if version in versions)
 
     def quote(self, id: int) -> dict[str, str]:
         """Return the beginnings of a reply and its question."""

@@ -56,18 +56,22 @@ class GatedUpdate:
         self._under_way: Rows | None = None
         self._first_trial: Callable[[], Update] | None = None
         self.outcome: Attempt | None = None
-        """What `run` returns, once that is known."""
+        """How it has ended, once it has."""
 
     def send_ahead(self, ranks: Handle[Rank]) -> None:
         """Have the ranks begin the first trial, without waiting for it."""
         self._first_trial = ranks.submit(Rank.update, self.episode, self._undoable)
 
     def run(self, ranks: Handle[Rank], live: Version) -> Attempt:
-        """Return the attempt that counts, and leave the ranks as that left them. It trains only once."""
-        if self.outcome is None:
-            self._ranks, self._live = ranks, live
-            self._search()
-            self.outcome = self._finish()
+        """Return the attempt that counts, and leave the ranks as that left them.
+
+        Args:
+            ranks: The trainer, in the state of the live version.
+            live: That version.
+        """
+        self._ranks, self._live, self.outcome = ranks, live, None
+        self._search()
+        self.outcome = self._finish()
         return self.outcome
 
     def note_failure(self, reason: str) -> bool:
@@ -80,7 +84,7 @@ class GatedUpdate:
             self.outcome = replace(failed, left_out=self._all, objection=reason)
             return False
         self._results[rows] = failed
-        self.outcome = self._under_way = None
+        self._under_way = None
         return True
 
     def _search(self) -> None:
