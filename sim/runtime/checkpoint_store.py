@@ -46,12 +46,17 @@ class CheckpointStore:
         directory: The run's folder.
         every: The episodes between two checkpoints: 0 for none, and None to go by the time that one takes.
         observer: Is warned of damaged ones.
+        minutes: If given, the work between two checkpoints, in place of `every`.
     """
 
-    def __init__(self, directory: Path, every: int | None, observer: Observer) -> None:
-        self._directory, self._every, self._observer = directory, every, observer
+    def __init__(
+        self, directory: Path, every: int | None, observer: Observer, minutes: float | None = None
+    ) -> None:
+        self._directory, self._observer, self._minutes = directory, observer, minutes
+        self._every = every if minutes is None else None
         self._store = VersionStore(directory / CHECKPOINTS)
-        self._episode, self._next_time = 0, 0.0
+        self._episode = 0
+        self._next_time = time.monotonic() + 60 * (minutes or 0)
 
     def latest(self) -> StoredVersion | None:
         """Return the newest checkpoint that is whole, or None. Set damaged ones aside, with a warning."""
@@ -82,7 +87,8 @@ class CheckpointStore:
             if self._store.save(episode_name(episode), take):
                 now = time.monotonic()
                 self._episode = episode
-                self._next_time = now + WORK_FOR_EACH_SECOND_OF_SAVING * (now - started)
+                pause = WORK_FOR_EACH_SECOND_OF_SAVING * (now - started)
+                self._next_time = now + (pause if self._minutes is None else 60 * self._minutes)
         finally:
             self._store.keep_only(self._store.names()[-2:])
 
