@@ -12,8 +12,6 @@ from pathlib import Path, PurePosixPath
 import pyarrow
 from pyarrow import fs
 from ray.tune import Callback
-from tensorboardX import SummaryWriter
-from tensorboardX.summary import hparams
 
 from cluster.folders import Mirror
 from sim.config.schema import SweepConfig
@@ -52,6 +50,9 @@ class Curves:
     """
 
     def __init__(self, sweep: Path, trial: Trial, state: SweepState) -> None:
+        from tensorboardX import SummaryWriter  # It imports torch, which bad input need not wait for.
+        from tensorboardX.summary import hparams
+
         self._trial, self._state = trial, state
         self._run = trial_directory(sweep, trial.number)
         self._last_episode = -1
