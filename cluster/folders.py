@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from filelock import FileLock
 
 from cluster.errors import TrainingError
-from cluster.shipping import running_ray
+from cluster.shipping import pinned_to, running_ray
 
 if TYPE_CHECKING:  # Checking a config imports this module, and should not wait for NumPy.
     import numpy as np
@@ -211,8 +211,7 @@ class NodeMirror(Mirror):
 
 def _on_node(node: str | None, function: Callable[..., T], *arguments: Any) -> T:
     ray = running_ray()
-    there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-    return ray.get(ray.remote(num_cpus=0, scheduling_strategy=there)(function).remote(*arguments))
+    return ray.get(ray.remote(**pinned_to(node))(function).remote(*arguments))
 
 
 def _download(node: str | None, source: Path, stamp: Stamp, target: Path) -> None:

@@ -1,31 +1,9 @@
-"""Values and small files that travel between nodes, which need share no disk."""
+"""Values that travel between Ray's nodes. Importing this does not import Ray."""
 
 import sys
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
-
-if TYPE_CHECKING:  # Checking a config imports this module, and should not wait for NumPy.
-    import numpy as np
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-Files = Mapping[str, "np.ndarray"]
-"""File contents by name. Arrays, since Ray moves those without a copy."""
-
-
-def pack(folder: Path, only: str | None = None) -> Files:
-    """Read the files directly in `folder`, or `only` the one of that name."""
-    import numpy as np
-
-    files = [folder / only] if only else folder.iterdir()
-    return {file.name: np.fromfile(file, np.uint8) for file in files if file.is_file()}
-
-
-def unpack(files: Files, folder: Path) -> None:
-    """Write what `pack` read into `folder`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (folder / name).write_bytes(content.data)
 
 
 def running_ray() -> Any:
@@ -46,7 +24,15 @@ class Stored(Generic[T]):
         return running_ray().get(self._value) if self._is_reference else self._value
 
 
-class _Shelf:
+def pinned_to(node: str | None) -> dict[str, Any]:
+    """Return Ray's options for a task or an actor that must run on this node, and needs no core."""
+    strategy = running_ray().util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": strategy}
+
+
+class Shelf:
+    """An actor that keeps values by name, for processes that cannot be handed them."""
+
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}
 
@@ -55,14 +41,3 @@ class _Shelf:
 
     def get(self, name: str) -> Any:
         return self._values[name]
-
-    def remove(self, name: str) -> None:
-        del self._values[name]
-
-
-def open_shelf() -> Any:
-    """Start an actor on this node that keeps values by name, with `put`, `get` and `remove`."""
-    ray = running_ray()
-    node = ray.get_runtime_context().get_node_id()
-    here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=here)(_Shelf).remote()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from cluster.importing import import_at_once, without_collection
@@ -105,10 +105,12 @@ def _simulate(
             resources.enter_context(on_cluster(observer, cluster))
             with without_collection():  # These import torch, whose seconds bad input should not wait for.
                 from sim.runtime.assets import RunAssets
+                from sim.runtime.startup import trains_weights
                 from sim.workflows.experiment.base import Experiment, Job
                 from sim.workflows.experiment.in_process import InProcess
 
-            executor = resources.enter_context(closing(InProcess(cluster, "run")))
+            executor = InProcess(cluster, "run", trains=trains_weights(resolved))
+            resources.callback(executor.close)
             executor.workers[0].actors()  # They start while the pools are built.
             observer.stage("Building the pools")
             import_at_once("sim.models.loading")

@@ -32,6 +32,7 @@ from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.session import on_cluster
+from sim.runtime.startup import trains_weights
 from sim.workflows.compare.export import write_tables
 from sim.workflows.compare.plan import ComparisonPlan
 from sim.workflows.experiment.base import Experiment, Job
@@ -48,10 +49,11 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         observer: Receives its progress.
     """
     earlier = Path(out).expanduser().absolute() if out is not None else None
-    goes_on = earlier is not None and ((earlier / INDEX).is_file() or is_blank(earlier))
+    if earlier and not ((earlier / INDEX).is_file() or is_blank(earlier)):
+        earlier = None
     cluster, rules = plan.config.cluster, plan.config.compare
     with (
-        nullcontext(earlier) if earlier and goes_on else new_directory(out, "compare") as directory,
+        nullcontext(earlier) if earlier else new_directory(out, "compare") as directory,
         alone_in(directory),
         observer.working_in(directory, cluster.local),
         ExitStack() as connection,  # The model to ship is made on the same Ray.
@@ -135,7 +137,8 @@ def _jobs_left(plan: ComparisonPlan, directory: Path, observer: Observer) -> lis
 
 
 def _run(jobs: list[Job], most: int, plan: ComparisonPlan, directory: Path, observer: Observer) -> None:
-    with closing(InProcess(plan.config.cluster, "compare", most)) as executor:
+    trains = any(trains_weights(job.resolved) for job in jobs)
+    with closing(InProcess(plan.config.cluster, "compare", most, trains)) as executor:
         _write_index(plan, directory)
         for job in jobs:
             job.make_room()

@@ -34,8 +34,7 @@ class Job:
         directory: The run's folder, on this machine.
         observer: Receives its progress.
         keeps_model: Whether to save the final version.
-        checkpoint_minutes: If given, it saves at the first evaluation after this much work, and
-            ignores `checkpoint.every`.
+        checkpoint_minutes: If given, the work between two checkpoints, in place of `checkpoint.every`.
         searched: The values that a search chose for it, for Tune's loggers.
         writer: The writer of `directory`, if the caller has opened one already.
     """

@@ -21,10 +21,11 @@ class InProcess:
         cluster: The resources of one job. Unless they are local, call this inside `on_cluster`.
         purpose: The start of the actors' names.
         most: The most jobs to run at once.
+        trains: Whether the jobs need ranks, which then start with the other actors, and not when asked for.
     """
 
-    def __init__(self, cluster: ClusterConfig, purpose: str, most: int = 1) -> None:
-        start_actors, at_once = plan_actors(cluster, purpose, most)
+    def __init__(self, cluster: ClusterConfig, purpose: str, most: int = 1, trains: bool = True) -> None:
+        start_actors, at_once = plan_actors(cluster, purpose, most, trains=trains)
         self.workers = [Worker(start_actors) for _ in range(at_once)]
         self._turn = threading.Condition()
         self._running, self._is_closed = 0, False

@@ -20,12 +20,13 @@ from cluster import patching
 from cluster.config import ClusterConfig
 from cluster.folders import Folder
 from cluster.placement import Placement, ResourceRequest, fit
-from cluster.shipping import open_shelf
+from cluster.shipping import Shelf, pinned_to
 from sim.core.errors import RunError
 from sim.results.sweep_state import Report
 from sim.runtime.actors import ActorGroup, LocalActors
 from sim.runtime.assets import RunAssets
 from sim.runtime.ray_actors import RayActors
+from sim.runtime.startup import trains_weights
 from sim.workflows.experiment.base import Experiment, Job, Outcome
 from sim.workflows.experiment.worker import Worker
 
@@ -125,6 +126,7 @@ class JobTrainable(tune.Trainable):
             self._assets = {stored_assets: ray.get(stored_assets)}
         with folder.working_copy() as (directory, send):
             job = replace(ray.get(stored_job), assets=self._assets[stored_assets], directory=directory)
+            self._trains = trains_weights(job.resolved)
             with closing(self._worker.run(job)) as outcomes:
                 for outcome in outcomes:
                     send()
@@ -134,18 +136,20 @@ class JobTrainable(tune.Trainable):
         if self._local:
             return LocalActors(self._request.threads, self._request.on_gpu)
         group = ray.util.get_current_placement_group()
-        return RayActors(Placement(self._request, "sweep", group), owns_placement=False)
+        return RayActors(Placement(self._request, "sweep", group), owns_placement=False, trains=self._trains)
 
 
 class _Jobs(Searcher):
     """The experiment's proposer, as Tune's searcher.
 
-    Tune copies and logs a trial's config, so that holds only a job's name, and the job waits on a shelf.
+    Tune copies and logs a trial's config, so that holds only a job's name. The job waits on a shelf.
     """
 
     def __init__(self, experiment: Experiment, at_once: int, most: float) -> None:
         super().__init__()
-        self.shelf, self.is_exhausted = open_shelf(), False
+        here = pinned_to(ray.get_runtime_context().get_node_id())
+        self.shelf: Any = ray.remote(**here)(Shelf).remote()
+        self.is_exhausted = False
         self._experiment, self._at_once, self._most = experiment, at_once, most
         self._live: dict[str, Job] = {}
         self._running: set[str] = set()
@@ -174,7 +178,6 @@ class _Jobs(Searcher):
         if name in self._live and not self._experiment.record(self._live[name], outcome):
             del self._live[name]
             self._running.discard(name)
-            self.shelf.remove.remote(name)
         return name in self._live
 
     def close(self) -> None:

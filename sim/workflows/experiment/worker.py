@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import count
 
 from cluster.errors import CapacityError, ProcessDiedError
-from cluster.folders import Folder
 from sim.core.errors import InputError, RunError
 from sim.core.files import private
 from sim.results.changes import changed_inputs
@@ -18,7 +17,6 @@ from sim.runtime.actors import ActorGroup
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.simulation import Simulation
 from sim.runtime.simulator import Simulator
-from sim.runtime.store import StoredVersion
 from sim.workflows.experiment.base import Job, Outcome
 
 
@@ -91,55 +89,25 @@ def _run_with_restarts(simulation: Simulation, job: Job) -> Iterator[Report]:
 
 def _run_from_checkpoint(simulation: Simulation, job: Job) -> Iterator[Report]:
     """Run to the end, with a report after each evaluation but the last."""
-    checkpoints = _Checkpoints(simulation, job)
-    simulation.start(checkpoints.latest())
+    every = simulation.config.checkpoint.every
+    checkpoints = CheckpointStore(job.directory, every, job.observer, job.checkpoint_minutes)
+    checkpoint, inputs = checkpoints.latest(), job.assets.fingerprints(job.resolved)
+    if checkpoint and (change := changed_inputs(checkpoint.progress.fingerprints, inputs)):
+        raise InputError(f"Cannot resume {job.directory}: {change}.")
+    simulation.start(checkpoint)
     if simulation.episode == 0:
         yield _report(simulation)
     while not simulation.is_over:
         simulation.advance()
         if not simulation.is_over:
-            checkpoints.save_if_due()
+            checkpoints.save_if_due(simulation.episode, simulation.checkpoint)
             if simulation.eval_size:
                 yield _report(simulation)
     simulation.finish(job.keeps_model)
 
 
-class _Checkpoints:
-    """A job's checkpoints, on the schedule of `checkpoint.every` or of its own `checkpoint_minutes`."""
-
-    def __init__(self, simulation: Simulation, job: Job) -> None:
-        self._simulation, self._job = simulation, job
-        every = simulation.config.checkpoint.every if job.checkpoint_minutes is None else 1
-        self._store = CheckpointStore(job.directory, every, job.observer)
-        self._saved_at, self._is_due = time.monotonic(), False
-
-    def latest(self) -> StoredVersion | None:
-        job, checkpoint = self._job, self._store.latest()
-        if checkpoint:
-            change = changed_inputs(checkpoint.progress.fingerprints, job.assets.fingerprints(job.resolved))
-            if change:
-                raise InputError(f"Cannot resume {job.directory}: {change}.")
-        return checkpoint
-
-    def save_if_due(self) -> None:
-        minutes = self._job.checkpoint_minutes
-        if minutes is None:
-            self._is_due = True
-        elif self._simulation.eval_size:
-            self._is_due = time.monotonic() - self._saved_at >= 60 * minutes
-        if self._is_due:
-            self._store.save_if_due(self._simulation.episode, self._take)
-
-    def _take(self, shards: Folder) -> StoredVersion | None:
-        checkpoint = self._simulation.checkpoint(shards)
-        if checkpoint:  # With a lag, the ranks may be busy at every evaluation. Then it stays due.
-            self._saved_at, self._is_due = time.monotonic(), False
-        return checkpoint
-
-
 def _report(simulation: Simulation) -> Report:
-    run = Run(simulation.writer.directory)
-    facts = run.facts
+    facts = Run(simulation.writer.directory).facts
     return Report(
         episode=simulation.episode,
         progress=100 * simulation.resolved.components.stream.progress(simulation.config, simulation.episode),
@@ -148,5 +116,5 @@ def _report(simulation: Simulation) -> Report:
         means={column: facts.mean[key] for column, key in simulation.card.means.items()},
         compute_seconds=facts.seconds.serve + facts.seconds.update + facts.seconds.evaluate,
         team=simulation.actors.name,
-        nodes=run.summary["nodes"],
+        nodes=facts.nodes,
     )
