@@ -271,7 +271,7 @@ class SweepConfig(Section):
     grace: float = Field(25.0, gt=0, le=100)
     """The percentage of the stream's non-upstream queries that a trial serves before it can be stopped."""
     checkpoint_minutes: float = Field(10.0, ge=0)
-    """A trial saves its state at the first evaluation after this much work."""
+    """The minutes of work after which a trial saves its state, each time."""
     test: bool = True
     """Run the best config on the test sets, at the end."""
     mlflow: dict[str, Any] | None = None

@@ -15,17 +15,16 @@ from tests.support.assets import unopened_task
 from tests.support.exports import feedback_of, turn, write
 
 MANUAL = (Path(__file__).parents[2] / "docs/logs.md").read_text()
-IMPORT = "from sim.data.logs.layouts.base import Layout\n"
-HELPDESK = IMPORT + re.search(r"class Helpdesk.*?(?=```)", MANUAL, re.DOTALL)[0].replace(
-    "sim.Layout", "Layout"
-)
+HELPDESK = re.search(r"import sim\s+class Helpdesk.*?(?=```)", MANUAL, re.DOTALL)[0]
 TICKETS = [
     {"Ticket": f"t{stars}", "Body": f"Question {stars}", "Bot_Said": f"Reply {stars}", "Stars": stars}
     for stars in (5, 1, 3)
 ]
 THUMBS = [(["Reply 5"], None), (None, "Reply 1"), (None, None)]
 CALLS = """
-class Calls(Layout):
+import sim
+
+class Calls(sim.Layout):
     title = "Calls"
     marks = ("dialog",)
     fields = {"id": ["call"], "input": ["dialog"]}
@@ -71,7 +70,7 @@ def test_a_layout_of_chats_gets_feedback_on_turns_and_from_later(read, layout):
         turn("assistant", "d"),
     ]
     later = {"feedback": [{"audited": "7", "better": "e"}], "later": "later.jsonl"}
-    table = read([{"call": "7", "dialog": turns}], layout=layout(IMPORT + CALLS, "Calls"), **later)
+    table = read([{"call": "7", "dialog": turns}], layout=layout(CALLS, "Calls"), **later)
     assert (table["id"].tolist(), feedback_of(table)) == (["7/1", "7"], [(["b"], None), (["e"], "d")])
 
 

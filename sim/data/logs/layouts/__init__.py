@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
-from sim.config.data import NO_COLUMN, ColumnsConfig, DataConfig
+from sim.config.data import NO_COLUMN, DataConfig
 from sim.core.errors import InputError
 from sim.data.logs.columns import NAME_THE_INPUT, USUAL
 from sim.data.logs.layouts.base import Layout
@@ -79,7 +79,3 @@ class Layouts:
             if layout.recognises(names) and (holds_input or not named or not layout.inputs):
                 return layout
         return PLAIN
-
-
-def table_columns(named: ColumnsConfig) -> Columns:
-    return Layouts(DataConfig(columns=named)).table_columns()
