@@ -120,18 +120,6 @@ class TrainableTask(Protocol):
     def classes(self) -> list[type]:
         """The plug-ins that travel with it."""
 
-    def admit(self, model: nn.Module, rows: Sequence[Example]) -> Sequence[Example]:
-        """Let `model` know what this feedback names, and return the rows as it trains on them."""
-
-    def state(self, model: nn.Module) -> Any:
-        """Return what `admit` has changed in `model`, or None if it changes nothing."""
-
-    def load_state(self, model: nn.Module, state: Any) -> None:
-        """Give `model` what `state` returned."""
-
-    def length(self, row: Example) -> int:
-        """Return how many tokens `row` takes up in a pass."""
-
     def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
         """Encode a query with its right answers, or with the one reply that is to be its target."""
 
@@ -153,15 +141,6 @@ class TrainableTask(Protocol):
 
     def are_right(self, predictions: Sequence[str], rows: Sequence[Example]) -> list[bool]:
         """Tell whether each prediction is right for its row."""
-
-    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
-        """Return the embeddings of texts, by the sentence encoder of this name."""
-
-    def encoder_reads(self, text: str, encoder: str) -> bool:
-        """Tell whether that encoder reads all of `text`."""
-
-    def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
-        """Return how likely each pair's first text entails its second, by the model of this name."""
 
     def drafts(
         self, base_model: nn.Module, rows: Sequence[Example], probe: str | None, batch_tokens: int

@@ -69,8 +69,6 @@ class Scorecard(BaseModel, frozen=True):
     """What an update learns from."""
     serves: bool = True
     """Whether its queries are answered live."""
-    has_labels: bool = False
-    """Whether its answers are a classifier's labels."""
 
     @cached_property
     def by_key(self) -> dict[str, MetricDefinition]:

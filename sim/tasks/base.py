@@ -5,7 +5,6 @@ Checking a config imports every task, so a built-in one imports torch only once 
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
@@ -323,7 +322,7 @@ class Task(Plugin):
     def are_right(self, predictions: Sequence[str], rows: Sequence[Example]) -> list[bool]:
         """Tell whether each prediction is known to be right for its row."""
         cases = [
-            Case(_query_of(row), prediction, row.answers, row.scorer)
+            Case(row.query, prediction, row.answers, row.scorer)
             for prediction, row in zip(predictions, rows, strict=True)
         ]
         return [verdict is True for verdict in self.judge.verdicts(cases)]
@@ -343,7 +342,7 @@ class Task(Plugin):
         from sim.models.probing import probed
 
         def of_batch(batch: list[Example]) -> list[Draft]:
-            found = probed(self.draft, self.pretrained, base_model, [_query_of(row) for row in batch], probe)
+            found = probed(self.draft, self.pretrained, base_model, [row.query for row in batch], probe)
             verdicts = self.are_right([text for text, _ in found], batch)
             return [
                 Draft(features.clone(), is_right, text)
@@ -408,65 +407,12 @@ class Task(Plugin):
         settings = self.config.model.model_dump(exclude={"name", "revision"})
         return digest(self.name, self.revision, self.options, settings)
 
-    # Forwards for callers that have yet to move
 
-    def fit_live(self, sample: Sample) -> Sample:
-        return self.truncate_live(sample)
-
-    def admit(self, model: Any, rows: Sequence[Example]) -> Sequence[Example]:
-        return self.language_model.register_labels(model, rows)
-
-    def state(self, model: Any) -> Any:
-        return self.language_model.state(model)
-
-    def load_state(self, model: Any, state: Any) -> None:
-        self.language_model.load_state(model, state)
-
-    def length(self, row: Example) -> int:
-        return self.language_model.length(row)
-
-    def query_length(self, query: Query) -> int:
-        return len(self.prompt(query))
-
-    def clipped(self, answer: str, tokens: int | None) -> tuple[str, int]:
-        return self.language_model.clipped(answer, tokens)
-
-    def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
-        return self.auxiliary.embeddings(texts, encoder)
-
-    def encoder_reads(self, text: str, encoder: str) -> bool:
-        return self.auxiliary.encoder_reads(text, encoder)
-
-    def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
-        return self.auxiliary.entailment(pairs, verifier)
-
-    def make_ready(self, ranks: Any, progress: Any) -> None:
-        pkgutil.resolve_name("sim.runtime.base_model:make_ready")(self, ranks, progress)
-
-    def share(self) -> None:
-        self.language_model.share()
-
-    @property
-    def base_model_cache(self) -> Any:
-        return self.recipe.folder if self.recipe else None
-
-    @property
-    def has_base_model(self) -> bool:
-        return self.recipe is None or self.recipe.folder.exists()
-
-
-def _query_of(row: Example) -> Query:
-    return Query(row.question, row.context, row.chat, row.uncut)
-
-
-def scorecard_of(
-    metrics: Sequence[type[Metric]], stream: type[Stream], has_labels: bool = False
-) -> Scorecard:
+def scorecard_of(metrics: Sequence[type[Metric]], stream: type[Stream]) -> Scorecard:
     """Return the definitions that a run with these metrics and this stream saves."""
     return Scorecard(
         metrics=tuple(metric.definition() for metric in metrics),
         episode=stream.episode_name,
         examples=stream.examples_name,
         serves=stream.serves,
-        has_labels=has_labels,
     )

@@ -99,15 +99,15 @@ def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[
     from sim.runtime.version import Version
 
     name = run.base_model
-    is_cached = run.summary.get("cached_base_model")
-    commit = run.summary.get("commits", {}).get(name)
+    is_cached = run.facts.cached_base_model
+    commit = run.facts.commits.get(name)
     task = None if is_cached and not Path(name).is_dir() else _open_task(run, name, commit)
     if task is None or is_untrained(task):
         raise InputError(
             f"The first version, {name}, is not on this machine. A run with the same config makes it."
         )
     final = Model(run)
-    if not is_cached and task.revision != run.summary["fingerprints"].get("model", task.revision):
+    if not is_cached and task.revision != run.facts.fingerprints.get("model", task.revision):
         observer.warn(f"{name} has changed since the run, so the first answer may not be f_0's.")
     sample = final._truncated(question, context)
     if sample.shortened:
@@ -131,7 +131,7 @@ def _open_task(run: Run, name: str, revision: str | None = None) -> Task:
     # Adapters start as zero, and are merged into the exported weights.
     task = _task(run)
     config = task.config
-    precision = run.summary["precision"] if config.model.precision == "auto" else config.model.precision
+    precision = run.facts.precision if config.model.precision == "auto" else config.model.precision
     changes = {"name": name, "revision": revision, "lora": LoraConfig(), "precision": precision}
     return task.opened(config.model.model_copy(update=changes), with_responders=True)
 

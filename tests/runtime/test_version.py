@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import save_file, save_model
 
-from cluster.folders import Folder
+from cluster.folders import SHARDS, Folder
 from cluster.rank import save_responder
 from cluster.snapshot import Snapshot
 from cluster.trainer_state import capture, restore
@@ -58,8 +58,9 @@ def test_a_version_follows_its_policy_and_survives_a_checkpoint_and_an_export(mo
     scenario = replace(GUARDED, lora=lora)
     task = scenario.task(models)
     trained, trainer = ranks.train(scenario, task), ranks.trainer_of(scenario, task)
-    capture(trained, Folder(tmp_path)).save(tmp_path)
-    restore(trainer, Snapshot.load(tmp_path))
+    file = tmp_path / "state.safetensors"
+    capture(trained, Folder.empty(file.with_suffix(SHARDS))).write(file)
+    restore(trainer, Snapshot.read(file))
     first, model = task.pretrained.load_to_serve("cpu", adapted=False), trainer.learner.engine.model.eval()
     version, heard = version_after(trainer), errors_of(task)
     old, new = (task.predict(each, [row.inputs for row in heard]) for each in (first, model))

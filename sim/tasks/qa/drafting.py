@@ -9,10 +9,7 @@ from torch import Tensor
 from sim.models.base import Ids
 from sim.models.generator import Generator
 from sim.models.packing import shared_length
-from sim.models.probing import Drafts, evidence, unit, without_middle
-
-_evidence = evidence
-_ends = without_middle
+from sim.models.probing import Drafts, unit
 
 
 def draft(
