@@ -1,4 +1,4 @@
-"""Getting f_0 ready for a run, which for a task with a `Recipe` means training it once."""
+"""Training f_0 on the ranks: once by a task's `Recipe`, before its first run, or for `evolvesim pretrain`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
+from cluster.config import ClusterConfig, UpdateConfig
 from cluster.handles import Handle
 from cluster.rank import Rank
 from cluster.ranks import start_training, trained_weights
@@ -18,6 +19,18 @@ from strategies import Episode, Options
 from strategies.finetune import Finetune
 
 STEPS_BETWEEN_REPORTS = 10
+
+
+def finetuning(
+    task: Task, update: UpdateConfig, cluster: ClusterConfig, seed: int = 0, episodes: int = 1
+) -> TrainerSpec:
+    """Return what the ranks start with to train f_0, which is plain fine-tuning."""
+    return TrainerSpec(task, update, cluster, seed, {"finetune": (Finetune, Options())}, episodes=episodes)
+
+
+def save_trained(task: Task, ranks: Handle[Rank], folder: Path) -> None:
+    """Save the ranks' present weights as a model that transformers loads."""
+    task.pretrained.save_model(task.pretrained.load_with(trained_weights(ranks)), folder)
 
 
 def is_untrained(task: Task) -> bool:
@@ -57,13 +70,12 @@ def _train(task: Task, recipe: Recipe, ranks: Handle[Rank], progress: ProgressRe
         )
         task.pretrained.share()
         rows = [task.example(sample.query, sample.answers) for sample in recipe.samples]
-        parts = {"finetune": (Finetune, Options())}
-        start_training(ranks, TrainerSpec(task, recipe.update, recipe.cluster, seed=0, parts=parts))
+        start_training(ranks, finetuning(task, recipe.update, recipe.cluster))
         ranks.call(Rank.begin_update, Episode(1, rows, []))
         progress(work, 0, 1)
         while (share := ranks.call(Rank.continue_update, STEPS_BETWEEN_REPORTS)) is not None:
             progress(work, share, 1)
         trained = Path(scratch, "trained")
         trained.mkdir(mode=0o700)  # It may have learned users' data.
-        task.pretrained.save_model(task.pretrained.load_with(trained_weights(ranks)), trained)
+        save_trained(task, ranks, trained)
         trained.rename(folder)
