@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 import strategies.registry  # noqa: F401  Importing the strategies fills SAVABLE.
@@ -28,7 +28,6 @@ from cluster.shards import ShardReader, ShardWriter, save_tensors
 from strategies import Query, Responder, Vector
 from strategies.state import SAVABLE
 
-FORMAT = 2
 TREE, CHECKSUM = "state.json", "checksum"
 """The names of the two tensors that a file has beside the snapshot's own."""
 PLAIN = {bool, int, float, str, type(None)}
@@ -62,17 +61,6 @@ class Snapshot:
             for name, tensor in self.tensors.items()
         }
         return _arrived, (self.tree, travelling, self.folder)
-
-    def save(self, folder: Path) -> None:
-        """Store it in `folder`, beside its shards, as a JSON file and a safetensors file."""
-        (folder / "state.json").write_text(json.dumps({"format": FORMAT, "state": self.tree}))
-        save_file(self.tensors, folder / "state.safetensors")
-
-    @classmethod
-    def load(cls, folder: Path) -> "Snapshot":
-        """Read what `save` stored."""
-        tree = json.loads((folder / "state.json").read_text())["state"]
-        return cls(tree, load_file(folder / "state.safetensors"), Folder(folder))
 
     @property
     def shards(self) -> ShardReader | None:

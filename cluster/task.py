@@ -90,6 +90,8 @@ class AuxiliaryModels(Protocol):
 class AnyModel(Protocol):
     """What every model tells, whether or not it has weights."""
 
+    has_weights: ClassVar[bool]
+
     def precision(self, device: str) -> str:
         """Return the precision of its matrix products on `device`: `fp32` or `bf16`."""
 

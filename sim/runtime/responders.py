@@ -8,16 +8,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
-from safetensors.torch import load_file
-
 from cluster.plugins import send_by_value
 from cluster.rank import SavedResponder, save_responder
 from cluster.snapshot import Snapshot
 from sim.core.files import RESPONDER
-from sim.models.exports import FORMAT_1_POLICY
-from sim.results.migrations import FORMAT, read_versioned
-from strategies import Kernel, Policy, Responder
+from sim.results.migrations import FORMAT, read_format_1_policy, read_versioned
+from strategies import Responder
 from strategies.registry import find, split
 
 RESPONDERS = "responders.json"
@@ -38,8 +34,8 @@ def write_responders(responders: Sequence[SavedResponder], folder: Path, **more:
 
 def read_responders(folder: Path, strategy: str) -> list[SavedResponder]:
     """Return the responders in `folder`, if it has any. `strategy` is the one that made them."""
-    if (folder / FORMAT_1_POLICY).exists():
-        return [save_responder(_read_format_1_policy(folder / FORMAT_1_POLICY))]
+    if policy := read_format_1_policy(folder):
+        return [save_responder(policy)]
     classes = read_versioned(folder / RESPONDERS)["classes"] if (folder / RESPONDERS).exists() else ()
     return [
         (_find_class(strategy, *names), Snapshot.read(folder / RESPONDER.format(place)))
@@ -59,10 +55,3 @@ def _find_class(strategy: str, module: str, name: str) -> type[Responder]:
         if hasattr(file, name.partition(".")[0]):
             return reduce(getattr, name.split("."), file)  # type: ignore[return-value]
     raise LookupError(f"the strategy's file no longer defines {name}")
-
-
-def _read_format_1_policy(path: Path) -> Policy:
-    with safe_open(path, "pt") as file:
-        saved: dict[str, Any] = json.loads(file.metadata()["policy"]) | load_file(path)
-    del saved["format"]
-    return Policy(Kernel(saved.pop("mean"), saved.pop("spread"), tuple(saved.pop("widths"))), **saved)
