@@ -24,7 +24,7 @@ from sim.runtime.observer import Silent
 from sim.runtime.requests import FeedbackRequest, QueryRequest, StatusRequest
 from sim.workflows.serve.service import Service
 from sim.workflows.serve.settings import new_config, with_default_gate
-from strategies import Answer
+from strategies import Answer, Feedback
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def give_feedback(service, episodes, wrong, abstention, rng):
             rng.choice(samples).answers if rng.random() < wrong else sample.answers for sample in episode
         ]
         requests = [
-            FeedbackRequest(reply.id, None, answers[0] if answers else abstention)
+            FeedbackRequest(Feedback(reply.id, (answers[0] if answers else abstention,)))
             for reply, answers in zip(replies, given, strict=True)
         ]
         for reply, sample, answers, receipt in zip(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from strategies import Query
+from strategies import Feedback, Query
 from strategies.feedback import UNSERVED
 
 
@@ -36,15 +36,13 @@ class Completion:
 
 @dataclass(frozen=True)
 class FeedbackRequest:
-    """A verdict on a reply, its right answer, or both."""
+    """A client's feedback, and what its sender may do."""
 
-    id: int
-    correct: bool | None
-    answer: str | None
+    feedback: Feedback
     by_admin: bool = False
     """Whether it came with the admin key, so that it is never held."""
     new_label: bool = False
-    """Whether the admin means `answer` as a label of its own, even if it looks like a typo."""
+    """Whether the admin means its answer as a label of its own, even if it looks like a typo."""
 
 
 @dataclass(frozen=True)

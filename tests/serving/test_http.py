@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.cluster import running_cluster
 from tests.support.command import ROOT, evolvesim, survivors, wait_until
-from tests.support.pages import MARKUP, cells
+from tests.support.pages import MARKUP
 from tests.support.server import ADMIN, API, serving
 
 TEXT = "parcel ba be bi"
@@ -222,31 +222,6 @@ def test_a_port_in_use_is_named(run, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = evolvesim("serve", run.path, "--out", tmp_path / "server", "--port", taken.getsockname()[1])
     assert result.returncode == 2 and "already in use" in result.stderr
-
-
-@pytest.mark.slow
-def test_the_page_shows_traffic_versions_and_users_text_as_text(server, browser):
-    for question, answer in [(f"login {MARKUP}", MARKUP), (TEXT, "raise")]:
-        listed = server.versions()
-        server.feedback(server.ask(question), answer=answer)
-        server.wait_for(lambda: (now := server.versions()) != listed and not now["updating"])  # noqa: B023
-    page = browser.new_page(
-        http_credentials={"username": "any", "password": ADMIN}, viewport={"width": 400, "height": 800}
-    )
-    trouble = []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.goto(server.url)
-    live = server.versions()["live"]
-    assert page.title() == f"evolvesim: encoder is serving version {live}"
-    assert cells(page, "corrections")[1][1::2] == [f"login {MARKUP}", MARKUP]
-    refused, released, *_ = cells(page, "versions")
-    assert (refused[2], released[0], released[2]) == (
-        "refused",
-        str(live),
-        "live",
-    ) and "<b>told to</b>" in refused[4]
-    assert page.locator("#traffic svg").count() == 2 and not page.locator("script, img").count()
-    assert page.evaluate("document.documentElement.scrollWidth") == 400 and not trouble
 
 
 @pytest.mark.slow

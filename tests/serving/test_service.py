@@ -52,7 +52,10 @@ def test_it_starts_with_the_runs_answers_labels_and_memory(run, tmp_path):
 def test_a_repeat_counts_once_and_a_correction_may_follow_a_thumb(run, tmp_path):
     with service(tmp_path / "server", run.path, EAGER) as caller:
         reply = caller.ask(TEXT)
-        assert caller.send(*[FeedbackRequest(reply.id, False, None)] * 2) == [Receipt(False), Receipt(None)]
+        assert caller.send(*[FeedbackRequest(Feedback(reply.id, correct=False))] * 2) == [
+            Receipt(False),
+            Receipt(None),
+        ]
         assert caller.settle() == 0
         assert caller.feedback(reply, answer="Lost") == Receipt(False)
         assert caller.feedback(reply, correct=False, answer="Urgent") == Receipt(False)
@@ -61,7 +64,7 @@ def test_a_repeat_counts_once_and_a_correction_may_follow_a_thumb(run, tmp_path)
         assert caller.feedback(reply, answer="Urgent") == Receipt(None)
         assert (caller.settle(), caller.ask(TEXT).text) == (1, "Urgent")
         assert vars(caller.status().activity.total) == {"queries": 2, "feedback": 1, "errors": 1}
-        assert caller.send(FeedbackRequest(2, True, None))[0].code == "not_found"
+        assert caller.send(FeedbackRequest(Feedback(2, correct=True)))[0].code == "not_found"
     assert [each["errors"] for each in events(tmp_path / "server", "update")] == [0, 1]
 
 

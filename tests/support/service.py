@@ -10,7 +10,7 @@ from sim.runtime.requests import FeedbackRequest, QueryRequest, RestoreRequest, 
 from sim.workflows.serve.assets import server_assets
 from sim.workflows.serve.service import Service
 from sim.workflows.serve.settings import keeps_inputs, new_config, resumed_config
-from strategies import Query
+from strategies import Feedback, Query
 
 
 class Caller:
@@ -25,7 +25,8 @@ class Caller:
         return self.send(QueryRequest(Query(question, context), **limits))[0]
 
     def feedback(self, reply, correct=None, answer=None, **admin):
-        return self.send(FeedbackRequest(reply.id, correct, answer, **admin))[0]
+        feedback = Feedback(reply.id, None if answer is None else (answer,), correct)
+        return self.send(FeedbackRequest(feedback, **admin))[0]
 
     def review(self, reply, approves):
         return self.send(ReviewRequest(reply.id, approves))[0]

@@ -1,6 +1,5 @@
 """Deciding whether a live server takes a client's feedback, holds it for the admin, or refuses it."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -56,15 +55,15 @@ class Screen:
             held: The ids of the replies whose feedback waits for the admin. This adds to them.
         """
         inbox = deployment.inbox
-        reply = inbox.replies.get(request.id)
-        if reply is None and request.id < deployment.served:
+        reply = inbox.replies.get(request.feedback.id)
+        if reply is None and request.feedback.id < deployment.served:
             return Rejection("expired", "That reply is too old to get feedback.", "id")
         if reply is None:
             return Rejection("not_found", "No reply of this server has that id.", "id")
         screened = self._screened(request, reply, deployment)
         if isinstance(screened, Rejection):
             return screened
-        feedback = replace(screened.feedback, time=round(time.time(), 3))
+        feedback = screened.feedback
         replaces_held = reply.id in held and inbox.teaches(feedback)
         if inbox.is_repeat(feedback) and not replaces_held:
             return Receipt(None)
@@ -90,14 +89,14 @@ class Screen:
     ) -> Screened | Rejection:
         """Return what a request says of its reply, or why it cannot be taken."""
         text, live = reply.answer.text, deployment.live
-        answers = self._answers(request, text)
-        is_thumbs_up = answers is None and request.correct is not False
-        feedback = Feedback(reply.id, correct=is_thumbs_up)
+        answers = _named_answers(request.feedback, text)
+        is_thumbs_up = answers is None and request.feedback.correct is not False
+        feedback = replace(request.feedback, answers=None, correct=is_thumbs_up)
         if answers is not None:
             sample = live.task.truncate_live(Sample(**vars(reply.query), answers=answers))
             if sample.flaw and not self._stores_answers:
                 return _unusable(f"{FLAWS[sample.flaw]}, so it could not be learned")
-            feedback = Feedback(reply.id, sample.answers)
+            feedback = replace(feedback, answers=sample.answers, correct=None)
         elif not is_thumbs_up or isinstance(text, Unfinished):
             return Screened(feedback)
 
@@ -111,16 +110,6 @@ class Screen:
         if isinstance(screened, Screened) and is_suspect:  # Or it would teach again what was undone.
             return replace(screened, held=f"it confirms a reply of version {reply.version}, which was undone")
         return screened
-
-    @staticmethod
-    def _answers(request: FeedbackRequest, text: str) -> tuple[str, ...] | None:
-        """Return the right answers that a request names, or None for a bare verdict."""
-        if request.answer is None:
-            return None
-        if not isinstance(text, Unfinished):
-            return interpret(Feedback(answers=(request.answer,), correct=request.correct, reply=text)).answers
-        # A form for corrections begins with the reply in it, and one that was cut off is no whole answer.
-        return None if request.answer in (trimmed(text), text.strip()) else (request.answer,)
 
     def _with_label(
         self, request: FeedbackRequest, feedback: Feedback, reply: str, rules: LabelRules
@@ -152,6 +141,14 @@ class Screen:
                     feedback, held="it is a new label, and others have taken half of the spare rows"
                 )
         return Screened(feedback, new_label=known or given)
+
+
+def _named_answers(feedback: Feedback, reply: str) -> tuple[str, ...] | None:
+    """Return the right answers that a client names, or None for a bare thumb."""
+    is_cut = isinstance(reply, Unfinished)
+    if feedback.answers is None or (is_cut and feedback.answers in ((trimmed(reply),), (reply.strip(),))):
+        return None  # The route has trimmed what came back, so `interpret` would not know the reply in it.
+    return interpret(replace(feedback, reply=reply, is_cut=is_cut)).answers
 
 
 def _unusable(reason: str) -> Rejection:

@@ -13,7 +13,7 @@ from sim.data.logs.chats import as_query, messages_in
 from sim.data.rows import check_texts
 from sim.results.activity import Status
 from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Receipt, Rejection
-from strategies import Query
+from strategies import Feedback, Query
 
 Body = TypeVar("Body", bound=BaseModel)
 MOST_MESSAGES = 2048
@@ -116,8 +116,8 @@ def _not_blank(answer: str) -> str:
     return trimmed(answer)
 
 
-class Verdict(BaseModel, extra="forbid", strict=True):
-    """The body of feedback."""
+class FeedbackBody(BaseModel, extra="forbid", strict=True):
+    """The body of a request that gives feedback."""
 
     id: str
     correct: bool | None = None
@@ -134,9 +134,13 @@ class Verdict(BaseModel, extra="forbid", strict=True):
             check_texts(self.answer or "")
         except ValueError as error:
             raise _invalid(f"'answer' cannot be used: {error}.", "answer") from error
-        return FeedbackRequest(
-            number_of(self.id, server_id), self.correct, self.answer, by_admin, self.new_label
+        feedback = Feedback(
+            number_of(self.id, server_id),
+            answers=None if self.answer is None else (self.answer,),
+            correct=self.correct,
+            time=round(time.time(), 3),
         )
+        return FeedbackRequest(feedback, by_admin, self.new_label)
 
 
 def number_of(id: str, server_id: str) -> int:

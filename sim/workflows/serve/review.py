@@ -1,5 +1,6 @@
 """The feedback that a server has acknowledged and not learned, as its admin reviews it."""
 
+import time
 from collections.abc import Sequence
 
 from sim.core.wording import counted
@@ -8,15 +9,16 @@ from sim.results.activity import QUOTED_CHARACTERS, Activity, Unlearned
 from sim.runtime.deployment.schedule import Backlog
 from sim.runtime.requests import FeedbackRequest
 from sim.scorers.normalise import normalise_label
+from strategies import Feedback
 
 
-def retrying(backlog: Backlog, time: float) -> dict[int, Unlearned]:
-    """Return the feedback that an update has left out by `time`, and that the next one gets again."""
+def retrying(backlog: Backlog, since: float) -> dict[int, Unlearned]:
+    """Return the feedback that the update of the time `since` left out, and that the next one gets again."""
     return {
         entry.feedback.id: Unlearned(
             state="retrying",
             reason=f"{counted(entry.refusals, 'update')} did not pass with it",
-            time=time,
+            time=since,
             question=entry.example.question[:QUOTED_CHARACTERS],
             answers=list(entry.example.answers),
         )
@@ -25,13 +27,13 @@ def retrying(backlog: Backlog, time: float) -> dict[int, Unlearned]:
     }
 
 
-def resent(id: int, entry: Unlearned, abstention: str, by_admin: bool = False) -> FeedbackRequest:
+def resent(id: int, entry: Unlearned, by_admin: bool = False) -> FeedbackRequest:
     """Return listed feedback as it would be sent again. The admin has seen it, so it is no typo."""
     if entry.answers is None:
-        return FeedbackRequest(id, correct=True, answer=None, by_admin=by_admin)
-    answer, *reply_too = entry.answers or [abstention]
-    correct = True if reply_too else None
-    return FeedbackRequest(id, correct=correct, answer=answer, by_admin=by_admin, new_label=by_admin)
+        feedback = Feedback(id, correct=True, time=time.time())
+    else:
+        feedback = Feedback(id, tuple(entry.answers), time=time.time())
+    return FeedbackRequest(feedback, by_admin, new_label=by_admin)
 
 
 def freed_by(events: Sequence[Event], activity: Activity) -> dict[int, Unlearned]:

@@ -24,8 +24,8 @@ from sim.workflows.serve.mailbox import STARTING, Mailbox
 from sim.workflows.serve.prometheus import HttpMetrics
 from sim.workflows.serve.protocol import (
     Chat,
+    FeedbackBody,
     RequestError,
-    Verdict,
     completion_body,
     completion_events,
     number_of,
@@ -91,9 +91,9 @@ class Routes:
         return _json(self._model_body())
 
     async def _feedback(self, request: Request) -> Response:
-        verdict = parsed(Verdict, await self._body(request))
-        receipt = await self._submit(verdict.request(self._server_id(), request.state.key == ADMIN_KEY))
-        return _json(receipt_body(verdict.id, receipt), 202 if receipt.held else 200)
+        body = parsed(FeedbackBody, await self._body(request))
+        receipt = await self._submit(body.request(self._server_id(), request.state.key == ADMIN_KEY))
+        return _json(receipt_body(body.id, receipt), 202 if receipt.held else 200)
 
     async def _unlearned(self, request: Request) -> Response:
         return _json(unlearned_body(await self._submit(StatusRequest()), self._server_id()))

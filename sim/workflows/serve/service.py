@@ -279,7 +279,7 @@ class Service:
         receipts, events = self._server.call(Server.receive, requests, set(activity.listed("held")))
         self._append(events)
         if freed := freed_by(events, activity):
-            self._receive([resent(id, entry, self._config.model.abstention) for id, entry in freed.items()])
+            self._receive([resent(id, entry) for id, entry in freed.items()])
         return receipts
 
     def _review(self, request: ReviewRequest) -> Receipt | Rejection:
@@ -287,7 +287,7 @@ class Service:
         if entry is None:
             return Rejection("not_found", "No feedback on that reply is held or set aside.", "id")
         if request.approves:
-            return self._receive([resent(request.id, entry, self._config.model.abstention, by_admin=True)])[0]
+            return self._receive([resent(request.id, entry, by_admin=True)])[0]
         self._append([{"event": "dismissal", "episode": self._episode, "id": request.id}])
         return Receipt(None)
 
