@@ -58,6 +58,12 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _located_class(reference: str) -> str:
+    if not re.search("[.:]", reference):
+        raise ValueError("give a class, as in my_file.py:MyLayout. The built-in layouts need no naming")
+    return located(reference)
+
+
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
@@ -142,7 +148,7 @@ class DataKeys(Section):
     pool_size: int = Field(10_000, ge=1)
     """The most samples that a pool takes from one source."""
     columns: ColumnsConfig = ColumnsConfig()
-    layout: Annotated[str, Field(pattern=r"[.:]"), AfterValidator(located)] | None = None
+    layout: Annotated[str, AfterValidator(_located_class)] | None = None
     """Your own layout of rows, as `my_file.py:MyLayout`. It is tried before the built-in ones."""
     encoding: Encoding | None = None
     """The encoding of your text files, such as `cp1252` or `utf-16`; null for UTF-8."""

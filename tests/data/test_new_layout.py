@@ -106,3 +106,8 @@ def test_it_reads_labelled_data_too(tmp_path, layout):
 def test_a_mistake_in_it_is_named(read, layout, old, new, message):
     with pytest.raises(sim.InputError, match=message):
         read(TICKETS, layout=layout(HELPDESK.replace(old, new), "Helpdesk"))
+
+
+def test_a_bare_name_is_told_the_form_of_a_reference(read):
+    with pytest.raises(sim.InputError, match=r"my_file\.py:MyLayout"):
+        read(TICKETS, layout="langfuse")
