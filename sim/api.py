@@ -197,7 +197,7 @@ def score(
         **options: The scorer's options.
 
     Examples:
-        >>> score("The Nile", ["Nile", "the river Nile"])
+        >>> score("Nile", ["the river Nile", "Nile"])
         1.0
     """
     from sim.resolve.components import scorer_named

@@ -55,8 +55,8 @@ def job(models, tmp_path):
     first = ResolvedConfig(load_config("demo", settings))
     assets = RunAssets(first, first.read_corpus())
 
-    def make(name, strategy="er"):
-        resolved = ResolvedConfig(load_config("demo", [*settings, f"strategy={strategy}"]))
+    def make(name, strategy="er", *more):
+        resolved = ResolvedConfig(load_config("demo", [*settings, f"strategy={strategy}", *more]))
         return Job(name, resolved, assets, tmp_path / name, checkpoint_minutes=0)
 
     return make
@@ -94,6 +94,22 @@ def test_jobs_fail_stop_complete_and_lead_to_others(job, tmp_path, execute):
     statuses = [sim.load(tmp_path / name).summary["status"] for name in ("broken", "poor", "first", "later")]
     assert statuses == ["failed", "interrupted", "completed", "completed"]
     assert sim.load(tmp_path / "first").queries.equals(sim.load(tmp_path / "later").queries)
+
+
+@pytest.mark.slow
+def test_a_job_on_tune_replaces_a_dead_rank_and_its_actors_serve_the_next(job, tmp_path):
+    (tmp_path / "rank").touch()
+    fragile = [f"er+{ROOT}/tests/support/plugins/fragile.py:Fragile", f"params.fragile.faults={tmp_path}"]
+    jobs = [job(name, *fragile, "stream.episodes=5") for name in ("crashed", "calm")]
+    experiment, cluster = Recording(jobs), jobs[0].resolved.config.cluster
+    with on_cluster(Silent(), cluster):
+        OnTune(cluster.model_copy(update={"max_cores": 1}), 1).run(experiment, "test", 0, [])
+
+    crashed, calm = (sim.load(job.directory) for job in jobs)
+    assert (crashed.facts.restarts, calm.facts.restarts) == (1, 0)
+    assert [report.episode for report in experiment.reports["crashed"]] == [0, 1, 2, 3, 4, 5]
+    assert crashed.queries.equals(calm.queries)
+    assert len({reports[-1].team for reports in experiment.reports.values()}) == 1
 
 
 def test_a_deadline_pauses_a_job_and_starts_no_other_and_the_job_goes_on_later(job, tmp_path):
