@@ -8,6 +8,7 @@ import pytest
 import sim
 from sim.results.writer import write_config
 from sim.workflows.sweep import trials
+from sim.workflows.sweep.outputs import UriMirror
 from tests.support.command import ROOT
 
 MINE = "er+mine.py:MyStrategy"
@@ -65,3 +66,23 @@ def test_editing_a_strategy_does_not_reach_a_running_sweep(sweep, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         sweep(settings={"strategy": MINE}, space="paper")
     assert not Path("../out").exists(), "an early Ctrl-C must leave --out free"
+
+
+def test_a_copy_at_a_uri_follows_the_folder_and_can_be_fetched(tmp_path):
+    folder, fetched, uri = tmp_path / "folder", tmp_path / "fetched", (tmp_path / "bucket").as_uri()
+    (folder / "trials").mkdir(parents=True)
+    for name in ("sweep.json", "trials/old", "trials/table", ".lock", "half.draft"):
+        (folder / name).write_text(name)
+    mirror = UriMirror(uri)
+    mirror.send(folder)
+    (folder / "trials/old").unlink()
+    for name in ("sweep.json", "trials/table"):
+        (folder / name).write_text("with more rows")
+    mirror.send(folder)
+
+    UriMirror(uri).fetch(fetched)
+    files = {file.relative_to(fetched).as_posix(): file for file in fetched.rglob("*") if file.is_file()}
+    assert set(files) == {"sweep.json", "trials/table"}
+    assert {(file.read_text(), file.stat().st_mode & 0o077) for file in files.values()} == {
+        ("with more rows", 0)
+    }
