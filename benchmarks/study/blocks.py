@@ -41,8 +41,8 @@ def spread(values: Iterable[float], decimals: int = 1) -> str:
 def results(task: str) -> str:
     """Return each row's final figures and its cost."""
     rows = [
-        [f"`{label}`", *(spread(own[key], 0 if key in COSTS else 1) for key in COLUMNS[task])]
-        for label, own in saved.complete(task, "runs").groupby("strategy", sort=False)
+        [f"`{label}`", *(spread(group[key], 0 if key in COSTS else 1) for key in COLUMNS[task])]
+        for label, group in saved.complete(task, "runs").groupby("strategy", sort=False)
     ]
     return markdown(["", *(HEADINGS[key] for key in COLUMNS[task])], rows)
 
@@ -50,11 +50,11 @@ def results(task: str) -> str:
 def search(task: str) -> str:
     """Return each row's search: its winner, how the scores lay, and what it cost."""
     rows = []
-    for label, own in saved.in_order(task, "trials").groupby("strategy", sort=False):
-        best, scores = own[own["rank"] == 1].iloc[0], own["score"]
-        values = " ".join(f"`{each.removeprefix('params.')}`" for each in best["settings"].split())
+    for label, group in saved.in_order(task, "trials").groupby("strategy", sort=False):
+        best, scores = group[group["rank"] == 1].iloc[0], group["score"]
+        values = " ".join(f"`{setting.removeprefix('params.')}`" for setting in best["settings"].split())
         figures = map(figure, (best["score"], scores.median(), scores.min()))
-        rows.append([f"`{label}`", values, *figures, f"{own['compute_seconds'].sum() / 60:.0f}"])
+        rows.append([f"`{label}`", values, *figures, f"{group['compute_seconds'].sum() / 60:.0f}"])
     return markdown(["", "The winner", "Its score", "Median", "Lowest", "Minutes"], rows, 2)
 
 
@@ -103,7 +103,9 @@ def winner(task: str) -> str:
         for when, table in {"After a fifth": short, "At the end": whole}.items():
             cells = (_count(prediction.picks(table, whole, seeds, budget)) for seeds in counts)
             rows.append([field, f"`{prediction.advised(whole, budget)}`", when, *cells])
-    return markdown(["Strategies", "Winner", "Chosen", *(counted(each, "seed") for each in counts)], rows, 3)
+    return markdown(
+        ["Strategies", "Winner", "Chosen", *(counted(count, "seed") for count in counts)], rows, 3
+    )
 
 
 def certainty(task: str) -> str:
@@ -112,7 +114,7 @@ def certainty(task: str) -> str:
     is_within, is_clear = end["lost"] <= budget, (end["lost"] - budget).abs() > end["lost_margin"]
 
     def budget_holds(said: pd.DataFrame, kept: bool = True) -> list[bool]:
-        return [each == kept for each in prediction.keeps_budget(said, end, budget)]
+        return [holds == kept for holds in prediction.keeps_budget(said, end, budget)]
 
     checks = {
         "Within the budget, after a fifth of one stream": budget_holds(fifth[fifth["lost"] <= budget]),
@@ -125,7 +127,9 @@ def certainty(task: str) -> str:
         "On three, it does narrowly": prediction.leads_hold(end, 3, "narrow"),
         "On three, it clearly does": prediction.leads_hold(end, 3, "clear"),
     }
-    rows = [[text, _count(own), f"{100 * sum(own) / len(own):.0f}"] for text, own in checks.items() if own]
+    rows = [
+        [text, _count(held), f"{100 * sum(held) / len(held):.0f}"] for text, held in checks.items() if held
+    ]
     return markdown(["A result", "Borne out at the end of the other streams", "%"], rows)
 
 

@@ -110,5 +110,5 @@ TABLE_1 = pd.DataFrame.from_dict(
 def measured(claim: Level | Gap, runs: pd.DataFrame, tag: str = "") -> list[float]:
     """Return the claim's value on each seed that has all of its rows, which bear `tag`."""
     by_seed = runs.pivot(index="seed", columns="strategy", values=claim.measure)
-    own = by_seed.reindex(columns=[row + tag for row in claim.rows]).set_axis(claim.rows, axis=1)
-    return list(claim.values(own.dropna()))
+    values = by_seed.reindex(columns=[row + tag for row in claim.rows]).set_axis(claim.rows, axis=1)
+    return list(claim.values(values.dropna()))

@@ -11,7 +11,7 @@ from benchmarks.study import saved
 from cluster.arithmetic import cpu_name
 from sim.config.layers import Tree
 from sim.metrics.frontier import KEYS
-from sim.results.decision.on_tests import OnTests
+from sim.results.decision.on_tests import measure
 from sim.results.gaps import ERRORS_IN_A_MARGIN
 from sim.results.statistics import by_seed
 
@@ -34,7 +34,7 @@ def run(task: str, labels: Sequence[str], seed: int, settings: Tree) -> None:
 def result(label: str, run: sim.Run) -> dict[str, Any]:
     """Return a run's final figures, its costs and the machine that it ran on."""
     facts, card, shift = run.facts, run.scorecard, run.weight_shift
-    effects = OnTests.of(label, [run])
+    effects = measure(label, [run])
     seed, frontier = facts.seed, KEYS if len(run.margins) else []
     measures = {key: by_seed([run], key).get(seed) for key in (*card.compared, *frontier, *COSTS)}
     return {

@@ -37,7 +37,7 @@ def trials_of(label: str, sweep: sim.Sweep) -> pd.DataFrame:
     """Return a row for each trial, with its values as one would type them."""
     state = SweepState.read(sweep.path)
     values = [flatten(nest(trial.settings)).items() for trial in state.trials]
-    typed = [" ".join(f"{key}={as_typed(value)}" for key, value in own) for own in values]
+    typed = [" ".join(f"{key}={as_typed(value)}" for key, value in point) for point in values]
     card = state.scorecard
     columns = ["status", "rank", "score", *card.means, *card.headline, "compute_seconds"]
     names = pd.DataFrame({"strategy": label, "seed": 0, "settings": typed})

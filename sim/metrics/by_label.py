@@ -20,11 +20,13 @@ def by_label(held_out: Sequence[pd.DataFrame], abstention: str) -> pd.DataFrame:
     if not tables:
         return pd.DataFrame(columns=COLUMNS)
     tests, rows = pd.concat(tables, ignore_index=True), []
-    for label, own in tests.groupby(tests["answers"].map(lambda answers: [*answers, abstention][0])):
-        before, after = own["initial_correct"].astype(bool), own["correct"].astype(bool)
-        mistakes = (100 * own["prediction"][~after].value_counts() / len(own)).to_dict()
+    for label, samples in tests.groupby(tests["answers"].map(lambda answers: [*answers, abstention][0])):
+        before, after = samples["initial_correct"].astype(bool), samples["correct"].astype(bool)
+        mistakes = (100 * samples["prediction"][~after].value_counts() / len(samples)).to_dict()
         lost = (before.sum() - after.sum()) / len(tables)
-        rows.append((label, len(own) // len(tables), 100 * before.mean(), 100 * after.mean(), lost, mistakes))
+        rows.append(
+            (label, len(samples) // len(tables), 100 * before.mean(), 100 * after.mean(), lost, mistakes)
+        )
     by_harm = pd.DataFrame(rows, columns=COLUMNS).sort_values(["lost", "final"], ascending=[False, True])
     return by_harm.reset_index(drop=True)
 
@@ -32,5 +34,6 @@ def by_label(held_out: Sequence[pd.DataFrame], abstention: str) -> pd.DataFrame:
 def _judged(held_out: pd.DataFrame) -> pd.DataFrame:
     """Return each test sample once, if a person gave its label."""
     tests = held_out.reindex(columns=READ)
-    tests = tests[tests["set"].ne(CALIBRATION) & tests["agreement"].ne(True) & tests["correct"].notna()]
+    tests = tests.dropna(subset=["initial_correct", "correct"])
+    tests = tests[tests["set"].ne(CALIBRATION) & tests["agreement"].ne(True)]
     return tests.drop_duplicates(["id", "source", "question"])

@@ -15,23 +15,29 @@ def curve(margins: pd.DataFrame) -> pd.DataFrame:
 
     The model abstains where its margin is higher than the threshold.
     """
+    # An answer on which the scorer cannot tell is in no accuracy.
+    margins = margins[margins["set"].ne("ukr") | margins["other_correct"].notna()]
     thresholds = np.append(np.unique(margins["margin"])[::-1], -np.inf)
 
     def percent_above(key: str, weights: pd.Series) -> np.ndarray:
         """Return the sum of `weights` over the set's questions that it abstains on, in percent of the set."""
-        own = margins[margins["set"] == key].sort_values("margin")
-        from_top = np.append(weights[own.index].to_numpy(float)[::-1].cumsum()[::-1], 0)
-        return 100 * from_top[own["margin"].searchsorted(thresholds, "right")] / (len(own) or math.nan)
+        rows_of_set = margins[margins["set"] == key].sort_values("margin")
+        from_top = np.append(weights[rows_of_set.index].to_numpy(float)[::-1].cumsum()[::-1], 0)
+        return (
+            100
+            * from_top[rows_of_set["margin"].searchsorted(thresholds, "right")]
+            / (len(rows_of_set) or math.nan)
+        )
 
-    each, answering = pd.Series(1, margins.index), margins["other_correct"].astype(int)
+    ones, answering = pd.Series(1, margins.index), margins["other_correct"].eq(True).astype(int)
     # Abstaining loses a right answer, or wins a question that has none.
     change = percent_above("ukr", (~margins["answerable"]).astype(int) - answering)
     return pd.DataFrame(
         {
             "threshold": thresholds,
             "ukr": 100 * answering[margins["set"] == "ukr"].mean() + change,
-            "ekg": percent_above("ekg", each),
-            "far": percent_above("far", each),
+            "ekg": percent_above("ekg", ones),
+            "far": percent_above("far", ones),
         }
     )
 

@@ -50,7 +50,9 @@ def _heatmap(canvas: Canvas, section: str, title: str, table: pd.DataFrame, numb
         assert bar.solids
         bar.solids.set(rasterized=False, edgecolor="face")  # The page allows no embedded image.
         bar.minorticks_off()
-        axes.set_xticks(np.arange(table.shape[1]) + 0.5, table.columns, rotation=45 * (table.shape[1] > 8))
+        axes.set_xticks(
+            np.arange(table.shape[1]) + 0.5, table.columns, rotation=45 if table.shape[1] > 8 else 0
+        )
         axes.set_yticks(np.arange(len(table)) + 0.5, table.index, size=8)
         axes.invert_yaxis()
         axes.grid(False)

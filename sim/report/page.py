@@ -13,9 +13,9 @@ from sim.report.section import sections_in
 from sim.report.subject import gather
 from sim.report.templates import TEMPLATES, script
 from sim.results.directory import REPORT
-from sim.results.fisher import FACTS, Fisher
+from sim.results.fisher import Fisher
+from sim.results.saved import load
 from sim.results.sweep import Sweep
-from sim.results.sweep_state import SWEEP_STATE
 
 
 def write_report(directories: Sequence[str | Path], out: str | Path | None = None) -> Path:
@@ -41,12 +41,13 @@ def write_report(directories: Sequence[str | Path], out: str | Path | None = Non
 
 
 def _render(directories: Sequence[str | Path]) -> str:
-    if len(directories) == 1 and (Path(directories[0]).expanduser() / SWEEP_STATE).is_file():
-        from sim.report.sweep_page import sweep_content  # Only this page needs Optuna.
+    match [load(path) for path in directories]:
+        case [Sweep() as sweep]:
+            from sim.report.sweep_page import sweep_content  # Only this page needs Optuna.
 
-        return TEMPLATES.get_template("sweep.html").render(sweep_content(Sweep(directories[0])))
-    if len(directories) == 1 and (Path(directories[0]).expanduser() / FACTS).is_file():
-        return TEMPLATES.get_template("fisher.html").render(fisher_content(Fisher(directories[0])))
+            return TEMPLATES.get_template("sweep.html").render(sweep_content(sweep))
+        case [Fisher() as fisher]:
+            return TEMPLATES.get_template("fisher.html").render(fisher_content(fisher))
     subject, canvas = gather(directories), Canvas()
     rendered = [section.render(subject, canvas) for section in sections_in(sections)]
     return TEMPLATES.get_template("page.html").render(

@@ -14,9 +14,9 @@ from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, CompareConfig,
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.metrics.scorecard import Scorecard
-from sim.results.advice.findings import Measured
 from sim.results.advice.writer import Advice, advise
 from sim.results.comparison import Comparison
+from sim.results.decision.measured import Measured
 from sim.results.decision.on_tests import decide_on_tests
 from sim.results.decision.rule import Decision
 from sim.results.directory import BESIDE, SUMMARY, slug

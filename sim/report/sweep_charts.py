@@ -69,7 +69,7 @@ def draw_sweep(state: SweepState, table: pd.DataFrame) -> dict[str, list[Chart]]
     scales = {key: Scale(values) for key, values in state.space.dimensions.items()}
     for key, scale in scales.items():
         settings = [state.trials[number - 1].settings for number in trials["number"]]
-        trials[key] = [scale.place(own[key]) if key in own else math.nan for own in settings]
+        trials[key] = [scale.place(point[key]) if key in point else math.nan for point in settings]
     _fronts(canvas, trials, state)
     _coordinates(canvas, trials, scales, state)
     _effects(canvas, trials, scales, importance(state), state.scorecard)
@@ -79,7 +79,8 @@ def draw_sweep(state: SweepState, table: pd.DataFrame) -> dict[str, list[Chart]]
 def _fronts(canvas: Canvas, trials: pd.DataFrame, state: SweepState) -> None:
     kept, x = state.scorecard.kept, state.scorecard.kept.key
     axis = [
-        (each.key, capitalised(each.title), each.label, each.sign) for each in state.scorecard.learning[:1]
+        (metric.key, capitalised(metric.title), metric.label, metric.sign)
+        for metric in state.scorecard.learning[:1]
     ]
     for y, title, label, sign in [*axis, ("score", f"The score, {score_formula(state)}", "score", 1)]:
         if (shown := trials.dropna(subset=[y])).empty:

@@ -8,13 +8,11 @@ from sim.config.layers import read_yaml
 from sim.report.sweep_charts import draw_sweep
 from sim.report.templates import script
 from sim.results.advice import on_logged
-from sim.results.advice.phrases import queries
 from sim.results.advice.tables import show_logged
 from sim.results.decision.rule import Standing
 from sim.results.directory import CLAIM, slug
-from sim.results.display import heading
+from sim.results.display import heading, show_run
 from sim.results.objective import best, ranked
-from sim.results.run import Run
 from sim.results.sweep import Sweep
 from sim.results.sweep_state import SweepState, Trial
 from sim.results.sweep_tables import as_text, outcome, score_formula
@@ -29,8 +27,6 @@ def sweep_content(sweep: Sweep) -> dict[str, Any]:
     findings = {"Outcome": [sweep.conclusion]}
     if chosen:
         findings["Its values"] = [f"{key} = {as_text(value)}" for key, value in chosen.settings.items()]
-    if sweep.test:
-        findings["On the test sets"] = _test_lines(sweep.test, state)
     row = sweep.decision.row if sweep.decision else None
     if row and row.logged:
         findings[on_logged.HEADING] = list(on_logged.reasons(row.logged))
@@ -42,6 +38,7 @@ def sweep_content(sweep: Sweep) -> dict[str, Any]:
         "progress": _progress(state),
         "cautions": state.warnings,
         "findings": findings,
+        "test": show_run(sweep.test) if sweep.test else None,
         "logged": show_logged({row.label: row.runs}) if row else None,
         "charts": draw_sweep(state, sweep.table),
         "formula": score_formula(state),
@@ -77,18 +74,6 @@ def _progress(state: SweepState) -> str:
 
 def _figures(state: SweepState) -> list[str]:
     return ["score", *state.scorecard.headline, *state.scorecard.means, "compute_seconds"]
-
-
-def _test_lines(run: Run, state: SweepState) -> list[str]:
-    card, lines = state.scorecard, []
-    for key in card.headline:
-        if run.facts.final[key] is not None:
-            before, after = (
-                card.reading(key, values[key]) for values in (run.facts.initial, run.facts.final)
-            )
-            scope = f", on {queries(run.count(key), 'test')}" if run.count(key) else ""
-            lines.append(f"{card.by_key[key].label}: {before} before, {after} after{scope}")
-    return lines
 
 
 def _row(trial: Trial, row: pd.Series, state: SweepState) -> dict[str, Any]:

@@ -88,7 +88,7 @@ class Activity:
     @property
     def versions(self) -> dict[int, UpdateEntry]:
         """The entries of the versions, by their numbers."""
-        return {each.version: each for each in self.updates if each.version is not None}
+        return {entry.version: entry for entry in self.updates if entry.version is not None}
 
     def add_event(self, event: Event) -> None:
         """Take note of an event. A reply's feedback counts once, however often it changes."""
@@ -112,7 +112,7 @@ class Activity:
         self.released += bool(entry.version)
         self.refused += entry.version is None
         if len(self.updates) > MOST_UPDATES:
-            self.updates.remove(next((each for each in self.updates if not each.is_stored), entry))
+            self.updates.remove(next((old for old in self.updates if not old.is_stored), entry))
 
     def _review(self, event: Event) -> None:
         """Keep `unlearned` and `labels` up to date."""

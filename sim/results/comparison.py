@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from sim.core.errors import InputError
-from sim.results.decision.on_log import OnLog, Recommendation, decide_on_log
-from sim.results.decision.on_tests import OnTests, decide_on_tests
+from sim.results.decision.measured import Measured
+from sim.results.decision.on_log import Recommendation, decide_on_log
+from sim.results.decision.on_tests import decide_on_tests
 from sim.results.decision.rule import Decision
-from sim.results.directory import SUMMARY
+from sim.results.directory import SUMMARY, Saved
 from sim.results.logged import with_logged
 from sim.results.migrations import current_comparison, read_versioned
 from sim.results.run import Run
@@ -24,13 +24,18 @@ def run_directory(comparison: Path, row_folder: str, seed: int) -> Path:
     return comparison / "runs" / row_folder / f"seed-{seed}"
 
 
-class Comparison:
-    """A comparison's directory. docs/results.md describes each table's columns."""
+class Comparison(Saved):
+    """The saved runs of several strategies on the same streams, and the decision among them.
+
+    Args:
+        path: The directory that `evolvesim compare` wrote.
+    """
+
+    marker = INDEX
+    kind = "comparison's directory"
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
-        if not (self.path / INDEX).is_file():
-            raise InputError(f"{self.path} is not a comparison's directory: it has no {INDEX}.")
+        super().__init__(path)
         index = current_comparison(read_versioned(self.path / INDEX))
         self.baseline: str = index["baseline"]
         self.seeds: list[int] = index["seeds"]
@@ -43,9 +48,6 @@ class Comparison:
             self.runs[label] = [
                 Run(directory) for directory in directories if (directory / SUMMARY).is_file()
             ]
-
-    def __repr__(self) -> str:
-        return f"Comparison({str(self.path)!r})"
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -66,7 +68,7 @@ class Comparison:
         return decide_on_log(self.runs, self.budget)
 
     @cached_property
-    def decision(self) -> Decision[OnLog | OnTests] | None:
+    def decision(self) -> Decision[Measured] | None:
         """Whether and how to update: by the log, or else by the test sets. None until a run has completed."""
         return self.recommendation or decide_on_tests(self.runs, self.budget)
 

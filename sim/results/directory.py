@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import ClassVar
 
 from filelock import FileLock, Timeout
 
@@ -28,6 +29,23 @@ SOURCES = "sources.jsonl"
 LATER_QUERIES = "later.jsonl"
 GROWING = ("metrics.csv", "queries.jsonl", "serving.jsonl", "updates.jsonl", "events.jsonl", SOURCES)
 """The tables that a run appends to. A checkpoint holds a position in each."""
+
+
+class Saved:
+    """A directory of results, opened for reading."""
+
+    marker: ClassVar[str]
+    """The file that every directory of this kind has."""
+    kind: ClassVar[str]
+    """What to call such a directory."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if not (self.path / self.marker).is_file():
+            raise InputError(f"{self.path} is not a {self.kind}: it has no {self.marker}.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r})"
 
 
 @contextmanager

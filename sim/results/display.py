@@ -10,7 +10,7 @@ import pandas as pd
 from sim.config.row_settings import LOGGED
 from sim.core.wording import capitalised, figure
 from sim.metrics.frontier import DROPS, KEYS
-from sim.metrics.scorecard import Scorecard
+from sim.metrics.scorecard import MetricDefinition, Scorecard
 from sim.results.run import Run
 from sim.results.statistics import COSTS, Rows, by_seed, completed_rows, interval, scorecard
 
@@ -40,7 +40,8 @@ class Cell:
     verdict: str = ""
 
     def __str__(self) -> str:
-        return self.value + f" ±{self.margin}" * bool(self.margin) + "*" * (self.verdict in CLEAR_VERDICTS)
+        text = f"{self.value} ±{self.margin}" if self.margin else self.value
+        return f"{text}*" if self.verdict in CLEAR_VERDICTS else text
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,15 @@ class Display:
 def heading(column: str, card: Scorecard) -> str:
     """Return the heading of a column of results."""
     metric = card.definition(column)
-    return (
-        metric.name + ", mean" * (column in card.means)
-        if metric
-        else HEADINGS.get(column, capitalised(column))
-    )
+    if metric is None:
+        return HEADINGS.get(column, capitalised(column))
+    return f"{metric.name}, mean" if column in card.means else metric.name
+
+
+def directions(metrics: Iterable[MetricDefinition]) -> str:
+    """Return a sentence for the end of a caption, if less is better for any of these metrics."""
+    lower = ", ".join(metric.title for metric in metrics if metric.lower_is_better)
+    return f" Lower is better for {lower}." if lower else ""
 
 
 def _margin(card: Scorecard, column: str, margin: float, level: float = math.inf) -> str:
@@ -91,14 +96,9 @@ def _margin(card: Scorecard, column: str, margin: float, level: float = math.inf
 
 
 def _caption(card: Scorecard) -> str:
-    means = f"; a mean is over the {card.episode}s" * bool(card.means)
+    means = f"; a mean is over the {card.episode}s" if card.means else ""
     opening = "In percent or points, after" if card.all_in_percent else "After"
-    return f"{opening} the last {card.episode}{means}.{_directions(card)}"
-
-
-def _directions(card: Scorecard) -> str:
-    lower = ", ".join(metric.title for metric in card.metrics if metric.lower_is_better)
-    return f" Lower is better for {lower}." * bool(lower)
+    return f"{opening} the last {card.episode}{means}.{directions(card.metrics)}"
 
 
 def _columns(card: Scorecard) -> list[str]:
@@ -118,7 +118,7 @@ def _header(card: Scorecard) -> list[str]:
 def _results(table: pd.DataFrame, card: Scorecard) -> Display:
     rows = {}
     for row in table.to_dict("records"):
-        label = row["strategy"] + f" ({row['seeds']} finished)" * (row["status"] != "completed")
+        label = row["strategy"] + ("" if row["status"] == "completed" else f" ({row['seeds']} finished)")
         rows[label] = [
             Cell(card.reading(key, row[key]), _margin(card, key, row[f"{key}_ci"], level=row[key]))
             for key in _columns(card)
@@ -156,11 +156,9 @@ def _differences(differences: pd.DataFrame, card: Scorecard) -> Display | None:
 def _costs(table: pd.DataFrame) -> Display | None:
     if "released" not in table:
         return None
+    decimals = {"seconds_per_update": 2} | dict.fromkeys(COSTS, 0)
     rows = {
-        row["strategy"]: [
-            Cell(figure(row[key], decimals=2 if key == "seconds_per_update" else int(key not in COSTS)))
-            for key in COST_HEADINGS
-        ]
+        row["strategy"]: [Cell(figure(row[key], decimals=decimals.get(key, 1))) for key in COST_HEADINGS]
         for row in table.to_dict("records")
         if row["strategy"] != LOGGED
     }
@@ -211,7 +209,7 @@ def show_run(run: Run) -> Display:
     card = run.scorecard
     rows = {
         card.by_key[key].name: [
-            Cell(f"{run.count(key):,}" * bool(run.count(key))),
+            Cell(f"{run.count(key):,}" if run.count(key) else ""),
             *(Cell(card.reading(key, value)) for value in (first, last)),
             Cell(card.reading(key, last - first, signed=True)),
             Cell(card.reading(key, mean)),
@@ -219,10 +217,8 @@ def show_run(run: Run) -> Display:
         for key, first, mean, last in run.table.dropna(how="all").itertuples()
     }
     header = ["Metric", "Queries", "Before", "After", "Change", "Mean"]
-    caption = (
-        "In percent or points. " * card.all_in_percent
-        + f"The mean is over the {card.episode}s.{_directions(card)}"
-    )
+    unit = "In percent or points. " if card.all_in_percent else ""
+    caption = f"{unit}The mean is over the {card.episode}s.{directions(card.metrics)}"
     return Display("results", caption, header, rows)
 
 
@@ -233,4 +229,4 @@ def show(rows: Rows, table: pd.DataFrame, differences: pd.DataFrame) -> list[Dis
     card = _measured(card, table)
     table = table[table["seeds"] > 0]  # The command and the report say why a row has none.
     displays = (_results(table, card), _differences(differences, card), show_frontier(rows), _costs(table))
-    return [each.without_empty_columns() for each in displays if each and each.rows]
+    return [display.without_empty_columns() for display in displays if display and display.rows]

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from sim.core.errors import InputError
+from sim.results.directory import Saved
 from sim.results.fisher_file import FILE
 from sim.results.migrations import read_versioned
 
@@ -14,18 +15,20 @@ FACTS = "fisher.json"
 SETTLING_COLUMNS = ["samples", "weights", "top_overlap", "tensors"]
 
 
-class Fisher:
-    """A Fisher's directory. docs/results.md describes each table's columns."""
+class Fisher(Saved):
+    """A saved Fisher, with the tables that analyse it. docs/results.md describes each table.
+
+    Args:
+        path: The directory that `evolvesim fisher` wrote.
+    """
+
+    marker = FACTS
+    kind = "Fisher's directory"
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
-        if not (self.path / FACTS).is_file():
-            raise InputError(f"{self.path} is not a Fisher's directory: it has no {FACTS}.")
+        super().__init__(path)
         self.summary: dict[str, Any] = read_versioned(self.path / FACTS)
         self.file = self.path / FILE
-
-    def __repr__(self) -> str:
-        return f"Fisher({str(self.path)!r})"
 
     @cached_property
     def layers(self) -> pd.DataFrame:

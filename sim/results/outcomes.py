@@ -28,11 +28,6 @@ class Outcomes:
         """The gain in accuracy over f_0."""
         return paired_gap(self.after.sub(self.before, axis=0), self.inputs)
 
-    @property
-    def loss(self) -> Gap:
-        """The loss of accuracy since f_0."""
-        return paired_gap(self.after.rsub(self.before, axis=0), self.inputs)
-
     def lead_over(self, other: "Outcomes") -> Gap:
         """Return the lead over another strategy's outcomes, seed by seed as far as both go."""
         return paired_gap((self.after - other.after).dropna(axis=1), self.inputs)

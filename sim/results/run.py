@@ -15,22 +15,24 @@ from sim.core.files import cache_path
 from sim.metrics import frontier
 from sim.metrics.by_label import by_label
 from sim.metrics.scorecard import Scorecard
-from sim.results.directory import CLAIM, LATER_QUERIES, MODEL, SOURCES, SUMMARY
+from sim.results.directory import CLAIM, LATER_QUERIES, MODEL, SOURCES, SUMMARY, Saved
 from sim.results.migrations import current_held_out, current_run, current_updates, read_versioned
 from sim.results.summary import Summary
 
 
-class Run:
-    """A run directory. docs/results.md describes each table's columns."""
+class Run(Saved):
+    """The saved results of one simulation, finished or not. docs/results.md describes each table.
+
+    Args:
+        path: The directory that `evolvesim run` wrote.
+    """
+
+    marker = SUMMARY
+    kind = "run directory"
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
-        if not (self.path / SUMMARY).is_file():
-            raise InputError(f"{self.path} is not a run directory: it has no {SUMMARY}.")
+        super().__init__(path)
         self.summary: dict[str, Any] = current_run(read_versioned(self.path / SUMMARY))
-
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
 
     @cached_property
     def facts(self) -> Summary:
@@ -42,6 +44,7 @@ class Run:
 
     @property
     def completed(self) -> bool:
+        """Whether it ran to its end."""
         return self.facts.status == "completed"
 
     def check_final_version(self) -> None:
@@ -66,6 +69,7 @@ class Run:
 
     @cached_property
     def config(self) -> dict[str, Any]:
+        """Its settings, as in `config.yaml`."""
         try:
             return yaml.safe_load((self.path / CLAIM).read_text(encoding="utf-8"))
         except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
@@ -90,7 +94,11 @@ class Run:
         )
 
     def count(self, key: str) -> int:
-        """Return how many queries the last value of the metric `key` rests on, or 0 if that is not known."""
+        """Return how many queries a metric's last value rests on, or 0 if that is not known.
+
+        Args:
+            key: The metric's key, such as `ukr`.
+        """
         return self.facts.counts.get(key, 0)
 
     @cached_property
@@ -155,14 +163,15 @@ class Run:
     @cached_property
     def frontier(self) -> pd.DataFrame:
         """A row for each of those models and each threshold, with its `ukr`, `ekg` and `far`."""
-        curves = [frontier.curve(own).assign(model=model) for model, own in self._margins_by_model()]
+        curves = [frontier.curve(rows).assign(model=model) for model, rows in self._margins_by_model()]
         return pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
 
     @cached_property
     def frontier_table(self) -> pd.DataFrame:
         """A row for each of those models: its AUROC, and `ekg` and `far` at each drop of `ukr`."""
         rows = {
-            model: frontier.scores(own, self.facts.initial["ukr"]) for model, own in self._margins_by_model()
+            model: frontier.scores(rows, self.facts.initial["ukr"])
+            for model, rows in self._margins_by_model()
         }
         return pd.DataFrame.from_dict(rows, orient="index", columns=frontier.KEYS, dtype=float)
 

@@ -23,7 +23,7 @@ def importance(state: SweepState) -> dict[str, float]:
         return {}
     with quiet():
         evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=1 / 3)
-        return optuna.importance.get_param_importances(as_study(state, False), evaluator=evaluator)
+        return optuna.importance.get_param_importances(as_study(state, pareto=False), evaluator=evaluator)
 
 
 def as_study(state: SweepState, pareto: bool) -> optuna.Study:
@@ -31,7 +31,7 @@ def as_study(state: SweepState, pareto: bool) -> optuna.Study:
 
     TPE uses only their order, so unless `pareto`, their rank serves as the value, budget and all.
     """
-    study = optuna.create_study(directions=["maximize"] * (1 + pareto))
+    study = optuna.create_study(directions=["maximize", "maximize"] if pareto else ["maximize"])
     dimensions = state.space.dimensions
 
     def add(trial: Trial, **outcome: Any) -> None:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from sim.core.errors import InputError
 from sim.results.advice import on_logged
 from sim.results.advice.writer import conclusion
 from sim.results.decision.rule import Decision, decide
-from sim.results.directory import SUMMARY
+from sim.results.directory import SUMMARY, Saved
 from sim.results.logged import AgainstLogged
 from sim.results.objective import OnTrial, best, decide_on_trials
 from sim.results.run import Run
@@ -18,18 +17,20 @@ from sim.results.sweep_state import BEST_CONFIG, BEST_RUN, SWEEP_STATE, SweepSta
 from sim.results.sweep_tables import trial_table
 
 
-class Sweep:
-    """A sweep's directory. docs/results.md describes the table's columns."""
+class Sweep(Saved):
+    """The saved trials of a search for settings, and the best of them.
+
+    Args:
+        path: The directory that `evolvesim sweep` wrote.
+    """
+
+    marker = SWEEP_STATE
+    kind = "sweep's directory"
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
-        if not (self.path / SWEEP_STATE).is_file():
-            raise InputError(f"{self.path} is not a sweep's directory: it has no {SWEEP_STATE}.")
+        super().__init__(path)
         self._state = SweepState.read(self.path)
         self._best = best(self._state)
-
-    def __repr__(self) -> str:
-        return f"Sweep({str(self.path)!r})"
 
     @cached_property
     def table(self) -> pd.DataFrame:

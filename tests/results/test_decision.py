@@ -13,7 +13,7 @@ from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard
 from sim.results.advice.findings import strength
 from sim.results.advice.writer import advise
-from sim.results.decision.on_tests import OnTests, decide_on_tests
+from sim.results.decision.on_tests import decide_on_tests, measure
 from sim.results.decision.rule import Verdict
 from sim.results.gaps import unpaired_gap
 from sim.results.run import Run
@@ -121,7 +121,7 @@ def test_a_lead_is_clear_only_beyond_the_noise_of_both_seeds_and_queries(saved):
     }
 
     def leads(seeds):
-        first, *others = (OnTests.of(label, row[:seeds]) for label, row in runs.items())
+        first, *others = (measure(label, row[:seeds]) for label, row in runs.items())
         return [first.lead_over(other) for other in others]
 
     assert [strength(lead, 3) for lead in leads(3)] == ["clear", "unproven", "unproven", "narrow"]
@@ -157,7 +157,7 @@ def test_the_next_comparison_keeps_every_strategy_and_a_sweep_the_budget(saved):
 
 
 def test_an_accuracy_is_paired_and_any_other_share_is_not(saved):
-    okg, far = OnTests.of("er", [saved("er", keys=["ukr", "okg", "far"], okg=30, far=10)]).learning
+    okg, far = measure("er", [saved("er", keys=["ukr", "okg", "far"], okg=30, far=10)]).learning
     # 20 of 200 queries changed, all one way.
     assert okg.gap.error == pytest.approx(100 * np.sqrt(20 * 0.9 * 200 / 199 + 1) / 200)
     assert far.gap.error == pytest.approx(100 * np.sqrt((1 * 201 + 21 * 181) / 202**3))

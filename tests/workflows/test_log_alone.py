@@ -127,7 +127,7 @@ def test_the_model_to_ship_has_met_the_whole_log_and_loads_either_way(compared, 
     assert tokenizer.decode(written, skip_special_tokens=True) == sim.Model(run).answer(chat) == "tea"
     assert "This model has learned from the whole log." in (run.path / "report.html").read_text()
     card = (run.path / "model/README.md").read_text()
-    assert all(text in card for text in ("    {input}", "at most 64 tokens", "later queries", "../adapter"))
+    assert all(text in card for text in ("    {input}", "at most 64 tokens", "Later queries", "../adapter"))
 
 
 def test_the_gate_holds_back_a_version_that_regresses(log, settings, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import sim
 from sim.report.subject import gather
-from sim.results.decision.on_tests import OnTests
+from sim.results.decision.on_tests import measure
 from sim.results.decision.rule import Verdict
 from sim.results.logged import AgainstLogged
 from tests.support.logs import LOCAL, chat_rows, replies_of, write_lines
@@ -108,7 +108,7 @@ def test_one_run_that_beats_the_logged_replies_is_not_ruled_out_by_the_known_ans
     replies = replies_of(kept=370, broke=30, fixed=25, repeated=5, avoided=300)
     logged = AgainstLogged(None, replies, is_incumbent=True, is_own_log=is_own_log)
     monkeypatch.setattr(AgainstLogged, "of", lambda runs: logged)
-    row = OnTests.of("idle", beaten.runs["frozen"])
+    row = measure("idle", beaten.runs["frozen"])
     assert row.gain.points == 0 and row.has_learned == is_own_log and row.is_biased
 
 

@@ -8,22 +8,20 @@ from sim.config.schema import GateConfig
 from sim.core.wording import counted, duration, figure
 from sim.data.pools import LATER
 from sim.results.advice import on_logged
-from sim.results.advice.phrases import break_even, first_version, has_starter_model, in_points, queries
-from sim.results.decision.on_log import OnLog
-from sim.results.decision.on_tests import Change, OnTests
+from sim.results.advice.phrases import break_even, has_starter_model, in_points, queries
+from sim.results.decision.measured import Change, Measured
+from sim.results.decision.on_log import REPLAYED, OnLog
 from sim.results.decision.rule import Decision, is_eligible
 from sim.results.display import WIDEST_MARGIN
 from sim.results.gaps import Gap
 from sim.results.logged import LEAST_RIGHT
-from sim.results.outcomes import outcomes_on
+from sim.results.outcomes import outcomes_on, replayed_outcomes
 from sim.results.statistics import update_seconds
 
-Measured = OnLog | OnTests
-"""A candidate that has runs to describe."""
 Strength = Literal["clear", "narrow", "one seed", "unproven"]
 
 LEADS: dict[Strength, str] = {
-    "unproven": "It is not shown to learn more than {}, which also kept the budget.",
+    "unproven": "Of those within the budget, it is not shown to learn more than {}.",
     "one seed": "On this seed, it learned more than {}.",
     "narrow": "It learned more than {}, but so narrowly that other streams may not bear it out.",
     "clear": "It clearly learned more than {}.",
@@ -32,14 +30,9 @@ LEADS: dict[Strength, str] = {
 
 def effects(decision: Decision[Measured]) -> dict[str, Iterable[str]]:
     """Return sentences on what the row gained, lost and cost, by heading."""
-    row = decision.row
-    if isinstance(row, OnLog):
-        gained, lost = _gained_on_log(row), _lost_on_log(row)
-    else:
-        gained, lost = _gained_on_tests(row), _lost_on_tests(row)
     return {
-        "What was gained": gained,
-        "What was lost": [*lost, *_unjudged(row)],
+        "What was gained": _gained(decision.row),
+        "What was lost": _lost(decision.row),
         "What it cost": _cost(decision),
     }
 
@@ -47,15 +40,27 @@ def effects(decision: Decision[Measured]) -> dict[str, Iterable[str]]:
 def certainty(decision: Decision[Measured]) -> Iterator[str]:
     """Yield sentences on how sure the row's gain, loss and lead are. docs/study.md tests such statements."""
     row = decision.row
-    yield from _sureness_on_log(row) if isinstance(row, OnLog) else _sureness_on_tests(row)
+    # A gain over the first version, however sure, is no reason to replace better logged replies.
+    if not row.loses_to_logged:
+        yield from _sureness_of_gain(row)
     yield from _sureness_of_loss(row.loss, decision.budget)
     if is_eligible(row, decision.budget) and not row.loses_to_logged:
         yield from _leads(decision)
     served = len(row.runs[0].queries)
-    if decision.strategy and served and (row.loss.queries or isinstance(row, OnTests)):
+    if decision.strategy and served and row.forgetting:
         yield (
             f"The budget held for a stream of {counted(served, 'query', 'queries')}. Forgetting builds up, "
             "so it may not hold for more."
+        )
+    if _is_partly_judged(row):
+        yield (
+            "Only queries with a known answer count. People mostly report errors, so no figure here is "
+            "accuracy on all traffic, where a gain is likely to be smaller."
+        )
+    if has_starter_model(row.runs[0]) and not row.logged:
+        yield (
+            "The starter model was only trained here, on a few of the log's first rows, so some gain is "
+            "to be expected. To judge a classifier that you serve, give that as model.name."
         )
     if len(row.runs) == 1:
         yield "This is one seed, and another stream or another training would give other figures."
@@ -73,96 +78,22 @@ def strength(lead: Gap, seeds: int) -> Strength:
     return "clear" if lead.points > 2 * lead.margin else "narrow"
 
 
-def _gained_on_log(row: OnLog) -> Iterator[str]:
-    def scope(gain: Gap, kind: str) -> str:
-        listed = queries(gain.queries, kind)
-        return f"all {listed}" if gain.bounds else f"the {listed} with a known answer"
-
-    first, replayed, later = first_version(row.frozen), row.replayed.known, row.later.known
-    if not replayed:
-        return
-    yield f"On {scope(row.gain, 'replayed')}, {row.label} gained {in_points(row.gain)} over {first}."
-    if not later:
-        return
-    gained = f"it gained {in_points(row.held_out)}"
-    if not row.held_out.bounds:
-        gained += (
-            f": it is right on {figure(later.accuracy)}%, and {first} on {figure(later.first_accuracy)}%"
-        )
-    yield f"On {scope(row.held_out, 'later')}, which had no part in the choice, {gained}."
-    new = later.where(~later.inputs.isin(replayed.inputs))
-    if repeats := len(later) - len(new):
-        others = f" On the other {len(new):,}, the gain is {in_points(new.gap)}." if new else ""
-        yield (
-            f"Of the {len(later):,} with a known answer, {repeats:,} repeat a replayed input that had "
-            f"feedback.{others}"
-        )
-
-
-def _lost_on_log(row: OnLog) -> Iterator[str]:
-    later = row.later.known
-    right, wrong = later.where(later.before == 1), later.where(later.before == 0)
-    if right:
-        fixes = f"; of the {len(wrong):,} others, it fixes {figure(wrong.accuracy)}%" if wrong else ""
-        yield (
-            f"Of the {queries(len(right), 'later')} that {first_version(row.frozen)} got right, it gets "
-            f"{figure(100 - right.accuracy)}% wrong{fixes}."
-        )
-    elif wrong:
-        yield "The first version is known to be right on no later query, so none can show a loss."
-    if _is_partly_judged(row) and min(len(right), len(wrong)) >= LEAST_RIGHT and right.accuracy < 100:
-        yield break_even(fixed=wrong.accuracy, broken=100 - right.accuracy)
-    if old := outcomes_on(row.frozen.scorecard.kept.key, row.runs, judged=True):
-        yield (
-            f"On {queries(len(old), 'further old')} with a known answer, kept apart from the table's, the "
-            f"change is {in_points(old.gap)}."
-        )
-
-
-def _sureness_on_log(row: OnLog) -> Iterator[str]:
-    # A gain over the first version, however sure, is no reason to replace better logged replies.
-    if row.has_learned and not row.loses_to_logged:
-        yield _sureness_of_later(row)
-    if _is_partly_judged(row):
-        yield (
-            f"Only {len(row.replayed.known):,} of the {len(row.frozen.queries):,} replayed queries have a "
-            "known answer. People mostly report errors, so no figure here is accuracy on all traffic, where "
-            "a gain is likely to be smaller."
-        )
-    if has_starter_model(row.frozen) and not row.logged:
-        yield (
-            "The starter model was only trained here, on a few of the log's first rows, so some gain is "
-            "to be expected. To judge a classifier that you serve, give that as model.name."
-        )
-
-
-def _sureness_of_later(row: OnLog) -> str:
-    if not row.later.known:
-        return "Untested: no later query has a known answer."
-    if row.held_out.is_clear_gain:
-        if row.logged and row.logged.is_incumbent:
-            return on_logged.certainty(row.logged)
-        gain = f"The gain over {first_version(row.frozen)}" if row.logged else "The gain"
-        return f"{gain} is clear: its 95% interval on the later queries leaves out zero."
-    if row.is_confirmed:
-        return "The gain is only likely: the replayed queries show it, but on the later ones it may be noise."
-    if row.held_out.points > 0:
-        return "The gain may be noise: both of its 95% intervals include zero. More feedback would tell."
-    return "The later queries do not bear the gain out."
-
-
-def _is_partly_judged(row: OnLog) -> bool:
-    return not row.is_weighed and len(row.replayed.known) < len(row.frozen.queries)
-
-
-def _gained_on_tests(row: OnTests) -> Iterator[str]:
+def _gained(row: Measured) -> Iterator[str]:
     gains = [change for change in row.learning if change.gain > 0]
     if row.learning and not gains:
-        yield "No test set shows a gain."
+        yield "No test shows a gain."
     yield from (_change(row, change) for change in gains)
     run = row.runs[0]
     if run.queries.empty:
         return
+    later, replayed = outcomes_on(LATER, row.runs), replayed_outcomes([run], run)
+    new = later.where(~later.inputs.isin(replayed.inputs))
+    if repeats := len(later) - len(new):
+        rest = f" On the other {len(new):,}, the gain is {in_points(new.gap)}." if new else ""
+        yield (
+            f"Of the {queries(len(later), 'later')} with a known answer, {repeats:,} repeat a replayed input "
+            f"that had feedback.{rest}"
+        )
     judged = run.queries["correct"].dropna().astype(bool)
     unjudged = len(run.queries) - len(judged)
     subject = f"With seed {run.facts.seed}, it" if row.runs[1:] else "It"
@@ -172,41 +103,44 @@ def _gained_on_tests(row: OnTests) -> Iterator[str]:
         yield f"On average, an update fixed {figure(fixed)}% of the errors that led to it."
 
 
-def _lost_on_tests(row: OnTests) -> Iterator[str]:
+def _lost(row: Measured) -> Iterator[str]:
     if forgetting := row.forgetting:
         yield ("Nothing, on balance. " if forgetting.gain > 0 else "") + _change(row, forgetting)
-        old = outcomes_on(forgetting.metric.test_set or "", row.runs, judged=True if row.unjudged else None)
-        right = old.where(old.before == 1)
-        if right.accuracy < 100:
-            wrong = len(right) * (1 - right.accuracy / 100)
-            count = f"{figure(wrong)} wrong, on average" if row.runs[1:] else f"{wrong:,.0f} wrong"
-            yield f"Of the {len(right):,} that it used to get right, it now gets {count}."
+        old = forgetting.outcomes
+        if old and (right := old.where(old.before == 1)).accuracy < 100:
+            count = len(right) * (1 - right.accuracy / 100)
+            lost = f"{figure(count)} wrong, on average" if row.runs[1:] else f"{count:,.0f} wrong"
+            yield f"Of the {len(right):,} that it used to get right, it now gets {lost}."
+    if isinstance(row, OnLog) and (test := outcomes_on(row.frozen.scorecard.kept.key, row.runs, judged=True)):
+        yield f"On {queries(len(test), 'further old')}, kept apart from the choice: {in_points(test.gap)}."
     yield from (_change(row, change) for change in row.learning if change.gain < 0)
 
+    later = outcomes_on(LATER, row.runs)
+    right, wrong = later.where(later.before == 1), later.where(later.before == 0)
+    if right:
+        fixes = f"; of the {len(wrong):,} others, it fixes {figure(wrong.accuracy)}%" if wrong else ""
+        yield (
+            f"Of the {queries(len(right), 'later')} that the first version got right, it gets "
+            f"{figure(100 - right.accuracy)}% wrong{fixes}."
+        )
+    elif wrong:
+        yield "The first version is known to be right on no later query, so none can show a loss."
+    if _is_partly_judged(row) and min(len(right), len(wrong)) >= LEAST_RIGHT and right.accuracy < 100:
+        yield break_even(fixed=wrong.accuracy, broken=100 - right.accuracy)
+    if unjudged := row.unjudged:
+        yield (
+            f"It changes its answer to {figure(100 - unjudged.accuracy)}% of {queries(len(unjudged), 'old')} "
+            "that nobody judged, for better or worse. The report has them."
+        )
 
-def _sureness_on_tests(row: OnTests) -> Iterator[str]:
-    gains = [change for change in row.learning if change.gain > 0 and change.gap.has_interval]
-    if row.logged and row.logged.is_incumbent:
-        # The later queries with a known answer are no fair sample, and the first version is not the rival.
-        gains = [change for change in gains if change.metric.key != LATER]
-        if row.logged.is_better:
-            yield on_logged.certainty(row.logged)
-    if clear := [change.metric.title for change in gains if not change.is_noise]:
-        yield f"The improvement in {' and in '.join(clear)} is clear: its 95% interval leaves out zero."
-    if noise := [change.metric.title for change in gains if change.is_noise]:
-        yield f"The improvement in {' and in '.join(noise)} may be noise."
-    changes = filter(None, (*row.learning, row.forgetting))
-    if unsure := [change.metric.title for change in changes if not change.gap.has_interval]:
-        yield f"There is no interval for {' or '.join(unsure)}."
-    if row.unjudged and not row.logged:
-        yield "Only queries with a known answer count. People mostly report errors, so others may fare worse."
 
-
-def _change(row: OnTests, change: Change) -> str:
+def _change(row: Measured, change: Change) -> str:
     metric, gap, card = change.metric, change.gap, row.runs[0].scorecard
+    if gap.bounds:
+        return f"{metric.name}, over the first version, on all {gap.queries:,} queries: {in_points(gap)}."
     unit = "%" if metric.is_percentage else f" {metric.unit}".rstrip()
     first, last = (card.reading(metric.key, value) + unit for value in (change.before, change.after))
-    scope = f", on {queries(gap.queries, 'test')}" if gap.queries else ""
+    scope = f", on {queries(gap.queries, 'judged' if row.is_on_log else 'test')}" if gap.queries else ""
     if first == last:
         return f"{metric.name} stayed at {last}{scope}."
     spread = ""
@@ -217,12 +151,12 @@ def _change(row: OnTests, change: Change) -> str:
     return f"{metric.name} went from {first} to {last}{scope}{spread}."
 
 
-def _unjudged(row: Measured) -> Iterator[str]:
-    if unjudged := row.unjudged:
-        yield (
-            f"It changes its answer to {figure(100 - unjudged.accuracy)}% of {queries(len(unjudged), 'old')} "
-            "that nobody judged, for better or worse. The report has them."
-        )
+def _is_partly_judged(row: Measured) -> bool:
+    """Tell whether its gains are on only some of a log's queries, with no logged replies to weigh them by."""
+    run = row.runs[0]
+    if not row.is_on_log or (row.logged and row.logged.is_incumbent):
+        return False
+    return len(replayed_outcomes([run], run)) < len(run.queries)
 
 
 def _cost(decision: Decision[Measured]) -> Iterator[str]:
@@ -253,6 +187,27 @@ def _cost(decision: Decision[Measured]) -> Iterator[str]:
         yield f"It trains LoRA adapters of rank {rank}, which add nothing to serving once they are merged."
 
 
+def _sureness_of_gain(row: Measured) -> Iterator[str]:
+    if row.held_out and not row.held_out.is_clear_gain:
+        if row.has_learned and row.is_confirmed:
+            yield "The gain is only likely: the replayed queries show it, but no later ones do beyond noise."
+        return
+    # The replayed queries chose the row, so they flatter it.
+    gains = [change for change in row.learning if change.gain > 0 and change.metric != REPLAYED]
+    if row.logged and row.logged.is_incumbent:
+        # The later queries with a known answer are no fair sample, and the first version is not the rival.
+        gains = [change for change in gains if change.metric.key != LATER]
+        if row.logged.is_better:
+            yield on_logged.certainty(row.logged)
+    gains = [change for change in gains if change.gap.has_interval]
+    if clear := [change.metric.title for change in gains if not change.is_noise]:
+        yield f"The improvement in {' and in '.join(clear)} is clear: its 95% interval leaves out zero."
+    if noise := [change.metric.title for change in gains if change.is_noise]:
+        yield f"The improvement in {' and in '.join(noise)} may be noise."
+    if unsure := [change.metric.title for change in row.changes if not change.gap.has_interval]:
+        yield f"There is no interval for {' or '.join(unsure)}."
+
+
 def _sureness_of_loss(loss: Gap, budget: float) -> Iterator[str]:
     if not loss.has_interval:
         return
@@ -273,12 +228,12 @@ def _leads(decision: Decision[Measured]) -> Iterator[str]:
     by_strength: defaultdict[Strength, list[str]] = defaultdict(list)
     for rival in eligible:
         lead = row.lead_over(rival)
-        by_strength[strength(lead, len(row.runs))].append(f"{rival.label} (by {in_points(lead)})")
+        by_strength[strength(lead, len(row.runs))].append(f"{rival.label}, at {in_points(lead)}")
         if lead.points < 0:
             yield f"{rival.label} learned a little more, within noise, and kept no more of the old answers."
     for level, sentence in LEADS.items():
         if by_strength[level]:
-            yield sentence.format(", ".join(by_strength[level]))
+            yield sentence.format("; ".join(by_strength[level]))
 
     ahead = [rival for rival in rivals if rival.has_learned and rival.gain.points > row.gain.points]
     if near := [rival.label for rival in ahead if rival.overshoot(budget) and rival.loss.low <= budget]:

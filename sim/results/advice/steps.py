@@ -7,11 +7,10 @@ from importlib.util import find_spec
 
 from sim.config.data import GENERATED
 from sim.config.schema import StreamConfig
-from sim.results.advice.findings import Measured
 from sim.results.advice.phrases import has_starter_model
 from sim.results.comparison import Comparison
+from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import OnLog
-from sim.results.decision.on_tests import OnTests
 from sim.results.decision.rule import Decision, Verdict
 from sim.results.directory import CLAIM, MODEL
 from sim.results.run import Run
@@ -90,7 +89,7 @@ def _improve(decision: Decision[Measured], comparison: Comparison | None) -> Ste
             "Give the right answer for a few hundred more of the log's queries. Pick them at random, and "
             f"keep those that were answered rightly too. {again}"
         )
-    if isinstance(row, OnTests) and not (row.learning and row.forgetting):
+    if not (row.is_testable or (row.learning and row.forgetting)):
         if _holds_out(run):
             return Step("Give it more to test on: thumbs-up in the log, or data.upstream.")
         return Step("Give it more to test on: --log, or data.upstream and data.ood.")

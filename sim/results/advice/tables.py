@@ -4,19 +4,18 @@ from collections.abc import Mapping, Sequence
 
 from sim.config.row_settings import LOGGED
 from sim.core.wording import duration, figure
-from sim.data.pools import CALIBRATION
-from sim.results.advice.findings import Measured
+from sim.data.pools import LATER
+from sim.metrics.scorecard import MetricDefinition
 from sim.results.advice.phrases import as_cell, first_version
-from sim.results.decision.on_log import OnLog
-from sim.results.decision.on_tests import OnTests
+from sim.results.decision.measured import Change, Measured
+from sim.results.decision.on_log import REPLAYED, OnLog
 from sim.results.decision.rule import Decision
-from sim.results.display import Cell, Display
+from sim.results.display import Cell, Display, directions
+from sim.results.gaps import Gap
 from sim.results.logged import AgainstLogged
-from sim.results.outcomes import outcomes_on
 from sim.results.replies import RIGHT, UNJUDGED, WRONG, Case, Replies
 from sim.results.statistics import Rows, completed_rows, update_seconds
 
-BLANK = Cell("")
 SHARES: Mapping[str, tuple[Sequence[Case], Sequence[Case]]] = {
     "Right replies kept, %": ([Case.KEPT], RIGHT),
     "Wrong replies repeated, %": ([Case.REPEATED], WRONG),
@@ -27,9 +26,46 @@ SHARES: Mapping[str, tuple[Sequence[Case], Sequence[Case]]] = {
 
 def show_decision(decision: Decision[Measured]) -> Display | None:
     """Return a line for each candidate, or None if they have no figure in common."""
-    if on_log := [row for row in decision.candidates if isinstance(row, OnLog)]:
-        return _on_log(on_log)
-    return _on_tests([row for row in decision.candidates if isinstance(row, OnTests)])
+    rows, first = decision.candidates, decision.candidates[0]
+    card = first.runs[0].scorecard
+    by_row = [{change.metric: change for change in row.changes} for row in rows]
+    shared = [change for change in first.changes if all(change.metric in changes for changes in by_row)]
+    if not shared:
+        return None
+
+    def cell(change: Change) -> Cell:
+        # On a log, the accuracy on the judged queries is not that on all traffic, so the gain is shown.
+        return (
+            as_cell(change.gap)
+            if isinstance(first, OnLog)
+            else Cell(card.reading(change.metric.key, change.after))
+        )
+
+    lines = {
+        "test queries": [Cell(f"{change.gap.queries:,}" if change.gap.queries else "") for change in shared]
+    }
+    if not first.gain.bounds:
+        label = "% right with no update" if isinstance(first, OnLog) else "before any update"
+        lines[label] = [Cell(card.reading(change.metric.key, change.before)) for change in shared]
+    if isinstance(first, OnLog) and first.logged:
+        gains = dict(zip((REPLAYED.key, LATER), first.logged_gains, strict=True))
+        lines[LOGGED] = [as_cell(gains.get(change.metric.key, Gap())) for change in shared]
+    lines = {label: [*cells, Cell(""), Cell("")] for label, cells in lines.items()}
+    for row, changes in zip(rows, by_row, strict=True):
+        lines[row.label] = [
+            *(cell(changes[change.metric]) for change in shared),
+            Cell(figure(100 - row.unjudged.accuracy) if row.unjudged else ""),
+            Cell(duration(update_seconds(row.runs))),
+        ]
+    metrics = [change.metric for change in shared]
+    header = [
+        "Strategy",
+        *(metric.name for metric in metrics),
+        "Unjudged answers changed, %",
+        "Time updating",
+    ]
+    display = Display("changes", _caption(decision, metrics), header, lines)
+    return display.only([*(True for _ in metrics), bool(first.unjudged), True])
 
 
 def show_logged(rows: Rows) -> Display | None:
@@ -60,75 +96,15 @@ def _shares(replies: Replies) -> list[Cell]:
     return [Cell(figure(100 * count / total if total else None)) for count, total in counts]
 
 
-def _on_log(rows: Sequence[OnLog]) -> Display:
-    first = rows[0]
-    sizes = [first.gain.queries, first.loss.queries, first.held_out.queries, len(first.unjudged)]
-    lines = {"queries": [*(Cell(f"{size:,}") for size in sizes), BLANK]}
-    if first.logged:
-        earlier, later = map(as_cell, first.logged_gains)
-        lines[LOGGED] = [earlier, BLANK, later, BLANK, BLANK]
-    if first.is_weighed:
-        scope = f"{first_version(first.frozen)}, with 95% bounds"
-    else:
-        scope = "not updating, on queries with a known answer, ± a 95% interval"
-        parts = first.replayed.known, outcomes_on(CALIBRATION, first.runs, judged=True), first.later.known
-        lines["% right with no update"] = [
-            *(Cell(figure(part.first_accuracy)) for part in parts),
-            BLANK,
-            BLANK,
-        ]
-    for row in rows:
-        lines[row.label] = [
-            as_cell(row.gain),
-            Cell(figure(-row.lost, signed=True)),
-            as_cell(row.held_out),
-            Cell(figure(100 - row.unjudged.accuracy)),
-            Cell(duration(update_seconds(row.runs))),
-        ]
-    caption = (
-        f"Points gained over {scope}. "
-        "The choice goes by the old queries and the replayed ones, from the log's middle; the later "
-        "ones only test it. What updates only at the end can gain nothing on the replayed queries."
-    )
-    header = [
-        "Strategy",
-        "Replayed queries",
-        "Old queries",
-        "Later queries",
-        "Unjudged answers changed, %",
-        "Time updating",
-    ]
-    return Display("choice", caption, header, lines).only([*map(bool, sizes), True])
-
-
-def _on_tests(rows: Sequence[OnTests]) -> Display | None:
-    card = rows[0].runs[0].scorecard
-    by_row = [{change.metric: change for change in (row.forgetting, *row.learning) if change} for row in rows]
-    first = by_row[0]
-    metrics = [metric for metric in first if all(metric in changes for changes in by_row)]
-    if not metrics:
-        return None
-    sizes = [first[metric].gap.queries for metric in metrics]
-    lines = {
-        "test queries": [*(Cell(f"{size:,}") if size else BLANK for size in sizes), BLANK],
-        "before any update": [
-            *(Cell(card.reading(metric.key, first[metric].before)) for metric in metrics),
-            BLANK,
-        ],
-    }
-    for row, changes in zip(rows, by_row, strict=True):
-        finals = [Cell(card.reading(metric.key, changes[metric].after)) for metric in metrics]
-        lines[row.label] = [*finals, Cell(duration(update_seconds(row.runs)))]
-
-    seeds = max(len(row.runs) for row in rows)
-    caption = "In percent, at" if all(metric.is_percentage for metric in metrics) else "At"
-    caption += (
-        f" the end of the stream, as means of {seeds} seeds." if seeds > 1 else " the end of the stream."
-    )
-    if rows[0].unjudged:
-        caption += " Old queries that nobody judged are left out."
-    if lower := [metric.title for metric in metrics if metric.lower_is_better]:
-        caption += f" Lower is better for {' and '.join(lower)}."
-    return Display(
-        "changes", caption, ["Strategy", *(metric.name for metric in metrics), "Time updating"], lines
-    )
+def _caption(decision: Decision[Measured], metrics: Sequence[MetricDefinition]) -> str:
+    if isinstance(decision.row, OnLog):
+        scope = "all queries" if decision.row.gain.bounds else "the queries with a known answer"
+        return (
+            f"Points gained over {first_version(decision.row.frozen)}, on {scope}, with 95% intervals. The "
+            "choice goes by the old queries and the replayed ones, from the log's middle; the later ones "
+            "only test it. What updates only at the end can gain nothing on the replayed queries."
+        )
+    seeds = max(len(row.runs) for row in decision.candidates)
+    opening = "In percent, at" if all(metric.is_percentage for metric in metrics) else "At"
+    means = f", as means of {seeds} seeds" if seeds > 1 else ""
+    return f"{opening} the end of the stream{means}.{directions(metrics)}"

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from math import isnan
 
 from sim.config.layers import flatten, read_yaml
 from sim.config.row_settings import RowSettings
 from sim.config.validation import fields
 from sim.core.wording import as_typed, counted, figure
 from sim.results.advice import findings, on_logged, tables
-from sim.results.advice.findings import Measured
 from sim.results.advice.phrases import first_version, has_starter_model
 from sim.results.advice.steps import Step, ask, next_steps
 from sim.results.comparison import SHIP, Comparison
+from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import OnLog
-from sim.results.decision.on_tests import OnTests
 from sim.results.decision.rule import Decision, Standing, Verdict
 from sim.results.directory import ADAPTER, CLAIM, MODEL
 from sim.results.display import Display
@@ -113,7 +111,7 @@ def conclusion(state: SweepState) -> str:
 def _is_made_to_ship(decision: Decision[Measured]) -> bool:
     """Tell whether the only row has learned from all of a log, the part that would test it included."""
     row, stream = decision.row, decision.row.runs[0].config["stream"]
-    is_untested = len(decision.candidates) == 1 and isinstance(row, OnTests) and not row.learning
+    is_untested = len(decision.candidates) == 1 and row.held_out is None and not row.learning
     return bool(is_untested and stream.get("last_part") and stream.get("part") == "all")
 
 
@@ -153,12 +151,12 @@ def _why(decision: Decision[Measured]) -> str:
     """Return the step of the rule at which the row stopped, or that it passed them all."""
     row, label = decision.row, decision.row.label
     allowed = f"the budget of {decision.budget:g} (compare.budget)"
-    old = row.runs[0].scorecard.kept.title if isinstance(row, OnTests) else "old queries"
+    old = row.runs[0].scorecard.kept.title
     if isinstance(row, OnLog) and not row.replayed.known:
         return "No replayed query has a known answer, so there was nothing to learn from or to choose by."
     if row.has_learned and row.overshoot(decision.budget):
         return f"{label} learned, but lost {_loss(row)} on {old}, which is over {allowed}."
-    if isinstance(row, OnTests) and not row.is_testable:
+    if not row.is_testable:
         if not row.learning:
             return f"No test set shows what {label} learned."
         if not row.forgetting:
@@ -169,7 +167,7 @@ def _why(decision: Decision[Measured]) -> str:
         return f"{label} did not clearly learn more than it got wrong{nearest}."
     if not row.is_confirmed:
         return f"{label} gained on the replayed queries, but the later ones do not confirm that."
-    if isnan(row.lost):
+    if not row.forgetting:
         return f"{label} learned. No old query has a known answer, so the budget was not tested."
     lost = _loss(row) if row.lost > 0 else "nothing"
     return f"{label} learned, and lost {lost} on {old}, which is within {allowed}."
@@ -203,7 +201,7 @@ def _what_to_ship(decision: Decision[Measured], comparison: Comparison) -> Itera
 
 def _what_to_serve(row: Measured) -> Iterator[str]:
     """Yield what to serve without an update. `model.name` need not be what wrote the log, nor as good."""
-    if isinstance(row, OnTests):
+    if not isinstance(row, OnLog):
         if row.loses_to_logged:
             yield on_logged.KEEP_THEM
         return

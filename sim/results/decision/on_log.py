@@ -1,12 +1,14 @@
 """The candidates of a comparison on a log. The replayed queries choose, and the later ones test that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from sim.config.row_settings import LOGGED
 from sim.data.pools import CALIBRATION, LATER
+from sim.metrics.scorecard import MetricDefinition
+from sim.results.decision.measured import Change, Measured
 from sim.results.decision.rule import Candidate, Decision, decide
 from sim.results.gaps import Gap
 from sim.results.logged import AgainstLogged
@@ -14,6 +16,17 @@ from sim.results.outcomes import Outcomes, lacks_feedback, outcomes_on, replayed
 from sim.results.replies import Replies
 from sim.results.run import Run
 from sim.results.statistics import Rows, completed_rows, update_seconds
+
+REPLAYED = MetricDefinition(
+    key="replayed",
+    title="replayed queries right",
+    meaning="queries answered rightly before their own feedback came",
+)
+OLD = MetricDefinition(
+    key=CALIBRATION,
+    title="old queries right",
+    meaning="accuracy on the calibration queries with a known answer",
+)
 
 
 @dataclass(frozen=True)
@@ -27,27 +40,26 @@ class Part:
     first_replies: Replies | None
     """The same of the first version."""
 
-    @property
-    def gain(self) -> Gap:
-        """The gain over not updating: on all queries if they can be weighed, or else on the known ones."""
+    def change(self, metric: MetricDefinition) -> Change:
+        """Return the gain over not updating: on all queries if they can be weighed, or else on the known."""
         if self.replies and self.first_replies:
-            return self.replies.lead_over(self.first_replies)
-        return self.known.gap
+            return Change(metric, self.replies.lead_over(self.first_replies))
+        return Change.of(metric, self.known)
 
     def lead_over(self, other: "Part") -> Gap:
-        """Return the lead over another row, on the same queries as `gain`."""
+        """Return the lead over another row, on the same queries as `change`."""
         if self.replies and other.replies:
             return self.replies.lead_over(other.replies)
         return self.known.lead_over(other.known)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class OnLog(Candidate):
+class OnLog(Measured):
     """What the runs of one strategy show on a log, query by query, against not updating."""
 
     held_out: Gap
+    unjudged: Outcomes
     replayed: Part
-    """Each of these was answered before its own feedback came."""
     later: Part
     frozen: Run
     """A run that never updated."""
@@ -65,19 +77,23 @@ class OnLog(Candidate):
             later = Part(later_known, logged.later, first.later)
         else:
             replayed, later = Part(replayed_known, None, None), Part(later_known, None, None)
-        gain = replayed.gain
+        chosen_by, tested_by = replayed.change(REPLAYED), later.change(frozen.scorecard.by_key[LATER])
+        old = outcomes_on(CALIBRATION, runs, judged=True)
         return cls(
             label=label,
             runs=runs,
-            gain=gain,
-            has_learned=gain.points > 0,
-            loss=outcomes_on(CALIBRATION, runs, judged=True).loss,
-            held_out=later.gain,
+            gain=chosen_by.gap,
+            has_learned=chosen_by.gain > 0,
+            loss=replace(old.gap, points=-old.gap.points),
+            held_out=tested_by.gap,
             logged=logged,
             tokens=runs[0].facts.updates.tokens,
             is_bound=runs[0].facts.updates_once,
             is_on_log=True,
             lacks_feedback=lacks_feedback(frozen),
+            learning=[change for change in (chosen_by, tested_by) if change.gap.queries],
+            forgetting=Change.of(OLD, old) if old else None,
+            unjudged=outcomes_on(frozen.scorecard.kept.key, runs, judged=False),
             replayed=replayed,
             later=later,
             frozen=frozen,
@@ -89,16 +105,6 @@ class OnLog(Candidate):
         """The percentage of the calibration queries, judged or not, that it still gets right."""
         old = outcomes_on(CALIBRATION, self.runs)
         return old.accuracy if old else 0.0
-
-    @property
-    def unjudged(self) -> Outcomes:
-        """The old queries that nobody judged. A new answer to one may be better or worse."""
-        return outcomes_on(self.frozen.scorecard.kept.key, self.runs, judged=False)
-
-    @property
-    def is_weighed(self) -> bool:
-        """Whether its gains are on all queries, and not only on those with a known answer."""
-        return bool(self.gain.bounds or self.held_out.bounds)
 
     @property
     def logged_gains(self) -> list[Gap]:

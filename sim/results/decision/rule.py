@@ -137,7 +137,7 @@ def decide(candidates: Sequence[Row], budget: float) -> Decision[Row]:
     >>> decide([bold, calm], budget=3).strategy
     'er'
     """
-    contenders = sorted(_contenders(candidates), key=lambda row: rank(row, budget))
+    contenders = _contenders(candidates)
     if not contenders:
         return Decision(Verdict.NOTHING_UPDATED, candidates[0], candidates, budget)
 
@@ -148,9 +148,9 @@ def decide(candidates: Sequence[Row], budget: float) -> Decision[Row]:
         contenders = [chosen]  # A test that picked another would no longer be a test.
 
     undecided = [row for row in contenders if not _is_ruled_out(row, budget)]
+    row = min(undecided or contenders, key=lambda row: rank(row, budget))
     if not undecided:
-        return Decision(Verdict.DO_NOT_UPDATE, contenders[0], candidates, budget)
-    row = undecided[0]
+        return Decision(Verdict.DO_NOT_UPDATE, row, candidates, budget)
     verdict = Verdict.TOO_LITTLE_FEEDBACK if row.is_on_log and row.is_testable else Verdict.CANNOT_TELL
     return Decision(verdict, row, candidates, budget)
 
@@ -172,15 +172,16 @@ def _contenders(candidates: Sequence[Row]) -> list[Row]:
     return [row for row in updating if not row.is_bound] or updating
 
 
-def _choose(ranked: Sequence[Row]) -> Row:
-    """Of the rows within a standard error of the first, take that which keeps most, and then costs least."""
+def _choose(eligible: Sequence[Row]) -> Row:
+    """Of the rows within a standard error of the best, take that which keeps most, and then costs least."""
+    best = max(eligible, key=lambda row: row.gain.points)
 
     def is_near(row: Candidate) -> bool:
-        lead = ranked[0].lead_over(row)
+        lead = best.lead_over(row)
         return lead.points <= (lead.error if lead.has_interval else 0)
 
-    near = [ranked[0], *filter(is_near, ranked[1:])]
-    return max(near, key=lambda row: (row.kept, -row.tokens))
+    # A full tie goes to the first in the list. Going by the gain there would only reward luck.
+    return max(filter(is_near, eligible), key=lambda row: (row.kept, -row.tokens))
 
 
 def _is_ruled_out(row: Candidate, budget: float) -> bool:
