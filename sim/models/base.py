@@ -51,6 +51,8 @@ class Request:
             raise ValueError(f"the temperature is {self.temperature}, and must be 0 or more")
         if self.max_tokens is not None and self.max_tokens < 1:
             raise ValueError(f"max_tokens is {self.max_tokens}, and must be 1 or more")
+        if "" in self.stop:
+            raise ValueError("a stop text is empty")
 
 
 @dataclass(frozen=True)

@@ -367,6 +367,10 @@ class Task(Plugin):
             )
         return cast("Pretrained", self.language_model)
 
+    @pretrained.setter
+    def pretrained(self, model: Pretrained) -> None:
+        self.language_model = model
+
     def opened(self, model: ModelConfig | None = None, with_responders: bool = False) -> Self:
         """Return a copy that has its model. `model` takes the place of that section of the config."""
         task = copy(self)

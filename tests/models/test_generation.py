@@ -107,7 +107,7 @@ def test_a_classifier_samples_a_label_from_its_softmax(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"temperature": -1.0}, {"temperature": float("nan")}, {"max_tokens": 0}]
+    "settings", [{"temperature": -1.0}, {"temperature": float("nan")}, {"max_tokens": 0}, {"stop": ("",)}]
 )
 def test_a_request_with_an_impossible_setting_is_refused(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):

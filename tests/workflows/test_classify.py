@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def settings(folder):
-    return write_scenario(folder)
+    return write_scenario(folder) | {"params.memory.encoder": None}
 
 
 @pytest.fixture(scope="module")
