@@ -4,7 +4,6 @@ import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from ipaddress import ip_address
 
 import httpx2
 import openai
@@ -12,8 +11,11 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import sim
+from sim.commands.main import main
+from tests.support import facts
 from tests.support.cluster import running_cluster
-from tests.support.command import ROOT, evolvesim, survivors, wait_until
+from tests.support.command import ROOT, listening_hosts, survivors, wait_until
 from tests.support.pages import MARKUP
 from tests.support.server import ADMIN, API, serving
 
@@ -22,19 +24,13 @@ LEARNS = ["serve.wait_seconds=0", "update.epochs=12", "serve.new_labels=accept"]
 STEERED = f"strategy=er+{ROOT}/tests/support/plugins/steered.py:Steered"
 
 
-def listening_hosts(server):
-    own = psutil.Process(server.process.pid)
-    sockets = [each for process in (own, *own.children(True)) for each in process.net_connections("tcp")]
-    hosts = {ip_address(each.laddr.ip) for each in sockets if each.status == psutil.CONN_LISTEN}
-    return {str(getattr(host, "ipv4_mapped", None) or host) for host in hosts}
-
-
 @pytest.mark.parametrize("local", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["local", "ray"])
-def test_a_correction_a_version_a_restore_a_kill_and_a_resume(local, run, tmp_path):
+def test_a_correction_a_version_a_restore_a_kill_and_a_resume(local, run, tmp_path, capsys):
     out, marker = tmp_path / "server", str(tmp_path)
     arguments = [run.path, "--out", out, *LEARNS, f"cluster.local={local}"]
     with serving(tmp_path / "first", *arguments, EVOLVESIM_ADMIN_KEY="", MARKER=marker) as server:
-        assert listening_hosts(server) == {"127.0.0.1"}
+        driver = psutil.Process(server.process.pid)
+        assert listening_hosts([driver, *driver.children(True)]) == {"127.0.0.1"}
         wrong = server.ask(TEXT)
         assert (wrong.choices[0].message.content, wrong.system_fingerprint) == ("NA", "0")
         assert [server.feedback(wrong, answer="Urgent")["counted"] for _ in range(2)] == [True, False]
@@ -53,7 +49,7 @@ def test_a_correction_a_version_a_restore_a_kill_and_a_resume(local, run, tmp_pa
     with serving(
         tmp_path / "second", *arguments, "--resume", "--port", server.url.rpartition(":")[2], MARKER=marker
     ) as server:
-        assert "Another process" in evolvesim("serve", out, "--resume").stderr
+        assert main(["serve", str(out), "--resume"]) == 2 and "Another process" in capsys.readouterr().err
         server.wait_for_version(2)
         assert server.says(TEXT) == ("Lost", 2)
         assert (server.restore(1)["live"], server.says(TEXT)) == (1, ("Urgent", 1))
@@ -218,10 +214,11 @@ def test_a_new_label_is_held_until_the_admin_approves_it(run, tmp_path):
         assert server.admin.post("/v1/feedback", json=forced).json()["counted"]
 
 
-def test_a_port_in_use_is_named(run, tmp_path):
+def test_a_port_in_use_is_named(run, tmp_path, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = evolvesim("serve", run.path, "--out", tmp_path / "server", "--port", taken.getsockname()[1])
-    assert result.returncode == 2 and "already in use" in result.stderr
+        port = str(taken.getsockname()[1])
+        status = main(["serve", str(run.path), "--out", str(tmp_path / "server"), "--port", port])
+    assert status == 2 and "already in use" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -249,3 +246,21 @@ def test_on_a_cluster_dead_processes_are_replaced_and_a_killed_server_leaves(run
         with serving(tmp_path / "second", *arguments, "--resume", "cluster.workers=1", **variables) as server:
             assert server.says(TEXT) == ("die", 1)
             assert (server.restore(0)["live"], server.says(TEXT)) == (0, ("NA", 0))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_on_ray_a_memory_learns_and_is_restored_without_any_rank(models, tmp_path):
+    settings = facts.write_scenario(tmp_path, models / "t5") | {"strategy": "memory", "stream.episodes": 1}
+    run = sim.simulate(None, settings, out=tmp_path / "run")
+    arguments = [run.path, "--out", tmp_path / "server", "serve.wait_seconds=0", "gate.budget=null"]
+    with serving(tmp_path / "output", *arguments, "cluster.local=false") as server:
+        before = server.says("who is ada")
+        for version, question in enumerate(["who is ada", "who is bob"], 1):
+            server.feedback(server.ask(question), answer="a cat")
+            server.wait_for_version(version)
+            assert server.says(question) == ("a cat", version)
+            assert (server.restore(0)["live"], server.says("who is ada")) == (0, before)
+        titles = ["".join(child.cmdline()) for child in psutil.Process(server.process.pid).children(True)]
+        assert any(re.match("ray::(Server|serve-.*:)", title) for title in titles)
+        assert not any("RayRank" in title for title in titles)
