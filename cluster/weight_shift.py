@@ -11,6 +11,8 @@ from cluster.layout import Layout
 
 def weight_shift(learner: InferenceLearner) -> list[dict[str, Any]]:
     """Return a row for each trainable tensor. Every rank calls this, and compares its own part."""
+    if not learner.task.language_model.has_weights:
+        return []
     model = learner.task.pretrained.load_mapped()
     initial = {name: weights for name, weights in model.named_parameters() if weights.requires_grad}
     shapes, device = {name: weights.shape for name, weights in initial.items()}, torch.device(learner.device)

@@ -118,7 +118,9 @@ def main(models, out, rank):
     results["guarded"] = decisions_of(train(scenarios.GUARDED, t5, stage=3))
     with patch.object(t5, "outputs", wraps=t5.outputs) as outputs:
         grace = train(scenarios.RESPONDING["grace"], t5)
-    results["grace tokens"] = sum(t5.length(row) for call in outputs.call_args_list for row in call.args[1])
+    results["grace tokens"] = sum(
+        t5.pretrained.length(row) for call in outputs.call_args_list for row in call.args[1]
+    )
     results["grace tokens on all ranks"], results["grace"] = (
         grace.learner.tokens,
         grace.responders()[0].state(),
