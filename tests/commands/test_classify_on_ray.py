@@ -1,4 +1,4 @@
-"""A classifier as a user runs it: pretrained on Ray Train, on two ranks, and with its report in a browser."""
+"""A classifier as a user runs it: pretrained on two ranks, and with its report in a browser."""
 
 import pandas as pd
 import pytest
