@@ -1,1 +1,1 @@
-"""The run directory: claiming it, writing it and reading it back."""
+"""Saved results: opening them, deciding from them, and putting that into words."""

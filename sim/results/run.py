@@ -48,11 +48,7 @@ class Run(Saved):
         return self.facts.status == "completed"
 
     def check_final_version(self) -> None:
-        """Raise unless the run has a final version that answers queries."""
-        if not self.scorecard.serves:
-            raise InputError(
-                f"{self.path} is a run of the {self.facts.task} task, whose model answers no questions."
-            )
+        """Raise unless the run has a final version, with its model."""
         if not self.completed:
             raise InputError(
                 f"{self.path} has no final version yet. Finish it with `evolvesim run --resume`."
