@@ -58,11 +58,8 @@ class ModelSource(Protocol):
     ) -> nn.Module:
         """Load f_0, ready to answer. It shares those of the parameters `beside` it that are f_0's."""
 
-    def precision(self, device: str) -> str:
-        """Return the precision of its matrix products on `device`: `fp32` or `bf16`."""
-
     def autocast(self, model: nn.Module, keeps_casts: bool = True) -> AbstractContextManager[object]:
-        """Return a block in which `model` computes in that precision. `keeps_casts` caches weights."""
+        """Return a block in which `model` computes in `model.precision`. `keeps_casts` caches weights."""
 
     def recompute_activations(self, model: nn.Module) -> None:
         """Have `model` keep only each block's input for the backward pass."""

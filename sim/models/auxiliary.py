@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 from cluster.errors import TrainingError
@@ -41,11 +42,13 @@ def encoder_of_strategy(name: str) -> SentenceEncoder:
         raise TrainingError(f"the strategy's sentence encoder cannot be used: {error}") from error
 
 
+@cache
 def verifier_of_strategy(name: str) -> EntailmentModel:
-    """Return the entailment model of this hub name or folder."""
-    from sim.models.entailment import entailment_model
+    """Return the entailment model of this hub name or folder, loaded once."""
+    from sim.models.entailment import EntailmentModel
 
     try:
-        return entailment_model(name, "verifier")
+        return EntailmentModel(name)
     except InputError as error:
-        raise TrainingError(f"the strategy's entailment model cannot be used: {error}") from error
+        cause = str(error).replace("model.name", "verifier")
+        raise TrainingError(f"the strategy's entailment model cannot be used: {cause}") from error

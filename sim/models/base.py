@@ -92,6 +92,10 @@ class LanguageModel:
     """Whether it is a `Pretrained`, which can be trained, and whose layers can be read."""
     tokenizer: Any = None
     """Its tokenizer from transformers, if it has one."""
+    commit: str | None = None
+    """The commit that `model.revision` came to, if the model is from the hub."""
+    is_behind_responders = False
+    """Whether it was saved with responders, without which it answers otherwise than it did in its run."""
 
     def __init__(self, config: ModelConfig, revision: str) -> None:
         self.config = config
@@ -186,16 +190,6 @@ class LanguageModel:
         """Give `module` what `state` returned."""
 
     # Where and how it runs
-
-    @property
-    def commit(self) -> str | None:
-        """The commit that `model.revision` came to, or None if the model is not from the hub."""
-        return None
-
-    @property
-    def is_behind_responders(self) -> bool:
-        """Whether it was saved with responders, without which it answers otherwise than it did in its run."""
-        return False
 
     def share(self) -> None:
         """Let every node of the running cluster reach the model. Call this before it is sent to an actor."""

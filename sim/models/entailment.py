@@ -1,7 +1,6 @@
 """Whether one text follows from another, by a cross-encoder trained on natural language inference."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import torch
 from transformers import AutoModelForSequenceClassification
@@ -56,12 +55,3 @@ class EntailmentModel:
             return 0.0
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return self._model(**inputs).logits[0].softmax(dim=0)[self._label].item()
-
-
-@cache
-def entailment_model(name: str, key: str) -> EntailmentModel:
-    """Return the model of this name, loaded once. An error calls it by its config `key`."""
-    try:
-        return EntailmentModel(name)
-    except InputError as error:
-        raise InputError(str(error).replace("model.name", key)) from error

@@ -84,18 +84,12 @@ class Pretrained(LanguageModel):
         self.architecture = files.architecture
         self.weights = files.weights
         self.variant = files.variant
+        self.commit = None if isinstance(files.weights, Folder) else files.revision
+        self.is_behind_responders = has_responders(files.weights)
         self.has_dropout = has_dropout(files.architecture)
         """Whether it drops activations in training, where each row must then get masks of its own."""
         self.rope_switch = longrope.switching_length(files.architecture)
         """The length beyond which LongRoPE rotates a row otherwise, or None for other models."""
-
-    @property
-    def commit(self) -> str | None:
-        return None if isinstance(self.weights, Folder) else self.revision
-
-    @property
-    def is_behind_responders(self) -> bool:
-        return has_responders(self.weights)
 
     def generate(
         self, module: Any, requests: Sequence[Request], stream: bool = False, lockstep: bool = False

@@ -17,7 +17,8 @@ from transformers import (
 )
 
 import sim
-from sim.models.entailment import entailment_model
+from cluster.errors import TrainingError
+from sim.models.auxiliary import verifier_of_strategy
 from sim.models.sentences import sentence_encoder
 from sim.scorers.graded import Similarity
 from strategies.scale import COMMON, TEXTS, Scale
@@ -129,12 +130,12 @@ def test_entailment_is_the_probability_of_that_label_and_0_for_what_cannot_be_re
     inputs = AutoTokenizer.from_pretrained(folder)(*SAMPLES, return_tensors="pt")
     wanted = BertForSequenceClassification.from_pretrained(folder)(**inputs).logits.softmax(1)[0, 2].item()
     pairs = [tuple(SAMPLES), ("tea " * 14, "tea"), ("tea", "coffee")]
-    assert entailment_model(folder, "key").probabilities(pairs) == pytest.approx([wanted, 0, 0], abs=1e-6)
+    assert verifier_of_strategy(folder).probabilities(pairs) == pytest.approx([wanted, 0, 0], abs=1e-6)
 
 
 def test_a_classifier_without_that_label_is_refused(tmp_path):
-    with pytest.raises(sim.InputError, match=r"verifier=.* has no label `entailment`"):
-        entailment_model(write_model(tmp_path, kind=BertForSequenceClassification), "verifier")
+    with pytest.raises(TrainingError, match=r"verifier=.* has no label `entailment`"):
+        verifier_of_strategy(write_model(tmp_path, kind=BertForSequenceClassification))
 
 
 @pytest.mark.slow
