@@ -13,7 +13,7 @@ from scipy.stats import kendalltau
 from benchmarks.study import saved
 from sim.results.advice.findings import Strength, strength
 from sim.results.decision.rule import Candidate, decide
-from sim.results.gaps import ERRORS_IN_A_MARGIN, Gap
+from sim.results.gaps import Gap
 
 BASELINE, BOUND = "frozen", "offline"
 MEASURES = ["lost", "gain"]
@@ -60,7 +60,7 @@ def candidates(table: pd.DataFrame) -> list[Candidate]:
             has_learned=runs["gain"].mean() > 0,
             loss=Gap(runs["lost"].mean()),
             gain_by_seed=dict(zip(runs["seed"], runs["gain"], strict=True)),
-            sampling_error=runs["gain_margin"].mean() / ERRORS_IN_A_MARGIN,
+            sampling_error=runs["gain_margin"].mean() / saved.ERRORS_IN_A_MARGIN,
             tokens=runs["update_tokens"].iloc[0],
         )
         for label, runs in table.groupby("strategy")

@@ -12,7 +12,6 @@ from cluster.arithmetic import cpu_name
 from sim.config.layers import Tree
 from sim.metrics.frontier import KEYS
 from sim.results.decision.on_tests import measure
-from sim.results.gaps import ERRORS_IN_A_MARGIN
 from sim.results.statistics import by_seed
 
 COSTS = ("update_seconds", "update_tokens", "ms_per_query")
@@ -42,7 +41,7 @@ def result(label: str, run: sim.Run) -> dict[str, Any]:
         "seed": seed,
         **measures,
         "gain": effects.gain.points,
-        "gain_margin": effects.sampling_error * ERRORS_IN_A_MARGIN,
+        "gain_margin": effects.sampling_error * saved.ERRORS_IN_A_MARGIN,
         "lost": effects.lost,
         "lost_margin": effects.forgetting and effects.forgetting.gap.margin,
         "shift_ppm": 1e6 * (shift["mean_shift"] @ shift["size"]) / shift["size"].sum() if len(shift) else 0,

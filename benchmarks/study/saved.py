@@ -10,6 +10,8 @@ from filelock import FileLock
 from sim.workflows.compare.plan import ComparisonPlan, plan_comparison
 
 CONFIGS = Path(__file__).parent
+ERRORS_IN_A_MARGIN = 1.959964
+"""The standard errors in a saved `gain_margin`, which is half of a 95% interval."""
 FOLDER = CONFIGS.parents[1] / "docs/study"
 WORK = Path("runs/study")
 """Where the sweeps and comparisons themselves are kept, so that a command resumes."""

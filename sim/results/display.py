@@ -95,12 +95,6 @@ def _margin(card: Scorecard, column: str, margin: float, level: float = math.inf
     return TOO_WIDE if margin >= widest > 0 else card.reading(column, margin, missing="")
 
 
-def _caption(card: Scorecard) -> str:
-    means = f"; a mean is over the {card.episode}s" if card.means else ""
-    opening = "In percent or points, after" if card.all_in_percent else "After"
-    return f"{opening} the last {card.episode}{means}.{directions(card.metrics)}"
-
-
 def _columns(card: Scorecard) -> list[str]:
     return [*card.compared, "update_seconds"]
 
@@ -127,7 +121,10 @@ def _results(table: pd.DataFrame, card: Scorecard) -> Display:
     spread = (
         f"Means of {seeds} seeds ± a 95% interval." if seeds > 1 else "One seed, so there are no intervals."
     )
-    return Display("results", f"{_caption(card)} {spread}", _header(card), rows)
+    opening = "In percent or points, after" if card.all_in_percent else "After"
+    means = f"; a mean is over the {card.episode}s" if card.means else ""
+    caption = f"{opening} the last {card.episode}{means}.{directions(card.metrics)} {spread}"
+    return Display("results", caption, _header(card), rows)
 
 
 def _differences(differences: pd.DataFrame, card: Scorecard) -> Display | None:

@@ -7,12 +7,10 @@ from statistics import fmean
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 WORTHWHILE = 5
 """The points of gain that an interval must leave out, before the advice is against an update."""
-ERRORS_IN_A_MARGIN = float(ndtri(0.975))
-"""The standard errors in the half width of a 95% interval, given many draws."""
 
 
 @dataclass(frozen=True)

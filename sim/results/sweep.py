@@ -30,7 +30,6 @@ class Sweep(Saved):
     def __init__(self, path: str | Path) -> None:
         super().__init__(path)
         self._state = SweepState.read(self.path)
-        self._best = best(self._state)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -40,13 +39,13 @@ class Sweep(Saved):
     @property
     def best(self) -> Path | None:
         """The config of the best trial or, as `conclusion` then says, of the nearest."""
-        return self.path / BEST_CONFIG if self._best else None
+        return self.path / BEST_CONFIG if best(self._state) else None
 
     @cached_property
     def test(self) -> Run | None:
         """The run of that config on the test sets."""
-        tested = self._best and self._best.number == self._state.tested
-        return Run(self.path / BEST_RUN) if tested else None
+        trial = best(self._state)
+        return Run(self.path / BEST_RUN) if trial and trial.number == self._state.tested else None
 
     @cached_property
     def runs(self) -> dict[str, Run]:
