@@ -11,8 +11,7 @@ from typing import TextIO
 from sim.core.errors import InputError
 from sim.data.json_rows import json_rows
 from sim.data.rows import Columns, Rows, Skip, with_label_names
-from sim.data.tables import table_rows
-from sim.data.workbooks import workbook_rows
+from sim.data.tables import table_rows, workbook_rows
 
 Readers = Mapping[str, Callable[[TextIO], Rows]]
 """Readers by suffix. Each raises a `ValueError` on bad content. A binary format's reads `file.buffer`."""

@@ -262,7 +262,7 @@ def by_turns(lists: Iterable[Sequence[T]]) -> list[T]:
     return [item for row in zip_longest(*lists) for item in row if item is not None]
 
 
-def _split(task: PoolRules, corpus: Corpus) -> Split[Sample]:
+def _split(task: PoolRules, corpus: Corpus) -> Split:
     return split_corpus(corpus, task.group, task.config.data.split_seed, task.config.data.split_by)
 
 

@@ -47,6 +47,17 @@ class Columns:
     remedy: str = ""
     """What to do about a table without such a header."""
 
+    def find_header(self, rows: Iterable[tuple[T, Sequence[str]]]) -> T | None:
+        """Return the place of the first row that is surely a header, or else of the first that may be."""
+        possible = []
+        for place, cells in rows:
+            names = list(map(column_name, cells))
+            if self.is_header(names):
+                return place
+            if self.is_header(names, loosely=True):
+                possible.append(place)
+        return possible[0] if possible else None
+
     def is_header(self, names: Sequence[str], loosely: bool = False) -> bool:
         """Tell whether a row's cells are a header. One known name may be chance, and counts `loosely`."""
         if self.required:

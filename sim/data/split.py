@@ -4,27 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from sim.core.hashing import digest
 
-
-class Splittable(Protocol):
-    """What the splitter reads of a sample. `Sample` describes the members."""
-
-    @property
-    def question(self) -> str: ...
-
-    @property
-    def article(self) -> str: ...
-
-    @property
-    def split(self) -> str | None: ...
-
-
 T = TypeVar("T")
-S = TypeVar("S", bound=Splittable)
-Split = dict[str, dict[str, dict[str, list[S]]]]
+Split = dict[str, dict[str, dict[str, list[Any]]]]
 """Samples by pool, role and source, in a seeded random order."""
 Articles = Mapping[str, str]
 """The title of each group's article, which may be empty, in a seeded order of the groups."""
@@ -66,22 +51,22 @@ SPLITS = ("train", "validation", "test")
 
 
 def split_corpus(
-    corpus: Mapping[str, Mapping[str, Sequence[S]]],
-    group: Callable[[S], str],
+    corpus: Mapping[str, Mapping[str, Sequence[Any]]],
+    group: Callable[[Any], str],
     seed: int,
     by: str = "article",
     shares: Mapping[str, Shares] = SHARES,
-) -> Split[S]:
+) -> Split:
     """Split a corpus into pools. A source that is published in splits keeps to them.
 
     Args:
-        corpus: The samples by role, and then by source.
+        corpus: The samples by role, and then by source. Their `question`, `article` and `split` are read.
         group: Gives the key of the samples that stay in one pool.
         seed: Fixes the assignment, and the order within each pool.
         by: With `article`, the held-out pools take whole articles where there are enough.
         shares: The shares of each role. A group that several roles hold goes to the first of them.
     """
-    split: Split[S] = {pool: {role: defaultdict(list) for role in shares} for pool in POOLS}
+    split: Split = {pool: {role: defaultdict(list) for role in shares} for pool in POOLS}
     claimed: dict[str, tuple[str, str]] = {}  # Each group's role and pool.
     taken_articles: set[str] = set()
     for role, role_shares in shares.items():
@@ -131,7 +116,7 @@ def assign(keys: Iterable[str], shares: Mapping[str, float]) -> dict[str, str]:
     return pools
 
 
-def shares_articles(split: Split[S]) -> bool:
+def shares_articles(split: Split) -> bool:
     """Tell whether an article of a held-out pool is in another pool too."""
     by_article = defaultdict(set)
     for pool, roles in split.items():

@@ -1,10 +1,13 @@
-"""Rows of a CSV or TSV file, as people and programs really save them."""
+"""Rows of a CSV file, a TSV file or an Excel workbook, as people and programs really save them."""
 
 import csv
 import re
+import warnings
 from collections.abc import Iterable, Iterator
+from datetime import datetime, time
 from itertools import chain, islice, product
-from typing import TextIO
+from typing import Any, TextIO
+from zipfile import BadZipFile
 
 from sim.data.rows import BYTE_ORDER_MARK, MOST_CHARACTERS, TOO_LONG, Columns, Rows, Skip, column_name
 
@@ -13,6 +16,7 @@ DELIMITERS = "\t,;|"
 MOST_LINES_ABOVE_HEADER = 50
 LONGEST_HEADER_LINE = 100_000
 ABOVE_HEADER = "it is above the header"
+MERGED_RANGE = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def table_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
@@ -21,7 +25,10 @@ def table_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
     # Each of several exports that were joined may bring its own mark.
     lines = (line.lstrip(BYTE_ORDER_MARK) for line in file)
     head = list(islice(lines, 2 * MOST_LINES_ABOVE_HEADER))
-    start, delimiter = _find_header(head, columns)
+    found = columns.find_header(_possible_headers(head))
+    if found is None:
+        raise columns.missing_header(head)
+    start, delimiter = found
     for number, line in enumerate(head[:start], 1):
         if line.replace(delimiter, "").strip():
             skip(f"line {number}", ABOVE_HEADER)
@@ -45,7 +52,7 @@ def table_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
     table.end()
 
 
-def check_header(header: list[str], columns: Columns) -> None:
+def _check_header(header: list[str], columns: Columns) -> None:
     """Raise if two of the columns that are read have one name."""
     read = ("id", "kind", *columns.required, *columns.optional, *columns.one_of, *columns.others)
     if repeated := [name for name in read if header.count(name) > 1]:
@@ -56,7 +63,7 @@ class _Table:
     """The rows under one header, which it checks for missing and for extra cells."""
 
     def __init__(self, header: list[str], columns: Columns, delimiter: str) -> None:
-        check_header(header, columns)
+        _check_header(header, columns)
         self.header, self._delimiter = header, delimiter
         self._needed = {*columns.required, *columns.optional, *columns.one_of}
         self._rows, self._widths = 0, set[int]()
@@ -134,11 +141,76 @@ def _swallows_rows(lines: list[str], delimiter: str, columns: int, cells: int) -
     return set(counts) <= {columns, cells}
 
 
-def _find_header(lines: list[str], columns: Columns) -> tuple[int, str]:
-    """Return the index of the header's first line, and its delimiter."""
-    for loosely, index, delimiter in product((False, True), range(MOST_LINES_ABOVE_HEADER), DELIMITERS):
+def _possible_headers(lines: list[str]) -> Iterator[tuple[tuple[int, str], list[str]]]:
+    """Yield the cells of the row that starts on each line, with each delimiter, after those two."""
+    for index, delimiter in product(range(MOST_LINES_ABOVE_HEADER), DELIMITERS):
         near = (line[:LONGEST_HEADER_LINE] for line in lines[index : index + MOST_LINES_ABOVE_HEADER])
-        reader = csv.reader(near, delimiter=delimiter, skipinitialspace=True)
-        if columns.is_header(list(map(column_name, next(reader, []))), loosely):
-            return index, delimiter
-    raise columns.missing_header(lines)
+        yield (index, delimiter), next(csv.reader(near, delimiter=delimiter, skipinitialspace=True), [])
+
+
+def workbook_rows(columns: Columns, skip: Skip, file: TextIO) -> Rows:
+    """Yield the rows of every visible sheet that has a header, with each cell as text."""
+    import openpyxl  # Checking a config imports this module, and should not wait for openpyxl.
+
+    has_header, unread = False, list[str]()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about styles, which are not read.
+            sheets = openpyxl.load_workbook(file.buffer, read_only=True, data_only=True).worksheets
+        for sheet in sheets:
+            name = f"sheet '{sheet.title}'"
+            if sheet.sheet_state != "visible":
+                skip(name, "it is hidden")
+                continue
+            rows = _numbered_rows(sheet)
+            head = list(islice(rows, MOST_LINES_ABOVE_HEADER))
+            start = columns.find_header([(number - 1, cells) for number, cells in head])
+            if start is not None:
+                has_header = True
+                for number in (number for number, cells in head[:start] if any(cells)):
+                    skip(f"{name}, row {number}", ABOVE_HEADER)
+                yield from _named_rows(chain(head[start:], rows), name, columns)
+            elif any(any(cells) for _, cells in head):
+                skip(name, "it has no header")
+                unread += [", ".join(filter(None, cells)) for _, cells in head]
+    except (BadZipFile, KeyError, SyntaxError) as error:
+        raise ValueError(f"it is not an Excel workbook, or is damaged ({error})") from error
+    if not has_header:
+        raise columns.missing_header(unread)
+
+
+def _numbered_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    """Yield a sheet's rows. A cell that is merged over several rows has its value in each."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:  # openpyxl tells merged cells only if it loads a sheet whole.
+        ranges = [range_boundaries(found.decode()) for found in MERGED_RANGE.findall(source.read())]
+    last_rows = {(top, left - 1): bottom for left, top, _, bottom in ranges}
+    merged: dict[int, tuple[int, str]] = {}  # By column: the last row, and the value.
+    sheet.reset_dimensions()  # Some programs store a size that is too small.
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = list(map(_text, values))
+        if ranges and any(cells):
+            cells += [""] * (max(merged, default=-1) + 1 - len(cells))
+            for column, text in enumerate(cells):
+                if (number, column) in last_rows:
+                    merged[column] = last_rows[number, column], text
+                elif column in merged and number <= merged[column][0]:
+                    cells[column] = merged[column][1]
+        yield number, cells
+
+
+def _named_rows(rows: Iterator[tuple[int, list[str]]], sheet: str, columns: Columns) -> Rows:
+    header: list[str] = []
+    for number, cells in rows:
+        names = list(map(column_name, cells))
+        if not header or columns.follows(header, names):
+            header = names
+            _check_header(header, columns)
+        elif any(names):
+            yield f"{sheet}, row {number}", dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, datetime) and cell.time() == time():  # Excel keeps a date as its midnight.
+        return cell.date().isoformat()
+    return "" if cell is None else f"{cell:.15g}" if isinstance(cell, float) else str(cell)

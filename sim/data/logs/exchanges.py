@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sim.data.answers import as_written
-from sim.data.logs.cells import is_empty, thumb_word
+from sim.data.logs.cells import thumb_word
 from sim.data.logs.chats import Turn
-from sim.data.logs.columns import ColumnMap, cell
+from sim.data.logs.columns import cell
 from sim.data.logs.envelopes import CUT_OFF, Request, Response, last_reply
-from sim.data.logs.layouts import Layout
 from sim.data.logs.shapes import Shape
 from sim.data.rows import Record, record_of
 
@@ -59,15 +58,8 @@ class Exchange(NamedTuple):
         return None if self.number else cell(record, name)
 
 
-NO_REPLY = Response()
-WHOLE_ROW = Exchange(Request(), NO_REPLY)
+WHOLE_ROW = Exchange(Request(), Response())
 """An exchange whose feedback is the row's own, and never that of one turn."""
-
-
-def logged_reply(layout: Layout, record: Record, columns: ColumnMap) -> Response:
-    """Return the reply in a record's column of replies."""
-    has_reply = columns.reply and not is_empty(cell(record, columns.reply))
-    return layout.response(record, columns) if has_reply else NO_REPLY
 
 
 def row_exchange(request: Request, reply: Response, record: Record, shape: Shape) -> Exchange:

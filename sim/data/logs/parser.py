@@ -14,7 +14,7 @@ from sim.data.logs.cells import THUMBS, answers_in, context_in, is_empty, kind_i
 from sim.data.logs.chats import as_query
 from sim.data.logs.columns import ColumnMap, cell, cells_of_turns
 from sim.data.logs.envelopes import Request, Response, opened, parsed, response_in
-from sim.data.logs.exchanges import WHOLE_ROW, Exchange, earlier_exchanges, logged_reply, row_exchange
+from sim.data.logs.exchanges import WHOLE_ROW, Exchange, earlier_exchanges, row_exchange
 from sim.data.logs.layouts import Layout
 from sim.data.logs.names import is_telling
 from sim.data.logs.shapes import Shape, Shapes, may_be_replies
@@ -91,7 +91,7 @@ class RowParser:
         for name in shape.system_prompts:
             if not is_empty(record[name]):
                 request = request.with_system(record[name])
-        reply = logged_reply(layout, record, columns)
+        reply = Response() if is_empty(cell(record, columns.reply)) else layout.response(record, columns)
         self.unread.add(place, unread | _notes(shape, request, reply), columns)
         exchange = row_exchange(request, reply, record, shape)
         if exchange.later_turns and self._corrects_a_later_turn(shape, record, exchange):

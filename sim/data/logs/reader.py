@@ -18,10 +18,9 @@ from sim.core.files import SERVER_LOG, server_folder
 from sim.core.samples import Sample, numbered
 from sim.core.wording import counted
 from sim.data.files import Readers, read_rows, readers_for, suffix_of
-from sim.data.logs import later_feedback
 from sim.data.logs.columns import ColumnMap
 from sim.data.logs.events import event_rows, is_event_log
-from sim.data.logs.later_feedback import FeedbackFile
+from sim.data.logs.later_feedback import FeedbackFile, table_columns
 from sim.data.logs.layouts import Layouts
 from sim.data.logs.parser import Entry, RowParser, TaskRecords
 from sim.data.logs.times import time_order
@@ -123,7 +122,7 @@ class Log:
             self.skipped["no query of the log has its id"].append(place)
 
     def _later_feedback(self, refuse: Refuse) -> FeedbackFile:
-        files, columns = self.feedback_files, later_feedback.table_columns(self._data)
+        files, columns = self.feedback_files, table_columns(self._data)
         later = FeedbackFile(self._data, partial(self._all_rows, files, columns, "feedback"))
         for place, row in self._placed_rows(files, columns, "feedback"):
             try:

@@ -3,11 +3,11 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 from sim.config.data import DataConfig
 from sim.core.samples import Sample
@@ -165,12 +165,6 @@ def _related_questions(edits: Mapping[int, Record]) -> dict[int, str]:
     }
 
 
-class _Term(NamedTuple):
-    start: float
-    end: float
-    answer: str
-
-
 def _dyknow(node: Any) -> Iterator[Correction]:
     """Yield a correction for each day on which an answer begins. Answers that have not ended stay right."""
     if not isinstance(node, dict):
@@ -180,19 +174,19 @@ def _dyknow(node: Any) -> Iterator[Correction]:
             yield from _dyknow(child)
         return
     question, *rephrased = _texts({"questions": list(node["questions"].values())}, "questions", needed=True)
-    terms: Sequence[_Term] = sorted(map(_term, _texts(node, "answers", needed=True)), reverse=True)
-    for day in sorted({term.start for term in terms}):
-        answers = (term.answer for term in terms if term.start == day or term.start < day < term.end)
+    terms = sorted(map(_term, _texts(node, "answers", needed=True)), reverse=True)
+    for day in sorted({start for start, _, _ in terms}):
+        answers = (answer for start, end, answer in terms if start == day or start < day < end)
         yield Correction(question, "", tuple(dict.fromkeys(answers)), time=day, rephrased=tuple(rephrased))
 
 
-def _term(entry: str) -> _Term:
-    """Read `Name |S: +start |E: +end`, where a month or a day can be 00. With no start, it lasts a day."""
-    days = {
+def _term(entry: str) -> tuple[float, float, str]:
+    """Return the start, end and name in `Name |S: +start |E: +end`. With no start, it lasts a day."""
+    days = {  # A month or a day can be 00.
         mark: datetime(int(year), int(month) or 1, int(day) or 1, tzinfo=UTC).timestamp()
         for mark, year, month, day in re.findall(r"\|([SE]): \+(\d{4})-(\d\d)-(\d\d)", entry)
     }
     if not days:
         raise ValueError(f"the answer {entry!r:.60} has no date")
     end = days.get("E", math.inf)
-    return _Term(days.get("S", end - DAY), end, entry.partition("|")[0].strip())
+    return days.get("S", end - DAY), end, entry.partition("|")[0].strip()

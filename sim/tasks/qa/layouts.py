@@ -62,16 +62,6 @@ class Question(_Fields):
     answer: str | None = None
     detected_answers: Any = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_foreign_ids(cls, row: Any) -> Any:
-        """Ignore a column that only shares its name with a dataset's id, such as MongoDB's `_id`."""
-        if not isinstance(row, dict):
-            return row
-        return {
-            name: cell for name, cell in row.items() if name not in ("_id", "qid") or type(cell) in ID_TYPES
-        }
-
     @field_validator("detected_answers")
     @classmethod
     def _keep_only_spans(cls, cell: Any) -> Any:
@@ -80,10 +70,14 @@ class Question(_Fields):
 
     @model_validator(mode="before")
     @classmethod
-    def _open_lists(cls, row: Any) -> Any:
+    def _tidy(cls, row: Any) -> Any:
         """Take a list under `answer` as one under `answers`, unless it is a quote from the context."""
         if not isinstance(row, dict):
             return row
+        # A column may only share its name with a dataset's id, as MongoDB's `_id` does.
+        row = {
+            name: cell for name, cell in row.items() if name not in ("_id", "qid") or type(cell) in ID_TYPES
+        }
         answer = row.get("answer")
         answers = row.get("answers")
         is_list = isinstance(answer, list | dict) or is_printed_list(answer, row.get("context"))

@@ -1,12 +1,12 @@
-"""Alpaca's layout."""
+"""The layouts of training sets: Alpaca's and TRL's."""
 
 from collections.abc import Collection
 from typing import ClassVar
 
 from sim.data.logs.cells import is_empty
 from sim.data.logs.chats import turn_of
-from sim.data.logs.columns import Candidates, ColumnMap
-from sim.data.logs.envelopes import Request, parsed
+from sim.data.logs.columns import Candidates, ColumnMap, cell
+from sim.data.logs.envelopes import Request, opened, parsed, request_in
 from sim.data.logs.layouts.base import ChatLayout, Layout
 from sim.data.rows import Record
 
@@ -39,6 +39,23 @@ class Alpaca(ChatLayout):
             raise ValueError("its 'history' is not a list of pairs of a prompt and a reply")
         roles = ("user", "assistant")
         return request.after([turn_of(*turn) for pair in history for turn in zip(roles, pair, strict=True)])
+
+
+class TRL(ChatLayout):
+    """A prompt with a `completion`, perhaps with a boolean `label`, or with `chosen` and `rejected`."""
+
+    title = "TRL"
+    precedence = 7
+
+    def recognises(self, names: Collection[str]) -> bool:
+        return "completion" in names or "chosen" in names
+
+    def is_example(self, columns: ColumnMap) -> bool:
+        return columns.reply in (None, "completion")
+
+    def request(self, record: Record, columns: ColumnMap) -> Request:
+        """A prompt in JSON is a text, unless it holds messages."""
+        return request_in(opened(cell(record, columns.input)), columns.input)
 
 
 def _is_pair(value: object) -> bool:
