@@ -27,6 +27,7 @@ class StepLog(strategies.Strategy):
     """A part that writes down the rows of each step, so that a rival can take the same."""
 
     name = "step_log"
+    reads_gradients = False
 
     class Options(strategies.Options):
         file: str
