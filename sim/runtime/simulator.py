@@ -145,13 +145,16 @@ class Simulator:
         return feedback, [] if self._stream.serves else self._stream.episodes[episode - 1]
 
     def restores(self) -> Mapping[int, int]:
+        """Return, for each episode that ends by going back to an earlier version, the one it is from."""
         return self._stream.restores()
 
     def eval_queries(self, size: int, update: int | None = None, retried: int = 0) -> list[Query]:
-        """Return an evaluation's queries, with at most `size` from a test set.
+        """Return an evaluation's queries.
 
-        `update` is the episode that decided on the update which has just ended. It also had the feedback of
-        the `retried` updates before it.
+        Args:
+            size: The most queries to take from a test set.
+            update: The episode that decided on the update which has just ended, if one has.
+            retried: How many of the updates just before it had left it some of their feedback.
         """
         traffic = self._traffic
         traffic.update_errors = []
@@ -163,6 +166,7 @@ class Simulator:
             return self._evaluator.queries(traffic, size)
 
     def margin_queries(self) -> list[Query]:
+        """Return the queries on which the abstention frontier is measured."""
         return self._evaluator.margin_queries(self._config.eval.size)
 
     def evaluate(self, answers: Sequence[Answer]) -> Metrics:
@@ -197,28 +201,6 @@ class Simulator:
         """Return how many queries each metric of the last evaluation rests on."""
         with blaming(self._classes):
             return self._evaluator.counts()
-
-    def catch_up(
-        self,
-        predictions: Sequence[str],
-        updates: Sequence[int],
-        history: Sequence[Metrics],
-        source_rows: Sequence[Mapping[Any, Any]],
-    ) -> list[Reply]:
-        """Go on from episodes with these answers, updates and metrics. Return the pending replies."""
-        texts = enumerate(predictions)
-        for episode in range(1, len(history)):
-            # Feedback does not ask which version answered.
-            self.score(
-                [
-                    Reply(number, query, Answer(text), 0)
-                    for query, (number, text) in zip(self.queries(), texts, strict=False)
-                ]
-            )
-            self._waiting.pop(episode, None)
-        self._updates, self._evaluator.history = [0, *updates], list(history)
-        self._evaluator.recall(source_rows)
-        return [served.reply for waiting in self._waiting.values() for served in waiting]
 
     def resume(
         self,
