@@ -9,7 +9,7 @@ from sim.core.samples import Outcome, Sample
 from sim.scorers.base import Case, Scorer, checked_scores
 from sim.scorers.builtin import SCORERS
 from sim.scorers.normalise import normalise
-from strategies import Answer, Query
+from strategies import Answer
 
 PUBLISHED = {name: scorer() for name, scorer in SCORERS.items()}
 
@@ -119,16 +119,3 @@ class Judge:
 
     def _verdicts_by_place(self, cases: Mapping[int, Case]) -> dict[int, Verdict]:
         return dict(zip(cases, self.verdicts(list(cases.values())), strict=True))
-
-    def is_correct(self, prediction: str, answers: Sequence[str], published: str | None = None) -> bool:
-        """Tell whether `prediction` is one of `answers` or, if there are none, the abstention."""
-        return bool(self.verdicts([Case(Query(""), prediction, answers, published)])[0])
-
-    def outcome(self, sample: Sample, answer: Answer) -> Outcome:
-        """Judge an answer to a sample."""
-        return self.outcomes([sample], [answer])[0]
-
-    def against_logged(self, sample: Sample, prediction: str) -> dict[str, Any]:
-        """Return the columns that set `prediction` beside the sample's logged reply, if it has one."""
-        [row] = self.rows([self.outcome(sample, Answer(prediction))])
-        return {name: value for name, value in row.items() if "logged" in name}
