@@ -5,13 +5,12 @@ import signal
 import subprocess
 import sys
 import uuid
-from contextlib import contextmanager, suppress
-from ipaddress import ip_address
+from contextlib import contextmanager
 
 import psutil
 import pytest
 
-from tests.support.command import ROOT, SECONDS, survivors, wait_until
+from tests.support.command import ROOT, SECONDS, listening_hosts, survivors, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads other processes' sockets")
 COMMAND = """
@@ -48,15 +47,6 @@ def command(clusters=1, **variables):
             yield process, lambda: [found for found in survivors(marker) if found.pid != process.pid]
         finally:
             process.kill()
-
-
-def listening_hosts(processes):
-    sockets = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            sockets += process.net_connections("tcp")
-    hosts = {ip_address(socket.laddr.ip) for socket in sockets if socket.status == psutil.CONN_LISTEN}
-    return {str(getattr(host, "ipv4_mapped", None) or host) for host in hosts}
 
 
 def test_each_of_two_in_turn_stays_on_loopback_outlasts_a_sigterm_and_leaves_no_process():
