@@ -27,6 +27,7 @@ class Judge:
         is_chosen: Whether the config names the scorer, which then also replaces a published dataset's.
 
     Example:
+        >>> from strategies import Query
         >>> judge, query = Judge(PUBLISHED["label"], "no idea"), Query("Capital of Norway?")
         >>> judge.verdicts([Case(query, "oslo", ["Oslo"]), Case(query, "Oslo", answers=[])])
         [True, False]
