@@ -22,7 +22,7 @@ def settings(models):
 
 
 @pytest.mark.parametrize("every", [2, 1])
-def test_what_cannot_be_told_is_in_no_accuracy_and_its_right_answer_is_still_learned(settings, tmp_path, every):
+def test_what_cannot_be_told_is_in_no_accuracy_but_its_answer_is_learned(settings, tmp_path, every):
     (tmp_path / "unsure.py").write_text(SCORER.format(every=every))
     run = sim.simulate("demo", settings | {"scorer": f"{tmp_path}/unsure.py:Unsure"}, out=tmp_path / "run")
     queries = run.queries
