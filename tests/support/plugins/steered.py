@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import strategies
@@ -20,9 +21,10 @@ class Steered(Strategy):
         file = Path(self.options.file)
         while "wait" in self.labels and file.exists():
             time.sleep(0.01)
-        if "die" in self.labels and file.exists():
-            file.unlink()
-            os.kill(os.getpid(), signal.SIGKILL)
+        if "die" in self.labels:
+            with suppress(FileNotFoundError):  # Another rank, or an earlier try, has died.
+                file.unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
 
     def rule(self, step, gradient):
         return gradient * float("nan") if "diverge" in self.labels else gradient
