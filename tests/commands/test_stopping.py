@@ -6,6 +6,7 @@ import subprocess
 import uuid
 from contextlib import suppress
 
+import joblib
 import pandas as pd
 import psutil
 import pytest
@@ -94,6 +95,18 @@ def test_a_stopped_comparison_has_the_table_of_its_finished_runs_and_goes_on(gat
     (tmp_path / "gate").unlink()
     assert "1 of 2 runs are already finished" in succeeded(evolvesim(*command, "--out", out))
     assert pd.read_csv(out / "table.csv")["status"].tolist() == ["completed", "completed"]
+
+
+@pytest.mark.skipif(joblib.cpu_count() < 2, reason="it needs two cores")
+def test_a_stopped_comparison_interrupts_each_of_its_runs_side_by_side(gated, tmp_path):
+    out = tmp_path / "out"
+    command = ["compare", "--strategies", GATED, "--seeds", "3", "compare.at_once=2", *gated[0]]
+
+    def both_are_waiting():
+        return len(list(out.glob("runs/*/*/checkpoints/episode-000002.safetensors"))) == 2
+
+    (runs,) = interrupt(command, out, ctrl_c, both_are_waiting).runs.values()
+    assert [run.summary["status"] for run in runs] == ["interrupted", "interrupted"]
 
 
 def test_a_stopped_sweep_keeps_its_trial_for_later_and_started_none_beyond_its_cap(gated, tmp_path):
