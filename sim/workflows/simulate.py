@@ -60,7 +60,10 @@ def run_simulation(
         writer = None if is_complete else resolved.writer(directory, started)
         if writer or beside:
             _simulate(resolved, writer, beside, directory, observer)
-        _write_report(directory, observer)
+        observer.stage("Writing the report")
+        from sim.report.page import write_report  # matplotlib is slow to import.
+
+        write_report([directory])
         if writer:
             writer.finish()  # Again, so that its seconds count the report and the run beside it.
         drop_checkpoints(directory)  # A kill may have come just before an earlier attempt did so.
@@ -181,10 +184,3 @@ def _save_budget(run: Run, budget: float) -> None:
     if budget != CompareConfig(**saved).budget:
         settings = run.config | {"compare": saved | {"budget": budget}}
         write_whole(run.path / CLAIM, as_yaml(settings).encode())
-
-
-def _write_report(directory: Path, observer: Observer) -> None:
-    observer.stage("Writing the report")
-    from sim.report.page import write_report  # matplotlib is slow to import.
-
-    write_report([directory])

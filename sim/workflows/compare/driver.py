@@ -58,7 +58,6 @@ def run_comparison(plan: ComparisonPlan, out: str | Path | None, observer: Obser
         observer.working_in(directory, cluster.local),
         ExitStack() as connection,  # The model to ship is made on the same Ray.
     ):
-        _check_same_settings(directory, plan)
         jobs = _jobs_left(plan, directory, observer)
         if jobs:
             most = min(len(jobs), rules.at_once or len(jobs))
@@ -101,6 +100,10 @@ class _Rows(Experiment):
 
 def _jobs_left(plan: ComparisonPlan, directory: Path, observer: Observer) -> list[Job]:
     """Read the data, check every run against it, and return those that have yet to finish."""
+    earlier = [Run(summary.parent) for summary in directory.glob(f"runs/*/*/{SUMMARY}")]
+    if earlier:
+        saved = shared_settings(read_yaml(directory / CLAIM, "config"))
+        _refuse(directory, changed_settings(saved, plan.config))
     observer.stage("Reading the data")
     first = ResolvedConfig(plan.rows[0].config)
     assets = RunAssets(first, first.read_corpus())
@@ -121,7 +124,8 @@ def _jobs_left(plan: ComparisonPlan, directory: Path, observer: Observer) -> lis
     ]
     for job in jobs:
         assets.admit(job.resolved, is_new=not (job.directory / SUMMARY).exists())
-    _check_same_inputs(directory, assets)
+    if completed := next((run for run in earlier if run.completed), None):
+        _refuse(directory, changed_inputs(completed.facts.fingerprints, assets.input_fingerprints))
     assets.report(observer)
     finished = {job.name for job in jobs if _is_finished(job)}
     outdated = {job.name for job in jobs if job.name in finished and _lacks_logged_replies(job)}
@@ -169,20 +173,8 @@ def _ship(comparison: Comparison, plan: ComparisonPlan, observer: Observer) -> N
     write_report([comparison.path])
 
 
-def _check_same_settings(directory: Path, plan: ComparisonPlan) -> None:
-    """Refuse other settings than the saved ones, or new rows would replace another comparison's tables."""
-    if any(directory.glob(f"runs/*/*/{SUMMARY}")):
-        saved = read_yaml(directory / CLAIM, "config")
-        _refuse(directory, changed_settings(shared_settings(saved), plan.config))
-
-
-def _check_same_inputs(directory: Path, assets: RunAssets) -> None:
-    runs = (Run(summary.parent) for summary in directory.glob(f"runs/*/*/{SUMMARY}"))
-    if finished := next((run for run in runs if run.completed), None):
-        _refuse(directory, changed_inputs(finished.facts.fingerprints, assets.input_fingerprints))
-
-
 def _refuse(directory: Path, change: str) -> None:
+    """Refuse any change of what all rows share, or new rows would replace another comparison's tables."""
     if change:
         raise InputError(f"{directory} holds another comparison: {change}. Give --out a new folder.")
 

@@ -172,9 +172,10 @@ class _Jobs(Searcher):
         self._running.add(trial.config["job"])
         self._experiment.on_start(self._live[trial.config["job"]])
 
-    def record(self, trial: Trial, outcome: Outcome) -> bool:
-        """Pass an outcome on to the experiment, and tell whether the trial goes on."""
-        name = trial.config["job"]
+    def record(self, trial: Trial, result: Result) -> bool:
+        """Pass a trial's result on to the experiment, and tell whether the trial goes on."""
+        name, report = trial.config["job"], result.get("report")
+        outcome = Report.model_validate_json(report) if report else RunError(result["failure"])
         if name in self._live and not self._experiment.record(self._live[name], outcome):
             del self._live[name]
             self._running.discard(name)
@@ -204,7 +205,7 @@ class _Outcomes(FIFOScheduler):
         self._jobs = jobs
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: Result) -> str:
-        return self.CONTINUE if self._jobs.record(trial, _as_outcome(result)) else self.STOP
+        return self.CONTINUE if self._jobs.record(trial, result) else self.STOP
 
 
 class _Lifecycle(tune.Callback):
@@ -215,7 +216,7 @@ class _Lifecycle(tune.Callback):
         self._jobs.started(trial)
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **info: Any) -> None:
-        self._jobs.record(trial, RunError(DIED))
+        self._jobs.record(trial, {"failure": DIED})
 
 
 def _as_result(outcome: Outcome) -> Result:
@@ -229,10 +230,6 @@ def _as_result(outcome: Outcome) -> Result:
         "report": outcome.model_dump_json(),
         "done": False,  # The scheduler ends each trial, whatever a metric is named.
     }
-
-
-def _as_outcome(result: Result) -> Outcome:
-    return Report.model_validate_json(result["report"]) if "report" in result else RunError(result["failure"])
 
 
 @contextmanager
