@@ -33,6 +33,9 @@ def signature(function):
 
 
 def members(owner):
+    if owner is strategies.Learner:  # Its bases only sort its methods.
+        for base in owner.__bases__[:-1]:
+            yield from members(base)
     inherited = ["name", "Options"] * (Plugin in owner.__bases__)
     for name in [*inherited, *getattr(owner, "__annotations__", ()), *vars(owner)]:
         if not name.startswith(("_", "model_")):
