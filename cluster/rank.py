@@ -21,7 +21,7 @@ from cluster.plugins import blaming
 from cluster.shipping import Stored, running_ray
 from cluster.snapshot import Encoder, Snapshot
 from cluster.trainer import Trainer, TrainerSpec
-from cluster.trainer_state import Savepoint, capture, check_savable, restore
+from cluster.trainer_state import Savepoint, capture, encode_parts, restore
 from cluster.weight_shift import weight_shift
 from strategies import Episode, Example, Responder, Vector
 
@@ -225,7 +225,7 @@ class Rank:
     def check_state(self) -> None:
         """Raise if a strategy holds something that `snapshot` could not save."""
         with self._working():
-            check_savable(self.trainer)
+            encode_parts(self.trainer, Encoder(keep=False))
 
     def close(self) -> None:
         """Free the last run's memory."""

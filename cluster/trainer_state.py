@@ -19,14 +19,9 @@ def capture(trainer: Trainer, folder: Folder, only: Container[str] | None = None
     shards = ShardWriter(folder, learner.shards) if learner.shards else None
     encoder = Encoder(shards, keep=learner.rank == 0)
     kept = {key: value for key, value in learner.state().items() if only is None or key in only}
-    tree = encoder.attributes(kept, "learner") | {"parts": _encode_parts(trainer, encoder)}
+    tree = encoder.attributes(kept, "learner") | {"parts": encode_parts(trainer, encoder)}
     tree |= {"inherited": len(trainer.spec.inherited)} if trainer.spec.inherited else {}
     return Snapshot(tree | {"shards": shards and shards.index()}, encoder.tensors)
-
-
-def check_savable(trainer: Trainer) -> None:
-    """Raise what `capture` would, without writing any vector."""
-    _encode_parts(trainer, Encoder(keep=False))
 
 
 def restore(trainer: Trainer, snapshot: Snapshot) -> None:
@@ -59,5 +54,6 @@ class Savepoint:
             part.load_state(self._parts[name])
 
 
-def _encode_parts(trainer: Trainer, encoder: Encoder) -> dict[str, Any]:
+def encode_parts(trainer: Trainer, encoder: Encoder) -> dict[str, Any]:
+    """Return the state of each part of the strategy, or raise `UnsavableError`."""
     return {name: encoder.attributes(part.state(), name) for name, part in trainer.parts.items()}

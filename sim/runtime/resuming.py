@@ -29,7 +29,8 @@ def saved_config(out: str | Path | None) -> Path | None:
     if out is None:
         raise InputError("--resume needs --out, the folder of the run.")
     directory = Path(out).expanduser().absolute()
-    return directory / CLAIM if (directory / SUMMARY).is_file() and _has_text(directory / CLAIM) else None
+    file = directory / CLAIM
+    return file if (directory / SUMMARY).is_file() and file.is_file() and file.stat().st_size else None
 
 
 @contextmanager
@@ -58,7 +59,3 @@ def _change(directory: Path, config: Config) -> str:
 
 def has_checkpoint(directory: Path) -> bool:
     return any((directory / CHECKPOINTS).glob("*.safetensors"))
-
-
-def _has_text(file: Path) -> bool:
-    return file.is_file() and file.stat().st_size > 0

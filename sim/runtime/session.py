@@ -21,26 +21,20 @@ def on_cluster(observer: Observer, cluster: ClusterConfig, runs: int = 1) -> Ite
     try:
         if cluster.local:
             yield
-        else:
-            with _on_ray(observer, cluster, runs):
-                yield
+            return
+        with without_collection():  # A local run does without Ray's import.
+            from cluster.connection import connect, ray_address
+            from cluster.devices import gpu_problem
+            from cluster.placement import grow_for
+
+        observer.stage("Joining the Ray cluster" if ray_address() else "Starting Ray")
+        with connect(observer.keeps_log):
+            grow_for(cluster, runs, observer.note)
+            if cluster.device == "auto" and (problem := gpu_problem()):
+                observer.note(f"Running on the CPU, since {problem}.")
+            yield
     except CapacityError as error:
         raise InputError(str(error)) from error
-
-
-@contextmanager
-def _on_ray(observer: Observer, cluster: ClusterConfig, runs: int) -> Iterator[None]:
-    with without_collection():  # A local run does without Ray's import.
-        from cluster.connection import connect, ray_address
-        from cluster.devices import gpu_problem
-        from cluster.placement import grow_for
-
-    observer.stage("Joining the Ray cluster" if ray_address() else "Starting Ray")
-    with connect(observer.keeps_log):
-        grow_for(cluster, runs, observer.note)
-        if cluster.device == "auto" and (problem := gpu_problem()):
-            observer.note(f"Running on the CPU, since {problem}.")
-        yield
 
 
 def plan_actors(

@@ -3,7 +3,7 @@
 import pytest
 
 import sim
-from sim.runtime.deployment.labels import LabelRules
+from sim.runtime.deployment.screen import LabelRules
 from sim.runtime.requests import Receipt
 from tests.serving.test_replay import assert_replays
 from tests.support.service import service

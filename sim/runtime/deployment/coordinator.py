@@ -312,13 +312,15 @@ class Deployment:
             return None
         self._update = None
         attempt = update.outcome or update.run(self._ranks, self.live)
-        settled = self._schedule.settle(attempt.left_out)
+        entries = self._schedule.backlog.training
+        set_aside = self._schedule.settle(attempt.left_out)
         if attempt.refusal:
             self.log("refusal", reason=attempt.refusal)
         elif attempt.candidate:
-            self._release(attempt.candidate, learned=self._unrevised(settled.learned))
+            learned = [entry for entry in entries if entry.row not in attempt.left_out]
+            self._release(attempt.candidate, self._unrevised(learned))
         self._set_aside(
-            self._unrevised(settled.set_aside),
+            self._unrevised(set_aside),
             f"no update passed with it, the last for this reason: {attempt.objection}",
         )
         return Release(
@@ -329,9 +331,9 @@ class Deployment:
             version=self.live.number,
             gate=attempt.gate,
             refusal=attempt.refusal,
-            retried=settled.retried,
+            retried=max((entry.refusals for entry in entries if entry.example), default=0),
             left_out=sum(row in attempt.left_out for row in update.episode.errors),
-            set_aside=sum(entry.is_error for entry in settled.set_aside),
+            set_aside=sum(entry.is_error for entry in set_aside),
         )
 
     def _release(self, candidate: Version, learned: list[int]) -> None:

@@ -67,16 +67,6 @@ class Backlog:
         return [*self.training, *self.waiting]
 
 
-@dataclass(frozen=True)
-class Settlement:
-    """What became of an update's feedback. The rest of it waits for the next update."""
-
-    learned: list[Pending]
-    set_aside: list[Pending]
-    retried: int
-    """How many of the updates just before it had left it some of their examples."""
-
-
 class Schedule:
     """It gathers feedback, and asks the triggers whether an update is due.
 
@@ -126,18 +116,14 @@ class Schedule:
         del backlog.journal[:-MOST_EPISODES]  # Only a server gets that far.
         return sorted(contradicted)
 
-    def settle(self, left_out: Container[Row] = ()) -> Settlement:
-        """End an update. What it `left_out` joins the next `gate.retries` updates, and is then set aside."""
+    def settle(self, left_out: Container[Row] = ()) -> list[Pending]:
+        """End an update. What it `left_out` joins the next `gate.retries` updates, and is then returned."""
         backlog, retries = self.backlog, self._resolved.config.gate.retries
         ended, backlog.training = backlog.training, []
         refused = [replace(entry, refusals=entry.refusals + 1) for entry in ended if entry.row in left_out]
         backlog.waiting[:0] = [entry for entry in refused if entry.refusals <= retries]
         self._index()
-        return Settlement(
-            learned=[entry for entry in ended if entry.row not in left_out],
-            set_aside=[entry for entry in refused if entry.refusals > retries],
-            retried=max((entry.refusals for entry in ended if entry.example), default=0),
-        )
+        return [entry for entry in refused if entry.refusals > retries]
 
     def clear(self) -> list[Pending]:
         """Give up any update, reset the triggers, and return all feedback, which then no longer waits."""
