@@ -139,7 +139,9 @@ def test_a_run_is_served_with_the_answers_that_were_scored(stored, tmp_path):
     assert [each.text for each in replies] == list(held_out["prediction"])
 
 
-@pytest.mark.parametrize(("name", "holds_its_model"), [("format-2", False), ("format-3", True)])
+@pytest.mark.parametrize(
+    ("name", "holds_its_model"), [("format-2", False), ("format-3", True), ("format-4", True)]
+)
 def test_a_server_resumes_with_its_version_and_its_waiting_feedback(tmp_path, name, holds_its_model):
     stored = ROOT / "tests/fixtures" / name
     folder = shutil.copytree(stored / "server", tmp_path / "server")
