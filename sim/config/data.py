@@ -168,4 +168,4 @@ def is_source_list(key: str) -> bool:
     """Tell whether a dotted key names a list of sources: a built-in one, or one that a task adds."""
     section, _, path = key.partition(".")
     name = path.partition(".")[0]
-    return section == "data" and (name in ROLES or name not in DataKeys.model_fields)
+    return section == "data" and bool(name) and (name in ROLES or name not in DataKeys.model_fields)
