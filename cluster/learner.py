@@ -60,6 +60,10 @@ class ZeroLearner(InferenceLearner):
             task.pretrained.head,
         )
         self.optimizer = self._new_optimizer()
+        layers = [layer for layer in self.model.modules() if isinstance(layer, torch.nn.Dropout)]
+        self._has_dropout = task.pretrained.has_dropout or any(layer.p for layer in layers)
+        # Activation checkpointing works only in training mode.
+        self._always_trains = cluster.activation_checkpointing and not self._has_dropout
         self._writes_before_update = 0
         self._previous_weights: Vector | None = None
         self._known_fishers: Mapping[str, Callable[[], Weights]] | None = None
@@ -108,7 +112,7 @@ class ZeroLearner(InferenceLearner):
 
     def gradient_of(self, *losses: Loss) -> Vector:
         # A pass's dropout masks follow from its rows. Passes of its own keep a loss's, whatever joins it.
-        sharing = [[loss] for loss in losses] if self.task.pretrained.has_dropout else [list(losses)]
+        sharing = [[loss] for loss in losses] if self._has_dropout else [list(losses)]
         passes = [forward for shared in sharing for forward in self._passes(shared, self.pass_tokens)]
         return self._differentiate(passes)
 
@@ -267,8 +271,7 @@ class ZeroLearner(InferenceLearner):
     def _forward(self, terms: Sequence[tuple[Loss, Sequence[Example]]]) -> Tensor:
         """Run these groups in one pass, and return the sum of their losses."""
         rows = [row for _, group in terms for row in group]
-        # Activation checkpointing works only in training mode, so that is left only to turn dropout off.
-        training = terms[0][0].dropout or not self.task.pretrained.has_dropout
+        training = self._always_trains or any(loss.dropout for loss, _ in terms)
         # Masks follow from the step and the rows: a repeated pass repeats them, and shifts no other's.
         generator = torch.cuda if self.layout.device.type == "cuda" else torch.default_generator
         generator.manual_seed(hash((self.seed, self.optimizer.steps, *(row.inputs for row in rows))))

@@ -31,8 +31,7 @@ def take_step(
         batch_losses = losses
     added = _losses_by_part(parts, "added_losses", batch)
 
-    is_read = any(part.reads_gradients for part in parts.values())
-    if is_read or is_measured or not (replay or added):
+    if any(map(_reads_gradients, parts.values())) or is_measured or not (replay or added):
         step = Step(
             batch,
             replay,
@@ -63,6 +62,10 @@ def expect(result: object, kind: Any, part: str, hook: str, wanted: str) -> None
     """Raise unless a hook's result is of this kind, which `wanted` puts into words."""
     if not isinstance(result, kind):
         raise TrainingError(f"`{hook}` of '{part}' returned {type(result).__name__}; it must return {wanted}")
+
+
+def _reads_gradients(part: Strategy) -> bool:
+    return part.reads_gradients and (overrides(type(part), "penalty") or overrides(type(part), "rule"))
 
 
 def _losses_by_part(parts: Mapping[str, Strategy], hook: str, batch: Batch) -> dict[str, Sequence[Loss]]:

@@ -107,6 +107,8 @@ class Strategy(Plugin):
     """Whether it gets all of the stream's feedback at once, after the last episode."""
     stores_answers: ClassVar[bool] = True
     """Whether its responder, if it has one, can give an answer that the model cannot write."""
+    reads_gradients: bool = True
+    """Whether its `penalty` or `rule` reads the step's gradients, which then take a backward pass each."""
     asks_previous_model: ClassVar[bool] = False
     """Whether it asks for `logprobs` of the previous version after a step. That keeps a copy of θ."""
     asks_base_model: ClassVar[bool] = False
@@ -125,14 +127,6 @@ class Strategy(Plugin):
         """Held-out answerable examples, for setting thresholds. Do not train on them."""
         self.rng = Random()
         """The part's random generator, seeded anew before `start` and each update, alike on every rank."""
-
-    @property
-    def reads_gradients(self) -> bool:
-        """Whether it reads `step.error_gradient` or `step.replay_gradient`, which then take a pass each.
-
-        By default, a part with a `penalty` or a `rule` does. Set it to False if yours does not.
-        """
-        return overrides(type(self), "penalty") or overrides(type(self), "rule")
 
     @classmethod
     def unused_options(cls, options: Any) -> dict[str, str]:

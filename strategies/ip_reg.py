@@ -7,7 +7,7 @@ exact second-order one.
 from pydantic import Field
 
 import strategies
-from strategies import Step, Strategy, Vector
+from strategies import Episode, Step, Strategy, Vector
 
 
 class InnerProductRegularisation(Strategy):
@@ -25,9 +25,8 @@ class InnerProductRegularisation(Strategy):
 
     options: Options
 
-    @property
-    def reads_gradients(self) -> bool:
-        return self.options.lam > 0  # At 0, a run equals its replay part's, bit for bit.
+    def before_update(self, episode: Episode) -> None:
+        self.reads_gradients = self.options.lam > 0  # At 0, a run equals its replay part's, bit for bit.
 
     def penalty(self, step: Step) -> Vector | None:
         if not self.reads_gradients:

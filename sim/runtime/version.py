@@ -181,10 +181,8 @@ class _Stack:
             )
         task = self.version.task
         with task.language_model.inferring(self.module):
-            # In batches again, since a responder may have made the prompts longer.
-            return self.version.in_batches(
-                queries, lambda batch: _checked(task.answer(self.module, batch, margins), batch, task)
-            )
+            # In one batch and in order, since a responder's hook may go by the row.
+            return _checked(task.answer(self.module, queries, margins), queries, task)
 
     def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
         if self.version.base_model is None:

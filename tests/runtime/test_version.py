@@ -143,13 +143,13 @@ class Padding(Responder):
 
 
 @pytest.mark.parametrize("name", ["qa", "generate"])
-def test_a_prompt_that_a_responder_makes_longer_is_truncated_and_batched_anew(models, name):
+def test_a_prompt_that_a_responder_makes_longer_is_truncated_and_stays_in_its_batch(models, name):
     task = task_of(models / "bart") if name == "qa" else generate_task(models / "bart", **LIMIT)
-    version = Version.initial(task, "cpu", batch_tokens=130).successor((), [save_responder(Padding())])
+    version = Version.initial(task, "cpu", batch_tokens=250).successor((), [save_responder(Padding())])
     shapes = []
     version.module.get_encoder().register_forward_hook(lambda _, __, out: shapes.append(out[0].shape[:2]))
     assert len(version.answer([Query(f"who keeps {'tea ' * count}?", "tea") for count in range(6)])) == 6
-    assert [rows for rows, _ in shapes] == [2, 2, 2]
+    assert [rows for rows, _ in shapes] == [6]
     assert all(50 < tokens <= 64 for _, tokens in shapes)
 
 

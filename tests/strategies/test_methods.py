@@ -123,6 +123,13 @@ def test_fisher_squares_each_example_and_has_no_dropout(models):
     assert (flat(learner, learner.fisher(rows)) - wanted).norm() < 1e-4 * wanted.norm()
 
 
+def test_fisher_is_taken_in_evaluation_mode_although_the_config_names_no_dropout(task):
+    learner, modes = trainer_of(SCENARIOS["ewc"], task).learner, []
+    learner.model.encoder.register_forward_pre_hook(lambda model, _: modes.append(model.training))
+    learner.fisher(scenarios.upstream(task)[:2])
+    assert modes and not any(modes)
+
+
 def test_an_update_records_conflict_cosine_and_norms(models, task):
     scenario = SCENARIOS["er+ip_reg"]
     plain = reference.Reference(scenario, task, scenarios.upstream(task))
