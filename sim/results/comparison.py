@@ -31,11 +31,8 @@ class Comparison(Saved):
         path: The directory that `evolvesim compare` wrote.
     """
 
-    marker = INDEX
-    kind = "comparison's directory"
-
     def __init__(self, path: str | Path) -> None:
-        super().__init__(path)
+        super().__init__(path, INDEX, "comparison's directory")
         index = current_comparison(read_versioned(self.path / INDEX))
         self.baseline: str = index["baseline"]
         self.seeds: list[int] = index["seeds"]

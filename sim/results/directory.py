@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar
 
 from filelock import FileLock, Timeout
 
@@ -34,15 +33,11 @@ GROWING = ("metrics.csv", "queries.jsonl", "serving.jsonl", "updates.jsonl", "ev
 class Saved:
     """A directory of results, opened for reading."""
 
-    marker: ClassVar[str]
-    """The file that every directory of this kind has."""
-    kind: ClassVar[str]
-    """What to call such a directory."""
-
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, marker: str, kind: str) -> None:
+        """Open `path`, which must have the file `marker`, as every `kind` does."""
         self.path = Path(path).expanduser().absolute()
-        if not (self.path / self.marker).is_file():
-            raise InputError(f"{self.path} is not a {self.kind}: it has no {self.marker}.")
+        if not (self.path / marker).is_file():
+            raise InputError(f"{self.path} is not a {kind}: it has no {marker}.")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"

@@ -22,11 +22,8 @@ class Fisher(Saved):
         path: The directory that `evolvesim fisher` wrote.
     """
 
-    marker = FACTS
-    kind = "Fisher's directory"
-
     def __init__(self, path: str | Path) -> None:
-        super().__init__(path)
+        super().__init__(path, FACTS, "Fisher's directory")
         self.summary: dict[str, Any] = read_versioned(self.path / FACTS)
         self.file = self.path / FILE
 

@@ -30,7 +30,8 @@ class Outcomes:
 
     def lead_over(self, other: "Outcomes") -> Gap:
         """Return the lead over another strategy's outcomes, seed by seed as far as both go."""
-        return paired_gap((self.after - other.after).dropna(axis=1), self.inputs)
+        leads = self.after.sub(other.after).dropna(how="all").dropna(axis=1)
+        return paired_gap(leads, self.inputs.loc[leads.index])
 
     @property
     def first_accuracy(self) -> float:
@@ -61,14 +62,14 @@ def outcomes_on(test_set: str, runs: Sequence[Run], judged: bool | None = None) 
     chosen = first["set"].eq(test_set)
     if judged is not None:
         chosen &= first["agreement"].ne(True) == judged
-    return _outcomes(first["initial_correct"], [table["correct"] for table in tables], first).where(chosen)
+    return _outcomes(first["initial_correct"], [table["correct"] for table in tables], first, chosen)
 
 
 def replayed_outcomes(runs: Sequence[Run], frozen: Run) -> Outcomes:
     """Return the outcomes on the served queries with a known answer, against a run that never updated."""
     queries = frozen.queries.reindex(columns=["correct", "question", "context"])
-    outcomes = _outcomes(queries["correct"], [run.queries["correct"] for run in runs], queries)
-    return outcomes.where(_has_known_answer(frozen.queries, "correct"))
+    known = _has_known_answer(frozen.queries, "correct")
+    return _outcomes(queries["correct"], [run.queries["correct"] for run in runs], queries, known)
 
 
 def lacks_feedback(run: Run) -> bool:
@@ -93,6 +94,10 @@ def _has_known_answer(queries: pd.DataFrame, verdict: str) -> pd.Series:
     return rows[verdict].notna() & rows["rejected"].isna()
 
 
-def _outcomes(before: pd.Series, after: list[pd.Series], queries: pd.DataFrame) -> Outcomes:
-    seeds = pd.concat(after, axis=1, ignore_index=True)
-    return Outcomes(before.eq(True).astype(float), seeds.eq(True).astype(float), input_keys(queries))
+def _outcomes(
+    before: pd.Series, after: list[pd.Series], queries: pd.DataFrame, chosen: pd.Series
+) -> Outcomes:
+    """Return the outcomes of the `chosen` queries, without those on which the scorer could ever not tell."""
+    seeds = pd.concat(after, axis=1, ignore_index=True).reindex(before.index)
+    outcomes = Outcomes(before.eq(True).astype(float), seeds.eq(True).astype(float), input_keys(queries))
+    return outcomes.where(chosen & before.notna() & seeds.notna().all(axis=1))

@@ -27,11 +27,8 @@ class Run(Saved):
         path: The directory that `evolvesim run` wrote.
     """
 
-    marker = SUMMARY
-    kind = "run directory"
-
     def __init__(self, path: str | Path) -> None:
-        super().__init__(path)
+        super().__init__(path, SUMMARY, "run directory")
         self.summary: dict[str, Any] = current_run(read_versioned(self.path / SUMMARY))
 
     @cached_property

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from sim.results.comparison import Comparison
-from sim.results.fisher import Fisher
+from sim.results.comparison import INDEX, Comparison
+from sim.results.fisher import FACTS, Fisher
 from sim.results.run import Run
 from sim.results.sweep import Sweep
+from sim.results.sweep_state import SWEEP_STATE
 
 
 def load(path: str | Path) -> Run | Comparison | Sweep | Fisher:
@@ -17,7 +18,7 @@ def load(path: str | Path) -> Run | Comparison | Sweep | Fisher:
     Raises:
         InputError: If it is none of those, or cannot be read.
     """
-    for kind in (Sweep, Fisher, Comparison):
-        if Path(path, kind.marker).expanduser().is_file():
+    for marker, kind in ((SWEEP_STATE, Sweep), (FACTS, Fisher), (INDEX, Comparison)):
+        if Path(path, marker).expanduser().is_file():
             return kind(path)
     return Run(path)

@@ -24,11 +24,8 @@ class Sweep(Saved):
         path: The directory that `evolvesim sweep` wrote.
     """
 
-    marker = SWEEP_STATE
-    kind = "sweep's directory"
-
     def __init__(self, path: str | Path) -> None:
-        super().__init__(path)
+        super().__init__(path, SWEEP_STATE, "sweep's directory")
         self._state = SweepState.read(self.path)
 
     @cached_property

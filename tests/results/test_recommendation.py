@@ -77,6 +77,17 @@ def test_a_row_that_is_only_named_frozen_is_not_the_baseline():
     assert decide_on_log({"frozen": [run()], "er": [run(earlier=30, later=20)]}, budget=3) is None
 
 
+def test_a_verdict_of_cannot_tell_is_neither_a_loss_nor_a_gain():
+    unsure, other = run(earlier=30, later=20), run(earlier=20, later=20)
+    for table, rows in ((unsure.held_out, range(50, 75)), (unsure.queries, range(90, 100))):
+        table["correct"] = table["correct"].astype(object)
+        table.loc[rows, "correct"] = None
+    decision = decide_on_log({"frozen": [run(learns=False)], "a": [unsure], "b": [other]}, budget=3)
+    row = decision.row
+    assert (decision.strategy, row.lost, row.loss.queries, row.gain.queries) == ("a", 0, 25, 90)
+    assert row.lead_over(decision.candidates[1]).points == pytest.approx(100 * 10 / 90)
+
+
 def test_thumbs_down_are_no_gain_for_a_model_that_only_says_something_else():
     frozen, other = run(learns=False), run()
     frozen.queries.loc[:29, "rejected"] = "no"

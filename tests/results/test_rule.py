@@ -20,8 +20,8 @@ def gap(points, margin=2, queries=200):
 
 def row(label="a", gain=20, lost=0, **more):
     """A candidate on one seed, whose lead over another has a standard error of 1.4."""
-    figures = {"gain": gap(gain), "has_learned": gain > 2, "loss": gap(lost)}
-    return Candidate(label=label, gain_by_seed={0: gain}, sampling_error=1, **figures | more)
+    figures = {"gain": gap(gain), "has_learned": gain > 2, "loss": gap(lost), "sampling_error": 1}
+    return Candidate(label=label, gain_by_seed={0: gain}, **figures | more)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +41,11 @@ def row(label="a", gain=20, lost=0, **more):
 )
 def test_the_choice(rows, chosen):
     assert decide(rows, budget=3).strategy == decide(rows[::-1], budget=3).strategy == chosen
+
+
+def test_a_wide_error_from_few_test_queries_makes_no_tie_of_a_large_lead():
+    rows = [row("a", 49, sampling_error=8.5), row("b", 60, lost=1.25, sampling_error=8.5)]
+    assert rows[1].lead_over(rows[0]).error > 11 and decide(rows, budget=3).strategy == "b"
 
 
 def test_without_an_interval_only_equal_gains_tie():

@@ -40,9 +40,9 @@ def content(subject: Subject, canvas: Canvas) -> Content:
 
 def _changed_queries(run: Run) -> dict[str, pd.DataFrame]:
     """Return the test queries whose verdict or refusal changed, in those groups that have any."""
-    if "correct" not in run.held_out:
+    if not {"initial_correct", "correct"} <= set(run.held_out):
         return {}
-    tests = run.held_out.dropna(subset="correct")
+    tests = run.held_out.dropna(subset=["initial_correct", "correct"])
     tests = tests[tests["set"] != CALIBRATION]
     # One may be in two sets.
     tests = tests[~tests.reindex(columns=["id", "source", "question"]).duplicated()]

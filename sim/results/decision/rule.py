@@ -11,6 +11,9 @@ from sim.results.gaps import WORTHWHILE, Gap, estimate, is_shown
 from sim.results.logged import AgainstLogged
 from sim.results.run import Run
 
+WIDEST_UNPAIRED_TIE = 2
+"""The most points that count as a tie, if a lead's error comes from totals and so overstates the noise."""
+
 
 class Verdict(StrEnum):
     """The answer to whether to update."""
@@ -49,7 +52,7 @@ class Candidate:
     """Its completed runs, one for each seed."""
     gain_by_seed: Mapping[int, float] = field(default_factory=dict)
     sampling_error: float = 0.0
-    """How far another choice of test queries would move its final score, as a standard error."""
+    """The standard error of its final score from the choice of queries, if leads are not paired by query."""
     tokens: int = 0
     """The tokens that it trained on. Seconds would make the choice differ from one run to the next."""
     has_updated: bool = True
@@ -178,7 +181,8 @@ def _choose(eligible: Sequence[Row]) -> Row:
 
     def is_near(row: Candidate) -> bool:
         lead = best.lead_over(row)
-        return lead.points <= (lead.error if lead.has_interval else 0)
+        tolerance = lead.error if lead.has_interval else 0
+        return lead.points <= (min(tolerance, WIDEST_UNPAIRED_TIE) if best.sampling_error else tolerance)
 
     # A full tie goes to the first in the list. Going by the gain there would only reward luck.
     return max(filter(is_near, eligible), key=lambda row: (row.kept, -row.tokens))
