@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sim.data.logs.events import Event
+from strategies.feedback import Feedback, interpret
 
 MOST_MINUTES, MOST_CORRECTIONS, MOST_UPDATES = 24 * 60, 20, 1000
 QUOTED_CHARACTERS = 200
@@ -98,7 +99,7 @@ class Activity:
             for counts in (self.total, self.minutes.setdefault(int(event["time"] // 60), Counts())):
                 counts.queries += is_query
                 counts.feedback += is_feedback
-                counts.errors += is_feedback and not event["correct"]
+                counts.errors += is_feedback and event["correct"] is False
             if len(self.minutes) > MOST_MINUTES:
                 del self.minutes[next(iter(self.minutes))]
         if is_feedback and not event["correct"] and (answers := event["answers"]) is not None:
@@ -154,7 +155,8 @@ class Activity:
 
 def teaches(feedback: Event) -> bool:
     """Tell whether a `feedback` event has a right answer: a correction, or a thumbs-up on a whole reply."""
-    return feedback["answers"] is not None or (feedback["correct"] and not feedback.get("cut"))
+    thumb = Feedback(correct=feedback["correct"], reply=feedback["reply"], is_cut=feedback.get("cut", False))
+    return feedback["answers"] is not None or interpret(thumb).answers is not None
 
 
 @dataclass(frozen=True)

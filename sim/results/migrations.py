@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from safetensors import safe_open
 
 from cluster.folders import SHARDS, Folder
-from sim.config.layers import flatten
+from sim.config.layers import flatten, read_yaml
 from sim.config.schema import DEMO_MODEL, CompareConfig
 from sim.core.errors import InputError
 from sim.core.files import SERVER_STATE, cache_path, private
 from sim.data.logs.events import Event, events_in, segments_of
 from sim.models.exports import FORMAT_1_POLICY
 from sim.results.activity import teaches
-from sim.results.directory import CHECKPOINTS, GROWING
+from sim.results.directory import CHECKPOINTS, CLAIM, GROWING
 from sim.tasks.base import Task, scorecard_of
 from sim.tasks.builtin import TASKS
 from strategies import Kernel, Policy
@@ -67,16 +67,25 @@ def current_summary(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | added | {key: _fingerprints(saved[key]) for key in saved.keys() & {"fingerprints"}}
 
 
-def current_run(saved: dict[str, Any]) -> dict[str, Any]:
+def current_run(saved: dict[str, Any], directory: Path) -> dict[str, Any]:
     """Give the summary of a run what formats 1 to 3 left for their readers to work out."""
     saved = current_summary(saved)
     card, parts, sizes = saved["scorecard"], saved.get("parts"), saved.get("test_sizes", {})
     return {
         "learns": parts != ["frozen"],
-        "updates_once": parts == ["offline"],
+        "updates_once": "updates_once" not in saved and (parts == ["offline"] or _updated_at_end(directory)),
         "task_lineage": ["classify"] if card.get("has_labels") else [saved.get("task", "qa")],
         "counts": {metric["key"]: sizes.get(metric["test_set"], 0) for metric in card["metrics"]},
     } | saved
+
+
+def _updated_at_end(directory: Path) -> bool:
+    """Tell whether a run had several episodes, and its only update came after the last."""
+    with suppress(OSError, ValueError, KeyError, TypeError, InputError):  # `Run` reports a damaged file.
+        episodes = read_yaml(directory / CLAIM, "config")["stream"]["episodes"]
+        rows = (directory / "updates.jsonl").read_text().splitlines()
+        return episodes > 1 and [json.loads(row)["episode"] for row in rows] == [episodes]
+    return False
 
 
 def current_comparison(saved: dict[str, Any]) -> dict[str, Any]:

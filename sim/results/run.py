@@ -29,7 +29,7 @@ class Run(Saved):
 
     def __init__(self, path: str | Path) -> None:
         super().__init__(path, SUMMARY, "run directory")
-        self.summary: dict[str, Any] = current_run(read_versioned(self.path / SUMMARY))
+        self.summary: dict[str, Any] = current_run(read_versioned(self.path / SUMMARY), self.path)
 
     @cached_property
     def facts(self) -> Summary:

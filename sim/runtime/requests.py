@@ -50,9 +50,11 @@ class Receipt:
     """The acknowledgement of feedback."""
 
     correct: bool | None
-    """Whether the reply counts as right, or None if the feedback was a repeat, or is held."""
+    """Whether the reply counts as right, or None if the scorer cannot tell or the feedback is not counted."""
     held: str | None = None
     """Why it waits for the admin key, if it does."""
+    counted: bool = True
+    """False if it is a repeat, or is held."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Lineage:
     parent: int | None
     """The version that it was trained from, or None for version 0."""
     learned: Sequence[int]
-    """The ids of the replies whose feedback it has learned, and its parent has not."""
+    """The ids of the replies whose right answers it has learned, and its parent has not."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """The feedback that waited in a checkpoint or a server of format 2 still waits."""
 
+import shutil
+
 import pytest
 from pydantic import TypeAdapter
 
+import sim
 from sim.resolve.load import load_config
 from sim.results.changes import changed_settings, inherited_settings
 from sim.results.migrations import RAISED_IN_FORMAT_3, current_deployment, current_serve_settings
 from sim.results.writer import write_config
 from sim.runtime.deployment.schedule import Backlog
+from tests.support.command import ROOT
 
 
 def group(*errors, successes=()):
@@ -51,3 +55,10 @@ def test_a_run_that_was_saved_with_the_old_defaults_goes_on_under_its_command(na
     write_config(tmp_path, saved := load_config(name, old))
     again = load_config(name, (), [inherited_settings(tmp_path)])
     assert changed_settings(saved.model_dump(mode="json"), again) == ""
+
+
+@pytest.mark.parametrize(("episodes", "is_bound"), [([8], True), ([7], False), ([4, 8], False)])
+def test_a_stored_run_whose_only_update_came_at_the_end_is_a_bound(episodes, is_bound, tmp_path):
+    run = shutil.copytree(ROOT / "tests/fixtures/format-2/run", tmp_path / "run")
+    (run / "updates.jsonl").write_text("".join(f'{{"episode": {number}}}\n' for number in episodes))
+    assert sim.load(run).facts.updates_once == is_bound

@@ -4,6 +4,10 @@ import json
 
 import pytest
 
+from sim.runtime.deployment.replica import Replica
+from sim.scorers.judge import Judge
+from sim.workflows.serve.protocol import receipt_body
+from strategies import Answer
 from tests.serving.test_replay import assert_replays
 from tests.support.service import service
 
@@ -35,7 +39,7 @@ def recorded(tmp_path):
 
 def test_each_kind_comes_in_order_after_a_restart_and_in_a_replay(recorded, run, tmp_path):
     settings, trials = recorded
-    with service(folder := tmp_path / "server", run.path, settings | {"params.errors.count": 3}) as caller:
+    with service(folder := tmp_path / "server", run.path, settings | {"params.errors.count": 4}) as caller:
         texts = ["login ba", "invoice be", "refund bi", "invoice bo"]
         disliked, liked, changed, corrected = map(caller.ask, texts)
         caller.feedback(disliked, correct=False)
@@ -43,9 +47,6 @@ def test_each_kind_comes_in_order_after_a_restart_and_in_a_replay(recorded, run,
         caller.feedback(changed, correct=False)
         caller.settle()
         caller.feedback(changed, correct=True)
-        caller.restore(0)
-        for reply, correct in [(disliked, False), (liked, True), (changed, True)]:
-            caller.feedback(reply, correct)
         caller.settle()
     with service(folder) as caller:
         caller.feedback(changed, correct=False)
@@ -72,3 +73,38 @@ def test_a_thumbs_down_stays_in_the_part_of_an_update_that_passes(recorded, run,
     questions = [[question for question, *_ in trial] for trial in trials()]
     assert questions[0] == ["login ba", "invoice be", "invoice bo"]
     assert questions[-1] == ["login ba", "invoice bo"]
+
+
+def test_thumbs_down_do_not_crowd_out_the_corrections_that_a_restore_lists(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("sim.runtime.deployment.inbox.MOST_SET_ASIDE", 2)
+    with service(tmp_path / "server", run.path) as caller:
+        first, *disliked, last = [caller.ask(f"invoice ba {number}") for number in range(5)]
+        for reply in disliked:
+            caller.feedback(reply, correct=False)
+        for reply in (first, last):
+            caller.feedback(reply, answer="0")
+        assert caller.settle() == 1
+        activity = caller.restore(0).activity
+    assert (list(activity.unlearned), activity.set_aside) == ([first.id, last.id], 2)
+
+
+def test_a_thumbs_up_on_an_empty_reply_erases_no_correction(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Replica, "answer", lambda _, queries: [(Answer(""), None)] * len(queries))
+    with service(tmp_path / "server", run.path) as caller:
+        corrected, held = caller.ask("invoice ba"), caller.ask("invoice be")
+        caller.feedback(corrected, answer="0")
+        caller.feedback(held, answer="A new label")
+        for reply in (corrected, held):
+            caller.feedback(reply, correct=True)
+        assert caller.settle() == 1
+        activity = caller.status().activity
+    assert (activity.updates[-1].errors, *activity.unlearned[held.id].answers) == (1, "A new label")
+
+
+def test_a_correction_counts_where_the_scorer_cannot_tell(run, tmp_path, monkeypatch):
+    with service(tmp_path / "server", run.path) as caller:
+        monkeypatch.setattr(Judge, "verdicts", lambda _, cases: [None] * len(cases))
+        reply = caller.ask("invoice ba")
+        first, again = (receipt_body("id", caller.feedback(reply, answer="0")) for _ in range(2))
+        assert (first["counted"], first["correct"], again["counted"]) == (True, None, False)
+        assert (caller.settle(), caller.status().activity.total.errors) == (1, 0)

@@ -66,10 +66,13 @@ def test_set_aside_feedback_that_is_off_the_list_counts_if_it_is_sent_again(run,
             caller.feedback(reply, answer="0")
         caller.restore(0)
         assert list(listed(caller)) == [replies[2].id]
-        assert [caller.feedback(replies[0], answer="0") for _ in range(2)] == [Receipt(False), Receipt(None)]
+        assert [caller.feedback(replies[0], answer="0") for _ in range(2)] == [
+            Receipt(False),
+            Receipt(None, counted=False),
+        ]
     with service(folder) as caller:
         assert [caller.feedback(reply, answer="0") for reply in replies[:2]] == [
-            Receipt(None),
+            Receipt(None, counted=False),
             Receipt(False),
         ]
 

@@ -16,7 +16,9 @@ def test_a_new_label_waits_for_the_admin_and_is_then_learned_with_all_that_waite
     with service(folder := tmp_path / "server", run.path, EAGER) as caller:
         first, second, third = (caller.ask(text) for text in (TEXT, "parcel ba bo", "login ba"))
         for reply, label in ((first, "Urgent"), (second, "urgent"), (third, SECRET)):
-            assert caller.feedback(reply, answer=label) == Receipt(None, held="it is a new label")
+            assert caller.feedback(reply, answer=label) == Receipt(
+                None, held="it is a new label", counted=False
+            )
         assert (caller.settle(), caller.ask(TEXT).text) == (0, first.text)
     assert sim.read_log(folder)["answers"].isna().all()
     with service(folder) as caller:

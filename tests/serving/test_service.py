@@ -54,14 +54,14 @@ def test_a_repeat_counts_once_and_a_correction_may_follow_a_thumb(run, tmp_path)
         reply = caller.ask(TEXT)
         assert caller.send(*[FeedbackRequest(Feedback(reply.id, correct=False))] * 2) == [
             Receipt(False),
-            Receipt(None),
+            Receipt(None, counted=False),
         ]
         assert caller.settle() == 0
         assert caller.feedback(reply, answer="Lost") == Receipt(False)
         assert caller.feedback(reply, correct=False, answer="Urgent") == Receipt(False)
-        assert caller.feedback(reply, correct=False) == Receipt(None)
+        assert caller.feedback(reply, correct=False) == Receipt(None, counted=False)
     with service(tmp_path / "server") as caller:
-        assert caller.feedback(reply, answer="Urgent") == Receipt(None)
+        assert caller.feedback(reply, answer="Urgent") == Receipt(None, counted=False)
         assert (caller.settle(), caller.ask(TEXT).text) == (1, "Urgent")
         assert vars(caller.status().activity.total) == {"queries": 2, "feedback": 1, "errors": 1}
         assert caller.send(FeedbackRequest(Feedback(2, correct=True)))[0].code == "not_found"

@@ -1,12 +1,14 @@
 """The replies that feedback may still come for, and what has become of their feedback."""
 
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sim.core.samples import Reply, Unfinished
 from sim.results.activity import MOST_SET_ASIDE, QUOTED_CHARACTERS
 from sim.runtime.deployment.schedule import Pending
 from strategies import Feedback
+from strategies.feedback import interpret
 
 
 class Inbox:
@@ -62,8 +64,10 @@ class Inbox:
 
     def teaches(self, feedback: Feedback) -> bool:
         """Tell whether it gives a right answer, as a correction does, or a thumbs-up on a whole reply."""
-        is_whole = not isinstance(self.replies[feedback.id].answer.text, Unfinished)
-        return feedback.answers is not None or (bool(feedback.correct) and is_whole)
+        text = self.replies[feedback.id].answer.text
+        return (
+            interpret(replace(feedback, reply=text, is_cut=isinstance(text, Unfinished))).answers is not None
+        )
 
     def is_repeat(self, feedback: Feedback) -> bool:
         """Tell whether it adds nothing to the newest feedback on its reply.

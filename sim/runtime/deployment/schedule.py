@@ -36,8 +36,11 @@ class Pending:
 
 
 def ids_of(entries: Sequence[Pending]) -> list[int]:
-    """Return the ids of the replies that this feedback is about."""
-    return [entry.feedback.id for entry in entries if entry.feedback.id != UNSERVED]
+    """Return the ids of the replies that this feedback gives an example for.
+
+    Only those are reported as learned or set aside. Bare thumbs-down would crowd them off the admin's list.
+    """
+    return [entry.feedback.id for entry in entries if entry.example and entry.feedback.id != UNSERVED]
 
 
 def episode_of(number: int, entries: Sequence[Pending]) -> Episode:

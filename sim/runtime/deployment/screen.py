@@ -108,14 +108,14 @@ class Screen:
         feedback = screened.feedback
         replaces_held = reply.id in held and inbox.teaches(feedback)
         if inbox.is_repeat(feedback) and not replaces_held:
-            return Receipt(None)
+            return Receipt(None, counted=False)
         notes: dict[str, object] = {**inbox.quote(reply.id), "time": feedback.time}
         if screened.held:
             if reply.id not in held and len(held) >= MOST_HELD:
                 return TOO_MUCH_HELD
             held.add(reply.id)
             deployment.log("held", id=reply.id, answers=feedback.answers, reason=screened.held, **notes)
-            return Receipt(None, held=screened.held)
+            return Receipt(None, held=screened.held, counted=False)
         notes["revises"] = reply.id in inbox.heard
         if isinstance(reply.answer.text, Unfinished):
             notes["cut"] = True
@@ -139,7 +139,7 @@ class Screen:
             if sample.flaw and not self._stores_answers:
                 return _unusable(f"{FLAWS[sample.flaw]}, so it could not be learned")
             feedback = replace(feedback, answers=sample.answers, correct=None)
-        elif not is_thumbs_up or isinstance(text, Unfinished):
+        elif not deployment.inbox.teaches(feedback):
             return Screened(feedback)
 
         screened: Screened | Rejection = Screened(feedback)

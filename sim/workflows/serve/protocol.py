@@ -236,7 +236,7 @@ def receipt_body(id: str, receipt: Receipt) -> dict[str, Any]:
     body = {
         "id": id,
         "object": "feedback",
-        "counted": receipt.correct is not None,
+        "counted": receipt.counted,
         "correct": receipt.correct,
     }
     return body | ({"held": receipt.held} if receipt.held else {})

@@ -289,7 +289,7 @@ class Service:
         if request.approves:
             return self._receive([resent(request.id, entry, by_admin=True)])[0]
         self._append([{"event": "dismissal", "episode": self._episode, "id": request.id}])
-        return Receipt(None)
+        return Receipt(None, counted=False)
 
     def _restore(self, number: int) -> Status | Rejection:
         entry = self._state.activity.versions.get(number)
