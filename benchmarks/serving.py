@@ -144,7 +144,7 @@ def main():
             phases["evolvesim, updating"] = asyncio.run(
                 load(url, source, has_releases, feedback_seconds=0.05)
             )
-    plain = assets.task.recipe.folder if assets.task.recipe else model.name, model.prompt
+    plain = assets.task.base_recipe.folder if assets.task.base_recipe else model.name, model.prompt
     tokens = 0 if assets.task.has_labels else model.max_answer_tokens
     with running(lambda port: ["-m", "benchmarks.plain_server", *plain, port, tokens]) as url:
         baselines = {

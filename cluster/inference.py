@@ -38,9 +38,9 @@ class InferenceLearner:
         self.pass_tokens, self._serve_tokens = cluster.pass_tokens, cluster.serve_tokens
         self.has_labels = task.has_labels
         self.are_right = task.are_right
-        self.embeddings = task.auxiliary.embeddings
-        self.encoder_reads = task.auxiliary.encoder_reads
-        self.entailment = task.auxiliary.entailment
+        self.embeddings = task.auxiliary_models.embeddings
+        self.encoder_reads = task.auxiliary_models.encoder_reads
+        self.entailment = task.auxiliary_models.entailment
         self.diagnostics = Diagnostics()
         self.rng = Random()
         """The source of `sample`'s draws. The trainer seeds it for each update."""
@@ -83,7 +83,7 @@ class InferenceLearner:
 
         def of_pass(indices: list[int]) -> list[str]:
             batch, batch_seeds = _at(repeated, indices), _at(seeds, indices)
-            return self.task.sample(self.model, batch, temperature, batch_seeds, self.zero_stage == 3)
+            return self.task.sample_replies(self.model, batch, temperature, batch_seeds, self.zero_stage == 3)
 
         replies = self._decode([self.task.example(query, ()) for query in repeated], of_pass)
         return [replies[start : start + count] for start in range(0, len(replies), count)]

@@ -108,7 +108,7 @@ class TrainableTask(Protocol):
         """The same f_0, with or without weights."""
 
     @property
-    def auxiliary(self) -> AuxiliaryModels:
+    def auxiliary_models(self) -> AuxiliaryModels:
         """The small models that strategies name."""
 
     @property
@@ -122,7 +122,7 @@ class TrainableTask(Protocol):
     def example(self, query: Query, answers: Sequence[str], scorer: str | None = None) -> Example:
         """Encode a query with its right answers, or with the one reply that is to be its target."""
 
-    def sample(
+    def sample_replies(
         self,
         model: nn.Module,
         queries: Sequence[Query],

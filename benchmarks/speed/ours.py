@@ -159,7 +159,7 @@ class Ours:
     def job(self):
         """Return what a rival needs in order to train the same weights in the same way."""
         model, update = self.config.model, self.config.update
-        pretrained, recipe = self.assets.task.pretrained, self.assets.task.recipe
+        pretrained, recipe = self.assets.task.pretrained, self.assets.task.base_recipe
         return {
             "kind": self.workload.kind,
             "model": str(recipe.folder if recipe else model.name),

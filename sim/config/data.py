@@ -13,7 +13,7 @@ from strategies.loading import located
 GENERATED = "generated:"
 NO_COLUMN = "none"
 ROLES = ("upstream", "upstream_test", "evolving", "evolving_test", "ood", "facts")
-"""The lists under `data` that the built-in tasks read. A task's `roles` may name any other."""
+"""The lists under `data` that the built-in tasks read. A task's `data_roles` may name any other."""
 
 ColumnName = Annotated[
     str, BeforeValidator(lambda name: str(name).strip().lower() if type(name) in (str, int) else name)

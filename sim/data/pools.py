@@ -28,7 +28,7 @@ class PoolRules(Protocol):
 
     def group(self, sample: Sample) -> str: ...
 
-    def truncate(self, sample: Sample) -> Sample | None: ...
+    def truncate_labelled(self, sample: Sample) -> Sample | None: ...
 
     def truncate_live(self, sample: Sample) -> Sample: ...
 
@@ -102,7 +102,7 @@ class Fitter:
     def labelled(self, role: str, source: str, samples: Iterable[Sample]) -> Iterator[Sample]:
         """Yield those of a source's samples that can be made to fit."""
         counts = self._counts_of(source)
-        for fitted in map(self.task.truncate, samples):
+        for fitted in map(self.task.truncate_labelled, samples):
             counts["skipped" if fitted is None else "shortened" if fitted.shortened else "whole"] += 1
             if fitted is not None:
                 kind: Kind = "ood" if role == "ood" else "upstream"

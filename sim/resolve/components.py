@@ -57,7 +57,7 @@ def validated(layers: Sequence[Layer]) -> Config:
     tree = combine(layers)
     task = _find(validate(Config, tree).task, Task, TASKS)
     tree = merge(nest(task.defaults), tree)
-    return validate(Config, tree | {"data": checked_data(tree.get("data", {}), task.roles)})
+    return validate(Config, tree | {"data": checked_data(tree.get("data", {}), task.data_roles)})
 
 
 def task_of(config: Config) -> Task:

@@ -283,7 +283,7 @@ def cached_model_of_server(directory: Path, task: Task) -> Path | None:
     revision = read_versioned(directory / SERVER_STATE)["fingerprints"]["model"]
     if revision == task.revision:
         return None
-    if not task.recipe:
+    if not task.base_recipe:
         raise InputError(f"Cannot resume {directory}: the model has changed.")
     trained = cache_path(revision)
     if not trained.is_dir():

@@ -311,7 +311,7 @@ def _inputs_of(task: Task, corpus: Any, log: Sequence[Sample], pools: Pools) -> 
             "judging": digest([sample.judged for sample in log], scorers),
         },
         commits={name: commit for name, commit in commits.items() if commit},
-        cached_base_model=task.recipe.folder.name if task.recipe else None,
+        cached_base_model=task.base_recipe.folder.name if task.base_recipe else None,
     )
 
 

@@ -35,7 +35,7 @@ def save_trained(task: Task, ranks: Handle[Rank], folder: Path) -> None:
 
 def is_untrained(task: Task) -> bool:
     """Tell whether f_0 has yet to be trained on this machine, which takes ranks."""
-    return task.recipe is not None and not task.recipe.folder.exists()
+    return task.base_recipe is not None and not task.base_recipe.folder.exists()
 
 
 def make_ready(task: Task, ranks: Handle[Rank] | None, progress: ProgressReport) -> None:
@@ -46,13 +46,13 @@ def make_ready(task: Task, ranks: Handle[Rank] | None, progress: ProgressReport)
         ranks: The ranks that train f_0, if it `is_untrained`. Otherwise there need be none.
         progress: Takes reports on that training.
     """
-    if recipe := task.recipe:  # This process may be on another node than the one that opened the task.
+    if recipe := task.base_recipe:  # This process may be on another node than the one that opened the task.
         if is_untrained(task):
             assert ranks, "f_0 is trained on ranks"
             _train(task, recipe, ranks, progress)
         trained = task.config.model.model_copy(update={"name": str(recipe.folder)})
         task.language_model = task.opened(trained).language_model
-        task.recipe = replace(recipe, samples=())  # They need not travel to the actors.
+        task.base_recipe = replace(recipe, samples=())  # They need not travel to the actors.
     task.language_model.share()
 
 

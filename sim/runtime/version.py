@@ -103,7 +103,7 @@ class Version:
     def in_batches(self, queries: Sequence[Query], compute: Callable[[list[Query]], list[T]]) -> list[T]:
         """Return a result for each query, computed in batches of at most `batch_tokens`."""
         return self.task.language_model.in_batches(
-            queries, lambda query: len(self.task.prompt(query)), self.batch_tokens, compute, self.module
+            queries, lambda query: len(self.task.prompt_for(query)), self.batch_tokens, compute, self.module
         )
 
     def losses(self, rows: Sequence[Example]) -> list[float]:
@@ -150,13 +150,13 @@ class _Stack:
         return self.version.task.judge.abstains(text)
 
     def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
-        return self.version.task.auxiliary.embeddings(texts, encoder)
+        return self.version.task.auxiliary_models.embeddings(texts, encoder)
 
     def encoder_reads(self, text: str, encoder: str) -> bool:
-        return self.version.task.auxiliary.encoder_reads(text, encoder)
+        return self.version.task.auxiliary_models.encoder_reads(text, encoder)
 
     def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
-        return self.version.task.auxiliary.entailment(pairs, verifier)
+        return self.version.task.auxiliary_models.entailment(pairs, verifier)
 
     def reads_whole(self, query: Query) -> bool:
         task = self.version.task

@@ -87,19 +87,19 @@ class Task(Plugin):
     """Whether its models can answer `model.abstention`, which is then right for a sample without answers."""
     has_labels: ClassVar[bool] = False
     """Whether its answers are labels, so that a report lists how each one fared."""
-    roles: ClassVar[Sequence[str]] = ("upstream", "upstream_test", "evolving", "ood")
+    data_roles: ClassVar[Sequence[str]] = ("upstream", "upstream_test", "evolving", "ood")
     """The lists under `data` that it reads. Without a log, the first must not be empty."""
     default_sources: ClassVar[DefaultSources] = DefaultSources()
     ignored_keys: ClassVar[Sequence[str]] = ("model.beams", "model.prompt")
     """The config keys that have no effect on it. Setting one brings a warning."""
     test_options: ClassVar[Sequence[str]] = ()
     """Those of its options that set how hard the test is, and that a sweep therefore cannot search."""
-    auxiliary: ClassVar[AuxiliaryModels] = AuxiliaryModels()
+    auxiliary_models: ClassVar[AuxiliaryModels] = AuxiliaryModels()
     """The small models that strategies name. They go wherever the task does."""
 
     language_model: LanguageModel
     """What `open_model` returned. It is not there yet while data is read."""
-    recipe: Recipe | None = None
+    base_recipe: Recipe | None = None
     """How f_0 is made, if `model.name` is not yet a trained model."""
 
     def __init__(self, options: Any, config: Config, scorer: Scorer | None = None) -> None:
@@ -219,7 +219,7 @@ class Task(Plugin):
         """
         return self.language_model.answer_ids(answer)
 
-    def prompt(self, query: Query) -> Prompt:
+    def prompt_for(self, query: Query) -> Prompt:
         """Return what the model reads for a query."""
         return self._cached_prompt(query)
 
@@ -240,7 +240,7 @@ class Task(Plugin):
         """The texts that it puts around an input, for the model's card."""
         return []
 
-    def truncate(self, sample: Sample) -> Sample | None:
+    def truncate_labelled(self, sample: Sample) -> Sample | None:
         """Return a labelled sample within the model's limits, or None to skip it."""
         return self.truncate_live(sample)
 
@@ -260,7 +260,7 @@ class Task(Plugin):
         texts = answers or [self.config.model.abstention]
         target = next((text for text in texts if not self.untrainable_reason([text], scorer)), None)
         return Example(
-            inputs=self.prompt(query).ids,
+            inputs=self.prompt_for(query).ids,
             targets=tuple(self.encode_answer(texts[0] if target is None else target)),
             answers=tuple(answers),
             scorer=scorer,
@@ -297,7 +297,7 @@ class Task(Plugin):
             queries: The queries.
             margins: Also say how near each answer came to abstaining, if the task can.
         """
-        return [Answer(text) for text in self.predict(model, [self.prompt(query).ids for query in queries])]
+        return [Answer(text) for text in self.predict(model, [self.prompt_for(query).ids for query in queries])]
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
         """Tell whether the model under training answers each row rightly.
@@ -309,12 +309,12 @@ class Task(Plugin):
         """
         return self.are_right(self.predict(model, [row.inputs for row in rows]), rows)
 
-    def sample(
+    def sample_replies(
         self, model: Any, queries: Sequence[Query], temperature: float, seeds: Sequence[int], lockstep: bool
     ) -> list[str]:
         """Return a reply to each query, sampled with that query's seed. A temperature of 0 is greedy."""
         requests = [
-            Request(self.prompt(query), temperature=temperature, seed=seed)
+            Request(self.prompt_for(query), temperature=temperature, seed=seed)
             for query, seed in zip(queries, seeds, strict=True)
         ]
         return self.language_model.complete(model, requests, lockstep)
@@ -376,7 +376,7 @@ class Task(Plugin):
         task = copy(self)
         task.config = self.config.model_copy(update={"model": model or self.config.model})
         task.judge = replace(self.judge, abstention=task.config.model.abstention if self.abstains else None)
-        task.recipe = None
+        task.base_recipe = None
         task.language_model = task.open_model()
         if task.language_model.is_behind_responders and not with_responders:
             raise InputError(
@@ -403,7 +403,7 @@ class Task(Plugin):
     @property
     def revision(self) -> str:
         """A hash of f_0."""
-        return self.recipe.name if self.recipe else self.language_model.revision
+        return self.base_recipe.name if self.base_recipe else self.language_model.revision
 
     @property
     def fingerprint(self) -> str:

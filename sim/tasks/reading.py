@@ -38,7 +38,7 @@ class Reader(Protocol):
     name: ClassVar[str]
     abstains: ClassVar[bool]
     parses_logs: ClassVar[bool]
-    roles: ClassVar[Sequence[str]]
+    data_roles: ClassVar[Sequence[str]]
     default_sources: ClassVar[DefaultSources]
     config: Config
     options: Any
@@ -53,15 +53,15 @@ class Reader(Protocol):
 def sources_of(task: Reader) -> list[tuple[str, Source]]:
     """Return each of the task's roles with each of its sources."""
     config = task.config
-    if unread := [role for role in ROLES if role not in task.roles and getattr(config.data, role)]:
-        read = ", ".join(f"data.{role}" for role in task.roles)
+    if unread := [role for role in ROLES if role not in task.data_roles and getattr(config.data, role)]:
+        read = ", ".join(f"data.{role}" for role in task.data_roles)
         raise InputError(f"task={task.name} has no use for data.{unread[0]}. It reads {read}.")
-    return list(listed_sources(config.data, task.roles, task.default_sources, not config.stream.log))
+    return list(listed_sources(config.data, task.data_roles, task.default_sources, not config.stream.log))
 
 
 def read_corpus(task: Reader, read: Callable[[str, Source], Sequence[Sample]] | None = None) -> Corpus:
     """Return the samples of every source. `read`, given a role too, takes the place of `read_source`."""
-    corpus: Corpus = {role: {} for role in task.roles}
+    corpus: Corpus = {role: {} for role in task.data_roles}
     for role, source in sources_of(task):
         domains = defaultdict(list)
         name = source_name(source)
@@ -89,7 +89,7 @@ def read_source(task: Reader, source: Source) -> Sequence[Sample]:
 
 def dataset_commits(task: Reader) -> dict[str, str | None]:
     """Return the commit of each of the task's datasets on the hub, by its name and split."""
-    listed = listed_sources(task.config.data, task.roles, task.default_sources, needs_first=False)
+    listed = listed_sources(task.config.data, task.data_roles, task.default_sources, needs_first=False)
     return {source_name(source): commit_of(source) for _, source in listed if isinstance(source, HubSource)}
 
 

@@ -49,7 +49,7 @@ class WritingTask(Task):
         return open_generator(self.config.model)
 
     def encode_query(self, query: Query) -> Ids:
-        return self.prompt(query).ids
+        return self.prompt_for(query).ids
 
     def untrainable_reason(self, answers: Sequence[str], scorer: str | None) -> Flaw | None:
         # Not by the run's scorer, since a lenient one would pass a corrupted target.
@@ -63,7 +63,7 @@ class WritingTask(Task):
         return min(reasons, default=None)  # The one that a setting can mend.
 
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
-        prompts = [self.prompt(query) for query in queries]
+        prompts = [self.prompt_for(query) for query in queries]
         if margins and self.abstains:
             return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
         return [Answer(text) for text in self.language_model.complete(model, list(map(Request, prompts)))]

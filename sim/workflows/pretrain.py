@@ -78,8 +78,8 @@ class _Job:
         with blaming_input(task.classes):
             corpus = task.read_corpus()
             task = task.opened()
-            if task.recipe and task.recipe.initialise:
-                task = task.opened(task.recipe.initialise(config.model))
+            if task.base_recipe and task.base_recipe.initialise:
+                task = task.opened(task.base_recipe.initialise(config.model))
             self.rows, self._validation = (
                 [task.example(sample.query, sample.answers, sample.scorer) for sample in samples]
                 for samples in task.pretraining_samples(corpus, VALIDATION_SIZE)

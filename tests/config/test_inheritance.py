@@ -17,7 +17,7 @@ LOG = f"stream.log={ROOT}/examples/queries.csv"
 
 def sources(config):
     found = {}
-    for role, source in listed_sources(config.data, QA.roles, QA.default_sources, needs_first=False):
+    for role, source in listed_sources(config.data, QA.data_roles, QA.default_sources, needs_first=False):
         found.setdefault(role, []).append(source_name(source))
     return found
 

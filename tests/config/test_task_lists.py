@@ -11,7 +11,7 @@ TASK = """
 import sim
 
 class Glossed(sim.Task):
-    roles = ("upstream", "glossary")
+    data_roles = ("upstream", "glossary")
     columns = ("word", "gloss")
 
     def parse(self, record):

@@ -102,8 +102,8 @@ def test_a_classifier_samples_a_label_from_its_softmax(tmp_path):
         model.classifier.bias += torch.arange(len(model.classifier.bias)) / 2
         (output,) = task.outputs(model, [task.example(query, KNOWN[:1])], 0.0)
     chances = dict(zip(KNOWN, (output.logits[0] / 0.7).softmax(0).tolist(), strict=True))
-    assert_drawn_from(chances, task.sample(model, [query] * 1000, 0.7, range(1000), lockstep=False))
-    assert task.sample(model, [query], 0.0, [0], lockstep=False) == [max(chances, key=chances.get)]
+    assert_drawn_from(chances, task.sample_replies(model, [query] * 1000, 0.7, range(1000), lockstep=False))
+    assert task.sample_replies(model, [query], 0.0, [0], lockstep=False) == [max(chances, key=chances.get)]
 
 
 @pytest.mark.parametrize(

@@ -126,8 +126,8 @@ def test_odd_texts_are_compared_without_an_error(text):
 @pytest.mark.slow
 def test_with_the_default_models_no_near_miss_gets_an_answer_at_any_threshold_and_most_rephrasings_do(task):
     class Models:
-        embeddings, encoder_reads = task.auxiliary.embeddings, task.auxiliary.encoder_reads
-        entailment = task.auxiliary.entailment
+        embeddings, encoder_reads = task.auxiliary_models.embeddings, task.auxiliary_models.encoder_reads
+        entailment = task.auxiliary_models.entailment
 
         def answer(self, queries):
             return [Answer("")] * len(queries)

@@ -95,7 +95,7 @@ def test_case_and_outer_spaces_change_no_pool_and_no_first_version(tmp_path, enc
 def test_a_bare_encoder_learns_no_tested_text_and_no_later_label(tmp_path, encoder):
     log = pd.concat([tickets(KNOWN, 100), tickets([*KNOWN, *NEW], 100)])
     assets = log_assets(log, tmp_path / "log.csv", encoder)
-    trained = {sample.question for sample in assets.task.recipe.samples}
+    trained = {sample.question for sample in assets.task.base_recipe.samples}
     assert (
         trained
         and trained <= set(log["text"][:40])
@@ -120,7 +120,7 @@ def test_a_classifier_keeps_its_labels_and_their_spelling(tmp_path, own, given, 
         tmp_path / "log.csv",
         write_model(tmp_path / "own", labels=own),
     )
-    assert assets.task.pretrained.labels == own and assets.task.recipe is None
+    assert assets.task.pretrained.labels == own and assets.task.base_recipe is None
     assert {sample.answers[0] for sample in assets.pools.stream.log} == wanted
     assert any("knows none of the data's labels" in warning for warning in assets.warnings) == warns
 

@@ -50,7 +50,7 @@ class Replica:
             query=sample.query,
             version=self.version.number,
             text=text if is_whole else Unfinished(text),
-            prompt_tokens=len(task.prompt(sample.query)),
+            prompt_tokens=len(task.prompt_for(sample.query)),
             completion_tokens=tokens,
             is_cut=text != stopped or (stopped == whole and is_unfinished),
             shortened=sample.shortened,

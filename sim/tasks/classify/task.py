@@ -138,7 +138,7 @@ class Classify(Task):
             # Its f_0 never served anyone, so that one's answers are only guesses, and nothing to keep.
             pools = pools.relabelled(lambda sample: sample if sample.judged else None)
             samples = self.pretraining_samples(corpus, 1)[0] if corpus["upstream"] else pools.memory
-            self.recipe = self._head_recipe(samples)
+            self.base_recipe = self._head_recipe(samples)
             self._add_to_base_model(samples)
         stream = pools.stream
         taught = [*pools.memory, *stream.upstream, *stream.evolving, *interleave(stream.ood), *stream.log]
@@ -162,10 +162,10 @@ class Classify(Task):
         known = self.language_model.labels
         tested = built.held_out["ukr"]
         labels = {label for sample in tested for label in sample.answers}
-        if self.recipe and not corpus["upstream"]:
+        if self.base_recipe and not corpus["upstream"]:
             yield (
                 f"{self.config.model.name} has no labels of its own, so the first version is that model "
-                f"trained on {counted(len(self.recipe.samples), 'text')} with "
+                f"trained on {counted(len(self.base_recipe.samples), 'text')} with "
                 f"{counted(len(known), 'label')}, from the first part of the log."
             )
         if labels and labels.isdisjoint(known):
@@ -174,7 +174,7 @@ class Classify(Task):
                 f"{', '.join(known):.200}. If they mean the same, rename them in its config.json."
             )
         # A head that is trained here never sees the test set.
-        untrue = ON_TRAINING_DATA.format("ukr") if self.recipe else None
+        untrue = ON_TRAINING_DATA.format("ukr") if self.base_recipe else None
         yield from (warning for warning in super().warnings(corpus, built) if warning != untrue)
 
     def label_set(self, model: Any) -> tuple[Mapping[str, str], int]:
@@ -195,12 +195,12 @@ class Classify(Task):
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
         if not margins:
             return super().answer(model, queries, margins)
-        prompts = [self.prompt(query) for query in queries]
+        prompts = [self.prompt_for(query) for query in queries]
         return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
 
     def draft(self, base_model: Any, queries: Sequence[Query]) -> list[tuple[str, Tensor]]:
         classifier = self.language_model
-        inputs = [self.prompt(query).ids for query in queries]
+        inputs = [self.prompt_for(query).ids for query in queries]
         with classifier.inferring(base_model):
             logits, features = classifier.classify(base_model, inputs, with_features=True)
         return list(zip(classifier.likeliest(base_model, logits), features.cpu(), strict=True))

@@ -33,7 +33,7 @@ class Dialogue(Task):
     Options = DialogueOptions
     metrics = (ChoiceAccuracy, ReplyPerplexity, WebPerplexity)
     stream = Epochs
-    roles: ClassVar[Sequence[str]] = tuple(sources.IN_DIR)
+    data_roles: ClassVar[Sequence[str]] = tuple(sources.IN_DIR)
     default_sources = DefaultSources(sources.IN_DIR, sources.ON_HUB)
     ignored_keys = (
         *Task.ignored_keys,

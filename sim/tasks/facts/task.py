@@ -41,7 +41,7 @@ class Facts(Generate):
         METRICS["csr"],
     )
     stream = Corrections
-    roles: ClassVar[Sequence[str]] = ("facts", "upstream")
+    data_roles: ClassVar[Sequence[str]] = ("facts", "upstream")
     default_sources = DefaultSources(
         in_dir={"facts": ["qaedit/QAEdit_inter_1k.json.gz"]},
         on_hub={"facts": [HubSource(hub="WenDingY/QAEdit")]},

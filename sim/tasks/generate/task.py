@@ -52,7 +52,7 @@ class Generate(WritingTask):
         if sample.judged and not answers:
             answers = (self.config.model.abstention,)
         kind = None if sample.kind == "unanswerable" else sample.kind
-        shortened = self.prompt(sample.query).shortened
+        shortened = self.prompt_for(sample.query).shortened
         flaw = self.untrainable_reason(answers, None)
         return replace(sample, answers=answers, kind=kind, shortened=shortened, flaw=flaw)
 

@@ -102,7 +102,7 @@ class QA(WritingTask):
         """Keep the questions on one context together, and those without a context by themselves."""
         return " ".join((sample.context.strip() or sample.question).casefold().split())
 
-    def truncate(self, sample: Sample) -> Sample | None:
+    def truncate_labelled(self, sample: Sample) -> Sample | None:
         """Shorten the context without cutting off its answer, and make some of HotpotQA unanswerable."""
         assert isinstance(sample, Record)
         if any(map(self.judge.abstains, sample.answers)):
@@ -141,7 +141,7 @@ class QA(WritingTask):
         config = self.config
         build = super().build_pools
         # A log is private, the demo is quick, and the cache cannot see a subclass's code change.
-        if log or self.recipe or type(self) is not QA:
+        if log or self.base_recipe or type(self) is not QA:
             return build(corpus, log)
         keys = {"max_input_tokens", "max_answer_tokens", "prompt", "abstention", "chat_template", "chat_date"}
         limits = config.model.model_dump(mode="json", include=keys)
@@ -149,10 +149,10 @@ class QA(WritingTask):
         return cached_pools((corpus, self.revision, limits, rules), lambda: build(corpus, log))
 
     def warnings(self, corpus: Corpus, built: Pools) -> Iterator[str]:
-        if self.recipe and (
+        if self.base_recipe and (
             any(not name.startswith(GENERATED) for sources in corpus.values() for name in sources)
             or any(
-                self.pretrained.tokenizer.unk_token_id in self.prompt(sample.query).ids
+                self.pretrained.tokenizer.unk_token_id in self.prompt_for(sample.query).ids
                 for sample in built.stream.log
             )
         ):
@@ -181,7 +181,7 @@ class QA(WritingTask):
     def draft(self, base_model: Any, queries: Sequence[Query]) -> list[tuple[str, Tensor]]:
         from sim.tasks.qa.drafting import draft
 
-        prompts = [self.prompt(query).ids for query in queries]
+        prompts = [self.prompt_for(query).ids for query in queries]
         without_questions = [self._filled("", query.context).ids for query in queries]
         return draft(cast("Generator", self.pretrained), base_model, prompts, without_questions)
 
@@ -191,7 +191,7 @@ class QA(WritingTask):
 
         config = self.config.model
         if config.name == DEMO_MODEL:
-            self.recipe = demo_model.recipe(config)
+            self.base_recipe = demo_model.recipe(config)
             config = demo_model.stored(config)
         generator = open_generator(config)
         self.language_model = generator  # The checks make prompts.
