@@ -20,9 +20,9 @@ from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard
 from sim.results.decision.on_log import decide_on_log
 from sim.results.decision.rule import Verdict
-from sim.results.migrations import FORMAT
 from sim.results.run import Run
-from sim.results.summary import Summary
+from sim.results.storage.migrations import FORMAT
+from sim.results.storage.summary import Summary
 from sim.scorers.judge import Judge
 from sim.scorers.matching import Label
 from strategies import Answer

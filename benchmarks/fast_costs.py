@@ -11,8 +11,8 @@ from statistics import fmean
 
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.evidence.statistics import by_seed, interval
 from sim.results.run import Run
-from sim.results.statistics import by_seed, interval
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import Silent
 from sim.runtime.session import on_cluster

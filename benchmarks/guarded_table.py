@@ -17,7 +17,7 @@ from sim import Comparison, Model
 from sim.models.exports import has_responders
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.statistics import interval
+from sim.results.evidence.statistics import interval
 from sim.runtime.assets import RunAssets
 from sim.runtime.calibration import calibration_pool
 from sim.runtime.version import Version

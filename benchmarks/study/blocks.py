@@ -8,7 +8,7 @@ from benchmarks.study import claims, prediction, saved
 from benchmarks.study.runs import COSTS
 from sim.core.wording import counted, figure
 from sim.metrics.builtin import METRICS
-from sim.results.statistics import interval
+from sim.results.evidence.statistics import interval
 from sim.tasks.facts.task import Facts
 
 HEADINGS = {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sim.results.statistics import interval
+from sim.results.evidence.statistics import interval
 
 HOLDS, FAILS, SMALL, UNKNOWN = "holds", "fails", "under the margin", "cannot tell"
 POINTS = 3

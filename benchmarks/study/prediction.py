@@ -13,7 +13,7 @@ from scipy.stats import kendalltau
 from benchmarks.study import saved
 from sim.results.advice.findings import Strength, strength
 from sim.results.decision.rule import Candidate, decide
-from sim.results.gaps import Gap
+from sim.results.evidence.gaps import Gap
 
 BASELINE, BOUND = "frozen", "offline"
 MEASURES = ["lost", "gain"]

@@ -12,7 +12,7 @@ from cluster.arithmetic import cpu_name
 from sim.config.layers import Tree
 from sim.metrics.frontier import KEYS
 from sim.results.decision.on_tests import measure
-from sim.results.statistics import by_seed
+from sim.results.evidence.statistics import by_seed
 
 COSTS = ("update_seconds", "update_tokens", "ms_per_query")
 

@@ -10,7 +10,7 @@ import sim
 from benchmarks.study import saved
 from sim.config.layers import Tree, flatten, merge, nest, read_overrides
 from sim.core.wording import as_typed
-from sim.results.sweep_state import SWEEP_STATE, SweepState
+from sim.results.storage.sweep_state import SWEEP_STATE, SweepState
 
 RULES = {"sweep": {"search": "grid", "objective": "weighted", "asha": False, "test": False}}
 """The rules of every sweep of the study."""

@@ -6,7 +6,7 @@ from cluster.importing import without_collection
 from sim.commands.decisions import print_decision, print_next_steps
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source
-from sim.results.directory import REPORT
+from sim.results.storage.directory import REPORT
 from sim.workflows.compare.plan import plan_comparison
 
 
@@ -17,7 +17,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     plan = plan_comparison(source, arguments.settings, strategies, arguments.seeds, arguments.out)
     with without_collection():  # Bad input need not wait for these imports.
         from sim.report.subject import Subject
-        from sim.results.display import show
+        from sim.results.advice.display import show
         from sim.workflows.compare.driver import run_comparison
 
     comparison = run_comparison(plan, arguments.out, terminal)

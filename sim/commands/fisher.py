@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from sim.commands.terminal import Terminal
 from sim.resolve.load import load_config
-from sim.results.directory import REPORT
+from sim.results.storage.directory import REPORT
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:

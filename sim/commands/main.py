@@ -176,7 +176,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.update(worker_variables())  # Before torch is imported, for a local run.
     with without_collection():
         from sim.commands.terminal import Terminal
-        from sim.results.directory import LOG
+        from sim.results.storage.directory import LOG
 
     signal.signal(signal.SIGTERM, _interrupt_once)
     terminal = Terminal()

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from sim.commands.terminal import Terminal
 from sim.resolve.load import load_config
-from sim.results.changes import inherited_settings
-from sim.results.directory import CLAIM
+from sim.results.storage.changes import inherited_settings
+from sim.results.storage.directory import CLAIM
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:

@@ -12,7 +12,7 @@ from sim.config.row_settings import with_own_settings
 from sim.config.schema import Config
 from sim.core.wording import duration
 from sim.resolve.load import complete
-from sim.results.directory import REPORT
+from sim.results.storage.directory import REPORT
 from sim.runtime.resuming import config_of_run
 
 BESIDE_THE_DEMO = "finetune"
@@ -32,7 +32,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     beside = None if other_strategy is None else _beside(config, other_strategy)
     with without_collection():  # Bad input need not wait for these imports.
         from sim.report.subject import gather
-        from sim.results.display import show_frontier, show_run
+        from sim.results.advice.display import show_frontier, show_run
         from sim.results.run import Run
         from sim.workflows.simulate import run_simulation
 

@@ -5,12 +5,12 @@ from argparse import Namespace
 
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source, read_yaml
+from sim.results.advice.display import show_run
 from sim.results.advice.on_logged import KEEP_THEM
+from sim.results.advice.sweep_tables import standings
 from sim.results.advice.tables import show_logged
-from sim.results.directory import REPORT
-from sim.results.display import show_run
-from sim.results.sweep_state import SweepState
-from sim.results.sweep_tables import standings
+from sim.results.storage.directory import REPORT
+from sim.results.storage.sweep_state import SweepState
 from sim.workflows.sweep.driver import Request, run_sweep
 
 MOST_ROWS = 20

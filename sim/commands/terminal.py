@@ -19,11 +19,11 @@ from sim.commands.tables import fitted_lines, make_table, wrapped
 from sim.core.files import private
 from sim.core.wording import duration, printable
 from sim.metrics.scorecard import Metrics, Scorecard
-from sim.results.directory import LOG
+from sim.results.storage.directory import LOG
 from sim.runtime.observer import Observer
 
 if TYPE_CHECKING:
-    from sim.results.display import Display
+    from sim.results.advice.display import Display
 
 PIPE_WIDTH, WIDEST_PROSE = 200, 120
 SECONDS_BETWEEN_LINES = (10, 300)

@@ -7,8 +7,32 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, TypeAdapter
 
 from cluster.config import Section
-from sim.config.values import Revision, absolute, as_list
 from strategies.loading import located
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+
+def absolute(path: str) -> str:
+    """Return `path` made absolute, so that a saved config runs from any folder."""
+    return str(Path(path).expanduser().absolute())
+
+
+def as_list(value: Any) -> Any:
+    """Return a list as it is, and anything else as a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _quoted(revision: Any) -> Any:
+    if isinstance(revision, int | float):
+        raise ValueError("it was read as a number, which may have lost digits. Put it in quotes")
+    return revision
+
+
+Revision = Annotated[str, Field(min_length=1), BeforeValidator(_quoted)]
+
 
 GENERATED = "generated:"
 NO_COLUMN = "none"

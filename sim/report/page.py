@@ -12,9 +12,9 @@ from sim.report.fisher_page import fisher_content
 from sim.report.section import sections_in
 from sim.report.subject import gather
 from sim.report.templates import TEMPLATES, script
-from sim.results.directory import REPORT
 from sim.results.fisher import Fisher
 from sim.results.saved import load
+from sim.results.storage.directory import REPORT
 from sim.results.sweep import Sweep
 
 

@@ -9,7 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from sim.report.drawing import Canvas, Pen
 from sim.report.templates import TEMPLATES
-from sim.results.activity import MOST_MINUTES, Activity, Counts, Status
+from sim.results.storage.activity import MOST_MINUTES, Activity, Counts, Status
 
 LEAST_MINUTES, MOST_POINTS, MOST_UPDATES_SHOWN = 10, 60, 30
 MOST_FEEDBACK_SHOWN = 30

@@ -19,12 +19,12 @@ from sim.results.comparison import Comparison
 from sim.results.decision.measured import Measured
 from sim.results.decision.on_tests import decide_on_tests
 from sim.results.decision.rule import Decision
-from sim.results.directory import BESIDE, SUMMARY, slug
+from sim.results.evidence.logged import with_logged
+from sim.results.evidence.statistics import Rows, paired_differences, summarise
 from sim.results.fisher import Fisher
-from sim.results.logged import with_logged
 from sim.results.run import Run
 from sim.results.saved import load
-from sim.results.statistics import Rows, paired_differences, summarise
+from sim.results.storage.directory import BESIDE, SUMMARY, slug
 from sim.results.sweep import Sweep
 
 IDLE_SECTIONS = ("seed", *MACHINE_SECTIONS, *COMMAND_SECTIONS)

@@ -14,16 +14,16 @@ from sim.metrics.scorecard import Scorecard
 from sim.report.drawing import COLOURS, NUMBER, PAPER, Canvas, Chart
 from sim.report.templates import script
 from sim.results.advice import on_logged
+from sim.results.advice.display import heading, show_run
+from sim.results.advice.sweep_tables import as_text, outcome, score_formula
 from sim.results.advice.tables import show_logged
+from sim.results.decision.on_trials import best, on_front, ranked
+from sim.results.decision.optuna_study import importance
 from sim.results.decision.rule import Standing
-from sim.results.directory import CLAIM, slug
-from sim.results.display import heading, show_run
-from sim.results.objective import best, on_front, ranked
-from sim.results.space import Choice, Range
-from sim.results.study import importance
+from sim.results.storage.directory import CLAIM, slug
+from sim.results.storage.space import Choice, Range
+from sim.results.storage.sweep_state import SweepState, Trial
 from sim.results.sweep import Sweep
-from sim.results.sweep_state import SweepState, Trial
-from sim.results.sweep_tables import as_text, outcome, score_formula
 
 STOPPED = "stopped early"
 KINDS = {

@@ -17,7 +17,7 @@ from sim.data.logs.parts import episodes_in_log
 from sim.metrics.scorecard import Scorecard
 from sim.resolve.components import BUILT_IN, Components, as_input_error, blaming_input, validated
 from sim.resolve.inference import with_inferred
-from sim.results.fisher_file import FISHER_OPTION, locate_fisher
+from sim.results.storage.fisher_file import FISHER_OPTION, locate_fisher
 from sim.tasks.builtin import TASKS
 from sim.tasks.reading import read_log, sources_of
 from strategies import Options, Strategy, Trigger

@@ -12,7 +12,7 @@ from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.resolve.components import Components, blaming_input
 from sim.resolve.load import parts_of, triggers_of
-from sim.results.fisher_file import FISHER_OPTION, read_label
+from sim.results.storage.fisher_file import FISHER_OPTION, read_label
 from sim.tasks.base import Task
 
 if TYPE_CHECKING:

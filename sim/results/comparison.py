@@ -10,11 +10,11 @@ from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import Recommendation, decide_on_log
 from sim.results.decision.on_tests import decide_on_tests
 from sim.results.decision.rule import Decision
-from sim.results.directory import SUMMARY, Saved
-from sim.results.logged import with_logged
-from sim.results.migrations import current_comparison, read_versioned
+from sim.results.evidence.logged import with_logged
+from sim.results.evidence.statistics import paired_differences, summarise
 from sim.results.run import Run
-from sim.results.statistics import paired_differences, summarise
+from sim.results.storage.directory import SUMMARY, Saved
+from sim.results.storage.migrations import current_comparison, read_versioned
 
 INDEX = "comparison.json"
 SHIP = "ship"

@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from sim.core.errors import InputError
-from sim.results.directory import Saved
-from sim.results.fisher_file import FILE
-from sim.results.migrations import read_versioned
+from sim.results.storage.directory import Saved
+from sim.results.storage.fisher_file import FILE
+from sim.results.storage.migrations import read_versioned
 
 FACTS = "fisher.json"
 SETTLING_COLUMNS = ["samples", "weights", "top_overlap", "tensors"]

@@ -15,9 +15,9 @@ from sim.core.files import cache_path
 from sim.metrics import frontier
 from sim.metrics.by_label import by_label
 from sim.metrics.scorecard import Scorecard
-from sim.results.directory import CLAIM, LATER_QUERIES, MODEL, SOURCES, SUMMARY, Saved
-from sim.results.migrations import current_held_out, current_run, current_updates, read_versioned
-from sim.results.summary import Summary
+from sim.results.storage.directory import CLAIM, LATER_QUERIES, MODEL, SOURCES, SUMMARY, Saved
+from sim.results.storage.migrations import current_held_out, current_run, current_updates, read_versioned
+from sim.results.storage.summary import Summary
 
 
 class Run(Saved):

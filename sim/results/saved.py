@@ -5,8 +5,8 @@ from pathlib import Path
 from sim.results.comparison import INDEX, Comparison
 from sim.results.fisher import FACTS, Fisher
 from sim.results.run import Run
+from sim.results.storage.sweep_state import SWEEP_STATE
 from sim.results.sweep import Sweep
-from sim.results.sweep_state import SWEEP_STATE
 
 
 def load(path: str | Path) -> Run | Comparison | Sweep | Fisher:

@@ -7,14 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from sim.results.advice import on_logged
+from sim.results.advice.sweep_tables import trial_table
 from sim.results.advice.writer import conclusion
+from sim.results.decision.on_trials import OnTrial, best, decide_on_trials
 from sim.results.decision.rule import Decision, decide
-from sim.results.directory import SUMMARY, Saved
-from sim.results.logged import AgainstLogged
-from sim.results.objective import OnTrial, best, decide_on_trials
+from sim.results.evidence.logged import AgainstLogged
 from sim.results.run import Run
-from sim.results.sweep_state import BEST_CONFIG, BEST_RUN, SWEEP_STATE, SweepState, trial_directory
-from sim.results.sweep_tables import trial_table
+from sim.results.storage.directory import SUMMARY, Saved
+from sim.results.storage.sweep_state import BEST_CONFIG, BEST_RUN, SWEEP_STATE, SweepState, trial_directory
 
 
 class Sweep(Saved):

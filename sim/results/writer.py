@@ -21,7 +21,9 @@ from cluster.folders import Folder
 from sim.config.schema import Config
 from sim.core.files import DRAFT, RESPONDER, flush, follow_umask, make_private, private, write_whole
 from sim.metrics.scorecard import Metrics, Scorecard
-from sim.results.directory import (
+from sim.results.advice.model_card import write_model_card
+from sim.results.run import Run
+from sim.results.storage.directory import (
     CLAIM,
     ERROR_LOG,
     GROWING,
@@ -31,10 +33,8 @@ from sim.results.directory import (
     STRATEGY_STATE,
     SUMMARY,
 )
-from sim.results.migrations import FORMAT
-from sim.results.model_card import write_model_card
-from sim.results.run import Run
-from sim.results.summary import Latency, Status, Summary, Updates
+from sim.results.storage.migrations import FORMAT
+from sim.results.storage.summary import Latency, Status, Summary, Updates
 from sim.version import VERSION
 
 Row = Mapping[str, Any]

@@ -20,13 +20,12 @@ from sim.data.logs.events import read_served
 from sim.data.pools import CALIBRATION, Pools, StreamPool, with_served
 from sim.data.sources import fingerprint
 from sim.metrics.base import Metric
-from sim.resolve.components import blaming_input
+from sim.resolve.components import blaming_input, unused_keys
 from sim.resolve.inference import describe_log
 from sim.resolve.resolved import ResolvedConfig
-from sim.resolve.unused import set_in_vain
-from sim.results.fisher_file import ModelIdentity, fingerprint_of
-from sim.results.migrations import misses_first_matrices
 from sim.results.run import Run
+from sim.results.storage.fisher_file import ModelIdentity, fingerprint_of
+from sim.results.storage.migrations import misses_first_matrices
 from sim.runtime.base_model import is_untrained, make_ready
 from sim.runtime.calibration import calibration_warnings
 from sim.runtime.deployment.gate import questions_needed
@@ -97,7 +96,7 @@ class RunAssets:
             self.input_fingerprints["start"] = digest(start.summary["seconds"], start.summary["final"])
         self._check_test_sets(components.metrics)
         self.warnings = [
-            *set_in_vain(config, components),
+            *unused_keys(config, components),
             *self._small_sets(config.eval.size, components.metrics),
             *shortcomings,
         ]

@@ -12,7 +12,7 @@ from cluster.rank import Rank
 from cluster.ranks import start_training, trained_weights
 from cluster.trainer import TrainerSpec
 from sim.core.errors import require_cache
-from sim.core.progress import ProgressReport
+from sim.runtime.observer import ProgressReport
 from sim.models.recipe import Recipe
 from sim.tasks.base import Task
 from strategies import Episode, Options

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 
 from cluster.folders import Folder
 from cluster.snapshot import DamagedError
-from sim.results.directory import CHECKPOINTS
-from sim.results.migrations import move_trial_checkpoint
+from sim.results.storage.directory import CHECKPOINTS
+from sim.results.storage.migrations import move_trial_checkpoint
 from sim.results.writer import RunTotals
 from sim.runtime.deployment.coordinator import DeploymentState
 from sim.runtime.observer import Observer

@@ -9,8 +9,8 @@ from safetensors.torch import load_model, save_model
 
 from sim.core.errors import InputError
 from sim.models.exports import BEHIND_RESPONDERS
-from sim.results.directory import ADAPTER, MODEL
-from sim.results.migrations import read_versioned
+from sim.results.storage.directory import ADAPTER, MODEL
+from sim.results.storage.migrations import read_versioned
 from sim.runtime.responders import RESPONDERS, read_responders, write_responders
 from sim.runtime.version import Version
 from sim.tasks.base import Task

@@ -8,6 +8,12 @@ from pathlib import Path
 from sim.core.wording import printable
 from sim.metrics.scorecard import Metrics, Scorecard
 
+from collections.abc import Callable
+
+ProgressReport = Callable[[str, float, float], None]
+"""A function that takes the name of some work, how much of it is done, and the total."""
+
+
 
 class Observer:
     """A receiver of a command's progress.

@@ -12,7 +12,7 @@ from cluster.plugins import send_by_value
 from cluster.rank import SavedResponder, save_responder
 from cluster.snapshot import Snapshot
 from sim.core.files import RESPONDER
-from sim.results.migrations import FORMAT, read_format_1_policy, read_versioned
+from sim.results.storage.migrations import FORMAT, read_format_1_policy, read_versioned
 from strategies import Responder
 from strategies.registry import find, split
 

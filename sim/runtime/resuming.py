@@ -8,8 +8,8 @@ from sim.config.layers import ConfigSource, Overrides
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, Config
 from sim.core.errors import InputError
 from sim.resolve.load import load_config
-from sim.results.changes import changed_settings, inherited_settings
-from sim.results.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, is_blank
+from sim.results.storage.changes import changed_settings, inherited_settings
+from sim.results.storage.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, is_blank
 
 
 def config_of_run(

@@ -20,7 +20,7 @@ from cluster.ranks import trained_weights
 from sim.core.samples import Reply, Sample
 from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.activity import MOST_SET_ASIDE
+from sim.results.storage.activity import MOST_SET_ASIDE
 from sim.runtime.deployment.coordinator import Deployment, DeploymentState, Release
 from sim.runtime.deployment.gate import Gate
 from sim.runtime.deployment.inbox import Inbox

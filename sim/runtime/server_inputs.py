@@ -14,8 +14,8 @@ from sim.config.schema import TRAINED_WEIGHTS, Config
 from sim.core.errors import InputError
 from sim.core.files import SERVER_INPUTS, SERVER_MODEL, flush, private, write_whole
 from sim.data.pools import CALIBRATION, LATER, Pools, StreamPool
-from sim.results.directory import CLAIM
-from sim.results.migrations import FORMAT, read_versioned
+from sim.results.storage.directory import CLAIM
+from sim.results.storage.migrations import FORMAT, read_versioned
 from sim.tasks.base import Task
 
 SHAPING_SECTIONS = ("task", "model", "data")

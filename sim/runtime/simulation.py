@@ -12,7 +12,7 @@ from cluster.rank import Rank
 from sim.core.errors import InputError, RunError
 from sim.metrics.scorecard import Metrics
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.directory import LATER_QUERIES, SOURCES, STRATEGY_STATE
+from sim.results.storage.directory import LATER_QUERIES, SOURCES, STRATEGY_STATE
 from sim.results.writer import RunWriter
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets

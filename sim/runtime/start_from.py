@@ -9,8 +9,8 @@ from sim.config.schema import TRAINED_WEIGHTS, LoraConfig, ModelConfig
 from sim.core.errors import InputError
 from sim.resolve.load import responds
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.directory import MODEL, STRATEGY_STATE
 from sim.results.run import Run
+from sim.results.storage.directory import MODEL, STRATEGY_STATE
 from sim.runtime.responders import read_responders
 from sim.runtime.store import StoredVersion, VersionStore
 from sim.tasks.base import Task

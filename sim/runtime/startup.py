@@ -7,7 +7,7 @@ from cluster.ranks import start_training
 from cluster.snapshot import Snapshot
 from cluster.trainer import TrainerSpec
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.migrations import faults_of_checkpoint
+from sim.results.storage.migrations import faults_of_checkpoint
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets
 from sim.runtime.base_model import is_untrained

@@ -12,7 +12,7 @@ from cluster.rank import SavedResponder
 from cluster.snapshot import DamagedError, Snapshot
 from sim.core.files import DRAFT, flush, settle
 from sim.resolve.load import Parts, responds
-from sim.results.migrations import FORMAT, check_format, read_snapshot
+from sim.results.storage.migrations import FORMAT, check_format, read_snapshot
 from sim.runtime.responders import read_responders, write_responders
 from sim.runtime.version import Version
 

@@ -13,8 +13,8 @@ from sim.core.files import write_whole
 from sim.core.samples import Sample
 from sim.data.logs.chats import as_query, messages_in
 from sim.resolve.components import task_of
-from sim.results.directory import STRATEGY_STATE, alone_in
 from sim.results.run import Run
+from sim.results.storage.directory import STRATEGY_STATE, alone_in
 from sim.runtime.observer import Observer
 from sim.tasks.base import Task
 

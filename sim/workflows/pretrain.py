@@ -19,9 +19,9 @@ from sim.config.layers import read_yaml
 from sim.config.schema import Config
 from sim.core.errors import InputError, RunError
 from sim.resolve.components import blaming_input, task_of
-from sim.results.changes import changed_inputs, changed_settings
-from sim.results.directory import CLAIM, alone_in, new_directory
-from sim.results.migrations import FORMAT, read_versioned
+from sim.results.storage.changes import changed_inputs, changed_settings
+from sim.results.storage.directory import CLAIM, alone_in, new_directory
+from sim.results.storage.migrations import FORMAT, read_versioned
 from sim.results.writer import write_config, write_json
 from sim.runtime.base_model import finetuning, save_trained
 from sim.runtime.memory import explain

@@ -10,8 +10,9 @@ from sim.config.schema import CompareConfig, Config
 from sim.core.errors import InputError, RunError
 from sim.core.files import write_whole
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.changes import changed_inputs
-from sim.results.directory import (
+from sim.results.run import Run
+from sim.results.storage.changes import changed_inputs
+from sim.results.storage.directory import (
     BESIDE,
     CLAIM,
     SUMMARY,
@@ -21,7 +22,6 @@ from sim.results.directory import (
     new_directory,
     slug,
 )
-from sim.results.run import Run
 from sim.results.writer import RunWriter, as_yaml
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.resuming import has_checkpoint, may_go_on, reopened

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import sim
-from sim.results.sweep_state import SweepState
+from sim.results.storage.sweep_state import SweepState
 from tests.support.autoscaling import HOLD, SMALL_STORE, autoscaling_cluster, end_all
 from tests.support.cluster import SHORT, TINY, running_cluster
 from tests.support.command import BIN, ROOT, SECONDS, call, evolvesim, succeeded, wait_until

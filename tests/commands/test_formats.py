@@ -10,7 +10,7 @@ import sim
 from sim.report.page import write_report
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.fisher_file import ModelIdentity
+from sim.results.storage.fisher_file import ModelIdentity
 from sim.runtime.assets import RunAssets
 from sim.tasks.qa.demo_model import cache_folder
 from tests.support.command import ROOT, distance_moved, evolvesim, succeeded

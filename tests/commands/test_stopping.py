@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import sim
-from sim.results.sweep_state import SweepState
+from sim.results.storage.sweep_state import SweepState
 from tests.support.cluster import SHORT, TINY
 from tests.support.command import BIN, ROOT, SECONDS, evolvesim, succeeded, survivors, wait_until
 

@@ -16,7 +16,7 @@ from tensorboard.plugins.hparams import metadata
 
 import sim
 from sim.resolve.load import load_config
-from sim.results.sweep_state import SweepState
+from sim.results.storage.sweep_state import SweepState
 from tests.support.bucket import seaweed_bucket
 from tests.support.cluster import SHORT, TINY, submit
 from tests.support.command import BIN, ROOT, SECONDS, call, evolvesim, succeeded, wait_until

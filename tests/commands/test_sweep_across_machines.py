@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import sim
-from sim.results.sweep_state import SweepState
+from sim.results.storage.sweep_state import SweepState
 from tests.support.cluster import SHORT, TINY
 from tests.support.command import BIN, ROOT, wait_until
 from tests.support.machines import DISK, HEAD, Machine, can_make_machines, finished

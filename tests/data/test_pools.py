@@ -17,7 +17,7 @@ from sim.resolve.load import load_config
 from sim.scorers.normalise import normalise
 from sim.tasks.qa.fitting import fit_window
 from sim.tasks.qa.hotpot import fit_paragraphs
-from sim.tasks.qa.records import Paragraph, Record
+from sim.tasks.qa.layouts import Paragraph, Record
 from sim.tasks.qa.task import QA
 from tests.support.assets import assets_of, unopened_task
 

@@ -6,7 +6,7 @@ import pytest
 
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.changes import changed_inputs, changed_settings, inherited_settings
+from sim.results.storage.changes import changed_inputs, changed_settings, inherited_settings
 from sim.results.writer import write_config
 from sim.workflows.compare.plan import plan_comparison
 from tests.support.command import ROOT

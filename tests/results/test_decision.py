@@ -15,7 +15,7 @@ from sim.results.advice.findings import strength
 from sim.results.advice.writer import advise
 from sim.results.decision.on_tests import decide_on_tests, measure
 from sim.results.decision.rule import Verdict
-from sim.results.gaps import unpaired_gap
+from sim.results.evidence.gaps import unpaired_gap
 from sim.results.run import Run
 
 SIZE, AT_FIRST = 200, {"ukr": 80, "ekg": 0, "okg": 20, "far": 0, "later": 20}

@@ -14,16 +14,16 @@ from sim.core.samples import Sample
 from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard
 from sim.results.advice import on_logged
+from sim.results.advice.display import show
 from sim.results.advice.phrases import as_cell, break_even, in_points
 from sim.results.advice.tables import show_logged
 from sim.results.advice.writer import advise
 from sim.results.decision.on_log import decide_on_log
 from sim.results.decision.rule import Verdict
-from sim.results.display import show
-from sim.results.gaps import paired_gap
-from sim.results.logged import AgainstLogged
-from sim.results.replies import Case, Replies
-from sim.results.statistics import interval
+from sim.results.evidence.gaps import paired_gap
+from sim.results.evidence.logged import AgainstLogged
+from sim.results.evidence.replies import Case, Replies
+from sim.results.evidence.statistics import interval
 from sim.scorers.judge import Judge
 from sim.scorers.matching import Label
 from strategies import Answer

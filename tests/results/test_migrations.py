@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 
 import sim
 from sim.resolve.load import load_config
-from sim.results.changes import changed_settings, inherited_settings
-from sim.results.migrations import RAISED_IN_FORMAT_3, current_deployment, current_serve_settings
+from sim.results.storage.changes import changed_settings, inherited_settings
+from sim.results.storage.migrations import RAISED_IN_FORMAT_3, current_deployment, current_serve_settings
 from sim.results.writer import write_config
 from sim.runtime.deployment.schedule import Backlog
 from tests.support.command import ROOT

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sim.results.advice.export import as_csv
+from sim.results.advice.sweep_tables import trial_table
 from sim.results.advice.writer import conclusion
-from sim.results.objective import best, decide_on_trials, ranked
-from sim.results.spreadsheet import as_csv
-from sim.results.sweep_state import SweepState, Trial
-from sim.results.sweep_tables import trial_table
+from sim.results.decision.on_trials import best, decide_on_trials, ranked
+from sim.results.storage.sweep_state import SweepState, Trial
 from tests.support.sweep_states import add, report, state_of
 
 UNCHANGED = report()

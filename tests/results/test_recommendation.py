@@ -8,7 +8,7 @@ from benchmarks.advice import InventedRun
 from sim.results.advice.writer import advise
 from sim.results.decision.on_log import decide_on_log
 from sim.results.decision.rule import Verdict
-from sim.results.gaps import paired_gap
+from sim.results.evidence.gaps import paired_gap
 
 FROZEN = {"earlier": [0] * 60 + [1] * 40, "later": [0] * 30 + [1] * 20, "calibration": [1] * 50}
 

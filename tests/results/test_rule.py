@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim.results.decision.rule import Candidate, Verdict, decide
-from sim.results.gaps import Gap, estimate
-from sim.results.logged import AgainstLogged
+from sim.results.evidence.gaps import Gap, estimate
+from sim.results.evidence.logged import AgainstLogged
 from tests.support.logs import replies_of
 
 BETTER = AgainstLogged(None, replies_of(kept=100, fixed=40), is_incumbent=True)

@@ -9,8 +9,8 @@ from scipy import stats
 
 import sim
 from sim.metrics.builtin import METRICS
+from sim.results.advice.export import write_tables
 from sim.results.comparison import run_directory
-from sim.workflows.compare.export import write_tables
 
 
 def save(folder, rows):

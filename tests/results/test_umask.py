@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 from cluster.snapshot import Snapshot
-from sim.results.fisher_file import Label, ModelIdentity, write_fisher
+from sim.results.storage.fisher_file import Label, ModelIdentity, write_fisher
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.observer import Observer
 from sim.runtime.store import StoredVersion

@@ -59,7 +59,7 @@ def test_restoring_the_live_version_sets_refused_feedback_aside(run, tmp_path):
 
 
 def test_set_aside_feedback_that_is_off_the_list_counts_if_it_is_sent_again(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("sim.results.activity.MOST_SET_ASIDE", 1)
+    monkeypatch.setattr("sim.results.storage.activity.MOST_SET_ASIDE", 1)
     with service(folder := tmp_path / "server", run.path) as caller:
         replies = [caller.ask(text) for text in ("invoice ba", "invoice be", "invoice bi")]
         for reply in replies:

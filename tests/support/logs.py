@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 
-from sim.results.replies import Case, Replies
+from sim.results.evidence.replies import Case, Replies
 from tests.support.tiny import records_of
 
 LOCAL = {

@@ -1,7 +1,7 @@
 """Sweeps whose trials' metrics are made up."""
 
 from sim.config.schema import SweepConfig
-from sim.results.sweep_state import Report, SweepState, Trial
+from sim.results.storage.sweep_state import Report, SweepState, Trial
 from sim.streams.sampled import Sampled
 from sim.tasks.base import scorecard_of
 from sim.tasks.qa.task import QA

@@ -18,7 +18,7 @@ from sim.data.logs.shapes import Shapes
 from sim.data.split import split_corpus
 from sim.resolve.components import Components
 from sim.resolve.load import load_config
-from sim.resolve.unused import set_in_vain
+from sim.resolve.components import unused_keys
 from sim.tasks.classify import clinc
 from strategies import Query
 from tests.support.assets import assets_of, read_corpus, unopened_task
@@ -266,4 +266,4 @@ def test_an_intent_is_the_label_only_if_nothing_else_is(names, answer):
 
 def test_a_heads_learning_rate_is_said_to_do_nothing_in_a_task_without_labels():
     configs = [load_config(name, {"update.head_lr": 0.1}) for name in ("demo", "intents")]
-    assert [len(set_in_vain(config, Components(config))) for config in configs] == [1, 0]
+    assert [len(unused_keys(config, Components(config))) for config in configs] == [1, 0]

@@ -15,7 +15,7 @@ from sim.core.errors import InputError
 from sim.models.anatomy import place_of
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.fisher_file import FILE, Label, write_fisher
+from sim.results.storage.fisher_file import FILE, Label, write_fisher
 from sim.workflows.fisher.settling import GrowingFisher, agreement, doublings
 from sim.workflows.fisher.tables import analyse
 from tests.support import reference, scenarios

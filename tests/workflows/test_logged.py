@@ -9,7 +9,7 @@ import sim
 from sim.report.subject import gather
 from sim.results.decision.on_tests import measure
 from sim.results.decision.rule import Verdict
-from sim.results.logged import AgainstLogged
+from sim.results.evidence.logged import AgainstLogged
 from tests.support.logs import LOCAL, chat_rows, replies_of, write_lines
 from tests.support.sweep_states import report, state_of
 

@@ -7,8 +7,8 @@ import pytest
 
 from sim.resolve.components import Components
 from sim.resolve.load import load_config
-from sim.results.study import importance
-from sim.results.sweep_state import SweepState, Trial
+from sim.results.decision.optuna_study import importance
+from sim.results.storage.sweep_state import SweepState, Trial
 from sim.workflows.sweep.search import EarlyStopping, candidates
 from tests.support.sweep_states import add, report, state_of
 

@@ -4,7 +4,7 @@ import pytest
 from ray import tune
 
 from sim.core.errors import InputError
-from sim.results.space import Choice, Range
+from sim.results.storage.space import Choice, Range
 from sim.workflows.sweep.declarations import BUILT_IN, read_space
 from sim.workflows.sweep.plan import plan_sweep
 from strategies.registry import BUILT_IN as PARTS

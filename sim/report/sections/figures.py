@@ -3,7 +3,7 @@
 from sim.report.drawing import Canvas
 from sim.report.section import Content, Section
 from sim.report.subject import Subject
-from sim.results.display import show, show_frontier, show_run
+from sim.results.advice.display import show, show_frontier, show_run
 
 TEMPLATE = """
 <h2>All figures</h2>

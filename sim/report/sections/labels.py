@@ -9,8 +9,8 @@ from sim.metrics.by_label import by_label
 from sim.report.drawing import Canvas
 from sim.report.section import Content, Section
 from sim.report.subject import Subject
+from sim.results.evidence.statistics import completed_rows
 from sim.results.run import Run
-from sim.results.statistics import completed_rows
 
 SHOWN = 8
 MISTAKES_SHOWN = 3

@@ -8,15 +8,15 @@ from sim.config.schema import GateConfig
 from sim.core.wording import counted, duration, figure
 from sim.data.pools import LATER
 from sim.results.advice import on_logged
+from sim.results.advice.display import WIDEST_MARGIN
 from sim.results.advice.phrases import break_even, has_starter_model, in_points, queries
 from sim.results.decision.measured import Change, Measured
 from sim.results.decision.on_log import REPLAYED, OnLog
 from sim.results.decision.rule import Decision, is_eligible
-from sim.results.display import WIDEST_MARGIN
-from sim.results.gaps import Gap
-from sim.results.logged import LEAST_RIGHT
-from sim.results.outcomes import outcomes_on, replayed_outcomes
-from sim.results.statistics import update_seconds
+from sim.results.evidence.gaps import Gap
+from sim.results.evidence.logged import LEAST_RIGHT
+from sim.results.evidence.outcomes import outcomes_on, replayed_outcomes
+from sim.results.evidence.statistics import update_seconds
 
 Strength = Literal["clear", "narrow", "one seed", "unproven"]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from sim.core.wording import counted, figure
 from sim.results.advice.phrases import break_even, in_points, queries, says_nothing
-from sim.results.logged import AgainstLogged, records_replies
-from sim.results.replies import RIGHT, UNJUDGED, WRONG, Case, Replies
+from sim.results.evidence.logged import AgainstLogged, records_replies
+from sim.results.evidence.replies import RIGHT, UNJUDGED, WRONG, Case, Replies
 from sim.results.run import Run
 
 HEADING = "Against the logged replies"

@@ -1,8 +1,8 @@
 """How gaps and counts read, in a sentence and in a table's cell."""
 
 from sim.core.wording import counted, figure
-from sim.results.display import TOO_WIDE, WIDEST_MARGIN, Cell
-from sim.results.gaps import Gap
+from sim.results.advice.display import TOO_WIDE, WIDEST_MARGIN, Cell
+from sim.results.evidence.gaps import Gap
 from sim.results.run import Run
 
 

@@ -12,8 +12,8 @@ from sim.results.comparison import Comparison
 from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import OnLog
 from sim.results.decision.rule import Decision, Verdict
-from sim.results.directory import CLAIM, MODEL
 from sim.results.run import Run
+from sim.results.storage.directory import CLAIM, MODEL
 
 ENOUGH_SEEDS = 3
 USUAL_STRATEGIES = ("finetune", "er")

@@ -6,15 +6,15 @@ from sim.config.row_settings import LOGGED
 from sim.core.wording import duration, figure
 from sim.data.pools import LATER
 from sim.metrics.scorecard import MetricDefinition
+from sim.results.advice.display import Cell, Display, directions
 from sim.results.advice.phrases import as_cell, first_version
 from sim.results.decision.measured import Change, Measured
 from sim.results.decision.on_log import REPLAYED, OnLog
 from sim.results.decision.rule import Decision
-from sim.results.display import Cell, Display, directions
-from sim.results.gaps import Gap
-from sim.results.logged import AgainstLogged
-from sim.results.replies import RIGHT, UNJUDGED, WRONG, Case, Replies
-from sim.results.statistics import Rows, completed_rows, update_seconds
+from sim.results.evidence.gaps import Gap
+from sim.results.evidence.logged import AgainstLogged
+from sim.results.evidence.replies import RIGHT, UNJUDGED, WRONG, Case, Replies
+from sim.results.evidence.statistics import Rows, completed_rows, update_seconds
 
 SHARES: Mapping[str, tuple[Sequence[Case], Sequence[Case]]] = {
     "Right replies kept, %": ([Case.KEPT], RIGHT),

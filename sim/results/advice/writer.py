@@ -8,17 +8,17 @@ from sim.config.row_settings import RowSettings
 from sim.config.validation import fields
 from sim.core.wording import as_typed, counted, figure
 from sim.results.advice import findings, on_logged, tables
+from sim.results.advice.display import Display
 from sim.results.advice.phrases import first_version, has_starter_model
 from sim.results.advice.steps import Step, ask, next_steps
+from sim.results.advice.sweep_tables import score_formula
 from sim.results.comparison import SHIP, Comparison
 from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import OnLog
+from sim.results.decision.on_trials import decide_on_trials
 from sim.results.decision.rule import Decision, Standing, Verdict
-from sim.results.directory import ADAPTER, CLAIM, MODEL
-from sim.results.display import Display
-from sim.results.objective import decide_on_trials
-from sim.results.sweep_state import SweepState
-from sim.results.sweep_tables import score_formula
+from sim.results.storage.directory import ADAPTER, CLAIM, MODEL
+from sim.results.storage.sweep_state import SweepState
 from strategies.registry import BUILT_IN
 
 HEADLINES = {

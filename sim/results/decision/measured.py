@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from sim.metrics.scorecard import MetricDefinition
 from sim.results.decision.rule import Candidate
-from sim.results.gaps import Gap
-from sim.results.outcomes import Outcomes
+from sim.results.evidence.gaps import Gap
+from sim.results.evidence.outcomes import Outcomes
 
 NOISE = 0.02
 """The share of its first value by which a metric must change, if there is no interval to judge by."""

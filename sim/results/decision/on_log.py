@@ -10,12 +10,12 @@ from sim.data.pools import CALIBRATION, LATER
 from sim.metrics.scorecard import MetricDefinition
 from sim.results.decision.measured import Change, Measured
 from sim.results.decision.rule import Candidate, Decision, decide
-from sim.results.gaps import Gap
-from sim.results.logged import AgainstLogged
-from sim.results.outcomes import Outcomes, lacks_feedback, outcomes_on, replayed_outcomes
-from sim.results.replies import Replies
+from sim.results.evidence.gaps import Gap
+from sim.results.evidence.logged import AgainstLogged
+from sim.results.evidence.outcomes import Outcomes, lacks_feedback, outcomes_on, replayed_outcomes
+from sim.results.evidence.replies import Replies
+from sim.results.evidence.statistics import Rows, completed_rows, update_seconds
 from sim.results.run import Run
-from sim.results.statistics import Rows, completed_rows, update_seconds
 
 REPLAYED = MetricDefinition(
     key="replayed",

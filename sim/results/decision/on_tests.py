@@ -9,11 +9,11 @@ from sim.data.pools import LATER
 from sim.metrics.scorecard import MetricDefinition
 from sim.results.decision.measured import Change, Measured
 from sim.results.decision.rule import Decision, decide
-from sim.results.gaps import Gap, estimate, sampling_error, unpaired_gap
-from sim.results.logged import LEAST_RIGHT, AgainstLogged
-from sim.results.outcomes import lacks_feedback, outcomes_on
+from sim.results.evidence.gaps import Gap, estimate, sampling_error, unpaired_gap
+from sim.results.evidence.logged import LEAST_RIGHT, AgainstLogged
+from sim.results.evidence.outcomes import lacks_feedback, outcomes_on
+from sim.results.evidence.statistics import Rows, completed_rows
 from sim.results.run import Run
-from sim.results.statistics import Rows, completed_rows
 
 
 def measure(label: str, runs: Sequence[Run]) -> Measured:

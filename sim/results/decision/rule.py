@@ -7,8 +7,8 @@ from enum import StrEnum
 from typing import Generic, TypeVar
 
 from sim.data.shortcomings import ENOUGH_ANSWERS
-from sim.results.gaps import WORTHWHILE, Gap, estimate, is_shown
-from sim.results.logged import AgainstLogged
+from sim.results.evidence.gaps import WORTHWHILE, Gap, estimate, is_shown
+from sim.results.evidence.logged import AgainstLogged
 from sim.results.run import Run
 
 WIDEST_UNPAIRED_TIE = 2

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sim.core.samples import Reply, Unfinished
-from sim.results.activity import MOST_SET_ASIDE, QUOTED_CHARACTERS
+from sim.results.storage.activity import MOST_SET_ASIDE, QUOTED_CHARACTERS
 from sim.runtime.deployment.schedule import Pending
 from strategies import Feedback
 from strategies.feedback import interpret

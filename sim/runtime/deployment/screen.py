@@ -9,7 +9,7 @@ from sim.core.indentation import trimmed
 from sim.core.samples import FLAWS, Reply, Sample, Unfinished
 from sim.resolve.load import responds
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.activity import MOST_HELD
+from sim.results.storage.activity import MOST_HELD
 from sim.runtime.deployment.coordinator import Deployment
 from sim.runtime.requests import FeedbackRequest, Receipt, Rejection
 from sim.scorers.normalise import normalise_label

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from random import Random
 
 from sim.data.rows import LONGEST_TOKEN
-from sim.tasks.qa.records import Record
+from sim.tasks.qa.layouts import Record
 
 SpareTokens = Callable[[str, str], int]
 """How many more tokens the prompt of a question and a context could hold; negative if it is too long."""

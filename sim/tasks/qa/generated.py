@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from random import Random
 
 from sim.core.errors import InputError
-from sim.tasks.qa.records import Record
+from sim.tasks.qa.layouts import Record
 
 
 @dataclass(frozen=True)

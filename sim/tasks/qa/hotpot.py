@@ -6,7 +6,7 @@ from random import Random
 
 from sim.scorers.normalise import normalise
 from sim.tasks.qa.fitting import SpareTokens, widest
-from sim.tasks.qa.records import Paragraph, Record
+from sim.tasks.qa.layouts import Paragraph, Record
 
 UNANSWERABLE_TRIES = 0.6
 """The share of samples that it tries to make unanswerable. Some tries fail, which leaves about half."""

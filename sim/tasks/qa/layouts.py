@@ -23,7 +23,30 @@ from sim.data.json_rows import Number
 from sim.data.rows import Record as Row
 from sim.data.rows import check_texts, parse_records
 from sim.scorers.normalise import normalise
-from sim.tasks.qa.records import Paragraph, Record
+
+from dataclasses import dataclass
+
+from sim.core.samples import Sample
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """A paragraph of a HotpotQA context."""
+
+    title: str
+    sentences: tuple[str, ...]
+    supporting: frozenset[int]
+    """The sentences that the answer rests on; none in a distractor."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Sample):
+    """A sample with what its dataset says of where the answer lies."""
+
+    answer_start: int | None = None
+    paragraphs: tuple[Paragraph, ...] = ()
+    """HotpotQA's paragraphs, from which a context is built. `context` is then the supporting ones."""
+
 
 ID_TYPES = (str, Number, int, float)
 PUBLISHED_ID = re.compile("[0-9a-f]{24}")

@@ -12,10 +12,14 @@ from sim.data.shortcomings import check_enough_to_compare
 from sim.report.page import write_report
 from sim.resolve.load import complete
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.advice.export import write_tables
+from sim.results.advice.model_card import write_model_card
 from sim.results.advice.writer import advise
-from sim.results.changes import changed_inputs, changed_settings
 from sim.results.comparison import INDEX, SHIP, Comparison, run_directory
-from sim.results.directory import (
+from sim.results.evidence.logged import records_replies
+from sim.results.run import Run
+from sim.results.storage.changes import changed_inputs, changed_settings
+from sim.results.storage.directory import (
     CLAIM,
     SUMMARY,
     alone_in,
@@ -23,17 +27,13 @@ from sim.results.directory import (
     is_blank,
     new_directory,
 )
-from sim.results.logged import records_replies
-from sim.results.migrations import FORMAT
-from sim.results.model_card import write_model_card
-from sim.results.run import Run
-from sim.results.sweep_state import Report
+from sim.results.storage.migrations import FORMAT
+from sim.results.storage.sweep_state import Report
 from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.session import on_cluster
 from sim.runtime.startup import trains_weights
-from sim.workflows.compare.export import write_tables
 from sim.workflows.compare.plan import ComparisonPlan
 from sim.workflows.experiment.base import Experiment, Job
 from sim.workflows.experiment.in_process import InProcess

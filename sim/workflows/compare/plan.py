@@ -11,8 +11,8 @@ from sim.core.hashing import digest
 from sim.resolve.components import as_input_error, validated
 from sim.resolve.inference import with_inferred
 from sim.resolve.load import complete, without_idle_options
-from sim.results.changes import inherited_settings
-from sim.results.directory import slug
+from sim.results.storage.changes import inherited_settings
+from sim.results.storage.directory import slug
 from strategies.registry import find, find_trigger, split
 
 NO_UPDATE = "frozen"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.changes import changed_inputs, changed_settings
-from sim.results.directory import SUMMARY, move_aside
 from sim.results.run import Run
-from sim.results.space import Point
-from sim.results.sweep_state import Report
+from sim.results.storage.changes import changed_inputs, changed_settings
+from sim.results.storage.directory import SUMMARY, move_aside
+from sim.results.storage.space import Point
+from sim.results.storage.sweep_state import Report
 from sim.results.writer import RunWriter
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import Observer, Silent

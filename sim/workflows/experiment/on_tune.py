@@ -22,7 +22,7 @@ from cluster.folders import Folder
 from cluster.placement import Placement, ResourceRequest, fit
 from cluster.shipping import Shelf, pinned_to
 from sim.core.errors import RunError
-from sim.results.sweep_state import Report
+from sim.results.storage.sweep_state import Report
 from sim.runtime.actors import ActorGroup, LocalActors
 from sim.runtime.assets import RunAssets
 from sim.runtime.ray_actors import RayActors

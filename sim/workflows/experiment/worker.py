@@ -9,10 +9,10 @@ from itertools import count
 from cluster.errors import CapacityError, ProcessDiedError
 from sim.core.errors import InputError, RunError
 from sim.core.files import private
-from sim.results.changes import changed_inputs
-from sim.results.directory import ERROR_LOG, drop_checkpoints
 from sim.results.run import Run
-from sim.results.sweep_state import Report
+from sim.results.storage.changes import changed_inputs
+from sim.results.storage.directory import ERROR_LOG, drop_checkpoints
+from sim.results.storage.sweep_state import Report
 from sim.runtime.actors import ActorGroup
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.simulation import Simulation

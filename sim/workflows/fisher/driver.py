@@ -17,10 +17,10 @@ from sim.core.files import DRAFT, write_whole
 from sim.core.wording import counted
 from sim.report.page import write_report
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.directory import new_directory
+from sim.results.advice.export import as_csv
 from sim.results.fisher import FACTS, SETTLING_COLUMNS, Fisher
-from sim.results.fisher_file import FILE, Label, fingerprint_of, write_fisher
-from sim.results.spreadsheet import as_csv
+from sim.results.storage.directory import new_directory
+from sim.results.storage.fisher_file import FILE, Label, fingerprint_of, write_fisher
 from sim.results.writer import write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.memory import explain

@@ -8,9 +8,9 @@ from sim.config.layers import read_yaml
 from sim.config.schema import Config
 from sim.core.files import SERVER_STATE
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.directory import CLAIM, SUMMARY
-from sim.results.migrations import cached_model_of_server, changed_data_of_server
 from sim.results.run import Run
+from sim.results.storage.directory import CLAIM, SUMMARY
+from sim.results.storage.migrations import cached_model_of_server, changed_data_of_server
 from sim.runtime.assets import RunAssets
 from sim.workflows.serve.settings import keeps_inputs
 

@@ -10,7 +10,16 @@ from sim.config.layers import Overrides
 from sim.core.errors import InputError
 from sim.core.files import DRAFT, SERVER_INPUTS, SERVER_MODEL, SERVER_STATE, make_private
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.directory import BASE_ANSWERS, CLAIM, LOCK, LOG, VERSIONS, alone_in, is_blank, new_directory
+from sim.results.storage.directory import (
+    BASE_ANSWERS,
+    CLAIM,
+    LOCK,
+    LOG,
+    VERSIONS,
+    alone_in,
+    is_blank,
+    new_directory,
+)
 from sim.runtime.observer import Observer
 from sim.runtime.session import on_cluster
 from sim.workflows.serve.access import Access, Address, Keys

@@ -6,7 +6,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from sim.results.activity import Status
+from sim.results.storage.activity import Status
 
 PREFIX = "evolvesim"
 

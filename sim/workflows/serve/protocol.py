@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from sim.core.indentation import trimmed
 from sim.data.logs.chats import as_query, messages_in
 from sim.data.rows import check_texts
-from sim.results.activity import Status
+from sim.results.storage.activity import Status
 from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Receipt, Rejection
 from strategies import Feedback, Query
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sim.core.wording import counted
 from sim.data.logs.events import Event
-from sim.results.activity import QUOTED_CHARACTERS, Activity, Unlearned
+from sim.results.storage.activity import QUOTED_CHARACTERS, Activity, Unlearned
 from sim.runtime.deployment.schedule import Backlog
 from sim.runtime.requests import FeedbackRequest
 from sim.scorers.normalise import normalise_label

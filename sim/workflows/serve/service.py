@@ -15,9 +15,9 @@ from sim.core.files import flush, make_private, write_whole
 from sim.core.wording import counted
 from sim.data.logs.events import Event
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.activity import Activity, Status, UpdateEntry
-from sim.results.directory import CLAIM, VERSIONS
-from sim.results.migrations import current_events
+from sim.results.storage.activity import Activity, Status, UpdateEntry
+from sim.results.storage.directory import CLAIM, VERSIONS
+from sim.results.storage.migrations import current_events
 from sim.results.writer import as_yaml, write_config
 from sim.runtime.actors import ActorGroup
 from sim.runtime.assets import RunAssets

@@ -12,9 +12,9 @@ from sim.core.files import SERVER_INPUTS, SERVER_STATE
 from sim.core.samples import Sample
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.changes import changed_settings, inherited_settings
-from sim.results.directory import CLAIM, SUMMARY
-from sim.results.migrations import current_serve_settings, read_versioned
+from sim.results.storage.changes import changed_settings, inherited_settings
+from sim.results.storage.directory import CLAIM, SUMMARY
+from sim.results.storage.migrations import current_serve_settings, read_versioned
 
 DEFAULT_BUDGET = 5.0
 LIVE = {

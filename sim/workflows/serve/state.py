@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from sim.core.errors import InputError
 from sim.core.files import SERVER_STATE, write_whole
-from sim.results.activity import Activity
-from sim.results.directory import BASE_ANSWERS
-from sim.results.migrations import FORMAT, current_server, read_versioned
+from sim.results.storage.activity import Activity
+from sim.results.storage.directory import BASE_ANSWERS
+from sim.results.storage.migrations import FORMAT, current_server, read_versioned
 from sim.runtime.deployment.coordinator import DeploymentState
 from strategies import Answer
 

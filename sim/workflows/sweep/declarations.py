@@ -18,7 +18,7 @@ from sim.config.credentials import refuse_credentials
 from sim.config.data import is_source_list
 from sim.config.layers import read_yaml, suggestion
 from sim.core.errors import InputError
-from sim.results.space import Choice, Range, Space
+from sim.results.storage.space import Choice, Range, Space
 
 BUILT_IN = [module.name for module in pkgutil.iter_modules(tune_spaces.__path__) if module.name[0] != "_"]
 LISTS = ("choice", "grid_search")

@@ -9,10 +9,10 @@ from sim.config.layers import ConfigSource, Layer, Overrides, read_yaml
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS
 from sim.core.errors import InputError
 from sim.resolve.components import Components
-from sim.results.changes import changed_settings, inherited_settings
-from sim.results.directory import CLAIM, alone_in, is_blank, is_uri, new_directory
+from sim.results.storage.changes import changed_settings, inherited_settings
+from sim.results.storage.directory import CLAIM, alone_in, is_blank, is_uri, new_directory
+from sim.results.storage.sweep_state import SWEEP_STATE, SweepState
 from sim.results.sweep import Sweep
-from sim.results.sweep_state import SWEEP_STATE, SweepState
 from sim.runtime.observer import Observer
 from sim.workflows.sweep.declarations import Declaration, read_space
 from sim.workflows.sweep.outputs import UriMirror, trackers

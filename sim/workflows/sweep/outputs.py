@@ -17,11 +17,11 @@ from cluster.folders import Mirror
 from sim.config.schema import SweepConfig
 from sim.core.errors import InputError, RunError
 from sim.core.files import DRAFT
-from sim.results.directory import LOCK
-from sim.results.objective import judge
+from sim.results.advice.sweep_tables import as_cell
+from sim.results.decision.on_trials import judge
 from sim.results.run import Run
-from sim.results.sweep_state import SWEEP_STATE, SweepState, Trial, trial_directory
-from sim.results.sweep_tables import as_cell
+from sim.results.storage.directory import LOCK
+from sim.results.storage.sweep_state import SWEEP_STATE, SweepState, Trial, trial_directory
 from sim.runtime.observer import Observer
 
 TRACKERS = {"mlflow": "MLflowLoggerCallback", "wandb": "WandbLoggerCallback"}

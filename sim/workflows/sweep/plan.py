@@ -22,11 +22,10 @@ from sim.config.row_settings import with_own_settings
 from sim.config.schema import COMMAND_SECTIONS, MOST_TRIALS, Config
 from sim.config.validation import fields
 from sim.core.errors import InputError
-from sim.resolve.components import Components, validated
+from sim.resolve.components import Components, validated, why_unused
 from sim.resolve.inference import with_inferred
 from sim.resolve.load import complete, options_in_use, parts_of, without_idle_options
-from sim.resolve.unused import why_unused
-from sim.results.space import Point, Range, Space
+from sim.results.storage.space import Point, Range, Space
 from sim.workflows.sweep.declarations import SAMPLERS
 from strategies.registry import TRIGGERS
 

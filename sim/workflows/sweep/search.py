@@ -9,10 +9,10 @@ import optuna
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import ASHAScheduler
 
-from sim.results.objective import judge
-from sim.results.space import Choice, Point
-from sim.results.study import as_study, distribution, quiet
-from sim.results.sweep_state import Report, SweepState, Trial
+from sim.results.decision.on_trials import judge
+from sim.results.decision.optuna_study import as_study, distribution, quiet
+from sim.results.storage.space import Choice, Point
+from sim.results.storage.sweep_state import Report, SweepState, Trial
 
 GUIDED_TRIES, ALL_TRIES = 5, 200
 LEAST_RANDOM_TRIALS = 4

@@ -14,14 +14,15 @@ from sim.core.errors import InputError, RunError
 from sim.core.files import write_whole
 from sim.core.hashing import digest
 from sim.resolve.resolved import ResolvedConfig
+from sim.results.advice.export import as_csv
 from sim.results.advice.steps import SYNTHETIC
+from sim.results.advice.sweep_tables import outcome, standings, trial_table
 from sim.results.advice.writer import conclusion
-from sim.results.changes import changed_inputs
-from sim.results.directory import SUMMARY, drop_checkpoints
-from sim.results.migrations import read_versioned
-from sim.results.objective import best
-from sim.results.spreadsheet import as_csv
-from sim.results.sweep_state import (
+from sim.results.decision.on_trials import best
+from sim.results.storage.changes import changed_inputs
+from sim.results.storage.directory import SUMMARY, drop_checkpoints
+from sim.results.storage.migrations import read_versioned
+from sim.results.storage.sweep_state import (
     BEST_CONFIG,
     BEST_RUN,
     TABLE,
@@ -31,7 +32,6 @@ from sim.results.sweep_state import (
     mean_report,
     trial_directory,
 )
-from sim.results.sweep_tables import outcome, standings, trial_table
 from sim.results.writer import as_yaml, write_config, write_json
 from sim.runtime.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer

@@ -9,9 +9,9 @@ import pandas as pd
 from sim.config.row_settings import LOGGED
 from sim.data.pools import CALIBRATION, LATER
 from sim.data.shortcomings import ENOUGH_OF_A_KIND, FEWEST_ANSWERS
-from sim.results.gaps import Gap, is_shown
-from sim.results.outcomes import lacks_feedback
-from sim.results.replies import RIGHT, WRONG, Case, Replies
+from sim.results.evidence.gaps import Gap, is_shown
+from sim.results.evidence.outcomes import lacks_feedback
+from sim.results.evidence.replies import RIGHT, WRONG, Case, Replies
 from sim.results.run import Run
 
 SAME_MODEL = 0.9

@@ -11,8 +11,8 @@ from sim.config.schema import SweepConfig
 from sim.core.errors import InputError
 from sim.core.files import write_whole
 from sim.metrics.scorecard import Metrics, Scorecard
-from sim.results.migrations import FORMAT, current_sweep, read_versioned
-from sim.results.space import Point, Space
+from sim.results.storage.migrations import FORMAT, current_sweep, read_versioned
+from sim.results.storage.space import Point, Space
 
 SWEEP_STATE = "sweep.json"
 TABLE = "trials.csv"

@@ -7,7 +7,7 @@ import pandas as pd
 
 from sim.data.pools import LATER
 from sim.data.shortcomings import ENOUGH_ANSWERS, ENOUGH_OF_A_KIND
-from sim.results.gaps import Gap, input_keys, paired_gap
+from sim.results.evidence.gaps import Gap, input_keys, paired_gap
 from sim.results.run import Run
 
 

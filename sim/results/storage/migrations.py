@@ -17,8 +17,8 @@ from sim.core.errors import InputError
 from sim.core.files import SERVER_STATE, cache_path, private
 from sim.data.logs.events import Event, events_in, segments_of
 from sim.models.exports import FORMAT_1_POLICY
-from sim.results.activity import teaches
-from sim.results.directory import CHECKPOINTS, CLAIM, GROWING
+from sim.results.storage.activity import teaches
+from sim.results.storage.directory import CHECKPOINTS, CLAIM, GROWING
 from sim.tasks.base import Task, scorecard_of
 from sim.tasks.builtin import TASKS
 from strategies import Kernel, Policy

@@ -9,9 +9,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState, create_trial
 
-from sim.results.objective import judge, ranked
-from sim.results.space import Choice, Range
-from sim.results.sweep_state import SweepState, Trial
+from sim.results.decision.on_trials import judge, ranked
+from sim.results.storage.space import Choice, Range
+from sim.results.storage.sweep_state import SweepState, Trial
 
 LEAST_TRIALS_FOR_IMPORTANCE = 8
 WORST = -1e6

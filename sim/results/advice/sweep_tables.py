@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from sim.results.advice.display import heading
+from sim.results.decision.on_trials import budget_of, judge, on_front, ranked, score_weights
 from sim.results.decision.rule import Standing
-from sim.results.display import heading
-from sim.results.objective import budget_of, judge, on_front, ranked, score_weights
-from sim.results.sweep_state import SweepState, Trial
+from sim.results.storage.sweep_state import SweepState, Trial
 
 FACTS = ("episode", "compute_seconds", "started", "ended", "team", "nodes", "error")
 

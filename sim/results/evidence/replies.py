@@ -13,7 +13,7 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 
-from sim.results.gaps import Gap, input_keys
+from sim.results.evidence.gaps import Gap, input_keys
 
 DRAWS = 4000
 TINY = 1e-12

@@ -8,9 +8,9 @@ from typing import Any
 from sim.config.data import is_source_list
 from sim.config.layers import Layer, flatten, nest, read_yaml
 from sim.config.schema import Config
-from sim.results.directory import CLAIM
-from sim.results.fisher_file import FISHER_OPTION
-from sim.results.migrations import earlier_defaults
+from sim.results.storage.directory import CLAIM
+from sim.results.storage.fisher_file import FISHER_OPTION
+from sim.results.storage.migrations import earlier_defaults
 
 PATHS = (
     "model.name",

@@ -7,12 +7,12 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
+from sim.config.data import absolute
 from sim.config.schema import LoraConfig
-from sim.config.values import absolute
 from sim.core.errors import InputError
 from sim.core.files import follow_umask
 from sim.core.hashing import digest
-from sim.results.migrations import is_earlier_demo
+from sim.results.storage.migrations import is_earlier_demo
 from strategies import Example
 
 FILE = "fisher.safetensors"

@@ -8,8 +8,8 @@ import pandas as pd
 from sim.core.files import follow_umask, write_whole
 from sim.core.wording import as_markdown_text, counted
 from sim.models.exports import variant_in
-from sim.results.directory import ADAPTER, MODEL, MODEL_CARD
 from sim.results.run import Run
+from sim.results.storage.directory import ADAPTER, MODEL, MODEL_CARD
 
 BEHIND_A_POLICY = (
     "**This model answers through a serving policy.** Its weights alone would answer otherwise than its "

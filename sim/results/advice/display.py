@@ -11,8 +11,8 @@ from sim.config.row_settings import LOGGED
 from sim.core.wording import capitalised, figure
 from sim.metrics.frontier import DROPS, KEYS
 from sim.metrics.scorecard import MetricDefinition, Scorecard
+from sim.results.evidence.statistics import COSTS, Rows, by_seed, completed_rows, interval, scorecard
 from sim.results.run import Run
-from sim.results.statistics import COSTS, Rows, by_seed, completed_rows, interval, scorecard
 
 HEADINGS = {"update_seconds": "Seconds updating", "compute_seconds": "Seconds computing"}
 COST_HEADINGS = {

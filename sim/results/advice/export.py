@@ -1,15 +1,16 @@
-"""A comparison's tables as CSV, Markdown and LaTeX. In each, users' text stays text."""
+"""Tables as CSV, Markdown and LaTeX. In each, users' text stays text."""
 
+import re
 from collections.abc import Callable
 
 import pandas as pd
 
 from sim.core.wording import as_markdown_text
+from sim.results.advice.display import Display, show
 from sim.results.advice.tables import show_logged
 from sim.results.comparison import Comparison
-from sim.results.display import Display, show
-from sim.results.spreadsheet import as_csv
 
+FORMULA_START = re.compile(r"^(?=\s*[=+\-@])")
 LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -37,6 +38,16 @@ def write_tables(comparison: Comparison) -> None:
     }
     for name, text in files.items():
         (comparison.path / name).write_text(text, encoding="utf-8")
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Return `table` as CSV, with a quote mark before any text that would start a formula."""
+    inert = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        inert[name] = [
+            FORMULA_START.sub("'", cell) if isinstance(cell, str) else cell for cell in table[name]
+        ]
+    return inert.to_csv(index=False, lineterminator="\n")
 
 
 def as_markdown(display: Display) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sim.metrics import frontier
 from sim.metrics.scorecard import FRONTIER_SETS, Scorecard
-from sim.results.gaps import estimate
+from sim.results.evidence.gaps import estimate
 from sim.results.run import Run
 
 Rows = Mapping[str, Sequence[Run]]

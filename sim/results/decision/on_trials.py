@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.decision.rule import Candidate, Decision, decide, rank
-from sim.results.gaps import Gap
-from sim.results.sweep_state import Report, SweepState, Trial
+from sim.results.evidence.gaps import Gap
+from sim.results.storage.sweep_state import Report, SweepState, Trial
 
 OVERSHOOT_COST = 10
 """The points of score that each point beyond the budget cancels, in a trial that is under way."""

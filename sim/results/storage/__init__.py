@@ -1,0 +1,1 @@
+"""The files of results: their names, their typed contents, and the reading of older formats."""
