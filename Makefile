@@ -31,7 +31,7 @@ reference: setup
 
 # It installs nothing, so that it also runs where there is no network.
 gpu-check:
-	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
+	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu.gpu_check $(ARGS)
 
 STUDY := $(if $(DATA),data.dir="$(DATA)")
 

@@ -16,8 +16,8 @@ def open_ranks(config: ClusterConfig, purpose: str, seconds: float | None = None
         with local_rank(*local_resources(config)) as rank:
             yield rank
         return
-    from cluster.placement import Placement, fit  # A local run does without Ray's import.
-    from cluster.ray_ranks import ray_ranks
+    from cluster.on_ray.placement import Placement, fit  # A local run does without Ray's import.
+    from cluster.on_ray.ray_ranks import ray_ranks
 
     placement = Placement(fit(config)[0], purpose)
     try:

@@ -9,13 +9,13 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from cluster import patching
-from cluster.arithmetic import restoring_threads
 from cluster.config import MOST_AUTOMATIC_THREADS, ClusterConfig
-from cluster.engine import rank_variables
 from cluster.errors import CapacityError
 from cluster.handles import Handle, LocalHandle
+from cluster.process import patching
+from cluster.process.arithmetic import restoring_threads
 from cluster.rank import Rank
+from cluster.training.engine import rank_variables
 
 REMEDY = (
     "Install a current NVIDIA driver and a CUDA build of torch that suits it (for AMD, a ROCm build), "

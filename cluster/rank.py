@@ -11,18 +11,18 @@ from typing import Any, Literal
 
 import torch
 
-from cluster import collectives
-from cluster.arithmetic import Backend, chosen_backend, prepare_process, using_backend
 from cluster.errors import DivergedError
 from cluster.folders import MESSAGE_BYTES, Folder
-from cluster.learner import Weights
-from cluster.memory import capacity, noticing_full_memory
 from cluster.plugins import blaming
+from cluster.process.arithmetic import Backend, chosen_backend, prepare_process, using_backend
+from cluster.process.memory import capacity, noticing_full_memory
 from cluster.shipping import Stored, running_ray
-from cluster.snapshot import Encoder, Snapshot
-from cluster.trainer import Trainer, TrainerSpec
-from cluster.trainer_state import Savepoint, capture, encode_parts, restore
-from cluster.weight_shift import weight_shift
+from cluster.training import collectives
+from cluster.training.learner import Weights
+from cluster.training.snapshot import Encoder, Snapshot
+from cluster.training.trainer import Trainer, TrainerSpec
+from cluster.training.trainer_state import Savepoint, capture, encode_parts, restore
+from cluster.training.weight_shift import weight_shift
 from strategies import Episode, Example, Responder, Vector
 
 Fishers = dict[str, Stored[Weights]]

@@ -8,8 +8,8 @@ from cluster.handles import Handle
 from cluster.plugins import send_by_value
 from cluster.rank import EngineFacts, Fishers, Rank
 from cluster.shipping import Stored
-from cluster.snapshot import Snapshot
-from cluster.trainer import TrainerSpec
+from cluster.training.snapshot import Snapshot
+from cluster.training.trainer import TrainerSpec
 
 
 def start_training(

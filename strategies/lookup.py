@@ -10,11 +10,11 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from strategies.example import Example
+from strategies.matching.sameness import VERIFIER, TextModels, first_same
+from strategies.matching.scale import COMMON, TEXTS, Scale
+from strategies.matching.subjects import Vocabulary
 from strategies.responder import Answer, Query, Responder, ServedModel
-from strategies.sameness import VERIFIER, TextModels, first_same
-from strategies.scale import COMMON, TEXTS, Scale
 from strategies.state import savable
-from strategies.subjects import Vocabulary
 from strategies.texts import digest, folded
 
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, Field, model_validator
 import strategies
 from strategies import Episode, Example, Strategy
 from strategies.lookup import Lookup, are_current
-from strategies.sameness import VERIFIER
+from strategies.matching.sameness import VERIFIER
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -44,8 +44,8 @@ def task(models):
 @pytest.fixture(scope="session")
 def process_group():
     """A group of one rank. A run with `cluster.local=true` may have made it already, and leaves it."""
-    from cluster.engine import import_deepspeed
     from cluster.local import local_rank
+    from cluster.training.engine import import_deepspeed
 
     with local_rank(threads=1, on_gpu=False):
         import_deepspeed(on_gpu=False)

@@ -1,11 +1,11 @@
-"""The formulas of benchmarks/cost_model.py, against torch's own count."""
+"""The formulas of benchmarks/costs/cost_model.py, against torch's own count."""
 
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import GPT2Config, GPT2LMHeadModel, T5Config, T5ForConditionalGeneration
 
-from benchmarks.cost_model import T5_SMALL, Shape
+from benchmarks.costs.cost_model import T5_SMALL, Shape
 
 
 def test_the_cost_model_counts_what_torch_counts():

@@ -12,7 +12,7 @@ import joblib
 
 from benchmarks.speed import commands, episodes, operators, workloads
 from benchmarks.speed.ours import on_actors
-from cluster.arithmetic import cpu_name
+from cluster.process.arithmetic import cpu_name
 
 LORA = {"model.lora.rank": 8, "update.lr": 1e-3}
 UPDATES = {"errors": 32, "replayed": 32, "epochs": 2, "updates": 4}

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from benchmarks.cost_model import T5_SMALL
+from benchmarks.costs.cost_model import T5_SMALL
 from benchmarks.speed.ours import as_ids
-from cluster.arithmetic import product_rates
+from cluster.process.arithmetic import product_rates
 
 AVALANCHE = ("avalanche-lib==0.6.0", "torch==2.14.1", "torchvision==0.29.1")  # A pair that imports.
 

@@ -19,8 +19,8 @@ import psutil
 import torch
 from transformers import AutoModelForSequenceClassification, BertConfig, T5Config, T5ForConditionalGeneration
 
-from cluster import arithmetic
-from cluster.environment import worker_variables
+from cluster.process import arithmetic
+from cluster.process.environment import worker_variables
 from sim.models import cross_attention, first_tokens, t5_packing
 from sim.models.logs import quieten_libraries
 from sim.models.weights import mapping_files
@@ -30,7 +30,7 @@ MINILM = BertConfig(hidden_size=384, num_hidden_layers=6, num_attention_heads=12
 IMPORT = """
 import time
 from contextlib import nullcontext
-from cluster.importing import without_collection
+from cluster.process.importing import without_collection
 with {}():
     import sim.models.loading
 print(time.process_time())
@@ -48,7 +48,7 @@ print(time.perf_counter() - started)
 """
 SHUTDOWN = """
 import time
-from cluster.connection import connect
+from cluster.on_ray.connection import connect
 import ray
 with connect():
     started = time.perf_counter()

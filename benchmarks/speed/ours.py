@@ -12,11 +12,11 @@ import strategies
 from cluster.config import ClusterConfig
 from cluster.rank import Rank
 from cluster.ranks import start_training
-from cluster.trainer import TrainerSpec
+from cluster.training.trainer import TrainerSpec
 from sim.config.layers import merge, nest
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.observer import Silent
 from sim.runtime.server import Server, ServerSpec
 from sim.runtime.session import on_cluster, plan_actors

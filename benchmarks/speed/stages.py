@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from cluster.importing import without_collection
+from cluster.process.importing import without_collection
 from sim.commands.main import main
 
 with without_collection():  # As `main` would.

@@ -8,7 +8,7 @@ import torch
 
 import sim
 from benchmarks.study import saved
-from cluster.arithmetic import cpu_name
+from cluster.process.arithmetic import cpu_name
 from sim.config.layers import Tree
 from sim.metrics.frontier import KEYS
 from sim.results.decision.on_tests import measure

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from cluster.importing import without_collection
+from cluster.process.importing import without_collection
 from sim.commands.decisions import print_decision, print_next_steps
 from sim.commands.terminal import Terminal
 from sim.config.layers import config_source

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from cluster.environment import worker_variables
-from cluster.importing import import_at_once, without_collection
+from cluster.process.environment import worker_variables
+from cluster.process.importing import import_at_once, without_collection
 from sim.core.errors import InputError, RunError, refuse_windows, without_credentials
 from sim.core.files import private
 from sim.core.wording import printable

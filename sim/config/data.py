@@ -9,11 +9,6 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from cluster.config import Section
 from strategies.loading import located
 
-from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator, Field
-
 
 def absolute(path: str) -> str:
     """Return `path` made absolute, so that a saved config runs from any folder."""

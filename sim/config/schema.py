@@ -14,8 +14,7 @@ from pydantic import (
 )
 
 from cluster.config import ClusterConfig, Section, UpdateConfig
-from sim.config.data import DataConfig
-from sim.config.data import Revision, absolute, as_list
+from sim.config.data import DataConfig, Revision, absolute, as_list
 
 DEMO_MODEL = "demo"
 MOST_TRIALS = 1000

@@ -27,7 +27,7 @@ def validate(schema: type[Model], settings: Any, prefix: str = "") -> Model:
 
 
 def checked_data(settings: Any, roles: Sequence[str] = ()) -> Tree:
-    """Return the `data` section with whole paths. Besides the usual keys, it may have a task's `data_roles`."""
+    """Return the `data` section with whole paths. It may also have the lists in a task's `data_roles`."""
     lists: Tree = {role: (Sources | None, None) for role in roles if role not in ROLES}
     section = create_model("Data", __base__=DataKeys, **lists) if lists else DataKeys
     return validate(create_model("Keys", data=(section, ...)), {"data": settings}).model_dump()["data"]

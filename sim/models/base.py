@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
 
-from cluster.passes import by_length
+from cluster.training.passes import by_length
 from sim.config.schema import ModelConfig
 from sim.core.samples import Flaw, Unfinished
 from strategies import Answer, Example

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from cluster.passes import packed as packed_groups
+from cluster.training.passes import packed as packed_groups
 from sim.core.indentation import opens_indented, trimmed
 from sim.models import packing
 from sim.models.base import Ids

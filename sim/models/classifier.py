@@ -16,7 +16,7 @@ from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, AutoModelFor
 
 from cluster.errors import TrainingError
 from cluster.folders import Folder
-from cluster.task import wants_features
+from cluster.training.task import wants_features
 from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
 from sim.models import first_tokens, lora

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 import torch
 from torch import Tensor
 
-from cluster import collectives
+from cluster.training import collectives
 from sim.models.base import Ids, Request
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cluster import patching
 from cluster.errors import TrainingError
+from cluster.process import patching
 from sim.models.anatomy import BLOCK, place_of
 from strategies.responder import Edit
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from cluster import collectives
+from cluster.training import collectives
 from sim.core.indentation import trimmed
 from sim.core.samples import Flaw
 from sim.models.base import Generation, Ids, Prompt, Request

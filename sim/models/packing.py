@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from cluster.passes import by_length
+from cluster.training.passes import by_length
 
 NAME = "evolvesim_packed"
 PASS_TOKENS = 2048

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from cluster.arithmetic import has_fast_bf16
 from cluster.errors import ExplainedError, TrainingError
 from cluster.folders import Folder
-from cluster.passes import MOST_PADDING
+from cluster.process.arithmetic import has_fast_bf16
+from cluster.training.passes import MOST_PADDING
 from sim.config.schema import ModelConfig
 from sim.core.files import follow_umask
 from sim.models import longrope, lora

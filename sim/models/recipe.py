@@ -12,7 +12,7 @@ from sim.core.samples import Sample
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to make f_0 where `model.name` is not yet a trained model. `sim.runtime.base_model` follows it."""
+    """How to make f_0 where `model.name` is not yet a trained model. The runtime follows it."""
 
     name: str
     """The name of its folder, with a hash of all that shapes f_0, so that a stale one is never used."""

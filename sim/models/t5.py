@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from cluster.passes import packed
+from cluster.training.passes import packed
 from sim.models import cross_attention, t5_packing
 from sim.models.base import Ids
 from sim.models.generator import Prefill

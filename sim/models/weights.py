@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers import core_model_loading
 from transformers.pytorch_utils import Conv1D
 
-from cluster import patching
+from cluster.process import patching
 
 
 def mapping_files() -> AbstractContextManager[None]:

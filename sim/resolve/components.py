@@ -9,7 +9,7 @@ from cluster.plugins import blaming
 from sim.config.inheritance import combine
 from sim.config.layers import Layer, merge, nest
 from sim.config.schema import Config, FixedKeys
-from sim.config.validation import checked_data, options_of, validate
+from sim.config.validation import changed_keys, checked_data, options_of, validate
 from sim.core.errors import InputError
 from sim.data.pools import LATER
 from sim.metrics.base import Metric
@@ -24,9 +24,6 @@ from sim.tasks.base import Task, scorecard_of
 from sim.tasks.builtin import TASKS
 from strategies.loading import P, PluginError, find_plugin
 from strategies.plugin import Plugin
-
-from sim.config.schema import Config
-from sim.config.validation import changed_keys, options_of
 
 BUILT_IN: dict[str, type[Plugin]] = {**TASKS, **SCORERS, **METRICS, **STREAMS}
 RESERVED_COLUMNS = (
@@ -121,7 +118,6 @@ class Components:
 def _find(reference: str, base: type[P], known: Mapping[str, type[P]]) -> type[P]:
     with as_input_error():
         return find_plugin(reference, base, known)
-
 
 
 def why_unused(key: str, config: Config, components: Components) -> str | None:

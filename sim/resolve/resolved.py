@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cluster.folders import Folder
-from cluster.importing import without_collection
 from cluster.plugins import imported_code, send_by_value, users_code
+from cluster.process.importing import without_collection
 from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.hashing import digest

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from typing import Self
 
-from cluster.arithmetic import restoring_threads
 from cluster.handles import Handle, LocalHandle
 from cluster.local import local_rank
+from cluster.process.arithmetic import restoring_threads
 from cluster.rank import Rank
 from sim.runtime.server import HostedRank, Server
 from sim.runtime.simulator import Simulator

@@ -9,13 +9,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from cluster.folders import Folder
-from cluster.snapshot import DamagedError
+from cluster.training.snapshot import DamagedError
 from sim.results.storage.directory import CHECKPOINTS
 from sim.results.storage.migrations import move_trial_checkpoint
 from sim.results.writer import RunTotals
 from sim.runtime.deployment.coordinator import DeploymentState
 from sim.runtime.observer import Observer
-from sim.runtime.store import StoredVersion, VersionStore, episode_name
+from sim.runtime.versions.store import StoredVersion, VersionStore, episode_name
 from strategies import Answer
 
 WORK_FOR_EACH_SECOND_OF_SAVING = 32

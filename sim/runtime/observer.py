@@ -1,18 +1,15 @@
 """The interface through which a command reports its progress."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from sim.core.wording import printable
 from sim.metrics.scorecard import Metrics, Scorecard
 
-from collections.abc import Callable
-
 ProgressReport = Callable[[str, float, float], None]
 """A function that takes the name of some work, how much of it is done, and the total."""
-
 
 
 class Observer:

@@ -1,9 +1,9 @@
 """A run's simulator, server and ranks as Ray actors, in one placement group."""
 
-from cluster.placement import Placement
+from cluster.on_ray.placement import Placement
+from cluster.on_ray.ray_ranks import ray_ranks
+from cluster.on_ray.remote import RayHandle
 from cluster.rank import Rank
-from cluster.ray_ranks import ray_ranks
-from cluster.remote import RayHandle
 from sim.runtime.actors import ActorGroup
 from sim.runtime.server import Server
 from sim.runtime.simulator import Simulator

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Concatenate
 
-from cluster.arithmetic import Backend, prepare_process, using_backend
 from cluster.folders import Folder
 from cluster.handles import Handle, LocalHandle, P, R
-from cluster.importing import import_at_once
-from cluster.memory import noticing_full_memory
 from cluster.plugins import blaming
+from cluster.process.arithmetic import Backend, prepare_process, using_backend
+from cluster.process.importing import import_at_once
+from cluster.process.memory import noticing_full_memory
 from cluster.rank import Rank, threads_of
 from cluster.ranks import trained_weights
 from sim.core.samples import Reply, Sample
@@ -28,10 +28,10 @@ from sim.runtime.deployment.replica import Replica
 from sim.runtime.deployment.schedule import MOST_WAITING, Schedule
 from sim.runtime.deployment.screen import Screen
 from sim.runtime.deployment.update import GatedUpdate
-from sim.runtime.export import save_version
 from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Receipt, Rejection
-from sim.runtime.store import Lineage, StoredVersion
-from sim.runtime.version import Version
+from sim.runtime.versions.export import save_version
+from sim.runtime.versions.store import Lineage, StoredVersion
+from sim.runtime.versions.version import Version
 from sim.tasks.base import Task
 from strategies import Answer, Feedback, Query
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cluster.config import ClusterConfig
 from cluster.errors import CapacityError
-from cluster.importing import without_collection
+from cluster.process.importing import without_collection
 from sim.core.errors import InputError, refuse_windows
 from sim.runtime.observer import Observer
 
@@ -23,9 +23,9 @@ def on_cluster(observer: Observer, cluster: ClusterConfig, runs: int = 1) -> Ite
             yield
             return
         with without_collection():  # A local run does without Ray's import.
-            from cluster.connection import connect, ray_address
-            from cluster.devices import gpu_problem
-            from cluster.placement import grow_for
+            from cluster.on_ray.connection import connect, ray_address
+            from cluster.on_ray.devices import gpu_problem
+            from cluster.on_ray.placement import grow_for
 
         observer.stage("Joining the Ray cluster" if ray_address() else "Starting Ray")
         with connect(observer.keeps_log):
@@ -55,7 +55,7 @@ def plan_actors(
 
         resources = local_resources(cluster)
         return lambda: LocalActors(*resources), 1
-    from cluster.placement import Placement, fit
+    from cluster.on_ray.placement import Placement, fit
     from sim.runtime.ray_actors import RayActors
 
     request, at_once = fit(cluster, runs)

@@ -15,16 +15,16 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.directory import LATER_QUERIES, SOURCES, STRATEGY_STATE
 from sim.results.writer import RunWriter
 from sim.runtime.actors import ActorGroup
-from sim.runtime.assets import RunAssets
 from sim.runtime.checkpoint_store import Progress
 from sim.runtime.deployment.coordinator import Release
-from sim.runtime.memory import explain
+from sim.runtime.inputs.assets import RunAssets
+from sim.runtime.inputs.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server
 from sim.runtime.simulator import Simulator
-from sim.runtime.start_from import KEPT_OF_ADAPTERS
 from sim.runtime.startup import start_actors
-from sim.runtime.store import StoredVersion, VersionStore
+from sim.runtime.versions.start_from import KEPT_OF_ADAPTERS
+from sim.runtime.versions.store import StoredVersion, VersionStore
 
 
 class Simulation:

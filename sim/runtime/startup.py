@@ -4,19 +4,19 @@ from typing import Any
 
 from cluster.rank import Rank
 from cluster.ranks import start_training
-from cluster.snapshot import Snapshot
-from cluster.trainer import TrainerSpec
+from cluster.training.snapshot import Snapshot
+from cluster.training.trainer import TrainerSpec
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.migrations import faults_of_checkpoint
 from sim.runtime.actors import ActorGroup
-from sim.runtime.assets import RunAssets
-from sim.runtime.base_model import is_untrained
-from sim.runtime.calibration import calibration_pool, calibration_warnings
-from sim.runtime.memory import GIB, remedies
+from sim.runtime.inputs.assets import RunAssets
+from sim.runtime.inputs.base_model import is_untrained
+from sim.runtime.inputs.calibration import calibration_pool, calibration_warnings
+from sim.runtime.inputs.memory import GIB, remedies
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server, ServerSpec
 from sim.runtime.simulator import Simulator, SimulatorSpec
-from sim.runtime.store import StoredVersion
+from sim.runtime.versions.store import StoredVersion
 
 
 def trains_weights(resolved: ResolvedConfig) -> bool:

@@ -12,7 +12,7 @@ from sim.config.schema import located_model
 from sim.scorers.base import Scorer
 from sim.scorers.matching import Text
 from sim.scorers.normalise import UNSPACED, folded
-from strategies.scale import COMMON, TEXTS, Scale
+from strategies.matching.scale import COMMON, TEXTS, Scale
 
 if TYPE_CHECKING:
     from sim.models.sentences import SentenceEncoder

@@ -297,7 +297,9 @@ class Task(Plugin):
             queries: The queries.
             margins: Also say how near each answer came to abstaining, if the task can.
         """
-        return [Answer(text) for text in self.predict(model, [self.prompt_for(query).ids for query in queries])]
+        return [
+            Answer(text) for text in self.predict(model, [self.prompt_for(query).ids for query in queries])
+        ]
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
         """Tell whether the model under training answers each row rightly.

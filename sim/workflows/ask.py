@@ -34,7 +34,7 @@ class Model:
     def __init__(self, run: Run | str | Path) -> None:
         self._run = run = run if isinstance(run, Run) else Run(run)
         run.check_final_version()
-        from sim.runtime.export import load_version  # Bad input need not wait for torch.
+        from sim.runtime.versions.export import load_version  # Bad input need not wait for torch.
 
         task = _open_task(run, str(run.path / "model"))
         with _explained(run):
@@ -57,9 +57,9 @@ class Model:
             question: The question or the messages, as they were corrected.
             context: Their context.
         """
-        from cluster.snapshot import Snapshot
-        from sim.runtime.export import load_version
-        from sim.runtime.responders import responder_files
+        from cluster.training.snapshot import Snapshot
+        from sim.runtime.versions.export import load_version
+        from sim.runtime.versions.responders import responder_files
 
         query, folder = self._truncated(question, context).query, self._run.path
         with alone_in(folder), _explained(self._run):
@@ -95,8 +95,8 @@ def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[
     """Return the answers of a run's `first` and `final` version."""
     run.check_final_version()
     _check_question(question)
-    from sim.runtime.base_model import is_untrained
-    from sim.runtime.version import Version
+    from sim.runtime.inputs.base_model import is_untrained
+    from sim.runtime.versions.version import Version
 
     name = run.base_model
     is_cached = run.facts.cached_base_model

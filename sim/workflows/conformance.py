@@ -13,15 +13,15 @@ from cluster.errors import TrainingError
 from cluster.folders import SHARDS, Folder
 from cluster.handles import Handle
 from cluster.launch import open_ranks
-from cluster.learner import Weights
-from cluster.placement import fit
+from cluster.on_ray.placement import fit
 from cluster.rank import Rank, SavedResponder, same_responders
 from cluster.ranks import start_training, trained_weights
-from cluster.snapshot import Snapshot
-from cluster.trainer import TrainerSpec
+from cluster.training.learner import Weights
+from cluster.training.snapshot import Snapshot
+from cluster.training.trainer import TrainerSpec
 from sim.resolve.components import task_of
 from sim.resolve.load import Parts, load_config
-from sim.runtime.base_model import make_ready
+from sim.runtime.inputs.base_model import make_ready
 from sim.runtime.observer import Observer
 from sim.tasks.base import Task
 from sim.tasks.qa import generated

@@ -9,10 +9,10 @@ from sim.config.data import DataConfig
 from sim.config.layers import Overrides, merge, read_overrides
 from sim.config.schema import StreamConfig
 from sim.config.validation import checked_data, validate
-from sim.runtime.observer import ProgressReport
 from sim.core.samples import Sample
 from sim.data.logs.columns import ColumnMap
 from sim.data.logs.reader import Log
+from sim.runtime.observer import ProgressReport
 from sim.scorers.normalise import normalise_text
 from strategies import Feedback
 

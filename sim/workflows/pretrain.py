@@ -14,7 +14,7 @@ from cluster.handles import Handle
 from cluster.launch import open_ranks
 from cluster.rank import Rank
 from cluster.ranks import start_training
-from cluster.snapshot import DamagedError, Snapshot
+from cluster.training.snapshot import DamagedError, Snapshot
 from sim.config.layers import read_yaml
 from sim.config.schema import Config
 from sim.core.errors import InputError, RunError
@@ -23,11 +23,11 @@ from sim.results.storage.changes import changed_inputs, changed_settings
 from sim.results.storage.directory import CLAIM, alone_in, new_directory
 from sim.results.storage.migrations import FORMAT, read_versioned
 from sim.results.writer import write_config, write_json
-from sim.runtime.base_model import finetuning, save_trained
-from sim.runtime.memory import explain
+from sim.runtime.inputs.base_model import finetuning, save_trained
+from sim.runtime.inputs.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.session import on_cluster
-from sim.runtime.store import SUFFIX, StoredVersion, VersionStore
+from sim.runtime.versions.store import SUFFIX, StoredVersion, VersionStore
 from strategies import Episode, Example
 
 RECORD = "pretrain.json"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
-from cluster.importing import import_at_once, without_collection
+from cluster.process.importing import import_at_once, without_collection
 from sim.config.schema import CompareConfig, Config
 from sim.core.errors import InputError, RunError
 from sim.core.files import write_whole
@@ -107,7 +107,7 @@ def _simulate(
             corpus = resolved.read_corpus()
             resources.enter_context(on_cluster(observer, cluster))
             with without_collection():  # These import torch, whose seconds bad input should not wait for.
-                from sim.runtime.assets import RunAssets
+                from sim.runtime.inputs.assets import RunAssets
                 from sim.runtime.startup import trains_weights
                 from sim.workflows.experiment.base import Experiment, Job
                 from sim.workflows.experiment.in_process import InProcess
@@ -165,7 +165,7 @@ def _explaining_disk_errors(directory: Path) -> Iterator[None]:
 
 def _check_inputs(run: Run, config: Config, observer: Observer) -> None:
     """Refuse to pass a finished run off as the result of inputs that have changed since."""
-    from sim.runtime.assets import RunAssets  # Bad input need not wait for torch.
+    from sim.runtime.inputs.assets import RunAssets  # Bad input need not wait for torch.
 
     observer.stage("Checking that its inputs are the same")
     try:

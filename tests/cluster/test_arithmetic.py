@@ -12,9 +12,9 @@ import psutil
 import pytest
 import torch
 
-from cluster import arithmetic
-from cluster.environment import worker_variables
-from cluster.importing import without_collection
+from cluster.process import arithmetic
+from cluster.process.environment import worker_variables
+from cluster.process.importing import without_collection
 from tests.support.parity import allowed, distance, expected
 from tests.support.ranks import train, weights_of
 from tests.support.scenarios import SCENARIOS

@@ -6,7 +6,7 @@ import pytest
 
 from cluster.errors import DivergedError, TrainingError
 from cluster.folders import Folder
-from cluster.trainer_state import capture
+from cluster.training.trainer_state import capture
 from strategies import Strategy
 from tests.support import scenarios
 from tests.support.ranks import train, trainer_of

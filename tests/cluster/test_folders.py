@@ -6,7 +6,7 @@ import pytest
 import ray
 
 from cluster import folders
-from cluster.connection import connect
+from cluster.on_ray.connection import connect
 
 pytestmark = pytest.mark.slow
 

@@ -5,11 +5,11 @@ import ray
 import torch
 
 from cluster.config import ClusterConfig
-from cluster.connection import connect
-from cluster.placement import Placement, fit
+from cluster.on_ray.connection import connect
+from cluster.on_ray.placement import Placement, fit
+from cluster.on_ray.ray_ranks import ray_ranks
 from cluster.rank import Rank
 from cluster.ranks import start_training, trained_weights
-from cluster.ray_ranks import ray_ranks
 from tests.support import scenarios
 from tests.support.parity import allowed, distance, expected
 from tests.support.ranks import spec_of

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.passes import MOST_PADDING, passes_of_rank
+from cluster.training.passes import MOST_PADDING, passes_of_rank
 
 GROUPS = st.lists(st.lists(st.integers(1, 600), min_size=1, max_size=3), max_size=30)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import sim
-from cluster.trainer import Trainer
+from cluster.training.trainer import Trainer
 from strategies import Strategy
 from tests.support import scenarios, tickets
 from tests.support.accelerator import is_there, pretend_gpu

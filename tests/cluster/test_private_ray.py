@@ -18,8 +18,8 @@ import signal
 
 import ray
 
-from cluster.autoscaler import has_autoscaler
-from cluster.connection import connect
+from cluster.on_ray.autoscaler import has_autoscaler
+from cluster.on_ray.connection import connect
 
 signal.signal(signal.SIGTERM, lambda *_: None)
 for _ in range({clusters}):

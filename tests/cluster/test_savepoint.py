@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cluster.trainer_state import Savepoint
+from cluster.training.trainer_state import Savepoint
 from tests.support import scenarios
 from tests.support.ranks import trainer_of, weights_of
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import sim
 from cluster.folders import Folder
-from cluster.layout import Layout
-from cluster.shards import ShardReader, ShardWriter
+from cluster.training.layout import Layout
+from cluster.training.shards import ShardReader, ShardWriter
 from sim.runtime.checkpoint_store import CheckpointStore
 from tests.support.cluster import SHORT, TINY
 
@@ -28,7 +28,7 @@ def test_any_layout_reads_what_any_other_wrote(tmp_path_factory, sizes, written,
         return [Layout(shapes, stage, rank, ranks, torch.device("cpu")) for rank in range(ranks)]
 
     for rank, layout in enumerate(layouts(*written)):
-        with patch("cluster.collectives.rank", return_value=rank):
+        with patch("cluster.training.collectives.rank", return_value=rank):
             writer = ShardWriter(folder, layout)
             writer.write("1", layout.scatter(tensors))
             index += writer.index()

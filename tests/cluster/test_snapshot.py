@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cluster.snapshot import Encoder, Snapshot
+from cluster.training.snapshot import Encoder, Snapshot
 
 PLAIN = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=3)
 TUPLES = st.lists(PLAIN | st.tuples(PLAIN), max_size=2).map(tuple)

@@ -27,7 +27,7 @@ def test_checkpointing_and_offload_change_nothing(one_rank, models, name, stage)
 
 @pytest.mark.parametrize("name", ["er+ip_optim", "ip_optim by element"])
 def test_the_optimisers_blocks_may_cut_tensors_anywhere(one_rank, models, name):
-    with patch("cluster.optimizer.BLOCK_ELEMENTS", 1001):
+    with patch("cluster.training.optimizer.BLOCK_ELEMENTS", 1001):
         trainer = train(SCENARIOS[name], SCENARIOS[name].task(models))
     assert distance(weights_of(trainer), expected(models, name)) <= allowed(models, name)
 

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from cluster.autoscaler import wait_for
+from cluster.on_ray.autoscaler import wait_for
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def test_the_wait_ends(arrivals, is_adding, came, ended):
         return [due for due in waiting if due <= clock.now], [due for due in waiting if due > clock.now]
 
     with patch.multiple(
-        "cluster.autoscaler",
+        "cluster.on_ray.autoscaler",
         time=SimpleNamespace(monotonic=lambda: clock.now),
         ray=SimpleNamespace(wait=wait),
         is_adding_nodes=lambda: is_adding,

@@ -22,8 +22,8 @@ from pathlib import Path
 
 from ray.util.placement_group import placement_group
 
-from cluster import autoscaler
-from cluster.connection import connect
+from cluster.on_ray import autoscaler
+from cluster.on_ray.connection import connect
 from tests.support.command import wait_until
 
 with connect():

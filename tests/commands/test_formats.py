@@ -11,7 +11,7 @@ from sim.report.page import write_report
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.fisher_file import ModelIdentity
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 from sim.tasks.qa.demo_model import cache_folder
 from tests.support.command import ROOT, distance_moved, evolvesim, succeeded
 from tests.support.service import service

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM
 
 import sim
-from cluster.snapshot import Snapshot
+from cluster.training.snapshot import Snapshot
 from tests.support.command import ROOT, SECONDS, evolvesim, succeeded
 
 PLUGINS = ROOT / "tests/extending/plugins.py"

@@ -20,8 +20,8 @@ import sim
 from sim.core.errors import InputError
 from sim.core.samples import Unfinished
 from sim.models.base import Prompt, Request
-from sim.runtime.export import save_version
-from sim.runtime.version import Version
+from sim.runtime.versions.export import save_version
+from sim.runtime.versions.version import Version
 from strategies import Example, Query
 from tests.models.test_model_folders import change_generation, change_tokenizer
 from tests.support import reference

@@ -9,8 +9,8 @@ import torch
 from transformers import AutoTokenizer, GenerationConfig, pipeline
 
 from sim.models.base import Prompt
-from sim.runtime.export import save_version
-from sim.runtime.version import Version
+from sim.runtime.versions.export import save_version
+from sim.runtime.versions.version import Version
 from strategies import Episode, Query
 from tests.support import reference
 from tests.support.command import ROOT

@@ -14,7 +14,7 @@ from cluster.local import local_rank
 from cluster.rank import Rank, save_responder
 from cluster.ranks import start_training, trained_weights
 from sim.core.errors import RunError
-from sim.runtime.version import Version
+from sim.runtime.versions.version import Version
 from strategies import Responder
 from tests.support import scenarios
 from tests.support.cluster import SHORT, TINY

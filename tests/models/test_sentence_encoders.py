@@ -21,7 +21,7 @@ from cluster.errors import TrainingError
 from sim.models.auxiliary import verifier_of_strategy
 from sim.models.sentences import sentence_encoder
 from sim.scorers.graded import Similarity
-from strategies.scale import COMMON, TEXTS, Scale
+from strategies.matching.scale import COMMON, TEXTS, Scale
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "green", "black", "tea", "query", ":", "ask", "茶"]
 WORDS += [prefix + letter for letter in "дома" for prefix in ("", "##")]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from benchmarks.advice import HABITS, Habits, invented
+from benchmarks.deciding.advice import HABITS, Habits, invented
 from sim.core.samples import Sample
 from sim.metrics.builtin import METRICS
 from sim.metrics.scorecard import Scorecard

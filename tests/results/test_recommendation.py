@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.advice import InventedRun
+from benchmarks.deciding.advice import InventedRun
 from sim.results.advice.writer import advise
 from sim.results.decision.on_log import decide_on_log
 from sim.results.decision.rule import Verdict

@@ -8,11 +8,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from cluster.snapshot import Snapshot
+from cluster.training.snapshot import Snapshot
 from sim.results.storage.fisher_file import Label, ModelIdentity, write_fisher
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.observer import Observer
-from sim.runtime.store import StoredVersion
+from sim.runtime.versions.store import StoredVersion
 from tests.support.tiny import export, task_of
 
 

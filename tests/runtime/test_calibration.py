@@ -6,7 +6,7 @@ import sim
 from sim.config.layers import OfLog
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.calibration import calibration_pool
+from sim.runtime.inputs.calibration import calibration_pool
 from tests.support.assets import assets_of
 from tests.support.logs import LOCAL, chat_rows, write_lines
 from tests.support.tickets import KNOWN, tickets, write_scenario

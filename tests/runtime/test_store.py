@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import sim
-from cluster.snapshot import DamagedError, Snapshot
+from cluster.training.snapshot import DamagedError, Snapshot
 from sim.runtime.actors import LocalActors
 from sim.runtime.checkpoint_store import CheckpointStore
 from sim.runtime.observer import Observer
-from sim.runtime.store import Lineage, StoredVersion, VersionStore
+from sim.runtime.versions.store import Lineage, StoredVersion, VersionStore
 from tests.support import facts
 from tests.support.command import ROOT
 from tests.support.service import service

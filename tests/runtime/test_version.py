@@ -10,12 +10,12 @@ from safetensors.torch import save_file, save_model
 
 from cluster.folders import SHARDS, Folder
 from cluster.rank import save_responder
-from cluster.snapshot import Snapshot
-from cluster.trainer_state import capture, restore
+from cluster.training.snapshot import Snapshot
+from cluster.training.trainer_state import capture, restore
 from sim.core.errors import InputError
 from sim.core.samples import Sample
-from sim.runtime.export import load_version, save_version
-from sim.runtime.version import Version
+from sim.runtime.versions.export import load_version, save_version
+from sim.runtime.versions.version import Version
 from strategies import Query, Responder, Strategy
 from tests.extending.plugins import Suffix
 from tests.support import ranks, scenarios

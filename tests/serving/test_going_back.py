@@ -87,7 +87,7 @@ def test_the_version_before_a_mistake_outlasts_the_releases_after_it(run, tmp_pa
 
 
 def test_versions_leave_half_of_the_disk_free(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("sim.runtime.store.VersionStore.room", lambda *_: 2)
+    monkeypatch.setattr("sim.runtime.versions.store.VersionStore.room", lambda *_: 2)
     with service(tmp_path / "server", run.path, {"update.epochs": 1}) as caller:
         for _ in range(4):
             contradict(caller)

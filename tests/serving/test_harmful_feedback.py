@@ -3,7 +3,7 @@
 import pytest
 
 import sim
-from benchmarks.wrong_feedback import measure
+from benchmarks.server.wrong_feedback import measure
 from tests.serving.test_replay import assert_replays
 from tests.support.command import ROOT
 from tests.support.service import service

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import sim
-from cluster.snapshot import Snapshot
+from cluster.training.snapshot import Snapshot
 from sim.data.logs.events import events_in, segments_of
 from sim.runtime.requests import QueryRequest
 from sim.workflows.serve.state import ServerState

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 import sim
 from cluster.errors import ProcessDiedError
-from cluster.snapshot import Snapshot
+from cluster.training.snapshot import Snapshot
 from sim.core.samples import Reply
 from sim.data.logs.events import events_in, segments_of
 from sim.runtime.deployment.inbox import Inbox
 from sim.runtime.deployment.schedule import Pending
 from sim.runtime.requests import FeedbackRequest, QueryRequest, Receipt
-from sim.runtime.store import VersionStore
+from sim.runtime.versions.store import VersionStore
 from sim.tasks.classify.task import Classify
 from strategies import Answer, Feedback, Query
 from tests.support.command import ROOT
@@ -163,7 +163,7 @@ def test_a_query_that_fails_takes_no_other_with_it(run, tmp_path, monkeypatch):
 def test_a_crash_at_any_write_loses_nothing_that_was_acknowledged(run, tmp_path, monkeypatch):
     """A copy of the folder at each of its flushes stands for a kill at that moment."""
     from sim.core import files
-    from sim.runtime import store
+    from sim.runtime.versions import store
     from sim.workflows.serve import event_log
 
     folder, acknowledged, copies = tmp_path / "server", {"feedback": 0, "version": 0}, []

@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from cluster.rank import save_responder
 from sim.config.schema import ModelConfig
-from sim.runtime.version import Version
+from sim.runtime.versions.version import Version
 from sim.tasks.qa.demo_model import write_untrained
 from strategies import Episode, Query
 from tests.support import reference

@@ -11,9 +11,9 @@ from torch.nn.functional import normalize
 from cluster.rank import save_responder
 from strategies import Answer, Episode, Example, Query
 from strategies.lookup import Lookup
+from strategies.matching.scale import COMMON
+from strategies.matching.subjects import Vocabulary
 from strategies.memory import Memory
-from strategies.scale import COMMON
-from strategies.subjects import Vocabulary
 
 
 class World:

@@ -5,9 +5,9 @@ import csv
 import pytest
 
 from strategies import Answer, Episode, Example, Query
-from strategies.differences import difference, substitutions
+from strategies.matching.differences import difference, substitutions
+from strategies.matching.sameness import first_same
 from strategies.memory import Memory
-from strategies.sameness import first_same
 from tests.support.command import ROOT
 
 NEAR_MISSES = {

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from cluster import engine
+from cluster.training import engine
 
 PRETEND, HOST = torch.device("cpu:1"), torch.device("cpu")
 MAY_MIX = {"copy_", "view_as", "expand_as", "reshape_as", "__set__", "_has_compatible_shallow_copy_type"}
@@ -131,11 +131,13 @@ def pretend_gpu():
         for target, value in {
             "cluster.local.problem_here": str,
             "cluster.rank.capacity": lambda _: 2**40,
-            "cluster.engine.Engine.__init__": outside(
+            "cluster.training.engine.Engine.__init__": outside(
                 lambda self, *given: start(self, *given[:-1], False), place_engine
             ),
-            "cluster.engine.Engine.gradient": outside(differentiate, lambda _, shard: put_there(shard)),
-            "cluster.engine.Engine.publish": outside(engine.Engine.publish, place_engine),
+            "cluster.training.engine.Engine.gradient": outside(
+                differentiate, lambda _, shard: put_there(shard)
+            ),
+            "cluster.training.engine.Engine.publish": outside(engine.Engine.publish, place_engine),
         }.items():
             stack.enter_context(patch(target, value))
         with PretendGpu():

@@ -3,7 +3,7 @@
 from sim.resolve.components import task_of
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 
 
 def read_corpus(config):

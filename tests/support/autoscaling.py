@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import psutil
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 
-from cluster.connection import LOOPBACK_ONLY
+from cluster.on_ray.connection import LOOPBACK_ONLY
 from tests.support.command import BIN, ROOT, survivors
 
 SMALL_STORE = 100 * 2**20

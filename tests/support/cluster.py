@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import sim
-from cluster.connection import LOOPBACK_ONLY
+from cluster.on_ray.connection import LOOPBACK_ONLY
 from tests.support.command import BIN, ROOT, call, succeeded, wait_until
 
 SHORT = ["stream.episodes=3", "stream.size=8", "stream.alpha=0.3", "update.epochs=2", "eval.size=8"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from cluster.connection import LOOPBACK_ONLY
+from cluster.on_ray.connection import LOOPBACK_ONLY
 from tests.support.bucket import CREDENTIALS, NO_METADATA, seaweed_bucket
 from tests.support.command import BIN, ROOT, SECONDS, call, succeeded, wait_until
 from tests.support.hub import running_hub

@@ -11,11 +11,11 @@ import torch
 import torch.distributed as dist
 
 from cluster.config import ClusterConfig
-from cluster.engine import import_deepspeed
 from cluster.folders import Folder
 from cluster.local import interface_variables
-from cluster.trainer import Trainer, TrainerSpec
-from cluster.trainer_state import capture, restore
+from cluster.training.engine import import_deepspeed
+from cluster.training.trainer import Trainer, TrainerSpec
+from cluster.training.trainer_state import capture, restore
 from strategies import Loss
 from strategies.combination import resolve
 from tests.support import scenarios

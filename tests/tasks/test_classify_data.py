@@ -16,9 +16,8 @@ from sim.core.samples import Sample
 from sim.data.logs.layouts import PLAIN
 from sim.data.logs.shapes import Shapes
 from sim.data.split import split_corpus
-from sim.resolve.components import Components
+from sim.resolve.components import Components, unused_keys
 from sim.resolve.load import load_config
-from sim.resolve.components import unused_keys
 from sim.tasks.classify import clinc
 from strategies import Query
 from tests.support.assets import assets_of, read_corpus, unopened_task

@@ -10,8 +10,8 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoModelForSequenceClassification, pipeline
 
 from cluster.config import ClusterConfig, UpdateConfig
-from cluster.trainer import Trainer, TrainerSpec
-from cluster.trainer_state import Savepoint
+from cluster.training.trainer import Trainer, TrainerSpec
+from cluster.training.trainer_state import Savepoint
 from sim import InputError
 from strategies import Episode, Options, Query
 from strategies.finetune import Finetune

@@ -7,12 +7,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2DoubleHeadsModel
 
-from cluster.trainer import Trainer
+from cluster.training.trainer import Trainer
 from sim.core.errors import InputError
 from sim.data.logs.chats import as_query
 from sim.metrics.base import Traffic
 from sim.metrics.evaluator import Evaluator
-from sim.runtime.version import Version
+from sim.runtime.versions.version import Version
 from sim.tasks.dialogue.encoding import EncodedPassage
 from sim.tasks.dialogue.sources import Passage
 from strategies import Episode, Example, Query

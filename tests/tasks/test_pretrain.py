@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from cluster.snapshot import Snapshot
+from cluster.training.snapshot import Snapshot
 from sim import InputError
 from sim.resolve.load import load_config
 from sim.runtime.observer import Observer

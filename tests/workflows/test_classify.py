@@ -9,7 +9,7 @@ import pytest
 from transformers import pipeline
 
 import sim
-from cluster.snapshot import Snapshot
+from cluster.training.snapshot import Snapshot
 from strategies.registry import BUILT_IN
 from tests.support.command import ROOT
 from tests.support.tickets import KNOWN, NEW, tickets, write_scenario

@@ -9,7 +9,7 @@ import pytest
 import sim
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.observer import Silent
 from sim.runtime.session import on_cluster
 from sim.workflows.experiment.base import Experiment, Job

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import sim
-from cluster.snapshot import Snapshot
+from cluster.training.snapshot import Snapshot
 from sim.commands.main import main
 from tests.support.command import ROOT
 from tests.support.facts import corrections, write_scenario

@@ -9,7 +9,7 @@ import torch
 from safetensors.numpy import save_file
 
 from cluster.errors import TrainingError
-from cluster.trainer import Trainer
+from cluster.training.trainer import Trainer
 from sim.config.schema import FisherConfig
 from sim.core.errors import InputError
 from sim.models.anatomy import place_of

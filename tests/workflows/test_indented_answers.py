@@ -3,7 +3,7 @@
 import pytest
 
 import sim
-from sim.workflows.serve.protocol import Verdict
+from sim.workflows.serve.protocol import FeedbackBody
 from tests.support.logs import LOCAL, write_lines
 
 BODY = "    ada = 1\n    return ada"
@@ -23,9 +23,9 @@ def test_a_log_teaches_it_as_written_and_a_reply_without_it_is_no_fix(models, tm
 
 @pytest.mark.parametrize(("sent", "kept"), [(f"\n{BODY}\n", BODY), ("    ada \n", "ada")])
 def test_a_servers_client_can_send_it_as_a_correction(sent, kept):
-    assert Verdict(id="chatcmpl-a-1", answer=sent).answer == kept
+    assert FeedbackBody(id="chatcmpl-a-1", answer=sent).answer == kept
 
 
 def test_a_blank_correction_is_refused():
     with pytest.raises(ValueError, match="it is blank"):
-        Verdict(id="chatcmpl-a-1", answer=" \n\t ")
+        FeedbackBody(id="chatcmpl-a-1", answer=" \n\t ")

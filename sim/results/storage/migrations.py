@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # Checking a config imports this module, and should not wait 
     import pandas as pd
     from torch import Tensor
 
-    from cluster.snapshot import Snapshot
+    from cluster.training.snapshot import Snapshot
 
 FORMAT = 4
 ADDED_IN_FORMAT_2 = ("nfr",)
@@ -129,7 +129,7 @@ def current_held_out(rows: "pd.DataFrame") -> "pd.DataFrame":
 
 def read_snapshot(file: Path) -> "Snapshot":
     """Read the version that is stored as `file`, or as an earlier format had it. Its tree has a `head`."""
-    from cluster.snapshot import DamagedError, Snapshot
+    from cluster.training.snapshot import DamagedError, Snapshot
 
     if not file.exists():  # Up to format 3, a server and `pretrain` kept a folder for each version.
         snapshot = _read_state_folder(file.with_suffix(""))
@@ -144,7 +144,7 @@ def read_snapshot(file: Path) -> "Snapshot":
 
 def move_trial_checkpoint(directory: Path) -> None:
     """Move the checkpoint of a sweep's trial of formats 1 to 3 to where any run keeps it."""
-    from cluster.snapshot import DamagedError, read_tensors
+    from cluster.training.snapshot import DamagedError, read_tensors
 
     file, folder = directory / "checkpoint.safetensors", directory / CHECKPOINTS
     if not file.exists():
@@ -169,7 +169,7 @@ def faults_of_checkpoint(fingerprints: Mapping[str, Any], episode: int) -> list[
 
 
 def _read_state_folder(folder: Path) -> "Snapshot":
-    from cluster.snapshot import Snapshot, read_tensors
+    from cluster.training.snapshot import Snapshot, read_tensors
 
     tree = json.loads((folder / "state.json").read_text())["state"]
     return Snapshot(tree, read_tensors(folder / "state.safetensors"), Folder(folder))
@@ -177,7 +177,7 @@ def _read_state_folder(folder: Path) -> "Snapshot":
 
 def _read_checkpoint(file: Path) -> "Snapshot":
     """Read a checkpoint of formats 1 to 3, which is in the folder `checkpoints` of its run."""
-    from cluster.snapshot import Snapshot, read_tensors
+    from cluster.training.snapshot import Snapshot, read_tensors
 
     tensors = read_tensors(file)
     head = _checkpoint_head(tensors)
@@ -202,7 +202,7 @@ def _read_checkpoint(file: Path) -> "Snapshot":
 
 
 def _checkpoint_head(tensors: Mapping[str, "Tensor"]) -> dict[str, Any]:
-    from cluster.snapshot import DamagedError
+    from cluster.training.snapshot import DamagedError
 
     if "checkpoint.json" not in tensors:
         raise DamagedError("is damaged")

@@ -14,8 +14,8 @@ from sim.runtime.deployment.gate import GateResult
 from sim.runtime.deployment.inbox import Inbox
 from sim.runtime.deployment.schedule import Backlog, Pending, Schedule, ids_of
 from sim.runtime.deployment.update import GatedUpdate
-from sim.runtime.store import Lineage
-from sim.runtime.version import Version
+from sim.runtime.versions.store import Lineage
+from sim.runtime.versions.version import Version
 from sim.scorers.base import Case
 from strategies import Answer, Feedback, Query
 from strategies.feedback import interpret

@@ -6,7 +6,7 @@ from math import ceil
 
 from sim.config.schema import GateConfig
 from sim.core.samples import Sample
-from sim.runtime.version import Version
+from sim.runtime.versions.version import Version
 
 ALWAYS_ENOUGH = 200
 DIVERGED = "training diverged"

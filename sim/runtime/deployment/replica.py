@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sim.core.samples import Sample, Unfinished, query_key
 from sim.runtime.requests import Completion, QueryRequest
-from sim.runtime.version import Version
+from sim.runtime.versions.version import Version
 from strategies import Answer, Query
 
 

@@ -9,7 +9,7 @@ from cluster.ranks import trained_weights
 from sim.runtime.deployment.bisection import passing_part
 from sim.runtime.deployment.gate import DIVERGED, Gate, GateResult
 from sim.runtime.deployment.schedule import Pending, Row, episode_of
-from sim.runtime.version import Version
+from sim.runtime.versions.version import Version
 
 Rows = frozenset[Row]
 NO_UPDATE = Update(steps=0, moved=False, seconds=0.0, tokens=0, diagnostics={})

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import GenerationConfig, GPT2DoubleHeadsModel
 
-from cluster.passes import MOST_PADDING
+from cluster.training.passes import MOST_PADDING
 from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.core.errors import InputError
 from sim.models import lora

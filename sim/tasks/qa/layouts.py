@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import (
@@ -23,10 +23,6 @@ from sim.data.json_rows import Number
 from sim.data.rows import Record as Row
 from sim.data.rows import check_texts, parse_records
 from sim.scorers.normalise import normalise
-
-from dataclasses import dataclass
-
-from sim.core.samples import Sample
 
 
 @dataclass(frozen=True)

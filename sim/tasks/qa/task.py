@@ -25,8 +25,7 @@ from sim.tasks import reading
 from sim.tasks.qa import generated
 from sim.tasks.qa.fitting import fit_beginnings, fit_window
 from sim.tasks.qa.hotpot import fit_paragraphs
-from sim.tasks.qa.layouts import renaming, to_records
-from sim.tasks.qa.layouts import Record
+from sim.tasks.qa.layouts import Record, renaming, to_records
 from sim.tasks.writing import SHORT_ANSWER, WritingTask
 from strategies import Query
 from strategies.texts import digest as text_digest

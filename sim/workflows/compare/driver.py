@@ -30,7 +30,7 @@ from sim.results.storage.directory import (
 from sim.results.storage.migrations import FORMAT
 from sim.results.storage.sweep_state import Report
 from sim.results.writer import write_config, write_json
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.session import on_cluster
 from sim.runtime.startup import trains_weights

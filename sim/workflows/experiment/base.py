@@ -15,7 +15,7 @@ from sim.results.storage.directory import SUMMARY, move_aside
 from sim.results.storage.space import Point
 from sim.results.storage.sweep_state import Report
 from sim.results.writer import RunWriter
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.observer import Observer, Silent
 from sim.runtime.resuming import has_checkpoint
 

@@ -16,15 +16,15 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from cluster import patching
 from cluster.config import ClusterConfig
 from cluster.folders import Folder
-from cluster.placement import Placement, ResourceRequest, fit
+from cluster.on_ray.placement import Placement, ResourceRequest, fit
+from cluster.process import patching
 from cluster.shipping import Shelf, pinned_to
 from sim.core.errors import RunError
 from sim.results.storage.sweep_state import Report
 from sim.runtime.actors import ActorGroup, LocalActors
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.ray_actors import RayActors
 from sim.runtime.startup import trains_weights
 from sim.workflows.experiment.base import Experiment, Job, Outcome

@@ -10,7 +10,7 @@ from cluster.handles import Handle
 from cluster.launch import open_ranks
 from cluster.rank import Rank
 from cluster.ranks import start_training
-from cluster.trainer import TrainerSpec
+from cluster.training.trainer import TrainerSpec
 from sim.config.schema import Config
 from sim.core.errors import InputError, RunError
 from sim.core.files import DRAFT, write_whole
@@ -22,11 +22,11 @@ from sim.results.fisher import FACTS, SETTLING_COLUMNS, Fisher
 from sim.results.storage.directory import new_directory
 from sim.results.storage.fisher_file import FILE, Label, fingerprint_of, write_fisher
 from sim.results.writer import write_config, write_json
-from sim.runtime.assets import RunAssets
-from sim.runtime.memory import explain
+from sim.runtime.inputs.assets import RunAssets
+from sim.runtime.inputs.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.session import on_cluster
-from sim.runtime.version import Version
+from sim.runtime.versions.version import Version
 from sim.tasks.base import Task
 from sim.workflows.fisher.settling import GrowingFisher, doublings
 from sim.workflows.fisher.tables import analyse

@@ -11,7 +11,7 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.results.run import Run
 from sim.results.storage.directory import CLAIM, SUMMARY
 from sim.results.storage.migrations import cached_model_of_server, changed_data_of_server
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 from sim.workflows.serve.settings import keeps_inputs
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from cluster.errors import ProcessDiedError, TrainingError
-from cluster.importing import import_at_once
+from cluster.process.importing import import_at_once
 from sim.config.schema import Config
 from sim.core.errors import RunError
 from sim.report.status_page import Heading
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.actors import ActorGroup
-from sim.runtime.memory import explain
+from sim.runtime.inputs.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.session import plan_actors
 from sim.runtime.startup import trains_weights

@@ -20,9 +20,9 @@ from sim.results.storage.directory import CLAIM, VERSIONS
 from sim.results.storage.migrations import current_events
 from sim.results.writer import as_yaml, write_config
 from sim.runtime.actors import ActorGroup
-from sim.runtime.assets import RunAssets
 from sim.runtime.deployment.coordinator import Release, ancestors
 from sim.runtime.deployment.schedule import MOST_WAITING, ids_of
+from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.observer import Observer
 from sim.runtime.requests import (
     FeedbackRequest,
@@ -36,7 +36,7 @@ from sim.runtime.requests import (
 )
 from sim.runtime.server import Server
 from sim.runtime.startup import start_deployment
-from sim.runtime.store import VersionStore, episode_name
+from sim.runtime.versions.store import VersionStore, episode_name
 from sim.workflows.serve.event_log import EventLog
 from sim.workflows.serve.retention import versions_to_keep
 from sim.workflows.serve.review import freed_by, resent, retrying

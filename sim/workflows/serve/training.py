@@ -11,12 +11,12 @@ from cluster.errors import ProcessDiedError
 from cluster.folders import Folder
 from cluster.rank import Rank, SavedResponder
 from cluster.ranks import start_training
-from cluster.snapshot import DamagedError
-from cluster.trainer import TrainerSpec
+from cluster.training.snapshot import DamagedError
+from cluster.training.trainer import TrainerSpec
 from sim.core.errors import InputError
 from sim.runtime.actors import ActorGroup
 from sim.runtime.server import Server
-from sim.runtime.store import StoredVersion, VersionStore, episode_name
+from sim.runtime.versions.store import StoredVersion, VersionStore, episode_name
 
 CHECK_SECONDS = 0.05
 

@@ -33,7 +33,7 @@ from sim.results.storage.sweep_state import (
     trial_directory,
 )
 from sim.results.writer import as_yaml, write_config, write_json
-from sim.runtime.assets import RunAssets
+from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.session import on_cluster
 from sim.runtime.startup import trains_weights

@@ -1,0 +1,1 @@
+"""What updates, runs and sweeps cost in time and memory."""

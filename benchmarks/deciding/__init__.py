@@ -1,0 +1,1 @@
+"""How good the advice on a log is."""

@@ -1,0 +1,1 @@
+"""The GPU's path, against plain torch."""

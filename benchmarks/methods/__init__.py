@@ -1,0 +1,1 @@
+"""Measurements of single strategies and scorers."""

@@ -1,0 +1,1 @@
+"""The live server: its throughput, and what it learns from wrong feedback."""

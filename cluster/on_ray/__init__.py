@@ -1,0 +1,1 @@
+"""Reaching Ray, and placing and calling actors on it."""

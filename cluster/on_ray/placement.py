@@ -1,0 +1,149 @@
+"""Fitting runs onto the cluster's CPUs and GPUs."""
+
+import os
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from cluster.config import MOST_AUTOMATIC_THREADS, ClusterConfig
+from cluster.errors import CapacityError
+from cluster.on_ray.autoscaler import has_autoscaler, scale_up, wait_for
+from cluster.on_ray.devices import gpu_nodes, uses_gpus
+from cluster.process.environment import worker_secrets, worker_variables
+
+SERVER_GPU_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class ResourceRequest:
+    """The resources of one run: a bundle for each rank.
+
+    The server shares the first, since they take turns.
+    """
+
+    workers: int
+    threads: int
+    on_gpu: bool
+    wait_seconds: float
+    variables: dict[str, str] = field(default_factory=worker_variables)
+    """The command's own environment variables that its actors get."""
+    secrets: dict[str, str] = field(default_factory=worker_secrets, repr=False)
+
+    @property
+    def bundles(self) -> list[dict[str, float]]:
+        return [{"CPU": self.threads} | ({"GPU": 1} if self.on_gpu else {}) for _ in range(self.workers)]
+
+
+def grow_for(config: ClusterConfig, runs: int, announce: Callable[[str], None]) -> None:
+    """Have the cluster's autoscaler, if it has one, add the nodes for `runs` at once, and wait for them."""
+    if not has_autoscaler():
+        return
+    threads = config.threads or 1
+    runs = min(runs, config.max_cores // (threads * config.workers)) if config.max_cores else runs
+
+    def ask_for(on_gpu: bool) -> None:
+        request = ResourceRequest(config.workers, threads, on_gpu, config.wait_seconds)
+        scale_up(request.bundles, runs, announce)
+
+    if config.device != "cpu":
+        ask_for(on_gpu=True)
+    if not uses_gpus(config.device):
+        if config.device == "auto" and not gpu_nodes():
+            announce(
+                "Running on the CPU, since the autoscaler added no GPU. cluster.device=cpu saves that wait."
+            )
+        ask_for(on_gpu=False)
+
+
+def fit(config: ClusterConfig, runs: int = 1) -> tuple[ResourceRequest, int]:
+    """Return what each run takes, and how many of `runs` to hold at once."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cpus = int(sum(node.get("CPU", 0) for node in nodes))
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    on_gpu = uses_gpus(config.device)
+
+    def room(threads: int) -> int:
+        """Return how many runs the nodes hold, if idle."""
+        ranks = [min(node.get("CPU", 0) // threads, node.get("GPU", 0) if on_gpu else cpus) for node in nodes]
+        return int(sum(ranks)) // config.workers
+
+    threads = config.threads or 1
+    per_rank = f"{threads} CPU cores" if threads > 1 else "1 CPU core"
+    if on_gpu:
+        per_rank += " and a GPU"
+    need = f"cluster.workers={config.workers} needs {per_rank} for each rank"
+    lower = "Lower cluster.workers or cluster.threads" if threads > 1 else "Lower cluster.workers"
+    if not room(threads):
+        raise CapacityError(
+            f"{need}, but the cluster has {cpus} CPU cores and {gpus} GPUs. {lower}, or add nodes."
+        )
+    allowed = config.max_cores or cpus
+    if config.workers * threads > allowed:
+        raise CapacityError(f"{need}, but cluster.max_cores={allowed}. {lower}, or raise that.")
+    free = ray.available_resources()
+    free_cpus = min(int(free.get("CPU", 0)), allowed)
+    free_ranks = min(free_cpus // threads, int(free.get("GPU", 0)) if on_gpu else cpus)
+    at_once = max(1, min(runs, room(threads), free_ranks // config.workers))
+    if config.threads is None:
+        most = min(MOST_AUTOMATIC_THREADS, free_cpus // (at_once * config.workers))
+        threads = max((count for count in range(1, most + 1) if room(count) >= at_once), default=1)
+    return ResourceRequest(config.workers, threads, on_gpu, config.wait_seconds), at_once
+
+
+class Placement:
+    """A run's reserved share of the cluster. Releasing it ends its actors."""
+
+    def __init__(self, request: ResourceRequest, purpose: str, group: Any = None) -> None:
+        """Reserve the bundles, or take `group`, a placement group that already holds `request.bundles`."""
+        self.request = request
+        self.purpose = purpose
+        self.name = f"{purpose}-{uuid.uuid4().hex[:6]}"
+        self._group = group or placement_group(request.bundles, strategy="PACK", name=self.name)
+        if not wait_for([self._group], request.wait_seconds):
+            self.release()
+            raise CapacityError(
+                f"The cluster is busy: {request.workers} × {request.bundles[0]} did not come free within "
+                f"cluster.wait_seconds={request.wait_seconds:g}."
+            )
+
+    def start_rank(self, kind: type, rank: int, *arguments: Any) -> Any:
+        """Start a trainer rank in its own bundle, and return its actor."""
+        return self._start(
+            kind, arguments, f"rank-{rank}", bundle=rank, cpus=self.request.threads, gpus=1 - SERVER_GPU_SHARE
+        )
+
+    def start_server(self, kind: type, *arguments: Any) -> Any:
+        """Start the server, which shares the first rank's bundle, and return its actor."""
+        return self._start(kind, arguments, "server", gpus=SERVER_GPU_SHARE)
+
+    def start_simulator(self, kind: type) -> Any:
+        """Start the simulator, which reserves no CPU or GPU, and return its actor."""
+        return self._start(kind, (), "simulator")
+
+    def release(self) -> None:
+        remove_placement_group(self._group)
+
+    def _start(
+        self,
+        kind: type,
+        arguments: tuple[Any, ...],
+        role: str,
+        bundle: int = 0,
+        cpus: int = 0,
+        gpus: float = 0,
+    ) -> Any:
+        options = {
+            "name": f"{self.name}/{role}",
+            "num_cpus": cpus,
+            "num_gpus": gpus if self.request.on_gpu else 0,
+            "runtime_env": {"env_vars": self.request.variables},
+            "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, bundle),
+        }
+        actor = ray.remote(kind).options(**options).remote(*arguments)
+        actor.__ray_call__.remote(lambda _, secrets: os.environ.update(secrets), self.request.secrets)
+        return actor

@@ -1,0 +1,1 @@
+"""Setting up and watching the process that computes: its threads, memory and imports."""

@@ -1,0 +1,1 @@
+"""One rank's training: the loop, the learner that strategies see, the ZeRO engine, and their saved state."""

@@ -1,0 +1,1 @@
+"""A model's versions: answering with one, storing it, exporting it and starting from it."""

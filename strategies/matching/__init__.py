@@ -1,0 +1,1 @@
+"""Telling whether two questions ask the same thing, as `memory` must."""
