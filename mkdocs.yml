@@ -20,7 +20,7 @@ plugins:
         python:
           options:
             {heading_level: 3, members_order: source, separate_signature: true, show_root_heading: true,
-             show_signature_annotations: true, show_source: false}
+             show_signature_annotations: true, show_source: false, preload_modules: [strategies]}
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
