@@ -250,8 +250,8 @@ def interleave(sources: Mapping[Any, Sequence[Sample]], kind: Kind | None = None
 
     Example:
         >>> sources = {"faq": [Sample("a"), Sample("b")], "tickets": [Sample("c")]}
-        >>> [sample.question for sample in interleave(sources)]
-        ['a', 'c', 'b']
+        >>> " ".join(sample.question for sample in interleave(sources))
+        'a c b'
     """
     lists = [[sample for sample in samples if kind in (None, sample.kind)] for samples in sources.values()]
     return by_turns(lists)
