@@ -215,7 +215,7 @@ class Rank:
         """Return the Fisher of the present weights, on `rows`."""
         with self._working():
             learner = self.trainer.learner
-            return self._whole(learner.fisher(learner.admit(rows))._shard)
+            return self._whole(learner.fisher(learner.register_labels(rows))._shard)
 
     def snapshot(self, folder: Folder, only: Container[str] | None = None) -> Snapshot:
         """Return the parts' state and the learner's, or `only` some of that. The shards go into `folder`."""

@@ -94,7 +94,7 @@ def main():
     write_data(given.folder / "data.csv")
     print("| Run | Weights | A rank | The server |\n|---|---:|---:|---:|")
     for number, (kind, (settings, sizes)) in enumerate(KINDS.items()):
-        for size in (each for each in sizes if each in (given.sizes or sizes)):
+        for size in (size for size in sizes if size in (given.sizes or sizes)):
             config, file = (
                 config_of(given.folder, size, settings),
                 given.folder / f"case-{number}-{size}.json",

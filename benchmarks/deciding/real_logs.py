@@ -77,15 +77,15 @@ def write_qa_log(data, out):
     """Questions of SQuAD, which those of Natural Questions replace over time. Half have their answer."""
     task, rng = task_of(validated([Layer({"model": {"name": "google-t5/t5-small"}})])), Random(0)
     old, new = (
-        rng.sample([each for each in read_source(task, str(data / name)) if len(each.context) < 800], QA_ROWS)
+        rng.sample([row for row in read_source(task, str(data / name)) if len(row.context) < 800], QA_ROWS)
         for name in ("squad1/dev-v1.1.json.gz", "mrqa/NaturalQuestionsShort.jsonl.gz")
     )
     samples = [
         (new if rng.random() < 2 * number / QA_ROWS - 0.3 else old)[number] for number in range(QA_ROWS)
     ]
     rows = [
-        (moment(number), each.question, each.context, each.answers[0] if rng.random() < 0.5 else "")
-        for number, each in enumerate(samples)
+        (moment(number), sample.question, sample.context, sample.answers[0] if rng.random() < 0.5 else "")
+        for number, sample in enumerate(samples)
     ]
     pd.DataFrame(rows, columns=["Time", "Question", "Context", "Answer"]).to_csv(out / "qa.csv", index=False)
 

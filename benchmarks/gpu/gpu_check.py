@@ -50,7 +50,9 @@ def responder_states(models, on_gpu):
         for name, scenario in RESPONDING.items():
             train(ranks, scenario, scenario.task(models), 2)
             ((_, state),) = ranks.call(Rank.responders)
-            numbers = [each.flatten().double() for each in state.tensors.values() if each.is_floating_point()]
+            numbers = [
+                tensor.flatten().double() for tensor in state.tensors.values() if tensor.is_floating_point()
+            ]
             found[name] = torch.cat([*numbers, torch.tensor([state.tree.get("threshold", 0.0)])]).numpy()
     return found
 
@@ -66,7 +68,7 @@ def check(models, on_gpu, names):
             for precision in scenario.precisions:
                 task, tolerance = scenario.task(models, precision=precision), TOLERANCES[precision]
                 initial = {
-                    key: each.detach() for key, each in trainable(task.pretrained.load_model()).items()
+                    key: tensor.detach() for key, tensor in trainable(task.pretrained.load_model()).items()
                 }
                 for stage in scenario.stages:
                     saving = dict.fromkeys(("offload_optimizer", "activation_checkpointing"), stage == 2)

@@ -73,7 +73,7 @@ class InferenceLearner:
 
     def encode(self, query: Query, reply: str) -> Example:
         row = self.task.example(query, [reply])
-        return self.admit([row])[0] if row.is_trainable else row
+        return self.register_labels([row])[0] if row.is_trainable else row
 
     def sample(self, queries: Sequence[Query], count: int = 1, temperature: float = 1.0) -> list[list[str]]:
         if count < 1 or not temperature >= 0:
@@ -147,7 +147,7 @@ class InferenceLearner:
 
         return self._on_base_model(rows, of_pass)
 
-    def admit(self, rows: Sequence[Example]) -> Sequence[Example]:
+    def register_labels(self, rows: Sequence[Example]) -> Sequence[Example]:
         """Let the model under training know what this feedback names. Here there is none."""
         return rows
 

@@ -189,7 +189,7 @@ class ZeroLearner(InferenceLearner):
         self.engine.publish()
         self.writes += 1
 
-    def admit(self, rows: Sequence[Example]) -> Sequence[Example]:
+    def register_labels(self, rows: Sequence[Example]) -> Sequence[Example]:
         return self.task.pretrained.register_labels(self.model, rows)
 
     def state(self) -> dict[str, Any]:

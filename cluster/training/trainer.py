@@ -57,7 +57,7 @@ class Trainer:
             if spec.trains_weights or spec.holds_weights
             else InferenceLearner(spec.task, spec.update, spec.cluster, on_gpu)
         )
-        self._upstream = self._admit(spec.upstream)
+        self._upstream = self._register_labels(spec.upstream)
         self.parts = self.new_parts()
 
     def new_parts(self) -> dict[str, Strategy]:
@@ -86,8 +86,8 @@ class Trainer:
         learner.begin_update(keeps_previous=any(part.asks_previous_model for part in self.parts.values()))
         episode = replace(
             episode,
-            errors=self._admit([row for row in episode.errors if row.is_trainable]),
-            successes=self._admit([row for row in episode.successes if row.is_trainable]),
+            errors=self._register_labels([row for row in episode.errors if row.is_trainable]),
+            successes=self._register_labels([row for row in episode.successes if row.is_trainable]),
             untrainable=[row for row in episode.errors if not row.is_trainable],
         )
         self._seed_parts(episode.number)
@@ -114,8 +114,8 @@ class Trainer:
             expect(responder, Responder | None, name, "policy", "a Responder, or None")
         return [responder for responder in found.values() if responder is not None]
 
-    def _admit(self, rows: Sequence[Example]) -> Sequence[Example]:
-        return self.learner.admit(rows) if self.spec.trains_weights else rows
+    def _register_labels(self, rows: Sequence[Example]) -> Sequence[Example]:
+        return self.learner.register_labels(rows) if self.spec.trains_weights else rows
 
     def _train(self, rows: Sequence[Example], episode: Episode) -> Iterator[float]:
         order, epochs = Random(f"{self.spec.seed}/order/{episode.number}"), self.spec.update.epochs

@@ -6,7 +6,7 @@ from argparse import Namespace
 from sim.commands.terminal import Terminal
 from sim.resolve.load import load_config
 from sim.results.storage.changes import inherited_settings
-from sim.results.storage.directory import CLAIM
+from sim.results.storage.directory import CONFIG_FILE
 
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
@@ -16,7 +16,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     from sim.workflows.pretrain import pretrain  # Bad input need not wait for its imports.
 
     model = pretrain(config, arguments.out, arguments.resume, terminal)
-    command = ["evolvesim", "run", "--config", str(model.parent / CLAIM), f"model.name={model}"]
+    command = ["evolvesim", "run", "--config", str(model.parent / CONFIG_FILE), f"model.name={model}"]
     if config.data.corpus == "generated":
         command.append("data.corpus=generated")
     terminal.note(f"Model: {model}\nSimulate it: {shlex.join(command)}")

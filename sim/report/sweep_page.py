@@ -20,7 +20,7 @@ from sim.results.advice.tables import show_logged
 from sim.results.decision.on_trials import best, on_front, ranked
 from sim.results.decision.optuna_study import importance
 from sim.results.decision.rule import Standing
-from sim.results.storage.directory import CLAIM, slug
+from sim.results.storage.directory import CONFIG_FILE, slug
 from sim.results.storage.space import Choice, Range
 from sim.results.storage.sweep_state import SweepState, Trial
 from sim.results.sweep import Sweep
@@ -38,7 +38,7 @@ LONGEST_LABEL = 18
 
 def sweep_content(sweep: Sweep) -> dict[str, Any]:
     """Return the variables of the template of a sweep's page."""
-    state, config = sweep._state, read_yaml(sweep.path / CLAIM, "config")
+    state, config = sweep._state, read_yaml(sweep.path / CONFIG_FILE, "config")
     keys, chosen = list(state.space.dimensions), best(state)
     strategy = "strategies" if "strategy" in keys else slug(config["strategy"])
     model = "" if "model.name" in keys else f" on {config['model']['name']}"

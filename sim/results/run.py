@@ -15,7 +15,7 @@ from sim.core.files import cache_path
 from sim.metrics import frontier
 from sim.metrics.by_label import by_label
 from sim.metrics.scorecard import Scorecard
-from sim.results.storage.directory import CLAIM, LATER_QUERIES, MODEL, SOURCES, SUMMARY, Saved
+from sim.results.storage.directory import CONFIG_FILE, LATER_QUERIES, MODEL, SOURCES, SUMMARY, Saved
 from sim.results.storage.migrations import current_held_out, current_run, current_updates, read_versioned
 from sim.results.storage.summary import Summary
 
@@ -64,9 +64,9 @@ class Run(Saved):
     def config(self) -> dict[str, Any]:
         """Its settings, as in `config.yaml`."""
         try:
-            return yaml.safe_load((self.path / CLAIM).read_text(encoding="utf-8"))
+            return yaml.safe_load((self.path / CONFIG_FILE).read_text(encoding="utf-8"))
         except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-            raise InputError(f"Cannot read {self.path / CLAIM}: {error}") from error
+            raise InputError(f"Cannot read {self.path / CONFIG_FILE}: {error}") from error
 
     @property
     def base_model(self) -> str:

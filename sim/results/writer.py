@@ -24,7 +24,7 @@ from sim.metrics.scorecard import Metrics, Scorecard
 from sim.results.advice.model_card import write_model_card
 from sim.results.run import Run
 from sim.results.storage.directory import (
-    CLAIM,
+    CONFIG_FILE,
     ERROR_LOG,
     GROWING,
     LATER_QUERIES,
@@ -50,7 +50,7 @@ def as_yaml(settings: Mapping[str, Any]) -> str:
 
 
 def write_config(directory: Path, config: Config) -> None:
-    write_whole(directory / CLAIM, as_yaml(config.model_dump(mode="json")).encode())
+    write_whole(directory / CONFIG_FILE, as_yaml(config.model_dump(mode="json")).encode())
 
 
 def write_json(path: Path, content: Any) -> None:

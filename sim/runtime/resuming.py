@@ -9,7 +9,7 @@ from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, Config
 from sim.core.errors import InputError
 from sim.resolve.load import load_config
 from sim.results.storage.changes import changed_settings, inherited_settings
-from sim.results.storage.directory import CHECKPOINTS, CLAIM, SUMMARY, alone_in, is_blank
+from sim.results.storage.directory import CHECKPOINTS, CONFIG_FILE, SUMMARY, alone_in, is_blank
 
 
 def config_of_run(
@@ -29,7 +29,7 @@ def saved_config(out: str | Path | None) -> Path | None:
     if out is None:
         raise InputError("--resume needs --out, the folder of the run.")
     directory = Path(out).expanduser().absolute()
-    file = directory / CLAIM
+    file = directory / CONFIG_FILE
     return file if (directory / SUMMARY).is_file() and file.is_file() and file.stat().st_size else None
 
 

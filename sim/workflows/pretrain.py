@@ -20,7 +20,7 @@ from sim.config.schema import Config
 from sim.core.errors import InputError, RunError
 from sim.resolve.components import blaming_input, task_of
 from sim.results.storage.changes import changed_inputs, changed_settings
-from sim.results.storage.directory import CLAIM, alone_in, new_directory
+from sim.results.storage.directory import CONFIG_FILE, alone_in, new_directory
 from sim.results.storage.migrations import FORMAT, read_versioned
 from sim.results.writer import write_config, write_json
 from sim.runtime.inputs.base_model import finetuning, save_trained
@@ -98,7 +98,7 @@ class _Job:
         """Take up the last checkpoint, or raise if the settings or the data are no longer the same."""
         directory = self._directory
         earlier = read_versioned(directory / RECORD)
-        saved = read_yaml(directory / CLAIM, "config")
+        saved = read_yaml(directory / CONFIG_FILE, "config")
         # A checkpoint is a file or, up to format 3, a folder.
         stored = [path for path in (directory / CHECKPOINTS).glob("step-*") if path.suffix in ("", SUFFIX)]
         self._done = max((int(path.stem.removeprefix("step-")) for path in stored), default=0)
@@ -106,7 +106,9 @@ class _Job:
         if self._done > self.steps:
             change = f"it has taken {self._done} steps, and these settings allow {self.steps}"
         if change:
-            raise InputError(f"Cannot resume {directory}: {change}. Its settings are in {directory / CLAIM}.")
+            raise InputError(
+                f"Cannot resume {directory}: {change}. Its settings are in {directory / CONFIG_FILE}."
+            )
         self.record = earlier
         try:
             self._snapshot = self._store.load(f"step-{self._done}").trainer if stored else None

@@ -14,7 +14,7 @@ from sim.results.run import Run
 from sim.results.storage.changes import changed_inputs
 from sim.results.storage.directory import (
     BESIDE,
-    CLAIM,
+    CONFIG_FILE,
     SUMMARY,
     alone_in,
     drop_checkpoints,
@@ -118,10 +118,10 @@ def _simulate(
             observer.stage("Building the pools")
             import_at_once("sim.models.loading")
             assets = RunAssets(resolved, corpus, for_many_runs=False)
-            assets.admit(resolved, is_new=writer is not None and not has_checkpoint(directory))
+            assets.add_run(resolved, is_new=writer is not None and not has_checkpoint(directory))
             other = ResolvedConfig(beside) if beside else None
             if other:
-                assets.admit(other)
+                assets.add_run(other)
             assets.report(observer)
             if writer:
                 job = Job("run", resolved, assets, directory, observer, keeps_model=True, writer=writer)
@@ -183,4 +183,4 @@ def _save_budget(run: Run, budget: float) -> None:
     saved = run.config.get("compare", {})
     if budget != CompareConfig(**saved).budget:
         settings = run.config | {"compare": saved | {"budget": budget}}
-        write_whole(run.path / CLAIM, as_yaml(settings).encode())
+        write_whole(run.path / CONFIG_FILE, as_yaml(settings).encode())

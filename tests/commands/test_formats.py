@@ -55,7 +55,7 @@ def test_a_fisher_is_accepted_for_its_model(stored):
     config = load_config(stored / "fisher/config.yaml", settings)
     resolved = ResolvedConfig(config)
     assets = RunAssets(resolved, resolved.read_corpus())
-    assets.admit(resolved)
+    assets.add_run(resolved)
     assert [label.samples for label in resolved.fisher_labels.values()] == [4]
     assert not any("other examples" in warning for warning in assets.warnings)
 

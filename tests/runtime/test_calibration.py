@@ -16,7 +16,7 @@ UNSUPPORTED = "The data cannot support params.guarded.budget=3"
 
 def start_warnings(config):
     assets = assets_of(config)
-    assets.admit(ResolvedConfig(config))
+    assets.add_run(ResolvedConfig(config))
     return [warning for warning in assets.start_warnings if "cannot support" in warning]
 
 

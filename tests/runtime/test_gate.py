@@ -57,7 +57,7 @@ def test_a_gate_of_the_least_size_sees_its_budget(budget):
 def admitted(is_new=True, **settings):
     config = load_config("demo", {"data.pool_size": 80, "gate.budget": 5} | settings)
     assets = assets_of(config)
-    assets.admit(ResolvedConfig(config), is_new)
+    assets.add_run(ResolvedConfig(config), is_new)
     return assets
 
 

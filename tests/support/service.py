@@ -60,7 +60,7 @@ def service(directory, run=None, settings=None, config=None):
         directory.mkdir()
     resolved = ResolvedConfig(checked, is_serving=True)
     assets = server_assets(checked, None if keeps_inputs(directory) else resolved.read_corpus(), directory)
-    assets.admit(resolved)
+    assets.add_run(resolved)
     with LocalActors(1, False) as actors:
         own = Service(resolved, assets, actors, directory, Observer())
         try:

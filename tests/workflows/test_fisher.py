@@ -91,24 +91,24 @@ def test_a_file_may_hold_tensors_that_are_not_trained(saved, task):
 
 def test_a_file_of_another_model_is_refused_but_not_one_of_a_copy(saved, models, tmp_path):
     resolved = saved()
-    assets_for(shutil.copytree(models / "t5", tmp_path / "moved"), "model.dropout=0.3").admit(resolved)
+    assets_for(shutil.copytree(models / "t5", tmp_path / "moved"), "model.dropout=0.3").add_run(resolved)
     with pytest.raises(InputError, match=f"another model: {models / 't5'} .*, not {models / 'bart'}"):
-        assets_for(models / "bart").admit(resolved)
+        assets_for(models / "bart").add_run(resolved)
     adapted = load_config("demo", "model.lora.rank=2").model
     resolved.config = resolved.config.model_copy(update={"model": adapted})
     with pytest.raises(InputError, match=r"other settings under model\.lora"):
-        assets_for(models / "t5").admit(resolved)
+        assets_for(models / "t5").add_run(resolved)
 
 
 def test_another_scale_is_refused_and_other_examples_bring_a_warning(saved, models):
     assets, resolved, twin = assets_for(models / "t5"), saved(), saved()
     for each in (resolved, twin):
-        assets.admit(each)
+        assets.add_run(each)
     assert sum("is from other examples" in warning for warning in assets.warnings) == 1
     assert resolved.fisher_files == twin.fisher_files
     summed = resolved.config.model_copy(update={"update": ADAMW.model_copy(update={"reduction": "sum"})})
     with pytest.raises(InputError, match="reduction=mean, which has another scale"):
-        assets.admit(ResolvedConfig(summed))
+        assets.add_run(ResolvedConfig(summed))
 
 
 @pytest.mark.parametrize(

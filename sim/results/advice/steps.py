@@ -13,7 +13,7 @@ from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import OnLog
 from sim.results.decision.rule import Decision, Verdict
 from sim.results.run import Run
-from sim.results.storage.directory import CLAIM, MODEL
+from sim.results.storage.directory import CONFIG_FILE, MODEL
 
 ENOUGH_SEEDS = 3
 USUAL_STRATEGIES = ("finetune", "er")
@@ -62,13 +62,13 @@ def _use(row: Measured, comparison: Comparison | None) -> Iterator[Step]:
     elif (run.path / MODEL).is_dir():
         yield from ask(run)
     elif not _holds_out(run):
-        again = _command("run", "--config", run.path / CLAIM)
+        again = _command("run", "--config", run.path / CONFIG_FILE)
         yield Step(f"This run of {row.label} kept no model. To make one:", again)
 
 
 def _train_on_the_whole_log(decision: Decision[Measured]) -> Iterator[Step]:
     row, run = decision.row, decision.row.runs[0]
-    whole = _command("run", "--config", run.path / CLAIM, "stream.part=all")
+    whole = _command("run", "--config", run.path / CONFIG_FILE, "stream.part=all")
     if not isinstance(row, OnLog):
         if _holds_out(run) and not row.loses_to_logged:
             yield Step("Its model has learned from only a part of the log. For one to ship:", whole)
@@ -98,7 +98,9 @@ def _improve(decision: Decision[Measured], comparison: Comparison | None) -> Ste
     has_space = len(parts) == 1 and parts[0].isidentifier() and find_spec(f"tune_spaces.{parts[0]}")
     space = parts[0] if has_space else "er"
     aim = "forget less" if row.overshoot(decision.budget) else "learn more"
-    config = (comparison or run).path / CLAIM  # A row's own config lacks the options of the other strategies.
+    config = (
+        comparison or run
+    ).path / CONFIG_FILE  # A row's own config lacks the options of the other strategies.
     search = _command("sweep", "--config", config, "--space", space, f"sweep.budget={decision.budget:g}")
     return Step(f"Search for settings of {space} that {aim}:", search)
 
@@ -109,12 +111,14 @@ def _against_luck(decision: Decision[Measured], comparison: Comparison | None) -
     if comparison:
         if len(comparison.seeds) < ENOUGH_SEEDS:
             folder = comparison.path
-            more = _command("compare", "--config", folder / CLAIM, "--seeds", ENOUGH_SEEDS, "--out", folder)
+            more = _command(
+                "compare", "--config", folder / CONFIG_FILE, "--seeds", ENOUGH_SEEDS, "--out", folder
+            )
             yield Step("Add seeds, to see how much is luck. The finished runs are kept:", more)
     elif len(rows) == 1 or any(len(row.runs) < ENOUGH_SEEDS for row in rows):
         tried = [row.runs[0].config["strategy"] for row in rows]
         strategies = ",".join(dict.fromkeys([*USUAL_STRATEGIES, *tried]))
-        config = rows[-1].runs[0].path / CLAIM  # A run that was made beside another comes first.
+        config = rows[-1].runs[0].path / CONFIG_FILE  # A run that was made beside another comes first.
         compare = _command("compare", "--config", config, "--strategies", strategies, "--seeds", ENOUGH_SEEDS)
         yield Step("Compare strategies over several seeds, to see how much is luck:", compare)
 

@@ -17,7 +17,7 @@ from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import OnLog
 from sim.results.decision.on_trials import decide_on_trials
 from sim.results.decision.rule import Decision, Standing, Verdict
-from sim.results.storage.directory import ADAPTER, CLAIM, MODEL
+from sim.results.storage.directory import ADAPTER, CONFIG_FILE, MODEL
 from sim.results.storage.sweep_state import SweepState
 from strategies.registry import BUILT_IN
 
@@ -229,7 +229,7 @@ def _what_it_stands_for(row: Measured, comparison: Comparison | None) -> Iterato
     sentence = f"{row.label} stands for {' and '.join(part.title for part in parts)}"
     settings = {}
     if comparison:
-        saved = read_yaml(comparison.path / CLAIM, "config")
+        saved = read_yaml(comparison.path / CONFIG_FILE, "config")
         settings = flatten(
             RowSettings(saved.get("by_strategy", {}), saved["compare"]["settings"]).for_row(row.label)
         )

@@ -8,7 +8,7 @@ from typing import Any
 from sim.config.data import is_source_list
 from sim.config.layers import Layer, flatten, nest, read_yaml
 from sim.config.schema import Config
-from sim.results.storage.directory import CLAIM
+from sim.results.storage.directory import CONFIG_FILE
 from sim.results.storage.fisher_file import FISHER_OPTION
 from sim.results.storage.migrations import earlier_defaults
 
@@ -36,7 +36,7 @@ FINGERPRINTS = {
 
 def inherited_settings(directory: str | Path | None) -> Layer:
     """Return the lowest layer of a command that goes on in `directory`, so that its pools and stream stay."""
-    file = Path(directory or "").expanduser() / CLAIM
+    file = Path(directory or "").expanduser() / CONFIG_FILE
     saved = flatten(read_yaml(file, "config")) if directory and file.is_file() else {}
     return Layer(nest(earlier_defaults(saved)))
 

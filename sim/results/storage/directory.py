@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from sim.core.errors import InputError
 from sim.core.files import DRAFT, flush
 
-CLAIM = "config.yaml"
+CONFIG_FILE = "config.yaml"
 LOG = "run.log"
 REPORT = "report.html"
 SUMMARY = "summary.json"
@@ -55,7 +55,9 @@ def new_directory(out: str | Path | None, name: str) -> Iterator[Path]:
         yield directory
     except (InputError, KeyboardInterrupt, SystemExit):
         files = list(directory.iterdir())
-        if all(file.name in (CLAIM, LOG, SUMMARY) for file in files):  # With more, there are results to keep.
+        if all(
+            file.name in (CONFIG_FILE, LOG, SUMMARY) for file in files
+        ):  # With more, there are results to keep.
             for file in files:
                 file.unlink()
             if not existed:
@@ -105,7 +107,7 @@ def is_blank(directory: Path) -> bool:
     """Tell whether it holds nothing but what a command leaves when it is killed at its very start."""
     if not directory.is_dir():
         return False
-    names = {file.name for file in directory.iterdir() if file.name != CLAIM or file.stat().st_size}
+    names = {file.name for file in directory.iterdir() if file.name != CONFIG_FILE or file.stat().st_size}
     return names <= {LOCK, LOG, SUMMARY + DRAFT}
 
 
@@ -138,7 +140,9 @@ def _take(directory: Path) -> bool:
         return False
     directory.mkdir(parents=True, exist_ok=True)
     try:
-        (directory / CLAIM).touch(exist_ok=False)  # Atomic, so only one of two racing processes gets it.
+        (directory / CONFIG_FILE).touch(
+            exist_ok=False
+        )  # Atomic, so only one of two racing processes gets it.
     except FileExistsError:
         return False
     return True

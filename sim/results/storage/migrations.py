@@ -18,7 +18,7 @@ from sim.core.files import SERVER_STATE, cache_path, private
 from sim.data.logs.events import Event, events_in, segments_of
 from sim.models.exports import FORMAT_1_POLICY
 from sim.results.storage.activity import teaches
-from sim.results.storage.directory import CHECKPOINTS, CLAIM, GROWING
+from sim.results.storage.directory import CHECKPOINTS, CONFIG_FILE, GROWING
 from sim.tasks.base import Task, scorecard_of
 from sim.tasks.builtin import TASKS
 from strategies import Kernel, Policy
@@ -82,7 +82,7 @@ def current_run(saved: dict[str, Any], directory: Path) -> dict[str, Any]:
 def _updated_at_end(directory: Path) -> bool:
     """Tell whether a run had several episodes, and its only update came after the last."""
     with suppress(OSError, ValueError, KeyError, TypeError, InputError):  # `Run` reports a damaged file.
-        episodes = read_yaml(directory / CLAIM, "config")["stream"]["episodes"]
+        episodes = read_yaml(directory / CONFIG_FILE, "config")["stream"]["episodes"]
         rows = (directory / "updates.jsonl").read_text().splitlines()
         return episodes > 1 and [json.loads(row)["episode"] for row in rows] == [episodes]
     return False

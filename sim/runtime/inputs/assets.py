@@ -120,8 +120,8 @@ class RunAssets:
         revision = self.input_fingerprints["model"]
         return ModelIdentity(name=model.name, revision=revision, task=task.name, lora=adapters)
 
-    def admit(self, resolved: ResolvedConfig, is_new: bool = True) -> None:
-        """Check that it can run here, and see that all runs share one copy of each Fisher file.
+    def add_run(self, resolved: ResolvedConfig, is_new: bool = True) -> None:
+        """Check that a run can go ahead here, and see that all runs share one copy of each Fisher file.
 
         A run that has begun keeps its gate, since its settings can no longer change.
         """

@@ -14,7 +14,7 @@ from sim.config.schema import TRAINED_WEIGHTS, Config
 from sim.core.errors import InputError
 from sim.core.files import SERVER_INPUTS, SERVER_MODEL, flush, private, write_whole
 from sim.data.pools import CALIBRATION, LATER, Pools, StreamPool
-from sim.results.storage.directory import CLAIM
+from sim.results.storage.directory import CONFIG_FILE
 from sim.results.storage.migrations import FORMAT, read_versioned
 from sim.tasks.base import Task
 
@@ -92,7 +92,10 @@ def replayed_server(config: Config) -> Path | None:
     if not (config.stream.served and Path(config.stream.served, SERVER_INPUTS).exists()):
         return None
     folder = Path(config.stream.served)
-    saved, wanted = flatten(read_yaml(folder / CLAIM, "config")), flatten(config.model_dump(mode="json"))
+    saved, wanted = (
+        flatten(read_yaml(folder / CONFIG_FILE, "config")),
+        flatten(config.model_dump(mode="json")),
+    )
     trained = tuple(f"model.{key}" for key in TRAINED_WEIGHTS)
     for key, value in wanted.items():
         is_shaping = key in SHAPING_KEYS or key.partition(".")[0] in (*SHAPING_SECTIONS, config.task)

@@ -20,7 +20,7 @@ from sim.results.evidence.logged import records_replies
 from sim.results.run import Run
 from sim.results.storage.changes import changed_inputs, changed_settings
 from sim.results.storage.directory import (
-    CLAIM,
+    CONFIG_FILE,
     SUMMARY,
     alone_in,
     drop_checkpoints,
@@ -102,7 +102,7 @@ def _jobs_left(plan: ComparisonPlan, directory: Path, observer: Observer) -> lis
     """Read the data, check every run against it, and return those that have yet to finish."""
     earlier = [Run(summary.parent) for summary in directory.glob(f"runs/*/*/{SUMMARY}")]
     if earlier:
-        saved = shared_settings(read_yaml(directory / CLAIM, "config"))
+        saved = shared_settings(read_yaml(directory / CONFIG_FILE, "config"))
         _refuse(directory, changed_settings(saved, plan.config))
     observer.stage("Reading the data")
     first = ResolvedConfig(plan.rows[0].config)
@@ -123,7 +123,7 @@ def _jobs_left(plan: ComparisonPlan, directory: Path, observer: Observer) -> lis
         for row in plan.rows
     ]
     for job in jobs:
-        assets.admit(job.resolved, is_new=not (job.directory / SUMMARY).exists())
+        assets.add_run(job.resolved, is_new=not (job.directory / SUMMARY).exists())
     if completed := next((run for run in earlier if run.completed), None):
         _refuse(directory, changed_inputs(completed.facts.fingerprints, assets.input_fingerprints))
     assets.report(observer)

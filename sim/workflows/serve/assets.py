@@ -9,7 +9,7 @@ from sim.config.schema import Config
 from sim.core.files import SERVER_STATE
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.run import Run
-from sim.results.storage.directory import CLAIM, SUMMARY
+from sim.results.storage.directory import CONFIG_FILE, SUMMARY
 from sim.results.storage.migrations import cached_model_of_server, changed_data_of_server
 from sim.runtime.inputs.assets import RunAssets
 from sim.workflows.serve.settings import keeps_inputs
@@ -34,7 +34,7 @@ def _rebuilt(config: Config, corpus: Any, directory: Path) -> RunAssets:
         model = config.model.model_copy(update={"name": str(trained), "revision": None})
         assets = _assets(config.model_copy(update={"model": model}), corpus)
     assets.start_warnings |= dict.fromkeys(changed_data_of_server(directory, assets.calibration_fingerprint))
-    if run := read_yaml(directory / CLAIM, "config")["start_from"]:
+    if run := read_yaml(directory / CONFIG_FILE, "config")["start_from"]:
         earlier = Run(run).strategies if Path(run, SUMMARY).exists() else config.strategy
         assets.inputs = replace(assets.inputs, earlier_strategies=earlier)
     return assets

@@ -12,7 +12,7 @@ from sim.core.files import DRAFT, SERVER_INPUTS, SERVER_MODEL, SERVER_STATE, mak
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.directory import (
     BASE_ANSWERS,
-    CLAIM,
+    CONFIG_FILE,
     LOCK,
     LOG,
     VERSIONS,
@@ -25,7 +25,7 @@ from sim.runtime.session import on_cluster
 from sim.workflows.serve.access import Access, Address, Keys
 from sim.workflows.serve.settings import keeps_inputs, new_config, resumed_config
 
-BEFORE_SERVING = {BASE_ANSWERS, CLAIM, LOCK, LOG, SERVER_INPUTS, SERVER_MODEL, VERSIONS}
+BEFORE_SERVING = {BASE_ANSWERS, CONFIG_FILE, LOCK, LOG, SERVER_INPUTS, SERVER_MODEL, VERSIONS}
 """All that a server can leave if it is killed while it starts, beside drafts."""
 
 
@@ -50,7 +50,7 @@ def run_server(
         if not resume:
             raise InputError(f"{earlier} is a server's folder. Add --resume, or give --out a new one.")
         config, needs_gate = resumed_config(earlier, start, overrides), False
-        observer.note(f"Going on with the settings in {earlier / CLAIM}.")
+        observer.note(f"Going on with the settings in {earlier / CONFIG_FILE}.")
     else:
         config, needs_gate = new_config(start, source, overrides)
     access = Access(address, *Keys.from_environment(), is_resumed=resume)

@@ -45,7 +45,7 @@ def serve(
             few = "" if is_default else ", since there are few calibration questions"
             observer.note(f"The gate is on, with gate.budget={config.gate.budget:g}{few}.")
         resolved = ResolvedConfig(config, is_serving=True)
-        assets.admit(resolved)
+        assets.add_run(resolved)
         for warning in assets.start_warnings:
             observer.warn(warning)
         if config.cluster.local:

@@ -16,7 +16,7 @@ from sim.core.wording import counted
 from sim.data.logs.events import Event
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.activity import Activity, Status, UpdateEntry
-from sim.results.storage.directory import CLAIM, VERSIONS
+from sim.results.storage.directory import CONFIG_FILE, VERSIONS
 from sim.results.storage.migrations import current_events
 from sim.results.writer import as_yaml, write_config
 from sim.runtime.actors import ActorGroup
@@ -84,14 +84,14 @@ class Service:
         self.training = Training(actors, spec, self._versions, config.checkpoint.restarts)
         if not keeps_inputs(directory):
             if saved:  # Once its state has this format, nothing tells a default of format 2 from a choice.
-                settings = read_yaml(directory / CLAIM, "config") | config.model_dump(
+                settings = read_yaml(directory / CONFIG_FILE, "config") | config.model_dump(
                     include={"serve", "gate"}
                 )
-                write_whole(directory / CLAIM, as_yaml(settings).encode(), lasting=True)
+                write_whole(directory / CONFIG_FILE, as_yaml(settings).encode(), lasting=True)
             assets.inputs.save(directory, assets.task)
         if not saved:
             write_config(directory, config.model_copy(update={"cluster": spec.cluster}))
-            flush(directory / CLAIM)
+            flush(directory / CONFIG_FILE)
             save_base_answers(directory, assets.baseline)
             self.training.save(0, assets.first.responders if assets.first else [])
         self._state = saved or self._first_state()

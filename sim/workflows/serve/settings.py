@@ -13,7 +13,7 @@ from sim.core.samples import Sample
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.changes import changed_settings, inherited_settings
-from sim.results.storage.directory import CLAIM, SUMMARY
+from sim.results.storage.directory import CONFIG_FILE, SUMMARY
 from sim.results.storage.migrations import current_serve_settings, read_versioned
 
 DEFAULT_BUDGET = 5.0
@@ -39,7 +39,7 @@ def new_config(run: Path | None, source: str | Path | None, overrides: Overrides
         if changes[key] != LIVE[key]:
             raise InputError(f"{key} is for simulations. In a server, it is always {LIVE[key]}.")
     if run:
-        config = load_config(run / CLAIM, _of_run(run) | LIVE | changes, [inherited_settings(run)])
+        config = load_config(run / CONFIG_FILE, _of_run(run) | LIVE | changes, [inherited_settings(run)])
     else:
         config = load_config(str(source), LIVE | changes)
     resolved = ResolvedConfig(config)
@@ -56,14 +56,14 @@ def resumed_config(directory: Path, run: Path | None, overrides: Overrides) -> C
 
     It names no run and no log, since the folder holds what the server took from those.
     """
-    saved = read_yaml(directory / CLAIM, "config")
+    saved = read_yaml(directory / CONFIG_FILE, "config")
     if run and not saved["start_from"]:
         raise InputError(f"Cannot resume {directory} with {run}: it started from f_0.")
     upgraded = current_serve_settings(read_versioned(directory / SERVER_STATE)["format"], saved)
     changes = upgraded | flatten(read_overrides(overrides)) | {"start_from": None}
     if keeps_inputs(directory):
         changes |= WITHOUT_LOG
-    config = load_config(directory / CLAIM, changes)
+    config = load_config(directory / CONFIG_FILE, changes)
     ignored = (*MACHINE_SECTIONS, *COMMAND_SECTIONS, "stream.episodes", *WITHOUT_LOG, *upgraded)
     if change := changed_settings(saved, config, ignored):
         raise InputError(f"Cannot resume {directory} with other settings: {change}.")

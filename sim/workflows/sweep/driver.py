@@ -10,7 +10,7 @@ from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS
 from sim.core.errors import InputError
 from sim.resolve.components import Components
 from sim.results.storage.changes import changed_settings, inherited_settings
-from sim.results.storage.directory import CLAIM, alone_in, is_blank, is_uri, new_directory
+from sim.results.storage.directory import CONFIG_FILE, alone_in, is_blank, is_uri, new_directory
 from sim.results.storage.sweep_state import SWEEP_STATE, SweepState
 from sim.results.sweep import Sweep
 from sim.runtime.observer import Observer
@@ -67,7 +67,7 @@ def _plan(request: Request, saved: Path | None = None) -> SweepPlan:
         assert earlier
         # The saved config holds the space's fixed values, with whole paths.
         space = earlier.space if request.config else earlier.space.model_copy(update={"fixed": {}})
-    source = request.config or (saved / CLAIM if saved else "demo")
+    source = request.config or (saved / CONFIG_FILE if saved else "demo")
     below = [inherited_settings(saved), Layer({"sweep": earlier.rules.model_dump()})] if earlier else []
     return plan_sweep(source, request.overrides, space, request.trials, below)
 
@@ -100,7 +100,7 @@ def _workplace(request: Request, mirror: UriMirror | None) -> Iterator[Path]:
 
 def _take_over(directory: Path, plan: SweepPlan, state: SweepState) -> None:
     earlier = SweepState.read(directory)
-    saved = read_yaml(directory / CLAIM, "config")
+    saved = read_yaml(directory / CONFIG_FILE, "config")
     ignored = [name for name in (*MACHINE_SECTIONS, *COMMAND_SECTIONS) if name != "by_strategy"]
     change = changed_settings(saved, plan.config, ignored)
     if earlier.rules.seeds != state.rules.seeds:

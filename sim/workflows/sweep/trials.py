@@ -88,7 +88,7 @@ class SharedInputs:
         self._by_inputs: dict[str, RunAssets] = {}
         self.assets = self.assets_of(self._strategies[0])
         for resolved in self._strategies[1:]:
-            self.assets.admit(resolved, is_new)
+            self.assets.add_run(resolved, is_new)
 
     def assets_of(self, resolved: ResolvedConfig) -> RunAssets:
         """Return the assets of a trial, or raise `InputError` if it cannot run on them."""
@@ -97,7 +97,7 @@ class SharedInputs:
         key = digest(model, config.data, config.stream.log, config.stream.feedback, config.plugin_sections)
         if key not in self._by_inputs:
             self._by_inputs[key] = RunAssets(resolved, resolved.read_corpus())
-        self._by_inputs[key].admit(resolved, self._is_new)
+        self._by_inputs[key].add_run(resolved, self._is_new)
         return self._by_inputs[key]
 
     def check(self, state: SweepState, directory: Path) -> None:
