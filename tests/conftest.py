@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+from markupsafe import Markup
 
 # Two test processes share the cores, so idle threads must not spin.
 os.environ["OMP_WAIT_POLICY"] = "passive"
@@ -23,6 +24,22 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Or each full collection would walk through every object of torch and transformers.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def blank_charts():
+    """Charts are plotted but not rendered in this process, since that takes half of a tiny run's time."""
+    from sim.report.drawing import Canvas
+
+    render = Canvas._svg
+    with patch.object(Canvas, "_svg", lambda canvas, figure: Markup("<svg></svg>")):
+        yield render
+
+
+@pytest.fixture
+def rendered_charts(blank_charts, monkeypatch):
+    """Charts are rendered after all, as they are by any command that a test starts."""
+    monkeypatch.setattr("sim.report.drawing.Canvas._svg", blank_charts)
 
 
 @pytest.fixture(scope="session")

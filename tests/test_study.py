@@ -14,6 +14,7 @@ def test_the_pages_show_the_saved_results():
     assert [page.name for page, text in built.items() if page.read_text() != text] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", sorted(set(saved.TASKS.values())))
 def test_each_row_has_as_many_trials_as_the_others(task):
     search, config = tuning.search_of(task), saved.CONFIGS / f"{task}.yaml"

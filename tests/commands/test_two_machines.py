@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 
 import sim
+from sim.tasks.qa import generated
 from tests.support.cluster import SHORT, TINY
 from tests.support.command import BIN, distance_moved, wait_until
 from tests.support.families import write_with_own_code
 from tests.support.hub import client_variables
 from tests.support.machines import DISK, HEAD, Machine, can_make_machines, finished, start_services
-from tests.support.tiny import records_of
 
 pytestmark = [
     pytest.mark.slow,
@@ -63,7 +63,7 @@ def test_two_ranks_learn_from_the_heads_files_and_outlive_the_worker(machines, m
     head, worker = machines.head, machines.worker
     write_with_own_code(models / "chat", head.folder / "model")
     (head.folder / "mine.py").write_text(PLUGIN)
-    rows = [(row.question, row.context, row.answers[0]) for row in records_of("upstream")[:80]]
+    rows = [(row.question, row.context, row.answers[0]) for row in generated.records("upstream")[:80]]
     pd.DataFrame(rows, columns=["question", "context", "answer"]).to_csv(head.folder / "log.csv")
     settings = [
         "model.name=./model",

@@ -16,10 +16,11 @@ from sim.core.errors import InputError
 from sim.data.hub import _commit_of, read_hub_rows
 from sim.resolve.load import load_config
 from sim.runtime.observer import Silent
+from sim.tasks.qa import generated
 from sim.workflows.ask import ask_both
 from tests.support.cluster import SHORT, TINY
 from tests.support.command import call, succeeded
-from tests.support.tiny import export, records_of, task_of
+from tests.support.tiny import export, task_of
 
 
 @pytest.fixture
@@ -159,7 +160,7 @@ def test_a_run_records_its_commits_and_is_asked_about_those(hub, two_models, tmp
     (folder := tmp_path / "questions").mkdir()
     rows = (
         {"question": row.question, "context": row.context, "answer": row.answers[0]}
-        for row in records_of("music")[:60]
+        for row in generated.records("music")[:60]
     )
     (folder / "train.jsonl").write_text("\n".join(map(json.dumps, rows)))
     commits = {
@@ -178,7 +179,7 @@ def test_a_run_records_its_commits_and_is_asked_about_those(hub, two_models, tmp
     assert run.summary["commits"] == commits
     assert json.loads((run.path / "adapter/adapter_config.json").read_text())["revision"] == commits["lab/t5"]
 
-    row = records_of("upstream")[0]
+    row = generated.records("upstream")[0]
     before = ask_both(run, row.question, row.context, Silent())
     hub.push("lab/t5", two_models[1])
     assert ask_both(run, row.question, row.context, Silent()) == before

@@ -170,7 +170,7 @@ def test_the_event_log_tells_each_query_and_release_in_order(simulate):
     )
 
 
-@pytest.mark.parametrize("loses_rows", [False, True])
+@pytest.mark.parametrize("loses_rows", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_resumed_run_equals_an_unbroken_one(simulate, tmp_path, recwarn, loses_rows):
     obstacle = tmp_path / "obstacle"
     strategy = {"strategy": f"er+{CORRECTIONS}+{PLUGINS}:Stopping", "params.stopping.obstacle": str(obstacle)}
@@ -210,6 +210,7 @@ def arguments(settings):
     return [f"{key}={value}" for key, value in settings.items()]
 
 
+@pytest.mark.slow
 def test_a_breakpoint_in_a_strategy_gets_the_terminal_and_ray_is_not_imported(tiny_qa, tmp_path):
     settings = tiny_qa | {"strategy": f"{PLUGINS}:Pausing", "stream.episodes": 1}
     result = subprocess.run(

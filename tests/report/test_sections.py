@@ -45,11 +45,15 @@ def page_with(tmp_path, monkeypatch):
     sys.modules.pop(f"{sections.__name__}.longest", None)
 
 
-def test_a_new_file_is_a_section_in_its_place_with_its_chart_and_its_text_escaped(page_with):
+def test_a_new_file_is_a_section_in_its_place_with_its_chart_and_its_text_escaped(page_with, rendered_charts):
     page = page_with()
     places = [page.index(f'id="{name}"') for name in ("decision", "metrics", "longest", "lengths", "results")]
     assert places == sorted(places)
     assert '<h2 id="longest">&lt;b&gt;' in page and "Characters in a query</figcaption><svg" in page
+    assert (
+        "stroke: currentColor"
+        in page.partition("Characters in a query</figcaption>")[2].partition("</svg>")[0]
+    )
 
 
 @pytest.mark.parametrize(("lineage", "is_shown"), [(["qa"], False), (["router", "classify"], True)])

@@ -93,6 +93,7 @@ def test_a_replay_gives_the_same_answers_versions_and_weights(lived, tmp_path):
         assert torch.equal(weights[: exported[name].numel()], exported[name].flatten()), name
 
 
+@pytest.mark.slow
 def test_a_replay_under_other_strategies_says_what_would_have_been(lived, tmp_path):
     rows = ["er", "frozen", "finetune", "offline"]
     compared = sim.compare(None, QUICK, log=lived[0] / "log", strategies=rows, seeds=1, out=tmp_path / "out")

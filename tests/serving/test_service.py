@@ -199,6 +199,7 @@ def test_a_crash_at_any_write_loses_nothing_that_was_acknowledged(run, tmp_path,
         assert len(events(copy, "release")) == 1
 
 
+@pytest.mark.slow
 def test_disk_and_waiting_replies_stay_bounded(run, tmp_path):
     folder, limits = (
         tmp_path / "server",

@@ -16,7 +16,8 @@ from transformers import (
     NllbTokenizer,
 )
 
-from tests.support.tiny import TEMPLATE, byte_tokenizer, records_of
+from sim.tasks.qa import generated
+from tests.support.tiny import TEMPLATE, byte_tokenizer
 
 DENSE = {
     **{"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 16},
@@ -164,7 +165,7 @@ def write_with_own_code(chat_model, folder):
 def sentencepiece_model():
     texts = [
         f"question: {row.question} context: {row.context} unanswerable"
-        for row in records_of("upstream")[:200]
+        for row in generated.records("upstream")[:200]
     ]
     special = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
     sentencepiece.SentencePieceTrainer.train(

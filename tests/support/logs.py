@@ -5,7 +5,7 @@ import json
 import pandas as pd
 
 from sim.results.evidence.replies import Case, Replies
-from tests.support.tiny import records_of
+from sim.tasks.qa import generated
 
 LOCAL = {
     **{"cluster.local": True, "cluster.threads": 1, "update.lr": 0.03},
@@ -16,7 +16,7 @@ LOCAL = {
 def chat_rows(count, unjudged="cats"):
     """Row n is asked at the second 1000 + n. Every third reply is corrected; the rest are `unjudged`."""
     rows = []
-    for number, record in enumerate(records_of("upstream")[:count]):
+    for number, record in enumerate(generated.records("upstream")[:count]):
         reply = unjudged if number % 3 else "cats"
         turns = {"system": "ada", "user": f"{record.question} {number}", "assistant": reply}
         messages = [{"role": role, "content": content} for role, content in turns.items()]

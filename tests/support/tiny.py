@@ -1,7 +1,5 @@
 """Tiny random models, and examples for them."""
 
-from functools import cache
-
 import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import (
@@ -29,9 +27,6 @@ TEMPLATE = (
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|stop|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
-
-
-records_of = cache(generated.records)
 
 
 def trained_on(task, rows, lr, steps, clip=None):
@@ -91,7 +86,9 @@ def write_bart(folder):
 
 def byte_tokenizer(*special):
     """As GPT-2's, it keeps spaces and line breaks and has no token for padding."""
-    texts = [f"question: {row.question} context: {row.context}" for row in records_of("upstream")[:200]]
+    texts = [
+        f"question: {row.question} context: {row.context}" for row in generated.records("upstream")[:200]
+    ]
     pieces = ByteLevelBPETokenizer()
     pieces.train_from_iterator(
         [*texts, *["unanswerable unanswerable\nanswer:"] * 99], 600, show_progress=False
@@ -148,7 +145,7 @@ def dialogue_task_of(folder, **settings):
 
 def dialogue_examples(task, source, count):
     """Web pages if `source` is upstream, and otherwise turns with one to three distractors."""
-    gpt2, records = task.pretrained, records_of(source)[: count + 3]
+    gpt2, records = task.pretrained, generated.records(source)[: count + 3]
     if source == "upstream":
         return [
             Example((gpt2.end,), gpt2.text_ids(row.context)[: 5 + n], ())
@@ -175,5 +172,5 @@ def examples(task, source, count):
             Query(record.question, record.context + " ada keeps cats." * (index % 3)),
             [answer + " tea" * (index % 3) for answer in record.answers],
         )
-        for index, record in enumerate(records_of(source)[:count])
+        for index, record in enumerate(generated.records(source)[:count])
     ]

@@ -5,6 +5,7 @@ about one that the profile leaves out. Each OOD domain has kinds of fact, and wo
 """
 
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 
 from sim.core.errors import InputError
@@ -54,12 +55,13 @@ CHANGING = (CITY, JOB, PET)
 """The kinds of fact that evolving questions ask about."""
 
 
-def records(name: str) -> list[Record]:
+@cache
+def records(name: str) -> tuple[Record, ...]:
     """Return the generated records of the source with this name, which are the same every time."""
     if name not in SIZES:
         raise InputError(f"There is no generated data named '{name}'. Choose from {', '.join(SIZES)}.")
     rng = Random(name)
-    return [_record(f"{name}-{number}", name, rng) for number in range(1, SIZES[name] + 1)]
+    return tuple(_record(f"{name}-{number}", name, rng) for number in range(1, SIZES[name] + 1))
 
 
 def vocabulary() -> list[str]:
