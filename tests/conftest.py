@@ -26,6 +26,14 @@ def pytest_collection_finish():
     gc.freeze()  # Or each full collection would walk through every object of torch and transformers.
 
 
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """Each run ends with a full collection, which need not walk through what earlier modules have left."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def blank_charts():
     """Charts are plotted but not rendered in this process, since that takes half of a tiny run's time."""

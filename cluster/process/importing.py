@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
+MANY_OBJECTS = 50_000
+"""With fewer new objects than this, a search takes only milliseconds."""
+
 
 @contextmanager
 def without_collection() -> Iterator[None]:
@@ -16,8 +19,9 @@ def without_collection() -> Iterator[None]:
         yield
     finally:
         if was_on:
-            if not gc.get_freeze_count():  # These two make the objects old without a search.
-                gc.freeze()
+            # Counting the frozen objects walks through them all, so it comes second.
+            if gc.get_count()[0] > MANY_OBJECTS and not gc.get_freeze_count():
+                gc.freeze()  # These two make the new objects old without a search.
                 gc.unfreeze()
             gc.enable()
 
