@@ -91,14 +91,16 @@ def _import_file(path: Path) -> ModuleType:
 
 def _import_content(path: Path) -> ModuleType:
     # Named after its content, so that an edited file is read again and no real module is shadowed.
-    name = "_evolvesim_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    source = path.read_bytes()
+    name = "_evolvesim_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
+        assert spec
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         sys.path.append(str(path.parent))
         try:
-            spec.loader.exec_module(module)
+            # Python's cached bytecode would miss an edit that kept the file's size and came within a second.
+            exec(compile(source, path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise

@@ -24,7 +24,8 @@ LEARNS = ["serve.wait_seconds=0", "update.epochs=12", "serve.new_labels=accept"]
 STEERED = f"strategy=er+{ROOT}/tests/support/plugins/steered.py:Steered"
 
 
-@pytest.mark.parametrize("local", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["local", "ray"])
+@pytest.mark.slow
+@pytest.mark.parametrize("local", [True, False], ids=["local", "ray"])
 def test_a_correction_a_version_a_restore_a_kill_and_a_resume(local, run, tmp_path, capsys):
     out, marker = tmp_path / "server", str(tmp_path)
     arguments = [run.path, "--out", out, *LEARNS, f"cluster.local={local}"]
