@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 from typing import NoReturn
 
 from cluster.process.environment import worker_variables
@@ -164,10 +165,13 @@ def parse(arguments: Sequence[str]) -> Namespace:
     return parser.parse_args(arguments)
 
 
-def _interrupt_once(*_: object) -> NoReturn:
+def _interrupt_once(_: int, frame: FrameType | None) -> None:
     """Treat SIGTERM as Ctrl-C. `timeout` and `make` send a second, which must not end the clean-up."""
     signal.signal(signal.SIGTERM, lambda *_: None)
-    raise KeyboardInterrupt
+    on_ctrl_c = signal.getsignal(signal.SIGINT)  # Ray Tune has its own, which first ends the trials.
+    if not callable(on_ctrl_c):
+        raise KeyboardInterrupt
+    on_ctrl_c(signal.SIGINT, frame)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -103,7 +103,7 @@ class Subject:
     @cached_property
     def advice(self) -> Advice | None:
         """That decision in words."""
-        return advise(self.decision, self.comparison) if self.decision else None
+        return advise(self.decision, self.comparison, self.rows) if self.decision else None
 
     @cached_property
     def differences(self) -> pd.DataFrame:

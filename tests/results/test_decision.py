@@ -23,14 +23,23 @@ SIZE, AT_FIRST = 200, {"ukr": 80, "ekg": 0, "okg": 20, "far": 0, "later": 20}
 
 @pytest.fixture
 def saved(tmp_path):
-    def save(label, seed=0, released=5, once=False, unjudged=(), keys=("ukr", "ekg", "okg", "far"), **final):
+    def save(
+        label,
+        seed=0,
+        released=5,
+        once=False,
+        status="completed",
+        unjudged=(),
+        keys=("ukr", "ekg", "okg", "far"),
+        **final,
+    ):
         """A run whose metrics end at `final`. The old queries in `unjudged` have no known answer."""
         first = {key: AT_FIRST[key] for key in keys}
         last, folder = first | final, tmp_path / f"it's {label} {seed}"
         card = Scorecard(metrics=tuple(METRICS[key].definition() for key in keys))
         summary = {
             "format": 2,
-            "status": "completed",
+            "status": status,
             "seed": seed,
             "initial": first,
             "mean": last,
@@ -154,6 +163,12 @@ def test_the_next_comparison_keeps_every_strategy_and_a_sweep_the_budget(saved):
     sweep, comparison = (parse(shlex.split(step.command)[1:]) for step in steps)
     assert (sweep.space, sweep.settings) == ("er", ["sweep.budget=1"])
     assert comparison.strategies == "finetune,er,mir" and "mir" in comparison.config
+
+
+def test_a_row_whose_run_failed_is_named(saved):
+    rows = {"er": [saved("er", okg=90)], "mine": [saved("mine", status="failed")]}
+    advice = advise(decide_on_tests(rows, budget=3), rows=rows)
+    assert [line.split()[0] for line in advice.summary if "left out" in line] == ["mine"]
 
 
 def test_an_accuracy_is_paired_and_any_other_share_is_not(saved):

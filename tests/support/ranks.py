@@ -96,7 +96,9 @@ def on_policy(task, stage):
     samples = learner.sample([row.query for row in rows], temperature=1.5)
     on_features = Loss.of_rows(rows[:1], lambda row, output: output.features.square().sum())
     gradient = learner.gradient_of(on_features, learner.likelihood(rows[1:2]))
-    return samples, {name: gradient.tensor(name) for name in learner.shapes}
+    return [list(map(str, replies)) for replies in samples], {
+        name: gradient.tensor(name) for name in learner.shapes
+    }
 
 
 def main(models, out, rank):

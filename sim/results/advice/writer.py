@@ -17,6 +17,7 @@ from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import OnLog
 from sim.results.decision.on_trials import decide_on_trials
 from sim.results.decision.rule import Decision, Standing, Verdict
+from sim.results.evidence.statistics import Rows
 from sim.results.storage.directory import ADAPTER, CONFIG_FILE, MODEL
 from sim.results.storage.sweep_state import SweepState
 from strategies.registry import BUILT_IN
@@ -51,14 +52,18 @@ class Advice:
     """Each row against the log's own replies, if there are any."""
 
 
-def advise(decision: Decision[Measured], comparison: Comparison | None = None) -> Advice:
+def advise(
+    decision: Decision[Measured], comparison: Comparison | None = None, rows: Rows | None = None
+) -> Advice:
     """Put a decision on a log or on test sets into words.
 
     Args:
         decision: What the rule returned.
         comparison: The comparison that its rows are, if they are one.
+        rows: The runs of every row, also of those that have none completed. The default is the candidates'.
     """
     row = decision.row
+    rows = rows or {candidate.label: candidate.runs for candidate in decision.candidates}
     if _is_made_to_ship(decision):
         return Advice(
             headline="This model has learned from the whole log.",
@@ -69,7 +74,7 @@ def advise(decision: Decision[Measured], comparison: Comparison | None = None) -
     if decision.verdict is Verdict.NOTHING_UPDATED:
         summary, reasons = [_why_nothing_was_updated(decision)], {}
     else:
-        summary = list(_summary(decision, comparison))
+        summary = [*_summary(decision, comparison), *_left_out(rows)]
         reasons = _not_empty(
             {
                 on_logged.HEADING: on_logged.reasons(row.logged) if row.logged else (),
@@ -77,7 +82,6 @@ def advise(decision: Decision[Measured], comparison: Comparison | None = None) -
                 "How sure": findings.certainty(decision),
             }
         )
-    rows = comparison.runs if comparison else {other.label: other.runs for other in decision.candidates}
     return Advice(
         headline=HEADLINES[decision.verdict].format(row.label),
         summary=summary,
@@ -142,7 +146,10 @@ def _summary(decision: Decision[Measured], comparison: Comparison | None) -> Ite
     yield from on_logged.unrecorded([run for candidate in decision.candidates for run in candidate.runs])
     yield from _others(decision)
     yield from _what_it_stands_for(row, comparison)
-    for label, runs in comparison.runs.items() if comparison else ():
+
+
+def _left_out(rows: Rows) -> Iterator[str]:
+    for label, runs in rows.items():
         if not any(run.completed for run in runs):
             yield f"{label} has no completed run, and is left out."
 
