@@ -286,7 +286,8 @@ class ZeroLearner(InferenceLearner):
             values.append(loss.weight * value.reshape(()))
             start += len(group)
         total = torch.stack(values).sum()
-        if self.world_size > 1:  # Ranks reduce the same tensors only if every head gets a gradient on each.
+        # Every head needs a gradient: for ranks to reduce the same tensors, and for stage 3's hooks to pair.
+        if self.world_size > 1 or self.engine.zero_stage == 3:
             total = total + 0 * self._row_likelihood(rows)(rows[0], outputs[0])
         return total
 

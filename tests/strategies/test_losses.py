@@ -93,6 +93,18 @@ def test_a_malformed_loss_is_named(task, result, message):
         train(FINETUNE, task, extra_parts={"malformed": Malformed})
 
 
+@pytest.mark.parametrize("model", ["t5", "chat"])
+def test_a_loss_on_features_alone_has_the_gradient_of_plain_torch_at_stage_3(models, model):
+    task = task_of(models / model)
+    rows, plain = examples(task, "upstream", 1), task.pretrained.load_model()
+    task.outputs(plain, rows, 0.0)[0].features.square().sum().backward()
+    learner = trainer_of(Scenario("finetune"), task, 3).learner
+    gradient = learner.gradient(rows, lambda _, output: output.features.square().sum())
+    for name, parameter in plain.named_parameters():
+        expected = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        torch.testing.assert_close(gradient.tensor(name), expected, atol=1e-4, rtol=1e-3)
+
+
 def test_second_derivatives_of_a_replaced_loss_are_refused():
     with pytest.raises(PluginError, match=r"Use 'er\+dpo' or 'er\+ip_reg'"):
         resolve("er+dpo+ip_reg", 2)
