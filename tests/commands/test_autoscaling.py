@@ -3,14 +3,13 @@
 import os
 import subprocess
 import sys
-import uuid
 
 import pytest
 import torch
 
 import sim
 from sim.results.storage.sweep_state import SweepState
-from tests.support.autoscaling import HOLD, SMALL_STORE, autoscaling_cluster, end_all
+from tests.support.autoscaling import HOLD, autoscaling_cluster
 from tests.support.cluster import SHORT, TINY, running_cluster
 from tests.support.command import BIN, ROOT, SECONDS, call, evolvesim, succeeded, wait_until
 
@@ -83,7 +82,7 @@ def test_a_gpu_group_at_zero_is_started_and_tried(settings, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("cap", ["null", 2])
 def test_a_sweep_spreads_to_a_node_that_joins(settings, tmp_path, cap):
-    out, gate, marker = tmp_path / "out", tmp_path / "gate", uuid.uuid4().hex
+    out, gate = tmp_path / "out", tmp_path / "gate"
     gate.touch()
     (tmp_path / "space.yaml").write_text("update.lr: {grid_search: [0.01, 0.02]}")
     gated = [
@@ -110,30 +109,20 @@ def test_a_sweep_spreads_to_a_node_that_joins(settings, tmp_path, cap):
             300,
         )
 
-    with running_cluster(tmp_path, 1) as (_, variables, _):
+    with running_cluster(tmp_path, 1) as cluster:
         process = subprocess.Popen(
-            [BIN / "evolvesim", *command], env=os.environ | variables, stdout=subprocess.PIPE, text=True
+            [BIN / "evolvesim", *command],
+            env=os.environ | cluster.variables,
+            stdout=subprocess.PIPE,
+            text=True,
         )
         try:
             wait_for_running(1)
-            node = ["--num-cpus=1", f"--object-store-memory={SMALL_STORE}", "--dashboard-agent-listen-port=0"]
-            joining = os.environ | variables | {"MARKER": marker, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
-            subprocess.run(
-                [
-                    BIN / "ray",
-                    "start",
-                    f"--address={variables['RAY_ADDRESS']}",
-                    "--node-ip-address=127.0.0.2",
-                    *node,
-                ],
-                env=joining,
-                check=True,
-            )
+            cluster.add_node()
             wait_for_running(2)
             gate.unlink()
             output = process.communicate(timeout=SECONDS)[0]
         finally:
             process.kill()
-            end_all(marker)
     assert "Running 1 at a time" in output
     assert len({run.summary["nodes"][0] for run in sim.load(out).runs.values()}) == 2

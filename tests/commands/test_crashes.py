@@ -111,7 +111,7 @@ def test_past_a_damaged_checkpoint_it_ends_as_if_nothing_had_happened(crashed, c
 
 def test_it_resumes_on_two_ranks_at_stage_three_and_outlives_a_node(crashed, copy, tmp_path):
     (crashed.faults / "node").touch()
-    with running_cluster(tmp_path, 3) as (_, variables, _):
+    with running_cluster(tmp_path, 3) as (_, variables, *_):
         more = ["cluster.workers=2", "cluster.zero_stage=3"]
         output = succeeded(evolvesim("run", "--out", copy, "--resume", *more, **variables))
     run, calm = sim.load(copy), crashed.calm

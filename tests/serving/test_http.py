@@ -228,7 +228,7 @@ def test_on_a_cluster_dead_processes_are_replaced_and_a_killed_server_leaves(run
     (home := tmp_path / "home").mkdir()
     arguments = [run.path, "--out", tmp_path / "server", *LEARNS, STEERED, f"params.steered.file={file}"]
     arguments += ["cluster.local=false", "cluster.workers=2", "cluster.zero_stage=3", "gate.budget=null"]
-    with running_cluster(home, 2) as (_, variables, _):
+    with running_cluster(home, 2) as (_, variables, *_):
         with serving(tmp_path / "first", *arguments, **variables) as server:
             server.feedback(server.ask(TEXT), answer="die")
             server.wait_for(lambda: server.says(TEXT) == ("die", 1))  # No query fails meanwhile.

@@ -30,6 +30,12 @@ class Cluster(NamedTuple):
     home: Path
     variables: dict
     jobs: str
+    process: subprocess.Popen
+
+    def add_node(self):
+        """Have one more node join. That takes a few seconds."""
+        self.process.stdin.write(b"\n")
+        self.process.stdin.flush()
 
     def ray(self, *arguments):
         """Run Ray's own command line against the cluster, and return what it printed."""
@@ -61,7 +67,7 @@ def running_cluster(home, nodes):
         )
         wait_until(lambda: process.poll() is not None or (addresses.exists() and addresses.read_text()))
         found = json.loads(addresses.read_text())
-        yield Cluster(home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"])
+        yield Cluster(home, variables | {"RAY_ADDRESS": found["ray"]}, found["jobs"], process)
 
 
 def submit(cluster, *arguments):

@@ -1,4 +1,7 @@
-"""A Ray cluster of one-core nodes with a job server. It writes its addresses, and ends with its input."""
+"""A Ray cluster of one-core nodes with a job server. It writes its addresses.
+
+Each line of its input adds a node, and it ends with its input.
+"""
 
 import json
 import sys
@@ -17,7 +20,8 @@ if __name__ == "__main__":
             # Or they would unpack a job's files over each other.
             cluster.add_node(**node, runtime_env_dir_name=f"node_{number}_runtime_resources")
         Path(sys.argv[1]).write_text(json.dumps({"ray": cluster.address, "jobs": f"http://{head.webui_url}"}))
-        sys.stdin.read()
+        for number, _ in enumerate(sys.stdin):
+            cluster.add_node(**node, runtime_env_dir_name=f"later_node_{number}_runtime_resources")
     finally:
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.NoSuchProcess):
