@@ -90,8 +90,8 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _import_content(path: Path) -> ModuleType:
-    # Named after its content, so that an edited file is read again and no real module is shadowed.
     source = path.read_bytes()
+    # Named after its content, so that an edited file is read again and no real module is shadowed.
     name = "_evolvesim_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)

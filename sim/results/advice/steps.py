@@ -98,9 +98,8 @@ def _improve(decision: Decision[Measured], comparison: Comparison | None) -> Ste
     has_space = len(parts) == 1 and parts[0].isidentifier() and find_spec(f"tune_spaces.{parts[0]}")
     space = parts[0] if has_space else "er"
     aim = "forget less" if row.overshoot(decision.budget) else "learn more"
-    config = (
-        comparison or run
-    ).path / CONFIG_FILE  # A row's own config lacks the options of the other strategies.
+    # A row's own config lacks the options of the other strategies.
+    config = (comparison or run).path / CONFIG_FILE
     search = _command("sweep", "--config", config, "--space", space, f"sweep.budget={decision.budget:g}")
     return Step(f"Search for settings of {space} that {aim}:", search)
 

@@ -55,9 +55,8 @@ def new_directory(out: str | Path | None, name: str) -> Iterator[Path]:
         yield directory
     except (InputError, KeyboardInterrupt, SystemExit):
         files = list(directory.iterdir())
-        if all(
-            file.name in (CONFIG_FILE, LOG, SUMMARY) for file in files
-        ):  # With more, there are results to keep.
+        # With more files than these, there are results to keep.
+        if all(file.name in (CONFIG_FILE, LOG, SUMMARY) for file in files):
             for file in files:
                 file.unlink()
             if not existed:
@@ -140,9 +139,8 @@ def _take(directory: Path) -> bool:
         return False
     directory.mkdir(parents=True, exist_ok=True)
     try:
-        (directory / CONFIG_FILE).touch(
-            exist_ok=False
-        )  # Atomic, so only one of two racing processes gets it.
+        # Atomic, so only one of two racing processes gets it.
+        (directory / CONFIG_FILE).touch(exist_ok=False)
     except FileExistsError:
         return False
     return True

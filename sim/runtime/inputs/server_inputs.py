@@ -92,10 +92,8 @@ def replayed_server(config: Config) -> Path | None:
     if not (config.stream.served and Path(config.stream.served, SERVER_INPUTS).exists()):
         return None
     folder = Path(config.stream.served)
-    saved, wanted = (
-        flatten(read_yaml(folder / CONFIG_FILE, "config")),
-        flatten(config.model_dump(mode="json")),
-    )
+    saved = flatten(read_yaml(folder / CONFIG_FILE, "config"))
+    wanted = flatten(config.model_dump(mode="json"))
     trained = tuple(f"model.{key}" for key in TRAINED_WEIGHTS)
     for key, value in wanted.items():
         is_shaping = key in SHAPING_KEYS or key.partition(".")[0] in (*SHAPING_SECTIONS, config.task)
