@@ -105,6 +105,11 @@ class Strategy(Plugin):
     """Whether it refuses to combine with any other part."""
     updates_once: ClassVar[bool] = False
     """Whether it gets all of the stream's feedback at once, after the last episode."""
+    starts_over: ClassVar[bool] = False
+    """Whether each version is fitted anew on all feedback so far, so that forgetting does not build up.
+    That wins it a tie in a decision. A simulation's last episode then always ends with an update."""
+    needs_labels: ClassVar[bool] = False
+    """Whether it works only for a classifier."""
     stores_answers: ClassVar[bool] = True
     """Whether its responder, if it has one, can give an answer that the model cannot write."""
     reads_gradients: bool = True
@@ -127,6 +132,16 @@ class Strategy(Plugin):
         """Held-out answerable examples, for setting thresholds. Do not train on them."""
         self.rng = Random()
         """The part's random generator, seeded anew before `start` and each update, alike on every rank."""
+
+    @classmethod
+    def needs_ranks(cls, options: Any, has_labels: bool) -> bool:
+        """Tell whether it trains weights in this run. By default, that is `trains_weights`.
+
+        Args:
+            options: The part's options.
+            has_labels: Whether the task's answers are labels.
+        """
+        return cls.trains_weights
 
     @classmethod
     def unused_options(cls, options: Any) -> dict[str, str]:

@@ -5,20 +5,19 @@ This is the streaming model of "Lifelong Machine Learning with Deep Streaming Li
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from strategies.encodings import ABSTENTION
 from strategies.policy import Kernel, guarded_answers
 from strategies.responder import Answer, Query, Responder, ServedModel
 from strategies.state import savable
+from strategies.texts import label_key
 
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
     from torch import Tensor
 
-ABSTENTION = ""
-"""The label of the examples without an answer. It is always the first."""
 NEVER = -1e9
 """The score of a label that has no example."""
 
@@ -29,6 +28,7 @@ class Discriminant:
     """The sums from which linear discriminants are fitted. They hold no example, and know no order."""
 
     labels: tuple[str, ...]
+    """The abstention is always the first."""
     counts: Tensor
     sums: Tensor
     """The sum of each label's points."""
@@ -47,10 +47,10 @@ class Discriminant:
         import torch
         from torch.nn.functional import pad
 
-        names = {folded(name): name for name in self.labels}
-        names |= {key: name for name in reversed(labels) if (key := folded(name)) not in names}
+        names = {label_key(name): name for name in self.labels}
+        names |= {key: name for name in reversed(labels) if (key := label_key(name)) not in names}
         rows = {key: row for row, key in enumerate(names)}
-        targets = torch.tensor([rows[folded(name)] for name in labels])
+        targets = torch.tensor([rows[label_key(name)] for name in labels])
         added = len(names) - len(self.labels)
         points = points.double()
         return Discriminant(
@@ -97,8 +97,8 @@ class LabelPolicy(Responder):
         scores = self.kernel.points(features) @ self.weights + self.biases
         abstaining, scores[:, 0] = scores[:, 0].clone(), NEVER
         (best, runner_up), (chosen, _) = (part.T for part in scores.topk(2))
-        rows = {folded(name): row for row, name in enumerate(self.labels)}
-        drafted = torch.tensor([rows.get(folded(text), 0) for text in drafts])
+        rows = {label_key(name): row for row, name in enumerate(self.labels)}
+        drafted = torch.tensor([rows.get(label_key(text), 0) for text in drafts])
         rival = torch.where(drafted > 0, scores.gather(1, drafted[:, None])[:, 0], runner_up)
         return abstaining - best, best - rival, [self.labels[row] for row in chosen.tolist()]
 
@@ -113,8 +113,3 @@ class LabelPolicy(Responder):
             for label, draft, is_routed in zip(labels, drafts, routed, strict=True)
         ]
         return guarded_answers(texts, (abstain - self.abstain_above).tolist(), model)
-
-
-def folded(label: str) -> str:
-    """Return a label in the form in which its spellings are equal."""
-    return unicodedata.normalize("NFC", label).strip().casefold()

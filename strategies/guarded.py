@@ -18,8 +18,10 @@ import strategies
 from strategies import Episode, Example, Kernel, Policy, Strategy
 from strategies.budget import Budget, Calibration
 from strategies.calibration import Origin, checks_of
-from strategies.discriminant import ABSTENTION, Discriminant, LabelPolicy, folded
+from strategies.discriminant import Discriminant, LabelPolicy
+from strategies.encodings import ABSTENTION
 from strategies.policy import checked_prompt
+from strategies.texts import label_key
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -66,6 +68,10 @@ class Guarded(Strategy):
     discriminant: Discriminant | None = None
 
     @classmethod
+    def needs_ranks(cls, options: Options, has_labels: bool) -> bool:
+        return not (options.closed_form and has_labels)
+
+    @classmethod
     def calibration_warnings(cls, options: Options, origins: Sequence[Origin]) -> list[str]:
         shortfall = Budget(options.budget, options.margin, origins[: options.calibration_size]).shortfall()
         return [shortfall] if shortfall else []
@@ -78,7 +84,7 @@ class Guarded(Strategy):
         """For each query with feedback: its point on the unit sphere; whether f_0 answers it wrongly; and 1,
         0 or -1 as the new weights did better than f_0, as well or worse, before they trained on it."""
         self.fitted: Policy | LabelPolicy | None = None
-        if self.options.closed_form and self.learner.has_labels:
+        if not self.needs_ranks(self.options, self.learner.has_labels):
             self.discriminant = Discriminant.empty(features.shape[1])
             self.add_labelled(self.upstream)
 
@@ -189,10 +195,12 @@ class Guarded(Strategy):
             return self.learner.are_right([labels[n] for n in numbers], [checks[n] for n in numbers])
 
         # Gains on new labels must not pay for losses on the old ones, nor water them down.
-        old_labels = set(map(folded, set(self.first_answers).union(*(row.answers for row in self.upstream))))
+        old_labels = set(
+            map(label_key, set(self.first_answers).union(*(row.answers for row in self.upstream)))
+        )
         origins = [
             replace(origin, is_upstream=False)
-            if row.answers and old_labels.isdisjoint(map(folded, row.answers))
+            if row.answers and old_labels.isdisjoint(map(label_key, row.answers))
             else origin
             for row, origin in zip(checks, self.origins, strict=True)
         ]

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
 
+from strategies.encodings import Encodings
 from strategies.example import Example, Output
 from strategies.loss import Loss
 from strategies.responder import Query
@@ -65,7 +66,10 @@ class SecondOrder(Protocol):
 
 
 class BaseModelProbes(Protocol):
-    """What f_0 computes inside, however the weights have changed since. `guarded` and `grace` use it."""
+    """What f_0 computes inside, however the weights have changed since.
+
+    `guarded`, `refit` and `grace` use it.
+    """
 
     def drafts(self, rows: Sequence[Example], probe: str | None = None) -> list[Draft]:
         """Return f_0's answer to each row, with its features.
@@ -73,6 +77,13 @@ class BaseModelProbes(Protocol):
         Args:
             rows: The examples to answer.
             probe: The template of a second prompt, which adds features.
+        """
+
+    def encodings(self, queries: Sequence[Query]) -> Encodings:
+        """Return a classifier's frozen features of some texts. It needs `needs_labels = True`.
+
+        Args:
+            queries: The texts.
         """
 
     def layer_states(self, rows: Sequence[Example], depth: float) -> list[LayerState]:
@@ -260,6 +271,13 @@ class Learner(SecondOrder, BaseModelProbes, TextMatching, Protocol):
 
     def set_weights(self, weights: Vector) -> None:
         """Replace θ, as in averaging or a reset. The optimiser's state stays.
+
+        Args:
+            weights: The new weights.
+        """
+
+    def restart(self, weights: Vector) -> None:
+        """Replace θ, and go on with a fresh optimiser.
 
         Args:
             weights: The new weights.

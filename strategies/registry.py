@@ -21,7 +21,9 @@ from strategies.memory import Memory
 from strategies.merge import Merge
 from strategies.mir import MIR
 from strategies.offline import Offline
-from strategies.triggers import Drift, ErrorRate, Errors, Every, Trigger
+from strategies.refit import Refit
+from strategies.retrain import Retrain
+from strategies.triggers import Drift, ErrorRate, Errors, Every, Growth, Trigger
 
 ENTRY_POINT_GROUP = "evolvesim.strategies"
 BUILT_IN: dict[str, type[Strategy]] = {
@@ -36,6 +38,8 @@ BUILT_IN: dict[str, type[Strategy]] = {
         InnerProductRegularisation,
         InnerProductOptimisation,
         Offline,
+        Retrain,
+        Refit,
         AGEM,
         DERpp,
         LwF,
@@ -46,7 +50,7 @@ BUILT_IN: dict[str, type[Strategy]] = {
         Guarded,
     )
 }
-TRIGGERS: dict[str, type[Trigger]] = {part.name: part for part in (Every, Errors, ErrorRate, Drift)}
+TRIGGERS: dict[str, type[Trigger]] = {part.name: part for part in (Every, Growth, Errors, ErrorRate, Drift)}
 
 
 def known_strategies() -> dict[str, type[Strategy] | str]:

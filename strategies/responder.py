@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from strategies.encodings import Encodings
+
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
     from torch import Tensor, nn
 
@@ -91,6 +93,9 @@ class ServedModel(Protocol):
     def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
         """Return f_0's answer to each query, with the features that `Learner.drafts` gives."""
 
+    def encodings(self, queries: Sequence[Query]) -> Encodings:
+        """Return what `Learner.encodings` does."""
+
     def embeddings(self, texts: Sequence[str], encoder: str) -> Tensor:
         """Return what `Learner.embeddings` does."""
 
@@ -134,7 +139,7 @@ class Responder:
 
     @property
     def needs_base_model(self) -> bool:
-        """Whether it calls `model.drafts`, so that f_0 is served and exported beside the new weights."""
+        """Whether it asks for `drafts` or `encodings`, so that f_0 is served beside the new weights."""
         return False
 
     def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:

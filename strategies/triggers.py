@@ -69,6 +69,27 @@ class Every(Trigger):
         return self.episodes >= self.options.episodes
 
 
+class Growth(Trigger):
+    """Update at growing intervals: whenever the episodes so far have grown by a share."""
+
+    name = "growth"
+
+    class Options(plugin.Options):
+        share: float = Field(0.5, gt=0)
+        """The episodes until the next update, as a share of those before the last."""
+
+    episodes = 0
+
+    def reset(self) -> None:
+        self.at_last_update = self.episodes
+
+    def observe(self, errors: Sequence[bool]) -> None:
+        self.episodes += 1
+
+    def is_due(self) -> bool:
+        return self.episodes >= (1 + self.options.share) * self.at_last_update
+
+
 class Errors(Trigger):
     """Update once enough errors have been reported."""
 

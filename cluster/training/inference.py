@@ -17,6 +17,7 @@ from cluster.training.layout import Layout
 from cluster.training.passes import passes_of_rank
 from cluster.training.task import TrainableTask, without_features
 from strategies import Draft, Example, LayerState, Learner, Output, Query
+from strategies.encodings import Encodings
 from strategies.learner import ModelVersion
 from strategies.responder import Edit
 
@@ -115,6 +116,9 @@ class InferenceLearner:
         self.tokens += sum(map(self.task.pretrained.length, rows))
         drafts = self.task.drafts(self._base_model, _at(rows, indices), probe, self._serve_tokens)
         return _from_all_ranks(dict(zip(indices, drafts, strict=True)))
+
+    def encodings(self, queries: Sequence[Query]) -> Encodings:
+        return self.task.encodings(self._base_model, queries, self._serve_tokens)
 
     def layer_states(self, rows: Sequence[Example], depth: float) -> list[LayerState]:
         def of_pass(indices: list[int]) -> list[LayerState]:

@@ -98,6 +98,10 @@ class ZeroLearner(InferenceLearner):
         self.engine.publish()
         self.writes += 1
 
+    def restart(self, weights: Vector) -> None:
+        self.set_weights(weights)
+        self.optimizer = self._new_optimizer()
+
     @contextmanager
     def using(self, weights: Vector) -> Iterator[None]:
         with self.trial():

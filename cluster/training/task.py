@@ -9,6 +9,7 @@ from torch import Tensor, dtype, nn
 
 from cluster.process import patching
 from strategies import Draft, Example, Output, Query
+from strategies.encodings import Encodings
 from strategies.responder import Edit
 
 _WANTS_FEATURES = ContextVar("wants_features", default=True)
@@ -140,6 +141,9 @@ class TrainableTask(Protocol):
 
     def are_right(self, predictions: Sequence[str], rows: Sequence[Example]) -> list[bool]:
         """Tell whether each prediction is right for its row."""
+
+    def encodings(self, base_model: nn.Module, queries: Sequence[Query], batch_tokens: int) -> Encodings:
+        """Return the frozen features that `base_model`, which is f_0, gives these texts."""
 
     def drafts(
         self, base_model: nn.Module, rows: Sequence[Example], probe: str | None, batch_tokens: int

@@ -44,7 +44,9 @@ class TrainerSpec:
     @property
     def trains_weights(self) -> bool:
         """Whether any part trains weights. Without parts, the caller wants an engine for itself."""
-        return not self.parts or any(part.trains_weights for part, _ in self.parts.values())
+        return not self.parts or any(
+            part.needs_ranks(options, self.task.has_labels) for part, options in self.parts.values()
+        )
 
 
 class Trainer:

@@ -25,7 +25,8 @@ WITHOUT_DOWNLOADS = {"params": {"memory": {"encoder": None}}}
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Check the strategies, and return 1 if any failed."""
     settings = [word for word in arguments.words if "=" in word]
-    named = [word for word in arguments.words if "=" not in word] or list(BUILT_IN)
+    for_any_task = [name for name, part in BUILT_IN.items() if not part.needs_labels]
+    named = [word for word in arguments.words if "=" not in word] or for_any_task
     changes = read_overrides(settings)
     cluster = _cluster(changes)
     strategies = _resolve(named, changes)

@@ -204,6 +204,8 @@ class PretrainConfig(Section):
 
     base: str | None = None
     """A model that has yet to learn the upstream data, so that only `pretrain` takes it as `model.name`."""
+    head_only: bool = False
+    """A bare encoder stays as it is, and its head is fitted in a second, without the keys below."""
     lr: float = Field(5e-5, gt=0)
     """The learning rate. `evolvesim pretrain` takes the optimiser's other settings from `update`."""
     head_lr: float | None = Field(None, gt=0)
@@ -232,6 +234,8 @@ class CompareConfig(Section):
     """The rows, unless `--strategies` gives them. `STRATEGY@TAG` makes another row of one strategy."""
     seeds: int = Field(3, ge=1, le=1000)
     """Runs of each row, at most 1,000, unless `--seeds` is given. They count up from `seed`."""
+    minutes: float | None = Field(None, gt=0, le=100_000)
+    """The time to spend, on the rows and then on their settings and more seeds; null to run each row once."""
     baseline: str | None = None
     """The row that the others are paired with; null for `er`, or else the first."""
     settings: dict[str, dict[str, Any]] = {}

@@ -74,6 +74,8 @@ class Pools:
     """Whether a source has too few articles to give each held-out pool its own."""
     recurs_in_log: bool = False
     """Whether the held-out samples of the log's first part have groups that the run gets feedback on."""
+    spare: Sequence[Sample] = ()
+    """The upstream samples that would have been streamed or used for tuning, had there been no log."""
 
     @property
     def labelled(self) -> list[Sample]:
@@ -135,10 +137,12 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
     # Both before and after shortening, since either side may be a shortened copy of the other.
     in_log = set(map(task.group, [*log, *logged]))
     dropped: list[Sample] = []
+    tested = config.eval.pool
+    unused = [pool for pool in ("stream", "validation_stream", "validation") if logged and pool != tested]
 
     def unseen(samples: Iterable[Sample], pool: str) -> Iterator[Sample]:
         for sample in samples:
-            if in_log and pool != "memory" and task.group(sample) in in_log:
+            if in_log and pool not in ("memory", *unused) and task.group(sample) in in_log:
                 dropped.append(sample)
             else:
                 yield sample
@@ -152,7 +156,6 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
                     taken[source] = kept
         return taken
 
-    tested = config.eval.pool
     evolving = take(tested, "evolving")
     upstream = take(tested, "upstream", "upstream_test")
     of_log = split_log(config, logged, task.group)
@@ -175,6 +178,7 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
         held_out[LATER] = of_log.later
     if config.stream.holds_out and tested == "test":
         held_out[CALIBRATION] = [sample for sample in calibration if sample.kind == "upstream"]
+    spare = [sample for pool in unused for sample in interleave(take(pool, "upstream")) if not sample.flaw]
     if not logged:
         _require_upstream(
             {tested: interleave(upstream), "stream": stream.upstream, "replay memory": memory}, fitter
@@ -188,6 +192,7 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
         seen_in_log=len(dropped),
         shares_articles=shares_articles(split),
         recurs_in_log=of_log.recurs,
+        spare=spare,
     )
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
 from cluster.training.passes import by_length
 from sim.config.schema import ModelConfig
 from sim.core.samples import Flaw, Unfinished
-from strategies import Answer, Example
+from strategies import Answer, Example, Responder
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -96,6 +97,8 @@ class LanguageModel:
     """The commit that `model.revision` came to, if the model is from the hub."""
     is_behind_responders = False
     """Whether it was saved with responders, without which it answers otherwise than it did in its run."""
+    reuses: Literal["nothing", "features", "answers"] = "nothing"
+    """What it may take from f_0's earlier passes over a text. Its answers too, in a run that never learns."""
 
     def __init__(self, config: ModelConfig, revision: str) -> None:
         self.config = config
@@ -188,6 +191,10 @@ class LanguageModel:
 
     def load_state(self, module: Any, state: Any) -> None:
         """Give `module` what `state` returned."""
+
+    def save_with(self, responder: Responder, folder: Path) -> bool:
+        """Save f_0 and a responder as one model that needs no evolvesim. Return False if that cannot be."""
+        return False
 
     # Where and how it runs
 

@@ -1,10 +1,11 @@
 """A sequence classifier whose head has spare rows, for labels that are yet to come."""
 
-import math
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
 from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING, AutoModelForSequenceClassification
 
 from cluster.errors import TrainingError
@@ -19,8 +21,9 @@ from cluster.folders import Folder
 from cluster.training.task import wants_features
 from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
+from sim.core.files import follow_umask
 from sim.models import first_tokens, lora
-from sim.models.base import Generation, Prompt, Request
+from sim.models.base import Generation, Ids, Prompt, Request
 from sim.models.decoding import Hypothesis, choose
 from sim.models.editing import is_editing, prompts_at
 from sim.models.first_tokens import FirstTokens
@@ -29,16 +32,24 @@ from sim.models.loading import (
     check_embeddings,
     check_positions,
     check_weights,
-    has_file,
+    find_file,
     is_encoder_only,
     read_files,
 )
-from sim.models.packing import is_packable, means, padded_places
-from sim.models.pretrained import ModelFiles, Pretrained
-from strategies import Answer, Example, Output
+from sim.models.modeling_refit import embedded, ngram_keys
+from sim.models.packing import Places, flat, is_packable, means, padded_places
+from sim.models.pooling import pooling_modes
+from sim.models.pretrained import ModelFiles, Pretrained, padded
+from sim.models.readings import Reading, cached
+from sim.models.refitted import joined, spellings_of
+from strategies import Answer, Example, Output, Responder
+from strategies.encodings import ABSTENTION, Encodings
+from strategies.head import Head, label_answers
 
-UNHEARD_OF = math.log(1e-9)
-"""The log-probability of the abstention in a model that has no row for it."""
+POOLING_FILE = "1_Pooling/config.json"
+"""Where Sentence Transformers saves how an encoder was trained to pool."""
+ONE_BATCH = 2**30
+"""A limit on tokens for inputs that their caller has batched already."""
 SINGLE_LABEL = "single_label_classification"
 SETFIT_FILES = ("config_setfit.json", "model_head.pkl")
 """Older SetFit models have only the second. It is a pickle, and is never opened."""
@@ -133,6 +144,20 @@ class Classifier(Pretrained):
 
     def save_model(self, model: Any, folder: Path, variant: str | None = None) -> None:
         super().save_model(model, folder, variant)
+        self._save_tokenizer(folder)
+
+    def save_with(self, responder: Responder, folder: Path) -> bool:
+        if not isinstance(responder, Head):
+            return False
+        base_model = self.load_with(())
+        self.make_plain(base_model)
+        model = joined(base_model, responder, self._spellings, self._pooling, self.config.abstention)
+        model.save_pretrained(folder, max_shard_size="4GB")
+        follow_umask(*folder.glob("*.safetensors"))
+        self._save_tokenizer(folder)
+        return True
+
+    def _save_tokenizer(self, folder: Path) -> None:
         tokenizer = deepcopy(self.tokenizer)
         tokenizer.model_max_length = self.config.max_input_tokens  # Where `truncation=True` cuts a text.
         tokenizer.save_pretrained(folder)
@@ -172,7 +197,7 @@ class Classifier(Pretrained):
     ) -> Iterator[Generation]:
         """Yield each request's likeliest label, or one that is sampled from the softmax."""
         with self.inferring(module):
-            logits, _ = self.classify(module, [request.prompt.ids for request in requests])
+            logits = self._logits(module, [request.prompt.ids for request in requests])
         rows = choose(logits, [Hypothesis(request) for request in requests])
         for index, row in enumerate(rows):
             yield Generation(index, module.known_labels[row], "stop")
@@ -180,19 +205,61 @@ class Classifier(Pretrained):
     def abstention_margins(
         self, module: Any, prompts: Sequence[Prompt], abstains: Callable[[str], bool]
     ) -> list[Answer]:
-        logits, _ = self.classify(module, [prompt.ids for prompt in prompts])
-        others = logits.double().log_softmax(1)
-        abstaining = others.new_full((len(others),), UNHEARD_OF)
+        logits = self._logits(module, [prompt.ids for prompt in prompts])
         row = self.rows_of(module.known_labels).row(())
-        if row != NO_ROW:
-            abstaining = others[:, row].clone()
-            others[:, row] = UNHEARD_OF
-        margins = (abstaining - others.amax(1)).tolist()
-        return list(map(Answer, self.likeliest(module, logits), margins, self.likeliest(module, others)))
+        return label_answers(logits, module.known_labels, None if row == NO_ROW else row)
 
-    def likeliest(self, model: Any, logits: Tensor) -> list[str]:
-        """Return the label of each row's highest logit."""
-        return [model.known_labels[row] for row in logits.argmax(1).tolist()]
+    def readings(self, base_model: Any, inputs: Sequence[Ids], batch_tokens: int) -> list[Reading]:
+        """Return what f_0 makes of each input, in batches of at most `batch_tokens`."""
+
+        def read(new: Sequence[Ids]) -> list[Reading]:
+            with self.inferring(base_model):
+                return self.in_batches(new, len, batch_tokens, partial(self._read, base_model), base_model)
+
+        if self.reuses == "nothing":
+            return read(inputs)
+        return cached((self.revision, self.precision(base_model.device.type)), inputs, read)
+
+    def encodings(self, base_model: Any, inputs: Sequence[Ids], batch_tokens: int) -> Encodings:
+        """Return f_0's frozen features of some inputs."""
+        if not inputs:  # Its tensors still need their widths.
+            return self.encodings(base_model, [(self.tokenizer.pad_token_id,)], 1).where(
+                torch.tensor([False])
+            )
+        readings, ngrams = self.readings(base_model, inputs, batch_tokens), []
+        for ids, reading in zip(inputs, readings, strict=True):
+            if reading.ngrams is None:
+                reading.ngrams = ngram_keys(torch.tensor(ids, dtype=torch.long), self._spellings)
+            ngrams.append(reading.ngrams)
+        abstention = self.rows_of(self.labels).row(())
+        return Encodings(
+            embeddings=torch.stack([reading.embedding for reading in readings]),
+            probabilities=torch.stack([reading.logits for reading in readings]).softmax(1),
+            labels=tuple(ABSTENTION if row == abstention else label for row, label in enumerate(self.labels)),
+            ngrams=torch.cat(ngrams),
+            ngram_counts=torch.tensor([len(keys) for keys in ngrams]),
+        )
+
+    @property
+    def _pooling(self) -> list[str]:
+        return getattr(self.architecture, "pooling", None) or ["mean"]
+
+    @cached_property
+    def _spellings(self) -> Tensor:
+        return spellings_of(self.tokenizer)
+
+    def _logits(self, module: Any, inputs: Sequence[Ids]) -> Tensor:
+        if self.reuses != "answers":
+            return self.classify(module, inputs)[0]
+        return torch.stack([reading.logits for reading in self.readings(module, inputs, ONE_BATCH)])
+
+    def _read(self, base_model: Any, inputs: Sequence[Ids]) -> list[Reading]:
+        logits, states, places = self._forward(base_model, inputs, with_states=True)
+        lengths = [len(ids) for ids in inputs]
+        last = pad_sequence(states[flat(places)].chunk(2, dim=1)[1].split(lengths), batch_first=True)
+        mask = padded([[1] * length for length in lengths], 0, base_model)
+        embeddings = embedded(last, mask, self._pooling)
+        return list(map(Reading, logits.cpu(), means(states, places).cpu(), embeddings.cpu()))
 
     def _targets(self, model: Any, rows: Sequence[Example]) -> list[int]:
         known = self.rows_of(model.known_labels)
@@ -205,22 +272,29 @@ class Classifier(Pretrained):
 
         Those are the means of its middle and last hidden states. Unless asked for, they have no width.
         """
+        logits, states, places = self._forward(model, inputs, with_features)
+        return logits, means(states, places) if with_features else logits.new_empty(len(logits), 0)
+
+    def _forward(
+        self, model: Any, inputs: Sequence[Sequence[int]], with_states: bool
+    ) -> tuple[Tensor, Tensor, Places]:
+        """Return the logits, each token's middle and last states side by side, and the rows' places."""
         if self.packs(model):
-            packed = FirstTokens(inputs, needs_all=with_features or is_editing())
+            packed = FirstTokens(inputs, needs_all=with_states or is_editing())
             batch = packed.inputs(model)
             places = packed.places
         else:
             batch = self.batch(inputs, model)
             places = padded_places(inputs)
         with prompts_at(places):
-            result = model(**batch, output_hidden_states=with_features)
+            result = model(**batch, output_hidden_states=with_states)
         logits = result.logits[:, : len(model.known_labels)].float()
-        if not with_features:
-            return logits, logits.new_empty(len(logits), 0)
+        if not with_states:
+            return logits, logits.new_empty(0), places
         *layers, last = result.get("hidden_states") or result.decoder_hidden_states
         layers.append(packed.last_states if self.packs(model) else last)
         states = torch.cat([layers[len(layers) // 2], layers[-1]], dim=2).detach().float()
-        return logits, means(states.flatten(0, 1), places)
+        return logits, states.flatten(0, 1), places
 
 
 def open_classifier(config: ModelConfig, rows: int, label_key: Callable[[str], str]) -> Classifier:
@@ -229,7 +303,7 @@ def open_classifier(config: ModelConfig, rows: int, label_key: Callable[[str], s
     architecture = files.architecture
     name = f"model.name={config.name}"
     source = files.weights.path if isinstance(files.weights, Folder) else files.weights
-    if any(has_file(source, files.revision, file) for file in SETFIT_FILES):
+    if any(find_file(source, files.revision, file) for file in SETFIT_FILES):
         raise InputError(
             f"{name} is a SetFit model, whose head transformers cannot load, so a run would not start from "
             "the classifier that you have. To give its encoder a new head, save the encoder alone, with "
@@ -247,6 +321,9 @@ def open_classifier(config: ModelConfig, rows: int, label_key: Callable[[str], s
         raise InputError(f"{name} is for {problem}, and task=classify gives each text one label.")
     if files.tokenizer.pad_token is None and files.tokenizer.eos_token is None:
         raise InputError(f"The tokenizer of {name} has no token to pad with.")
+    if pooling := find_file(source, files.revision, POOLING_FILE):
+        # There, it is saved with every model that descends from this one.
+        architecture.pooling = pooling_modes(json.loads(pooling.read_text()))
     classifier = Classifier(files, rows, is_bare=not has_head, label_key=label_key)
     check_positions(classifier, "max_input_tokens")
     check_embeddings(classifier, check_weights(classifier), files.tokenizer("")["input_ids"])

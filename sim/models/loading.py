@@ -16,6 +16,7 @@ from transformers import (
 )
 from transformers.utils import ADAPTER_CONFIG_NAME, cached_file
 
+import sim.models.refitted  # noqa: F401  It lets transformers open a model that `refit` made.
 from cluster.errors import TrainingError
 from cluster.folders import Folder
 from sim.config.schema import DEMO_MODEL, ModelConfig
@@ -105,7 +106,7 @@ def read_files(config: ModelConfig, **settings: Any) -> ModelFiles:
         revision = _content_hash(folder)
     else:  # The hub's cache names a folder after each commit.
         revision = Path(cached_file(config.name, "config.json", revision=config.revision)).parent.name
-    if has_file(folder or config.name, revision, ADAPTER_CONFIG_NAME):
+    if find_file(folder or config.name, revision, ADAPTER_CONFIG_NAME):
         raise _adapter_error(config)
     tokenizer = _load(AutoTokenizer, config.model_copy(update={"revision": revision}), "the tokenizer of ")
     # Without its files, transformers makes a tokenizer that has only special tokens and a space.
@@ -122,14 +123,14 @@ def read_files(config: ModelConfig, **settings: Any) -> ModelFiles:
     return ModelFiles(config, tokenizer, architecture, weights, revision, variant)
 
 
-def has_file(source: Path | str, revision: str, name: str) -> bool:
-    """Tell whether a model's folder, or that `revision` of its repository on the hub, has a small file."""
+def find_file(source: Path | str, revision: str, name: str) -> Path | None:
+    """Return a small file of a model's folder, or of that `revision` on the hub, if there is such a file."""
     if isinstance(source, Path):
-        return (source / name).is_file()
+        return source / name if (source / name).is_file() else None
     try:
-        return cached_file(source, name, revision=revision) is not None
+        return Path(cached_file(source, name, revision=revision))
     except OSError:
-        return False
+        return None
 
 
 def _adapter_error(config: ModelConfig) -> InputError:

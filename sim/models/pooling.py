@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from sim.core.errors import InputError
 
 MODES = {
@@ -26,19 +23,3 @@ def pooling_modes(settings: Mapping[str, Any]) -> list[str]:
     if not modes or not set(modes) <= set(MODES.values()):
         raise InputError(f"model.name has a pooling that is not supported: {dict(settings)}.")
     return modes
-
-
-def pooled(states: Tensor, mask: Tensor, mode: str) -> Tensor:
-    """Pool `states` (texts × tokens × width) over the tokens where `mask` (texts × tokens) is 1."""
-    weights = mask[..., None].to(states.dtype)
-    positions = torch.arange(1, mask.shape[1] + 1)
-    if mode == "cls":
-        return states[:, 0]
-    if mode == "lasttoken":
-        return states[torch.arange(len(states)), (mask * positions).argmax(dim=1)]
-    if mode == "max":
-        return states.masked_fill(weights == 0, -1e9).amax(dim=1)
-    if mode == "weightedmean":
-        weights = weights * positions[:, None]
-    total = weights.sum(dim=1).clamp(min=1e-9)
-    return (states * weights).sum(dim=1) / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cluster.config import ClusterConfig, UpdateConfig
 from sim.config.schema import ModelConfig
@@ -25,6 +26,8 @@ class Recipe:
     cluster: ClusterConfig
     initialise: Callable[[ModelConfig], ModelConfig] | None = None
     """Stores random weights to start from, and points a config at them. Without it, `model.name` is that."""
+    fit: Callable[[Any, Sequence[Sample], Path], None] | None = None
+    """Takes the place of training on ranks: given the task and the samples, it saves f_0 in a folder."""
 
     @property
     def folder(self) -> Path:

@@ -22,7 +22,8 @@ from cluster.folders import Folder
 from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
 from sim.models.loading import open_pretrained, usable_positions
-from sim.models.pooling import pooled, pooling_modes
+from sim.models.modeling_refit import pooled
+from sim.models.pooling import pooling_modes
 
 USUAL_TOKENS = 256
 """How much an encoder reads that states no length of its own."""

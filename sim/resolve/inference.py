@@ -1,6 +1,8 @@
 """The settings that `--log` takes from the log itself."""
 
+import os
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from math import ceil
 
 from sim.config.inheritance import combine
@@ -48,7 +50,15 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
     inferred: Tree = {}
     if "task" not in given:
         inferred["task"] = _matching_task(validated([*layers, *above]))
-    log_defaults = task_of(validated([Layer(inferred), *layers, *above])).log_defaults
+    task = task_of(validated([Layer(inferred), *layers, *above]))
+    # A run that goes on keeps the defaults that it began with, which are in the layers below.
+    kept = flatten(combine(list(takewhile(lambda layer: layer.built_in != FOR_LOGS, layers))))
+    log_defaults = {key: kept.get(key, value) for key, value in task.log_defaults.items()}
+    if given.get("compare.minutes"):
+        if task.slower_rows:
+            log_defaults["compare.strategies"] = [*log_defaults["compare.strategies"], *task.slower_rows]
+        if os.environ.get("RAY_ADDRESS"):
+            log_defaults["compare.at_once"] = None
     with_defaults = []
     for layer in layers:
         with_defaults.append(layer)

@@ -63,6 +63,9 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
     serving = [name for name, (part, _) in parts_of(config).items() if responds(part)]
     if serving and not components.stream.serves:
         raise InputError(f"'{serving[0]}' changes served answers, and task={config.task} serves no queries.")
+    for name, (part, _) in parts_of(config).items():
+        if part.needs_labels and not components.task.has_labels:
+            raise InputError(f"'{name}' is for classifiers, and task={config.task} has no labels.")
     _check_weights(config, components.scorecard)
     changes = {
         "strategy": "+".join(split(config.strategy)),

@@ -35,6 +35,12 @@ class ResolvedConfig:
         methods = [part for group in (self.parts, self.triggers) for part, _ in group.values()]
         self.classes: list[type] = [*methods, *self.components.classes]
         self.updates_once = any(part.updates_once for part, _ in self.parts.values())
+        self.learns = any(part.learns for part, _ in self.parts.values())
+        self.starts_over = any(part.starts_over for part, _ in self.parts.values())
+        has_labels = self.components.task.has_labels
+        self.trains_weights = any(
+            part.needs_ranks(options, has_labels) for part, options in self.parts.values()
+        )
         self.lag = 0 if self.updates_once else config.update.lag
         self.is_serving = is_serving
         self.is_live = is_serving or self.components.stream.is_live
@@ -77,8 +83,9 @@ class ResolvedConfig:
             "task_lineage": [kind.name for kind in type(task).__mro__ if issubclass(kind, Task)],
             "strategy": self.config.strategy,
             "parts": list(self.parts),
-            "learns": any(part.learns for part, _ in self.parts.values()),
+            "learns": self.learns,
             "updates_once": self.updates_once,
+            "starts_over": self.starts_over,
             "triggers": list(self.triggers),
             "seed": self.config.seed,
             "prompt": task.prompts,

@@ -1,5 +1,6 @@
 """Where a command's runs take place: on Ray, or with `cluster.local` in this process."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 from cluster.config import ClusterConfig
 from cluster.errors import CapacityError
 from cluster.process.importing import without_collection
+from cluster.shipping import running_ray
 from sim.core.errors import InputError, refuse_windows
 from sim.runtime.observer import Observer
 
@@ -35,6 +37,15 @@ def on_cluster(observer: Observer, cluster: ClusterConfig, runs: int = 1) -> Ite
             yield
     except CapacityError as error:
         raise InputError(str(error)) from error
+
+
+def without_needless_ray(cluster: ClusterConfig) -> ClusterConfig:
+    """Return where runs go that train nothing and take turns: in this process, unless there is a cluster.
+
+    Starting Ray and its actors would take longer than such runs do.
+    """
+    has_cluster = os.environ.get("RAY_ADDRESS") or running_ray()
+    return cluster if has_cluster else cluster.model_copy(update={"local": True, "workers": 1})
 
 
 def plan_actors(

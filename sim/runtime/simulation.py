@@ -12,7 +12,7 @@ from cluster.rank import Rank
 from sim.core.errors import InputError, RunError
 from sim.metrics.scorecard import Metrics
 from sim.resolve.resolved import ResolvedConfig
-from sim.results.storage.directory import LATER_QUERIES, SOURCES, STRATEGY_STATE
+from sim.results.storage.directory import LATER_QUERIES, MODEL, SOURCES, STRATEGY_STATE
 from sim.results.writer import RunWriter
 from sim.runtime.actors import ActorGroup
 from sim.runtime.checkpoint_store import Progress
@@ -23,6 +23,7 @@ from sim.runtime.observer import Observer
 from sim.runtime.server import Server
 from sim.runtime.simulator import Simulator
 from sim.runtime.startup import start_actors
+from sim.runtime.versions.responders import RESPONDERS
 from sim.runtime.versions.start_from import KEPT_OF_ADAPTERS
 from sim.runtime.versions.store import StoredVersion, VersionStore
 
@@ -133,7 +134,12 @@ class Simulation:
                 if self._can_save():
                     only = KEPT_OF_ADAPTERS if self.config.model.lora.rank else ()
                     name = Path(STRATEGY_STATE).stem
-                    VersionStore(writer.directory).save(name, lambda shards: self._version(shards, only))
+                    # A model that has taken a responder in no longer has it apart, as `start_from` needs it.
+                    is_apart = (writer.directory / MODEL / RESPONDERS).exists()
+                    responders = () if is_apart else actors.trainer.call(Rank.responders)
+                    VersionStore(writer.directory).save(
+                        name, lambda shards: replace(self._version(shards, only), responders=responders)
+                    )
 
     def checkpoint(self, shards: Folder) -> StoredVersion | None:
         """Return the run as it stands, or None while the ranks train or if its strategy cannot be saved.

@@ -10,18 +10,13 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.migrations import faults_of_checkpoint
 from sim.runtime.actors import ActorGroup
 from sim.runtime.inputs.assets import RunAssets
-from sim.runtime.inputs.base_model import is_untrained
+from sim.runtime.inputs.base_model import needs_ranks
 from sim.runtime.inputs.calibration import calibration_pool, calibration_warnings
 from sim.runtime.inputs.memory import GIB, remedies
 from sim.runtime.observer import Observer
 from sim.runtime.server import Server, ServerSpec
 from sim.runtime.simulator import Simulator, SimulatorSpec
 from sim.runtime.versions.store import StoredVersion
-
-
-def trains_weights(resolved: ResolvedConfig) -> bool:
-    """Tell whether any part of a run's strategy trains weights, which takes ranks."""
-    return any(part.trains_weights for part, _ in resolved.parts.values())
 
 
 def start_deployment(
@@ -38,9 +33,11 @@ def start_deployment(
     config = resolved.config
     resolved.share()
     holds_weights = bool(assets.first and assets.first.has_weights)
-    actors.place_trainer(needs_ranks=trains_weights(resolved) or holds_weights)
-    assets.make_ready(actors.ranks if is_untrained(assets.task) else actors.trainer, observer)
+    actors.place_trainer(needs_ranks=resolved.trains_weights or holds_weights)
+    assets.make_ready(actors.ranks if needs_ranks(assets.task) else actors.trainer, observer)
     task = assets.task.training(config.model)
+    if not resolved.is_live:  # Live traffic has no end, and so would fill any cache.
+        task.language_model.reuses = "features" if resolved.learns or assets.first else "answers"
     matmul = actors.trainer.call(Rank.backend, config.cluster.matmul)
     tokens = config.cluster.serve_tokens
     was_warned = bool(calibration_warnings(resolved, assets.task, assets.pools.calibration))
@@ -63,7 +60,7 @@ def start_deployment(
         config.cluster.model_copy(update={"matmul": matmul}),
         config.seed,
         resolved.parts,
-        list(assets.memory),
+        [*assets.memory, *(assets.spare_examples() if resolved.starts_over else ())],
         calibration_pool(resolved, assets.task, assets.pools.calibration, assets.calibration),
         config.stream.episodes,
         resolved.fisher_files,

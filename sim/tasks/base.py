@@ -36,6 +36,7 @@ from sim.streams.base import Stream
 from sim.streams.sampled import Sampled
 from sim.tasks import reading
 from strategies import Answer, Draft, Example, Output, Query
+from strategies.encodings import Encodings
 from strategies.plugin import Plugin
 
 if TYPE_CHECKING:
@@ -78,6 +79,8 @@ class Task(Plugin):
     """Its own defaults for config keys, such as `model.prompt`."""
     log_defaults: ClassVar[Mapping[str, Any]] = {}
     """What it changes in the config that `--log` starts from."""
+    slower_rows: ClassVar[Sequence[str]] = ()
+    """The rows that a comparison on a log adds to the default ones, if it is given `compare.minutes`."""
     scorer: ClassVar[type[Scorer]] = Exact
     metrics: ClassVar[Sequence[type[Metric]]] = [
         METRICS[key] for key in ("efr", "ukr", "okr", "okg", "csr", "nfr")
@@ -352,6 +355,10 @@ class Task(Plugin):
             ]
 
         return self.pretrained.in_batches(rows, self.pretrained.length, batch_tokens, of_batch, base_model)
+
+    def encodings(self, base_model: Any, queries: Sequence[Query], batch_tokens: int) -> Encodings:
+        """Return what `Learner.encodings` does, from f_0 as `base_model`, in batches of `batch_tokens`."""
+        raise TrainingError(f"task={self.name} has no frozen features for a head. Use task=classify")
 
     # Choosing the model
 

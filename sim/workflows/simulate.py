@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
+from cluster.config import ClusterConfig
 from cluster.process.importing import import_at_once, without_collection
 from sim.config.schema import CompareConfig, Config
 from sim.core.errors import InputError, RunError
@@ -35,6 +36,7 @@ def run_simulation(
     started: float,
     resume: bool = False,
     beside: Config | None = None,
+    cluster: ClusterConfig | None = None,
 ) -> Path:
     """Run or resume one simulation, and return its directory.
 
@@ -45,6 +47,7 @@ def run_simulation(
         started: The Unix time from which its seconds count.
         resume: Whether to go on with an earlier attempt in `out`.
         beside: The same settings with another strategy, to run afterwards on the same actors.
+        cluster: Where to run it, in place of the config's section. That is still what the run records.
     """
     with (
         _directory(config, out, resume, observer) as directory,
@@ -59,7 +62,7 @@ def run_simulation(
         resolved = ResolvedConfig(config)
         writer = None if is_complete else resolved.writer(directory, started)
         if writer or beside:
-            _simulate(resolved, writer, beside, directory, observer)
+            _simulate(resolved, writer, beside, directory, observer, cluster or config.cluster)
         observer.stage("Writing the report")
         from sim.report.page import write_report  # matplotlib is slow to import.
 
@@ -70,7 +73,14 @@ def run_simulation(
     return directory
 
 
-def run_winner(config: Config, folder: Path, observer: Observer, work: str, if_it_fails: str) -> None:
+def run_winner(
+    config: Config,
+    folder: Path,
+    observer: Observer,
+    work: str,
+    if_it_fails: str,
+    cluster: ClusterConfig | None = None,
+) -> None:
     """Run the settings that an experiment chose as a whole run, with its model and report.
 
     Args:
@@ -79,6 +89,7 @@ def run_winner(config: Config, folder: Path, observer: Observer, work: str, if_i
         observer: Receives only its progress.
         work: The name of that progress.
         if_it_fails: The sentence to put before a failure's message.
+        cluster: As in `run_simulation`.
     """
     is_begun = may_go_on(folder, config)
     if not is_begun:
@@ -86,7 +97,7 @@ def run_winner(config: Config, folder: Path, observer: Observer, work: str, if_i
     observer.progress(work, 0, 0)
     quiet = EpisodeCount(observer, work, {work: config.stream.episodes}).observer_of(work)
     try:
-        run_simulation(config, folder, quiet, time.time(), resume=is_begun)
+        run_simulation(config, folder, quiet, time.time(), resume=is_begun, cluster=cluster)
     except RunError as error:
         raise RunError(f"{if_it_fails} {error}") from error
 
@@ -97,9 +108,9 @@ def _simulate(
     beside: Config | None,
     directory: Path,
     observer: Observer,
+    cluster: ClusterConfig,
 ) -> None:
     """Take the run to its end, unless it is complete and so has no `writer`, and then the one beside it."""
-    cluster = resolved.config.cluster
     with ExitStack() as resources:
         # Opened first, so that a run that is killed while it reads its data has its settings to resume with.
         with writer or nullcontext():
@@ -108,11 +119,10 @@ def _simulate(
             resources.enter_context(on_cluster(observer, cluster))
             with without_collection():  # These import torch, whose seconds bad input should not wait for.
                 from sim.runtime.inputs.assets import RunAssets
-                from sim.runtime.startup import trains_weights
                 from sim.workflows.experiment.base import Experiment, Job
                 from sim.workflows.experiment.in_process import InProcess
 
-            executor = InProcess(cluster, "run", trains=trains_weights(resolved))
+            executor = InProcess(cluster, "run", trains=resolved.trains_weights)
             resources.callback(executor.close)
             executor.workers[0].actors()  # They start while the pools are built.
             observer.stage("Building the pools")

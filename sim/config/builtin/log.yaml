@@ -22,8 +22,10 @@ cluster:
   serve_tokens: 4096
 params:
   er: {replay_size: 16, fresh: true}
+by_strategy:
+  retrain: {trigger: growth}
 compare:
-  strategies: [frozen, finetune, er, finetune@lora, er@lora]
+  strategies: [frozen, memory, finetune, er, finetune@lora, er@lora, retrain@lora]
   baseline: frozen
   seeds: 1
   at_once: 1

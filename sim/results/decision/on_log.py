@@ -88,6 +88,7 @@ class OnLog(Measured):
             held_out=tested_by.gap,
             logged=logged,
             tokens=runs[0].facts.updates.tokens,
+            starts_over=runs[0].facts.starts_over,
             is_bound=runs[0].facts.updates_once,
             is_on_log=True,
             lacks_feedback=lacks_feedback(frozen),

@@ -45,6 +45,7 @@ def measure(label: str, runs: Sequence[Run]) -> Measured:
         sampling_error=hypot(*(sampling_error(change.after, change.gap.queries) for change in percentages)),
         tokens=run.facts.updates.tokens,
         has_updated=any(run.facts.updates.released for run in runs),
+        starts_over=run.facts.starts_over,
         is_bound=run.facts.updates_once,
         is_testable=bool(learning and forgetting) and not needs_frozen,
         is_on_log=holds_out or logged is not None,

@@ -56,6 +56,8 @@ class Candidate:
     tokens: int = 0
     """The tokens that it trained on. Seconds would make the choice differ from one run to the next."""
     has_updated: bool = True
+    starts_over: bool = False
+    """Whether each of its versions is fitted anew, so that its forgetting does not build up."""
     is_bound: bool = False
     """Whether it gets the whole stream at once, which is no way to keep a model up to date."""
     is_testable: bool = True
@@ -176,7 +178,10 @@ def _contenders(candidates: Sequence[Row]) -> list[Row]:
 
 
 def _choose(eligible: Sequence[Row]) -> Row:
-    """Of the rows within a standard error of the best, take that which keeps most, and then costs least."""
+    """Of the rows within a standard error of the best, take one whose forgetting does not build up.
+
+    Among those, take that which keeps most, and then costs least.
+    """
     best = max(eligible, key=lambda row: row.gain.points)
 
     def is_near(row: Candidate) -> bool:
@@ -185,7 +190,7 @@ def _choose(eligible: Sequence[Row]) -> Row:
         return lead.points <= (min(tolerance, WIDEST_UNPAIRED_TIE) if best.sampling_error else tolerance)
 
     # A full tie goes to the first in the list. Going by the gain there would only reward luck.
-    return max(filter(is_near, eligible), key=lambda row: (row.kept, -row.tokens))
+    return max(filter(is_near, eligible), key=lambda row: (row.starts_over, row.kept, -row.tokens))
 
 
 def _is_ruled_out(row: Candidate, budget: float) -> bool:

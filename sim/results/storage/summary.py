@@ -65,6 +65,8 @@ class Summary(BaseModel, extra="allow"):
     """Whether its strategy ever changes the model."""
     updates_once: bool = False
     """Whether its strategy gets the whole stream at once, and so is a bound for the others."""
+    starts_over: bool = False
+    """Whether each of its versions is fitted anew on all feedback so far."""
     earlier_strategies: str | None = None
     triggers: list[str] = Field(default_factory=list)
     seed: int = 0

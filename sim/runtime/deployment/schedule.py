@@ -179,6 +179,8 @@ class Schedule:
         has_news = self._saw_error or any(entry.example and not entry.refusals for entry in waiting)
         if episode + self.lag > last_episode or not has_news:
             return False
+        if episode + self.lag == last_episode and self._resolved.starts_over and not self._resolved.is_live:
+            return True
         is_piling_up = self._most_waiting is not None and len(waiting) >= self._most_waiting
         return is_piling_up or any(trigger.is_due() for trigger in self._triggers)
 

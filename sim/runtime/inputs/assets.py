@@ -228,6 +228,10 @@ class RunAssets:
             with blaming(self.task.classes):
                 self._use(self.pools.relabelled(self._with_own_answer))
 
+    def spare_examples(self) -> list[Example]:
+        """Return the upstream examples that no pool has, for a strategy that starts over."""
+        return self._examples(self.pools.spare)
+
     def _with_own_answer(self, sample: Sample) -> Sample | None:
         """Return a sample with a right answer, or None if f_0's own is empty or had a thumb down."""
         if not _awaits_answer(sample):

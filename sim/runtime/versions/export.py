@@ -19,11 +19,14 @@ BASE_MODEL = "initial.safetensors"
 
 
 def save_version(version: Version, weights: Iterable[tuple[str, Any]], directory: Path) -> None:
-    """Write a version's folders into `directory`. transformers can load it only if it has no responders.
+    """Write a version's folders into `directory`.
 
+    transformers can load it if it has no responders, or if its model can take the outermost in.
     `weights` are its trainable ones in fp32, since those that it serves with may be rounded.
     """
     folder = directory / MODEL
+    if version.responders and version.task.language_model.save_with(version.loaded_responders[-1], folder):
+        return
     if version.module is None:
         folder.mkdir(exist_ok=True)
     else:

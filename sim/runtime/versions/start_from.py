@@ -42,10 +42,11 @@ def final_version(run: Run, task: Task, revision: str, calibration: str) -> Stor
     if model.lora.rank and not file.exists():
         raise InputError(f"Cannot go on from {run.path}: it has no {STRATEGY_STATE}. Run its config again.")
     try:
-        state = (
-            VersionStore(run.path).load(file.stem).trainer if file.exists() else Snapshot({"parts": {}}, {})
-        )
-        responders = read_responders(run.path / MODEL, run.strategies)
+        stored = StoredVersion(Snapshot({"parts": {}}, {}))
+        if file.exists():
+            stored = VersionStore(run.path, run.strategies).load(file.stem)
+        state = stored.trainer
+        responders = read_responders(run.path / MODEL, run.strategies) or stored.responders
     except DamagedError as error:
         raise InputError(f"Cannot go on from {run.path}: its stored state {error}.") from error
     except Exception as error:

@@ -17,6 +17,7 @@ from cluster.rank import SavedResponder, save_responder
 from sim.core.samples import Sample
 from sim.tasks.base import Task
 from strategies import Answer, Example, Query, Responder
+from strategies.encodings import Encodings
 from strategies.responder import Edit
 
 T = TypeVar("T")
@@ -77,17 +78,17 @@ class Version:
     @property
     def needs_base_model(self) -> bool:
         """Whether a responder asks f_0."""
-        return any(responder.needs_base_model for responder in self._responders)
+        return any(responder.needs_base_model for responder in self.loaded_responders)
 
     def without(self, query: Query) -> Self | None:
         """Return this version less what its responders hold for `query`, or None if that is nothing."""
-        kept = [responder.without(query) for responder in self._responders]
-        is_same = all(new is old for new, old in zip(kept, self._responders, strict=True))
+        kept = [responder.without(query) for responder in self.loaded_responders]
+        is_same = all(new is old for new, old in zip(kept, self.loaded_responders, strict=True))
         return None if is_same else replace(self, responders=list(map(save_responder, kept)))
 
     def answer(self, queries: Sequence[Query], margins: bool = False) -> list[tuple[Answer, float]]:
         """Return each query's answer, and the seconds that its batch took."""
-        stack = _Stack(self, self._responders, margins)
+        stack = _Stack(self, self.loaded_responders, margins)
 
         def of_batch(batch: list[Query]) -> list[tuple[Answer, float]]:
             started = time.perf_counter()
@@ -120,7 +121,8 @@ class Version:
         )
 
     @cached_property
-    def _responders(self) -> list[Responder]:
+    def loaded_responders(self) -> list[Responder]:
+        """Its responders, made from their states."""
         return [kind.from_state(state.attributes(state.tree)) for kind, state in self.responders]
 
     def _with_margin(self, answer: Answer) -> Answer:
@@ -185,14 +187,23 @@ class _Stack:
             return _checked(task.answer(self.module, queries, margins), queries, task)
 
     def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
-        if self.version.base_model is None:
-            raise TrainingError("a responder that calls `drafts` must set needs_base_model = True")
         from sim.models.probing import (
             probed,  # The run's start overlaps transformers' import with other work.
         )
 
         task = self.version.task
-        return probed(task.draft, task.pretrained, self.version.base_model, queries, probe)
+        return probed(task.draft, task.pretrained, self._base_model, queries, probe)
+
+    def encodings(self, queries: Sequence[Query]) -> Encodings:
+        return self.version.task.encodings(self._base_model, queries, self.version.batch_tokens)
+
+    @property
+    def _base_model(self) -> Any:
+        if self.version.base_model is None:
+            raise TrainingError(
+                "a responder that asks for `drafts` or `encodings` must set needs_base_model = True"
+            )
+        return self.version.base_model
 
 
 def _checked(answers: list[Answer], queries: Sequence[Query], plugin: object) -> list[Answer]:

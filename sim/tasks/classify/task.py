@@ -32,7 +32,9 @@ from sim.tasks.base import Task
 from sim.tasks.classify import clinc
 from sim.tasks.classify.labels import label_key, spellings
 from sim.tasks.classify.sources import DEFAULT_SOURCES, is_sorted_by_label, read_source
+from sim.tasks.classify.starter import fit_head
 from strategies import Answer, Query
+from strategies.encodings import Encodings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -69,14 +71,20 @@ class Classify(Task):
         "pretrain": {"lr": 1e-4, "head_lr": 1e-2, "schedule": "cosine", "epochs": 2, "batch_size": 32},
     }
     log_defaults: ClassVar[Mapping[str, Any]] = {
+        "strategy": "refit",
+        "pretrain.head_only": True,
         "update": defaults["update"],
         "model.train_layers": 2,
         "data.pool_size": 10_000,
         "eval": {"size": 1000, "interim_size": 200},
         "params.er.replay_size": 64,
-        "compare.strategies": ["frozen", "finetune", "er", "er@all", "offline"],
-        "compare.settings": {"@all": {"params.er.successes": True}},
+        "compare.strategies": ["frozen", "refit", "refit@recent", "guarded"],
+        "compare.settings": {
+            "@recent": {"params.refit.half_life": 0.25, "params.refit.trend": 0.6},
+            "@all": {"params.er.successes": True},
+        },
     }
+    slower_rows = ("er@all", "retrain", "finetune")
     parses_logs = False
     default_sources = DEFAULT_SOURCES
     test_options = ("upstream_domains",)
@@ -199,11 +207,13 @@ class Classify(Task):
         return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
 
     def draft(self, base_model: Any, queries: Sequence[Query]) -> list[tuple[str, Tensor]]:
-        classifier = self.language_model
         inputs = [self.prompt_for(query).ids for query in queries]
-        with classifier.inferring(base_model):
-            logits, features = classifier.classify(base_model, inputs, with_features=True)
-        return list(zip(classifier.likeliest(base_model, logits), features.cpu(), strict=True))
+        readings = self.language_model.readings(base_model, inputs, self.config.cluster.serve_tokens)
+        return [(base_model.known_labels[int(found.logits.argmax())], found.features) for found in readings]
+
+    def encodings(self, base_model: Any, queries: Sequence[Query], batch_tokens: int) -> Encodings:
+        inputs = [self.prompt_for(query).ids for query in queries]
+        return self.language_model.encodings(base_model, inputs, batch_tokens)
 
     def open_model(self) -> Classifier:
         from sim.models.classifier import open_classifier
@@ -224,7 +234,7 @@ class Classify(Task):
         return classifier
 
     def _head_recipe(self, samples: Sequence[Sample]) -> Recipe:
-        """Return how a bare encoder gets its head. Every block is trained, whichever the run goes on with."""
+        """Return how a bare encoder gets its head. That does not depend on what the run goes on to train."""
         model = self.config.model
         if not samples:
             raise InputError(
@@ -235,7 +245,9 @@ class Classify(Task):
         update = self.config.pretrain.over(UpdateConfig())
         epochs = max(update.epochs, ceil(LEAST_STEPS / ceil(len(samples) / update.batch_size)))
         update = update.model_copy(update={"epochs": epochs})
-        settings = (model.max_input_tokens, model.dropout, model.precision, model.abstention, update)
+        head_only = self.config.pretrain.head_only
+        training = "head only" if head_only else update
+        settings = (model.max_input_tokens, model.dropout, model.precision, model.abstention, training)
         texts = [(sample.question, sample.answers) for sample in samples]
         return Recipe(
             name=f"classifier-{digest(self.language_model.revision, settings, texts)}",
@@ -244,6 +256,7 @@ class Classify(Task):
             model=ModelConfig(name=model.name, train_embeddings=False),
             update=update,
             cluster=self.config.cluster,
+            fit=fit_head if head_only else None,
         )
 
     # Labels

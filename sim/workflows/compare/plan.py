@@ -1,9 +1,11 @@
 """The rows of a comparison, each with the config of its runs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
-from sim.config.layers import ConfigSource, Layer, Overrides, flatten, read_config, read_overrides
+from sim.config.layers import ConfigSource, Layer, Overrides, Tree, flatten, read_config, read_overrides
 from sim.config.row_settings import HOW_TO_TAG, LOGGED, Key, RowSettings, config_of_row, parse_label, row_key
 from sim.config.schema import Config, shared_settings
 from sim.core.errors import InputError
@@ -11,6 +13,7 @@ from sim.core.hashing import digest
 from sim.resolve.components import as_input_error, validated
 from sim.resolve.inference import with_inferred
 from sim.resolve.load import complete, without_idle_options
+from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.changes import inherited_settings
 from sim.results.storage.directory import slug
 from strategies.registry import find, find_trigger, split
@@ -25,6 +28,12 @@ class Row:
     label: str
     folder: str
     config: Config
+    tuned: Tree = field(default_factory=dict)
+    """If a search made it: its entry of `compare.settings`."""
+
+    @property
+    def trains_weights(self) -> bool:
+        return ResolvedConfig(self.config).trains_weights
 
 
 @dataclass(frozen=True)
@@ -34,10 +43,23 @@ class ComparisonPlan:
     config: Config
     rows: list[Row]
     baseline: str
+    given: Config
+    """The config that its rows are made from."""
 
     @property
     def seeds(self) -> list[int]:
         return [self.config.seed + offset for offset in range(self.config.compare.seeds)]
+
+    def extended(self, tuned: Sequence[Row], seeds: int) -> Self:
+        """Return it with these rows of a search too, and with this many seeds."""
+        rules, rows = self.config.compare, [*self.rows, *tuned]
+        changes = {
+            "strategies": [*rules.strategies, *(row.label for row in tuned)],
+            "settings": rules.settings | {row.label: row.tuned for row in tuned},
+            "seeds": seeds,
+        }
+        config = self.config.model_copy(update={"compare": rules.model_copy(update=changes)})
+        return replace(self, config=config, rows=rows)
 
 
 def plan_comparison(
@@ -80,7 +102,19 @@ def plan_comparison(
     shared = {name: getattr(rows[0].config, name) for name in shared_settings(rows[0].config.model_dump())}
     shared["model"] = config.model
     baseline = labels.get(row_key(wanted or "er"), rows[0].label)
-    return ComparisonPlan(config.model_copy(update=shared), rows, baseline)
+    return ComparisonPlan(config.model_copy(update=shared), rows, baseline, config)
+
+
+def tuned_row(plan: ComparisonPlan, row: Row, changes: Tree) -> Row:
+    """Return a row with other values for some dotted keys. Its label follows from its settings."""
+    settings = (row.tuned or flatten(RowSettings.of(plan.given).for_tag(row.label))) | changes
+    label = f"{parse_label(row.label)[0]}@tuned-{digest(sorted(settings.items()))[:6]}"
+    rules = plan.given.compare.model_copy(
+        update={"settings": plan.given.compare.settings | {label: settings}}
+    )
+    config = plan.given.model_copy(update={"compare": rules})
+    named_parts = _named_parts(config, [row_key(planned.label) for planned in plan.rows])
+    return replace(_row(label, config, named_parts), tuned=settings)
 
 
 def _labels(config: Config) -> dict[Key, str]:

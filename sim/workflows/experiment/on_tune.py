@@ -26,7 +26,6 @@ from sim.results.storage.sweep_state import Report
 from sim.runtime.actors import ActorGroup, LocalActors
 from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.ray_actors import RayActors
-from sim.runtime.startup import trains_weights
 from sim.workflows.experiment.base import Experiment, Job, Outcome
 from sim.workflows.experiment.worker import Worker
 
@@ -126,7 +125,7 @@ class JobTrainable(tune.Trainable):
             self._assets = {stored_assets: ray.get(stored_assets)}
         with folder.working_copy() as (directory, send):
             job = replace(ray.get(stored_job), assets=self._assets[stored_assets], directory=directory)
-            self._trains = trains_weights(job.resolved)
+            self._trains = job.resolved.trains_weights
             with closing(self._worker.run(job)) as outcomes:
                 for outcome in outcomes:
                     send()

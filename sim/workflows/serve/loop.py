@@ -16,7 +16,6 @@ from sim.runtime.actors import ActorGroup
 from sim.runtime.inputs.memory import explain
 from sim.runtime.observer import Observer
 from sim.runtime.session import plan_actors
-from sim.runtime.startup import trains_weights
 from sim.workflows.serve.access import Access, Address
 from sim.workflows.serve.assets import server_assets
 from sim.workflows.serve.hosting import Exchange, in_this_process
@@ -33,7 +32,7 @@ def serve(
 ) -> None:
     """Serve until the process is interrupted. With `needs_gate`, the config first gets the default gate."""
     start_actors, _ = plan_actors(
-        config.cluster, "serve", simulates=False, trains=trains_weights(ResolvedConfig(config))
+        config.cluster, "serve", simulates=False, trains=ResolvedConfig(config).trains_weights
     )
     with start_actors() as actors:
         observer.stage("Building the pools")

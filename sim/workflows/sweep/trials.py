@@ -36,7 +36,6 @@ from sim.results.writer import as_yaml, write_config, write_json
 from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.observer import EpisodeCount, Observer
 from sim.runtime.session import on_cluster
-from sim.runtime.startup import trains_weights
 from sim.workflows.experiment.base import Experiment, Job
 from sim.workflows.experiment.in_process import InProcess
 from sim.workflows.experiment.on_tune import OnTune
@@ -134,7 +133,9 @@ class SharedInputs:
         quiet = EpisodeCount(observer, work, {work: 0}).observer_of(work)
         with (
             closing(
-                InProcess(config.cluster, "sweep-start", trains=any(map(trains_weights, self._strategies)))
+                InProcess(
+                    config.cluster, "sweep-start", trains=any(run.trains_weights for run in self._strategies)
+                )
             ) as executor,
             TemporaryDirectory(prefix="evolvesim-") as scratch,
         ):
