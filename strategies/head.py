@@ -57,7 +57,7 @@ class Vocabulary:
 class Head(Responder):
     """A classifier that answers in f_0's place. The softmax of its `logits` is calibrated."""
 
-    needs_base_model = True
+    needs_base_model = hides_weights = True
 
     labels: tuple[str, ...]
     """f_0's labels, and then the new ones."""

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from strategies.encodings import Encodings
 
@@ -136,6 +136,9 @@ class Responder:
         ...         hinted = [replace(query, question=f"Be brief. {query.question}") for query in queries]
         ...         return model.answer(hinted)
     """
+
+    hides_weights: ClassVar[bool] = False
+    """Whether it answers every query itself, so that training the weights beneath it would be in vain."""
 
     @property
     def needs_base_model(self) -> bool:

@@ -112,7 +112,10 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         "serve", "Serve a run's final version over HTTP, and go on learning from feedback.", configured=False
     )
     serve.add_argument(
-        "words", nargs="*", metavar="RUN|key=value", help="a completed run, and then any settings"
+        "words",
+        nargs="*",
+        metavar="RUN|key=value",
+        help="a completed run or comparison, and then any settings",
     )
     serve.add_argument(
         "--config", metavar="NAME|FILE", help="start from this config's f_0, in place of a RUN"
@@ -127,6 +130,14 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         "--out", metavar="DIR", help="where its log and versions go (default: a new folder in runs/)"
     )
     serve.add_argument("--resume", action="store_true", help="go on with the server in --out")
+
+    export = add("export", "Write a run's or a server's version as a model folder.", configured=False)
+    export.add_argument("source", metavar="RUN_OR_SERVER", help="a run, a comparison or a server")
+    export.add_argument("--version", type=int, metavar="N", help="a server's version (default: the live one)")
+    export.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    export.add_argument(
+        "--weights-only", action="store_true", help="leave out a serving policy that only evolvesim runs"
+    )
 
     add("fisher", "Compute, save and analyse f_0's Fisher, on params.ewc.fisher_size upstream examples.")
 
@@ -149,7 +160,7 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         "words",
         nargs="*",
         metavar="STRATEGY|key=value",
-        help="default: every built-in part; the keys are params.PART.OPTION and cluster.max_cores",
+        help="default: every built-in part for any task; the keys are params.PART.OPTION and cluster.max_cores",
     )
 
     examples = add("examples", "Write the manual's example files into a new folder.", configured=False)

@@ -99,6 +99,8 @@ class LanguageModel:
     """Whether it was saved with responders, without which it answers otherwise than it did in its run."""
     reuses: Literal["nothing", "features", "answers"] = "nothing"
     """What it may take from f_0's earlier passes over a text. Its answers too, in a run that never learns."""
+    seconds_saved = 0.0
+    """How long the passes took that it has reused. They count towards a reply's latency."""
 
     def __init__(self, config: ModelConfig, revision: str) -> None:
         self.config = config

@@ -1,6 +1,7 @@
 """A sequence classifier whose head has spare rows, for labels that are yet to come."""
 
 import json
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -218,7 +219,9 @@ class Classifier(Pretrained):
 
         if self.reuses == "nothing":
             return read(inputs)
-        return cached((self.revision, self.precision(base_model.device.type)), inputs, read)
+        found, saved = cached((self.revision, self.precision(base_model.device.type)), inputs, read)
+        self.seconds_saved += saved
+        return found
 
     def encodings(self, base_model: Any, inputs: Sequence[Ids], batch_tokens: int) -> Encodings:
         """Return f_0's frozen features of some inputs."""
@@ -254,12 +257,16 @@ class Classifier(Pretrained):
         return torch.stack([reading.logits for reading in self.readings(module, inputs, ONE_BATCH)])
 
     def _read(self, base_model: Any, inputs: Sequence[Ids]) -> list[Reading]:
+        started = time.perf_counter()
         logits, states, places = self._forward(base_model, inputs, with_states=True)
         lengths = [len(ids) for ids in inputs]
         last = pad_sequence(states[flat(places)].chunk(2, dim=1)[1].split(lengths), batch_first=True)
         mask = padded([[1] * length for length in lengths], 0, base_model)
-        embeddings = embedded(last, mask, self._pooling)
-        return list(map(Reading, logits.cpu(), means(states, places).cpu(), embeddings.cpu()))
+        features, embeddings = means(states, places).cpu(), embedded(last, mask, self._pooling).cpu()
+        a_token = (time.perf_counter() - started) / sum(lengths)
+        return list(
+            map(Reading, logits.cpu(), features, embeddings, [a_token * length for length in lengths])
+        )
 
     def _targets(self, model: Any, rows: Sequence[Example]) -> list[int]:
         known = self.rows_of(model.known_labels)

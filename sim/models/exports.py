@@ -7,6 +7,8 @@ from cluster.folders import Folder
 BEHIND_RESPONDERS = "behind-policy"
 """The variant under which weights are saved that have responders, so that `from_pretrained` finds none."""
 FORMAT_1_POLICY = "policy.safetensors"
+REFIT_CODE = "modeling_refit.py"
+"""The file with which transformers loads a classifier that has taken in the head of `refit`."""
 
 
 def variant_in(folder: Path) -> str | None:

@@ -97,7 +97,7 @@ class RefitForSequenceClassification(PreTrainedModel):
         self.register_buffer("idf", torch.zeros(config.ngrams))
         self.register_buffer("ngram_weights", torch.zeros(config.ngrams, config.ngram_scores))
         inputs = config.embedding_size + beneath.num_labels + config.ngram_scores
-        self.classifier = nn.Linear(inputs, config.num_labels)
+        self.head = nn.Linear(inputs, config.num_labels)
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Module:
@@ -123,7 +123,7 @@ class RefitForSequenceClassification(PreTrainedModel):
             beneath.logits.float().softmax(1),
             torch.stack(of_ngrams),
         ]
-        logits = self.classifier(torch.cat(features, dim=1).to(self.classifier.weight.dtype))
+        logits = self.head(torch.cat(features, dim=1).to(self.head.weight.dtype))
         return SequenceClassifierOutput(
             loss=None if labels is None else cross_entropy(logits, labels),
             logits=logits,

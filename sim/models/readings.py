@@ -20,6 +20,8 @@ class Reading:
     features: Tensor
     """The means of its middle and its last hidden states."""
     embedding: Tensor
+    seconds: float
+    """Its share of the time that its batch took."""
     ngrams: Tensor | None = None
     """Its n-grams' keys, once they have been asked for."""
 
@@ -29,14 +31,15 @@ _kept: dict[Hashable, OrderedDict[Ids, Reading]] = {}
 
 def cached(
     model: Hashable, inputs: Sequence[Ids], read: Callable[[list[Ids]], list[Reading]]
-) -> list[Reading]:
-    """Return a reading of each input, and call `read` only for those that this `model` has not read yet."""
+) -> tuple[list[Reading], float]:
+    """Return a reading of each input, and the seconds saved by calling `read` only for the new ones."""
     if model not in _kept:
         _kept.clear()
     kept = _kept.setdefault(model, OrderedDict())
     if new := [ids for ids in dict.fromkeys(inputs) if ids not in kept]:
         kept.update(zip(new, read(new), strict=True))
     found = [kept[ids] for ids in inputs]
+    saved = sum(reading.seconds for reading in found) - sum(kept[ids].seconds for ids in new)
     while len(kept) > MOST_KEPT:
         kept.popitem(last=False)
-    return found
+    return found, saved

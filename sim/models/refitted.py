@@ -42,8 +42,10 @@ def joined(classifier: Any, head: Head, spellings: Tensor, pooling: list[str], a
     """
     labels, ngrams = [label or abstention for label in head.labels], len(head.vocabulary.ngrams)
     of_embedding, of_ngrams = head.weights.split([len(head.weights) - ngrams, ngrams])
+    beneath = deepcopy(classifier.config)
+    beneath.name_or_path = ""  # It may be a path on this machine.
     config = RefitConfig(
-        text_config=deepcopy(classifier.config),
+        text_config=beneath,
         pooling=pooling,
         embedding_size=len(of_embedding),
         tokens=len(spellings),
@@ -63,8 +65,8 @@ def joined(classifier: Any, head: Head, spellings: Tensor, pooling: list[str], a
         "ngrams": head.vocabulary.ngrams,
         "idf": head.vocabulary.idf,
         "ngram_weights": of_ngrams.clone(),
-        "classifier.weight": weight / head.temperature,
-        "classifier.bias": head.biases / head.temperature,
+        "head.weight": weight / head.temperature,
+        "head.bias": head.biases / head.temperature,
     }
     model.load_state_dict(tensors, strict=False, assign=True)
     return model

@@ -28,8 +28,7 @@ AROUND_INPUT = 64
 """The tokens that are left for the chat template."""
 MOST_MEASURED = 2000
 JUDGED_IN_AN_EPISODE = 32
-EPISODES = (8, 50)
-"""The fewest and the most episodes that an inferred `stream.size` makes."""
+FEWEST_EPISODES = 8
 ONLY_THUMBS_DOWN = "has only thumbs down, which give nothing to learn. It needs corrections or thumbs up too"
 
 
@@ -71,7 +70,7 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
     if not any(sample.judged for sample in samples):
         cause = ONLY_THUMBS_DOWN if any(sample.rejected for sample in samples) else NOTHING_TO_JUDGE_BY
         raise InputError(f"{config.stream.log} {cause}.")
-    inferred["stream.size"] = _episode_size(config, samples)
+    inferred["stream.size"] = _episode_size(task, samples)
     if config.model.name != DEMO_MODEL and not set(LIMITS) <= set(given):
         inferred |= _limits(task, samples, given)
     return [Layer(nest(inferred), built_in=FOR_LOGS), *with_defaults]
@@ -114,11 +113,11 @@ def _matching_task(config: Config) -> str:
     return next(name for name, task in TASKS.items() if task.matches_log(samples, architecture))
 
 
-def _episode_size(config: Config, samples: Sequence[Sample]) -> int:
+def _episode_size(task: Task, samples: Sequence[Sample]) -> int:
     """Return a size that gives an update a few batches to learn from, the same whichever part is replayed."""
-    replayed = 1 - config.stream.first_part - config.stream.last_part
+    replayed = 1 - task.config.stream.first_part - task.config.stream.last_part
     judged = replayed * sum(sample.judged for sample in samples)
-    episodes = min(max(round(judged / JUDGED_IN_AN_EPISODE), EPISODES[0]), EPISODES[1])
+    episodes = min(max(round(judged / JUDGED_IN_AN_EPISODE), FEWEST_EPISODES), task.most_log_episodes)
     return ceil(round(replayed * len(samples) / episodes, 6)) or 1
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from sim.core.errors import InputError
 from sim.results.decision.measured import Measured
 from sim.results.decision.on_log import Recommendation, decide_on_log
 from sim.results.decision.on_tests import decide_on_tests
@@ -22,6 +23,15 @@ SHIP = "ship"
 
 def run_directory(comparison: Path, row_folder: str, seed: int) -> Path:
     return comparison / "runs" / row_folder / f"seed-{seed}"
+
+
+def shipped_or_itself(folder: Path) -> Path:
+    """Return the run that a comparison in `folder` made to ship, or `folder` if it holds no comparison."""
+    if not (folder / INDEX).is_file():
+        return folder
+    if ship := Comparison(folder).ship:
+        return ship.path
+    raise InputError(f"The comparison in {folder} has no model to ship. Its report says why.")
 
 
 class Comparison(Saved):

@@ -79,6 +79,8 @@ class Task(Plugin):
     """Its own defaults for config keys, such as `model.prompt`."""
     log_defaults: ClassVar[Mapping[str, Any]] = {}
     """What it changes in the config that `--log` starts from."""
+    most_log_episodes: ClassVar[int] = 50
+    """The most episodes that an inferred `stream.size` makes of the replayed part of a log."""
     slower_rows: ClassVar[Sequence[str]] = ()
     """The rows that a comparison on a log adds to the default ones, if it is given `compare.minutes`."""
     scorer: ClassVar[type[Scorer]] = Exact

@@ -1,6 +1,6 @@
 """A user's own questions, put to the first or the final version of a saved run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ class Model:
         run.check_final_version()
         from sim.runtime.versions.export import load_version  # Bad input need not wait for torch.
 
-        task = _open_task(run, str(run.path / "model"))
+        task = open_task(run, str(run.path / "model"))
         with _explained(run):
             self._version = load_version(task, run.path / "model", self._run.strategies)
 
@@ -49,6 +49,16 @@ class Model:
         """
         with _explained(self._run):
             return self._version.answer([self._truncated(question, context).query])[0][0].text
+
+    def answers(self, questions: Iterable[str]) -> list[str]:
+        """Answer many questions that have no context, in batches.
+
+        Args:
+            questions: The task's inputs.
+        """
+        queries = [self._truncated(question, "").query for question in questions]
+        with _explained(self._run):
+            return [answer.text for answer, _ in self._version.answer(queries)]
 
     def forget(self, question: str | Sequence[Mapping[str, Any]], context: str = "") -> None:
         """Erase the correction that is stored for this question, here and in the run's saved version.
@@ -101,7 +111,7 @@ def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[
     name = run.base_model
     is_cached = run.facts.cached_base_model
     commit = run.facts.commits.get(name)
-    task = None if is_cached and not Path(name).is_dir() else _open_task(run, name, commit)
+    task = None if is_cached and not Path(name).is_dir() else open_task(run, name, commit)
     if task is None or is_untrained(task):
         raise InputError(
             f"The first version, {name}, is not on this machine. A run with the same config makes it."
@@ -127,7 +137,8 @@ def _task(run: Run) -> Task:
     return task_of(validate(Config, shared_settings(run.config) | {"scorer": None}))  # Answering needs none.
 
 
-def _open_task(run: Run, name: str, revision: str | None = None) -> Task:
+def open_task(run: Run, name: str, revision: str | None = None) -> Task:
+    """Return a run's task, opened on the model of this name."""
     # Adapters start as zero, and are merged into the exported weights.
     task = _task(run)
     config = task.config

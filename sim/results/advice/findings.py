@@ -47,7 +47,7 @@ def certainty(decision: Decision[Measured]) -> Iterator[str]:
     if is_eligible(row, decision.budget) and not row.loses_to_logged:
         yield from _leads(decision)
     served = len(row.runs[0].queries)
-    if decision.strategy and served and row.forgetting:
+    if decision.strategy and served and row.forgetting and not row.starts_over:
         yield (
             f"The budget held for a stream of {counted(served, 'query', 'queries')}. Forgetting builds up, "
             "so it may not hold for more."
@@ -62,6 +62,8 @@ def certainty(decision: Decision[Measured]) -> Iterator[str]:
             "The starter model was only trained here, on a few of the log's first rows, so some gain is "
             "to be expected. To judge a classifier that you serve, give that as model.name."
         )
+    if not row.depends_on_seed:
+        return
     if len(row.runs) == 1:
         yield "This is one seed, and another stream or another training would give other figures."
     else:
@@ -162,7 +164,7 @@ def _is_partly_judged(row: Measured) -> bool:
 def _cost(decision: Decision[Measured]) -> Iterator[str]:
     row, run = decision.row, decision.row.runs[0]
     facts, seconds = run.facts, update_seconds(row.runs)
-    ranks = f" on {counted(facts.world_size, f'{facts.device.upper()} rank')}" if facts.world_size else ""
+    ranks = f" on {counted(facts.world_size, f'{facts.device.upper()} rank')}" if facts.zero_stage else ""
     rate = ""
     if served := len(run.queries):
         rate = f": {duration(1000 * seconds / served)} for each 1,000 queries served"
@@ -174,10 +176,9 @@ def _cost(decision: Decision[Measured]) -> Iterator[str]:
     updates, latency = facts.updates, facts.latency_ms
     seed = f"With seed {facts.seed}, " if row.runs[1:] else ""
     refused = f", and the gate refused {updates.refused}" if GateConfig(**run.config["gate"]).limits else ""
-    yield (
-        f"{seed}{counted(updates.released, 'new version')} went live{refused}. "
-        f"Training took {counted(updates.steps, 'step')} and {counted(updates.tokens, 'token')}."
-    )
+    training = f" Training took {counted(updates.steps, 'step')} and {counted(updates.tokens, 'token')}."
+    released = f"{seed}{counted(updates.released, 'new version')} went live{refused}."
+    yield released + training if updates.steps else released
     if run.scorecard.serves:
         median, slowest = figure(latency.median), figure(latency.p95)
         yield f"Serving latency: median {median} ms, 95th percentile {slowest} ms."
@@ -230,7 +231,9 @@ def _leads(decision: Decision[Measured]) -> Iterator[str]:
         lead = row.lead_over(rival)
         by_strength[strength(lead, len(row.runs))].append(f"{rival.label}, at {in_points(lead)}")
         if lead.points < 0:
-            yield f"{rival.label} learned a little more, within noise, and kept no more of the old answers."
+            builds_up = row.starts_over and not rival.starts_over
+            why = "but its forgetting can build up" if builds_up else "and kept no more of the old answers"
+            yield f"{rival.label} learned a little more, within noise, {why}."
     for level, sentence in LEADS.items():
         if by_strength[level]:
             yield sentence.format("; ".join(by_strength[level]))

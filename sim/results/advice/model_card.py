@@ -7,7 +7,7 @@ import pandas as pd
 
 from sim.core.files import follow_umask, write_whole
 from sim.core.wording import as_markdown_text, counted
-from sim.models.exports import variant_in
+from sim.models.exports import REFIT_CODE, variant_in
 from sim.results.run import Run
 from sim.results.storage.directory import ADAPTER, MODEL, MODEL_CARD
 
@@ -15,6 +15,10 @@ BEHIND_A_POLICY = (
     "**This model answers through a serving policy.** Its weights alone would answer otherwise than its "
     "report says, so `from_pretrained` does not find them."
 )
+WITH_ITS_CODE = (
+    f"transformers loads this folder, with the short `{REFIT_CODE}` in it. That needs no other package."
+)
+ONE_LINE = 'pipeline("text-classification", FOLDER, trust_remote_code=True)("a text", truncation=True)'
 AS_THE_RUN = (
     "Given the prompt below, `generate` and `pipeline` need no options to decode as the run did. They write "
     "on past the run's limit on an answer's length. If the model is a decoder-only one without a chat "
@@ -47,7 +51,10 @@ def _origin(run: Run) -> Iterator[str]:
 def _use(run: Run) -> Iterator[str]:
     yield "## Use"
     has_policy = variant_in(run.path / MODEL)
-    yield BEHIND_A_POLICY if has_policy else "transformers' `from_pretrained` loads this folder."
+    if (run.path / MODEL / REFIT_CODE).exists():
+        yield from (WITH_ITS_CODE, _code(ONE_LINE))
+    else:
+        yield BEHIND_A_POLICY if has_policy else "transformers' `from_pretrained` loads this folder."
     if run.facts.prompt and not has_policy:
         yield AS_THE_RUN
     if run.scorecard.serves:

@@ -61,6 +61,9 @@ def _use(row: Measured, comparison: Comparison | None) -> Iterator[Step]:
         yield from ask(comparison.ship)
     elif (run.path / MODEL).is_dir():
         yield from ask(run)
+    elif comparison and _holds_out(run):
+        whole = _command("run", "--config", run.path / CONFIG_FILE, "stream.part=all")
+        yield Step(f"Make the model to ship, with {row.label} over the whole log:", whole)
     elif not _holds_out(run):
         again = _command("run", "--config", run.path / CONFIG_FILE)
         yield Step(f"This run of {row.label} kept no model. To make one:", again)
@@ -107,6 +110,8 @@ def _improve(decision: Decision[Measured], comparison: Comparison | None) -> Ste
 def _against_luck(decision: Decision[Measured], comparison: Comparison | None) -> Iterator[Step]:
     """Yield the step that adds seeds or rivals, if there are too few."""
     rows = decision.candidates
+    if comparison and not any(row.depends_on_seed for row in rows):
+        return
     if comparison:
         if len(comparison.seeds) < ENOUGH_SEEDS:
             folder = comparison.path

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sim.config.schema import FeedbackConfig
 from sim.metrics.scorecard import MetricDefinition
 from sim.results.decision.rule import Candidate
 from sim.results.evidence.gaps import Gap
@@ -53,6 +54,13 @@ class Measured(Candidate):
     """The change that shows what it forgot. On a log, only queries with a known answer count."""
     unjudged: Outcomes | None
     """The old queries of a log that nobody judged. A new answer to one may be better or worse."""
+
+    @property
+    def depends_on_seed(self) -> bool:
+        """Whether another seed could give other figures. On a log, only training and simulated users draw."""
+        run = self.runs[0]
+        feedback = FeedbackConfig(**run.config.get("feedback", {}))
+        return bool(not self.is_on_log or run.facts.updates.steps or feedback.share < 1 or feedback.wrong)
 
     @property
     def changes(self) -> list[Change]:

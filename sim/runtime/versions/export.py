@@ -53,12 +53,12 @@ def load_version(task: Task, folder: Path, strategy: str) -> Version:
     """Load the version in `folder`, which `task` has opened, and which `strategy` made."""
     module = task.language_model.load_to_serve("cpu")
     if not (task.language_model.is_behind_responders or (folder / RESPONDERS).exists()):
-        return Version(task, module, batch_tokens=1)
+        return Version(task, module, batch_tokens=task.config.cluster.serve_tokens)
     try:
         responders = read_responders(folder, strategy)
         if not responders:
             raise LookupError(f"{RESPONDERS} is missing")
-        version = Version(task, module, batch_tokens=1, responders=responders)
+        version = Version(task, module, batch_tokens=task.config.cluster.serve_tokens, responders=responders)
         if not version.needs_base_model:
             return version
         base_model = task.pretrained.load_to_serve("cpu")

@@ -84,6 +84,11 @@ def differences(run: Run, final: StoredVersion, resolved: ResolvedConfig) -> Ite
         for key in (key for key in new if old.get(key, new[key]) != new[key]):
             yield f"params.{name}.{key} was {old[key]}. What was built with that, as a memory's size, stays."
     inherited = final.inherited(resolved.parts)
+    if resolved.trains_weights and any(kind.hides_weights for kind, _ in inherited):
+        raise InputError(
+            f"The head of {run.path} answers every query, so new weights would change nothing. "
+            f"To train that model with {config.strategy}, start a run with model.name={run.path / MODEL}."
+        )
     if len(inherited) > final.trainer.tree.get("inherited", 0):
         yield f"The serving policy of {run.path} stays in front of the weights, and learns no more."
     elif len(final.responders) - len(inherited) > sum(

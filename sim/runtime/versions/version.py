@@ -88,15 +88,15 @@ class Version:
 
     def answer(self, queries: Sequence[Query], margins: bool = False) -> list[tuple[Answer, float]]:
         """Return each query's answer, and the seconds that its batch took."""
-        stack = _Stack(self, self.loaded_responders, margins)
+        stack, model = _Stack(self, self.loaded_responders, margins), self.task.language_model
 
         def of_batch(batch: list[Query]) -> list[tuple[Answer, float]]:
-            started = time.perf_counter()
+            started = time.perf_counter() + model.seconds_saved
             answers = [
                 self._with_margin(answer) if margins else Answer(answer.text, loss=answer.loss)
                 for answer in stack.answer(batch)
             ]
-            seconds = time.perf_counter() - started
+            seconds = time.perf_counter() + model.seconds_saved - started
             return [(answer, seconds) for answer in answers]
 
         return self.in_batches(queries, of_batch)

@@ -84,6 +84,7 @@ class Classify(Task):
             "@all": {"params.er.successes": True},
         },
     }
+    most_log_episodes = 16  # Each update of `refit` goes over all labels so far.
     slower_rows = ("er@all", "retrain", "finetune")
     parses_logs = False
     default_sources = DEFAULT_SOURCES

@@ -154,22 +154,20 @@ class TimedRows(FixedRows):
                     self._results[path] = OnLog.of(self._rows[path].label, [run], frozen)
                     self._search.record(self._rows[path], self._results[path])
         if (leader := self._leader()) and plan.config.compare.ship:
-            leader_seconds = leader.facts.seconds.total
+            leader_seconds = leader.runs[0].facts.seconds.total
         if len(self._runs) >= min(2, len(plan.rows)):
             self.deadline = self._started + self._seconds - WHOLE_LOG * leader_seconds - SECONDS_TO_REPORT
 
     def _first_run(self, row: Row) -> Run | None:
         return self._runs.get(self._jobs.directory_of(row, self._jobs.plan.seeds[0]))
 
-    def _leader(self) -> Run | None:
+    def _leader(self) -> OnLog | None:
         budget = self._jobs.plan.config.compare.budget
-        best = min(self._results.values(), key=lambda result: rank(result, budget), default=None)
-        return best.runs[0] if best else None
+        return min(self._results.values(), key=lambda result: rank(result, budget), default=None)
 
     def _seeds_matter(self) -> bool:
-        """Tell whether another seed could change the choice. On a log, only training has any luck."""
-        leader, feedback = self._leader(), self._jobs.plan.config.feedback
-        return leader is None or bool(leader.facts.updates.steps or feedback.share < 1 or feedback.wrong)
+        leader = self._leader()
+        return leader is None or leader.depends_on_seed
 
     def _seconds_a_seed(self) -> float:
         return sum(run.facts.seconds.total for run in map(self._first_run, self.plan.rows) if run)

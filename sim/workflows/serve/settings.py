@@ -13,7 +13,7 @@ from sim.core.samples import Sample
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.changes import changed_settings, inherited_settings
-from sim.results.storage.directory import CONFIG_FILE, SUMMARY
+from sim.results.storage.directory import CONFIG_FILE
 from sim.results.storage.migrations import current_serve_settings, read_versioned
 
 DEFAULT_BUDGET = 5.0
@@ -39,6 +39,9 @@ def new_config(run: Path | None, source: str | Path | None, overrides: Overrides
         if changes[key] != LIVE[key]:
             raise InputError(f"{key} is for simulations. In a server, it is always {LIVE[key]}.")
     if run:
+        from sim.results.comparison import shipped_or_itself  # Checking a config should not wait for pandas.
+
+        run = shipped_or_itself(run)
         config = load_config(run / CONFIG_FILE, _of_run(run) | LIVE | changes, [inherited_settings(run)])
     else:
         config = load_config(str(source), LIVE | changes)
@@ -92,8 +95,6 @@ def _of_run(folder: Path) -> dict[str, Any]:
 
     if (folder / SERVER_STATE).exists():
         raise InputError(f"{folder} is a server's folder. To go on with it, add --resume.")
-    if (folder / "ship" / SUMMARY).exists():
-        raise InputError(f"{folder} is a comparison. The run that it recommends is {folder / 'ship'}.")
     run = Run(folder)
     run.check_final_version()
     settings = {"start_from": str(run.path)} | current_serve_settings(run.facts.format, run.config)

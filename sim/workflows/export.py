@@ -1,0 +1,99 @@
+"""A run's or a server's version, as a model folder that needs no evolvesim."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cluster.errors import TrainingError
+from sim.core.errors import InputError
+from sim.core.files import SERVER_STATE
+from sim.models.exports import FORMAT_1_POLICY, variant_in
+from sim.results.comparison import shipped_or_itself
+from sim.results.run import Run
+from sim.results.storage.directory import MODEL, VERSIONS, new_directory
+from sim.workflows.ask import open_task
+from sim.workflows.serve.settings import keeps_inputs, resumed_config
+
+NEEDS_EVOLVESIM = (
+    "{} answers through a serving policy, such as a memory of corrections, which only evolvesim runs. "
+    "`evolvesim serve` serves it whole. Add --weights-only for its weights, which answer otherwise."
+)
+
+
+def export_model(source: str | Path, number: int | None, out: str | Path, weights_only: bool) -> str:
+    """Write a version into a new folder, and return what to call that version.
+
+    Args:
+        source: The folder of a finished run, of a comparison that has a model to ship, or of a server.
+        number: A server's version, or None for its live one. A run has only its final version.
+        out: The folder to write. It must be new or empty.
+        weights_only: Whether to leave out responders that cannot become a part of the model.
+    """
+    folder = shipped_or_itself(Path(source).expanduser().absolute())
+    with new_directory(out, MODEL) as directory, TemporaryDirectory(dir=directory.parent) as scratch:
+        write = _of_server if (folder / SERVER_STATE).exists() else _of_run
+        try:
+            title = write(folder, number, weights_only, Path(scratch))
+        except TrainingError as error:
+            raise InputError(f"Cannot export {folder}: {error}.") from error
+        for file in Path(scratch, MODEL).iterdir():
+            shutil.move(file, directory)
+    return title
+
+
+def _of_run(folder: Path, number: int | None, weights_only: bool, scratch: Path) -> str:
+    run = Run(folder)
+    run.check_final_version()
+    if number is not None:
+        raise InputError(f"{folder} is a run, which keeps only its final version. Leave --version out.")
+    title, model = f"the final version of {folder}", folder / MODEL
+    if not (variant_in(model) or (model / FORMAT_1_POLICY).exists()):
+        shutil.copytree(model, scratch / MODEL)
+    elif weights_only:
+        pretrained = open_task(run, str(model)).pretrained
+        pretrained.save_model(pretrained.load_with(()), scratch / MODEL)
+    else:
+        raise InputError(NEEDS_EVOLVESIM.format(f"The final version of {folder}"))
+    return title
+
+
+def _of_server(folder: Path, number: int | None, weights_only: bool, scratch: Path) -> str:
+    """It only reads the folder, so the server may be running."""
+    # Bad input need not wait for torch.
+    from sim.resolve.components import task_of
+    from sim.runtime.inputs.server_inputs import ServerInputs
+    from sim.runtime.versions.export import save_version
+    from sim.runtime.versions.store import VersionStore
+    from sim.runtime.versions.version import Version
+    from sim.workflows.serve.state import ServerState
+    from sim.workflows.serve.training import load_version
+
+    if not keeps_inputs(folder):
+        raise InputError(f"{folder} is from an earlier release. Resume it once, and then export it.")
+    config, state, inputs = (
+        resumed_config(folder, None, {}),
+        ServerState.load(folder),
+        ServerInputs.load(folder),
+    )
+    assert state, "it is a server's folder"
+    number = state.deployment.version if number is None else number
+    stored = {version: entry for version, entry in state.activity.versions.items() if entry.is_stored}
+    if number not in stored:
+        raise InputError(f"{folder} has no version {number}. It keeps {', '.join(map(str, stored))}.")
+
+    strategies = "+".join(filter(None, [config.strategy, inputs.earlier_strategies]))
+    saved = load_version(VersionStore(folder / VERSIONS, strategies), stored[number].episode)
+    base = Version.initial(inputs.opened(task_of(config), folder), "cpu", config.cluster.serve_tokens)
+    version = saved.over(base, number)
+
+    def save(version: Version) -> None:
+        shutil.rmtree(scratch / MODEL, ignore_errors=True)
+        save_version(version, saved.trainer.weights() if saved.has_weights else (), scratch)
+
+    save(version)
+    if variant_in(scratch / MODEL):
+        if not weights_only:
+            raise InputError(NEEDS_EVOLVESIM.format(f"Version {number} of {folder}"))
+        save(replace(version, responders=()))
+    return f"version {number} of {folder}"
