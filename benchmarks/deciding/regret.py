@@ -20,6 +20,8 @@ import pandas as pd
 import sim
 from benchmarks.deciding.classifiers import ENCODER, alternatives, probabilities
 from benchmarks.deciding.logs import DEVELOPMENT, REPORTED, Log
+from sim.config.schema import NO_BUDGET
+from sim.models.exports import variant_in
 from sim.results.comparison import Comparison
 from sim.results.evidence.statistics import completed_rows
 
@@ -68,7 +70,9 @@ def measure(log: Log, folder: Path, minutes: float | None) -> dict:
     is_right = answers.eq(log.truth["label"].to_numpy(), axis=0)
     by_row = dict(100 * is_right.mean())
     result = {"seconds": seconds, "advice": decision.strategy or decision.verdict.value}
-    if comparison.ship:
+    if comparison.ship and variant_in(comparison.ship.path / "model"):  # Only evolvesim loads it.
+        result["ours"] = accuracy(sim.Model(comparison.ship).answers(texts), log)
+    elif comparison.ship:
         found = probabilities(comparison.ship.path / "model", texts)
         labels = found.idxmax(axis=1).to_numpy()
         result["ours"] = accuracy(labels, log)
@@ -93,7 +97,7 @@ def measure(log: Log, folder: Path, minutes: float | None) -> dict:
         "true gain": by_row[row.label] - by_row["frozen"],
         "called clear": is_clear,
         "true loss": on_old["frozen"] - on_old[row.label],
-        "called within budget": bool(decision.strategy and loss.has_interval and loss.high < decision.budget),
+        "called within budget": bool(decision.strategy and loss.high < decision.budget < NO_BUDGET),
     }
 
 

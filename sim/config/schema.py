@@ -17,6 +17,8 @@ from cluster.config import ClusterConfig, Section, UpdateConfig
 from sim.config.data import DataConfig, Revision, absolute, as_list
 
 DEMO_MODEL = "demo"
+NO_BUDGET = 100.0
+"""A budget of this many points is none, since no more can be lost."""
 MOST_TRIALS = 1000
 MOST_EPISODES = 100_000
 MOST_QUERIES = 10_000_000

@@ -52,12 +52,9 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
     task = task_of(validated([Layer(inferred), *layers, *above]))
     # A run that goes on keeps the defaults that it began with, which are in the layers below.
     kept = flatten(combine(list(takewhile(lambda layer: layer.built_in != FOR_LOGS, layers))))
-    log_defaults = {key: kept.get(key, value) for key, value in task.log_defaults.items()}
-    if given.get("compare.minutes"):
-        if task.slower_rows:
-            log_defaults["compare.strategies"] = [*log_defaults["compare.strategies"], *task.slower_rows]
-        if os.environ.get("RAY_ADDRESS"):
-            log_defaults["compare.at_once"] = None
+    log_defaults = {key: kept.get(key, value) for key, value in task.settings_for_log().items()}
+    if given.get("compare.minutes") and os.environ.get("RAY_ADDRESS"):
+        log_defaults["compare.at_once"] = None
     with_defaults = []
     for layer in layers:
         with_defaults.append(layer)

@@ -81,8 +81,6 @@ class Task(Plugin):
     """What it changes in the config that `--log` starts from."""
     most_log_episodes: ClassVar[int] = 50
     """The most episodes that an inferred `stream.size` makes of the replayed part of a log."""
-    slower_rows: ClassVar[Sequence[str]] = ()
-    """The rows that a comparison on a log adds to the default ones, if it is given `compare.minutes`."""
     scorer: ClassVar[type[Scorer]] = Exact
     metrics: ClassVar[Sequence[type[Metric]]] = [
         METRICS[key] for key in ("efr", "ukr", "okr", "okg", "csr", "nfr")
@@ -163,6 +161,10 @@ class Task(Plugin):
         It takes the first such built-in task. The demo's model has no `architecture`.
         """
         return False
+
+    def settings_for_log(self) -> Mapping[str, Any]:
+        """Return its `log_defaults`, with any that depend on the model or on the rest of the config."""
+        return self.log_defaults
 
     def table_columns(self) -> Columns:
         """Return the required and optional columns that the task reads from a table."""

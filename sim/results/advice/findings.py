@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from sim.config.schema import GateConfig
+from sim.config.schema import NO_BUDGET, GateConfig
 from sim.core.wording import counted, duration, figure
 from sim.data.pools import LATER
 from sim.results.advice import on_logged
@@ -43,11 +43,13 @@ def certainty(decision: Decision[Measured]) -> Iterator[str]:
     # A gain over the first version, however sure, is no reason to replace better logged replies.
     if not row.loses_to_logged:
         yield from _sureness_of_gain(row)
-    yield from _sureness_of_loss(row.loss, decision.budget)
+    has_budget = decision.budget < NO_BUDGET or not row.is_on_log
+    if has_budget:
+        yield from _sureness_of_loss(row.loss, decision.budget)
     if is_eligible(row, decision.budget) and not row.loses_to_logged:
         yield from _leads(decision)
     served = len(row.runs[0].queries)
-    if decision.strategy and served and row.forgetting and not row.starts_over:
+    if decision.strategy and served and row.forgetting and has_budget and not row.starts_over:
         yield (
             f"The budget held for a stream of {counted(served, 'query', 'queries')}. Forgetting builds up, "
             "so it may not hold for more."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from sim.config.layers import flatten, read_yaml
 from sim.config.row_settings import RowSettings
+from sim.config.schema import NO_BUDGET
 from sim.config.validation import fields
 from sim.core.wording import as_typed, counted, figure
 from sim.results.advice import findings, on_logged, tables
@@ -177,6 +178,8 @@ def _why(decision: Decision[Measured]) -> str:
     if not row.forgetting:
         return f"{label} learned. No old query has a known answer, so the budget was not tested."
     lost = _loss(row) if row.lost > 0 else "nothing"
+    if decision.budget >= NO_BUDGET and isinstance(row, OnLog):
+        return f"{label} learned, and lost {lost} on {old}. No budget limits that; compare.budget sets one."
     return f"{label} learned, and lost {lost} on {old}, which is within {allowed}."
 
 

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator
 
 import strategies
 from cluster.config import UpdateConfig
-from sim.config.schema import ModelConfig
+from sim.config.schema import DEMO_MODEL, NO_BUDGET, ModelConfig
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Sample
@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from sim.models.classifier import Classifier
 
 
+SLOWER_ROWS = ("er@all", "retrain", "finetune")
+"""The rows that train weights. A comparison on a log adds them if it is given `compare.minutes`."""
 LEAST_STEPS = 150
 """A new head needs about this many steps, however few its samples are."""
 
@@ -85,7 +87,6 @@ class Classify(Task):
         },
     }
     most_log_episodes = 16  # Each update of `refit` goes over all labels so far.
-    slower_rows = ("er@all", "retrain", "finetune")
     parses_logs = False
     default_sources = DEFAULT_SOURCES
     test_options = ("upstream_domains",)
@@ -105,6 +106,20 @@ class Classify(Task):
         labels = [normalise_label(sample.answers[0]) for sample in log if sample.answers]
         repeat = 2 * len(set(labels)) <= len(labels)
         return bool(architecture) and (is_classifier(architecture) or (is_encoder(architecture) and repeat))
+
+    def settings_for_log(self) -> Mapping[str, Any]:
+        from sim.models.classifier import is_classifier, is_encoder
+        from sim.models.loading import read_architecture
+
+        config, settings = self.config, dict(self.log_defaults)
+        if config.compare.minutes:
+            settings["compare.strategies"] = [*settings["compare.strategies"], *SLOWER_ROWS]
+        if config.model.name != DEMO_MODEL and not config.data.upstream:
+            architecture = read_architecture(config.model)
+            if is_encoder(architecture) and not is_classifier(architecture):
+                # A starter model never served, so it has no skills to keep, and its labels may be long dead.
+                settings["compare.budget"] = NO_BUDGET
+        return settings
 
     def read_corpus(self) -> Corpus:
         return reading.read_corpus(self, partial(read_source, self.config, self.options.upstream_domains))
