@@ -51,7 +51,7 @@ class Refit(Strategy):
         """How freely a label's bias follows its recent share of the feedback; 0 for not at all."""
         half_life: float | None = Field(None, ge=0.01)
         """The share of the examples over which an example's weight halves with age; null for no ageing."""
-        trust: float = Field(5.0, ge=0)
+        trust: float = Field(5.0, gt=0)
         """The examples of a label with which the deployed model's own probability counts 1/e as much."""
         buffer_size: int = Field(200_000, ge=1)
         """The most examples that are kept. The oldest go first."""
@@ -161,7 +161,7 @@ class Refit(Strategy):
         vocabulary = Vocabulary.of(texts, options.ngrams)
         features = vocabulary.features(texts, dense, options.ngram_weight)
 
-        trust = 2 * (-counts[: len(texts.labels)] / max(options.trust, 1e-9)).exp()
+        trust = 2 * (-counts[: len(texts.labels)] / options.trust).exp()
         offsets = -torch.ones_like(signs)
         offsets[:, : len(trust)] += trust * texts.probabilities
 

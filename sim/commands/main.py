@@ -160,7 +160,7 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         "words",
         nargs="*",
         metavar="STRATEGY|key=value",
-        help="default: every built-in part for any task; the keys are params.PART.OPTION and cluster.max_cores",
+        help="default: all built in for any task; the keys are params.PART.OPTION and cluster.max_cores",
     )
 
     examples = add("examples", "Write the manual's example files into a new folder.", configured=False)

@@ -226,7 +226,7 @@ class Classifier(Pretrained):
     def encodings(self, base_model: Any, inputs: Sequence[Ids], batch_tokens: int) -> Encodings:
         """Return f_0's frozen features of some inputs."""
         if not inputs:  # Its tensors still need their widths.
-            return self.encodings(base_model, [(self.tokenizer.pad_token_id,)], 1).where(
+            return self.encodings(base_model, [tuple(self.tokenizer("a")["input_ids"])], 1).where(
                 torch.tensor([False])
             )
         readings, ngrams = self.readings(base_model, inputs, batch_tokens), []

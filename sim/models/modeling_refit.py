@@ -84,7 +84,6 @@ class RefitForSequenceClassification(PreTrainedModel):
     """The classifier. The softmax of its logits is calibrated."""
 
     config_class = RefitConfig
-    base_model_prefix = "deployed"
     supports_gradient_checkpointing = _supports_sdpa = True
 
     def __init__(self, config: RefitConfig) -> None:
@@ -99,6 +98,11 @@ class RefitForSequenceClassification(PreTrainedModel):
         inputs = config.embedding_size + beneath.num_labels + config.ngram_scores
         self.head = nn.Linear(inputs, config.num_labels)
         self.post_init()
+
+    @property
+    def base_model(self) -> nn.Module:
+        # Not by `base_model_prefix`, with which transformers would mix up tensors of one name in both.
+        return self.deployed
 
     def get_input_embeddings(self) -> nn.Module:
         return self.deployed.get_input_embeddings()

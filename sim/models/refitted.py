@@ -1,6 +1,7 @@
 """A classifier and the head of `refit`, joined into one model that transformers loads."""
 
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,14 +20,11 @@ RefitForSequenceClassification.register_for_auto_class("AutoModelForSequenceClas
 
 def spellings_of(tokenizer: Any) -> Tensor:
     """Return the characters that each token adds to a text, in lower case and followed by zeros."""
-    anchor = tokenizer("a", add_special_tokens=False)["input_ids"][:1]  # A first token loses its space.
-    pairs = [anchor, *([*anchor, token] for token in range(len(tokenizer)))]
-    alone, *texts = tokenizer.batch_decode(
-        pairs, skip_special_tokens=True, clean_up_tokenization_spaces=False
-    )
-    padded = "".join(
-        (text[len(alone) :].lower() or " ")[:LONGEST_TOKEN].ljust(LONGEST_TOKEN, "\0") for text in texts
-    )
+    decode = partial(tokenizer.batch_decode, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    # A text's first token loses its space, so each is read from its second place.
+    once, twice = (decode([[token] * count for token in range(len(tokenizer))]) for count in (1, 2))
+    added = [both[len(first) :].lower() or " " for first, both in zip(once, twice, strict=True)]
+    padded = "".join(text[:LONGEST_TOKEN].ljust(LONGEST_TOKEN, "\0") for text in added)
     return torch.frombuffer(bytearray(padded.encode("utf-32-le")), dtype=torch.int32).view(-1, LONGEST_TOKEN)
 
 

@@ -72,6 +72,11 @@ RATE = {"params.error_rate.window": 6, "params.error_rate.limit": 0.5}
     [
         ({}, [(1, 1), (2, 2), (3, 0), (4, 3), (5, 2), (6, 1)]),
         ({"params.every.episodes": 4}, [(4, 6)]),
+        ({"trigger": "growth", "params.growth.share": 1}, [(1, 1), (2, 2), (4, 3)]),
+        (
+            {"trigger": "growth", "strategy": "retrain", "stream.episodes": 6},
+            [(1, 1), (2, 2), (3, 0), (5, 5), (6, 1)],
+        ),
         ({"trigger": "errors", "params.errors.count": 3}, [(2, 3), (4, 3), (6, 3)]),
         ({"trigger": "error_rate"} | RATE, [(4, 6)]),
         ({"trigger": "every+errors", "params.every.episodes": 3, "params.errors.count": 5}, [(3, 3), (5, 5)]),

@@ -105,7 +105,8 @@ def test_two_ranks_share_out_the_fisher_of_single_examples(two_ranks, models, na
 
 def test_every_part_has_a_scenario():
     every = [*SCENARIOS.values(), scenarios.GUARDED, *scenarios.RESPONDING.values()]
-    assert {part for scenario in every for part in scenario.strategy.split("+")} == set(BUILT_IN)
+    for_any_task = {name for name, part in BUILT_IN.items() if not part.needs_labels}
+    assert {part for scenario in every for part in scenario.strategy.split("+")} == for_any_task
 
 
 @pytest.mark.slow

@@ -154,6 +154,7 @@ class Reference:
             self.anchor = weights(self.model)
 
     def run(self, episodes):
+        heard = []
         for episode in episodes:
             self.rngs = {name: Random(f"{SEED}/{name}/{episode.number}") for name in self.parts}
             rows = [] if "frozen" in self.parts else list(episode.errors)
@@ -162,6 +163,11 @@ class Reference:
                     *episode.successes,
                     *self.rngs["offline"].sample(self.upstream, offline.upstream_size),
                 ]
+            if retrain := self.parts.get("retrain"):
+                heard += [*episode.successes, *episode.errors]
+                rows = list(dict.fromkeys([*self.upstream[: retrain.upstream_size], *heard]))
+                self.model = load(self.task)
+                self.optimiser = Optimiser(self.model, self.update)
             if dpo := self.parts.get("dpo"):
                 self.losers = {
                     said.query: self.task.example(said.query, [said.rejected]) for said in episode.feedback

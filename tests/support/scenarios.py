@@ -17,6 +17,7 @@ OPTIONS = {
     "derpp": MEMORY | {"top_k": 4, "alpha": 2.0, "beta": 0.5},
     "ip_reg": {"lam": 20.0},
     "offline": {"upstream_size": 2},
+    "retrain": {"upstream_size": 2},
     "lwf": {"lam": 30.0, "size": 4, "top_k": 10_000},
     "merge": {"share": 0.6},
     "dpo": {"beta": 0.5},
@@ -50,6 +51,7 @@ class Scenario:
 
 SCENARIOS = {
     **{name: Scenario(name) for name in ("frozen", "finetune", "l2", "ewc", "er", "mir", "agem", "offline")},
+    "retrain": Scenario("retrain"),
     **{name: Scenario(name) for name in ("er+ip_reg", "er+ip_optim", "mir+ip_reg+l2", "mir+ip_optim")},
     "er+merge": Scenario("er+merge"),
     # The first gradient of their added loss is 0 but for rounding, which AdamW would magnify.

@@ -178,15 +178,16 @@ def _contenders(candidates: Sequence[Row]) -> list[Row]:
 
 
 def _choose(eligible: Sequence[Row]) -> Row:
-    """Of the rows within a standard error of the best, take one whose forgetting does not build up.
+    """Of the rows within a standard error of the best, take that which keeps most, and then costs least.
 
-    Among those, take that which keeps most, and then costs least.
+    A row whose forgetting does not build up comes before those, and gives way only to a clear lead.
     """
     best = max(eligible, key=lambda row: row.gain.points)
 
     def is_near(row: Candidate) -> bool:
         lead = best.lead_over(row)
-        tolerance = lead.error if lead.has_interval else 0
+        noise = lead.margin if row.starts_over and not best.starts_over else lead.error
+        tolerance = noise if lead.has_interval else 0
         return lead.points <= (min(tolerance, WIDEST_UNPAIRED_TIE) if best.sampling_error else tolerance)
 
     # A full tie goes to the first in the list. Going by the gain there would only reward luck.
