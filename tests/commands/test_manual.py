@@ -16,7 +16,7 @@ from tests.support.manual import follow, guides, shortened
 def test_the_tutorial(tmp_path):
     demo, inspected, decided, asked, anchored = follow("tutorial.md", tmp_path).values()
     assert "finetune lost" in demo and "600 queries" in inspected
-    assert "Update with er@all." in decided and "gift card" in asked
+    assert "Update with refit." in decided and "gift card" in asked
     anchor, finetune = (
         sim.load(re.search("Results: (.*)", anchored)[1] + part).table["final"] for part in ("", "/beside")
     )

@@ -70,7 +70,7 @@ def test_the_modules_that_a_plug_in_imports_are_fingerprinted(tmp_path, edited):
 
 def test_results_keep_the_pools_and_the_stream_that_they_were_saved_with(tmp_path):
     (tmp_path / "config.yaml").write_text("task: qa\nstream: {log: a.csv}")
-    earlier = {"data": {"split_by": "context"}, "stream": {"part": "all"}}
+    earlier = {"data": {"split_by": "context"}, "stream": {"part": "all"}, "pretrain": {"head_only": False}}
     assert inherited_settings(tmp_path).settings == earlier
     config = plan_comparison("small", [], ["er"], 1, tmp_path).config
     write_config(tmp_path, config)

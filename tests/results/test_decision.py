@@ -47,7 +47,7 @@ def saved(tmp_path):
         }
         summary |= {"scorecard": card.model_dump(), "counts": dict.fromkeys(keys, SIZE), "parts": [label]}
         summary |= {"updates_once": once}
-        summary |= {"seconds": {"update": 3}, "world_size": 1, "device": "cpu"}
+        summary |= {"seconds": {"update": 3}, "world_size": 1, "zero_stage": 2, "device": "cpu"}
         summary |= {"updates": {"released": released, "refused": 0, "steps": 1, "tokens": 1}}
         summary |= {"latency_ms": {"median": 1, "p95": 2}}
         tests = [

@@ -14,6 +14,8 @@ from sim.config.layers import OfLog
 from sim.models import readings
 from sim.models.classifier import Classifier
 from sim.resolve.load import load_config
+from sim.results.storage.changes import changed_settings, inherited_settings
+from sim.results.writer import as_yaml
 from sim.runtime.observer import Silent
 from sim.workflows.compare import experiments, search
 from sim.workflows.compare.driver import run_comparison
@@ -174,6 +176,15 @@ def test_weights_beneath_a_head_are_not_trained_in_vain_but_the_shipped_model_ca
         "Weather",
         "0",
     ]
+
+
+def test_a_run_that_began_with_other_defaults_goes_on_with_them(log, settings, tmp_path):
+    earlier = {"strategy": "er", "pretrain.head_only": False, "stream.size": 5}
+    saved = load_config(OfLog(log), settings | earlier).model_dump(mode="json")
+    del saved["pretrain"]["head_only"]
+    (tmp_path / "config.yaml").write_text(as_yaml(saved))
+    again = load_config(OfLog(log), settings, [inherited_settings(tmp_path)])
+    assert not changed_settings(saved, again) and not again.pretrain.head_only
 
 
 def test_refit_needs_a_classifier():

@@ -20,7 +20,8 @@ def plan(space, *settings, config="demo", trials=None):
     "config", ["demo", *(pytest.param(name, marks=pytest.mark.slow) for name in ("small", "paper"))]
 )
 def test_the_built_in_spaces_fit_each_config_and_cover_each_part_that_learns_online(config):
-    strategies = {name: plan(name, config=config).config.strategy for name in BUILT_IN}
+    configs = dict.fromkeys(BUILT_IN, config) | {"refit": "intents"}
+    strategies = {name: plan(name, config=configs[name]).config.strategy for name in BUILT_IN}
     assert set("+".join(strategies.values()).split("+")) == set(PARTS) - {"frozen", "offline"}
     assert (strategies["joint"], list(plan("joint").space.dimensions)) == ("er+ip_reg+ewc", JOINT)
 

@@ -65,6 +65,12 @@ class QA(WritingTask):
     name = "qa"
     columns = ("question", "context")
     optional_columns = ("answer", "answers")
+    log_defaults: ClassVar[Mapping[str, Any]] = {
+        "compare.strategies": [
+            *("frozen", "memory", "guarded", "finetune", "er"),
+            *("finetune@lora", "er@lora", "retrain@lora"),
+        ]
+    }
     scorer = Strict
     spelling = Strict.name
     metrics = tuple(METRICS[key] for key in ("efr", "ukr", "ekr", "ekg", "okr", "okg", "csr", "far", "nfr"))
