@@ -27,7 +27,6 @@ if __name__ == "__main__":
     run = sim.simulate(None, settings, log=out / "log.csv", out=out / "run")
     errors = run.queries[run.queries["correct"].eq(False)]
     holding = sum(map(sim.score, sim.Model(run).answers(errors["question"]), errors["answers"]))
-    print(
-        f"Fixed by their own update: {run.facts.mean['efr']:.0f}%. Right at the end: {holding:.0f} of {len(errors)}. "
-        f"Steps: {run.facts.updates.steps}, in {run.facts.seconds.update:.0f} s."
-    )
+    print(f"Fixed by their own update: {run.facts.mean['efr']:.0f}%.")
+    print(f"Right at the end: {holding:.0f} of {len(errors)}.")
+    print(f"Steps: {run.facts.updates.steps}, in {run.facts.seconds.update:.0f} s.")

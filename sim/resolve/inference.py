@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from math import ceil
+from statistics import median
 
 from sim.config.inheritance import combine
 from sim.config.layers import FOR_LOGS, Layer, Tree, flatten, nest
@@ -29,6 +30,7 @@ AROUND_INPUT = 64
 MOST_MEASURED = 2000
 JUDGED_IN_AN_EPISODE = 32
 FEWEST_EPISODES = 8
+SHORT_ANSWER_WORDS = 12
 ONLY_THUMBS_DOWN = "has only thumbs down, which give nothing to learn. It needs corrections or thumbs up too"
 
 
@@ -68,6 +70,8 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
         cause = ONLY_THUMBS_DOWN if any(sample.rejected for sample in samples) else NOTHING_TO_JUDGE_BY
         raise InputError(f"{config.stream.log} {cause}.")
     inferred["stream.size"] = _episode_size(task, samples)
+    if "update.epochs" not in given.keys() | log_defaults.keys():
+        inferred |= _epochs(samples)
     if config.model.name != DEMO_MODEL and not set(LIMITS) <= set(given):
         inferred |= _limits(task, samples, given)
     return [Layer(nest(inferred), built_in=FOR_LOGS), *with_defaults]
@@ -116,6 +120,14 @@ def _episode_size(task: Task, samples: Sequence[Sample]) -> int:
     judged = replayed * sum(sample.judged for sample in samples)
     episodes = min(max(round(judged / JUDGED_IN_AN_EPISODE), FEWEST_EPISODES), task.most_log_episodes)
     return ceil(round(replayed * len(samples) / episodes, 6)) or 1
+
+
+def _epochs(samples: Sequence[Sample]) -> Tree:
+    """Return how long an update trains. Only a short answer can be seen to be fixed, by its wording."""
+    lengths = [len(sample.answers[0].split()) for sample in samples if sample.answers]
+    if lengths and median(lengths) <= SHORT_ANSWER_WORDS:
+        return {"update.epochs": 10, "update.until_fixed": True}
+    return {"update.epochs": 3}
 
 
 def _limits(task: Task, samples: Sequence[Sample], given: Tree) -> dict[str, int]:

@@ -50,6 +50,15 @@ def test_the_task_and_the_limits_come_from_the_log_unless_they_are_set(log, sett
     config = load_config(OfLog(log), {"model.name": settings["model.name"]})
     assert (config.task, config.model.prompt, config.model.max_answer_tokens) == ("generate", "{input}", 16)
     assert (config.stream.size, config.stream.episodes) == (15, 8)
+    wordy = [{"prompt": f"tell me {n}", "correction": "tea " * 13} for n in range(40)]
+    for file, more, wanted in (
+        (log, {}, (10, True)),
+        (log, {"update.epochs": 5}, (5, False)),
+        (log, {"strategy": "retrain"}, (3, False)),
+        (write_lines(tmp_path / "wordy.jsonl", wordy), {}, (3, False)),
+    ):
+        update = load_config(OfLog(file), {"model.name": settings["model.name"]} | more).update
+        assert (update.epochs, update.until_fixed) == wanted
     rows = [
         {"question": each.question, "context": each.context, "answer": each.answers[0]}
         for each in generated.records("music")[:40]

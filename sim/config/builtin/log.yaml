@@ -1,4 +1,4 @@
-# What `--log FILE` starts from. The task, the model's limits and stream.size are inferred from the log.
+# What `--log FILE` starts from. The task, the model's limits, stream.size and update.epochs are inferred from the log.
 # The learning rates are common ones, and are not tuned: `evolvesim sweep --log FILE` tunes them.
 strategy: er
 model:
@@ -10,7 +10,6 @@ stream:
   last_part: 0.2
 update:
   lr: 5.0e-5
-  epochs: 3
 eval:
   size: 400
   every: 4
@@ -23,7 +22,7 @@ cluster:
 params:
   er: {replay_size: 16, fresh: true}
 by_strategy:
-  retrain: {trigger: growth}
+  retrain: {trigger: growth, update.epochs: 3, update.until_fixed: false}
 compare:
   strategies: [frozen, memory, finetune, er, finetune@lora, er@lora, retrain@lora]
   baseline: frozen

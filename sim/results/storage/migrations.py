@@ -360,7 +360,8 @@ def earlier_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
         kept["data.split_by"] = saved.get("data.split_by", "context")
     if saved.get("stream.log"):
         kept["stream.part"] = saved.get("stream.part", "all")
-        kept |= {key: saved[key] for key in ("strategy", "stream.size") if key in saved}
+        inferred = ("strategy", "stream.size", "update.epochs", "update.until_fixed")
+        kept |= {key: saved[key] for key in inferred if key in saved}
         kept["pretrain.head_only"] = saved.get("pretrain.head_only", False)
     return kept
 

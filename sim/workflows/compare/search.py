@@ -95,7 +95,8 @@ def space_of(row: Row) -> Space:
     """Return the keys in the built-in spaces of a row's parts that have an effect on it."""
     resolved = ResolvedConfig(row.config)
     sections = ["update."] if resolved.trains_weights else []
-    dimensions, unused = {}, set[str]()
+    dimensions: dict[str, Choice | Range] = {}
+    unused: set[str] = set()
     for name, (part, options) in resolved.parts.items():
         # A part that does without its weights here has none of the settings that its space is about.
         if name in BUILT_IN and (resolved.trains_weights or not part.trains_weights):
