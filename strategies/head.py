@@ -30,8 +30,12 @@ class Vocabulary:
 
     @classmethod
     def of(cls, texts: Encodings, most: int) -> Vocabulary:
-        """Return the `most` frequent n-grams of these texts."""
+        """Return the `most` frequent n-grams of these distinct texts.
+
+        One that is in a single text is left out, or that text could be pieced together from a shipped model.
+        """
         ngrams, counts = texts.ngrams.unique(return_counts=True)
+        ngrams, counts = ngrams[counts > 1], counts[counts > 1]
         kept = counts.argsort(descending=True, stable=True)[:most].sort().values
         return cls(ngrams[kept], 1 + ((1 + len(texts)) / (1 + counts[kept])).log())
 

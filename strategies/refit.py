@@ -75,14 +75,8 @@ class Refit(Strategy):
         if self.head and examples:  # The head has yet to learn them, so they show how sure it may be.
             self.temperature = self.temperature.after(*self.verdicts(self.head, examples[-CHECKED:]))
 
-        heard: list[tuple[Query, str, Kind]] = [(row.query, _label_of(row), "label") for row in examples]
-        heard += [
-            (feedback.query, feedback.rejected, "rejection")
-            for feedback in episode.feedback
-            if feedback.query and feedback.rejected and feedback.answers is None
-        ]
-        arrival = {feedback.query: place for place, feedback in enumerate(episode.feedback)}
-        self.remember(sorted(heard, key=lambda entry: arrival.get(entry[0], 0)))
+        heard = self.heard_in(episode)
+        self.remember(heard)
         if heard and self.keys:
             head, temperature = self.fit(), self.temperature
             if self.calibration:
@@ -91,6 +85,23 @@ class Refit(Strategy):
 
     def policy(self) -> Head | None:
         return self.head
+
+    def heard_in(self, episode: Episode) -> list[tuple[Query, str, Kind]]:
+        """Return an episode's labels and bare thumbs-down, oldest first."""
+        answered_at: dict[Query | None, int] = {}
+        timed: list[tuple[int, Query, str, Kind]] = []
+        for place, feedback in enumerate(episode.feedback):
+            if feedback.answers is not None:
+                answered_at[feedback.query] = place
+            elif feedback.query and feedback.rejected:
+                unanswerable = replace(self.learner.encode(feedback.query, feedback.rejected), answers=())
+                (abstains,) = self.learner.are_right([feedback.rejected], [unanswerable])
+                timed.append(
+                    (place, feedback.query, ABSTENTION if abstains else feedback.rejected, "rejection")
+                )
+        for row in [*episode.successes, *episode.errors]:
+            timed.append((answered_at.get(row.query, -1), row.query, _label_of(row), "label"))
+        return [entry[1:] for entry in sorted(timed, key=lambda entry: entry[0])]
 
     def verdicts(self, head: Head, rows: Sequence[Example]) -> tuple[Tensor, Tensor]:
         """Return a head's scores for some examples, and whether it gets each right."""
@@ -158,7 +169,10 @@ class Refit(Strategy):
         # It is `trend` for the newest examples, and so for every query to come.
         recency = options.trend * 0.5 ** (ages / TREND_HALF_LIFE) * ~is_upstream
         dense = torch.column_stack([torch.ones(len(texts)), recency, EMBEDDING_LENGTH * texts.embeddings])
-        vocabulary = Vocabulary.of(texts, options.ngrams)
+        last_places = torch.tensor(list({key: place for place, key in enumerate(self.keys)}.values()))
+        vocabulary = Vocabulary.of(
+            texts.where(torch.isin(torch.arange(len(texts)), last_places)), options.ngrams
+        )
         features = vocabulary.features(texts, dense, options.ngram_weight)
 
         trust = 2 * (-counts[: len(texts.labels)] / options.trust).exp()

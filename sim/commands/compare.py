@@ -1,9 +1,8 @@
 """The `evolvesim compare` command."""
 
+import time
 from argparse import Namespace
 from typing import TYPE_CHECKING
-
-import psutil
 
 from cluster.process.importing import without_collection
 from sim.commands.decisions import print_decision, print_next_steps
@@ -18,6 +17,7 @@ if TYPE_CHECKING:  # It imports pandas.
 
 def execute(arguments: Namespace, terminal: Terminal) -> int:
     """Run a comparison and print its tables. Return 1 if any run failed."""
+    started = time.time()
     strategies = None if arguments.strategies is None else arguments.strategies.split(",")
     source = config_source(arguments.config, arguments.log) or "demo"
     plan = plan_comparison(source, arguments.settings, strategies, arguments.seeds, arguments.out)
@@ -26,7 +26,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
         from sim.workflows.compare.driver import run_comparison
 
     try:
-        comparison = run_comparison(plan, arguments.out, terminal, psutil.Process().create_time())
+        comparison = run_comparison(plan, arguments.out, terminal, started)
     except (KeyboardInterrupt, SystemExit):  # Ray turns SIGTERM into SystemExit.
         folder = terminal.directory
         if folder and (folder / INDEX).is_file() and (so_far := Comparison(folder)).decision:

@@ -142,10 +142,10 @@ def build_pools(task: PoolRules, corpus: Corpus, log: Sequence[Sample] = ()) -> 
 
     def unseen(samples: Iterable[Sample], pool: str) -> Iterator[Sample]:
         for sample in samples:
-            if in_log and pool not in ("memory", *unused) and task.group(sample) in in_log:
-                dropped.append(sample)
-            else:
+            if not in_log or pool == "memory" or task.group(sample) not in in_log:
                 yield sample
+            elif pool not in unused:
+                dropped.append(sample)
 
     def take(pool: str, *roles: str) -> BySource:
         taken = {}

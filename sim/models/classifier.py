@@ -148,7 +148,8 @@ class Classifier(Pretrained):
         self._save_tokenizer(folder)
 
     def save_with(self, responder: Responder, folder: Path) -> bool:
-        if not isinstance(responder, Head):
+        # A model with code of its own cannot be built inside another.
+        if not isinstance(responder, Head) or self._code.sources:
             return False
         base_model = self.load_with(())
         self.make_plain(base_model)

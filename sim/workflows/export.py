@@ -1,9 +1,11 @@
 """A run's or a server's version, as a model folder that needs no evolvesim."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
 from cluster.errors import TrainingError
 from sim.core.errors import InputError
@@ -15,8 +17,11 @@ from sim.results.storage.directory import MODEL, VERSIONS, new_directory
 from sim.workflows.ask import open_task
 from sim.workflows.serve.settings import keeps_inputs, resumed_config
 
+if TYPE_CHECKING:
+    from sim.runtime.versions.version import Version
+
 NEEDS_EVOLVESIM = (
-    "{} answers through a serving policy, such as a memory of corrections, which only evolvesim runs. "
+    "Cannot export {}: it answers through a serving policy, such as a memory, which only evolvesim runs. "
     "`evolvesim serve` serves it whole. Add --weights-only for its weights, which answer otherwise."
 )
 
@@ -31,7 +36,7 @@ def export_model(source: str | Path, number: int | None, out: str | Path, weight
         weights_only: Whether to leave out responders that cannot become a part of the model.
     """
     folder = shipped_or_itself(Path(source).expanduser().absolute())
-    with new_directory(out, MODEL) as directory, TemporaryDirectory(dir=directory.parent) as scratch:
+    with new_directory(out, MODEL) as directory, TemporaryDirectory(dir=directory) as scratch:
         write = _of_server if (folder / SERVER_STATE).exists() else _of_run
         try:
             title = write(folder, number, weights_only, Path(scratch))
@@ -48,13 +53,14 @@ def _of_run(folder: Path, number: int | None, weights_only: bool, scratch: Path)
     if number is not None:
         raise InputError(f"{folder} is a run, which keeps only its final version. Leave --version out.")
     title, model = f"the final version of {folder}", folder / MODEL
-    if not (variant_in(model) or (model / FORMAT_1_POLICY).exists()):
-        shutil.copytree(model, scratch / MODEL)
-    elif weights_only:
-        pretrained = open_task(run, str(model)).pretrained
-        pretrained.save_model(pretrained.load_with(()), scratch / MODEL)
+    if variant_in(model) or (model / FORMAT_1_POLICY).exists():
+        from sim.runtime.versions.export import load_version  # Bad input need not wait for torch.
+
+        _save(
+            load_version(open_task(run, str(model)), model, run.strategies), (), weights_only, scratch, title
+        )
     else:
-        raise InputError(NEEDS_EVOLVESIM.format(f"The final version of {folder}"))
+        shutil.copytree(model, scratch / MODEL)
     return title
 
 
@@ -63,7 +69,6 @@ def _of_server(folder: Path, number: int | None, weights_only: bool, scratch: Pa
     # Bad input need not wait for torch.
     from sim.resolve.components import task_of
     from sim.runtime.inputs.server_inputs import ServerInputs
-    from sim.runtime.versions.export import save_version
     from sim.runtime.versions.store import VersionStore
     from sim.runtime.versions.version import Version
     from sim.workflows.serve.state import ServerState
@@ -85,15 +90,22 @@ def _of_server(folder: Path, number: int | None, weights_only: bool, scratch: Pa
     strategies = "+".join(filter(None, [config.strategy, inputs.earlier_strategies]))
     saved = load_version(VersionStore(folder / VERSIONS, strategies), stored[number].episode)
     base = Version.initial(inputs.opened(task_of(config), folder), "cpu", config.cluster.serve_tokens)
-    version = saved.over(base, number)
+    title, weights = f"version {number} of {folder}", saved.trainer.weights() if saved.has_weights else ()
+    _save(saved.over(base, number), weights, weights_only, scratch, title)
+    return title
 
-    def save(version: Version) -> None:
-        shutil.rmtree(scratch / MODEL, ignore_errors=True)
-        save_version(version, saved.trainer.weights() if saved.has_weights else (), scratch)
 
-    save(version)
+def _save(
+    version: "Version", weights: Iterable[tuple[str, Any]], weights_only: bool, scratch: Path, title: str
+) -> None:
+    """Save a version, less any responders in front of its weights or of a head that takes their place."""
+    from sim.runtime.versions.export import save_version
+
+    kept = list(version.responders)
+    while kept and not kept[-1][0].hides_weights:
+        kept.pop()
+    if len(kept) < len(version.responders) and not weights_only:
+        raise InputError(NEEDS_EVOLVESIM.format(title))
+    save_version(replace(version, responders=kept), weights, scratch)
     if variant_in(scratch / MODEL):
-        if not weights_only:
-            raise InputError(NEEDS_EVOLVESIM.format(f"Version {number} of {folder}"))
-        save(replace(version, responders=()))
-    return f"version {number} of {folder}"
+        raise InputError(f"Cannot export {title}: its head cannot be joined to a model with code of its own.")

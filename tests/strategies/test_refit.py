@@ -130,12 +130,32 @@ def test_the_ngrams_are_scikit_learns_tf_idf_of_tokens_pairs_and_triples_of_char
         return [*map(str, ids), *map(str, pairwise(ids)), *map(repr, triples)]
 
     theirs = torch.tensor(
-        TfidfVectorizer(analyzer=ngrams, binary=True).fit_transform(texts).toarray()
+        TfidfVectorizer(analyzer=ngrams, binary=True, min_df=2).fit_transform(texts).toarray()
     ).float()
     encoded = learner.encodings([Query(text) for text in texts])
     features = Vocabulary.of(encoded, 10_000).features(encoded, torch.zeros(len(texts), 0))
     ours = features.times(torch.eye(features.width))
     torch.testing.assert_close(ours @ ours.T, theirs @ theirs.T)
+
+
+def test_no_ngram_of_a_single_text_gets_into_the_head_even_with_feedback_twice(task):
+    secret = "weather broken parcel"
+    learning = Learning(task, pairs(KNOWN, 30)).teach([(secret, "0")]).teach(rejected=[(secret, "007")])
+    vocabulary = set(learning.part.head.vocabulary.ngrams.tolist())
+    others, own = (
+        set(learning.trainer.learner.encodings(list(map(Query, texts))).ngrams.tolist())
+        for texts in (tickets(KNOWN, 30)["text"], [secret])
+    )
+    assert len(own - others) > 10 and vocabulary.isdisjoint(own - others)
+
+
+def test_a_thumbs_down_counts_against_the_abstention_but_not_against_a_later_label(task):
+    text, learning = "login ba be", Learning(task, pairs(KNOWN, 30), cost=30)
+    assert learning.teach([(text, "")]).answers([text]) == [""]
+    assert learning.teach(rejected=[(text, "Unanswerable")]).answers([text]) == ["0"]
+    feedback = [Feedback(query=Query(text), rejected="007"), Feedback(query=Query(text), answers=("007",))]
+    learning.trainer.update(Episode(2, learning.rows([(text, "007")]), [], feedback=feedback))
+    assert learning.answers([text]) == ["007"]
 
 
 @pytest.mark.parametrize("mode", ["mean", "cls"])

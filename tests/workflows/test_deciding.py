@@ -22,6 +22,7 @@ from sim.workflows.compare.driver import run_comparison
 from sim.workflows.compare.plan import plan_comparison
 from strategies.texts import digest
 from tests.serving.test_replay import TICKETS, assert_replays, random_life
+from tests.support.assets import assets_of
 from tests.support.service import service
 from tests.support.tickets import KNOWN, NEW, tickets, write_model, write_scenario
 
@@ -150,6 +151,28 @@ def test_a_version_with_a_policy_is_exported_only_as_its_weights_and_only_if_ask
         assert labels_from(out, UNSEEN["text"]) == labels_from(run.base_model, UNSEEN["text"])
 
 
+def test_the_weights_beneath_a_memory_are_those_with_the_head(decided, tmp_path):
+    remembering = {"strategy": "memory", "params.memory.encoder": None}
+    with service(tmp_path / "server", decided[0].path, remembering) as caller:
+        caller.feedback(caller.ask("parcel ba"), answer="7")
+        assert (caller.settle(), caller.ask("parcel ba").text) == (1, "7")
+    assert main(["export", str(tmp_path / "server"), "--out", str(tmp_path / "model"), "--weights-only"]) == 0
+    assert labels_from(tmp_path / "model", ["parcel ba"]) == ["NA"]
+
+
+def test_a_default_row_that_the_data_cannot_support_is_left_out(decided, log, tmp_path):
+    own = {"model.name": decided[0].runs["frozen"][0].base_model, "stream.first_part": 0, "stream.size": 160}
+    comparison = sim.compare(None, own | {"compare.ship": False}, log=log, out=tmp_path / "out")
+    assert list(comparison.runs) == ["frozen", "refit", "refit@recent"]
+    with pytest.raises(sim.InputError, match="needs calibration"):
+        sim.compare(None, own, log=log, strategies=["guarded"], out=tmp_path / "named")
+
+
+def test_upstream_texts_that_the_log_has_too_do_not_reach_the_head_that_way(log, settings):
+    pools = assets_of(load_config(OfLog(log), settings | {"data.upstream": str(log)})).pools
+    assert pools.memory and not pools.spare
+
+
 def test_a_server_that_refits_replays_to_the_same_answers_through_crashes_and_restores(decided, tmp_path):
     status = random_life(
         tmp_path / "server", decided[0].ship, {"cluster.local": True}, TICKETS, seed=1, steps=40
@@ -243,6 +266,10 @@ def test_a_budget_goes_to_trials_of_which_the_best_becomes_a_row_and_none_is_run
     # The saved config names the winner as any other row.
     saved = plan_comparison(comparison.path / "config.yaml", {}, None, None)
     assert saved.rows[-1].config.params == comparison.runs[tuned][0].config["params"]
+    unlimited = sim.compare(
+        None, poor | {"compare.ship": False}, log=log, strategies=["refit"], out=comparison.path
+    )
+    assert unlimited.recommendation.strategy == tuned
     timed(log, poor, tmp_path / "out", 3, ["refit"], again := Ticking())
     assert again.runs and len(set(again.runs) & set(clock.runs)) == 0
 

@@ -16,7 +16,8 @@ BEHIND_A_POLICY = (
     "report says, so `from_pretrained` does not find them."
 )
 WITH_ITS_CODE = (
-    f"transformers loads this folder, with the short `{REFIT_CODE}` in it. That needs no other package."
+    f"transformers loads this folder, with the short `{REFIT_CODE}` in it. That needs no other package. "
+    "The model lists the pairs of tokens and triples of characters that at least two of its texts share."
 )
 ONE_LINE = 'pipeline("text-classification", FOLDER, trust_remote_code=True)("a text", truncation=True)'
 AS_THE_RUN = (

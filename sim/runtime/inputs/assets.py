@@ -120,6 +120,11 @@ class RunAssets:
         revision = self.input_fingerprints["model"]
         return ModelIdentity(name=model.name, revision=revision, task=task.name, lora=adapters)
 
+    @property
+    def has_calibration(self) -> bool:
+        """Whether the calibration pool has any question that has an answer."""
+        return any(sample.kind != "unanswerable" for sample in self.pools.calibration)
+
     def add_run(self, resolved: ResolvedConfig, is_new: bool = True) -> None:
         """Check that a run can go ahead here, and see that all runs share one copy of each Fisher file.
 
@@ -131,7 +136,7 @@ class RunAssets:
         needy = [f"'{name}'" for name, (part, _) in resolved.parts.items() if part.needs_calibration]
         if config.gate.limits:
             needy.append("The gate")
-        if needy and all(sample.kind == "unanswerable" for sample in self.pools.calibration):
+        if needy and not self.has_calibration:
             raise InputError(
                 f"{needy[0]} needs calibration questions, and the data leaves none. Add data.upstream."
             )

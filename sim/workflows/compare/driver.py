@@ -48,7 +48,7 @@ def run_comparison(
         ExitStack() as connection,  # The model to ship is made on the same Ray.
     ):
         jobs = Jobs(plan, directory, observer)
-        left = jobs.left()
+        plan, left = jobs.plan, jobs.left()
         if left or rules.minutes:
             rows = (
                 TimedRows(jobs, left, observer, started) if rules.minutes else FixedRows(jobs, left, observer)

@@ -7,6 +7,7 @@ from sim.config.schema import shared_settings
 from sim.core.errors import InputError
 from sim.core.wording import counted
 from sim.data.shortcomings import check_enough_to_compare
+from sim.resolve.load import parts_of
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.comparison import INDEX, run_directory
 from sim.results.evidence.logged import records_replies
@@ -39,6 +40,8 @@ class Jobs:
         self._assets = assets = RunAssets(first, first.read_corpus())
         if not (directory / INDEX).is_file():  # One that has begun may be finished.
             check_enough_to_compare(first.config, assets.pools)
+        if plan.are_default:
+            self.plan = plan = plan.only([row for row in plan.rows if self._applies(row)])
         # Seed by seed, so that a comparison that is cut short has all of its rows.
         self._planned = [self.job(row, seed) for seed in plan.seeds for row in plan.rows]
         if completed := next((run for run in earlier if run.completed), None):
@@ -75,6 +78,14 @@ class Jobs:
             self._observer.note(f"{len(finished)} of {len(self._planned)} runs are already finished.")
         left = [job for job in self._planned if job.name not in finished]
         return sorted(left, key=lambda job: (job.resolved.config.seed, job.resolved.trains_weights))
+
+    def _applies(self, row: Row) -> bool:
+        """Tell whether the data has what a row needs, and say so if it has not."""
+        needs_calibration = any(part.needs_calibration for part, _ in parts_of(row.config).values())
+        if needs_calibration and not self._assets.has_calibration:
+            self._observer.note(f"{row.label} is left out, since the data leaves no calibration questions.")
+            return False
+        return True
 
     def _refuse(self, change: str) -> None:
         """Refuse any change of what all rows share, or new rows would replace another comparison's tables."""

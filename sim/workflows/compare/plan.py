@@ -5,7 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from sim.config.layers import ConfigSource, Layer, Overrides, Tree, flatten, read_config, read_overrides
+from sim.config.layers import (
+    ConfigSource,
+    Layer,
+    Overrides,
+    Tree,
+    flatten,
+    read_config,
+    read_overrides,
+    read_yaml,
+)
 from sim.config.row_settings import HOW_TO_TAG, LOGGED, Key, RowSettings, config_of_row, parse_label, row_key
 from sim.config.schema import Config, shared_settings
 from sim.core.errors import InputError
@@ -15,10 +24,12 @@ from sim.resolve.inference import with_inferred
 from sim.resolve.load import complete, without_idle_options
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.changes import inherited_settings
-from sim.results.storage.directory import slug
+from sim.results.storage.directory import CONFIG_FILE, slug
 from strategies.registry import find, find_trigger, split
 
 NO_UPDATE = "frozen"
+TUNED = "@tuned-"
+"""How the tag of a row begins that a search has made."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +56,17 @@ class ComparisonPlan:
     baseline: str
     given: Config
     """The config that its rows are made from."""
+    are_default: bool
+    """Whether the rows are those of a built-in config, and not the user's choice."""
 
     @property
     def seeds(self) -> list[int]:
         return [self.config.seed + offset for offset in range(self.config.compare.seeds)]
+
+    def only(self, rows: list[Row]) -> Self:
+        """Return it with only these of its rows."""
+        rules = self.config.compare.model_copy(update={"strategies": [row.label for row in rows]})
+        return replace(self, config=self.config.model_copy(update={"compare": rules}), rows=rows)
 
     def extended(self, tuned: Sequence[Row], seeds: int) -> Self:
         """Return it with these rows of a search too, and with this many seeds."""
@@ -84,7 +102,11 @@ def plan_comparison(
     flags = {"strategies": strategies, "seeds": seeds}
     given = {name: value for name, value in flags.items() if value is not None}
     above = [Layer(changes), Layer({"compare": given})]
-    config = validated([*with_inferred([inherited_settings(out), *read_config(source)], above), *above])
+    layers = [*with_inferred([inherited_settings(out), *read_config(source)], above), *above]
+    config = _with_earlier_trials(validated(layers), out)
+    are_default = not any(
+        "compare.strategies" in flatten(layer.settings) for layer in layers if not layer.built_in
+    )
     labels = _labels(config)
     named_parts = _named_parts(config, list(labels))
     rows = [_row(label, config, named_parts) for label in labels.values()]
@@ -102,19 +124,35 @@ def plan_comparison(
     shared = {name: getattr(rows[0].config, name) for name in shared_settings(rows[0].config.model_dump())}
     shared["model"] = config.model
     baseline = labels.get(row_key(wanted or "er"), rows[0].label)
-    return ComparisonPlan(config.model_copy(update=shared), rows, baseline, config)
+    return ComparisonPlan(config.model_copy(update=shared), rows, baseline, config, are_default)
 
 
 def tuned_row(plan: ComparisonPlan, row: Row, changes: Tree) -> Row:
     """Return a row with other values for some dotted keys. Its label follows from its settings."""
     settings = (row.tuned or flatten(RowSettings.of(plan.given).for_tag(row.label))) | changes
-    label = f"{parse_label(row.label)[0]}@tuned-{digest(sorted(settings.items()))[:6]}"
+    label = f"{parse_label(row.label)[0]}{TUNED}{digest(sorted(settings.items()))[:6]}"
     rules = plan.given.compare.model_copy(
         update={"settings": plan.given.compare.settings | {label: settings}}
     )
     config = plan.given.model_copy(update={"compare": rules})
     named_parts = _named_parts(config, [row_key(planned.label) for planned in plan.rows])
     return replace(_row(label, config, named_parts), tuned=settings)
+
+
+def _with_earlier_trials(config: Config, out: str | Path | None) -> Config:
+    """Add the rows that a search has found in `out`, for the strategies that are still compared."""
+    file = Path(out or "").expanduser() / CONFIG_FILE
+    if out is None or not file.is_file():
+        return config
+    rules, saved = config.compare, read_yaml(file, "config").get("compare", {})
+    compared = {row_key(label)[0] for label in rules.strategies}
+    found = {
+        label: saved["settings"][label]
+        for label in saved.get("strategies", ())
+        if TUNED in label and label not in rules.strategies and row_key(label)[0] in compared
+    }
+    changes = {"strategies": [*rules.strategies, *found], "settings": rules.settings | found}
+    return config.model_copy(update={"compare": rules.model_copy(update=changes)})
 
 
 def _labels(config: Config) -> dict[Key, str]:
