@@ -41,9 +41,9 @@ class Refit(Strategy):
     stores_answers = False
 
     class Options(strategies.Options):
-        cost: float = Field(0.7, gt=0, le=1000)
+        cost: float = Field(0.5, gt=0, le=1000)
         """How closely the head fits each example: the machines' C. Lower it if much feedback is mistaken."""
-        ngram_weight: float = Field(1.4, gt=0, le=100)
+        ngram_weight: float = Field(1.2, gt=0, le=100)
         """The length of the n-grams' vector, where the embedding's is 1.5."""
         ngrams: int = Field(32_768, ge=0)
         """How many of the commonest n-grams the head reads."""
