@@ -47,6 +47,8 @@ class Refit(Strategy):
         """The length of the n-grams' vector, where the embedding's is 1.5."""
         ngrams: int = Field(32_768, ge=0)
         """How many of the commonest n-grams the head reads."""
+        balance: float = Field(0.5, ge=0, le=1)
+        """From 0, where each example weighs the same, to 1, where each label does."""
         trend: float = Field(0.3, ge=0, le=100)
         """How freely a label's bias follows its recent share of the feedback; 0 for not at all."""
         half_life: float | None = Field(None, ge=0.01)
@@ -163,7 +165,7 @@ class Refit(Strategy):
         counts = columns[~is_rejection].bincount(minlength=len(self.labels))
 
         ages = torch.arange(len(texts)).flip(0) / len(texts)
-        costs = counts[columns].clamp(min=1).rsqrt()  # Halfway to giving each label the same weight.
+        costs = counts[columns].clamp(min=1).float() ** -options.balance
         if options.half_life:
             costs *= 0.5 ** (ages / options.half_life)
         # It is `trend` for the newest examples, and so for every query to come.

@@ -82,6 +82,14 @@ class Pools:
         """The samples of the test sets, the memory and the calibration pool."""
         return [*chain(*self.held_out.values(), self.memory, self.calibration)]
 
+    def without_upstream_tests(self) -> "Pools":
+        """Return the pools with the upstream test samples as spare ones, but for a published test split."""
+        tested = self.held_out.get("ukr", ())
+        freed = {sample for sample in tested if not sample.split}
+        held_out = {name: [row for row in rows if row not in freed] for name, rows in self.held_out.items()}
+        spare = [*self.spare, *(sample for sample in tested if sample in freed and not sample.flaw)]
+        return replace(self, held_out=held_out, spare=spare)
+
     def relabelled(self, change: Callable[[Sample], Sample | None]) -> "Pools":
         """Return the pools with each of those samples changed, or left out where `change` gives None."""
 

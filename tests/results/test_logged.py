@@ -244,3 +244,12 @@ def test_bounds_as_wide_as_the_scale_are_not_shown():
     against = AgainstLogged(None, replies, is_incumbent=True)
     for text in (in_points(against.lead), str(as_cell(against.lead)), on_logged.verdict("er", against)):
         assert not re.search(r"\d\.\d", text)
+
+
+@pytest.mark.parametrize(("earlier", "allowed"), [({"fixed": 4}, True), ({"fixed": 2}, False)])
+def test_clearly_beating_a_twin_of_the_logged_model_is_enough_if_neither_part_is_behind(earlier, allowed):
+    level = {"kept": 20, "broke": 3, "fixed": 4, "repeated": 2}
+    parts = replies_of(**level | earlier), replies_of(**level)
+    assert not AgainstLogged(*parts, is_incumbent=True).allows_update
+    against = AgainstLogged(*parts, is_incumbent=True, beats_their_equal=True)
+    assert against.allows_update == allowed == ("probably better" in on_logged.verdict("a", against))

@@ -76,7 +76,7 @@ def labels_from(model, texts):
 
 def test_by_default_it_ships_a_refitted_head_and_reads_each_text_once(decided):
     comparison, read = decided
-    assert list(comparison.runs) == ["frozen", "refit", "refit@recent", "guarded"]
+    assert list(comparison.runs) == ["frozen", "refit", "refit@cautious", "guarded"]
     assert comparison.recommendation.strategy.startswith("refit")
     assert len(read) == len(set(read)) > 350
     ship = comparison.ship
@@ -98,7 +98,7 @@ def test_a_starter_model_has_no_budget_and_a_classifier_of_ones_own_has(decided,
 
 def test_reused_passes_still_count_towards_the_latency(decided):
     comparison, _ = decided
-    run = comparison.runs["refit@recent"][0]
+    run = comparison.runs["refit@cautious"][0]
     kept = next(iter(readings._kept.values()))
     least = min(reading.seconds for reading in kept.values())
     with patch.dict(
@@ -163,7 +163,7 @@ def test_the_weights_beneath_a_memory_are_those_with_the_head(decided, tmp_path)
 def test_a_default_row_that_the_data_cannot_support_is_left_out(decided, log, tmp_path):
     own = {"model.name": decided[0].runs["frozen"][0].base_model, "stream.first_part": 0, "stream.size": 160}
     comparison = sim.compare(None, own | {"compare.ship": False}, log=log, out=tmp_path / "out")
-    assert list(comparison.runs) == ["frozen", "refit", "refit@recent"]
+    assert list(comparison.runs) == ["frozen", "refit", "refit@cautious"]
     with pytest.raises(sim.InputError, match="needs calibration"):
         sim.compare(None, own, log=log, strategies=["guarded"], out=tmp_path / "named")
 
@@ -224,6 +224,13 @@ def test_all_of_the_upstream_data_that_no_pool_has_goes_into_the_head(log, setti
     old = set(map(digest, pd.read_csv(seed)["text"]))
     held_out = set(map(digest, run.held_out.query("set != 'later'")["question"]))
     assert old - learned == old & held_out and len(held_out) > 40
+
+    # The model to ship is tested on nothing, and leaves out only what a gate needs.
+    whole = sim.simulate(None, settings | more | {"stream.part": "all"}, log=log, out=tmp_path / "whole")
+    state = Snapshot.read(whole.path / "strategy.safetensors")
+    calibration = set(map(digest, run.held_out.query("set == 'calibration'")["question"]))
+    assert old - set(state.decode(state.tree["parts"]["refit"]["keys"])) == calibration
+    assert whole.facts.final["ukr"] is None
 
 
 class Ticking(Silent):

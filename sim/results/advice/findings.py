@@ -43,7 +43,7 @@ def certainty(decision: Decision[Measured]) -> Iterator[str]:
     # A gain over the first version, however sure, is no reason to replace better logged replies.
     if not row.loses_to_logged:
         yield from _sureness_of_gain(row)
-    has_budget = decision.budget < NO_BUDGET or not row.is_on_log
+    has_budget = not (row.is_loss_inflated or (row.is_on_log and decision.budget >= NO_BUDGET))
     if has_budget:
         yield from _sureness_of_loss(row.loss, decision.budget)
     if is_eligible(row, decision.budget) and not row.loses_to_logged:

@@ -20,6 +20,11 @@ def verdict(label: str, against: AgainstLogged) -> str:
         return f"{label} is worse than the logged replies: {lead}."
     if against.is_better:
         return f"{label} is better than the logged replies: {lead}."
+    if against.beats_their_equal and against.is_incumbent and against.allows_update:
+        return (
+            f"{label} is probably better than the logged replies: {lead}. It clearly beats its first "
+            "version, which cannot be told from what wrote them."
+        )
     if against.hides_losses:
         lead = "the log holds mostly errors, which hides what it breaks"
     elif says_nothing(against.lead):

@@ -178,6 +178,11 @@ def _why(decision: Decision[Measured]) -> str:
     if not row.forgetting:
         return f"{label} learned. No old query has a known answer, so the budget was not tested."
     lost = _loss(row) if row.lost > 0 else "nothing"
+    if row.is_loss_inflated and row.lost > decision.budget:
+        return (
+            f"{label} learned. It lost {lost} on {old}, but those queries are from data.upstream, which the "
+            "first version knows by heart, so the budget was not applied. To test it, add data.upstream_test."
+        )
     if decision.budget >= NO_BUDGET and isinstance(row, OnLog):
         return f"{label} learned, and lost {lost} on {old}. No budget limits that; compare.budget sets one."
     return f"{label} learned, and lost {lost} on {old}, which is within {allowed}."

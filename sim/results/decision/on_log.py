@@ -17,6 +17,8 @@ from sim.results.evidence.replies import Replies
 from sim.results.evidence.statistics import Rows, completed_rows, update_seconds
 from sim.results.run import Run
 
+BY_HEART = 97
+"""The accuracy on data.upstream from which a first version is taken to have memorised it."""
 REPLAYED = MetricDefinition(
     key="replayed",
     title="replayed queries right",
@@ -78,6 +80,8 @@ class OnLog(Measured):
         else:
             replayed, later = Part(replayed_known, None, None), Part(later_known, None, None)
         chosen_by, tested_by = replayed.change(REPLAYED), later.change(frozen.scorecard.by_key[LATER])
+        if first and logged and first.earlier_lead.high >= 0 and first.later_lead.high >= 0:
+            logged = replace(logged, beats_their_equal=tested_by.gap.is_clear_gain)
         old = outcomes_on(CALIBRATION, runs, judged=True)
         return cls(
             label=label,
@@ -89,6 +93,7 @@ class OnLog(Measured):
             logged=logged,
             tokens=runs[0].facts.updates.tokens,
             starts_over=runs[0].facts.starts_over,
+            is_loss_inflated=_only_first_knows(old, runs[0]),
             is_bound=runs[0].facts.updates_once,
             is_on_log=True,
             lacks_feedback=lacks_feedback(frozen),
@@ -153,6 +158,14 @@ def decide_on_log(rows: Rows, budget: float) -> Recommendation | None:
         return None
     candidates = [OnLog.of(label, runs, frozen) for label, runs in finished.items() if runs[0].facts.learns]
     return Recommendation(**vars(decide(candidates, budget))) if candidates else None
+
+
+def _only_first_knows(old: Outcomes, run: Run) -> bool:
+    """Tell whether the old queries are f_0's training data, whose memorised answers a new head must lack."""
+    data, facts = run.config.get("data", {}), run.facts
+    is_training_data = data.get("upstream") and not data.get("upstream_test") and not facts.cached_base_model
+    is_new_head = facts.starts_over and not facts.updates.steps
+    return bool(is_training_data and is_new_head and old.first_accuracy >= BY_HEART)
 
 
 def _gains(label: str, earlier: Gap, later: Gap) -> dict[str, str | float]:

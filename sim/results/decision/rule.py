@@ -58,6 +58,8 @@ class Candidate:
     has_updated: bool = True
     starts_over: bool = False
     """Whether each of its versions is fitted anew, so that its forgetting does not build up."""
+    is_loss_inflated: bool = False
+    """Whether `loss` is on queries that only the first version knows by heart, and so tests no budget."""
     is_bound: bool = False
     """Whether it gets the whole stream at once, which is no way to keep a model up to date."""
     is_testable: bool = True
@@ -90,7 +92,7 @@ class Candidate:
 
     def overshoot(self, budget: float) -> float:
         """Return how much more than the budget it lost, or 0."""
-        return self.lost - budget if self.lost > budget else 0.0
+        return self.lost - budget if self.lost > budget and not self.is_loss_inflated else 0.0
 
     def standing(self, budget: float) -> Standing:
         if not self.has_learned:
@@ -180,7 +182,7 @@ def _contenders(candidates: Sequence[Row]) -> list[Row]:
 def _choose(eligible: Sequence[Row]) -> Row:
     """Of the rows within a standard error of the best, take that which keeps most, and then costs least.
 
-    A row whose forgetting does not build up comes before those, and gives way only to a clear lead.
+    The best row whose forgetting does not build up comes before those, and gives way only to a clear lead.
     """
     best = max(eligible, key=lambda row: row.gain.points)
 
@@ -190,8 +192,11 @@ def _choose(eligible: Sequence[Row]) -> Row:
         tolerance = noise if lead.has_interval else 0
         return lead.points <= (min(tolerance, WIDEST_UNPAIRED_TIE) if best.sampling_error else tolerance)
 
+    near = list(filter(is_near, eligible))
+    if starting_over := [row for row in near if row.starts_over]:
+        return max(starting_over, key=lambda row: row.gain.points)
     # A full tie goes to the first in the list. Going by the gain there would only reward luck.
-    return max(filter(is_near, eligible), key=lambda row: (row.starts_over, row.kept, -row.tokens))
+    return max(near, key=lambda row: (row.kept, -row.tokens))
 
 
 def _is_ruled_out(row: Candidate, budget: float) -> bool:

@@ -12,6 +12,7 @@ from cluster.handles import Handle
 from cluster.plugins import blaming
 from cluster.process.importing import without_collection
 from cluster.rank import Fishers, Rank
+from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import KINDS, Sample, query_key
@@ -71,6 +72,8 @@ class RunAssets:
                 task.judge.scorer.check()
                 logged = read_log(task)
                 pools = task.build_pools(corpus, logged.samples)
+                if resolved.starts_over and _is_made_to_ship(config) and not for_many_runs:
+                    pools = pools.without_upstream_tests()
                 self._about_log = list(describe_log(task, logged))
                 shortcomings = [*logged.warnings, *task.warnings(corpus, pools)]
                 self.inputs = _inputs_of(task, corpus, logged.samples, pools)
@@ -321,6 +324,12 @@ def _inputs_of(task: Task, corpus: Any, log: Sequence[Sample], pools: Pools) -> 
         commits={name: commit for name, commit in commits.items() if commit},
         cached_base_model=task.base_recipe.folder.name if task.base_recipe else None,
     )
+
+
+def _is_made_to_ship(config: Config) -> bool:
+    """Tell whether a run is over a whole log, and would test old skills on a part of data.upstream."""
+    stream, data = config.stream, config.data
+    return bool(stream.last_part and stream.part == "all" and data.upstream and not data.upstream_test)
 
 
 def _awaits_answer(sample: Sample) -> bool:

@@ -80,9 +80,9 @@ class Classify(Task):
         "data.pool_size": 10_000,
         "eval": {"size": 1000, "interim_size": 200},
         "params.er.replay_size": 64,
-        "compare.strategies": ["frozen", "refit", "refit@recent", "guarded"],
+        "compare.strategies": ["frozen", "refit", "refit@cautious", "guarded"],
         "compare.settings": {
-            "@recent": {"params.refit.half_life": 0.25, "params.refit.trend": 0.6},
+            "@cautious": {"params.refit": {"cost": 0.12, "balance": 0.0, "ngram_weight": 1.4}},
             "@all": {"params.er.successes": True},
         },
     }
@@ -114,11 +114,15 @@ class Classify(Task):
         config, settings = self.config, dict(self.log_defaults)
         if config.compare.minutes:
             settings["compare.strategies"] = [*settings["compare.strategies"], *SLOWER_ROWS]
-        if config.model.name != DEMO_MODEL and not config.data.upstream:
-            architecture = read_architecture(config.model)
-            if is_encoder(architecture) and not is_classifier(architecture):
-                # A starter model never served, so it has no skills to keep, and its labels may be long dead.
-                settings["compare.budget"] = NO_BUDGET
+        if config.model.name == DEMO_MODEL:
+            return settings
+        architecture = read_architecture(config.model)
+        if is_classifier(architecture):
+            # Its embedding has been trained for these texts, and a label that it lacks gets few corrections.
+            settings |= {"params.refit.ngram_weight": 0.9, "params.refit.balance": 0.75}
+        elif is_encoder(architecture) and not config.data.upstream:
+            # A starter model never served, so it has no skills to keep, and its labels may be long dead.
+            settings["compare.budget"] = NO_BUDGET
         return settings
 
     def read_corpus(self) -> Corpus:
