@@ -264,6 +264,7 @@ class Classifier(Pretrained):
         last = pad_sequence(states[flat(places)].chunk(2, dim=1)[1].split(lengths), batch_first=True)
         mask = padded([[1] * length for length in lengths], 0, base_model)
         features, embeddings = means(states, places).cpu(), embedded(last, mask, self._pooling).cpu()
+        logits = logits.contiguous()  # Or each reading would hold the spare rows' logits too.
         a_token = (time.perf_counter() - started) / sum(lengths)
         return list(
             map(Reading, logits.cpu(), features, embeddings, [a_token * length for length in lengths])
