@@ -104,7 +104,7 @@ def test_the_encoding_is_passed_on(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("task", ["classify", "generate", "qa"])
-def test_each_file_may_have_its_own_columns_and_encoding(tmp_path, task):
+def test_each_file_may_have_its_own_columns_and_encoding(tmp_path, models, task):
     log = write(tmp_path / "log.csv", [{"asked": "?", "said": "b", "fix": "a"}] * 20)
     (tmp_path / "usual.csv").write_text("question,context,answer\nKöln?,Köln,a\n", encoding="cp1252")
     (tmp_path / "other.csv").write_text("q,context,said,fix\nKöln?,Köln,a,b\n", encoding="utf-8")
@@ -115,7 +115,7 @@ def test_each_file_may_have_its_own_columns_and_encoding(tmp_path, task):
     }
     settings = {
         "task": task,
-        "model": {"name": "a/b", "max_input_tokens": 64, "max_answer_tokens": 8},
+        "model": {"name": str(models / "t5"), "max_input_tokens": 64, "max_answer_tokens": 8},
         "data.columns": {"input": "asked", "reply": "said", "answer": "fix"},
         "data.encoding": "cp1252",
         "data.upstream": [str(tmp_path / "usual.csv"), other],
