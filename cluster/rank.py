@@ -3,7 +3,7 @@
 import gc
 import time
 import warnings
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -20,6 +20,7 @@ from cluster.shipping import Stored, running_ray
 from cluster.training import collectives
 from cluster.training.learner import Weights
 from cluster.training.snapshot import Encoder, Snapshot
+from cluster.training.task import TrainableTask
 from cluster.training.trainer import Trainer, TrainerSpec
 from cluster.training.trainer_state import Savepoint, capture, encode_parts, restore
 from cluster.training.weight_shift import weight_shift
@@ -27,6 +28,10 @@ from strategies import Episode, Example, Responder, Vector
 
 Fishers = dict[str, Stored[Weights]]
 """Fishers of f_0, which runs on any ranks can share."""
+
+Loan = Callable[[], torch.Tensor]
+"""A function that returns a rank's tensor in the process that asked for it, if possible without a copy."""
+LENT_BYTES = 2**29
 
 SavedResponder = tuple[type[Responder], Snapshot]
 """A responder's class and a copy of its state, which its strategy can no longer change."""
@@ -102,6 +107,10 @@ class Rank:
         if self._on_gpu:
             return "cuda", capacity(True), 1
         return "cpu", capacity(False), collectives.all_gather(self.node).count(self.node)
+
+    def download(self, task: TrainableTask) -> None:
+        """Fetch f_0 onto this node. Within `start`, the other ranks would time out while one still does."""
+        task.pretrained.load_mapped()
 
     def start(
         self, spec: TrainerSpec, snapshot: Snapshot | None, fishers: Fishers | None
@@ -182,14 +191,17 @@ class Rank:
 
     def weights(self, start: int) -> Weights:
         """Return as many trainable tensors, from number `start` on, as make one message. At the end, none."""
-        learner, found, size = self.trainer.learner, {}, 0
-        for name, whole in learner.layout.gather(learner.engine.weights, start) if learner.shards else ():
-            if not learner.rank:
-                found[name] = whole.cpu().numpy()
-            size += whole.nbytes
-            if size >= MESSAGE_BYTES:
-                break
-        return found
+        tensors = self._message(start, MESSAGE_BYTES)
+        return {name: whole.to("cpu", copy=True).numpy() for name, whole in tensors.items()}
+
+    def lend_weights(self, start: int) -> dict[str, Loan]:
+        """Do as `weights`, for the server, which shares this rank's device. It must copy them at once."""
+        tensors = self._message(start, LENT_BYTES if self._on_gpu else MESSAGE_BYTES)
+        return {name: self._lend(whole) for name, whole in tensors.items()}
+
+    def lend_number(self) -> Loan:
+        """Lend any number, so that the server can find out whether it is able to borrow."""
+        return self._lend(torch.zeros(1, device=self.trainer.learner.device))
 
     def weight_shift(self) -> list[dict[str, Any]]:
         """Return how far each trainable tensor now is from f_0's."""
@@ -238,6 +250,20 @@ class Rank:
     def _working(self) -> Iterator[None]:
         with blaming(self._classes), noticing_full_memory(), using_backend(self._matmul):
             yield
+
+    def _message(self, start: int, most_bytes: int) -> dict[str, torch.Tensor]:
+        """Return whole trainable tensors from number `start` on, on rank 0. The other ranks get none."""
+        learner, found, size = self.trainer.learner, {}, 0
+        for name, whole in learner.layout.gather(learner.engine.weights, start) if learner.shards else ():
+            if not learner.rank:
+                found[name] = whole
+            size += whole.nbytes
+            if size >= most_bytes:
+                break
+        return found
+
+    def _lend(self, tensor: torch.Tensor) -> Loan:
+        return lambda: tensor
 
     def _whole(self, shard: torch.Tensor) -> Weights:
         """Return whole tensors on rank 0, and nothing on the others. Ray moves arrays fastest."""

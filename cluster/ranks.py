@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from torch import Tensor
 
 from cluster.handles import Handle
 from cluster.plugins import send_by_value
@@ -19,6 +20,8 @@ def start_training(
     send_by_value(spec.classes)
     if snapshot:
         snapshot.share()
+    if spec.cluster.workers > 1 and spec.task.language_model.has_weights:
+        ranks.call(Rank.download, spec.task)
     facts, computed = ranks.call(Rank.start, spec, snapshot, None if fishers is None else dict(fishers))
     if fishers is not None:
         fishers.update({key: Stored(fisher) for key, fisher in computed.items()})
@@ -31,3 +34,17 @@ def trained_weights(ranks: Handle[Rank]) -> Iterator[tuple[str, np.ndarray]]:
     while message := ranks.call(Rank.weights, received):
         received += len(message)
         yield from message.items()
+
+
+def borrowed_weights(ranks: Handle[Rank]) -> Iterator[tuple[str, np.ndarray | Tensor]]:
+    """Do as `trained_weights`, for the server. On a GPU, the tensors stay there. Copy each one at once."""
+    try:
+        ranks.call(Rank.lend_number)()
+    except RuntimeError:  # Some drivers and containers let no two processes share a GPU's memory.
+        yield from trained_weights(ranks)
+        return
+    received = 0
+    while message := ranks.call(Rank.lend_weights, received):
+        received += len(message)
+        for name, borrow in message.items():
+            yield name, borrow()

@@ -13,14 +13,17 @@ if TYPE_CHECKING:  # Checking a config imports this package, and should not wait
 class Space(Protocol):
     """The operations that need to know where a shard's numbers belong."""
 
-    def tensor_sums(self, shard: Tensor, factor: Tensor | None = None) -> Tensor:
-        """Return each parameter tensor's sum of `shard` over all ranks, times `factor` if given."""
+    def total(self, shard: Tensor, factor: Tensor | None = None) -> float:
+        """Return the sum of `shard` over all ranks, times `factor` if given."""
+
+    def tensor_sums(self, shard: Tensor, factor: Tensor) -> Tensor:
+        """Return each parameter tensor's sum of `shard` times `factor`, over all ranks."""
 
     def spread(self, per_tensor: Tensor) -> Tensor:
         """Return a shard in which each element holds its parameter tensor's value."""
 
     def whole(self, shard: Tensor, name: str) -> Tensor:
-        """Return one parameter tensor in its own shape, put together from all ranks' shards."""
+        """Return one parameter tensor in its own shape, from all ranks' shards. It may be a view."""
 
 
 class Vector:
@@ -40,7 +43,7 @@ class Vector:
         Args:
             name: A key of `learner.shapes`.
         """
-        return self._space.whole(self._shard, name)
+        return self._space.whole(self._shard, name).clone()
 
     def dot(self, other: Vector) -> float:
         """Return the inner product with another vector.
@@ -48,7 +51,7 @@ class Vector:
         Args:
             other: That vector.
         """
-        return self._space.tensor_sums(self._shard, other._shard).sum().item()
+        return self._space.total(self._shard, other._shard)
 
     def norm(self) -> float:
         """Return the Euclidean length."""
@@ -56,7 +59,7 @@ class Vector:
 
     def sum(self) -> float:
         """Return the sum of all elements."""
-        return self._space.tensor_sums(self._shard).sum().item()
+        return self._space.total(self._shard)
 
     def tensor_dots(self, other: Vector) -> Vector:
         """Return a vector in which each element holds the inner product over its own parameter tensor.

@@ -10,6 +10,7 @@ from random import Random
 from sim.tasks.dialogue.parlai import parlai_rows
 
 BATCH = 8
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 INSTRUCTION = "You are chatting with a stranger. Stay in character, and reply in one short sentence."
 
 
@@ -40,12 +41,12 @@ def t5(data):
 
 
 def chat(data, scratch, **settings):
-    known, new = _write_chats(Path(data, "personachat/valid_self_original.txt.gz"), scratch)
+    known, new = _write_chats(data, scratch)
     defaults = {
         "task": "generate",
         "scorer": "text",
         "data": {"upstream": [known], "ood": [new], "upstream_test": [], "evolving": []},
-        "model.name": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "model.name": SMOLLM,
         "model.prompt": "{input}",
         "model.max_answer_tokens": 32,
         "update": {"lr": 5e-5, "epochs": 2},
@@ -53,16 +54,20 @@ def chat(data, scratch, **settings):
     return Workload("causal", "small", defaults | settings, 4, 1, 2 * BATCH, BATCH)
 
 
-def _write_chats(source, folder):
-    """Each chat is the start of another dialogue, so that two share no more than the instruction."""
-    rng, lines = Random(0), []
-    with gzip.open(source, "rt") as file:
+def chats(data):
+    """Return real chats, each the start of another dialogue. Two share no more than the instruction."""
+    rng, found = Random(0), []
+    with gzip.open(Path(data, "personachat/valid_self_original.txt.gz"), "rt") as file:
         for _, rows in groupby((row for _, row in parlai_rows(file)), lambda row: row["conv_id"]):
             row = rng.choice(list(rows)[:4])
             texts = [f"{INSTRUCTION}{''.join(row['personality'])}", *row["history"], row["candidates"][-1]]
             roles = ["system", *["user", "assistant"] * (len(texts) // 2)]
-            turns = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
-            lines.append(json.dumps({"messages": turns}) + "\n")
+            found.append([{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)])
+    return found
+
+
+def _write_chats(data, folder):
+    lines = [json.dumps({"messages": turns}) + "\n" for turns in chats(data)]
     names = [str(folder / "known.jsonl"), str(folder / "new.jsonl")]
     for start, name in enumerate(names):
         Path(name).write_text("".join(lines[start::2]))

@@ -2,18 +2,20 @@
 
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import ray
-from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from cluster.config import MOST_AUTOMATIC_THREADS, ClusterConfig
 from cluster.errors import CapacityError
 from cluster.on_ray.autoscaler import has_autoscaler, scale_up, wait_for
 from cluster.on_ray.devices import gpu_nodes, uses_gpus
+from cluster.on_ray.remote import fetch_all
 from cluster.process.environment import worker_secrets, worker_variables
 
 SERVER_GPU_SHARE = 0.25
@@ -95,6 +97,16 @@ def fit(config: ClusterConfig, runs: int = 1) -> tuple[ResourceRequest, int]:
     return ResourceRequest(config.workers, threads, on_gpu, config.wait_seconds), at_once
 
 
+def in_rank_order(nodes: Sequence[str], gpus: Sequence[str]) -> list[int]:
+    """Return the indices of bundles by node, from the first one's on, and then by GPU.
+
+    Args:
+        nodes: Each bundle's node.
+        gpus: Each bundle's GPU, as a number or a UUID.
+    """
+    return sorted(range(len(nodes)), key=lambda index: (nodes.index(nodes[index]), gpus[index].zfill(8)))
+
+
 class Placement:
     """A run's reserved share of the cluster. Releasing it ends its actors."""
 
@@ -114,7 +126,7 @@ class Placement:
     def start_rank(self, kind: type, rank: int, *arguments: Any) -> Any:
         """Start a trainer rank in its own bundle, and return its actor."""
         return self._start(
-            kind, arguments, f"rank-{rank}", bundle=rank, cpus=self.request.threads, gpus=1 - SERVER_GPU_SHARE
+            kind, arguments, f"rank-{rank}", rank, cpus=self.request.threads, gpus=1 - SERVER_GPU_SHARE
         )
 
     def start_server(self, kind: type, *arguments: Any) -> Any:
@@ -128,12 +140,30 @@ class Placement:
     def release(self) -> None:
         remove_placement_group(self._group)
 
+    @cached_property
+    def _bundles(self) -> list[int]:
+        """Each rank's bundle. NCCL expects a node's ranks to follow one another, in the order of its GPUs."""
+        bundles = range(self.request.workers)
+        if len(bundles) == 1:
+            return [0]
+        nodes = placement_group_table(self._group)["bundles_to_node_id"]
+        gpus: list[list[str]] = [[] for _ in bundles]
+        if self.request.on_gpu:
+            probe = ray.remote(num_cpus=0, num_gpus=SERVER_GPU_SHARE)(
+                lambda: list(map(str, ray.get_gpu_ids()))
+            )
+            within = partial(PlacementGroupSchedulingStrategy, self._group)
+            gpus = fetch_all(
+                [probe.options(scheduling_strategy=within(bundle)).remote() for bundle in bundles]
+            )
+        return in_rank_order([nodes[bundle] for bundle in bundles], ["".join(ids) for ids in gpus])
+
     def _start(
         self,
         kind: type,
         arguments: tuple[Any, ...],
         role: str,
-        bundle: int = 0,
+        rank: int = 0,
         cpus: int = 0,
         gpus: float = 0,
     ) -> Any:
@@ -142,7 +172,7 @@ class Placement:
             "num_cpus": cpus,
             "num_gpus": gpus if self.request.on_gpu else 0,
             "runtime_env": {"env_vars": self.request.variables},
-            "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, bundle),
+            "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, self._bundles[rank]),
         }
         actor = ray.remote(kind).options(**options).remote(*arguments)
         actor.__ray_call__.remote(lambda _, secrets: os.environ.update(secrets), self.request.secrets)

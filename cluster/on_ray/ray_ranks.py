@@ -5,16 +5,20 @@ import socket
 import uuid
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import ray
+import torch
 import torch.distributed as dist
+from torch.multiprocessing.reductions import reduce_tensor
 
+from cluster.errors import TrainingError
 from cluster.local import interface_variables
 from cluster.on_ray.placement import Placement
 from cluster.on_ray.remote import RayHandle
 from cluster.process.importing import import_at_once
-from cluster.rank import Rank
+from cluster.rank import Loan, Rank
 from cluster.training.engine import import_deepspeed, rank_variables
 
 Place = Path | tuple[str, int]
@@ -45,9 +49,28 @@ class RayRank(Rank):
         dist.init_process_group(
             backend, store=self._store(place), rank=self._rank, world_size=self._world_size
         )
+        self._check_group()
         import_deepspeed(self._on_gpu)
         for module in modules:
             import_at_once(module)
+
+    def _check_group(self) -> None:
+        """Make one all-gather, so that a faulty link shows at once, and not as wrong weights or a hang."""
+        own = torch.tensor([self._rank], device="cuda" if self._on_gpu else "cpu")
+        gathered = [torch.full_like(own, -1) for _ in range(self._world_size)]
+        dist.all_gather(gathered, own)
+        found = torch.cat(gathered).tolist()
+        if found != list(range(self._world_size)):
+            raise TrainingError(
+                f"the ranks do not communicate correctly: gathering their numbers gave {found}. "
+                "On GPUs, try NCCL_P2P_DISABLE=1, and NCCL_DEBUG=INFO for the cause"
+            )
+
+    def _lend(self, tensor: torch.Tensor) -> Loan:
+        if not self._on_gpu:
+            return partial(torch.from_numpy, tensor.numpy())  # Ray moves arrays fastest.
+        rebuild, handle = reduce_tensor(tensor)
+        return partial(rebuild, *handle)
 
     def _store(self, place: Place) -> dist.Store:
         if isinstance(place, Path):

@@ -28,6 +28,6 @@ def all_gather(value: T) -> list[T]:
 
 def all_sum(tensor: Tensor) -> Tensor:
     """Replace `tensor` by its sum over the ranks, and return it."""
-    if dist.is_initialized():
+    if world_size() > 1:
         dist.all_reduce(tensor)
     return tensor

@@ -1,15 +1,20 @@
 """Where each parameter's numbers lie in a rank's flat ZeRO shard."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from math import ceil
+from typing import TypeVar
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from cluster.errors import TrainingError
+from cluster.training import collectives
+
+Kind = TypeVar("Kind")
+SUM_ELEMENTS = {"cpu": 2**18, "cuda": 2**30}
+"""How many numbers one call adds up in fp32. A CPU adds them one after another, and so loses digits."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,8 @@ class Layout:
         split = _split_each_tensor if zero_stage == 3 else _split_all_tensors_as_one
         self.segments, self.size = split(shapes, rank, world_size)
         self._by_name = {segment.name: segment for segment in self.segments}
+        self._is_only_shard = world_size == 1
+        self._stretches = [place for place, _ in self.runs(lambda _: None)]
 
     def segment(self, name: str) -> Segment:
         """Return this rank's part of the trainable tensor of this name."""
@@ -49,13 +56,34 @@ class Layout:
             raise TrainingError(f"the model has no trainable tensor '{name}'. The nearest is '{nearest}'")
         return self._by_name[name]
 
-    def tensor_sums(self, shard: Tensor, factor: Tensor | None = None) -> Tensor:
+    def runs(self, kind: Callable[[Segment], Kind]) -> list[tuple[slice, Kind]]:
+        """Return the shard without its padding, as stretches of adjacent segments that are of one `kind`."""
+        runs: list[tuple[slice, Kind]] = []
+        for segment in self.segments:
+            place = segment.in_shard
+            if place.start == place.stop:
+                continue
+            if runs and runs[-1][0].stop == place.start and runs[-1][1] == kind(segment):
+                place = slice(runs.pop()[0].start, place.stop)
+            runs.append((place, kind(segment)))
+        return runs
+
+    def total(self, shard: Tensor, factor: Tensor | None = None) -> float:
+        def pieces(values: Tensor) -> list[Tensor]:
+            size = SUM_ELEMENTS[values.device.type]
+            return [piece for place in self._stretches or [slice(0)] for piece in values[place].split(size)]
+
+        if factor is None:
+            sums = list(map(torch.sum, pieces(shard)))
+        else:
+            sums = list(map(torch.dot, pieces(shard), pieces(factor)))
+        return collectives.all_sum(torch.stack(sums).sum(dtype=torch.float64)).item()
+
+    def tensor_sums(self, shard: Tensor, factor: Tensor) -> Tensor:
         places = [segment.in_shard for segment in self.segments]
         # `sum` adds pairwise; `dot` loses digits over millions of elements.
-        parts = [(shard[place] if factor is None else shard[place] * factor[place]).sum() for place in places]
-        sums = torch.stack(parts).double()
-        dist.all_reduce(sums)
-        return sums
+        parts = [(shard[place] * factor[place]).sum() for place in places]
+        return collectives.all_sum(torch.stack(parts).double())
 
     def spread(self, per_tensor: Tensor) -> Tensor:
         shard = torch.zeros(self.size, device=self.device)
@@ -73,14 +101,18 @@ class Layout:
 
     def whole(self, shard: Tensor, name: str) -> Tensor:
         segment = self.segment(name)
+        if self._is_only_shard:
+            return shard[segment.in_shard].view(segment.shape)
         # Adding -0.0 changes no bit of a float, not even the sign of a zero.
         whole = torch.full((segment.shape.numel(),), -0.0, device=self.device)
         whole[segment.in_tensor] = shard[segment.in_shard]
-        dist.all_reduce(whole)
-        return whole.view(segment.shape)
+        return collectives.all_sum(whole).view(segment.shape)
 
     def gather(self, shard: Tensor, start: int = 0) -> Iterator[tuple[str, Tensor]]:
-        """Yield the whole tensors from number `start` on, one by one, so that few are held at once."""
+        """Yield the whole tensors from number `start` on, one by one, so that few are held at once.
+
+        On the only rank, they are views of `shard`.
+        """
         for segment in self.segments[start:]:
             yield segment.name, self.whole(shard, segment.name)
 

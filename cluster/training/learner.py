@@ -48,7 +48,8 @@ class ZeroLearner(InferenceLearner):
         model = task.pretrained.load_mapped()
         if cluster.activation_checkpointing:
             task.pretrained.recompute_activations(model)
-        self.engine = Engine(model, task.pretrained.dtypes(model, self.device), cluster.zero_stage, on_gpu)
+        dtype = torch.bfloat16 if task.language_model.precision(self.device) == "bf16" else torch.float32
+        self.engine = Engine(model, dtype, cluster.zero_stage, on_gpu)
         self.model, self.zero_stage = self.engine.model, self.engine.zero_stage
         self.shards = self.layout = self.engine.layout
         self._new_optimizer = partial(
@@ -171,7 +172,7 @@ class ZeroLearner(InferenceLearner):
 
     def check_finite(self, rows: Sequence[Example]) -> None:
         """Raise if a weight is not finite, or the loss on `rows` is not, which it can be though all are."""
-        if not self.layout.tensor_sums(self.engine.weights).isfinite().all():
+        if not math.isfinite(self.layout.total(self.engine.weights)):
             raise DivergedError("the weights are not finite")
         tokens, losses = self.tokens, self.losses(rows)
         self.tokens = tokens  # It is no part of the strategy's work.
@@ -188,8 +189,9 @@ class ZeroLearner(InferenceLearner):
             self.set_weights(weights)
             self.optimizer, self.writes = optimizer, writes
 
-    def step(self, gradient: Vector, frozen: Vector | None = None) -> None:
-        self.optimizer.step(gradient._shard, None if frozen is None else frozen._shard, self.lr)
+    def step(self, gradient: Vector, frozen: Vector | None = None, consumes: bool = False) -> None:
+        """Do as `Learner.step`. If it `consumes` the gradient, it clips that in place."""
+        self.optimizer.step(gradient._shard, None if frozen is None else frozen._shard, self.lr, consumes)
         self.engine.publish()
         self.writes += 1
 
@@ -210,7 +212,7 @@ class ZeroLearner(InferenceLearner):
         self.task.pretrained.load_state(self.model, state.get("task"))
         optimizer = self.optimizer
         moments, optimizer.steps = state.get("moments", {}), state.get("steps", 0)  # A finished run has none.
-        optimizer.moments = {name: moment._shard.to(optimizer.home) for name, moment in moments.items()}
+        optimizer.moments = {name: optimizer.at_home(moment._shard) for name, moment in moments.items()}
         self.writes = state.get("writes", state.get("steps", 1))
 
     def close(self) -> None:

@@ -2,6 +2,10 @@
 
 import math
 from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import cycle
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,59 +13,100 @@ from torch.optim.adamw import adamw
 
 from cluster.config import UpdateConfig
 from cluster.errors import DivergedError
-from cluster.training.layout import Layout
+from cluster.training.layout import Layout, Segment
 
 BLOCK_ELEMENTS = 2**24
-Groups = dict[tuple[bool, bool], list[slice]]
-"""Places in a block, by whether their weights decay and whether they are the head's."""
+"""How much of the shard is copied at a time, where a step must copy: under a mask, or with offload."""
+STREAMS = 3
+"""With offload, one block's moments arrive on the GPU while another's step and a third's leave."""
+
+
+class Kind(NamedTuple):
+    """What decides how a weight is stepped."""
+
+    decays: bool
+    is_head: bool
+
+
+@dataclass
+class Block:
+    """A part of the shard, which consists of runs of weights that are of one kind."""
+
+    place: slice
+    sizes: list[int] = field(default_factory=list)
+    """The length of each run, and of any padding between them."""
+    runs: dict[Kind, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """The indices in `sizes` of each kind's runs."""
 
 
 class ShardOptimizer:
-    """AdamW or SGD on one rank's shard.
-
-    It goes block by block, so that copies are few, and none is as large as the shard.
-    """
+    """AdamW or SGD on one rank's shard, in one call for each kind of weight."""
 
     def __init__(
         self, weights: Tensor, layout: Layout, config: UpdateConfig, offload: bool, head: str | None
     ) -> None:
         self.weights, self.layout, self.config = weights, layout, config
-        self.home = torch.device("cpu") if offload else weights.device
-        """Where the moments lie between steps."""
+        self._offloads, self._head = offload, head
         self.steps = 0
         self.moments: dict[str, Tensor] = {}
-        self._blocks = _blocks(layout, head)
 
-    def step(self, gradient: Tensor, frozen: Tensor | None, lr: float) -> None:
-        """Clip `gradient` and take one step.
+    def at_home(self, moment: Tensor) -> Tensor:
+        """Return a moment where it lies between steps. A GPU can copy pinned memory while it computes."""
+        if not self._offloads:
+            return moment.to(self.weights.device)
+        home = torch.empty(self.layout.size, pin_memory=self.weights.device.type == "cuda")
+        return home.copy_(moment)
 
-        Elements where `frozen` is not 0 keep their weight and moments, and take no part in clipping.
+    def step(self, gradient: Tensor, frozen: Tensor | None, lr: float, consumes: bool) -> None:
+        """Clip a gradient and take one step.
+
+        Args:
+            gradient: This rank's shard of it.
+            frozen: Where it is not 0, weights and moments stay as they are, and take no part in clipping.
+            lr: The learning rate.
+            consumes: Whether `gradient` may be changed, which saves a copy.
         """
         config = self.config
         if config.optimizer == "adamw" and not self.moments:
-            self.moments = {
-                name: torch.zeros(self.layout.size, device=self.home) for name in ("mean", "square")
-            }
+            self.moments = {name: self.at_home(torch.zeros_like(self.weights)) for name in ("mean", "square")}
         still = None if frozen is None else frozen != 0
         if still is not None:
-            gradient = gradient.masked_fill(still, 0)
-        norm = self.layout.tensor_sums(gradient, gradient).sum().sqrt().item()
+            gradient, consumes = gradient.masked_fill(still, 0), True
+        norm = math.sqrt(self.layout.total(gradient, gradient))
         if not math.isfinite(norm):
             raise DivergedError("the gradient, with its penalties and rules, is not finite")
-        scale = config.clip / norm if config.clip is not None and norm > config.clip else None
-        for start, groups in self._blocks.items():
-            block = slice(start, start + BLOCK_ELEMENTS)
-            stored = [tensor[block] for tensor in (self.weights, *self.moments.values())]
-            moved = [tensor.to(self.weights.device, copy=still is not None) for tensor in stored]
-            clipped = gradient[block] if scale is None else gradient[block] * scale
-            for (decays, is_head), places in groups.items():
-                rate = lr / config.lr * config.head_lr if is_head and config.head_lr else lr
-                lists = [[tensor[place] for place in places] for tensor in (clipped, *moved)]
-                self._move(lists, rate, config.weight_decay * decays)
-            for old, new in zip(stored, moved, strict=True):
-                if new is not old:
-                    old.copy_(new if still is None else torch.where(still[block], old.to(new.device), new))
+        if config.clip is not None and norm > config.clip:
+            gradient = torch.mul(gradient, config.clip / norm, out=gradient if consumes else None)
+        if self._offloads:
+            self._step_in_streams(gradient, still, lr)
+        else:
+            for block in self._whole_shard if still is None else self._small_blocks:
+                self._step_block(block, gradient, still, lr)
         self.steps += 1
+
+    def _step_in_streams(self, gradient: Tensor, still: Tensor | None, lr: float) -> None:
+        device = torch.get_device_module(self.weights.device)
+        for stream in self._streams:
+            stream.wait_stream(device.current_stream())
+        for block, stream in zip(self._small_blocks, cycle(self._streams)):
+            with device.stream(stream):
+                self._step_block(block, gradient, still, lr)
+        device.synchronize()
+
+    def _step_block(self, block: Block, gradient: Tensor, still: Tensor | None, lr: float) -> None:
+        config, device = self.config, self.weights.device
+        stored = [tensor[block.place] for tensor in (self.weights, *self.moments.values())]
+        before = [tensor.to(device, non_blocking=True) for tensor in stored]
+        after = before if still is None else [tensor.clone() for tensor in before]
+        runs = [tensor.split(block.sizes) for tensor in (gradient[block.place], *after)]
+        for kind, indices in block.runs.items():
+            rate = lr / config.lr * config.head_lr if kind.is_head and config.head_lr else lr
+            lists = [[of_tensor[index] for index in indices] for of_tensor in runs]
+            self._move(lists, rate, config.weight_decay if kind.decays else 0.0)
+        for home, old, new in zip(stored, before, after, strict=True):
+            if new is not home:
+                kept = new if still is None else torch.where(still[block.place], old, new)
+                home.copy_(kept, non_blocking=True)
 
     def _move(self, lists: list[list[Tensor]], lr: float, decay: float) -> None:
         """Step several tensors in one call, given the lists of their gradients, weights and moments."""
@@ -88,15 +133,33 @@ class ShardOptimizer:
             maximize=False,
         )
 
+    @cached_property
+    def _streams(self) -> list[torch.Stream]:
+        return [torch.get_device_module(self.weights.device).Stream() for _ in range(STREAMS)]
 
-def _blocks(layout: Layout, head: str | None) -> dict[int, Groups]:
-    """Return each block's groups, by where the block starts in the shard."""
-    blocks: dict[int, Groups] = defaultdict(lambda: defaultdict(list))
-    for segment in layout.segments:
-        first, stop = segment.in_shard.start, segment.in_shard.stop
-        if first == stop:
-            continue
-        kind = len(segment.shape) > 1, segment.name.rpartition(".")[0] == head
-        for start in range(first - first % BLOCK_ELEMENTS, stop, BLOCK_ELEMENTS):
-            blocks[start][kind].append(slice(max(first - start, 0), stop - start))
-    return blocks
+    @cached_property
+    def _whole_shard(self) -> list[Block]:
+        return self._blocks(self.layout.size)
+
+    @cached_property
+    def _small_blocks(self) -> list[Block]:
+        return self._blocks(BLOCK_ELEMENTS)
+
+    def _blocks(self, size: int) -> list[Block]:
+        """Cut the shard into blocks of at most `size` elements."""
+        blocks: list[Block] = []
+        for place, kind in self.layout.runs(self._kind):
+            for start in range(place.start, place.stop, size):
+                stop = min(start + size, place.stop)
+                if not blocks or stop - blocks[-1].place.start > size:
+                    blocks.append(Block(slice(start, start)))
+                block = blocks[-1]
+                if start > block.place.stop:
+                    block.sizes.append(start - block.place.stop)
+                block.runs[kind].append(len(block.sizes))
+                block.sizes.append(stop - start)
+                block.place = slice(block.place.start, stop)
+        return blocks
+
+    def _kind(self, segment: Segment) -> Kind:
+        return Kind(decays=len(segment.shape) > 1, is_head=segment.name.rpartition(".")[0] == self._head)

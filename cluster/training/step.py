@@ -31,7 +31,7 @@ def take_step(
         batch_losses = losses
     added = _losses_by_part(parts, "added_losses", batch)
 
-    if any(map(_reads_gradients, parts.values())) or is_measured or not (replay or added):
+    if any(map(_reads_gradients, parts.values())) or is_measured:
         step = Step(
             batch,
             replay,
@@ -55,7 +55,10 @@ def take_step(
         gradient = part.rule(step, gradient)
         expect(gradient, Vector, name, "rule", "a Vector")
     learner.diagnostics.steps += 1
-    learner.step(gradient, step.frozen)
+    # A rule may have returned a vector that its part keeps.
+    learner.step(
+        gradient, step.frozen, consumes=not any(overrides(type(part), "rule") for part in parts.values())
+    )
 
 
 def expect(result: object, kind: Any, part: str, hook: str, wanted: str) -> None:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, ClassVar, Protocol
 
-from torch import Tensor, dtype, nn
+from torch import Tensor, nn
 
 from cluster.process import patching
 from strategies import Draft, Example, Output, Query
@@ -50,9 +50,6 @@ class ModelSource(Protocol):
 
     def load_mapped(self) -> nn.Module:
         """Load f_0, with its weights left in their files. Only those that require a gradient are trained."""
-
-    def dtypes(self, model: nn.Module, device: str) -> dict[str, dtype]:
-        """Return the dtype in which each parameter is held while it is not being trained."""
 
     def load_to_serve(
         self, device: str, adapted: bool = True, beside: Iterable[tuple[str, Tensor]] = ()

@@ -1,28 +1,28 @@
 """Writing answers with a decoder-only model."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import cycle
+from operator import itemgetter
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from cluster.training.passes import packed as packed_groups
+from cluster.training.task import wants_features
 from sim.core.indentation import opens_indented, trimmed
 from sim.models import packing
 from sim.models.base import Ids
+from sim.models.causal_batches import PackedBatch, PaddedBatch, logits_at
 from sim.models.chat import render
+from sim.models.continuous import Decoder
 from sim.models.decoding import BanInBeams, Batch, StopInBeams
-from sim.models.editing import is_editing, prompts_at
+from sim.models.editing import is_editing
 from sim.models.generator import Generator, Prefill
-from sim.models.kv_cache import KeyValueCache
 from sim.models.packing import (
-    PASS_TOKENS,
     Packed,
     Places,
     flat,
@@ -32,6 +32,7 @@ from sim.models.packing import (
     padded_places,
 )
 from sim.models.pretrained import ModelFiles
+from sim.models.row_attention import on_device
 from strategies import Example, Output
 
 CUE = "\nanswer:"
@@ -52,7 +53,7 @@ class CausalGenerator(Generator):
     def __init__(self, files: ModelFiles) -> None:
         super().__init__(files)
         if is_packable(self.architecture, PACKED_FAMILIES):
-            self.padding_on_cpu = None
+            self.packs_on = ("cpu", "cuda")
         _leave_prompts_open(self.tokenizer)
 
     def plain_ids(self, text: str) -> tuple[int, ...]:
@@ -76,7 +77,7 @@ class CausalGenerator(Generator):
         return len(row.inputs) + len(row.targets)
 
     def prepare(self, model: Any) -> None:
-        if self.padding_on_cpu is None:
+        if self.packs_on:
             packing.enable(model)
         # A chat model's own settings would sample, and penalise the copying that an answer needs.
         model.generation_config = GenerationConfig(
@@ -91,16 +92,23 @@ class CausalGenerator(Generator):
         inputs, places = self._laid_out([row.inputs + row.targets[:-1] for row in rows], model)
         prompts = [spots[: len(row.inputs)] for row, spots in zip(rows, places, strict=True)]
         predicting = [spots[len(row.inputs) - 1 :] for row, spots in zip(rows, places, strict=True)]
-        logits, states = _logits_at(model, inputs, prompts, flat(predicting))
-        labels = torch.tensor([token for row in rows for token in row.targets], device=logits.device)
+        logits, states = logits_at(model, inputs, prompts, flat(predicting))
+        labels = on_device([token for row in rows for token in row.targets], logits.device)
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=label_smoothing)
-        features = torch.cat([means(states, prompts), states[[prompt[-1] for prompt in prompts]]], dim=1)
+        features = logits.new_empty(len(rows), 0)
+        if wants_features():
+            features = torch.cat([means(states, prompts), states[[prompt[-1] for prompt in prompts]]], dim=1)
         lengths = [len(row.targets) for row in rows]
         return list(map(Output, logits.split(lengths), losses.split(lengths), features))
 
     def prefill(self, model: Any, prompts: Sequence[Ids], lockstep: bool = False) -> Prefill:
         inputs = self.batch(prompts, model, side="left")
         return Prefill(inputs["input_ids"], inputs["attention_mask"])
+
+    def decoder(self, module: Any, batch_tokens: int) -> Decoder | None:
+        if self.config.beams > 1 or not self.packs(module):
+            return None
+        return Decoder(module, PackedBatch(module, batch_tokens), self._append)
 
     def hidden(self, model: Any, prefill: Prefill) -> tuple[list[Tensor], Tensor]:
         inputs, places = self._laid_out(_prompts_of(prefill), model)
@@ -112,17 +120,20 @@ class CausalGenerator(Generator):
     def _laid_out(self, rows: Sequence[Ids], model: Any) -> tuple[dict[str, Any], Places]:
         """Return the model's arguments for one pass over `rows`, and where each row then lies."""
         if self.packs(model):
-            packed = Packed(
-                rows, is_causal=True, shares=not (is_editing() or (model.training and self.has_dropout))
-            )
-            return model_inputs(packed.tokens, packed.positions, packed), packed.places
+            shares = not (is_editing() or (model.training and self.has_dropout))
+            packed = Packed(rows, is_causal=True, device=model.device, shares=shares)
+            return model_inputs(packed.tokens, packed.positions, packed, model.device), packed.places
         return self.batch(rows, model), padded_places(rows)
 
     def _batch(self, model: Any, prefill: Prefill, lockstep: bool) -> Batch:
         # Packed prompts take more passes on one rank than on another.
-        if self.packs(model) and not lockstep:
-            return _PackedBatch(model, _prompts_of(prefill), self._laid_out)
-        return _PaddedBatch(model, prefill, self.tokenizer.pad_token_id, self.rope_switch)
+        if lockstep or not self.packs(model):
+            return PaddedBatch(model, prefill, self.tokenizer.pad_token_id, self.rope_switch)
+        batch = PackedBatch(model)
+        # In sorted order, prompts that begin alike join in the same pass.
+        batch.waiting += sorted(enumerate(_prompts_of(prefill)), key=itemgetter(1))
+        batch.advance({})
+        return batch
 
     def _beam_search(
         self, model: Any, prefill: Prefill, banned: Sequence[Sequence[Ids]], lockstep: bool
@@ -206,88 +217,5 @@ def _leave_prompts_open(tokenizer: Any) -> None:
         tokenizer.add_eos_token = False
 
 
-class _PackedBatch:
-    """A `Batch` without padding, which a row leaves when it ends."""
-
-    def __init__(
-        self,
-        model: Any,
-        prompts: Sequence[Ids],
-        lay_out: Callable[[Sequence[Ids], Any], tuple[dict[str, Any], Places]],
-    ) -> None:
-        groups = packed_groups([len(prompt) for prompt in prompts], PASS_TOKENS, world_size=1)
-        passes = []
-        logits = []
-        for group in groups:
-            inputs, places = lay_out([prompts[row] for row in group], model)
-            inputs["packed"].keys_and_values = {}
-            passes.append(inputs["packed"])
-            logits.append(_logits_at(model, inputs, places, [row[-1] for row in places])[0])
-        self._model = model
-        self._cache = KeyValueCache(passes)
-        self.rows = [row for group in groups for row in group]
-        self.logits = torch.cat(logits)
-
-    def advance(self, tokens: Mapping[int, int]) -> None:
-        staying = [place for place, row in enumerate(self.rows) if row in tokens]
-        self.rows = [self.rows[place] for place in self._cache.keep(staying)]
-        inputs = self._cache.inputs([tokens[row] for row in self.rows])
-        with prompts_at([]):
-            self.logits = self._model(**inputs, use_cache=False).logits[0]
-
-
-class _PaddedBatch:
-    """A `Batch` in the model's own kind of cache. Not every kind can drop a row, so ended rows stay."""
-
-    def __init__(self, model: Any, prefill: Prefill, padding: int, rope_switch: int | None) -> None:
-        self._model = model
-        self._padding = padding
-        self._rope_switch = rope_switch
-        self._accepted = inspect.signature(model.forward).parameters
-        self._tokens, self._mask = prefill
-        self.rows = list(range(len(self._mask)))
-        self._forward(cache=None)
-
-    def advance(self, tokens: Mapping[int, int]) -> None:
-        column = self._tokens.new_tensor([[tokens.get(row, self._padding)] for row in self.rows])
-        self._tokens = torch.cat([self._tokens, column], dim=1)
-        self._mask = pad(self._mask, (0, 1), value=1)
-        # LongRoPE rotates all of a row otherwise once it is long, which makes its cache stale.
-        is_stale = self._rope_switch is not None and self._rope_switch + 1 in self._mask.sum(1).tolist()
-        self._forward(None if is_stale else self._cache)
-
-    def _forward(self, cache: Any) -> None:
-        optional = {"position_ids": (self._mask.cumsum(1) - 1).clamp(min=0), "logits_to_keep": 1}
-        inputs = self._model.prepare_inputs_for_generation(
-            self._tokens,
-            next_sequence_length=None if cache is None else 1,
-            is_first_iteration=cache is None,
-            cache=cache,
-            attention_mask=self._mask,
-            use_cache=True,
-            **{name: value for name, value in optional.items() if name in self._accepted},
-        )
-        result = self._model(**inputs)
-        self._cache = result.get("cache")
-        self.logits: Tensor = result.logits[:, -1]
-        if suppressed := self._model.generation_config.suppress_tokens:
-            self.logits[:, suppressed] = -torch.inf
-
-
 def _prompts_of(prefill: Prefill) -> list[tuple[int, ...]]:
     return [tuple(tokens[mask.bool()].tolist()) for tokens, mask in zip(*prefill, strict=True)]
-
-
-def _logits_at(
-    model: Any, inputs: dict[str, Any], prompts: Places, wanted: list[int]
-) -> tuple[Tensor, Tensor]:
-    """Make a pass, and return the logits at the `wanted` places and the last states of all tokens."""
-    states: list[Tensor] = []
-
-    def wanted_only(_: Any, arguments: tuple[Tensor]) -> Tensor:
-        states.append(arguments[0].flatten(0, 1))
-        return states[0][None, wanted]
-
-    # The prompt's logits would cost more than the rest of a small model, and nothing reads them.
-    with model.get_output_embeddings().register_forward_pre_hook(wanted_only), prompts_at(prompts):
-        return model(**inputs, use_cache=False).logits[0], states[0]

@@ -43,6 +43,7 @@ from sim.models.pooling import pooling_modes
 from sim.models.pretrained import ModelFiles, Pretrained, padded
 from sim.models.readings import Reading, cached
 from sim.models.refitted import joined, spellings_of
+from sim.models.row_attention import on_device
 from strategies import Answer, Example, Output, Responder
 from strategies.encodings import ABSTENTION, Encodings
 from strategies.head import Head, label_answers
@@ -79,7 +80,7 @@ class Classifier(Pretrained):
     """
 
     model_class = AutoModelForSequenceClassification
-    padding_on_cpu: int | None = 64  # With no decoding and few logits, a pass has little overhead.
+    padding_on_cpu = 64  # With no decoding and few logits, a pass has little overhead.
     head: str
 
     def __init__(
@@ -90,7 +91,7 @@ class Classifier(Pretrained):
         self.rows = rows
         self._label_key = label_key
         if is_packable(architecture, first_tokens.FAMILIES):
-            self.padding_on_cpu = None
+            self.packs_on = ("cpu", "cuda")
         self.is_bare = is_bare
         self.labels: list[str] = []
         """The labels that f_0 knows."""
@@ -125,7 +126,7 @@ class Classifier(Pretrained):
                 _pass_through(layer)
         model.set_submodule(self.head, _linear(*map(widened, old.parameters())))
         model.known_labels = list(self.labels)
-        if self.padding_on_cpu is None:
+        if self.packs_on:
             first_tokens.enable(model)
         model.config.get_text_config().pad_token_id = self.tokenizer.pad_token_id
 
@@ -188,7 +189,7 @@ class Classifier(Pretrained):
     def outputs(self, model: Any, rows: Sequence[Example], label_smoothing: float) -> list[Output]:
         """Return the logits of the known labels. A row whose label is not among them has no loss."""
         logits, features = self.classify(model, [row.inputs for row in rows], wants_features())
-        targets = torch.tensor(self._targets(model, rows), device=logits.device)
+        targets = on_device(self._targets(model, rows), logits.device)
         losses = cross_entropy(
             logits, targets, ignore_index=NO_ROW, reduction="none", label_smoothing=label_smoothing
         )
@@ -289,7 +290,7 @@ class Classifier(Pretrained):
     ) -> tuple[Tensor, Tensor, Places]:
         """Return the logits, each token's middle and last states side by side, and the rows' places."""
         if self.packs(model):
-            packed = FirstTokens(inputs, needs_all=with_states or is_editing())
+            packed = FirstTokens(inputs, needs_all=with_states or is_editing(), device=model.device)
             batch = packed.inputs(model)
             places = packed.places
         else:

@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers.models.t5.modeling_t5 import T5Attention
 
 from sim.models import t5_packing
-from sim.models.packing import unfused_attention
+from sim.models.row_attention import unfused_attention
 
 
 def enable(model: Any, enabled: bool = True) -> None:

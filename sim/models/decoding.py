@@ -1,6 +1,7 @@
 """The decoding loop, which chooses a token for each unfinished reply of a batch at every step."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
@@ -37,18 +38,33 @@ class Batch(Protocol):
     logits: Tensor
     """The logits of each row's next token, of shape rows × vocabulary."""
 
+    @property
+    def waiting(self) -> Sized:
+        """The rows whose prompts it has yet to read."""
+
     def advance(self, tokens: Mapping[int, int]) -> None:
         """Make a forward pass over one more token for each of these rows. The others may leave the batch."""
 
 
+class OpenBatch(Batch, Protocol):
+    """A batch that rows can join between tokens."""
+
+    @property
+    def waiting(self) -> deque[tuple[int, Ids]]:
+        """The queue of rows, with their prompts. Each pass also reads as many of those as fit."""
+
+
 def decode_steps(
-    batch: Batch, hypotheses: Sequence[Hypothesis], append: Callable[[Hypothesis, int], None], lockstep: bool
+    batch: Batch,
+    hypotheses: Mapping[int, Hypothesis],
+    append: Callable[[Hypothesis, int], None],
+    lockstep: bool,
 ) -> Iterator[list[int]]:
     """Extend the hypotheses until all have ended, and yield after each step the rows that got a token.
 
     Args:
         batch: Their prompts, as the model has read them.
-        hypotheses: One for each row of the batch.
+        hypotheses: Those of the batch's rows. More may be added, as rows join it.
         append: Adds a token to a hypothesis, and sets its `finish_reason` if that ends it.
         lockstep: Go on making forward passes until the hypotheses of all ranks have ended.
     """
@@ -58,11 +74,12 @@ def decode_steps(
         extended = [row for row in tokens if not hypotheses[row].finish_reason]
         for row in extended:
             append(hypotheses[row], tokens[row])
-        yield extended
         unfinished = {row: tokens[row] for row in extended if not hypotheses[row].finish_reason}
-        if not (any(collectives.all_gather(bool(unfinished))) if lockstep else unfinished):
+        yield extended
+        has_work = bool(unfinished or batch.waiting)
+        if not (any(collectives.all_gather(has_work)) if lockstep else has_work):
             return
-        batch.advance(unfinished or tokens)
+        batch.advance(unfinished if has_work else tokens)
 
 
 def choose(logits: Tensor, hypotheses: Sequence[Hypothesis]) -> list[int]:

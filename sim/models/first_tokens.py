@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from sim.models import packing
 from sim.models.anatomy import BLOCK
+from sim.models.row_attention import on_device
 
 FAMILIES = ("bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta")
 """Their blocks have a norm after attention, and then treat each token alone. The tests hold each to that."""
-_KEPT: ContextVar[list[int] | None] = ContextVar("kept", default=None)
+_KEPT: ContextVar[Tensor | None] = ContextVar("kept", default=None)
 """The places that go on from the last attention to its norm, which gets no argument of ours."""
 
 
@@ -24,19 +26,17 @@ class FirstTokens(packing.Packed):
     last_states: Tensor
     """The last block's output for all tokens, if the pass `needs_all`."""
 
-    def __init__(self, rows: Sequence[Sequence[int]], needs_all: bool) -> None:
-        super().__init__(rows, is_causal=False)
+    def __init__(self, rows: Sequence[Sequence[int]], needs_all: bool, device: torch.device) -> None:
+        super().__init__(rows, is_causal=False, device=device)
         self.needs_all = needs_all
+        self.firsts = on_device([places[0] for places in self.places], device)
+        """Where each row's first token lies."""
 
     def inputs(self, model: Any) -> dict[str, Any]:
         """Return the model's arguments for a pass over the rows."""
         first = getattr(model.base_model.embeddings, "padding_idx", -1) + 1  # RoBERTa counts from there.
-        return packing.model_inputs(self.tokens, [first + position for position in self.positions], self)
-
-    @property
-    def firsts(self) -> list[int]:
-        """Where each row's first token lies."""
-        return [places[0] for places in self.places]
+        positions = [first + position for position in self.positions]
+        return packing.model_inputs(self.tokens, positions, self, model.device)
 
 
 def enable(model: Any) -> None:

@@ -14,6 +14,7 @@ from cluster.training import collectives
 from sim.core.indentation import trimmed
 from sim.core.samples import Flaw
 from sim.models.base import Generation, Ids, Prompt, Request
+from sim.models.continuous import written_ahead
 from sim.models.decoding import Batch, Hypothesis, decode_steps
 from sim.models.generation_settings import exported_settings, stored_settings
 from sim.models.pretrained import ModelFiles, Pretrained, padded
@@ -87,6 +88,11 @@ class Generator(Pretrained, ABC):
     def generate(
         self, module: Any, requests: Sequence[Request], stream: bool = False, lockstep: bool = False
     ) -> Iterator[Generation]:
+        written = written_ahead(module, requests)
+        if written:
+            for row, hypothesis in enumerate(written):
+                yield Generation(row, self._shown(hypothesis), hypothesis.finish_reason)
+            return
         hypotheses = [Hypothesis(request) for request in requests]
         with self.inferring(module):
             prefill = self.prefill(module, [request.prompt.ids for request in requests], lockstep)
@@ -126,7 +132,8 @@ class Generator(Pretrained, ABC):
                         self._append(hypotheses[row], token)
             yield searched
         if len(searched) < len(hypotheses):
-            yield from decode_steps(self._batch(model, prefill, lockstep), hypotheses, self._append, lockstep)
+            batch = self._batch(model, prefill, lockstep)
+            yield from decode_steps(batch, dict(enumerate(hypotheses)), self._append, lockstep)
 
     def _append(self, hypothesis: Hypothesis, token: int) -> None:
         ids, request = hypothesis.ids, hypothesis.request

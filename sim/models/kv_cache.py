@@ -5,77 +5,136 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 
-from sim.models.packing import Packed, model_inputs
+from sim.models.base import Ids
+from sim.models.packing import Packed, flat, model_inputs
+from sim.models.row_attention import on_device
 
 SPARE_TOKENS = 32
 """The cache grows by so many tokens at a time, where transformers' own is copied at every token."""
+SPARE_ROWS = 4
 
 
 class KeyValueCache:
-    """For each layer, a tensor of rows × tokens × (key, value) × heads × width. All rows end alike."""
+    """For each layer, a tensor of rows × (key, value) × heads × tokens × width.
 
-    def __init__(self, passes: Sequence[Packed]) -> None:
-        """Take over the keys and values that these passes have kept, for their rows in turn."""
-        places = []
-        before = 0
-        for packed in passes:
-            places += [torch.tensor(row) + before for row in packed.places]
-            before += len(packed.tokens)
-        self._lengths = torch.tensor(list(map(len, places)))
-        index = nn.utils.rnn.pad_sequence(places, batch_first=True, padding_side="left")
-        self._end = index.shape[1]
-        index = pad(index, (0, SPARE_TOKENS))
-        kept = [packed.keys_and_values or {} for packed in passes]
-        self._layers = {
-            layer: torch.cat([by_layer.pop(layer) for by_layer in kept])
-            .index_select(0, index.flatten())
-            .unflatten(0, index.shape)
-            for layer in list(kept[0])
-        }
+    One pass reads the prompts of rows that join, and a further token of each row that is there already.
+
+    Args:
+        device: Where the model is.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._layers: dict[nn.Module, Tensor] = {}
+        self.lengths: list[int] = []
+        """How many tokens each row has."""
+        self._last_prompt: Ids = ()
+        self._of_last_prompt: dict[nn.Module, Tensor] = {}
+        """Its keys and values, token by token. A later prompt takes over whatever it begins with alike."""
 
     def keep(self, rows: Sequence[int]) -> list[int]:
         """Drop all other rows, and return `rows` in their new order. The last ones fill the gaps."""
         staying = set(rows)
         moving = [row for row in rows if row >= len(rows)]
         order = [row if row in staying else moving.pop() for row in range(len(rows))]
-        moves = [(place, row) for place, row in enumerate(order) if place != row]
-        for layer, cached in self._layers.items():
-            for place, row in moves:
-                cached[place] = cached[row]
-            self._layers[layer] = cached[: len(rows)]
-        self._lengths = self._lengths[order]
+        for place, row in enumerate(order):
+            if place != row:
+                for cached in self._layers.values():
+                    cached[place] = cached[row]
+        self.lengths = [self.lengths[row] for row in order]
         return order
 
-    def inputs(self, tokens: Sequence[int]) -> dict[str, Any]:
-        """Return the model's arguments for the next token of each row."""
-        positions = self._lengths.tolist()
-        self._lengths = self._lengths + 1
-        self._end = self._end + 1
-        self._mask = torch.arange(max(positions), -1, -1) < self._lengths[:, None, None, None]
-        return model_inputs(tokens, positions, self)
+    def inputs(
+        self, tokens: Sequence[int], prompts: Sequence[Ids], shares: bool
+    ) -> tuple[dict[str, Any], list[Sequence[int]], list[int]]:
+        """Lay out a pass, whose sequence has the prompts first.
 
-    def attend(
+        Args:
+            tokens: The next token of each row.
+            prompts: Those of the rows that join, which come after the others from then on.
+            shares: Whether what prompts begin with alike is computed only once.
+
+        Returns:
+            The model's arguments, the places of each prompt, and that of each row's last token.
+        """
+        device, positions = self._device, self.lengths
+        self.lengths = [*(position + 1 for position in positions), *map(len, prompts)]
+        self._old_rows, self._longest = len(tokens), max(positions, default=0) + 1
+        self._rows, self._positions = on_device(range(len(tokens)), device), on_device(positions, device)
+        self._masks: dict[int | None, Tensor | None] = {}
+        self._is_ragged = len(set(positions)) > 1
+
+        known = self._last_prompt if shares else ()
+        self._joining = joining = Packed(prompts, is_causal=True, device=device, shares=shares, known=known)
+        if prompts:
+            self._last_prompt, self._last_length = prompts[-1] if shares else (), len(prompts[-1])
+            self._sources = on_device(flat(joining.places), device)
+            rows = [row for row, prompt in enumerate(prompts, len(tokens)) for _ in prompt]
+            self._targets = (
+                on_device(rows, device),
+                on_device(flat([range(len(ids)) for ids in prompts]), device),
+            )
+        start = len(joining.tokens)
+        lasts = [*range(start, start + len(tokens)), *(places[-1] for places in joining.places)]
+        inputs = model_inputs([*joining.tokens, *tokens], [*joining.positions, *positions], self, device)
+        return inputs, joining.places, lasts
+
+    def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **settings: Any) -> Tensor:
+        """Store the pass's keys and values, and return its attention. All are tokens × heads × width."""
+        states = torch.stack([key.to(value.dtype), value], dim=1)
+        self._make_room(layer, states)
+        start = len(self._joining.tokens)
+        if not start:
+            return self._extend(layer, query, states, **settings)
+        joined = self._join(layer, query[:start], states[:start], **settings)
+        if not self._old_rows:
+            return joined
+        return torch.cat([joined, self._extend(layer, query[start:], states[start:], **settings)])
+
+    def _join(self, layer: nn.Module, query: Tensor, states: Tensor, **settings: Any) -> Tensor:
+        if layer in self._of_last_prompt:
+            states = torch.cat([states, self._of_last_prompt[layer]])
+        by_row = states.index_select(0, self._sources)
+        rows, positions = self._targets
+        self._layers[layer][rows, :, :, positions] = by_row
+        self._of_last_prompt[layer] = by_row[-self._last_length :].clone()
+        return self._joining.attend(layer, query, *states.unbind(1), **settings)
+
+    def _extend(
         self,
         layer: nn.Module,
         query: Tensor,
-        key: Tensor,
-        value: Tensor,
+        states: Tensor,
         window: int | None,
         dropout: float,
         scale: float | None,
     ) -> Tensor:
-        """Add a token to each row, and return its attention. All tensors are rows × heads × width."""
-        if self._layers[layer].shape[1] < self._end:
-            self._layers[layer] = pad(self._layers[layer], (0, 0, 0, 0, 0, 0, 0, SPARE_TOKENS))
-        mask = self._mask[..., -window:] if window else self._mask
-        keys, values = self._layers[layer][:, self._end - mask.shape[3] : self._end].unbind(2)
-        keys[:, -1] = key
-        values[:, -1] = value
+        cached = self._layers[layer]
+        cached[self._rows, :, :, self._positions] = states
+        keys, values = cached[: self._old_rows, :, :, : self._longest].unbind(1)
         # The heads that share a key stand in the place of its tokens, so that no key is copied for them.
-        grouped = query.unflatten(1, (key.shape[1], -1))
-        result = scaled_dot_product_attention(
-            grouped, keys.transpose(1, 2), values.transpose(1, 2), mask, dropout, scale=scale
-        )
+        grouped = query.unflatten(1, (keys.shape[1], -1))
+        result = scaled_dot_product_attention(grouped, keys, values, self._mask(window), dropout, scale=scale)
         return result.flatten(1, 2)
+
+    def _mask(self, window: int | None) -> Tensor | None:
+        if window not in self._masks and (window or self._is_ragged):
+            distances = self._positions[:, None, None, None] - torch.arange(
+                self._longest, device=self._device
+            )
+            self._masks[window] = (distances >= 0) & (distances < (window or self._longest))
+        return self._masks.get(window)
+
+    def _make_room(self, layer: nn.Module, states: Tensor) -> None:
+        old = self._layers.get(layer)
+        rows, tokens = len(self.lengths), max(self.lengths)
+        if old is not None and rows <= len(old) and tokens <= old.shape[3]:
+            return
+        _, pair, heads, width = states.shape
+        new = states.new_zeros(rows + SPARE_ROWS, pair, heads, tokens + SPARE_TOKENS, width)
+        if old is not None:
+            kept = slice(self._old_rows), slice(None), slice(None), slice(self._longest - 1)
+            new[kept] = old[kept]
+        self._layers[layer] = new

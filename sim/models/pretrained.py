@@ -70,8 +70,10 @@ class Pretrained(LanguageModel):
     """The class of transformers that loads it."""
     peft_task: str | None = None
     """The `task_type` by which peft's `AutoPeftModelFor...` classes know it, if they do."""
-    padding_on_cpu: int | None = MOST_PADDING
-    """What `most_padding` returns for a CPU."""
+    packs_on: tuple[str, ...] = ()
+    """The kinds of device on which the rows of a pass are joined into one sequence, and not padded."""
+    padding_on_cpu = MOST_PADDING
+    """What `most_padding` returns for a CPU on which it does not pack."""
     new_layers: tuple[str, ...] = ()
     """How the names of the weights begin that the task adds, and that a stored model may therefore lack."""
     head: str | None = None
@@ -107,7 +109,10 @@ class Pretrained(LanguageModel):
         """Fit the model, as it was stored, to its use here."""
 
     def most_padding(self, device: str) -> int | None:
-        return self.padding_on_cpu if device == "cpu" else MOST_PADDING_ON_GPU
+        kind = torch.device(device).type
+        if kind in self.packs_on:
+            return None
+        return self.padding_on_cpu if kind == "cpu" else MOST_PADDING_ON_GPU
 
     def packs(self, model: Any) -> bool:
         """Tell whether a pass of `model` has its rows joined into one sequence, and not padded."""
@@ -289,4 +294,4 @@ def padded(rows: Sequence[Sequence[int]], padding: int, model: nn.Module, side: 
     """Return `rows` as one tensor on the model's device, filled with `padding` on one `side`."""
     tensors = [torch.tensor(row) for row in rows]
     together = pad_sequence(tensors, batch_first=True, padding_value=padding, padding_side=side)
-    return together.to(next(model.parameters()).device)
+    return together.to(next(model.parameters()).device, non_blocking=True)

@@ -124,6 +124,7 @@ class _DecoderBatch:
     """A `Batch` over an encoder's states, which a row leaves when it ends."""
 
     logits: Tensor
+    waiting = ()
 
     def __init__(self, model: Any, prefill: Prefill) -> None:
         settings = model.generation_config

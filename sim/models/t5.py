@@ -24,7 +24,7 @@ class T5Generator(Seq2SeqGenerator):
     A GPU gets padded batches, since packed rows attend one by one, and so many small kernels would stall it.
     """
 
-    padding_on_cpu = None
+    packs_on = ("cpu",)
 
     def prepare(self, model: Any) -> None:
         super().prepare(model)

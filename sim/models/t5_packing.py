@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from sim.models.packing import unfused_attention
+from sim.models.row_attention import unfused_attention
 
 NAME = "evolvesim_packed_t5"
 

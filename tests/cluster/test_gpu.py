@@ -57,3 +57,12 @@ def test_bf16_goes_the_same_way(ranks, models):
     assert distance(trained(ranks, SCENARIOS[name], task, 2), expected(models, name)) <= 300 * allowed(
         models, name
     )
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_another_process_borrows_the_weights_on_the_gpu(ranks, models, stage):
+    scenario = SCENARIOS["finetune"]
+    wanted = trained(ranks, scenario, scenario.task(models), stage)
+    lent = {name: borrow() for name, borrow in ranks.call(Rank.lend_weights, 0).items()}
+    assert all(tensor.is_cuda for tensor in lent.values())
+    torch.testing.assert_close({name: tensor.cpu() for name, tensor in lent.items()}, wanted, rtol=0, atol=0)

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from sim.config.schema import ModelConfig
-from sim.models import causal, first_tokens, kv_cache, packing
+from sim.models import causal_batches, first_tokens, kv_cache, packing, row_attention
 from sim.models.causal import PACKED_FAMILIES, CausalGenerator
 from sim.models.classifier import Classifier
 from sim.models.packing import Packed
@@ -33,6 +33,7 @@ SHAPES = {
     "distilbert": {"dim": 32, "hidden_dim": 48, "n_layers": 2, "n_heads": 2, "initializer_range": 0.1},
 } | dict.fromkeys(("bert", "camembert", "electra", "roberta", "xlm-roberta"), UNGROUPED)
 VOCABULARY = 40
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +45,8 @@ def tokenizer():
 
 @pytest.fixture(params=[8, 999], ids=["fused", "unfused"])
 def either_attention(request, monkeypatch):
-    monkeypatch.setattr(packing, "SHORT_ROW", request.param)
-    monkeypatch.setattr(packing, "ATTENTION_PADDING", 10)
+    monkeypatch.setattr(row_attention, "SHORT_ROW", request.param)
+    monkeypatch.setattr(row_attention, "ATTENTION_PADDING", {"cpu": 10})
 
 
 def files_of(family, tokenizer, **settings):
@@ -97,7 +98,7 @@ def assert_same_gradient(model, loss, plain, plain_loss):
 @pytest.mark.parametrize("seed", range(20))
 def test_each_row_can_be_read_back_and_no_beginning_is_there_twice(seed):
     rows = random_rows(Random(seed), 9)
-    packed = Packed(rows, is_causal=True, shares=True)
+    packed = Packed(rows, is_causal=True, device=CPU, shares=True)
     for row, places in zip(rows, packed.places, strict=True):
         assert [(packed.positions[place], packed.tokens[place]) for place in places] == list(enumerate(row))
     beginnings = {row[:end] for row in rows for end in range(1, len(row) + 1)}
@@ -123,7 +124,7 @@ def test_a_decoder_has_the_logits_features_and_gradient_of_each_row(generator_of
 @pytest.mark.parametrize("family", PACKED_FAMILIES)
 @torch.no_grad()
 def test_decoding_has_the_logits_of_a_whole_pass_and_finished_rows_leave(generator_of, monkeypatch, family):
-    monkeypatch.setattr(causal, "PASS_TOKENS", 60)
+    monkeypatch.setattr(causal_batches, "PASS_TOKENS", 60)
     monkeypatch.setattr(kv_cache, "SPARE_TOKENS", 3)
     generator, prompts = generator_of(family, tie_word_embeddings=False), random_rows(Random(0), 12)
     (model, plain), steps = twins(generator, AutoModelForCausalLM), []
@@ -161,7 +162,7 @@ def test_bf16_keeps_the_digits_of_large_scores():
     states = torch.randn(3, 16, 2, 8).bfloat16()
     states[:2, :, :, 0] = 64  # As a large bias makes them, in Qwen2's queries and keys.
     with torch.autocast("cpu", torch.bfloat16):
-        found = Packed([range(16)], is_causal=True).attend(
+        found = Packed([range(16)], is_causal=True, device=CPU).attend(
             None, *states, window=None, dropout=0.0, scale=None
         )
     wanted = scaled_dot_product_attention(*states.double().transpose(1, 2), is_causal=True).transpose(0, 1)

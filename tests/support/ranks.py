@@ -49,7 +49,7 @@ def weights_of(trainer):
         parameters = trainer.learner.model.named_parameters()
         return {name: parameter.detach() for name, parameter in parameters}
     engine = trainer.learner.engine
-    return dict(engine.layout.gather(engine.weights))
+    return dict(engine.layout.gather(engine.weights.clone()))
 
 
 def train(scenario, task, stage=2, **settings):

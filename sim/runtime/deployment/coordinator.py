@@ -6,7 +6,7 @@ from typing import Any
 
 from cluster.handles import Handle
 from cluster.rank import Rank, Update
-from cluster.ranks import trained_weights
+from cluster.ranks import borrowed_weights
 from sim.core.errors import InputError
 from sim.core.samples import Reply, Sample, Unfinished
 from sim.data.logs.events import Event, feedback_of, reply_of
@@ -250,7 +250,7 @@ class Deployment:
         if state.version:
             call = self._ranks.call
             version = self.live.successor(
-                trained_weights(self._ranks), call(Rank.responders), call(Rank.task_state)
+                borrowed_weights(self._ranks), call(Rank.responders), call(Rank.task_state)
             )
             self.go_live(replace(version, number=state.version))
         self.episode, self.served = state.episode + 1, state.served

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from cluster.handles import Handle
 from cluster.rank import Rank, Update, same_responders
-from cluster.ranks import trained_weights
+from cluster.ranks import borrowed_weights
 from sim.runtime.deployment.bisection import passing_part
 from sim.runtime.deployment.gate import DIVERGED, Gate, GateResult
 from sim.runtime.deployment.schedule import Pending, Row, episode_of
@@ -146,7 +146,7 @@ class GatedUpdate:
         same_state = state in (None, live.task.language_model.state(live.module))
         if not update.moved and same_state and same_responders(live.responders, responders):
             return None
-        return live.successor(trained_weights(ranks) if update.moved else (), responders, state)
+        return live.successor(borrowed_weights(ranks) if update.moved else (), responders, state)
 
     def _finish(self) -> Attempt:
         if self._kept is not None and not (self._in_ranks and self._in_ranks[0] == self._kept):

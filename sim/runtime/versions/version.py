@@ -219,6 +219,6 @@ def _with_weights(module: nn.Module, weights: Iterable[tuple[str, np.ndarray | T
     tensors: dict[int, Tensor] = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
     for name, values in weights:
         old = module.get_parameter(name)
-        new = torch.tensor(np.asarray(values), dtype=old.dtype, device=old.device)
+        new = torch.asarray(values, dtype=old.dtype, device=old.device, copy=True)
         tensors[id(old)] = nn.Parameter(new.view(old.shape))
     return deepcopy(module, tensors)

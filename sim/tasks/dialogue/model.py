@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import GenerationConfig, GPT2DoubleHeadsModel
 
-from cluster.training.passes import MOST_PADDING
 from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.core.errors import InputError
 from sim.models import lora
@@ -60,7 +59,7 @@ class DoubleHeads(CausalGenerator):
         super().__init__(files)
         tokenizer = self.tokenizer
         self.choice_weight = choice_weight
-        self.padding_on_cpu = MOST_PADDING  # Its passes have a mask of their own, and cannot be packed.
+        self.packs_on = ()  # Its passes have a mask of their own, and cannot be packed.
         self._speakers_are_new = bool(tokenizer.add_tokens(list(SPEAKERS), special_tokens=True))
         self.partner, self.speaker = tokenizer.convert_tokens_to_ids(list(SPEAKERS))
         self.end: int = tokenizer.eos_token_id
