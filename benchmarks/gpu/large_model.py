@@ -22,6 +22,7 @@ def write_llama(size, folder):
     config = LlamaConfig(vocab_size=VOCABULARY, num_attention_heads=width // 128, dtype="bfloat16", **shape)
     with torch.device("meta"):
         skeleton = LlamaForCausalLM(config)
+    config.architectures = [type(skeleton).__name__]
     config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     torch.manual_seed(0)

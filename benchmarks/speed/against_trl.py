@@ -10,6 +10,7 @@ from io import StringIO
 from tempfile import TemporaryDirectory
 
 import torch
+from huggingface_hub import constants
 from transformers import AutoTokenizer, TrainerCallback
 
 from benchmarks.speed.workloads import BATCH, chats
@@ -67,10 +68,12 @@ def ours(model, rows, precision, has_lora, on_gpu, errors, updates):
 
 def trl(model, rows, precision, has_lora, on_gpu, errors, updates, **settings):
     """Return the mean seconds of a step. What `settings` and the other arguments leave is TRL's default."""
-    from datasets import Dataset
+    from datasets import Dataset, disable_progress_bars
     from peft import LoraConfig
     from trl import SFTConfig, SFTTrainer
 
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report each trainer.
+    disable_progress_bars()
     ends = []
 
     class Clock(TrainerCallback):
