@@ -10,7 +10,14 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from strategies import Example
 from tests.support.tiny import byte_tokenizer
 
-SIZES = {"30M": (384, 3), "300M": (1280, 11), "700M": (2048, 11), "1B": (2048, 18), "7B": (4096, 32)}
+SIZES = {
+    "tiny": (128, 18),
+    "30M": (384, 3),
+    "300M": (1280, 11),
+    "700M": (2048, 11),
+    "1B": (2048, 18),
+    "7B": (4096, 32),
+}
 """The width and the number of blocks."""
 VOCABULARY, PROMPT, ANSWER = 32_000, 224, 32
 

@@ -45,6 +45,7 @@ def loss_of(model, rows, device):
 
 
 def load(folder):
+    torch.backends.cuda.enable_cudnn_sdp(True)  # Torch's default, which a rank has changed for the process.
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, use_kernels=False).train()
 
 

@@ -65,15 +65,22 @@ def queries(samples):
         )
 
 
-async def load(url, source, is_over, feedback_seconds=None, clients=CLIENTS):
-    """Have each client ask as soon as it has its last answer. One reply gets feedback each few seconds."""
+async def load(url, source, is_over=None, feedback_seconds=None, clients=CLIENTS, **options):
+    """Have each client ask as soon as it has its last answer. One reply gets feedback each few seconds.
+
+    A question is a text, or a chat as pairs of a role and a text. `options` go into each request.
+    """
     found, started, next_feedback = Load(), time.perf_counter(), 0
 
     async def client(session):
         nonlocal next_feedback
-        while not is_over(found, time.perf_counter() - started):
-            (question, answer), asked = next(source), time.perf_counter()
-            body = {"model": "any", "messages": [{"role": "user", "content": question}]}
+        for question, answer in source:
+            asked = time.perf_counter()
+            if is_over and is_over(found, asked - started):
+                return
+            turns = [("user", question)] if isinstance(question, str) else question
+            messages = [{"role": role, "content": text} for role, text in turns]
+            body = {"model": "any", "messages": messages, **options}
             try:
                 async with session.post(f"{url}/v1/chat/completions", json=body) as response:
                     reply = await response.json()
@@ -99,7 +106,7 @@ def running(command):
     """Yield the URL of a server, whose `command` is a function of its port."""
     with Address("127.0.0.1", 0).bound() as free:
         address = Address(*free.getsockname())
-    words = [sys.executable, *map(str, command(address.port))]
+    words = list(map(str, command(address.port)))
     with subprocess.Popen(words, env=os.environ | KEYS, stdout=sys.stderr) as process:
         try:
             while process.poll() is None:
@@ -146,7 +153,8 @@ def main():
             )
     plain = assets.task.base_recipe.folder if assets.task.base_recipe else model.name, model.prompt
     tokens = 0 if assets.task.has_labels else model.max_answer_tokens
-    with running(lambda port: ["-m", "benchmarks.server.plain_server", *plain, port, tokens]) as url:
+    command = [sys.executable, "-m", "benchmarks.server.plain_server", *plain]
+    with running(lambda port: [*command, port, tokens]) as url:
         baselines = {
             f"pipeline, {way}": measured(f"{url}/{way}", queries(samples)) for way in ("serial", "threads")
         }

@@ -39,6 +39,8 @@ class Correction:
 def send(service, requests):
     """Carry out requests as one batch, and return their results."""
     results = service.handle(dict(enumerate(requests)))
+    while len(results) < len(requests):
+        results |= service.handle({})
     return [results[place] for place in range(len(requests))]
 
 

@@ -34,12 +34,12 @@ def rival(python, script):
         yield ask
 
 
-def avalanche_python():
-    folder = user_cache_path("evolvesim") / "avalanche"
+def peer_python(name, packages):
+    """Return the interpreter of an environment with these packages, which is made once."""
+    folder = user_cache_path("evolvesim") / name
     if not (folder / "ready").exists():
-        wanted = [*AVALANCHE, f"transformers=={version('transformers')}"]
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "-q", *wanted], check=True)
+        subprocess.run([folder / "bin/pip", "install", "-q", *packages], check=True)
         (folder / "ready").touch()
     return folder / "bin/python"
 
@@ -72,7 +72,8 @@ def against_plain(start_ours, rounds, with_fast=False):
 
 def against_avalanche(start_ours, rounds, errors, replayed, epochs, updates):
     """Each round has `updates` of `errors` queries each."""
-    with start_ours() as ours, rival(avalanche_python(), "avalanche_loop.py") as avalanche:
+    python = peer_python("avalanche", [*AVALANCHE, f"transformers=={version('transformers')}"])
+    with start_ours() as ours, rival(python, "avalanche_loop.py") as avalanche:
         batches = ours.mistakes(rounds * updates, errors)
         for method in ("finetune", "er", "ewc", "mir"):
             ours.start_like_avalanche(method, errors, replayed, epochs)

@@ -101,19 +101,19 @@ class Engine:
 
         Every rank must run the same number of passes, and at least one.
         """
-        shard, losses = None, []
+        shard, total = None, None
         for number, forward in enumerate(passes, 1):
             is_boundary = number == len(passes) or not self._reduces_once
             self._engine.set_gradient_accumulation_boundary(is_boundary)
             loss = forward()
-            self._engine.backward(loss * self.world_size)  # ZeRO averages over the ranks.
-            losses.append(loss.detach())
+            self._engine.backward(loss * self.world_size, scale_wrt_gas=False)  # ZeRO averages the ranks.
+            total = loss.detach().clone() if total is None else total + loss.detach()
             if is_boundary:
                 shard = self._added(shard, self._take_gradient())
-        total = collectives.all_sum(torch.stack(losses).sum()).item()
-        if not math.isfinite(total):
-            raise DivergedError(f"the loss is {total}")
-        assert shard is not None
+        assert shard is not None and total is not None
+        value = collectives.all_sum(total).item()
+        if not math.isfinite(value):
+            raise DivergedError(f"the loss is {value}")
         return shard
 
     def squared_gradients(self, passes: Sequence[Callable[[], Tensor]]) -> Tensor:
@@ -169,7 +169,7 @@ class Engine:
         zero.zero_grad()
         return pieces
 
-    def _added(self, shard: Tensor | None, pieces: Sequence[Tensor]) -> Tensor:
+    def _added(self, shard: Tensor | None, pieces: list[Tensor]) -> Tensor:
         """Lay the pieces of a gradient end to end in fp32, and add them to `shard` if there is one."""
         if shard is not None:
             torch._foreach_add_(_unflatten_dense_tensors(shard, pieces), pieces)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, chain
 from operator import sub
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -48,11 +48,14 @@ class FlashAttention:
     """
 
     def __init__(self, rows: Sequence[Row], is_causal: bool, device: torch.device) -> None:
-        asking, asked = [len(row.places) - row.start for row in rows], [len(row.places) for row in rows]
-        self._ends = [
-            on_device([0, *accumulate(lengths)], device, torch.int32) for lengths in (asking, asked)
-        ]
-        self._longest = max(asking), max(asked)
+        asking = [len(row.places) - row.start for row in rows]
+        asked = [len(row.places) for row in rows]
+        self._lengths: dict[str, Any] = {
+            "cu_seq_q": on_device([0, *accumulate(asking)], device, torch.int32),
+            "cu_seq_k": on_device([0, *accumulate(asked)], device, torch.int32),
+            "max_q": max(asking),
+            "max_k": max(asked),
+        }
         self._is_causal = is_causal
         shares = any(row.start for row in rows)
         self._keys = on_device(list(chain(*(row.places for row in rows))), device) if shares else None
@@ -75,16 +78,14 @@ class FlashAttention:
         scale: float | None,
     ) -> Tensor:
         """Return each token's attention within its row."""
-        states = [key.to(value.dtype), value]
+        query, key = query.to(value.dtype), key.to(value.dtype)
         if self._keys is not None:
-            states = [part.index_select(0, self._keys) for part in states]
+            key, value = key.index_select(0, self._keys), value.index_select(0, self._keys)
         repeats = query.shape[1] // key.shape[1]
-        if repeats > 1:  # Only torch 2.12 and later can share a key among heads.
-            states = [part.repeat_interleave(repeats, dim=1) for part in states]
+        if repeats > 1:  # Not every release of torch that we allow can share a key among heads here.
+            key, value = key.repeat_interleave(repeats, dim=1), value.repeat_interleave(repeats, dim=1)
         sees = (window - 1 if window else -1, 0 if self._is_causal else -1)
-        return varlen_attn(
-            query.to(value.dtype), *states, *self._ends, *self._longest, scale=scale, window_size=sees
-        )
+        return cast(Tensor, varlen_attn(query, key, value, **self._lengths, scale=scale, window_size=sees))
 
 
 class GroupedAttention:

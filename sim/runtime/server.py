@@ -21,6 +21,7 @@ from sim.core.samples import Reply, Sample
 from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.activity import MOST_SET_ASIDE
+from sim.runtime.deployment.answering import Answering, Requests, Results
 from sim.runtime.deployment.coordinator import Deployment, DeploymentState, Release
 from sim.runtime.deployment.gate import Gate
 from sim.runtime.deployment.inbox import Inbox
@@ -28,7 +29,7 @@ from sim.runtime.deployment.replica import Replica
 from sim.runtime.deployment.schedule import MOST_WAITING, Schedule
 from sim.runtime.deployment.screen import Screen
 from sim.runtime.deployment.update import GatedUpdate
-from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Receipt, Rejection
+from sim.runtime.requests import Completion, FeedbackRequest, Receipt, Rejection
 from sim.runtime.versions.export import save_version
 from sim.runtime.versions.store import Lineage, StoredVersion
 from sim.runtime.versions.version import Version
@@ -91,7 +92,7 @@ class Server:
         self._update: GatedUpdate | None = None
         self._update_task: Task | None = None
         if hasattr(self, "_deployment"):  # Or the last run's models would stay beside the new one.
-            del self._deployment, self._replica
+            del self._deployment, self._replica, self._answering
             gc.collect()
         self._shares_cores = resolved.lag > 0
         prepare_process(threads_of(self._cores, self._shares_cores))
@@ -101,6 +102,7 @@ class Server:
             reference = base if config.gate.reference == "base" else first
             gate = Gate(spec.gate_samples, reference, config.gate) if config.gate.limits else None
             self._replica: Replica = Replica(first)
+            self._answering: Answering = Answering(self._replica, self._working)
             # Live traffic has no end, promises no feedback, and must be served whatever an update does.
             self._deployment: Deployment = Deployment(
                 first,
@@ -127,13 +129,16 @@ class Server:
                 for query, (answer, seconds) in zip(queries, self._replica.answer(queries), strict=True)
             ]
 
-    def complete(self, requests: Sequence[QueryRequest]) -> tuple[list[Completion | Rejection], list[Event]]:
-        """Answer clients' queries with one version, and return the results and the new events."""
-        results = self._completions(requests)
-        for place, result in enumerate(results):
+    def complete(self, requests: Requests) -> tuple[Results, list[Event]]:
+        """Go on answering clients' queries, these among them. Return the results so far, and the new events.
+
+        Call it again, even without requests, for as long as a result is missing.
+        """
+        results = self._answering.advance(requests)
+        for key, result in results.items():
             if isinstance(result, Completion):
                 reply = self._deployment.record_reply(result.query, Answer(result.text), result.version)
-                results[place] = replace(result, id=reply.id)
+                results[key] = replace(result, id=reply.id)
         return results, self._deployment.take_events()
 
     def evaluate(self, queries: Sequence[Query], margins: bool = False) -> list[Answer]:
@@ -299,16 +304,6 @@ class Server:
     def _nearest(self, ranks: Handle[Rank]) -> Handle[Rank]:
         """Return a handle that does not lead through this actor, which would then wait for itself."""
         return LocalHandle(self._hosted_rank) if isinstance(ranks, HostedRank) else ranks
-
-    def _completions(self, requests: Sequence[QueryRequest]) -> list[Completion | Rejection]:
-        """Answer a batch. A query on which that fails takes no other with it."""
-        try:
-            with self._working():
-                return list(self._replica.complete(requests))
-        except Exception as error:
-            if len(requests) == 1:
-                return [Rejection("failed", f"The server could not answer this query: {error}")]
-            return [self._completions([request])[0] for request in requests]
 
     def _train(self, update: GatedUpdate, ranks: Handle[Rank], live: Version) -> bool:
         with self._working():

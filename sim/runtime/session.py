@@ -40,9 +40,9 @@ def on_cluster(observer: Observer, cluster: ClusterConfig, runs: int = 1) -> Ite
 
 
 def without_needless_ray(cluster: ClusterConfig) -> ClusterConfig:
-    """Return where runs go that train nothing and take turns: in this process, unless there is a cluster.
+    """Return where work goes that needs only one process: in this one, unless there is a cluster.
 
-    Starting Ray and its actors would take longer than such runs do.
+    Ray would add its start, a copy of the libraries in each actor, and a hop to each call.
     """
     has_cluster = os.environ.get("RAY_ADDRESS") or running_ray()
     return cluster if has_cluster else cluster.model_copy(update={"local": True, "workers": 1})

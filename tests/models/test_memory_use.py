@@ -68,9 +68,7 @@ def test_a_server_in_bf16_holds_less_and_computes_the_same(models, name):
 def test_frozen_matrices_are_held_in_bf16_and_the_export_is_exact(one_rank, models, stage):
     task = task_of(models / "chat", precision="bf16", lora={"rank": 2})
     trainer = train(SCENARIOS["er"], task, stage)
-    held = {name: each.dtype for name, each in trainer.learner.model.named_parameters()}
-    assert {dtype for name, dtype in held.items() if "base_layer" in name} == {torch.bfloat16}
-    assert {dtype for name, dtype in held.items() if "lora_" in name} == {torch.float32}
+    assert {weights.dtype for weights in trainer.learner.model.parameters()} == {torch.bfloat16}
     weights = weights_of(trainer)
     wanted = task.pretrained.load_model().state_dict() | weights
     torch.testing.assert_close(
@@ -78,10 +76,12 @@ def test_frozen_matrices_are_held_in_bf16_and_the_export_is_exact(one_rank, mode
     )
 
 
-def test_with_adapters_f_0_takes_no_copy_of_its_own(one_rank, models):
+def test_with_adapters_f_0_takes_no_copy_of_the_frozen_matrices(one_rank, models):
     task = task_of(models / "chat", precision="bf16", lora={"rank": 2})
     trainer = train(replace(GUARDED, model="chat"), task)
-    assert size(trainer.learner.model, trainer.learner._base_model) == size(trainer.learner.model)
+    model, base_model = trainer.learner.model, trainer.learner._base_model
+    in_fp32 = sum(weights.nbytes for weights in base_model.parameters() if weights.dtype == torch.float32)
+    assert size(model, base_model) == size(model) + in_fp32 < size(model) + size(base_model)
     weights = [(name, each.numpy()) for name, each in weights_of(trainer).items()]
     version = Version.initial(task, "cpu", 99).successor(weights, [save_responder(AsksFirst())])
     assert size(version.module, version.base_model) == size(version.module)

@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceC
 
 from sim.config.schema import ModelConfig
 from sim.models import causal_batches, first_tokens, kv_cache, packing, row_attention
+from sim.models.base import Prompt, Request
 from sim.models.causal import PACKED_FAMILIES, CausalGenerator
 from sim.models.classifier import Classifier
 from sim.models.packing import Packed
@@ -217,3 +218,47 @@ def test_an_encoder_can_recompute_its_activations(tokenizer):
     # Two passes before one backward pass, so that each must be recomputed with its own rows.
     loss = sum(classifier.classify(model.train(), own)[0].sum() for own in (rows[:2], rows[2:]))
     assert_same_gradient(model, loss, plain, sum(plain(torch.tensor([row])).logits.sum() for row in rows))
+
+
+@pytest.mark.parametrize(("family", "seed"), [("llama", 0), ("llama", 1), ("gemma3_text", 2), ("gpt2", 3)])
+@torch.no_grad()
+def test_rows_that_join_between_tokens_write_what_they_would_alone(generator_of, monkeypatch, family, seed):
+    monkeypatch.setattr(causal_batches, "PASS_TOKENS", 40)
+    monkeypatch.setattr(kv_cache, "SPARE_TOKENS", 3)
+    monkeypatch.setattr(kv_cache, "SPARE_ROWS", 1)
+    generator, rng = generator_of(family, tie_word_embeddings=False), Random(seed)
+    model, plain = twins(generator, AutoModelForCausalLM)
+    decoder, prompts, replies, sizes = generator.decoder(model, 150), random_rows(rng, 25), [], []
+    while prompts or not all(reply.finish_reason for reply in replies):
+        while prompts and rng.random() < 0.3:
+            replies.append(decoder.join(Request(Prompt(prompts.pop()))))
+        if not all(reply.finish_reason for reply in replies):
+            decoder.step()
+            sizes.append(len(decoder._batch.rows))
+    assert max(sizes) > 2
+    for reply in replies:
+        prompt = reply.request.prompt.ids
+        logits = plain(torch.tensor([[*prompt, *reply.ids]])).logits[0, len(prompt) - 1 : -1]
+        assert logits.argmax(1).tolist() == reply.ids
+
+
+@torch.no_grad()
+def test_a_system_prompt_is_read_once_for_requests_that_come_one_by_one(generator_of, monkeypatch):
+    monkeypatch.setattr(packing, "ROUND_TOKENS", 1)
+    generator, read = generator_of("llama"), []
+    model, _ = twins(generator, AutoModelForCausalLM)
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, given: read.append(given[0].numel()))
+    decoder = generator.decoder(model, 1000)
+    for question in ((30, 31), (32, 33, 34), (32, 33, 34)):
+        decoder.join(Request(Prompt((*range(2, 22), *question)), max_tokens=1))
+        decoder.step()
+    assert read == [22, 3, 1]
+
+
+@torch.no_grad()
+def test_rows_wait_while_the_cache_is_full(generator_of):
+    generator = generator_of("llama")
+    decoder = generator.decoder(twins(generator, AutoModelForCausalLM)[0], 50)
+    replies = [decoder.join(Request(Prompt((token,) * 20), max_tokens=1)) for token in range(2, 7)]
+    decoder.step()
+    assert [len(reply.ids) for reply in replies] == [1, 1, 0, 0, 0]

@@ -19,6 +19,8 @@ class Caller:
 
     def send(self, *requests):
         results = self.service.handle(dict(enumerate(requests)))
+        while len(results) < len(requests):
+            results |= self.service.handle({})
         return [results[place] for place in range(len(requests))]
 
     def ask(self, question, context="", **limits):

@@ -60,11 +60,13 @@ def estimate_memory(sizes: "ModelSizes", config: Config, parts: Iterable[type[St
     vectors = GRADIENTS + moments + of_parts
     if config.gate.limits:  # The copy that undoes a refused update.
         vectors += 1 + moments + of_parts // 2
+    if stage == 3 or sizes.is_bf16:
+        vectors += 1  # Otherwise the model's weights are the master copy.
+    trained = sizes.trainable / 2 if sizes.is_bf16 else sizes.trainable
     if stage == 3:
-        vectors += 1  # At the other stages, the model's weights are the master copy.
-        weights = sizes.frozen / cluster.workers + shard + min(sizes.frozen + sizes.trainable, GATHERED)
+        weights = (sizes.frozen + trained) / cluster.workers + min(sizes.frozen + trained, GATHERED)
     else:
-        weights = sizes.frozen + sizes.trainable * (2 if stage == 1 else 1)
+        weights = sizes.frozen + trained * (2 if stage == 1 else 1)
     working = _pass_bytes(sizes, config) * (3 if any(part.second_order for part in parts) else 1)
     if asks_base_model:
         weights += sizes.served if stage == 3 else changing
@@ -82,8 +84,7 @@ def _pass_bytes(sizes: "ModelSizes", config: Config) -> float:
     logits = 4 * answers * sizes.logits
     if cluster.activation_checkpointing:
         return cluster.pass_tokens * (sizes.trained_blocks * sizes.hidden + sizes.block + logits)
-    casts = sizes.trainable / 2 if sizes.is_bf16 and cluster.zero_stage < 3 else 0
-    return cluster.pass_tokens * (sizes.trained_blocks * sizes.block + logits) + casts
+    return cluster.pass_tokens * (sizes.trained_blocks * sizes.block + logits)
 
 
 def remedies(config: Config) -> str:

@@ -18,7 +18,7 @@ from sim.runtime.observer import Observer
 from sim.runtime.session import on_cluster, without_needless_ray
 from sim.workflows.compare.experiments import FixedRows, TimedRows
 from sim.workflows.compare.jobs import Jobs
-from sim.workflows.compare.plan import ComparisonPlan
+from sim.workflows.compare.plan import ComparisonPlan, Row
 from sim.workflows.experiment.in_process import InProcess
 from sim.workflows.simulate import run_winner
 
@@ -73,7 +73,7 @@ def _run(rows: FixedRows, directory: Path, observer: Observer, connection: ExitS
     most = min(runs, rules.at_once or runs)
     trains = any(job.resolved.trains_weights for job in rows.waiting)
     cluster = plan.config.cluster
-    if most == 1 and not any(row.trains_weights for row in plan.rows):
+    if most == 1 and all(map(_needs_one_process, plan.rows)):
         cluster = without_needless_ray(cluster)
     connection.enter_context(on_cluster(observer, cluster, most))
     with closing(InProcess(cluster, "compare", most, trains)) as executor:
@@ -105,10 +105,14 @@ def _ship(comparison: Comparison, plan: ComparisonPlan, observer: Observer) -> N
         observer,
         work=f"Running {row.label} over the whole log, for the model to ship",
         if_it_fails="The comparison is saved, but the run over the whole log failed.",
-        cluster=None if row.trains_weights else without_needless_ray(row.config.cluster),
+        cluster=without_needless_ray(row.config.cluster) if _needs_one_process(row) else None,
     )
     write_model_card(Run(folder), advise(recommendation, comparison).reasons)
     _write_index(plan, comparison.path, shipped=row.label)
+
+
+def _needs_one_process(row: Row) -> bool:
+    return row.config.cluster.workers == 1 or not row.trains_weights
 
 
 def _write_index(plan: ComparisonPlan, directory: Path, shipped: str | None = None) -> None:

@@ -21,7 +21,7 @@ from sim.results.storage.directory import (
     new_directory,
 )
 from sim.runtime.observer import Observer
-from sim.runtime.session import on_cluster
+from sim.runtime.session import on_cluster, without_needless_ray
 from sim.workflows.serve.access import Access, Address, Keys
 from sim.workflows.serve.settings import keeps_inputs, new_config, resumed_config
 
@@ -53,21 +53,24 @@ def run_server(
         observer.note(f"Going on with the settings in {earlier / CONFIG_FILE}.")
     else:
         config, needs_gate = new_config(start, source, overrides)
+    # A server that trains weights answers meanwhile, and so needs a process for each.
+    needs_ray = ResolvedConfig(config).trains_weights or config.cluster.workers > 1
+    cluster = config.cluster if needs_ray else without_needless_ray(config.cluster)
     access = Access(address, *Keys.from_environment(), is_resumed=resume)
     with (
         _directory(out, earlier if resume else None) as directory,
-        observer.working_in(directory, config.cluster.local),
+        observer.working_in(directory, cluster.local),
     ):
         make_private(directory)
         # On a cluster, the port may be held by a Serve that this server can join.
-        if config.cluster.local or not os.environ.get("RAY_ADDRESS"):
+        if cluster.local or not os.environ.get("RAY_ADDRESS"):
             access.free_address()
         observer.stage("Reading the data")
         corpus = None if keeps_inputs(directory) else ResolvedConfig(config).read_corpus()
-        with on_cluster(observer, config.cluster):
+        with on_cluster(observer, cluster):
             from sim.workflows.serve.loop import serve  # Bad input need not wait for torch.
 
-            serve(config, needs_gate, corpus, directory, access, observer)
+            serve(config, cluster, needs_gate, corpus, directory, access, observer)
 
 
 @contextmanager

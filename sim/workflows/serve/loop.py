@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cluster.config import ClusterConfig
 from cluster.errors import ProcessDiedError, TrainingError
 from cluster.process.importing import import_at_once
 from sim.config.schema import Config
@@ -28,11 +29,17 @@ HEALTHY_SECONDS = 600
 
 
 def serve(
-    config: Config, needs_gate: bool, corpus: Any, directory: Path, access: Access, observer: Observer
+    config: Config,
+    cluster: ClusterConfig,
+    needs_gate: bool,
+    corpus: Any,
+    directory: Path,
+    access: Access,
+    observer: Observer,
 ) -> None:
-    """Serve until the process is interrupted. With `needs_gate`, the config first gets the default gate."""
+    """Serve until the process is interrupted, on `cluster`. With `needs_gate`, add the default gate."""
     start_actors, _ = plan_actors(
-        config.cluster, "serve", simulates=False, trains=ResolvedConfig(config).trains_weights
+        cluster, "serve", simulates=False, trains=ResolvedConfig(config).trains_weights
     )
     with start_actors() as actors:
         observer.stage("Building the pools")
@@ -47,7 +54,7 @@ def serve(
         assets.add_run(resolved)
         for warning in assets.start_warnings:
             observer.warn(warning)
-        if config.cluster.local:
+        if cluster.local:
             host = in_this_process
         else:
             from sim.workflows.serve.ray_serve import on_ray_serve as host

@@ -70,6 +70,7 @@ class Service:
         self._directory, self._observer = directory, observer
         self._labels_in_data, self._is_short_of_disk = assets.inputs.labels, False
         self._server = actors.server
+        self._unanswered: set[str] = set()
         earlier = assets.inputs.earlier_strategies
         self._versions = VersionStore(
             directory / VERSIONS, f"{config.strategy}+{earlier}" if earlier else config.strategy
@@ -108,11 +109,14 @@ class Service:
         return self._state.deployment.version
 
     def handle(self, requests: Mapping[str, Request]) -> dict[str, Any]:
-        """Carry out requests, and return each one's result under the same key."""
+        """Carry out requests, and return results under their keys. A query's may come from a later call."""
         queries: dict[str, QueryRequest] = {}
         feedback: dict[str, FeedbackRequest] = {}
         results: dict[str, Any] = {}
-        if not any(isinstance(request, QueryRequest | FeedbackRequest) for request in requests.values()):
+        from_clients = any(
+            isinstance(request, QueryRequest | FeedbackRequest) for request in requests.values()
+        )
+        if not (from_clients or self._unanswered):
             self._server.call(Server.ping)  # Or only a client would find out that it has died.
         for key, request in requests.items():
             match request:
@@ -128,22 +132,21 @@ class Service:
                     results[key] = self._status()
         if feedback:
             results |= zip(feedback, self._receive(list(feedback.values())), strict=True)
-        if queries:
-            completions, events = self._server.call(Server.complete, list(queries.values()))
-            results |= zip(queries, completions, strict=True)
+        self._unanswered.update(queries)
+        if self._unanswered:
+            completions, events = self._server.call(Server.complete, queries)
+            self._unanswered -= completions.keys()
+            results |= completions
             self._append(events)
         return results
 
     def seconds_to_wait(self) -> float:
-        """Return how long the caller may wait for requests, before it should call `end_episode_if_due`."""
-        if not self.training.is_idle():
-            return CHECK_SECONDS
-        is_over = self._update or self._queries >= self._config.stream.size or self._log.is_full
-        return 0 if is_over else min(max(self._deadline - time.monotonic(), 0), IDLE_SECONDS)
+        """Return how long the caller may wait for requests, before `end_episode_if_due` and `handle`."""
+        return 0 if self._unanswered else self._seconds_to_end()
 
     def end_episode_if_due(self) -> None:
         """End the episode if its update is over or, without one, if it is full or its feedback has waited."""
-        if self.seconds_to_wait():
+        if self._seconds_to_end():
             return
         before = self.live
         release, events = self._server.call(Server.poll)
@@ -157,6 +160,12 @@ class Service:
             self._observer.warn(f"Set aside {corrections}, with which no update passed. {SEE_LIST}")
         self._next_episode(saves=bool(release) or any(event["event"] == "set_aside" for event in events))
         self._begin_update()
+
+    def _seconds_to_end(self) -> float:
+        if not self.training.is_idle():
+            return CHECK_SECONDS
+        is_over = self._update or self._queries >= self._config.stream.size or self._log.is_full
+        return 0 if is_over else min(max(self._deadline - time.monotonic(), 0), IDLE_SECONDS)
 
     def _first_state(self) -> ServerState:
         deployment, activity = self._server.call(Server.state), Activity()

@@ -1,0 +1,95 @@
+"""Requests join and leave a server's decoding between tokens, and get the replies that they would alone."""
+
+import json
+
+import pytest
+
+from sim.models.continuous import Decoder
+from sim.runtime.deployment import answering
+from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, StatusRequest
+from strategies import Feedback, Query
+from tests.support.service import service
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+QUESTIONS = {"first": "who is it", "second": "who was there", "third": "why"}
+TOKENS = 6
+
+
+@pytest.fixture
+def start(models, tmp_path, monkeypatch):
+    monkeypatch.setattr(answering, "LONGEST_TURN", 0)  # One token a call.
+    rows = (json.dumps({"input": f"q{number}", "answer": "a"}) for number in range(60))
+    (tmp_path / "rows.jsonl").write_text("\n".join(rows))
+    settings = {
+        "task": "generate",
+        "model": {"name": str(models / "gpt2"), "max_input_tokens": 32, "max_answer_tokens": TOKENS},
+        "data.upstream": str(tmp_path / "rows.jsonl"),
+        "params.memory.encoder": None,
+        "update.lr": 0.1,
+        "cluster.local": True,
+    }
+    return lambda name, strategy: service(tmp_path / name, None, settings | {"strategy": strategy}, "demo")
+
+
+def asking(*keys):
+    return {key: QueryRequest(Query(QUESTIONS[key])) for key in keys}
+
+
+def until_answered(caller, count):
+    results = {}
+    while len(results) < count:
+        assert caller.service.seconds_to_wait() == 0
+        results |= caller.service.handle({})
+    return results
+
+
+def texts_alone(start):
+    with start("alone", "frozen") as caller:
+        return {key: caller.ask(question).text for key, question in QUESTIONS.items()}
+
+
+def test_a_request_joins_one_that_is_under_way_and_nothing_waits_for_them(start):
+    with start("server", "frozen") as caller:
+        arrivals = [asking("first"), {"status": StatusRequest()}, asking("second", "third")]
+        turns = [caller.service.handle(requests) for requests in arrivals + [{}] * (TOKENS - 1)]
+        assert caller.service.seconds_to_wait() > 0
+    ended = {key: turn for turn, results in enumerate(turns) for key in results}
+    assert ended == {"status": 1, "first": TOKENS - 1, "second": TOKENS + 1, "third": TOKENS + 1}
+    replies = turns[TOKENS - 1] | turns[-1]
+    assert {key: reply.text for key, reply in replies.items()} == texts_alone(start)
+    assert [reply.id for reply in replies.values()] == [0, 1, 2]
+
+
+def test_a_stored_answer_comes_at_once_while_the_model_writes_the_others(start):
+    with start("server", "memory") as caller:
+        caller.feedback(caller.ask(QUESTIONS["first"]), answer="ada")
+        caller.settle()
+        at_once = caller.service.handle(asking("first", "second", "third"))
+        later = until_answered(caller, 2)
+    assert {key: reply.text for key, reply in at_once.items()} == {"first": "ada"}
+    assert {key: reply.text for key, reply in later.items()}.items() < texts_alone(start).items()
+
+
+def test_a_reply_that_a_release_interrupts_is_wholly_the_new_versions(start):
+    with start("server", "finetune") as caller:
+        corrected = FeedbackRequest(Feedback(caller.ask(QUESTIONS["third"]).id, ("ada",)))
+        caller.service.handle({"feedback": corrected} | asking("first"))
+        while caller.service.live == 0:
+            caller.wait_for_ranks()
+            caller.service.end_episode_if_due()
+        reply = until_answered(caller, 1)["first"]
+        caller.restore(0)
+        caller.restore(1)  # That has emptied the cache of answers.
+        assert (reply.version, reply.text) == (1, caller.ask(QUESTIONS["first"]).text)
+    assert reply.text != texts_alone(start)["first"]
+
+
+def test_a_failure_of_the_loop_loses_no_request(start, monkeypatch):
+    with start("server", "frozen") as caller, monkeypatch.context() as patch:
+        caller.service.handle(asking("first", "second"))
+        patch.setattr(Decoder, "step", lambda _: 1 / 0)
+        results = until_answered(caller, 2)
+        patch.undo()
+        results["third"] = caller.ask(QUESTIONS["third"])
+    assert all(isinstance(result, Completion) for result in results.values())
+    assert {key: reply.text for key, reply in results.items()} == texts_alone(start)
