@@ -86,7 +86,7 @@ def attention_gap(device, is_causal, shares, window):
     """Return how far attention over packed rows, and its gradient, are in bf16 from the CPU's in fp32."""
     rng = Random(0)
     rows = [tuple(rng.choices(range(2), k=rng.randint(1, 300))) for _ in range(12)]
-    tokens = len(Packed(rows, is_causal, torch.device("cuda"), shares).tokens)
+    tokens = 1 + max(map(max, Packed(rows, is_causal, torch.device("cpu"), shares).places))
     given = [torch.randn(tokens, heads, 64).bfloat16() for heads in (4, 2, 2, 4)]
 
     def attended(device, dtype):

@@ -23,15 +23,15 @@ from strategies import Episode, Options
 from strategies.finetune import Finetune
 from tests.support import tiny
 
-WARM_UP, ROUNDS = 2, 5
+WARM_UP, ROUNDS, STEPS = 2, 5, 8
 LR = 1e-5
 OFFLOAD = {"stage": 2, "offload_optimizer": {"device": "cpu", "pin_memory": True}}
 
 
-def timed(work, on_gpu, warm_up=WARM_UP):
+def timed(work, on_gpu, warm_up=WARM_UP, rounds=ROUNDS):
     """Return the median seconds of `work`, once it is warm."""
     seconds = []
-    for _ in range(warm_up + ROUNDS):
+    for _ in range(warm_up + rounds):
         started = now(on_gpu)
         work()
         seconds.append(now(on_gpu) - started)
@@ -92,19 +92,20 @@ def deepspeed_loop(folder, rows, on_gpu, **zero):
             torch.nn.functional.linear = torch._C._nn.linear  # Stage 3 put its own there.
 
 
-def finetuning(folder, rows, precision, **settings):
+def finetuning(folder, rows, precision, steps=STEPS, **settings):
     task = tiny.task_of(folder, precision=precision, max_input_tokens=PROMPT, max_answer_tokens=ANSWER)
-    update = UpdateConfig(lr=LR, epochs=2, batch_size=len(rows))
+    update = UpdateConfig(lr=LR, epochs=steps, batch_size=len(rows))
     cluster = ClusterConfig(pass_tokens=8192, **settings)
     return TrainerSpec(task, update, cluster, 0, {"finetune": (Finetune, Options())})
 
 
 def own_loop(folder, rows, on_gpu, precision="bf16", **settings):
-    """Return the seconds of an update of two steps, with its checks and diagnostics, over two."""
+    """Return the seconds of an update, with its checks and diagnostics, over its number of steps."""
     spec = finetuning(folder, rows, precision, **settings)
     with local_rank(torch.get_num_threads(), on_gpu) as ranks:
         start_training(ranks, spec)
-        return timed(lambda: ranks.call(Rank.update, Episode(1, rows, [])), on_gpu) / spec.update.epochs
+        seconds = timed(lambda: ranks.call(Rank.update, Episode(1, rows, [])), on_gpu, warm_up=1, rounds=3)
+    return seconds / spec.update.epochs
 
 
 def release(folder, rows, on_gpu, weights_of):
@@ -113,7 +114,7 @@ def release(folder, rows, on_gpu, weights_of):
     with local_rank(torch.get_num_threads(), on_gpu) as ranks:
         start_training(ranks, spec)
         live = Version.initial(spec.task, "cuda" if on_gpu else "cpu", spec.cluster.serve_tokens)
-        return timed(lambda: live.successor(weights_of(ranks), []), on_gpu, warm_up=1)
+        return timed(lambda: live.successor(weights_of(ranks), []), on_gpu, warm_up=1, rounds=3)
 
 
 def comparisons(folder, count, on_gpu, data, tokenizer):
@@ -123,6 +124,7 @@ def comparisons(folder, count, on_gpu, data, tokenizer):
     plain = {precision: partial(plain_loop, *given, precision) for precision in ("fp32", "bf16")}
     yield "Dense, fp32", partial(own, "fp32"), "a plain loop", plain["fp32"]
     yield "Dense, bf16", own, "a plain loop", plain["bf16"]
+    yield "Dense, bf16, updates of two steps", partial(own, steps=2), "a plain loop", plain["bf16"]
     yield "Dense, bf16", own, "DeepSpeed's stage 2", partial(theirs, stage=2)
     yield "Dense, stage 1", partial(own, zero_stage=1), "a plain loop", plain["bf16"]
     yield "Dense, stage 3", partial(own, zero_stage=3), "DeepSpeed's stage 3", partial(theirs, stage=3)

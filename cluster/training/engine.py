@@ -29,7 +29,8 @@ GATHERED_SHARE = 1 / 32
 WHOLE_ELEMENTS = 10**5
 """Stage 3 keeps a tensor of up to this size whole between steps."""
 TORCHS_LINEAR = nn.functional.linear
-BUCKET_ELEMENTS = 2**24  # DeepSpeed's default bucket takes 2 GB, whatever the model's size.
+BUCKET_SHARE = 1 / 8
+"""The gradients that are reduced at a time, over the weights that stay whole. DeepSpeed's default is 2 GB."""
 
 
 def rank_variables(rank: int, world_size: int) -> dict[str, str]:
@@ -61,10 +62,9 @@ class Engine:
 
     def __init__(self, model: nn.Module, dtype: torch.dtype, zero_stage: int, on_gpu: bool) -> None:
         deepspeed = import_deepspeed(on_gpu)
-        config = _config(dtype, zero_stage, on_gpu)
-
         self.parameters = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
         initial = {name: tensor.detach() for name, tensor in self.parameters.items()}
+        config = _config(sum(map(Tensor.numel, initial.values())), dtype, zero_stage, on_gpu)
         unused = torch.optim.Optimizer(self.parameters.values(), {"lr": 0.0})
         deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
         _place(deepspeed, model, dtype, config)
@@ -197,7 +197,7 @@ def _place(deepspeed: Any, model: nn.Module, dtype: torch.dtype, config: dict[st
     model.to(device)
 
 
-def _config(dtype: torch.dtype, zero_stage: int, on_gpu: bool) -> dict[str, Any]:
+def _config(trainable: int, dtype: torch.dtype, zero_stage: int, on_gpu: bool) -> dict[str, Any]:
     gathered = GATHERED_ELEMENTS
     if on_gpu:  # Every rank must keep the same weights, even if their GPUs differ.
         gathered = int(GATHERED_SHARE * min(collectives.all_gather(capacity(on_gpu))) / dtype.itemsize)
@@ -209,7 +209,7 @@ def _config(dtype: torch.dtype, zero_stage: int, on_gpu: bool) -> dict[str, Any]
         "timers": {"throughput": {"enabled": False}},  # It waits for the GPU twice a step.
         "zero_optimization": {
             "stage": zero_stage,
-            "reduce_bucket_size": BUCKET_ELEMENTS,
+            "reduce_bucket_size": min(int(BUCKET_SHARE * gathered), trainable),
             "sub_group_size": 2**62,  # One flat shard.
             "stage3_max_live_parameters": gathered,
             "stage3_max_reuse_distance": gathered,

@@ -178,8 +178,10 @@ class InferenceLearner:
         return nullcontext()
 
     def _outputs(self, rows: Sequence[Example], training: bool) -> list[Output]:
+        if self.model.training != training:  # It visits every module, for a tenth of a step on a GPU.
+            self.model.train(training)
         with self.task.pretrained.autocast(self.model, keeps_casts=False):
-            return self.task.outputs(self.model.train(training), rows, self.config.label_smoothing)
+            return self.task.outputs(self.model, rows, self.config.label_smoothing)
 
     def _edited_outputs(self, rows: Sequence[Example], depth: float, edit: Edit) -> list[Output]:
         model, source = self._base_model.requires_grad_(False), self.task.pretrained

@@ -51,6 +51,7 @@ class ZeroLearner(InferenceLearner):
         dtype = torch.bfloat16 if task.language_model.precision(self.device) == "bf16" else torch.float32
         self.engine = Engine(model, dtype, cluster.zero_stage, on_gpu)
         self.model, self.zero_stage = self.engine.model, self.engine.zero_stage
+        self.model.eval()  # New layers, such as adapters, begin in another mode than the rest.
         self.shards = self.layout = self.engine.layout
         self._new_optimizer = partial(
             ShardOptimizer,

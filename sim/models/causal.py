@@ -22,6 +22,7 @@ from sim.models.continuous import Decoder
 from sim.models.decoding import BanInBeams, Batch, StopInBeams
 from sim.models.editing import is_editing
 from sim.models.generator import Generator, Prefill
+from sim.models.norms import fuse_norms
 from sim.models.packing import (
     Packed,
     Places,
@@ -79,6 +80,7 @@ class CausalGenerator(Generator):
     def prepare(self, model: Any) -> None:
         if self.packs_on:
             packing.enable(model)
+            fuse_norms(model)
         # A chat model's own settings would sample, and penalise the copying that an answer needs.
         model.generation_config = GenerationConfig(
             bos_token_id=self.tokenizer.bos_token_id,

@@ -18,8 +18,8 @@ from sim.models.row_attention import FlashAttention, GroupedAttention, Row, on_d
 NAME = "evolvesim_packed"
 PASS_TOKENS = 2048
 """The most tokens to read at a time, so that a large batch's activations stay in the processor's cache."""
-ROUND_TOKENS = 16
-"""A sequence is filled up to a multiple of this, since oneDNN compiles a kernel for each new length."""
+ROUND_TOKENS = {"cpu": 16, "cuda": 128}
+"""A sequence is filled up to a multiple of this, since oneDNN and cuBLAS plan anew for each length."""
 WINDOWED_FAMILIES = ("gemma3_text", "mistral", "mixtral", "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3")
 """The families that tell their attention of a sliding window."""
 UNUSUAL_SETTINGS = (
@@ -95,7 +95,7 @@ class Packed:
         # A row's last token is computed in any case, for its logits.
         from_known = [shared_length(known, rows[index][:-1]) for index in order]
         length = sum(map(len, rows)) - sum(map(max, from_before, from_known))
-        filling = -length % ROUND_TOKENS if device.type == "cpu" else 0
+        filling = -length % ROUND_TOKENS[device.type]
         first_known = length + filling
 
         self._rows: list[Row] = []
@@ -113,12 +113,12 @@ class Packed:
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **settings: Any) -> Tensor:
         """Return each token's attention within its row. All tensors are tokens × heads × width."""
-        attention = self._flash if FlashAttention.suits(value, settings["dropout"]) else self._grouped
+        attention = self._flash if FlashAttention.suits(value) else self._grouped
         return attention.attend(query, key, value, **settings)
 
     @cached_property
     def _flash(self) -> FlashAttention:
-        return FlashAttention(self._rows, self._is_causal, self._device)
+        return FlashAttention(self._rows, len(self.tokens), self._is_causal, self._device)
 
     @cached_property
     def _grouped(self) -> GroupedAttention:

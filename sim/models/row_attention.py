@@ -6,15 +6,14 @@ All states are tokens × heads × width.
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, chain
 from operator import sub
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention.varlen import varlen_attn
 
 from cluster.training.passes import by_length
 
@@ -42,31 +41,31 @@ class FlashAttention:
     """All rows in one call of FlashAttention, which needs no padding, but a GPU and bf16.
 
     Args:
-        rows: The rows, whose own tokens follow one another and fill the sequence.
+        rows: The rows, whose own tokens follow one another from the sequence's start.
+        tokens: The sequence's length. What the rows leave of it is filling, whose results nothing reads.
         is_causal: Whether a token sees only those before it.
         device: Where the states are.
     """
 
-    def __init__(self, rows: Sequence[Row], is_causal: bool, device: torch.device) -> None:
+    def __init__(self, rows: Sequence[Row], tokens: int, is_causal: bool, device: torch.device) -> None:
+        filled = rows[-1].places[-1] + 1
+        if filled < tokens:
+            rows = [*rows, Row(0, range(filled, tokens))]
         asking = [len(row.places) - row.start for row in rows]
         asked = [len(row.places) for row in rows]
-        self._lengths: dict[str, Any] = {
-            "cu_seq_q": on_device([0, *accumulate(asking)], device, torch.int32),
-            "cu_seq_k": on_device([0, *accumulate(asked)], device, torch.int32),
-            "max_q": max(asking),
-            "max_k": max(asked),
-        }
+        ends = [on_device([0, *accumulate(lengths)], device, torch.int32) for lengths in (asking, asked)]
+        self._lengths = *ends, max(asking), max(asked)
         self._is_causal = is_causal
+        self._tokens = tokens
         shares = any(row.start for row in rows)
         self._keys = on_device(list(chain(*(row.places for row in rows))), device) if shares else None
 
     @staticmethod
-    def suits(value: Tensor, dropout: float) -> bool:
+    def suits(value: Tensor) -> bool:
         """Tell whether it can attend to such values."""
-        has_kernel = value.device.type == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
         width = value.shape[2]
         fits = value.dtype == torch.bfloat16 and width % 8 == 0 and width <= WIDEST_FLASH_HEAD
-        return has_kernel and fits and not dropout
+        return fits and value.device.type == "cuda" and _has_flash_kernel()
 
     def attend(
         self,
@@ -81,17 +80,30 @@ class FlashAttention:
         query, key = query.to(value.dtype), key.to(value.dtype)
         if self._keys is not None:
             key, value = key.index_select(0, self._keys), value.index_select(0, self._keys)
-        repeats = query.shape[1] // key.shape[1]
-        if repeats > 1:  # Not every release of torch that we allow can share a key among heads here.
-            key, value = key.repeat_interleave(repeats, dim=1), value.repeat_interleave(repeats, dim=1)
-        sees = (window - 1 if window else -1, 0 if self._is_causal else -1)
-        return cast(Tensor, varlen_attn(query, key, value, **self._lengths, scale=scale, window_size=sees))
+        elif len(key) > self._tokens:  # Those of an earlier prompt, which no row shares.
+            key, value = key[: self._tokens], value[: self._tokens]
+        sliding = {"window_size_left": window - 1, "window_size_right": 0} if window else {}
+        # The public `varlen_attn` wraps this in Python, which costs a tenth of a step.
+        result, *_ = torch.ops.aten._flash_attention_forward(
+            query, key, value, *self._lengths, dropout, self._is_causal, False, scale=scale, **sliding
+        )
+        return result
+
+
+@cache
+def _has_flash_kernel() -> bool:
+    is_nvidia = torch.version.hip is None
+    return (
+        is_nvidia
+        and torch.backends.cuda.is_flash_attention_available()
+        and torch.cuda.get_device_capability() >= (8, 0)
+    )
 
 
 class GroupedAttention:
     """Rows of like length in one call, which pads them. That is cheaper than a call for each row.
 
-    Its arguments are those of `FlashAttention`, but the sequence may have more `tokens` than the rows fill.
+    Its arguments are those of `FlashAttention`.
     """
 
     def __init__(self, rows: Sequence[Row], tokens: int, is_causal: bool, device: torch.device) -> None:

@@ -1,4 +1,4 @@
-"""What several GPUs need, as far as it shows without any: the ranks' order, their link, and their downloads."""
+"""What several GPUs need, as far as it shows without any: the ranks' order, link and downloads."""
 
 import json
 from unittest.mock import patch

@@ -103,7 +103,7 @@ def test_each_row_can_be_read_back_and_no_beginning_is_there_twice(seed):
     for row, places in zip(rows, packed.places, strict=True):
         assert [(packed.positions[place], packed.tokens[place]) for place in places] == list(enumerate(row))
     beginnings = {row[:end] for row in rows for end in range(1, len(row) + 1)}
-    assert 0 <= len(packed.tokens) - len(beginnings) < packing.ROUND_TOKENS
+    assert 0 <= len(packed.tokens) - len(beginnings) < packing.ROUND_TOKENS["cpu"]
 
 
 @pytest.mark.parametrize("family", PACKED_FAMILIES)
@@ -244,7 +244,7 @@ def test_rows_that_join_between_tokens_write_what_they_would_alone(generator_of,
 
 @torch.no_grad()
 def test_a_system_prompt_is_read_once_for_requests_that_come_one_by_one(generator_of, monkeypatch):
-    monkeypatch.setattr(packing, "ROUND_TOKENS", 1)
+    monkeypatch.setattr(packing, "ROUND_TOKENS", {"cpu": 1})
     generator, read = generator_of("llama"), []
     model, _ = twins(generator, AutoModelForCausalLM)
     model.get_input_embeddings().register_forward_pre_hook(lambda _, given: read.append(given[0].numel()))

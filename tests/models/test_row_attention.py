@@ -7,31 +7,32 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from sim.models import packing, row_attention
 from sim.models.packing import Packed
 from sim.models.row_attention import FlashAttention
 
 
-def varlen_attn(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, scale, window_size):
-    """A row's last query stands at its last key, and sees `window_size` keys to the left and the right."""
-    assert (cu_seq_q.diff().max(), cu_seq_k.diff().max(), cu_seq_q[-1]) == (max_q, max_k, len(query))
-    left, right = (side if side >= 0 else max_k for side in window_size)
+def flash_attention(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, _, is_causal, __, scale, **window):
+    """A row's last query stands at its last key, and sees the window's keys to the left and the right."""
+    assert (cu_seq_q.diff().max(), cu_seq_k.diff().max()) == (max_q, max_k)
+    assert (cu_seq_q[-1], cu_seq_k[-1]) == (len(query), len(key))
+    left, right = window.get("window_size_left", max_k), 0 if is_causal else max_k
     results = []
     for asking, asked in zip(pairwise(cu_seq_q.tolist()), pairwise(cu_seq_k.tolist()), strict=True):
         states = query[slice(*asking)], key[slice(*asked)], value[slice(*asked)]
         ahead = torch.arange(-len(states[1]), 0) - torch.arange(-len(states[0]), 0)[:, None]
         mask = (-left <= ahead) & (ahead <= right)
         heads_first = (part.transpose(0, 1) for part in states)
-        results.append(scaled_dot_product_attention(*heads_first, mask, scale=scale).transpose(0, 1))
-    return torch.cat(results)
+        results.append(
+            scaled_dot_product_attention(*heads_first, mask, scale=scale, enable_gqa=True).transpose(0, 1)
+        )
+    return torch.cat(results), None
 
 
 @pytest.mark.parametrize("is_flash", [False, True])
 @pytest.mark.parametrize("seed", range(12))
 def test_each_row_attends_as_it_would_alone(monkeypatch, seed, is_flash):
-    monkeypatch.setattr(row_attention, "varlen_attn", varlen_attn)
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash_attention)
     monkeypatch.setattr(FlashAttention, "suits", lambda *_: is_flash)
-    monkeypatch.setattr(packing, "ROUND_TOKENS", 1 if is_flash else 16)  # As on a GPU.
     rng, is_causal = Random(seed), seed % 4 > 0
     known, *rows = (tuple(rng.choices(range(2), k=rng.randint(1, 9))) for _ in range(9))
     known, window = (known, rng.choice([None, 3])) if is_causal else ((), None)
