@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.deciding.advice import Habits
 from benchmarks.deciding.classifiers import fine_tuned, predictions
 
 ROWS = 3000
@@ -38,19 +39,6 @@ class Log:
         if "label" not in rows:
             rows = rows.assign(label=rows["corrected"].fillna(rows["predicted"].where(rows["thumb"] == "up")))
         return pd.concat([self.seed, rows.dropna(subset="label")[["text", "label"]]], ignore_index=True)
-
-
-@dataclass(frozen=True)
-class Habits:
-    """How users give feedback."""
-
-    on_right: float = 0.2
-    """The chance that a right reply gets a thumb."""
-    on_wrong: float = 0.5
-    corrected: float = 0.3
-    """The share of the thumbs-down that come with the right label."""
-    mistaken: float = 0.0
-    """The chance that a verdict is the wrong one."""
 
 
 def stream(name: str, start: int, data: Path, _: Path) -> Log:

@@ -6,17 +6,22 @@ python -m benchmarks.deciding.real_logs DATA OUT MODEL...  prints each chat mode
 
 import gzip
 import json
+import os
+import subprocess
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
 
 import pandas as pd
+from platformdirs import user_cache_path
 
 import sim
 from sim.config.layers import Layer
 from sim.data.logs.chats import as_query
 from sim.resolve.components import task_of, validated
+from sim.results.run import Run
 from sim.runtime.versions.version import Version
 from sim.tasks.reading import read_source
 from strategies import Query
@@ -88,6 +93,24 @@ def write_qa_log(data, out):
         for number, sample in enumerate(samples)
     ]
     pd.DataFrame(rows, columns=["Time", "Question", "Context", "Answer"]).to_csv(out / "qa.csv", index=False)
+
+
+def decision_on_chats(data, scratch):
+    """Yield the time and the memory of the default comparison on those chats, with its model to ship."""
+    folder = user_cache_path("evolvesim") / "benchmark-chats"
+    if not (folder / "chat.jsonl").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_chat_log(Path(data), folder)
+    command = [Path(sys.executable).with_name("evolvesim"), "compare", "--log", folder / "chat.jsonl"]
+    command += [f"model.name={CHAT_MODEL}", "--out", scratch / "decision"]
+    started, process = time.perf_counter(), subprocess.Popen(command, stdout=sys.stderr)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0
+    yield "minutes", (time.perf_counter() - started) / 60
+    yield "gigabytes", usage.ru_maxrss / 1e6  # Linux counts kilobytes.
+    runs = [Run(file.parent).facts.seconds for file in (scratch / "decision").rglob("summary.json")]
+    for kind in ("serve", "update", "evaluate"):
+        yield f"minutes to {kind}", sum(getattr(seconds, kind) for seconds in runs) / 60
 
 
 if __name__ == "__main__":

@@ -5,15 +5,19 @@ each side is not timed.
 """
 
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import partial
 from io import StringIO
+from multiprocessing import get_context
+from operator import call
 from tempfile import TemporaryDirectory
 
 import torch
 from huggingface_hub import constants
 from transformers import AutoTokenizer, TrainerCallback
 
-from benchmarks.speed.workloads import BATCH, chats
+from benchmarks.speed.workloads import BATCH, SMOLLM, chats
 from cluster.config import ClusterConfig, UpdateConfig
 from cluster.local import local_rank
 from cluster.rank import Rank
@@ -64,6 +68,15 @@ def ours(model, rows, precision, has_lora, on_gpu, errors, updates):
         started = now(on_gpu)
         steps = sum(ranks.call(Rank.update, episode).steps for episode in episodes[1:])
         return (now(on_gpu) - started) / steps
+
+
+def on_cpu(data, has_lora):
+    """Yield the ratio for SmolLM2-135M in fp32, in updates of two steps. Each side has its own process."""
+    given = SMOLLM, chat_rows(data, SMOLLM), "fp32", has_lora, False, BATCH, 2
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        own, theirs = pool.map(call, [partial(ours, *given), partial(trl, *given)])
+    yield "times as fast as TRL", theirs / own
+    yield "our seconds a step", own
 
 
 def trl(model, rows, precision, has_lora, on_gpu, errors, updates, **settings):

@@ -119,7 +119,9 @@ def first_token():
     model.bert.encoder.layer[:4].requires_grad_(False)
 
     def logits(rows, needs_all):
-        return model(**first_tokens.FirstTokens([range(11)] * rows, needs_all).inputs(model)).logits
+        return model(
+            **first_tokens.FirstTokens([range(11)] * rows, needs_all, model.device).inputs(model)
+        ).logits
 
     def train(needs_all):
         for _ in range(4):
