@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 from strategies.example import Example
+from strategies.matching.entries import Entries, Entry
+from strategies.matching.keys import Keys, Neighbours
 from strategies.matching.sameness import VERIFIER, TextModels, first_same
 from strategies.matching.scale import COMMON, TEXTS, Scale
-from strategies.matching.subjects import Vocabulary
 from strategies.responder import Answer, Query, Responder, ServedModel
 from strategies.state import savable
 from strategies.texts import digest, folded
@@ -20,7 +20,6 @@ from strategies.texts import digest, folded
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
     from numpy.typing import NDArray
     from torch import Tensor
-    from usearch.index import Index
 
 CANDIDATES = 32
 """The nearest keys that are looked at for a query."""
@@ -32,9 +31,6 @@ SAME_SUBJECT = 0.5
 """The overlap of rare words above which two questions have one subject."""
 MOST_PEERS, USUAL_ANSWERS = 16, 256
 """How many stored answers stand for those to one wording, and for all of them."""
-
-Entry = tuple[str, str, str | None]
-"""A question, a hash of its context, and its answer, which is None for the abstention."""
 
 
 @savable
@@ -49,22 +45,29 @@ class Lookup(Responder):
     rare_words: float
     relation: float | None
     threshold: float
-    entries: dict[int, Entry]
-    graph: Tensor | None = None
-    """The bytes of USearch's HNSW index, which holds each entry's key under its number."""
+    entries: Entries
+    graph: Keys | None = None
+    """Each entry's key, under its number."""
     verify: bool = True
     verifier: str = VERIFIER
+
+    def __post_init__(self) -> None:
+        # From a file or another process, these two come as plain values.
+        if not isinstance(self.entries, Entries):
+            object.__setattr__(self, "entries", Entries(self.entries))
+        if not isinstance(self.graph, Keys | None):
+            object.__setattr__(self, "graph", Keys.from_plain(self.graph))
 
     @property
     def needs_base_model(self) -> bool:
         return self.encoder is None
 
     def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
-        found = list(map(self.find, queries))
+        found, contexts = list(map(self.find, queries)), self.entries.by_context
         new = [
             place
             for place, query in enumerate(queries)
-            if found[place] is None and context_hash(query) in self._contexts and self._is_read(query, model)
+            if found[place] is None and context_hash(query) in contexts and self._is_read(query, model)
         ]
         if new:
             matches = self._serving(model).matches([queries[place] for place in new], model)
@@ -80,7 +83,7 @@ class Lookup(Responder):
 
     def find(self, query: Query | Example) -> int | None:
         """Return the entry of this very question, whatever its case and spacing, if there is one."""
-        return self._numbers.get((folded(query.question), context_hash(query)))
+        return self.entries.find(query.question, context_hash(query))
 
     def matches(self, queries: Sequence[Query], model: ServedModel) -> list[int | None]:
         """Return for each query the entry that it rephrases, if there is one."""
@@ -117,13 +120,13 @@ class Lookup(Responder):
         import numpy as np
         from torch.nn.functional import normalize
 
-        vector = normalize(key.float(), dim=0).numpy()
-        if not (entries := self._nearest(vector, context)):
+        if not self.entries or (context is not None and context not in self.entries.by_context):
             return []
-        cosines = self._keys(entries) @ vector
+        numbers, cosines = self._nearest(normalize(key.float(), dim=0).numpy(), context)
+        entries = numbers.tolist()
         scores = scale.converted(cosines, to=COMMON)
         if share := self.rare_words:
-            overlaps = np.array([self._vocabulary.overlap(question, entry) for entry in entries])
+            overlaps = np.array([self.entries.vocabulary.overlap(question, entry) for entry in entries])
             scores = np.maximum((1 - share) * scores + share * overlaps, scores - MOST_PENALTY)
         return sorted(zip(scores.tolist(), entries, strict=True), reverse=True)
 
@@ -131,27 +134,26 @@ class Lookup(Responder):
         self, rows: Sequence[Example], keys_of: Callable[[Sequence[Example]], Tensor], models: TextModels
     ) -> Self:
         """Return a lookup that also has these rows. A row replaces any earlier answer to its question."""
-        entries, numbers, first = dict(self.entries), dict(self._numbers), max(self.entries, default=-1) + 1
+        changes: dict[int, Entry] = {}
         new: dict[int, Example] = {}
+        new_numbers: dict[tuple[str, str], int] = {}
         for row in rows:
-            context = context_hash(row)
-            if (
-                number := numbers.setdefault((folded(row.question), context), first + len(new))
-            ) not in entries:
-                new[number] = row
-            answer = row.answers[0] if row.answers else None
-            if number in self.entries and self.entries[number][2] != answer:
-                unheard = (
-                    other
-                    for other in self._rephrasings(number, models)
-                    if entries[other] is self.entries[other]
-                )
-                entries |= {other: (*entries[other][:2], answer) for other in unheard}
-            entries[number] = row.question, context, answer
+            context, answer = context_hash(row), row.answers[0] if row.answers else None
+            number = self.find(row)
+            if number is None:
+                next_number = self.entries.next_number + len(new)
+                number = new_numbers.setdefault((folded(row.question), context), next_number)
+                new.setdefault(number, row)
+            elif self.entries[number][2] != answer:
+                for other in self._rephrasings(number, models):
+                    changes.setdefault(other, (*self.entries[other][:2], answer))
+            changes[number] = row.question, context, answer
+        entries = self.entries.with_changes(changes)
         if not new:
             return replace(self, entries=entries)
-        index = None if self.graph is None else self._opened()
-        return replace(self, entries=entries, graph=_graph(new, keys_of(list(new.values())), index))
+        keys = keys_of(list(new.values()))
+        graph = self.graph.with_keys(new, keys) if self.graph else Keys.of(new, keys)
+        return replace(self, entries=entries, graph=graph)
 
     def with_current_keys(self, models: TextModels) -> Self:
         """Return a lookup whose keys are what its encoder now gives, which is usually this one.
@@ -163,28 +165,26 @@ class Lookup(Responder):
         if not (self.encoder and self.entries):
             return self
         some = list(islice(self.entries, 8))
-        stored = torch.tensor(self._keys(some))
+        stored = torch.tensor(self._keys.get(some))
         if are_current(stored, [self.entries[entry][0] for entry in some], self.encoder, models):
             return self
         questions = [question for question, _, _ in self.entries.values()]
-        return replace(self, graph=_graph(self.entries, models.embeddings(questions, self.encoder)))
+        return replace(self, graph=Keys.of(self.entries, models.embeddings(questions, self.encoder)))
 
     def without(self, query: Query) -> Self:
-        import numpy as np
-
-        if (number := self.find(query)) is None:
+        number = self.find(query)
+        if number is None:
             return self
-        index = self._opened()
-        index.remove(number)
-        index.add(
-            number, np.ones(index.ndim, np.float32), threads=1
-        )  # It overwrites the key in the freed slot.
-        index.remove(number)
-        entries = {other: entry for other, entry in self.entries.items() if other != number}
-        return replace(self, entries=entries, graph=_saved(index))
+        entries = Entries(self.entries)
+        del entries[number]
+        return replace(self, entries=entries, graph=self._keys.without(number))
 
     def state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # It never changes, and its open index cannot be copied.
@@ -204,29 +204,26 @@ class Lookup(Responder):
             return model.encoder_reads(query.question, self.encoder)
         return self.verify or model.reads_whole(query)  # Without an encoder, `verify` compares the words.
 
-    def _nearest(self, vector: NDArray[Any], context: str | None) -> list[int]:
+    def _nearest(self, vector: NDArray[Any], context: str | None) -> Neighbours:
         """Return the entries of a context whose keys are nearest to `vector`."""
-        among: Collection[int] = self.entries if context is None else self._contexts.get(context, ())
-        if len(among) <= CANDIDATES:
-            return list(among)
+        import numpy as np
+
+        among = self.entries if context is None else self.entries.by_context[context].values()
+        if context is None and len(among) > MOST_SCANNED:
+            # Only calibration searches all entries, with the same questions after each update.
+            return self._keys.nearest(vector, CANDIDATES, recurs=True)
         # The index holds all contexts, so it is asked for more until enough are from this one.
         count = CANDIDATES
         while len(among) > max(count, MOST_SCANNED):
-            close = self._index.search(vector, count, threads=1).keys.tolist()
-            if len(found := [entry for entry in close if entry in among]) >= CANDIDATES:
-                return found[:CANDIDATES]
+            close = self._keys.nearest(vector, count, recurs=False)
+            is_here = np.array([self.entries[entry][1] == context for entry in close.numbers.tolist()])
+            if is_here.sum() >= CANDIDATES:
+                return Neighbours(close.numbers[is_here], close.cosines[is_here]).best(CANDIDATES)
             count *= 4
         if context not in self._scanned:
-            self._scanned[context] = sorted(among), self._keys(sorted(among))
-        entries, keys = self._scanned[context]
-        return [entries[place] for place in (-(keys @ vector)).argsort(kind="stable")[:CANDIDATES]]
-
-    def _keys(self, entries: Sequence[int]) -> NDArray[Any]:
-        """Return the keys of these entries, at length 1."""
-        import numpy as np
-
-        keys = np.stack(self._index.get(np.array(entries)))  # type: ignore[arg-type]
-        return keys / np.linalg.norm(keys, axis=1, keepdims=True)
+            self._scanned[context] = np.array(sorted(among)), self._keys.get(sorted(among))
+        numbers, keys = self._scanned[context]
+        return Neighbours(numbers, keys @ vector).best(CANDIDATES)
 
     def _first_same(self, question: str, entries: Sequence[int], models: TextModels) -> int | None:
         """Return the first of these entries that asks what `question` does."""
@@ -249,9 +246,9 @@ class Lookup(Responder):
 
         if self.relation is None or self.encoder is None:
             return True
-        asked, stored = self._vocabulary.wordings(question, entry)
+        asked, stored = self.entries.vocabulary.wordings(question, entry)
         peers = list(
-            islice((other for other in self._vocabulary.worded(asked) if other != entry), MOST_PEERS)
+            islice((other for other in self.entries.vocabulary.worded(asked) if other != entry), MOST_PEERS)
         )
         if not peers:
             return True
@@ -272,44 +269,19 @@ class Lookup(Responder):
             for other, (_, *context_and_answer) in self.entries.items()
             if other != entry
             and context_and_answer == rest
-            and self._vocabulary.overlap(question, other) > SAME_SUBJECT
+            and self.entries.vocabulary.overlap(question, other) > SAME_SUBJECT
             and self._first_same(question, [other], models) is not None
         ]
 
-    def _opened(self) -> Index:
-        from usearch.index import Index
-
+    @property
+    def _keys(self) -> Keys:
         assert self.graph is not None
-        index = Index.restore(self.graph.numpy().data)
-        assert index is not None
-        return index
+        return self.graph
 
     @cached_property
-    def _index(self) -> Index:
-        return self._opened()
-
-    @cached_property
-    def _numbers(self) -> dict[tuple[str, str], int]:
-        return {
-            (_stored_folded(question), context): number
-            for number, (question, context, _) in self.entries.items()
-        }
-
-    @cached_property
-    def _contexts(self) -> dict[str, set[int]]:
-        contexts = defaultdict(set)
-        for number, (_, context, _) in self.entries.items():
-            contexts[context].add(number)
-        return contexts
-
-    @cached_property
-    def _scanned(self) -> dict[str | None, tuple[list[int], NDArray[Any]]]:
+    def _scanned(self) -> dict[str | None, tuple[NDArray[Any], NDArray[Any]]]:
         """The entries and keys of each context that has been scanned."""
         return {}
-
-    @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return Vocabulary({number: question for number, (question, _, _) in self.entries.items()})
 
 
 def context_hash(query: Query | Example) -> str:
@@ -321,25 +293,3 @@ def are_current(keys: Tensor, questions: Sequence[str], encoder: str, models: Te
     """Tell whether the encoder still gives these keys. One will do, as a question may have been respelt."""
     fresh = models.embeddings(questions, encoder)
     return fresh.shape == keys.shape and bool((fresh - keys).norm(dim=1).min() < 1e-3)
-
-
-def _graph(numbers: Iterable[int], keys: Tensor, index: Index | None = None) -> Tensor:
-    """Add keys under their numbers to an index, or to a new one, and return its bytes."""
-    import numpy as np
-    from usearch.index import Index
-
-    if index is None:
-        index = Index(ndim=keys.shape[1], metric="cos", dtype="f32")
-    # More threads would build another graph each time.
-    index.add(np.array(list(numbers)), keys.float().numpy(), threads=1)
-    return _saved(index)
-
-
-def _saved(index: Index) -> Tensor:
-    import torch
-
-    return torch.frombuffer(index.save(), dtype=torch.uint8)
-
-
-_stored_folded = lru_cache(2**17)(folded)
-"""`folded` for stored questions, which each new version goes through again."""

@@ -16,6 +16,7 @@ from pydantic import AfterValidator, Field, model_validator
 import strategies
 from strategies import Episode, Example, Strategy
 from strategies.lookup import Lookup, are_current
+from strategies.matching.entries import Entries
 from strategies.matching.sameness import VERIFIER
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Memory(Strategy):
             rare_words=options.rare_words,
             relation=options.relation,
             threshold=1.0,
-            entries={},
+            entries=Entries(),
             verify=options.verify,
             verifier=options.verifier,
         )

@@ -67,25 +67,29 @@ def measure(strategy, data):
         config = load_config("demo", SETTINGS | data | {"strategy": strategy})
         run_simulation(config, Path(folder, "run"), watcher := Watcher(), time.time())
     start, early, *_, late, end = watcher.seconds[::PAPERS_EPISODES]
-    first, memory = early - start, f"{watcher.memory[PAPERS_EPISODES]:.2f} | {watcher.memory[-1]:.2f}"
-    return (
-        f"| `{strategy}` | {first:.0f} | {end - start:.0f} | {(end - start) / first:.1f} "
-        f"| {(end - late) / first:.1f} | {memory} |"
-    )
+    return {
+        "CPU seconds of 100 episodes": early - start,
+        "CPU seconds of 1,000 episodes": end - start,
+        "times as long for ten times the stream": (end - start) / (early - start),
+        "last 100 episodes over the first 100": (end - late) / (early - start),
+        "GiB at 100 episodes": watcher.memory[PAPERS_EPISODES],
+        "GiB at 1,000 episodes": watcher.memory[-1],
+    }
 
 
-def main(strategies):
-    print("| | Seconds, 100 episodes | 1,000 | Ratio | Last 100 over first 100 | GiB at 100 | At 1,000 |")
-    print("|---|---:|---:|---:|---:|---:|---:|")
+def growth(strategies=("memory",)):
+    """Yield each strategy's figures by name. Each runs in a new process."""
     with (
         TemporaryDirectory() as folder,
         # One at a time, since a process is slower beside another even in its own CPU seconds.
         ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
     ):
         data = write_data(Path(folder))
-        for row in pool.map(measure, strategies, [data] * len(strategies)):
-            print(row, flush=True)
+        for strategy in strategies:
+            for name, value in pool.submit(measure, strategy, data).result().items():
+                yield f"{strategy}, {name}", value
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["er", "guarded", "memory"])
+    for name, value in growth(sys.argv[1:] or ["er", "guarded", "memory"]):
+        print(f"{name}: {value:.2f}", flush=True)

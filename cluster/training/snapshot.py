@@ -26,7 +26,7 @@ from cluster.folders import SHARDS, Folder
 from cluster.training.layout import Layout
 from cluster.training.shards import ShardReader, ShardWriter, save_tensors
 from strategies import Query, Responder, Vector
-from strategies.state import SAVABLE
+from strategies.state import SAVABLE, Shared
 
 TREE, CHECKSUM = "state.json", "checksum"
 """The names of the two tensors that a file has beside the snapshot's own."""
@@ -50,17 +50,19 @@ class Snapshot:
     """
 
     tree: Any
+    """A `Shared` value stays in it as it is, until the snapshot is stored or leaves this process."""
     tensors: dict[str, Tensor]
     folder: Folder | None = None
     """Where the shards of its vectors are. A vector may be whole among `tensors` instead."""
 
     def __reduce__(self) -> tuple[Any, ...]:
+        encoded = self._encoded()
         # Ray moves arrays without a copy, and tensors five times slower.
         travelling = {
             name: tensor.numpy() if tensor.dtype == torch.float32 else tensor
-            for name, tensor in self.tensors.items()
+            for name, tensor in encoded.tensors.items()
         }
-        return _arrived, (self.tree, travelling, self.folder)
+        return _arrived, (encoded.tree, travelling, self.folder)
 
     @property
     def shards(self) -> ShardReader | None:
@@ -88,8 +90,8 @@ class Snapshot:
         }
 
     def decode(self, node: Any, layout: Layout | None = None) -> Any:
-        """Return a copy of the value that a part of the tree stands for."""
-        if not isinstance(node, dict):
+        """Return a copy of the value that a part of the tree stands for, or that value if it is `Shared`."""
+        if isinstance(node, Shared) or not isinstance(node, dict):
             return node
         ((kind, content),) = node.items()
         decode = partial(self.decode, layout=layout)
@@ -116,9 +118,7 @@ class Snapshot:
 
     def without(self, query: Query) -> "Snapshot":
         """Return a trainer's state, less what the responders that its parts hold have for `query`."""
-        encoder = Encoder()
-        encoder.count = max((int(name.partition("/")[0]) for name in self.tensors), default=0)
-        tensors = dict(self.tensors)
+        encoder, tensors = self._encoder(), dict(self.tensors)
 
         def forgetting(node: Any, part: str) -> Any:
             if not (isinstance(node, dict) and issubclass(SAVABLE.get(next(iter(node)), object), Responder)):
@@ -135,6 +135,8 @@ class Snapshot:
 
     def equals(self, other: "Snapshot") -> bool:
         """Tell whether both hold the same values."""
+        if self._shared.keys() != other._shared.keys():
+            return self._encoded().equals(other._encoded())
         return self.tree == other.tree and all(
             torch.equal(tensor, other.tensors[name]) for name, tensor in self.tensors.items()
         )
@@ -148,9 +150,28 @@ class Snapshot:
         return save(self._as_tensors())
 
     def _as_tensors(self) -> dict[str, Tensor]:
-        tree = torch.tensor(np.frombuffer(json.dumps(self.tree).encode(), np.uint8))
-        tensors = self.tensors | {TREE: tree}
+        encoded = self._encoded()
+        tree = torch.tensor(np.frombuffer(json.dumps(encoded.tree).encode(), np.uint8))
+        tensors = encoded.tensors | {TREE: tree}
         return tensors | {CHECKSUM: torch.tensor(_checksum(tensors))}
+
+    @property
+    def _shared(self) -> dict[str, Shared]:
+        return {name: node for name, node in self.tree.items() if isinstance(node, Shared)}
+
+    def _encoded(self) -> "Snapshot":
+        """Return it with its shared values as JSON and tensors, like all the others."""
+        if not self._shared:
+            return self
+        encoder = self._encoder()
+        nodes = {name: encoder.encode(value, name) for name, value in self._shared.items()}
+        return Snapshot(self.tree | nodes, self.tensors | encoder.tensors, self.folder)
+
+    def _encoder(self) -> "Encoder":
+        """Return an encoder whose tensors get other names than this snapshot's."""
+        encoder = Encoder()
+        encoder.count = max((int(name.partition("/")[0]) for name in self.tensors), default=0)
+        return encoder
 
     @classmethod
     def read(cls, file: Path) -> "Snapshot":
@@ -221,14 +242,19 @@ class Encoder:
         self.count = 0
 
     def attributes(self, state: Mapping[str, Any], owner: str) -> dict[str, Any]:
-        """Encode what the `state` method of `owner` returned."""
-        return {key: self.encode(value, f"'{owner}' holds self.{key}") for key, value in state.items()}
+        """Encode what the `state` method of `owner` returned, but for the values that are `Shared`."""
+        return {
+            key: value if isinstance(value, Shared) else self.encode(value, f"'{owner}' holds self.{key}")
+            for key, value in state.items()
+        }
 
     def encode(self, value: Any, owner: str) -> Any:
         """Return `value` as JSON, and set its tensors aside. An error names `owner` as the holder."""
         kind = type(value)
         if value is None or isinstance(value, bool | int | float | str):
             return value
+        if isinstance(value, Shared):
+            return self.encode(value.plain(), owner)
         if kind is dict and (columns := _plain_columns(value)):
             return {"columns": columns}
         if kind is dict:

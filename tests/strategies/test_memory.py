@@ -1,16 +1,21 @@
 """`memory` against brute force, on keys that the test makes up."""
 
+import pickle
 from dataclasses import replace
 from random import Random
 from zlib import crc32
 
+import numpy as np
 import pytest
 import torch
 from torch.nn.functional import normalize
+from usearch.index import Index
 
 from cluster.rank import save_responder
+from cluster.training.snapshot import Snapshot
 from strategies import Answer, Episode, Example, Query
 from strategies.lookup import Lookup
+from strategies.matching import entries
 from strategies.matching.scale import COMMON
 from strategies.matching.subjects import Vocabulary
 from strategies.memory import Memory
@@ -48,6 +53,11 @@ def _plain_cosines(monkeypatch):
     monkeypatch.setattr(Lookup, "scale", lambda *_: COMMON)
 
 
+@pytest.fixture(autouse=True, params=[0, 5, 1024], ids=["indexed", "partly indexed", "recent"])
+def _place_of_keys(monkeypatch, request):
+    monkeypatch.setattr("strategies.matching.keys.MOST_RECENT", request.param)
+
+
 def row(question, *answers, context=""):
     return Example((), (), answers, question=question, context=context)
 
@@ -63,6 +73,13 @@ def asked(lookup, *queries):
     kind, saved = save_responder(lookup)
     served = kind.from_state(saved.attributes(saved.tree))
     return [each.text for each in served.respond([Query(*query) for query in queries], World())]
+
+
+def saved_index(keys):
+    """Return keys as earlier releases stored them: as the bytes of one index."""
+    index = Index(ndim=keys.shape[1], metric="cos", dtype="f32")
+    index.add(np.arange(len(keys)), keys.numpy())
+    return torch.frombuffer(index.save(), dtype=torch.uint8)
 
 
 def questions(rng, count):
@@ -126,6 +143,49 @@ def test_a_forgotten_entry_leaves_neither_its_text_nor_its_key():
     assert lookup.without(Query("unknown")) is lookup
 
 
+def learn(memory, texts):
+    memory.after_update(Episode(1, [row(text, text) for text in texts], []))
+    return save_responder(memory.policy())[1]
+
+
+def test_a_version_stays_as_it_was_while_later_ones_learn_and_forget():
+    texts, memory = questions(Random(0), 40), memory_of([], least_similarity=0)
+    first = learn(memory, texts[:8])
+    stored = first.to_bytes()
+    learn(memory, texts[8:])
+    memory.after_update(Episode(2, [row(texts[0], "changed")], []))
+    memory.lookup.without(Query(texts[1]))
+    assert first.to_bytes() == stored
+    served = Lookup.from_state(first.attributes(first.tree))
+    assert [served.find(Query(text)) for text in texts[:10]] == [*range(8), None, None]
+
+
+def test_a_memory_from_a_file_or_another_process_is_the_same_and_goes_on_bit_for_bit(tmp_path, monkeypatch):
+    monkeypatch.setattr("strategies.lookup.MOST_SCANNED", 10)
+    texts = questions(Random(0), 200)
+    checks = [row(text, "model") for text in texts[60:]]
+    whole, resumed = (memory_of([], checks, least_similarity=0) for _ in range(2))
+    learn(whole, texts[:20])
+    saved = learn(whole, texts[20:23])
+    saved.write(tmp_path / "saved")
+    for copy in (Snapshot.read(tmp_path / "saved"), pickle.loads(pickle.dumps(saved))):
+        assert copy.equals(saved) and saved.equals(copy)
+    resumed.lookup = Lookup.from_state(copy.attributes(copy.tree))
+    assert learn(resumed, texts[:1]).equals(saved)
+    for start in range(23, 60, 2):
+        ours, theirs = (learn(memory, texts[start : start + 2]) for memory in (whole, resumed))
+        assert ours.to_bytes() == theirs.to_bytes() and not ours.equals(saved)
+
+
+def test_a_new_version_goes_through_its_new_entries_alone(monkeypatch):
+    texts, memory, seen = questions(Random(0), 100), memory_of([]), []
+    learn(memory, texts[1:])
+    monkeypatch.setattr(entries, "folded", lambda text: seen.append(text) or text)
+    learn(memory, texts[:1])
+    assert asked(memory.policy(), texts[:1]) == texts[:1]
+    assert set(seen) == {texts[0]}
+
+
 def test_an_entry_answers_only_in_its_own_context_and_can_abstain():
     lookup = memory_of([row("who won", "Ada", context="one"), row("who won", context="two")]).policy()
     queries = [(question, context) for question in ("who won", "won who") for context in ("one", "two", "")]
@@ -177,7 +237,7 @@ def test_a_memory_of_format_2_gets_the_checks_and_the_keys_that_its_encoder_now_
     memory = memory_of([], checks)
     old = memory.lookup.with_answers(rows, lambda _: torch.ones(1, 48), World())
     saved = {name: value for name, value in old.state().items() if name not in ("verify", "verifier")}
-    saved["threshold"] = 0.8
+    saved |= {"threshold": 0.8, "entries": dict(old.entries), "graph": saved_index(torch.ones(1, 48))}
     queries = [
         Query("what is the dose for a child of 21 kg"),
         Query("so what is the dose for a child of 12 kg"),
