@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -62,8 +62,9 @@ class Columns:
         """Tell whether a row's cells are a header. One known name may be chance, and counts `loosely`."""
         if self.required:
             return all(name in names for name in self.required)
-        known = (*self.one_of, *self.optional, *self.others)
-        return not set(self.one_of).isdisjoint(names) and (loosely or len(set(names).intersection(known)) > 1)
+        if self._inputs.isdisjoint(names):
+            return False
+        return loosely or len(set(names) & {*self.one_of, *self.optional, *self.others}) > 1
 
     def follows(self, header: Sequence[str], names: Sequence[str]) -> bool:
         """Tell whether a row under `header` is the header of a further export, and no record."""
@@ -84,6 +85,10 @@ class Columns:
         beginning = f"It begins {first!r:.300}" if first else ""
         sentences = (f"no header row names {wanted} column", beginning, self.remedy)
         return ValueError(". ".join(filter(None, sentences)))
+
+    @cached_property
+    def _inputs(self) -> frozenset[str]:
+        return frozenset(self.one_of)  # Every row of a table is checked against them.
 
 
 def parse_records(
@@ -152,7 +157,9 @@ def record_of(row: Any) -> dict[str, Any]:
         raise ValueError("it is not an object with columns")
     for value in row.values():
         if value is not None and value != "":
-            return dict(zip(_column_names(tuple(row)), row.values(), strict=True))
+            headers = tuple(row)
+            names = _column_names(headers)
+            return dict(row) if names == headers else dict(zip(names, row.values(), strict=True))
     return {}
 
 

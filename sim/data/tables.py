@@ -73,6 +73,8 @@ class _Table:
         header = self.header
         self._rows += 1
         self._widths.add(len(cells))
+        if len(cells) == len(header) and not self._first_wide:  # As nearly every row is.
+            return dict(zip(header, cells, strict=True))
         if "".join(cells[len(header) :]).strip():
             raise self._too_wide(place, len(cells))
         if len(cells) > len(header):

@@ -1,6 +1,6 @@
 """Reading a log by itself, without a task or a model."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -65,8 +65,7 @@ def inspect_log(log: Log, progress: ProgressReport) -> Inspection:
     found = Inspection()
     inputs = set[int]()
     ids = set[int]()
-    labels: dict[int, list[_Label]] = defaultdict(list)
-    conflicting: set[int] = set()
+    labels = _Labels()
     entries = log.entries(lambda error: found.errors.append(str(error)))
     for number, (place, entry) in enumerate(entries, 1):
         if number % ROWS_BETWEEN_REPORTS == 0:
@@ -87,13 +86,8 @@ def inspect_log(log: Log, progress: ProgressReport) -> Inspection:
             found.repeated_ids.append(place)
         inputs.add(key)
         ids.add(hash(sample.id))
-        if entry.has_feedback and key not in conflicting:
-            label = _Label.of(place, sample)
-            if other := next((old for old in labels[key] if old.contradicts(label)), None):
-                found.conflicts.append((sample.question, other.place, place))
-                conflicting.add(key)
-            elif label not in labels[key] and len(labels[key]) < MOST_LABELS:
-                labels[key].append(label)
+        if entry.has_feedback and (other := labels.first_conflict(key, place, sample)):
+            found.conflicts.append((sample.question, other, place))
     used = {name.partition(".")[0] for layout in found.layouts for name in layout.columns.values()}
     found.ignored_columns = [name for name in log.names if name and name.partition(".")[0] not in used]
     return found
@@ -114,9 +108,9 @@ class _Label:
     wrong: str | None
 
     @classmethod
-    def of(cls, place: str, sample: Sample) -> "_Label":
-        right = tuple(map(normalise_text, sample.answers)) if sample.judged else None
-        wrong = sample.rejected and normalise_text(sample.rejected)
+    def of(cls, place: str, answers: tuple[str, ...] | None, rejected: str | None) -> "_Label":
+        right = None if answers is None else tuple(map(normalise_text, answers))
+        wrong = rejected and normalise_text(rejected)
         return cls(place, right, None if wrong in (right or ()) else wrong)
 
     def contradicts(self, other: "_Label") -> bool:
@@ -125,3 +119,31 @@ class _Label:
         if self.right is None or other.right is None:
             return False
         return self.right != other.right and set(self.right).isdisjoint(other.right)
+
+
+class _Labels:
+    """The labels of each input so far. Most inputs come once, so only a second label has them normalised."""
+
+    def __init__(self) -> None:
+        self._first: dict[int, tuple[str, tuple[str, ...] | None, str | None]] = {}
+        self._compared: dict[int, list[_Label]] = {}
+        self._conflicting: set[int] = set()
+
+    def first_conflict(self, key: int, place: str, sample: Sample) -> str | None:
+        """Take in a label. If it is the first to contradict another of its input, return that one's place."""
+        written = place, sample.answers if sample.judged else None, sample.rejected
+        if key not in self._first:
+            self._first[key] = written
+            return None
+        if key in self._conflicting:
+            return None
+        if key not in self._compared:
+            self._compared[key] = [_Label.of(*self._first[key])]
+        label, earlier = _Label.of(*written), self._compared[key]
+        for other in earlier:
+            if other.contradicts(label):
+                self._conflicting.add(key)
+                return other.place
+        if label not in earlier and len(earlier) < MOST_LABELS:
+            earlier.append(label)
+        return None

@@ -1,8 +1,7 @@
 """Which column of a log holds what."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sim.config.data import NO_COLUMN, ColumnsConfig
 from sim.data.logs.envelopes import parsed
@@ -34,8 +33,7 @@ TURN_FEEDBACK = (*USUAL["rating"][0], "correction")
 NAME_THE_INPUT = "Name the column that holds the queries with data.columns.input=NAME"
 
 
-@dataclass(frozen=True)
-class ColumnMap:
+class ColumnMap(NamedTuple):
     """The title of a row's layout, and each field's column. A dotted name leads into an object."""
 
     title: str
@@ -52,7 +50,7 @@ class ColumnMap:
     @property
     def columns(self) -> dict[str, str]:
         """The columns that it has, by field."""
-        return {field: name for field, name in vars(self).items() if name and field != "title"}
+        return {field: name for field, name in self._asdict().items() if name and field != "title"}
 
     def __str__(self) -> str:
         return f"{self.title} ({', '.join(f'{field}: {name}' for field, name in self.columns.items())})"

@@ -1,6 +1,5 @@
 """A file of feedback that arrived after its queries."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -130,4 +129,6 @@ class FeedbackFile:
 
 def _key(identifier: object) -> str:
     """Return an id without the `.0` that pandas gives to whole numbers in a column with a gap."""
-    return re.sub(r"^(\d+)\.0$", r"\1", str(identifier).strip())
+    text = str(identifier).strip()
+    whole = text.removesuffix(".0")
+    return whole if whole.isdecimal() else text

@@ -53,7 +53,8 @@ class Shapes:
     def of(self, layout: Layout, record: Record) -> Shape:
         """Return a record's shape, or raise a `ValueError` if two readings are possible."""
         names = names_in(record, layout.chats)
-        if (layout, names) not in self._shapes:
+        shape = self._shapes.get((layout, names))
+        if shape is None:
             columns = self._columns(layout, names)
             read = {*columns.columns.values(), *(self._taken or ())}
             free = [name for name in record if name not in read]
@@ -63,14 +64,14 @@ class Shapes:
                     dict.fromkeys([*(name for name in layout.system_prompts if name in free), *prompts])
                 )
             known = {*prompts, *layout.other_columns, "is_impossible"}
-            self._shapes[layout, names] = Shape(
+            shape = self._shapes[layout, names] = Shape(
                 layout,
                 columns,
                 system_prompts=prompts,
                 stop_reasons=matching(STOP_REASON, names),
                 unread=[name for name in free if name not in known],
             )
-        return self._shapes[layout, names]
+        return shape
 
     def all_records(self) -> Iterator[tuple[Layout, Record]]:
         """Yield the whole log's records, for a look ahead. A bad row is reported once its own turn comes."""
@@ -88,7 +89,7 @@ class Shapes:
         """Whether any row of the log has a column of ratings or of corrections."""
         if {self._named.rating, self._named.answer} - {None, NO_COLUMN}:
             return True
-        for layout, names in self._all_names:
+        for layout, names in self._distinct_names():  # The first row usually settles it.
             with suppress(ValueError):
                 columns = self._columns(layout, names)
                 if columns.rating or (columns.answer and not columns.rejected):
@@ -97,7 +98,16 @@ class Shapes:
 
     @cached_property
     def _all_names(self) -> set[tuple[Layout, tuple[str, ...]]]:
-        return {(layout, names_in(record, layout.chats)) for layout, record in self.all_records()}
+        return set(self._distinct_names())
+
+    def _distinct_names(self) -> Iterator[tuple[Layout, tuple[str, ...]]]:
+        """Yield each set of columns in the whole log once, after its layout."""
+        seen = set()
+        for layout, record in self.all_records():
+            found = layout, names_in(record, layout.chats)
+            if found not in seen:
+                seen.add(found)
+                yield found
 
     def _columns(self, layout: Layout, names: Sequence[str]) -> ColumnMap:
         named = self._named

@@ -101,7 +101,7 @@ class UnreadColumns:
         """Take in a row's `cells`, but for any within them that are `read`."""
         self._rows += 1
         for name, value in cells.items():
-            self._add(place, name, value, vars(read).values() if read else (), depth=0)
+            self._add(place, name, value, read or (), depth=0)
 
     def check_examples(self) -> None:
         """Raise a `QuestionError` if a column could be feedback on replies that were taken as right."""
