@@ -47,13 +47,12 @@ def auroc(margins: pd.DataFrame) -> float:
 
     A tie is half.
     """
-    from scipy.stats import mannwhitneyu  # It takes a second to import.
-
     unanswerable, answerable = (margins["margin"][margins["set"] == key] for key in ("ekg", "far"))
     pairs = len(unanswerable) * len(answerable)
-    return (
-        mannwhitneyu(unanswerable, answerable, method="asymptotic").statistic / pairs if pairs else math.nan
-    )
+    # This is Mann and Whitney's U, for which scipy.stats would take a second to import.
+    ordered = np.sort(answerable)
+    below, up_to = ordered.searchsorted(unanswerable, "left"), ordered.searchsorted(unanswerable, "right")
+    return (below + up_to).sum() / 2 / pairs if pairs else math.nan
 
 
 def scores(margins: pd.DataFrame, initial_ukr: float | None) -> dict[str, float]:

@@ -97,11 +97,16 @@ def _stream(canvas: Canvas, subject: Subject) -> None:
     if run.queries.empty:
         return
     kinds = list(dict.fromkeys([*KINDS, *run.queries["kind"]]))
-    counts = pd.crosstab(run.queries["episode"], run.queries["kind"]).reindex(columns=kinds, fill_value=0)
+    counts = pd.crosstab(run.queries["episode"], run.queries["kind"])
+    episodes = range(counts.index[0], counts.index[-1] + 1)
+    counts = counts.reindex(index=episodes, columns=kinds, fill_value=0)
+    edges = [episode - 0.5 for episode in (*episodes, episodes.stop)]
     with canvas.chart("stream", f"Queries of each kind, with seed {run.facts.seed}", wide=True) as axes:
-        below = counts.cumsum(axis=1) - counts
+        tops = counts.cumsum(axis=1)
+        # One shape for each kind, since a bar for each episode would take a long run seconds to draw.
         for kind, colour in zip(kinds, ("#bbbbbb", *COLOURS), strict=False):
-            axes.bar(counts.index, counts[kind], 0.9, below[kind], label=kind, color=colour)
+            below = tops[kind] - counts[kind]
+            axes.stairs(tops[kind], edges, baseline=below, fill=True, label=kind, color=colour)
         axes.set(xlabel="episode", ylabel="queries")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.legend(ncols=len(kinds), loc="lower center", bbox_to_anchor=(0.5, 1))
