@@ -1,8 +1,9 @@
 """Which files and datasets fill a task's roles, and their rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sim.config.data import GENERATED, ColumnsConfig, DataConfig, FileSource, HubSource
 from sim.core.errors import InputError
@@ -25,6 +26,24 @@ class DefaultSources:
     in_dir: Mapping[str, Sequence[str]] = field(default_factory=dict)
     on_hub: Mapping[str, Sequence[HubSource]] = field(default_factory=dict)
     generated: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class KnownSamples(Sequence[Sample]):
+    """A source's samples that an earlier command has read. They are read again only if one is asked for."""
+
+    size: int
+    fingerprint: str
+    read: Callable[[], Sequence[Sample]]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.read()[place]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.read())
 
 
 def listed_sources(
@@ -92,6 +111,8 @@ def rows_of(source: Source, readers: Readers) -> Rows:
 
 def fingerprint(samples: Sequence[Sample]) -> str:
     """Return a hash of a source's samples, whatever the form of its file."""
+    if isinstance(samples, KnownSamples):
+        return samples.fingerprint
     return digest(
         [(sample.id, sample.question, sample.chat or sample.context, sample.answers) for sample in samples]
     )

@@ -14,8 +14,11 @@ from sim.data.hub import read_hub_rows
 from sim.data.pools import build_pools
 from sim.models.loading import open_generator
 from sim.resolve.load import load_config
+from sim.resolve.resolved import ResolvedConfig
+from sim.runtime.inputs.assets import RunAssets
+from sim.tasks import reading
 from sim.tasks.qa import demo_model, generated
-from tests.support.assets import assets_of
+from tests.support.assets import assets_of, read_corpus
 
 
 @pytest.fixture
@@ -59,6 +62,44 @@ def test_an_edited_file_is_read_anew_and_any_text_survives(pools, tmp_path):
         (built, _), (cached, again) = (pools({"data.ood": str(tmp_path / "own.jsonl")}) for _ in range(2))
         assert (cached, again) == (built, False)
         assert {item.answers for item in cached.held_out["okg"]} == {(answer,)}
+
+
+@pytest.fixture
+def on_files(models, tmp_path, monkeypatch):
+    """A config whose data is all in files."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    settings = {"model.name": str(models / "t5"), "data.corpus": "none", "data.pool_size": 20}
+    for role, name in {"upstream": "upstream", "ood": "music"}.items():
+        rows = [sample.row() for sample in generated.records(name)[:60]]
+        (tmp_path / f"{role}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        settings[f"data.{role}"] = str(tmp_path / f"{role}.jsonl")
+    return lambda **more: load_config("demo", settings | more)
+
+
+def test_files_are_read_only_to_build_pools_and_give_the_same_assets_unread(on_files):
+    resolved = ResolvedConfig(on_files())
+    wanted = RunAssets(resolved, resolved.components.task.read_corpus())
+    with patch.object(reading, "read_source", wraps=reading.read_source) as read:
+        for _ in range(2):
+            found = assets_of(on_files())
+            assert read.call_count == 2
+            assert (found.pools, found.warnings) == (wanted.pools, wanted.warnings)
+            assert found.input_fingerprints == wanted.input_fingerprints
+        assets_of(on_files(**{"model.max_input_tokens": 30}))
+        assert read.call_count == 4
+
+
+def test_a_known_file_that_changes_is_noticed(on_files, tmp_path):
+    before, file = assets_of(on_files()), tmp_path / "ood.jsonl"
+    unread = read_corpus(on_files())
+    file.write_text(file.read_text().replace("?", "!"))
+    with pytest.raises(InputError, match="changed while it was being read"):
+        list(unread["ood"]["ood"])
+    after = assets_of(on_files())
+    assert after.pools != before.pools and after.input_fingerprints != before.input_fingerprints
+    file.write_text("{")
+    with pytest.raises(InputError, match="malformed"):
+        read_corpus(on_files())
 
 
 def test_the_cache_is_bounded_and_a_damaged_file_is_replaced(pools, tmp_path):
