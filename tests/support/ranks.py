@@ -127,7 +127,8 @@ def main(models, out, rank):
         grace.learner.tokens,
         grace.responders()[0].state(),
     )
-    results["memory"] = train(scenarios.RESPONDING["memory"], t5).responders()[0].state()
+    (lookup,) = train(scenarios.RESPONDING["memory"], t5).responders()
+    results["memory"] = {"entries": dict(lookup.entries), "threshold": lookup.threshold}
     moved = move_between_stages(t5, out)
     results["moved"] = weights_of(moved)
     results["correct"] = moved.learner.correct(scenarios.upstream(t5)[:7])
