@@ -15,7 +15,7 @@ from sim.resolve.components import Components, blaming_input
 from sim.resolve.load import parts_of, triggers_of
 from sim.results.storage.fisher_file import FISHER_OPTION, read_label
 from sim.tasks.base import Task
-from sim.tasks.qa.task import QA
+from sim.tasks.builtin import TASKS
 from sim.tasks.reading import sources_of
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class ResolvedConfig:
             )
         with blaming_input(self.classes):
             # Only this task's pools are cached, and only without a log.
-            if type(task) is QA and not self.config.stream.log:
+            if type(task) is TASKS["qa"] and not self.config.stream.log:
                 sources = [source for _, source in sources_of(task)]
                 return cached_corpus(self.config.data, sources, task.read_corpus)
             return task.read_corpus()
