@@ -26,7 +26,7 @@ PEERS = (
     "ml_dtypes",
     "onnxruntime==1.32.0",
     "safetensors",
-    "tokenizers",
+    "tokenizers==0.23.3",
     "uvicorn[standard]",
 )
 HERE = Path(__file__).parent

@@ -68,7 +68,9 @@ class Engine:
         unused = torch.optim.Optimizer(self.parameters.values(), {"lr": 0.0})
         deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
         _place(deepspeed, model, dtype, config)
-        self._engine, self._zero, *_ = deepspeed.initialize(model=model, optimizer=unused, config=config)
+        # It imports its Muon optimiser, whose `torch.compile` would import all of Inductor, for two seconds.
+        with patching.environment({"TORCHDYNAMO_DISABLE": "1"}):
+            self._engine, self._zero, *_ = deepspeed.initialize(model=model, optimizer=unused, config=config)
         self.model: nn.Module = self._engine.module
         self.rank: int = dist.get_rank()
         self.world_size: int = self._engine.dp_world_size

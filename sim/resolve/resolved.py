@@ -10,13 +10,10 @@ from cluster.process.importing import without_collection
 from sim.config.schema import Config
 from sim.core.errors import InputError
 from sim.core.hashing import digest
-from sim.data.cache import cached_corpus
 from sim.resolve.components import Components, blaming_input
 from sim.resolve.load import parts_of, triggers_of
 from sim.results.storage.fisher_file import FISHER_OPTION, read_label
 from sim.tasks.base import Task
-from sim.tasks.builtin import TASKS
-from sim.tasks.reading import sources_of
 
 if TYPE_CHECKING:
     from sim.results.writer import RunWriter
@@ -67,18 +64,14 @@ class ResolvedConfig:
     @without_collection()
     def read_corpus(self) -> Any:
         """Read the run's data. That needs no model, so a bad file shows at once."""
-        name, task = self.config.model.name, self.components.task
+        name = self.config.model.name
         if name == self.config.pretrain.base:
             raise InputError(
                 f"model.name={name} has not been trained on the upstream data, so it has nothing to forget. "
                 "Make f_0 with `evolvesim pretrain` and this config, and give its folder as model.name."
             )
         with blaming_input(self.classes):
-            # Only this task's pools are cached, and only without a log.
-            if type(task) is TASKS["qa"] and not self.config.stream.log:
-                sources = [source for _, source in sources_of(task)]
-                return cached_corpus(self.config.data, sources, task.read_corpus)
-            return task.read_corpus()
+            return self.components.task.read_corpus()
 
     def writer(self, directory: Path, started: float) -> "RunWriter":
         """Return the writer of this run's directory."""

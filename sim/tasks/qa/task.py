@@ -12,7 +12,7 @@ from sim.config.schema import DEMO_MODEL
 from sim.core.errors import InputError
 from sim.core.hashing import digest
 from sim.core.samples import Sample
-from sim.data.cache import cached_pools
+from sim.data.cache import cached_corpus, cached_pools
 from sim.data.logs.chats import last_user_turn
 from sim.data.pools import Pools
 from sim.data.rows import Columns, Rows
@@ -101,7 +101,10 @@ class QA(WritingTask):
                 return generated.records(source.removeprefix(GENERATED))
             return reading.read_source(self, source)
 
-        return reading.read_corpus(self, read)
+        if self.config.stream.log or type(self) is not QA:  # As in `build_pools`.
+            return reading.read_corpus(self, read)
+        sources = [source for _, source in reading.sources_of(self)]
+        return cached_corpus(self.config.data, sources, lambda: reading.read_corpus(self, read))
 
     def group(self, sample: Sample) -> str:
         """Keep the questions on one context together, and those without a context by themselves."""
