@@ -14,6 +14,8 @@ from fastapi import FastAPI
 from tokenizers import Tokenizer
 
 LABELS, WIDTH = 150, 384
+BATCH = 8
+"""Waiting texts go in batches of like length. In one batch, their padding would halve the speed."""
 session, tokenizer = onnxruntime.InferenceSession(sys.argv[1]), Tokenizer.from_file(sys.argv[2])
 tokenizer.enable_padding()
 head = np.random.default_rng(0).normal(size=(WIDTH, LABELS)).astype(np.float32)
@@ -32,9 +34,11 @@ async def answer_batches():
         batch = [await queue.get()]
         while not queue.empty():
             batch.append(queue.get_nowait())
-        labels = await asyncio.to_thread(classify, [text for text, _ in batch])
-        for (_, future), label in zip(batch, labels, strict=True):
-            future.set_result(label)
+        batch.sort(key=lambda request: len(request[0]))
+        for start in range(0, len(batch), BATCH):
+            texts, futures = zip(*batch[start : start + BATCH], strict=True)
+            for future, label in zip(futures, await asyncio.to_thread(classify, list(texts)), strict=True):
+                future.set_result(label)
 
 
 @asynccontextmanager

@@ -78,7 +78,7 @@ def on_files(models, tmp_path, monkeypatch):
 
 def test_files_are_read_only_to_build_pools_and_give_the_same_assets_unread(on_files):
     resolved = ResolvedConfig(on_files())
-    wanted = RunAssets(resolved, resolved.components.task.read_corpus())
+    wanted = RunAssets(resolved, reading.read_corpus(resolved.components.task))
     with patch.object(reading, "read_source", wraps=reading.read_source) as read:
         for _ in range(2):
             found = assets_of(on_files())

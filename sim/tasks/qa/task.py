@@ -95,7 +95,7 @@ class QA(WritingTask):
     def read(self, rows: Rows, origin: str) -> Sequence[Sample]:
         return to_records(rows, origin, self.config.data.columns)
 
-    def read_corpus(self) -> Corpus:
+    def read_corpus(self) -> Mapping[str, Mapping[str, Sequence[Sample]]]:
         def read(role: str, source: Source) -> Sequence[Sample]:
             if isinstance(source, str) and source.startswith(GENERATED):
                 return generated.records(source.removeprefix(GENERATED))
