@@ -167,5 +167,6 @@ def print_table(folder, count, on_gpu, data, tokenizer):
             print(f"{name}, against {against}: not measured. {str(error)[:300]}", flush=True)
         else:
             table.append((name, against, seconds, their_seconds, their_seconds / seconds, peak, their_peak))
+            print(f"  {name}: {seconds:.3f} s, and {their_seconds:.3f} s for {against}", flush=True)
     header = ["", "Against", "Seconds", "Its seconds", "Times as fast", "Peak GiB", "Its peak"]
     print(tabulate(table, header, "github", floatfmt=("", "", ".3f", ".3f", ".2f", ".1f", ".1f")))
