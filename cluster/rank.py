@@ -199,9 +199,10 @@ class Rank:
         tensors = self._message(start, LENT_BYTES if self._on_gpu else MESSAGE_BYTES)
         return {name: self._lend(whole) for name, whole in tensors.items()}
 
-    def lend_number(self) -> Loan:
-        """Lend any number, so that the server can find out whether it is able to borrow."""
-        return self._lend(torch.zeros(1, device=self.trainer.learner.device))
+    def lend_number(self) -> Loan | None:
+        """Lend any number from rank 0, so that the server can find out whether it is able to borrow."""
+        learner = self.trainer.learner
+        return None if learner.rank else self._lend(torch.zeros(1, device=learner.device))
 
     def weight_shift(self) -> list[dict[str, Any]]:
         """Return how far each trainable tensor now is from f_0's."""

@@ -1,6 +1,7 @@
 """Beginning a run on trainer ranks that are already there, and fetching its weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +12,8 @@ from cluster.rank import EngineFacts, Fishers, Rank
 from cluster.shipping import Stored
 from cluster.training.snapshot import Snapshot
 from cluster.training.trainer import TrainerSpec
+
+T = TypeVar("T")
 
 
 def start_training(
@@ -30,21 +33,22 @@ def start_training(
 
 def trained_weights(ranks: Handle[Rank]) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each trainable tensor with its name. They travel a few at a time, and frozen ones not at all."""
-    received = 0
-    while message := ranks.call(Rank.weights, received):
-        received += len(message)
-        yield from message.items()
+    return _in_messages(ranks, Rank.weights)
 
 
 def borrowed_weights(ranks: Handle[Rank]) -> Iterator[tuple[str, np.ndarray | Tensor]]:
     """Do as `trained_weights`, for the server. On a GPU, the tensors stay there. Copy each one at once."""
     try:
-        ranks.call(Rank.lend_number)()
+        loan = ranks.call(Rank.lend_number)
+        assert loan
+        loan()
     except RuntimeError:  # Some drivers and containers let no two processes share a GPU's memory.
-        yield from trained_weights(ranks)
-        return
+        return trained_weights(ranks)
+    return ((name, borrow()) for name, borrow in _in_messages(ranks, Rank.lend_weights))
+
+
+def _in_messages(ranks: Handle[Rank], method: Callable[[Rank, int], dict[str, T]]) -> Iterator[tuple[str, T]]:
     received = 0
-    while message := ranks.call(Rank.lend_weights, received):
+    while message := ranks.call(method, received):
         received += len(message)
-        for name, borrow in message.items():
-            yield name, borrow()
+        yield from message.items()

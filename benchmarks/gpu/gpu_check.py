@@ -19,13 +19,15 @@ import joblib
 import torch
 
 from benchmarks.gpu import speed
-from benchmarks.gpu.large_model import SIZES, write_llama
+from benchmarks.gpu.large_model import SIZES, random_rows, write_llama
 from benchmarks.speed.workloads import SMOLLM
 from cluster.local import local_rank, problem_here
 from cluster.rank import Rank
 from cluster.ranks import start_training, trained_weights
 from cluster.training.engine import import_deepspeed
+from sim.models.causal_batches import PackedBatch
 from sim.models.packing import Packed
+from strategies import Example
 from tests.support import scenarios, tiny
 from tests.support.parity import TOLERANCE, allowed, distance, expected
 from tests.support.ranks import spec_of
@@ -33,7 +35,7 @@ from tests.support.reference import trainable
 
 TOLERANCES = {"fp32": TOLERANCE, "bf16": 0.4}
 """As shares of the distance that training moved the weights."""
-ATTENTION_TOLERANCE = 0.02
+ATTENTION_TOLERANCE, LLAMA_TOLERANCE = 0.02, 0.1
 RESPONDING = {"guarded": scenarios.GUARDED, **scenarios.RESPONDING}
 MOST_PROCESSES = 8
 
@@ -101,6 +103,29 @@ def attention_gap(device, is_causal, shares, window):
     return max(((found - wanted).norm() / wanted.norm()).item() for found, wanted in pairs)
 
 
+def llama_gaps(models, on_gpu):
+    """Return how far bf16 is from fp32 in a Llama whose heads, unlike the others', suit FlashAttention."""
+    folder, found = write_llama("tiny", models / "llama"), {}
+    rows = [
+        Example((*range(30), *row.inputs[: 9 * n]), row.targets, ()) for n, row in enumerate(random_rows(6))
+    ]
+    with local_rank(1, on_gpu) as ranks:
+        for precision in ("fp32", "bf16"):
+            start_training(ranks, speed.finetuning(folder, rows, precision))
+            learner = ranks.call(lambda rank: rank.trainer.learner)
+            gradient, task = learner.gradient(rows), learner.task
+            served = task.pretrained.load_to_serve(learner.device)
+            batch = PackedBatch(served)
+            with task.pretrained.inferring(served):
+                for row, example in enumerate(rows):
+                    batch.waiting.append((row, example.inputs))
+                    batch.advance(dict.fromkeys(batch.rows, 7))
+            found[precision] = gradient._shard, learner.hessian_product(rows, gradient)._shard, batch.logits
+    return [
+        ((ours - exact).norm() / exact.norm()).item() for exact, ours in zip(*found.values(), strict=True)
+    ]
+
+
 def verdicts(models, on_gpu, names):
     """Yield each check's name, what it found, and whether that passes."""
     count, spawn = min(MOST_PROCESSES, max(1, joblib.cpu_count() // 2)), get_context("spawn")
@@ -113,12 +138,15 @@ def verdicts(models, on_gpu, names):
             cpu.submit(responder_states, models, False),
             pool.submit(responder_states, models, on_gpu),
         )
+        of_llama = pool.submit(llama_gaps, models, on_gpu)
         for name, gaps in zip(names, pool.map(partial(gaps_of, models, on_gpu), names), strict=True):
             cells = "  ".join(f"{precision} {gap:.0e}" for precision, gap in gaps)
             yield name, cells, all(gap <= TOLERANCES[precision] for precision, gap in gaps)
         for name, numbers in found.result().items():
             ours, wanted = torch.tensor(numbers), torch.tensor(on_cpu.result()[name])
             yield name, "against the CPU", ours.shape == wanted.shape and ours.allclose(wanted, 1e-2, 1e-2)
+        for name, gap in zip(("gradient", "second derivative", "decoding"), of_llama.result(), strict=True):
+            yield f"a Llama's {name}, against fp32", f"bf16 {gap:.0e}", gap <= LLAMA_TOLERANCE
     kinds = [(False, False, None), *product([True], (False, True), (None, 40))]
     gap = max(attention_gap("cuda" if on_gpu else "cpu", *kind) for kind in kinds)
     yield "attention without padding", f"bf16 {gap:.0e}", gap <= ATTENTION_TOLERANCE

@@ -10,25 +10,33 @@ from tempfile import TemporaryDirectory
 
 import joblib
 
-from benchmarks.speed import commands, episodes, operators, workloads
+from benchmarks.costs.growth import growth
+from benchmarks.deciding.real_logs import decision_on_chats
+from benchmarks.server import peers
+from benchmarks.speed import against_trl, commands, episodes, operators, workloads
+from benchmarks.speed.everyday import everyday
 from benchmarks.speed.ours import on_actors
 from cluster.process.arithmetic import cpu_name
 
 LORA = {"model.lora.rank": 8, "update.lr": 1e-3}
 UPDATES = {"errors": 32, "replayed": 32, "epochs": 2, "updates": 4}
 TABLE = {
-    ("start-up", "local, times a bare import and load"): ("Start to first query, local", -1.5),
-    ("start-up", "on Ray, times a bare import and load"): ("Start to first query, on Ray", -2.5),
-    ("intents", "times as fast as the plain loop"): ("`intents` episode", 3),
-    ("chat", "times as fast as the plain loop"): ("SmolLM2-135M chat episode, all weights", 2.5),
-    ("chat-lora", "times as fast as the plain loop"): ("SmolLM2-135M chat episode, LoRA", 2.5),
-    ("t5", "times as fast as the plain loop"): ("t5-small episode, fp32", 2.5),
-    ("t5", "times as fast with fast=true"): ("t5-small episode, `fast=true`", 5),
+    ("trl", "times as fast as TRL"): ("Chats under `er` against TRL, all weights", 3),
+    ("trl-lora", "times as fast as TRL"): ("Chats under `er` against TRL, LoRA", 3),
     ("avalanche", "finetune, times as fast as Avalanche"): ("`finetune` against Avalanche's Naive", 2),
     ("avalanche", "er, times as fast as Avalanche"): ("`er` against Avalanche's Replay", 2),
     ("avalanche", "ewc, times as fast as Avalanche"): ("`ewc` against Avalanche's EWC", 2),
     ("avalanche", "mir, times as fast as Avalanche"): ("`mir` against Avalanche's MIR", 2),
-    ("comparison", "times as fast as separate runs"): ("4 strategies × 3 seeds, against 12 runs", 1.5),
+    ("intents", "times as fast as the plain loop"): ("An `intents` episode against a plain loop", 3),
+    ("llama.cpp", "1 at a time, times as fast as llama.cpp"): ("SmolLM2 against llama.cpp, 1 client", 1),
+    ("llama.cpp", "32 at a time, times as fast as llama.cpp"): ("SmolLM2 against llama.cpp, 32 clients", 2.5),
+    ("onnx", "1 at a time, times as fast as ONNX Runtime"): ("MiniLM against ONNX Runtime, 1 client", 1),
+    ("onnx", "32 at a time, times as fast as ONNX Runtime"): ("MiniLM against ONNX Runtime, 32 clients", 1.5),
+    ("start-up", "local, times a bare import and load"): ("Start to first query, local", -1.3),
+    ("start-up", "on Ray, times a bare import and load"): ("Start to first query, on Ray", -2.5),
+    ("growth", "memory, times as long for ten times the stream"): ("`memory`, ten times the stream", -11),
+    ("deciding", "minutes"): ("Deciding on 2,000 chats, minutes", -10),
+    ("deciding", "gigabytes"): ("Deciding on 2,000 chats, GB", -6),
 }
 """The title and the aim of each row. A negative aim is an upper limit."""
 
@@ -56,6 +64,14 @@ def parts(data, rounds, scratch):
         "messages": partial(commands.messages, rounds),
         "start-up": partial(commands.start_up, data, rounds),
         "comparison": partial(commands.comparison, data),
+        "everyday": everyday,
+        "growth": growth,
+        "trl": partial(against_trl.on_cpu, data, has_lora=False),
+        "trl-lora": partial(against_trl.on_cpu, data, has_lora=True),
+        "llama.cpp": partial(peers.against_llama_cpp, data, scratch),
+        "onnx": partial(peers.against_onnx_runtime, data, scratch),
+        "routes": partial(peers.routes, data, scratch),
+        "deciding": partial(decision_on_chats, data, scratch),
         **{
             name: partial(measure, partial(on_actors, workload, scratch))
             for name, (workload, measure) in on_ray.items()
@@ -99,7 +115,7 @@ def main():
         unknown = set(arguments.parts) - set(known)
         if unknown:
             parser.error(f"there is no part {unknown.pop()}")
-        for part in arguments.parts or dict.fromkeys(["messages", *(part for part, _ in TABLE)]):
+        for part in arguments.parts or dict.fromkeys(part for part, _ in TABLE):
             for name, value in known[part]():
                 results[part, name].append(value)
                 print(f"  {part}: {name}: {value:.2f}", file=sys.stderr, flush=True)

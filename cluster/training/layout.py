@@ -81,7 +81,7 @@ class Layout:
 
     def tensor_sums(self, shard: Tensor, factor: Tensor) -> Tensor:
         places = [segment.in_shard for segment in self.segments]
-        # `sum` adds pairwise; `dot` loses digits over millions of elements.
+        # `sum` adds pairwise; `dot` would lose digits over a whole tensor.
         parts = [(shard[place] * factor[place]).sum() for place in places]
         return collectives.all_sum(torch.stack(parts).double())
 

@@ -17,9 +17,14 @@ from sim.models.kv_cache import KeyValueCache
 from sim.models.packing import PASS_TOKENS, Places
 from sim.models.row_attention import on_device
 
+GUESSES = 4
+"""How many tokens are guessed ahead. A pass over so few takes hardly longer than one over a single token."""
+
 
 class PackedBatch:
     """An `OpenBatch` without padding. A row leaves it when it ends.
+
+    A row that is alone guesses that it repeats its own text, and needs no pass for as long as that is right.
 
     Args:
         model: The model.
@@ -33,16 +38,41 @@ class PackedBatch:
         self._cache = KeyValueCache(model.device)
         self.rows: list[int] = []
         self.waiting: deque[tuple[int, Ids]] = deque()
+        self._texts: dict[int, list[int]] = {}
+        self._guessed: list[tuple[int, Tensor]] = []
+        """The next tokens that the only row may get, each with the logits that would follow it."""
 
     def advance(self, tokens: Mapping[int, int]) -> None:
+        self._texts = {row: self._texts[row] for row in tokens}
+        for row, token in tokens.items():
+            self._texts[row].append(token)
+        is_alone = len(tokens) == 1 and not self.waiting
+        if is_alone and self._guessed and self._guessed[0][0] == tokens[self.rows[0]]:
+            _, self.logits = self._guessed.pop(0)
+            self._cache.confirm()
+            return
+
         staying = [place for place, row in enumerate(self.rows) if row in tokens]
         rows = [self.rows[place] for place in self._cache.keep(staying)]
         joining = self._admitted()
+        guesses = self._guesses(self._texts[rows[0]]) if is_alone else []
         inputs, prompts, lasts = self._cache.inputs(
-            [tokens[row] for row in rows], list(joining.values()), shares=not is_editing()
+            [*(tokens[row] for row in rows), *guesses], list(joining.values()), shares=not is_editing()
         )
         self.rows = [*rows, *joining]
-        self.logits, _ = logits_at(self._model, inputs, prompts, lasts)
+        self._texts |= {row: list(prompt) for row, prompt in joining.items()}
+        logits, _ = logits_at(self._model, inputs, prompts, lasts)
+        self.logits = logits[: len(self.rows)]
+        self._guessed = list(zip(guesses, logits[len(self.rows) :, None], strict=True))
+
+    def _guesses(self, text: list[int]) -> list[int]:
+        """Return what followed the text's last few tokens, where it last had those."""
+        count = min(GUESSES, self._model.config.max_position_embeddings - len(text))
+        for size in (3, 2, 1):
+            for end in range(len(text) - 1, size - 1, -1):
+                if text[end - size : end] == text[-size:]:
+                    return text[end : end + max(count, 0)]
+        return []
 
     def _admitted(self) -> dict[int, Ids]:
         """Take as many rows out of the queue as fit in one pass, and in the cache."""

@@ -13,7 +13,6 @@ from typing import Any
 from cluster.process import patching
 from sim.models.base import Request
 from sim.models.decoding import Hypothesis, OpenBatch, decode_steps
-from sim.models.editing import is_editing
 
 _WRITTEN: ContextVar[tuple[Any, Sequence[Hypothesis] | None]] = ContextVar("written", default=(None, ()))
 """A module, and the replies that its loop has written, or None if the loop is yet to be asked."""
@@ -68,10 +67,15 @@ class Decoder:
                 del self._hypotheses[row]
 
 
+def write_at_once() -> None:
+    """Keep the rest of this answer out of the loop, which would lack the hooks that its code may now add."""
+    _WRITTEN.set((None, ()))
+
+
 def written_ahead(module: Any, requests: Sequence[Request]) -> list[Hypothesis] | None:
     """Return the replies that a `Decoder` has written for these requests, or None if it has not."""
     of_loop, written = _WRITTEN.get()
-    if module is not of_loop or is_editing() or not requests:
+    if module is not of_loop or not requests:
         return None
     if written is None:
         raise Deferred(requests)

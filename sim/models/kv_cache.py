@@ -52,17 +52,21 @@ class KeyValueCache:
         """Lay out a pass, whose sequence has the prompts first.
 
         Args:
-            tokens: The next token of each row.
+            tokens: The next token of each row. For an only row, guesses at later ones may follow it. They
+                are stored too, and count once `confirm` is called for each.
             prompts: Those of the rows that join, which come after the others from then on.
             shares: Whether what prompts begin with alike is computed only once.
 
         Returns:
-            The model's arguments, the places of each prompt, and that of each row's last token.
+            The model's arguments, the places of each prompt, and those of `tokens` and each prompt's last.
         """
-        device, positions = self._device, self.lengths
-        self.lengths = [*(position + 1 for position in positions), *map(len, prompts)]
-        self._old_rows, self._longest = len(tokens), max(positions, default=0) + 1
-        self._rows, self._positions = on_device(range(len(tokens)), device), on_device(positions, device)
+        device, self._old_rows = self._device, len(self.lengths)
+        guesses = range(1, len(tokens) - self._old_rows + 1)
+        rows = [*range(self._old_rows), *(0 for _ in guesses)]
+        positions = [*self.lengths, *(self.lengths[0] + ahead for ahead in guesses)]
+        self._kept_tokens, self._longest = max(self.lengths, default=0), max(positions, default=0) + 1
+        self.lengths = [*(length + 1 for length in self.lengths), *map(len, prompts)]
+        self._rows, self._positions = on_device(rows, device), on_device(positions, device)
         self._masks: dict[int | None, Tensor | None] = {}
         self._is_ragged = len(set(positions)) > 1
 
@@ -71,7 +75,7 @@ class KeyValueCache:
         if prompts:
             self._last_prompt, self._last_length = prompts[-1] if shares else (), len(prompts[-1])
             self._sources = on_device(flat(joining.places), device)
-            rows = [row for row, prompt in enumerate(prompts, len(tokens)) for _ in prompt]
+            rows = [row for row, prompt in enumerate(prompts, self._old_rows) for _ in prompt]
             self._targets = (
                 on_device(rows, device),
                 on_device(flat([range(len(ids)) for ids in prompts]), device),
@@ -80,6 +84,10 @@ class KeyValueCache:
         lasts = [*range(start, start + len(tokens)), *(places[-1] for places in joining.places)]
         inputs = model_inputs([*joining.tokens, *tokens], [*joining.positions, *positions], self, device)
         return inputs, joining.places, lasts
+
+    def confirm(self) -> None:
+        """Count the next guess as a token of the only row."""
+        self.lengths[0] += 1
 
     def attend(self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **settings: Any) -> Tensor:
         """Store the pass's keys and values, and return its attention. All are tokens × heads × width."""
@@ -98,6 +106,9 @@ class KeyValueCache:
             states = torch.cat([states, self._of_last_prompt[layer]])
         by_row = states.index_select(0, self._sources)
         rows, positions = self._targets
+        self._layers[layer][self._old_rows : len(self.lengths)] = (
+            0  # No mask would hide an earlier row's NaN.
+        )
         self._layers[layer][rows, :, :, positions] = by_row
         self._of_last_prompt[layer] = by_row[-self._last_length :].clone()
         return self._joining.attend(layer, query, *states.unbind(1), **settings)
@@ -113,7 +124,8 @@ class KeyValueCache:
     ) -> Tensor:
         cached = self._layers[layer]
         cached[self._rows, :, :, self._positions] = states
-        keys, values = cached[: self._old_rows, :, :, : self._longest].unbind(1)
+        by_token = cached[: self._old_rows, :, :, : self._longest].expand(len(query), -1, -1, -1, -1)
+        keys, values = by_token.unbind(1)
         # The heads that share a key stand in the place of its tokens, so that no key is copied for them.
         grouped = query.unflatten(1, (keys.shape[1], -1))
         result = scaled_dot_product_attention(grouped, keys, values, self._mask(window), dropout, scale=scale)
@@ -129,12 +141,12 @@ class KeyValueCache:
 
     def _make_room(self, layer: nn.Module, states: Tensor) -> None:
         old = self._layers.get(layer)
-        rows, tokens = len(self.lengths), max(self.lengths)
+        rows, tokens = len(self.lengths), max(self._longest, *self.lengths)
         if old is not None and rows <= len(old) and tokens <= old.shape[3]:
             return
         _, pair, heads, width = states.shape
         new = states.new_zeros(rows + SPARE_ROWS, pair, heads, tokens + SPARE_TOKENS, width)
         if old is not None:
-            kept = slice(self._old_rows), slice(None), slice(None), slice(self._longest - 1)
+            kept = slice(self._old_rows), slice(None), slice(None), slice(self._kept_tokens)
             new[kept] = old[kept]
         self._layers[layer] = new

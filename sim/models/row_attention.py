@@ -65,7 +65,8 @@ class FlashAttention:
         """Tell whether it can attend to such values."""
         width = value.shape[2]
         fits = value.dtype == torch.bfloat16 and width % 8 == 0 and width <= WIDEST_FLASH_HEAD
-        return fits and value.device.type == "cuda" and _has_flash_kernel()
+        is_allowed = torch.backends.cuda.flash_sdp_enabled()  # A second derivative turns it off.
+        return fits and is_allowed and value.device.type == "cuda" and _has_flash_kernel()
 
     def attend(
         self,

@@ -110,7 +110,7 @@ class Server:
                 Schedule(resolved, most_waiting=MOST_WAITING if resolved.is_live else None),
                 Inbox(one_message_each=not resolved.is_live),
                 new_update=partial(GatedUpdate, gate=gate, survives_divergence=resolved.is_live),
-                publish=self._replica.switch_to,
+                publish=self._answering.switch_to,
             )
         if not spec.first:
             self._replica.cache = dict(spec.known)

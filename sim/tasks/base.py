@@ -42,6 +42,7 @@ from strategies.plugin import Plugin
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from sim.models.continuous import Decoder
     from sim.models.pretrained import Pretrained
 
 CACHED_TOKENS = 2**20
@@ -307,6 +308,10 @@ class Task(Plugin):
         return [
             Answer(text) for text in self.predict(model, [self.prompt_for(query).ids for query in queries])
         ]
+
+    def decoder(self, model: Any, batch_tokens: int) -> Decoder | None:
+        """Return a loop in which a server may write the replies that `answer` asks of `model`, if any."""
+        return None
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
         """Tell whether the model under training answers each row rightly.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from string import Formatter
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from sim.config.schema import Config
 from sim.core.errors import InputError
@@ -12,6 +12,9 @@ from sim.scorers.base import Scorer
 from sim.scorers.judge import PUBLISHED
 from sim.tasks.base import Task
 from strategies import Answer, Example, Query
+
+if TYPE_CHECKING:
+    from sim.models.continuous import Decoder
 
 SHORT_ANSWER = 12
 """The most words in an answer that a model can be expected to give word for word."""
@@ -67,6 +70,9 @@ class WritingTask(Task):
         if margins and self.abstains:
             return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
         return [Answer(text) for text in self.language_model.complete(model, list(map(Request, prompts)))]
+
+    def decoder(self, model: Any, batch_tokens: int) -> "Decoder | None":
+        return self.language_model.decoder(model, batch_tokens)
 
     def correct(self, model: Any, rows: Sequence[Example], lockstep: bool) -> list[bool]:
         requests = [Request(Prompt(row.inputs)) for row in rows]

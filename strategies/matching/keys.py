@@ -15,6 +15,8 @@ if TYPE_CHECKING:  # Checking a config imports this package, and should not wait
     from torch import Tensor
     from usearch.index import Index
 
+FIRST_FILLER = 2**62
+"""A number that no entry has."""
 MOST_RECENT = 1024
 """How many keys may wait outside the index. Adding any to it takes a copy of all of it."""
 
@@ -142,8 +144,10 @@ class Keys(Shared):
             return Keys(self.graph, self.numbers[stays], self.recent[stays])
         index = self.graph.opened()
         index.remove(number)
-        index.add(number, np.ones(index.ndim, np.float32), threads=1)  # It overwrites the freed slot.
-        index.remove(number)
+        # A freed slot keeps its key until another takes it, and earlier removals have left slots too.
+        fillers = FIRST_FILLER + np.arange(index.stats.nodes - len(index))
+        index.add(fillers, np.ones((len(fillers), index.ndim), np.float32), threads=1)
+        index.remove(fillers)
         return Keys(Graph.of(index), self.numbers, self.recent)
 
     def get(self, numbers: Sequence[int]) -> NDArray[Any]:

@@ -126,6 +126,7 @@ def test_a_decoder_has_the_logits_features_and_gradient_of_each_row(generator_of
 @torch.no_grad()
 def test_decoding_has_the_logits_of_a_whole_pass_and_finished_rows_leave(generator_of, monkeypatch, family):
     monkeypatch.setattr(causal_batches, "PASS_TOKENS", 60)
+    monkeypatch.setattr(causal_batches, "GUESSES", 0)
     monkeypatch.setattr(kv_cache, "SPARE_TOKENS", 3)
     generator, prompts = generator_of(family, tie_word_embeddings=False), random_rows(Random(0), 12)
     (model, plain), steps = twins(generator, AutoModelForCausalLM), []
@@ -262,3 +263,40 @@ def test_rows_wait_while_the_cache_is_full(generator_of):
     replies = [decoder.join(Request(Prompt((token,) * 20), max_tokens=1)) for token in range(2, 7)]
     decoder.step()
     assert [len(reply.ids) for reply in replies] == [1, 1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "gpt2"])
+@torch.no_grad()
+def test_a_row_that_repeats_its_text_needs_fewer_passes_for_the_same_logits(
+    generator_of, monkeypatch, family
+):
+    monkeypatch.setattr(kv_cache, "SPARE_TOKENS", 2)
+    text = [5, 6, 7, 8, 9, 10, 11, 5, 6, 7, 8, 9, 10, 11, 5, 6, 12, 13, 5, 6, 12]
+    generator, passes = generator_of(family, max_position_embeddings=len(text)), []
+    model, plain = twins(generator, AutoModelForCausalLM)
+    model.register_forward_hook(lambda *_: passes.append(1))
+    batch = causal_batches.PackedBatch(model)
+    batch.waiting.append((0, text[:7]))
+    found = []
+    for tokens in [{}, *({0: token} for token in text[7:])]:
+        batch.advance(tokens)
+        found.append(batch.logits)
+    torch.testing.assert_close(
+        torch.cat(found), plain(torch.tensor([text])).logits[0, 6:], rtol=1e-4, atol=1e-4
+    )
+    assert len(passes) <= len(found) // 2
+
+
+@torch.no_grad()
+def test_a_row_with_nan_leaves_none_for_the_next_in_its_place(generator_of):
+    generator = generator_of("llama", tie_word_embeddings=False)
+    model, _ = twins(generator, AutoModelForCausalLM)
+    model.get_input_embeddings().weight[39] = torch.nan
+    batch = causal_batches.PackedBatch(model)
+    batch.waiting += [(0, (2,) * 12), (1, (3,) * 12)]
+    batch.advance({})
+    batch.advance({0: 5, 1: 39})
+    batch.waiting.append((2, (4, 4)))
+    batch.advance({0: 5})
+    batch.advance({0: 5, 2: 5})
+    assert batch.rows == [0, 2] and batch.logits.isfinite().all()

@@ -2,11 +2,14 @@
 
 from itertools import pairwise
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from sim.models import row_attention
 from sim.models.packing import Packed
 from sim.models.row_attention import FlashAttention
 
@@ -50,3 +53,11 @@ def test_each_row_attends_as_it_would_alone(monkeypatch, seed, is_flash):
                 keys, values = (part[seen].repeat_interleave(2, dim=1) for part in (key, value))
                 weights = (0.3 * (keys * query[place]).sum(2)).softmax(0)
                 torch.testing.assert_close(found[place], (weights[..., None] * values).sum(0))
+
+
+def test_a_second_derivative_does_without_flash_attention(monkeypatch):
+    monkeypatch.setattr(row_attention, "_has_flash_kernel", lambda: True)
+    value = SimpleNamespace(shape=(9, 2, 64), dtype=torch.bfloat16, device=torch.device("cuda"))
+    assert FlashAttention.suits(value)
+    with sdpa_kernel(SDPBackend.MATH):
+        assert not FlashAttention.suits(value)

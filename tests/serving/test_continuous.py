@@ -1,14 +1,23 @@
 """Requests join and leave a server's decoding between tokens, and get the replies that they would alone."""
 
+import gc
 import json
+import weakref
+from contextlib import nullcontext
 
 import pytest
 
+from cluster.rank import save_responder
 from sim.models.continuous import Decoder
 from sim.runtime.deployment import answering
+from sim.runtime.deployment.answering import Answering
+from sim.runtime.deployment.replica import Replica
 from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, StatusRequest
+from sim.runtime.versions.version import Version
 from strategies import Feedback, Query
+from tests.extending.plugins import Silencer
 from tests.support.service import service
+from tests.support.tiny import task_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 QUESTIONS = {"first": "who is it", "second": "who was there", "third": "why"}
@@ -93,3 +102,34 @@ def test_a_failure_of_the_loop_loses_no_request(start, monkeypatch):
         results["third"] = caller.ask(QUESTIONS["third"])
     assert all(isinstance(result, Completion) for result in results.values())
     assert {key: reply.text for key, reply in results.items()} == texts_alone(start)
+
+
+def test_a_responders_hook_is_there_while_its_replies_are_written(models):
+    task = task_of(models / "gpt2")
+    plain = Version.initial(task, "cpu", 999)
+    hooked = plain.successor((), [save_responder(Silencer())])
+    results = Answering(Replica(hooked), nullcontext).advance(asking("first", "second"))
+    wanted, unhooked = (
+        Replica(version).complete(list(asking("first", "second").values())) for version in (hooked, plain)
+    )
+    assert list(results.values()) == wanted
+    assert wanted[0].text != unhooked[0].text
+
+
+def test_a_release_of_the_same_weights_interrupts_no_reply(start):
+    with start("server", "memory") as caller:
+        corrected = FeedbackRequest(Feedback(caller.ask(QUESTIONS["third"]).id, ("ada",)))
+        caller.service.handle({"feedback": corrected} | asking("first"))
+        while caller.service.live == 0:
+            caller.wait_for_ranks()
+            caller.service.end_episode_if_due()
+        assert [len(caller.service.handle({})) for _ in range(TOKENS - 1)] == [0] * (TOKENS - 2) + [1]
+
+
+def test_the_loop_does_not_keep_an_old_version_alive(models):
+    replica = Replica(Version.initial(task_of(models / "gpt2"), "cpu", 999))
+    serving, old = Answering(replica, nullcontext), weakref.ref(replica.version.module)
+    serving.advance(asking("first"))
+    serving.switch_to(replica.version.twin(replica.version.task))
+    gc.collect()
+    assert old() is None

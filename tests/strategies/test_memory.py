@@ -16,6 +16,7 @@ from cluster.training.snapshot import Snapshot
 from strategies import Answer, Episode, Example, Query
 from strategies.lookup import Lookup
 from strategies.matching import entries
+from strategies.matching.keys import Keys
 from strategies.matching.scale import COMMON
 from strategies.matching.subjects import Vocabulary
 from strategies.memory import Memory
@@ -298,3 +299,16 @@ def test_the_subject_is_the_rarest_run_of_shared_words():
     assert Vocabulary({0: "a b, c", 1: "b c", 2: "c"}).overlap("A c d", 0) == pytest.approx(
         (1 + 1 / 3) / (1 + 1 / 2 + 1 / 3)
     )
+
+
+def test_no_key_of_several_that_are_forgotten_stays_in_the_index(monkeypatch):
+    monkeypatch.setattr("strategies.matching.keys.MOST_RECENT", 10)
+    vectors = torch.randn(60, 16, generator=torch.Generator().manual_seed(0))
+    keys, forgotten = Keys.of(range(60), vectors), [5, 50, 20, 33]
+    for number in forgotten:
+        keys = keys.without(number)
+    saved = keys.graph.content.numpy().tobytes()
+    assert [number for number in range(60) if vectors[number].numpy().tobytes() not in saved] == sorted(
+        forgotten
+    )
+    assert keys.nearest(vectors[7].numpy(), 1, recurs=False).numbers.tolist() == [7]

@@ -9,6 +9,7 @@ from sim.models.continuous import Decoder, Deferred
 from sim.models.decoding import Hypothesis
 from sim.runtime.deployment.replica import Replica
 from sim.runtime.requests import Completion, QueryRequest, Rejection
+from sim.runtime.versions.version import Version
 
 Requests = Mapping[str, QueryRequest]
 Results = dict[str, Completion | Rejection]
@@ -29,11 +30,15 @@ class Answering:
         self._decoder: Decoder | None = None
         self._open: dict[str, tuple[QueryRequest, list[Hypothesis]]] = {}
 
+    def switch_to(self, version: Version) -> None:
+        """Answer with this version from now on. Open requests go on if it has the same weights."""
+        self._replica.switch_to(version)
+        if self._decoder and self._decoder.module is not version.module:
+            self._decoder = None
+
     def advance(self, requests: Requests) -> Results:
         """Take new requests, and return the results of those, new or earlier, that have ended."""
-        version, results = self._replica.version, {}
-        if self._decoder is None or self._decoder.module is not version.module:
-            results = self._start_over()
+        results = {} if self._decoder else self._start_over()
         if self._decoder is None:
             return results | self._whole(requests)
         results |= self._begin(self._decoder, requests)
@@ -49,7 +54,7 @@ class Answering:
     def _start_over(self) -> Results:
         """Take a new loop. The open requests are answered at once, so that no run of releases starves one."""
         version = self._replica.version
-        self._decoder = version.task.language_model.decoder(version.module, version.batch_tokens)
+        self._decoder = version.task.decoder(version.module, version.batch_tokens)
         requests, self._open = {key: request for key, (request, _) in self._open.items()}, {}
         return self._whole(requests)
 

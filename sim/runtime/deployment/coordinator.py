@@ -341,7 +341,9 @@ class Deployment:
         self._newest += 1
         if parent != self._newest - 1:
             self._branches[self._newest] = parent
-        self.go_live(replace(candidate, task=self.live.task, number=self._newest))
+        # In the live module, the replies that are being written can go on.
+        module = self.live.module if candidate.has_weights_of(self.live) else candidate.module
+        self.go_live(replace(candidate, task=self.live.task, module=module, number=self._newest))
         self.inbox.note_learned(learned, self._newest)
         self.log("release", version=self._newest, parent=parent, learned=learned)
 

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import is_
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from cluster.errors import TrainingError
 from cluster.rank import SavedResponder, save_responder
 from sim.core.samples import Sample
+from sim.models.continuous import write_at_once
 from sim.tasks.base import Task
 from strategies import Answer, Example, Query, Responder
 from strategies.encodings import Encodings
@@ -74,6 +76,14 @@ class Version:
             for original in (self.module, self.base_model)
         )
         return replace(self, task=task, module=module, base_model=base_model)
+
+    def has_weights_of(self, other: "Version") -> bool:
+        """Tell whether its module holds the very tensors of the other's, and the same state."""
+        if self.module is other.module:
+            return True
+        state = self.task.language_model.state
+        same_tensors = all(map(is_, self.module.parameters(), other.module.parameters()))
+        return same_tensors and state(self.module) == state(other.module)
 
     @property
     def needs_base_model(self) -> bool:
@@ -142,6 +152,7 @@ class _Stack:
 
     @property
     def module(self) -> nn.Module:
+        write_at_once()
         return self.version.module
 
     @property
@@ -182,9 +193,9 @@ class _Stack:
                 outermost.respond(queries, _Stack(self.version, beneath, margins)), queries, outermost
             )
         task = self.version.task
-        with task.language_model.inferring(self.module):
+        with task.language_model.inferring(self.version.module):
             # In one batch and in order, since a responder's hook may go by the row.
-            return _checked(task.answer(self.module, queries, margins), queries, task)
+            return _checked(task.answer(self.version.module, queries, margins), queries, task)
 
     def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
         from sim.models.probing import (

@@ -59,7 +59,7 @@ def run_server(
     access = Access(address, *Keys.from_environment(), is_resumed=resume)
     with (
         _directory(out, earlier if resume else None) as directory,
-        observer.working_in(directory, cluster.local),
+        observer.working_in(directory, config.cluster.local),
     ):
         make_private(directory)
         # On a cluster, the port may be held by a Serve that this server can join.
