@@ -148,6 +148,8 @@ class Responder:
     def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
         """Answer a batch of queries, asking `model` about as many of them as is useful.
 
+        A server may call it more than once for a query, so it must have no side effects.
+
         Args:
             queries: The batch. The result has one answer for each, in this order.
             model: The version's weights, under the responders that come before this one.

@@ -78,7 +78,7 @@ class ModelConfig(Section):
     abstention: str = "unanswerable"
     """What the model says when a question has no answer."""
     precision: Literal["fp32", "bf16", "auto"] = "fp32"
-    """That of matrix products, and of served and frozen matrices. `auto` is bf16 where that is faster."""
+    """That of the model's arithmetic. The optimiser stays in fp32. `auto` is bf16 where that is faster."""
     train_embeddings: bool = True
     """`false` freezes the embeddings of tokens and positions, and the output layer."""
     train_layers: int | None = Field(None, ge=1)

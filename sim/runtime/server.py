@@ -91,6 +91,7 @@ class Server:
         self._marked: dict[int, tuple[Version, int]] = {}
         self._update: GatedUpdate | None = None
         self._update_task: Task | None = None
+        self._twin: Version | None = None
         if hasattr(self, "_deployment"):  # Or the last run's models would stay beside the new one.
             del self._deployment, self._replica, self._answering
             gc.collect()
@@ -202,6 +203,8 @@ class Server:
             self._update_task = live.task
             self._deployment.go_live(replace(live, task=deepcopy(live.task)))
         self._update = self._deployment.begin_update()
+        # Not in `train`, which another thread may call during a pass. The copy would keep that pass's hooks.
+        self._twin = self._deployment.live.twin(self._update_task) if self._update else None
         if bool(self._update) != self._shares_cores:  # While the ranks rest, answers may have all cores.
             self._shares_cores = bool(self._update)
             prepare_process(threads_of(self._cores, self._shares_cores))
@@ -209,9 +212,8 @@ class Server:
 
     def train(self, ranks: Handle[Rank]) -> None:
         """Make that update on these ranks in a second thread, or go on with it after a failure."""
-        assert self._update and self._update_task, "prepare_update comes first"
-        live = self._deployment.live.twin(self._update_task)
-        self._training = self._thread.submit(self._train, self._update, self._nearest(ranks), live)
+        assert self._update and self._twin, "prepare_update comes first"
+        self._training = self._thread.submit(self._train, self._update, self._nearest(ranks), self._twin)
 
     def is_accepted(self) -> bool | None:
         """Tell whether the ranks keep that update, or return None while it lasts. Raise if it has failed."""

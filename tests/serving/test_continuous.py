@@ -4,6 +4,7 @@ import gc
 import json
 import weakref
 from contextlib import nullcontext
+from threading import current_thread
 
 import pytest
 
@@ -133,3 +134,12 @@ def test_the_loop_does_not_keep_an_old_version_alive(models):
     serving.switch_to(replica.version.twin(replica.version.task))
     gc.collect()
     assert old() is None
+
+
+def test_an_update_copies_the_live_model_only_in_the_thread_that_answers(start, monkeypatch):
+    threads, twin = [], Version.twin
+    monkeypatch.setattr(Version, "twin", lambda *given: threads.append(current_thread()) or twin(*given))
+    with start("server", "memory") as caller:
+        caller.feedback(caller.ask(QUESTIONS["first"]), answer="ada")
+        assert caller.settle() == 1
+    assert threads == [current_thread()]

@@ -251,7 +251,7 @@ def test_on_a_cluster_dead_processes_are_replaced_and_a_killed_server_leaves(run
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_on_ray_a_memory_learns_and_is_restored_without_any_rank(models, tmp_path):
+def test_a_memory_learns_and_is_restored_without_ray(models, tmp_path):
     settings = facts.write_scenario(tmp_path, models / "t5") | {"strategy": "memory", "stream.episodes": 1}
     run = sim.simulate(None, settings, out=tmp_path / "run")
     arguments = [run.path, "--out", tmp_path / "server", "serve.wait_seconds=0", "gate.budget=null"]
@@ -263,5 +263,4 @@ def test_on_ray_a_memory_learns_and_is_restored_without_any_rank(models, tmp_pat
             assert server.says(question) == ("a cat", version)
             assert (server.restore(0)["live"], server.says("who is ada")) == (0, before)
         titles = ["".join(child.cmdline()) for child in psutil.Process(server.process.pid).children(True)]
-        assert any(re.match("ray::(Server|serve-.*:)", title) for title in titles)
-        assert not any("RayRank" in title for title in titles)
+        assert not any("ray" in title for title in titles)
