@@ -68,6 +68,8 @@ class Engine:
         unused = torch.optim.Optimizer(self.parameters.values(), {"lr": 0.0})
         deepspeed.init_distributed(dist_backend="nccl" if on_gpu else "gloo", auto_mpi_discovery=False)
         _place(deepspeed, model, dtype, config)
+        if dtype != torch.float32 and not on_gpu:
+            _cast_inputs_of_norms(model, dtype)
         # It imports its Muon optimiser, whose `torch.compile` would import all of Inductor, for two seconds.
         with patching.environment({"TORCHDYNAMO_DISABLE": "1"}):
             self._engine, self._zero, *_ = deepspeed.initialize(model=model, optimizer=unused, config=config)
@@ -197,6 +199,13 @@ def _place(deepspeed: Any, model: nn.Module, dtype: torch.dtype, config: dict[st
             first = weights
             deepspeed.zero.Init(nn.ParameterList([first]), config_dict_or_path=config)
     model.to(device)
+
+
+def _cast_inputs_of_norms(model: nn.Module, dtype: torch.dtype) -> None:
+    """Give norms their input in `dtype`. A buffer can make it fp32, which a CPU's autocast leaves so."""
+    for layer in model.modules():
+        if isinstance(layer, nn.LayerNorm | nn.GroupNorm):
+            layer.register_forward_pre_hook(lambda _, given: (given[0].to(dtype), *given[1:]))
 
 
 def _config(trainable: int, dtype: torch.dtype, zero_stage: int, on_gpu: bool) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import torch
 
 from benchmarks.gpu import counts
 from benchmarks.gpu.large_model import random_rows, write_llama
+from cluster.training.engine import Engine
 from tests.support import scenarios
 from tests.support.ranks import trainer_of, weights_of
 from tests.support.reference import trainable
@@ -48,6 +49,13 @@ def test_many_passes_in_bf16_are_added_up_in_fp32(models, stage):
     row = scenarios.upstream(task)[:1]
     one = learner.fisher(row)
     assert (learner.fisher(row * 37) - one).norm() < 1e-5 * one.norm()
+
+
+def test_bf16_trains_a_model_whose_positions_are_an_fp32_buffer():
+    model = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.Linear(4, 1))
+    engine = Engine(model, torch.bfloat16, zero_stage=2, on_gpu=False)
+    gradient = engine.gradient([lambda: model(torch.arange(4.0)).sum()])
+    assert engine.layout.whole(gradient, "1.bias").tolist() == [1.0]
 
 
 def test_a_step_leaves_a_strategys_own_gradient_as_it_was(task):
