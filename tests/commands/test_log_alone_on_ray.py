@@ -1,4 +1,4 @@
-"""`--log` as a user types it: on Ray, with a scorer of one's own, and the report in a browser."""
+"""`--log` as a user types it: with a scorer of one's own, and the report in a browser."""
 
 import pytest
 
@@ -25,6 +25,7 @@ def arguments(models, tmp_path_factory):
 
 def test_one_command_leads_to_a_decision_and_a_second_changes_nothing(arguments, visit):
     folder, words = arguments
+    words = [*words, "--strategies", "finetune,er,finetune@lora,er@lora"]  # `memory` would need downloads.
     first = succeeded(evolvesim("compare", *words, "--out", "compared", cwd=folder))
     comparison = sim.load(folder / "compared")
     weights = comparison.ship.path / "model/model.safetensors"
