@@ -13,7 +13,7 @@ def test_it_runs_without_ray_or_datasets(tmp_path):
         (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError('it is not installed')")
     command = "make", "gpu-check", "ARGS=--cpu --size 30M --rows 1 --only er+ip_optim"
     output = succeeded(call(*command, PYTHONPATH=str(tmp_path), HF_HUB_OFFLINE="1"))
-    assert (output.count("against the CPU"), output.count("| a plain loop")) == (3, 3)
+    assert (output.count("against the CPU"), output.count("| a plain loop")) == (3, 4)
     assert "er+ip_optim" in output and "| DeepSpeed's stage 3" in output and "0 failed" in output
 
 
