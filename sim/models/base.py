@@ -4,15 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from cluster.training.passes import by_length
 from sim.config.schema import ModelConfig
 from sim.core.samples import Flaw, Unfinished
 from strategies import Answer, Example, Responder
-
-if TYPE_CHECKING:
-    from sim.models.continuous import Decoder
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -132,8 +129,8 @@ class LanguageModel:
                 texts[reply.index] = Unfinished(reply.text) if reply.finish_reason == "length" else reply.text
         return [texts[index] for index in range(len(requests))]
 
-    def decoder(self, module: Any, batch_tokens: int) -> "Decoder | None":
-        """Return a loop that requests can join between tokens, or None if it answers only whole batches."""
+    def decoder(self, module: Any, batch_tokens: int) -> Any:
+        """Return a `Decoder`, which requests join between tokens, or None if it answers whole batches."""
         return None
 
     def abstention_margins(
