@@ -53,6 +53,14 @@ def until_answered(caller, count):
     return results
 
 
+def release_during_first_reply(caller):
+    corrected = FeedbackRequest(Feedback(caller.ask(QUESTIONS["third"]).id, ("ada",)))
+    caller.service.handle({"feedback": corrected} | asking("first"))
+    while caller.service.live == 0:
+        caller.wait_for_ranks()
+        caller.service.end_episode_if_due()
+
+
 def texts_alone(start):
     with start("alone", "frozen") as caller:
         return {key: caller.ask(question).text for key, question in QUESTIONS.items()}
@@ -82,11 +90,7 @@ def test_a_stored_answer_comes_at_once_while_the_model_writes_the_others(start):
 
 def test_a_reply_that_a_release_interrupts_is_wholly_the_new_versions(start):
     with start("server", "finetune") as caller:
-        corrected = FeedbackRequest(Feedback(caller.ask(QUESTIONS["third"]).id, ("ada",)))
-        caller.service.handle({"feedback": corrected} | asking("first"))
-        while caller.service.live == 0:
-            caller.wait_for_ranks()
-            caller.service.end_episode_if_due()
+        release_during_first_reply(caller)
         reply = until_answered(caller, 1)["first"]
         caller.restore(0)
         caller.restore(1)  # That has emptied the cache of answers.
@@ -119,11 +123,7 @@ def test_a_responders_hook_is_there_while_its_replies_are_written(models):
 
 def test_a_release_of_the_same_weights_interrupts_no_reply(start):
     with start("server", "memory") as caller:
-        corrected = FeedbackRequest(Feedback(caller.ask(QUESTIONS["third"]).id, ("ada",)))
-        caller.service.handle({"feedback": corrected} | asking("first"))
-        while caller.service.live == 0:
-            caller.wait_for_ranks()
-            caller.service.end_episode_if_due()
+        release_during_first_reply(caller)
         assert [len(caller.service.handle({})) for _ in range(TOKENS - 1)] == [0] * (TOKENS - 2) + [1]
 
 
