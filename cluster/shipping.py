@@ -1,9 +1,15 @@
 """Values that travel between Ray's nodes. Importing this does not import Ray."""
 
+import os
 import sys
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+
+def ray_address() -> str | None:
+    """Return the address of the cluster that a command would join, or None if it would start its own."""
+    return os.environ.get("RAY_ADDRESS") or None
 
 
 def running_ray() -> Any:

@@ -1,7 +1,6 @@
 """Reaching Ray: the cluster that is already there, or else a private one that stays on this machine."""
 
 import logging
-import os
 import secrets
 import signal
 import site
@@ -21,6 +20,7 @@ from cluster.errors import CapacityError
 from cluster.local import interface_variables
 from cluster.on_ray.daemons import starting_daemons, stop_daemons
 from cluster.process import patching
+from cluster.shipping import ray_address
 
 PROJECT_ROOT = Path(__file__).resolve().parents[2]
 LOOPBACK_ONLY = {
@@ -31,11 +31,6 @@ LOOPBACK_ONLY = {
     "RAY_PROMETHEUS_HOST": "DISABLED",
     **interface_variables(),
 }
-
-
-def ray_address() -> str | None:
-    """Return the address of the cluster that `connect` would join, or None if it would start its own."""
-    return os.environ.get("RAY_ADDRESS") or None
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """The settings that `--log` takes from the log itself."""
 
-import os
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from math import ceil
 from statistics import median
 
+from cluster.shipping import ray_address
 from sim.config.inheritance import combine
 from sim.config.layers import FOR_LOGS, Layer, Tree, flatten, nest
 from sim.config.schema import DEMO_MODEL, Config
@@ -19,6 +19,7 @@ from sim.resolve.components import blaming_input, task_of, validated
 from sim.tasks.base import Task
 from sim.tasks.builtin import TASKS
 from sim.tasks.reading import read_log
+from sim.tasks.writing import SHORT_ANSWER
 
 INPUT_LIMIT, ANSWER_LIMIT = "model.max_input_tokens", "model.max_answer_tokens"
 LIMITS = {INPUT_LIMIT: (128, 2048), ANSWER_LIMIT: (16, 512)}
@@ -30,7 +31,6 @@ AROUND_INPUT = 64
 MOST_MEASURED = 2000
 JUDGED_IN_AN_EPISODE = 32
 FEWEST_EPISODES = 8
-SHORT_ANSWER_WORDS = 12
 ONLY_THUMBS_DOWN = "has only thumbs down, which give nothing to learn. It needs corrections or thumbs up too"
 
 
@@ -55,7 +55,7 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
     # A run that goes on keeps the defaults that it began with, which are in the layers below.
     kept = flatten(combine(list(takewhile(lambda layer: layer.built_in != FOR_LOGS, layers))))
     log_defaults = {key: kept.get(key, value) for key, value in task.settings_for_log().items()}
-    if given.get("compare.minutes") and os.environ.get("RAY_ADDRESS"):
+    if given.get("compare.minutes") and ray_address():
         log_defaults["compare.at_once"] = None
     with_defaults = []
     for layer in layers:
@@ -125,7 +125,7 @@ def _episode_size(task: Task, samples: Sequence[Sample]) -> int:
 def _epochs(samples: Sequence[Sample]) -> Tree:
     """Return how long an update trains. Only a short answer can be seen to be fixed, by its wording."""
     lengths = [len(sample.answers[0].split()) for sample in samples if sample.answers]
-    if lengths and median(lengths) <= SHORT_ANSWER_WORDS:
+    if lengths and median(lengths) <= SHORT_ANSWER:
         return {"update.epochs": 10, "update.until_fixed": True}
     return {"update.epochs": 3}
 

@@ -1,6 +1,5 @@
 """Where a command's runs take place: on Ray, or with `cluster.local` in this process."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 from cluster.config import ClusterConfig
 from cluster.errors import CapacityError
 from cluster.process.importing import without_collection
-from cluster.shipping import running_ray
+from cluster.shipping import ray_address, running_ray
 from sim.core.errors import InputError, refuse_windows
 from sim.runtime.observer import Observer
 
@@ -25,7 +24,7 @@ def on_cluster(observer: Observer, cluster: ClusterConfig, runs: int = 1) -> Ite
             yield
             return
         with without_collection():  # A local run does without Ray's import.
-            from cluster.on_ray.connection import connect, ray_address
+            from cluster.on_ray.connection import connect
             from cluster.on_ray.devices import gpu_problem
             from cluster.on_ray.placement import grow_for
 
@@ -44,7 +43,7 @@ def without_needless_ray(cluster: ClusterConfig) -> ClusterConfig:
 
     Ray would add its start, a copy of the libraries in each actor, and a hop to each call.
     """
-    has_cluster = os.environ.get("RAY_ADDRESS") or running_ray()
+    has_cluster = ray_address() or running_ray()
     return cluster if has_cluster else cluster.model_copy(update={"local": True, "workers": 1})
 
 

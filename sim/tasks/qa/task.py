@@ -101,7 +101,7 @@ class QA(WritingTask):
                 return generated.records(source.removeprefix(GENERATED))
             return reading.read_source(self, source)
 
-        if self.config.stream.log or type(self) is not QA:  # As in `build_pools`.
+        if not self._is_cached:
             return reading.read_corpus(self, read)
         sources = [source for _, source in reading.sources_of(self)]
         return cached_corpus(self.config.data, sources, lambda: reading.read_corpus(self, read))
@@ -148,13 +148,17 @@ class QA(WritingTask):
     def build_pools(self, corpus: Corpus, log: Sequence[Sample]) -> Pools:
         config = self.config
         build = super().build_pools
-        # A log is private, the demo is quick, and the cache cannot see a subclass's code change.
-        if log or self.base_recipe or type(self) is not QA:
+        if self.base_recipe or not self._is_cached:  # The demo is quick.
             return build(corpus, log)
         keys = {"max_input_tokens", "max_answer_tokens", "prompt", "abstention", "chat_template", "chat_date"}
         limits = config.model.model_dump(mode="json", include=keys)
         rules = config.data.model_dump(include={"split_seed", "split_by", "pool_size"}), config.eval.pool
         return cached_pools((corpus, self.revision, limits, rules), lambda: build(corpus, log))
+
+    @property
+    def _is_cached(self) -> bool:
+        """A log is private, and the cache cannot see a subclass's code change."""
+        return not self.config.stream.log and type(self) is QA
 
     def warnings(self, corpus: Corpus, built: Pools) -> Iterator[str]:
         if self.base_recipe and (

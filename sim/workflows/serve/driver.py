@@ -1,11 +1,11 @@
 """The `serve` workflow, from its arguments to a folder and a config that a server can start with."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from cluster.shipping import ray_address
 from sim.config.layers import Overrides
 from sim.core.errors import InputError
 from sim.core.files import DRAFT, SERVER_INPUTS, SERVER_MODEL, SERVER_STATE, make_private
@@ -63,7 +63,7 @@ def run_server(
     ):
         make_private(directory)
         # On a cluster, the port may be held by a Serve that this server can join.
-        if cluster.local or not os.environ.get("RAY_ADDRESS"):
+        if cluster.local or not ray_address():
             access.free_address()
         observer.stage("Reading the data")
         corpus = None if keeps_inputs(directory) else ResolvedConfig(config).read_corpus()
