@@ -8,7 +8,7 @@ from strategies.loss import Loss
 from strategies.plugin import Options
 from strategies.policy import Kernel, Policy
 from strategies.replay import MemoryOptions, MemoryStrategy, ReplayMemory, Reservoir
-from strategies.responder import Answer, Query, Responder, ServedModel
+from strategies.responder import Answer, Query, Responder, ServedModel, Shot
 from strategies.triggers import Trigger
 from strategies.vector import Vector
 
@@ -33,6 +33,7 @@ __all__ = [
     "Reservoir",
     "Responder",
     "ServedModel",
+    "Shot",
     "Step",
     "Strategy",
     "Trigger",

@@ -110,6 +110,8 @@ class Strategy(Plugin):
     That wins it a tie in a decision. A simulation's last episode then always ends with an update."""
     needs_labels: ClassVar[bool] = False
     """Whether it works only for a classifier."""
+    needs_prompts: ClassVar[bool] = False
+    """Whether it works only for a model that writes text, since its responder adds shots to queries."""
     stores_answers: ClassVar[bool] = True
     """Whether its responder, if it has one, can give an answer that the model cannot write."""
     reads_gradients: bool = True

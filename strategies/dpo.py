@@ -13,6 +13,7 @@ from pydantic import Field
 
 import strategies
 from strategies import Batch, Episode, Example, Loss, Output, Strategy
+from strategies.rejected import rejected_rows
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,16 +34,9 @@ class DPO(Strategy):
     options: Options
 
     def select(self, episode: Episode, rows: Sequence[Example]) -> Sequence[Example]:
-        encoded = [
-            self.learner.encode(feedback.query, feedback.rejected)
-            for feedback in episode.feedback
-            if feedback.query and feedback.rejected is not None
-        ]
-        losers = {row.key: row for row in encoded if row.is_trainable}
+        losers = {row.key: row for row in rejected_rows(self.learner, episode)}
         self.rejected = {
-            row: losers[row.key]
-            for row in [*episode.errors, *episode.successes]
-            if row.key in losers and losers[row.key].targets != row.targets
+            row: losers[row.key] for row in [*episode.errors, *episode.successes] if row.key in losers
         }
         # A pair from a log teaches even if this model's own reply was right.
         return [*rows, *(row for row in episode.successes if row in self.rejected and row not in rows)]

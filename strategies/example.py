@@ -36,7 +36,7 @@ class Example:
     chat: str = field(default="", compare=False, repr=False)
     """A conversation of several turns, as in a `Query`."""
     is_trainable: bool = field(default=True, compare=False, repr=False)
-    """Whether the model can write one of `answers`. If not, `targets` is a corrupted one."""
+    """Whether the model can write one of `answers`. If not, `targets` is corrupted or cut off."""
     uncut: str = field(default="", repr=False)
     """The hash of its text before that was cut, as in a `Query`."""
 

@@ -7,6 +7,8 @@ from strategies.responder import Query
 
 UNSERVED = -1
 """The id of feedback that is about no reply of the deployment, such as a labelled example."""
+LIKED_FROM, DISLIKED_UP_TO = 0.7, 0.4
+"""The scores that count as a thumbs-up and as a thumbs-down. Of five stars, those are 4 or 5, and 1 or 2."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,31 @@ class Feedback:
     """Whether `reply` is right, or None if that is unknown. A sender that has scored the reply may set it."""
     time: float | None = None
     """When the feedback came, in seconds since 1970, if that is known."""
+    score: float | None = None
+    """The user's stars or score, from 0 for the worst to 1 for the best. `correct` follows from it."""
+    comment: str | None = None
+    """What the user wrote about the reply, such as "too long". It is never a right answer."""
 
     @property
     def is_empty(self) -> bool:
         """Whether it says nothing about any reply."""
-        return self.answers is None and self.correct is None and self.rejected is None
+        return self.comment is None and self._gives_no_verdict
+
+    @property
+    def is_only_a_comment(self) -> bool:
+        """Whether it has a comment and nothing else, and so adds to earlier feedback on its reply."""
+        return self.comment is not None and self._gives_no_verdict
+
+    @property
+    def _gives_no_verdict(self) -> bool:
+        return self.answers is None and self.correct is None and self.rejected is None and self.score is None
+
+
+def thumb_of(score: float) -> bool | None:
+    """Return the thumb that a score from 0 to 1 counts as, or None for a middling one."""
+    if round(score, 9) >= LIKED_FROM:
+        return True
+    return False if round(score, 9) <= DISLIKED_UP_TO else None
 
 
 def _is_among(reply: str, answers: Sequence[str]) -> bool:
@@ -77,6 +99,8 @@ def interpret(
         >>> interpret(Feedback(correct=True, reply="Paris")).answers
         ('Paris',)
     """
+    if feedback.correct is None and feedback.score is not None:
+        feedback = replace(feedback, correct=thumb_of(feedback.score))
     seen = feedback.reply if feedback.about is None else feedback.about
     reply, answers, verdict = feedback.reply, feedback.answers, feedback.verdict
     if feedback.is_cut and reply and seen is not None and reply.startswith(seen):

@@ -11,12 +11,10 @@ from pydantic import Field
 
 import strategies
 from strategies import Batch, Episode, Example, Loss, Output, Strategy
+from strategies.divergence import divergence, top_tokens
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-IMPOSSIBLE = -1e9
-"""The logit of a token that is left out. It is finite, so that an empty rest has a gradient of 0."""
 
 
 class LwF(Strategy):
@@ -43,7 +41,8 @@ class LwF(Strategy):
         drawn = self.rng.sample(episode.successes, min(size, len(episode.successes)))
         drawn += self.rng.sample(self.upstream, min(size, len(self.upstream)))
         rows = [row for row in drawn if row.inputs not in corrected][:size] if corrected else []
-        self.teacher = dict(zip(rows, self.learner.measure(rows, self.top_tokens), strict=True))
+        found = self.learner.measure(rows, lambda output: top_tokens(output.logits, self.options.top_k))
+        self.teacher = dict(zip(rows, found, strict=True))
 
     def added_losses(self, batch: Batch) -> list[Loss]:
         rows = batch.share(list(self.teacher))
@@ -54,21 +53,7 @@ class LwF(Strategy):
 
     def divergence(self, row: Example, output: Output) -> Tensor:
         """Return the KL from the last version's outputs, summed over the row's target tokens."""
-        tokens, before = (stored.to(output.logits.device) for stored in self.teacher[row])
-        return (before.exp() * (before - log_probabilities(output.logits, tokens))).sum()
+        return divergence(self.teacher[row], output.logits)
 
     def after_update(self, episode: Episode) -> None:
         self.teacher = {}
-
-    def top_tokens(self, output: Output) -> tuple[Tensor, Tensor]:
-        """Return the `top_k` tokens at each position, and the `log_probabilities` of those, on the CPU."""
-        tokens = output.logits.topk(min(self.options.top_k, output.logits.shape[1])).indices
-        return tokens.cpu(), log_probabilities(output.logits, tokens).cpu()
-
-
-def log_probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
-    """Return log p at each position: of each of `tokens`, and then of all the others together."""
-    import torch
-
-    rest = logits.float().scatter(1, tokens, IMPOSSIBLE).logsumexp(1, keepdim=True)
-    return torch.cat([logits.float().gather(1, tokens), rest], dim=1).log_softmax(1)

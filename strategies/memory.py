@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 import strategies
 from strategies import Episode, Example, Strategy
 from strategies.lookup import Lookup, are_current
 from strategies.matching.entries import Entries
+from strategies.matching.names import ENCODER, ModelName
 from strategies.matching.sameness import VERIFIER
 
 if TYPE_CHECKING:
@@ -25,11 +25,6 @@ if TYPE_CHECKING:
 UNCALIBRATED = 0.8
 """The lowest threshold where there are too few calibration questions to show a loss of `budget` points."""
 ROUNDING = 1e-4
-
-
-def _located(name: str) -> str:
-    path = Path(name).expanduser()
-    return str(path.absolute()) if path.is_dir() else name
 
 
 class Memory(Strategy):
@@ -41,13 +36,11 @@ class Memory(Strategy):
     trains_weights = False
 
     class Options(strategies.Options):
-        encoder: Annotated[str, Field(min_length=1), AfterValidator(_located)] | None = (
-            "sentence-transformers/all-MiniLM-L6-v2"
-        )
+        encoder: ModelName | None = ENCODER
         """The sentence encoder: a hub name, or a folder on every node; null for the model's own features."""
         verify: bool = True
         """Give a stored answer only to a question that asks the same; `false` gives it to any near one."""
-        verifier: Annotated[str, Field(min_length=1), AfterValidator(_located)] = VERIFIER
+        verifier: ModelName = VERIFIER
         """The entailment model that `verify` asks, if there is an `encoder`: a hub name, or such a folder."""
         budget: float = Field(1.0, gt=0, le=100)
         """The percentage of the calibration questions that may get a wrong answer from the memory."""

@@ -8,12 +8,14 @@ from strategies.derpp import DERpp
 from strategies.dpo import DPO
 from strategies.er import ER
 from strategies.ewc import EWC
+from strategies.few_shot import FewShot
 from strategies.finetune import Finetune
 from strategies.frozen import Frozen
 from strategies.grace import Grace
 from strategies.guarded import Guarded
 from strategies.ip_optim import InnerProductOptimisation
 from strategies.ip_reg import InnerProductRegularisation
+from strategies.kto import KTO
 from strategies.l2 import L2
 from strategies.loading import find_plugin, located
 from strategies.lwf import LwF
@@ -24,6 +26,7 @@ from strategies.offline import Offline
 from strategies.refit import Refit
 from strategies.retrain import Retrain
 from strategies.triggers import Drift, ErrorRate, Errors, Every, Growth, Trigger
+from strategies.unlikelihood import Unlikelihood
 
 ENTRY_POINT_GROUP = "evolvesim.strategies"
 BUILT_IN: dict[str, type[Strategy]] = {
@@ -45,7 +48,10 @@ BUILT_IN: dict[str, type[Strategy]] = {
         LwF,
         Merge,
         DPO,
+        KTO,
+        Unlikelihood,
         Memory,
+        FewShot,
         Grace,
         Guarded,
     )

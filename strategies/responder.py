@@ -18,6 +18,23 @@ Edit = Callable[["Tensor", "Tensor"], tuple["Tensor", "Tensor"]]
 
 
 @dataclass(frozen=True)
+class Shot:
+    """An earlier query that a responder shows the model before the present one.
+
+    Args:
+        question: What was asked.
+        context: The text that it was asked about, if any.
+        answer: The reply to show as an example, or None to show only the comment.
+        comment: What a user wrote about a reply to it. The model gets it as a quotation.
+    """
+
+    question: str
+    context: str = ""
+    answer: str | None = None
+    comment: str = ""
+
+
+@dataclass(frozen=True)
 class Query:
     """What a user asks. It holds no label.
 
@@ -26,6 +43,7 @@ class Query:
         context: A text to answer from. In a conversation, it is a transcript of the other turns.
         chat: A conversation of several turns as JSON, which keeps it hashable. `messages` gives the turns.
         uncut: If the task has cut it to fit the model, a hash that stands for the whole of what was cut.
+        shots: Examples that a responder has added. A task whose model writes text puts them in the prompt.
 
     Example:
         >>> Query("Capital of Peru?").messages
@@ -36,6 +54,12 @@ class Query:
     context: str = ""
     chat: str = ""
     uncut: str = field(default="", repr=False)  # Stored fingerprints hash a query's `repr`.
+    shots: tuple[Shot, ...] = field(default=(), repr=False)
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """What the user sent, by the names of the fields. Samples and examples have the same."""
+        return {"question": self.question, "context": self.context, "chat": self.chat, "uncut": self.uncut}
 
     @property
     def messages(self) -> list[dict[str, Any]]:
@@ -59,12 +83,14 @@ class Answer:
         margin: How near the model came to abstaining, if that was asked for. It is above 0 for an abstention.
         other: With a margin, the best answer that is not the abstention.
         loss: −log p of the text that the query offers, in a task whose queries offer one.
+        added_tokens: How many tokens the query's shots added to its prompt.
     """
 
     text: str
     margin: float | None = None
     other: str = ""
     loss: float | None = None
+    added_tokens: int = 0
 
 
 class ServedModel(Protocol):
@@ -104,6 +130,9 @@ class ServedModel(Protocol):
 
     def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
         """Return what `Learner.entailment` does."""
+
+    def prompt_tokens(self, query: Query) -> int:
+        """Return the length of a query's prompt, with its shots. Without a tokenizer, it is an estimate."""
 
     def reads_whole(self, query: Query) -> bool:
         """Tell whether all of a query reaches the model. If not, others may have the same token ids."""

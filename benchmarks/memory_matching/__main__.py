@@ -118,7 +118,7 @@ def lookups(probes: Probes, answers: dict[Query, str], options: dict) -> Iterato
     checks = [Example((), (), ("",), question=text) for text in probes.calibration]
     memory = Memory(Memory.Options(**options), Models(), [], checks)
     memory.start()
-    rows = [Example((), (), (answers[query],), **vars(query)) for query in probes.stored]
+    rows = [Example((), (), (answers[query],), **query.asked) for query in probes.stored]
     memory.after_update(Episode(1, rows, []))
     lookup = memory.lookup if checks else replace(memory.lookup, threshold=memory.options.least_similarity)
     yield "exact", replace(lookup, threshold=2.0)

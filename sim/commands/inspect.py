@@ -28,7 +28,7 @@ def execute(arguments: Namespace, terminal: Terminal) -> int:
     with terminal.showing_progress():
         found = inspect_log(log, terminal.progress)
     if found.layouts:
-        for line in (*_contents(log, found), *_feedback(found), *_repeats(found)):
+        for line in (*_contents(log, found), *_feedback(found), *log.findings, *_repeats(found)):
             terminal.note(line)
     terminal.note(f"Skipped: {sum(map(len, log.skipped.values())) or 'nothing'}")
     for reason, places in log.skipped.items():
@@ -77,6 +77,8 @@ def _feedback(found: Inspection) -> Iterator[str]:
     yield "Feedback:"
     for kind, meaning in MEANINGS.items():
         yield f"  {found.feedback[kind]:>9,} {found.feedback[kind] / found.feedback.total():>6.1%}  {meaning}"
+    if found.comments:
+        yield f"  {counted(found.comments, 'query has', 'queries have')} a comment."
     if found.late:
         yield f"  Of these, {found.late:,} came later, at a time of their own."
 

@@ -79,7 +79,17 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         "settings",
         nargs="*",
         metavar="key=value",
-        help="data.columns.FIELD, data.layout, data.day_first, data.encoding, stream.feedback",
+        help="data.columns.FIELD, any other key of `data` that says how a log is read, or stream.feedback",
+    )
+
+    review = add(
+        "review", "Write a sheet of a log's queries that are most worth labelling.", configured=False
+    )
+    review.add_argument("--log", required=True, metavar="FILE", help="a file, a folder or a glob in quotes")
+    review.add_argument("--count", type=int, default=200, metavar="N", help="default: 200")
+    review.add_argument("--out", required=True, metavar="SHEET", help="a new .xlsx or .csv file")
+    review.add_argument(
+        "settings", nargs="*", metavar="key=value", help="as for inspect, or model.name, a sentence encoder"
     )
 
     for name, purpose in {

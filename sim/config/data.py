@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, FiniteFloat, Tag, TypeAdapter
 
 from cluster.config import Section
 from strategies.loading import located
@@ -57,7 +57,9 @@ class ColumnsConfig(Section):
     reply: ColumnName | None = None
     """The column of the replies that were served."""
     rating: ColumnName | None = None
-    """The column of thumbs on those replies."""
+    """The column of thumbs, stars or scores for those replies."""
+    comment: ColumnName | None = None
+    """The column of what users wrote about those replies."""
     kind: ColumnName | None = None
     """The column that says which kind a query is of."""
 
@@ -75,6 +77,12 @@ def _known_encoding(name: str) -> str:
             "Python knows no such encoding of text. Common ones are cp1252 and utf-16"
         ) from error
     return name
+
+
+def _has_two_ends(scale: tuple[float, float]) -> tuple[float, float]:
+    if scale[0] == scale[1]:
+        raise ValueError("the worst and the best rating must differ")
+    return scale
 
 
 def _located_class(reference: str) -> str:
@@ -171,6 +179,8 @@ class DataKeys(Section):
     """Your own layout of rows, as `my_file.py:MyLayout`. It is tried before the built-in ones."""
     encoding: Encoding | None = None
     """The encoding of your text files, such as `cp1252` or `utf-16`; null for UTF-8."""
+    rating_scale: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_has_two_ends)] | None = None
+    """A log's worst and best rating, as `[0, 10]`; null for thumbs, or 1 to 5, 1 to 10 or 0 to 1."""
     day_first: bool | None = None
     """Whether a log's 03/04/2026 is in April; null lets its other dates decide."""
 

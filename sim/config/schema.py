@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -31,7 +33,7 @@ WORKFLOW_SECTIONS = ("by_strategy", "compare", "sweep", "fisher", "serve")
 """The sections that a run itself does not read. Its own entry of `by_strategy` is in its other keys."""
 COMMAND_SECTIONS = ("pretrain", *WORKFLOW_SECTIONS)
 """The sections that change no run, except through its f_0, which has a fingerprint."""
-MACHINE_SECTIONS = ("cluster", "checkpoint")
+MACHINE_SECTIONS = ("cluster", "checkpoint", "requests")
 """The sections that say how a run is carried out, and not what it computes."""
 
 
@@ -39,6 +41,21 @@ def located_model(name: str) -> str:
     """Return a model's name, made absolute if it is that of a folder."""
     is_folder = name.startswith(("/", ".", "~")) or (name != DEMO_MODEL and Path(name).is_dir())
     return absolute(name) if is_folder else name
+
+
+def located_unless_remote(name: str, info: ValidationInfo) -> str:
+    """Do as `located_model`, unless an `endpoint` stands before the name in its section."""
+    return name if info.data.get("endpoint") else located_model(name)
+
+
+def _checked_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it must be a server's base URL, such as http://127.0.0.1:8080/v1")
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
+Url = Annotated[str, AfterValidator(_checked_url)]
 
 
 class LoraConfig(Section):
@@ -55,8 +72,10 @@ class LoraConfig(Section):
 class ModelConfig(Section):
     """The `model` section: the model as deployed, its limits and its prompt."""
 
-    name: Annotated[str, Field(min_length=1), AfterValidator(located_model)]
-    """The model as deployed: a hub name, a folder, or `demo` for a tiny one that is trained on the spot."""
+    endpoint: Url | None = None
+    """The base URL of an OpenAI-compatible server that runs the model. Its key is in `OPENAI_API_KEY`."""
+    name: Annotated[str, Field(min_length=1), AfterValidator(located_unless_remote)]
+    """The model as deployed: a hub name, a folder, its name at the `endpoint`, or `demo` for a tiny one."""
     revision: Revision | None = None
     """The branch, tag or commit of a model on the hub; null for its main branch."""
     trust_remote_code: bool = False
@@ -140,14 +159,20 @@ class StreamConfig(Section):
 
 
 class FeedbackConfig(Section):
-    """The `feedback` section: how often, how late and how reliably feedback comes."""
+    """The `feedback` section: what feedback simulated users give, and how often, late and reliably."""
 
     share: float = Field(1.0, ge=0, le=1)
     """The chance that a query gets feedback, whether its answer was right or wrong."""
     delay: int = Field(0, ge=0)
     """Episodes that pass before feedback arrives."""
     wrong: float = Field(0.0, ge=0, le=1)
-    """The chance that a query's label is that of another query."""
+    """The chance that feedback is mistaken: its label is that of another query, or its thumb is turned."""
+    corrections: float = Field(1.0, ge=0, le=1)
+    """The chance that feedback gives the right answer. The rest is only a thumbs-up or a thumbs-down."""
+    stars: bool = False
+    """Give one to five stars in place of a thumb: five if right, else by the words shared with the answer."""
+    comments: float = Field(0.0, ge=0, le=1)
+    """The chance that feedback on a wrong reply has a comment: `too long`, `too short` or `wrong`."""
 
 
 class GateConfig(Section):
@@ -179,6 +204,19 @@ class CheckpointConfig(Section):
     """How often a run or a sweep's trial replaces its actors after one has died."""
 
 
+class RequestsConfig(Section):
+    """The `requests` section: how `model.endpoint`, and that of `scorer=llm`, are asked."""
+
+    limit: int | None = Field(None, ge=0)
+    """The most requests for one folder of results, over all attempts; null for no limit."""
+    at_once: int = Field(8, ge=1, le=1024)
+    """The most requests that one process has under way."""
+    retries: int = Field(6, ge=0, le=100)
+    """How often a request is sent again after a timeout, a rate limit or a server's error."""
+    timeout: float = Field(300.0, gt=0)
+    """The seconds to wait for one reply."""
+
+
 class EvalConfig(Section):
     """The `eval` section: the test sets, and how often they are asked."""
 
@@ -192,6 +230,8 @@ class EvalConfig(Section):
     """Also measure how near the first and the last version come to abstaining, for the frontier."""
     pool: Literal["test", "validation"] = "test"
     """`validation` uses other held-out sets and another stream: choose settings there."""
+    kl_size: int = Field(16, ge=0)
+    """The held-out queries on which each version's KL from the first is measured; 0 for none."""
     min_ukr: float = Field(0.0, ge=0, le=100)
     """Refuse a model with a lower accuracy on the upstream test set, since it has not learned that data."""
 
@@ -341,6 +381,7 @@ class FixedKeys(Section):
     eval: EvalConfig = EvalConfig()
     cluster: ClusterConfig = ClusterConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    requests: RequestsConfig = RequestsConfig()
     pretrain: PretrainConfig = PretrainConfig()
     compare: CompareConfig = CompareConfig()
     sweep: SweepConfig = SweepConfig()

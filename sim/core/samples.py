@@ -67,6 +67,12 @@ class Sample:
     """A reply that is known to be wrong."""
     logged: str | None = field(default=None, repr=False)  # Stored fingerprints hash a sample's `repr`.
     """The reply that the deployed system gave, if a log records one. A training example has none."""
+    score: float | None = field(default=None, repr=False)
+    """The stars or the score that the logged reply got, from 0 to 1."""
+    comment: str | None = field(default=None, repr=False)
+    """What a user wrote about the logged reply."""
+    is_audited: bool = field(default=False, repr=False)
+    """Whether it is in the random part of a review sheet, so that its feedback is a fair sample."""
     is_agreement: bool = False
     """Whether nobody judged it, so that f_0's own answer stands in for the right one."""
     history: tuple[tuple[float | None, tuple[str, ...]], ...] = ()
@@ -96,7 +102,7 @@ class Sample:
     @property
     def texts(self) -> tuple[str, ...]:
         """Every text in it."""
-        return self.question, self.context, self.chat, self.rejected or "", *self.answers
+        return self.question, self.context, self.chat, self.rejected or "", self.comment or "", *self.answers
 
     def with_feedback(self, feedback: Feedback, **changes: Any) -> Self:
         """Return a copy with the right answers and the rejected reply that some feedback establishes.
@@ -113,7 +119,13 @@ class Sample:
             name: getattr(self, name) for name in ("id", "kind", "source", "question", "context", "answers")
         }
         rejected = None if self.judged else self.rejected
-        rare = {"untrainable": self.flaw, "rejected": rejected, "agreement": self.is_agreement}
+        rare = {
+            "untrainable": self.flaw,
+            "rejected": rejected,
+            "agreement": self.is_agreement,
+            "comment": self.comment,
+            "audited": self.is_audited,
+        }
         return row | {name: value for name, value in rare.items() if value}
 
 
@@ -123,6 +135,8 @@ def labels_in(feedback: Feedback) -> dict[str, Any]:
         "answers": feedback.answers or (),
         "judged": feedback.answers is not None,
         "rejected": feedback.rejected,
+        "score": feedback.score,
+        "comment": feedback.comment,
     }
 
 
@@ -162,6 +176,8 @@ class Outcome:
         columns: dict[str, Any] = {"prediction": self.answer.text, "correct": self.correct}
         if self.answer.loss is not None:
             columns["loss"] = self.answer.loss
+        if self.answer.added_tokens:
+            columns["added_tokens"] = self.answer.added_tokens
         if self.is_stale:
             columns["stale"] = True
         return columns

@@ -82,6 +82,12 @@ class Pools:
         """The samples of the test sets, the memory and the calibration pool."""
         return [*chain(*self.held_out.values(), self.memory, self.calibration)]
 
+    def new_traffic(self, count: int) -> list[Sample]:
+        """Return held-out samples of the kinds that the stream brings, or else of the calibration pool."""
+        new = [sample for sample in interleave(self.held_out) if sample.kind != "upstream"]
+        usable = (sample for sample in (*new, *self.calibration) if sample.judged and not sample.flaw)
+        return list(islice(usable, count))
+
     def without_upstream_tests(self) -> "Pools":
         """Return the pools with the upstream test samples as spare ones, but for a published test split."""
         tested = self.held_out.get("ukr", ())

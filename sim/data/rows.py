@@ -19,8 +19,6 @@ Skip = Callable[[str, str], None]
 MOST_CHARACTERS = 10_000_000
 """The most characters in a record."""
 TOO_LONG = f"longer than the limit of {MOST_CHARACTERS:,} characters"
-LONGEST_TOKEN = 20
-"""The most characters in a token. It only bounds a first guess, so that no huge text is tokenised whole."""
 MOST_NAMED = 8
 """The most columns that an error offers. The usual names come first, and those of tools after them."""
 BYTE_ORDER_MARK = "\ufeff"

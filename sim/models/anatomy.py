@@ -12,6 +12,8 @@ FAMILIES = {
     "feed-forward": r"mlp|dense|\bfc\d|ffn",
     "embedding": r"shared|embed_|lm_head|\bw[tp]e\b",
 }
+COUNT_FROM_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data2vec-text", "ibert", "luke", "xmod")
+"""The families whose first token has the position 2."""
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,11 @@ def has_dropout(architecture: Any) -> bool:
     if any(has_dropout(part) for part in parts if part is not None):
         return True
     return any(getattr(architecture, name) for name in dropout_settings(architecture))
+
+
+def usable_positions(architecture: Any) -> int | None:
+    """Return the most tokens that a model can read, or None if it has no such limit."""
+    positions = getattr(architecture.get_text_config(), "max_position_embeddings", None) or 0
+    if any(family in architecture.model_type for family in COUNT_FROM_PADDING):
+        positions -= 2
+    return positions if positions > 0 else None

@@ -3,17 +3,25 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
 from cluster.training.passes import by_length
 from sim.config.schema import ModelConfig
 from sim.core.samples import Flaw, Unfinished
+from sim.models.ledger import Ledger
 from strategies import Answer, Example, Responder
 
 T = TypeVar("T")
 Result = TypeVar("Result")
 Ids = Sequence[int]
+CHARACTERS_A_TOKEN = 4
+
+
+def estimated_tokens(text: str) -> int:
+    """Return about how many tokens a text has, for a model whose tokenizer is not known."""
+    return ceil(len(text) / CHARACTERS_A_TOKEN)
 
 
 @dataclass(frozen=True)
@@ -29,8 +37,8 @@ class Prompt:
     """Whether `ids` leave out a part of the messages, to stay within `model.max_input_tokens`."""
 
     def __len__(self) -> int:
-        """Return how many tokens it takes up in a batch."""
-        return len(self.ids)
+        """Return how many tokens it takes up in a batch. Without ids, that is an estimate."""
+        return len(self.ids) or sum(estimated_tokens(message["content"]) for message in self.messages)
 
 
 @dataclass(frozen=True)
@@ -161,6 +169,18 @@ class LanguageModel:
         """Return a user's text in a form in which nothing is read as a special token."""
         return text
 
+    def chat_prompt(
+        self, messages: list[dict[str, Any]], tools: list[Any] | None = None, limit: int | None = None
+    ) -> Prompt:
+        """Return the prompt of a conversation. A local model shortens it to fit.
+
+        Args:
+            messages: The turns in OpenAI's format, already escaped.
+            tools: The definitions of the tools that it offers.
+            limit: The most tokens, or None for `model.max_input_tokens`. The model's positions limit it too.
+        """
+        return Prompt((), messages, tools)
+
     def prompt_ids(self, prompt: str) -> tuple[int, ...]:
         """Return the token ids of a question's prompt, with whatever the model needs around it."""
         return ()
@@ -203,6 +223,9 @@ class LanguageModel:
         return False
 
     # Where and how it runs
+
+    def use_ledger(self, ledger: Ledger) -> None:
+        """Count and cache its requests in this ledger from now on, if it runs elsewhere."""
 
     def share(self) -> None:
         """Let every node of the running cluster reach the model. Call this before it is sent to an actor."""

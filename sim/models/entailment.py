@@ -7,7 +7,8 @@ from transformers import AutoModelForSequenceClassification
 
 from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
-from sim.models.loading import open_pretrained, usable_positions
+from sim.models.anatomy import usable_positions
+from sim.models.loading import open_pretrained
 
 MOST_TOKENS = 512
 MOST_CACHED = 20_000

@@ -13,8 +13,10 @@ from torch.nn.functional import cross_entropy
 from cluster.training import collectives
 from sim.core.indentation import trimmed
 from sim.core.samples import Flaw
+from sim.models.anatomy import usable_positions
 from sim.models.base import Generation, Ids, Prompt, Request
 from sim.models.continuous import written_ahead
+from sim.models.conversations import truncated_ids
 from sim.models.decoding import Batch, Hypothesis, decode_steps
 from sim.models.generation_settings import exported_settings, stored_settings
 from sim.models.pretrained import ModelFiles, Pretrained, padded
@@ -203,6 +205,16 @@ class Generator(Pretrained, ABC):
 
     def prompt_ids(self, prompt: str) -> tuple[int, ...]:
         return self.plain_ids(prompt)
+
+    def chat_prompt(
+        self, messages: list[dict[str, Any]], tools: list[Any] | None = None, limit: int | None = None
+    ) -> Prompt:
+        limit = limit or self.config.max_input_tokens
+        if positions := usable_positions(self.architecture):
+            for_answer = 0 if self.architecture.is_encoder_decoder else self.config.max_answer_tokens
+            limit = min(limit, positions - for_answer)
+        ids, shortened = truncated_ids(self, messages, tools, limit)
+        return Prompt(ids, messages, tools, shortened)
 
     def escape(self, text: str) -> str:
         """Put a space in each special token, so that a user's `</s>` or `<|im_end|>` ends nothing."""

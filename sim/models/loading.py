@@ -21,7 +21,7 @@ from cluster.errors import TrainingError
 from cluster.folders import Folder
 from sim.config.schema import DEMO_MODEL, ModelConfig
 from sim.core.errors import InputError, require_cache
-from sim.models.anatomy import dropout_settings
+from sim.models.anatomy import dropout_settings, usable_positions
 from sim.models.causal import CausalGenerator
 from sim.models.chat import pin_template
 from sim.models.exports import variant_in
@@ -29,9 +29,6 @@ from sim.models.generator import Generator
 from sim.models.pretrained import ModelFiles, Pretrained
 from sim.models.seq2seq import Seq2SeqGenerator
 from sim.models.t5 import T5Generator
-
-COUNT_FROM_PADDING = ("roberta", "camembert", "mpnet", "longformer", "data2vec-text", "ibert", "luke", "xmod")
-"""The families whose first token has the position 2."""
 
 
 def open_pretrained(
@@ -100,6 +97,11 @@ def read_files(config: ModelConfig, **settings: Any) -> ModelFiles:
     """Read the tokenizer and the architecture of `model.name`, with `settings` changed in the latter."""
     if config.name == DEMO_MODEL:
         raise InputError("The demo's model is for task=qa. Give this task's model as model.name.")
+    if config.endpoint:
+        raise InputError(
+            "This needs the model's weights, and model.endpoint gives none. An endpoint serves the tasks "
+            "generate, qa and facts."
+        )
     folder = _local_folder(config)
     architecture = read_architecture(config, **settings)
     if folder:
@@ -194,14 +196,6 @@ def check_embeddings(pretrained: Pretrained, embedded: int, in_use: Sequence[int
             f"embedding for, such as {min(beyond)!r}. Resize its embeddings, or save it with its own "
             "tokenizer."
         )
-
-
-def usable_positions(architecture: Any) -> int | None:
-    """Return the most tokens that a model can read, or None if it has no such limit."""
-    positions = getattr(architecture.get_text_config(), "max_position_embeddings", None) or 0
-    if any(family in architecture.model_type for family in COUNT_FROM_PADDING):
-        positions -= 2
-    return positions if positions > 0 else None
 
 
 def check_positions(pretrained: Pretrained, *limits: str) -> None:

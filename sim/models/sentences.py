@@ -21,7 +21,8 @@ from transformers.utils import cached_file
 from cluster.folders import Folder
 from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
-from sim.models.loading import open_pretrained, usable_positions
+from sim.models.anatomy import usable_positions
+from sim.models.loading import open_pretrained
 from sim.models.modeling_refit import pooled
 from sim.models.pooling import pooling_modes
 

@@ -10,11 +10,13 @@ from sim.config.inheritance import combine
 from sim.config.layers import FOR_LOGS, Layer, Tree, flatten, nest
 from sim.config.schema import DEMO_MODEL, Config
 from sim.core.errors import InputError
+from sim.core.messages import LONGEST_TOKEN
 from sim.core.samples import Sample
 from sim.core.wording import counted
 from sim.data.logs.parts import parts_of_log
 from sim.data.logs.reader import NOTHING_TO_JUDGE_BY, LoggedQueries, logged_queries
-from sim.data.rows import LONGEST_TOKEN
+from sim.models.anatomy import usable_positions
+from sim.models.base import estimated_tokens
 from sim.resolve.components import blaming_input, task_of, validated
 from sim.tasks.base import Task
 from sim.tasks.builtin import TASKS
@@ -28,6 +30,8 @@ FITTING_SHARE = 0.99
 """The share of the log's texts that the limits are to hold whole."""
 AROUND_INPUT = 64
 """The tokens that are left for the chat template."""
+UNKNOWN_TOKENIZER = 2
+"""The factor on an estimate of tokens, which is too low for code and for many languages."""
 MOST_MEASURED = 2000
 JUDGED_IN_AN_EPISODE = 32
 FEWEST_EPISODES = 8
@@ -72,6 +76,8 @@ def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer
     inferred["stream.size"] = _episode_size(task, samples)
     if "update.epochs" not in given.keys() | log_defaults.keys():
         inferred |= _epochs(samples)
+    if "scorer" not in given and task.free_text_scorer and _is_free_text(samples):
+        inferred["scorer"] = task.free_text_scorer
     if config.model.name != DEMO_MODEL and not set(LIMITS) <= set(given):
         inferred |= _limits(task, samples, given)
     return [Layer(nest(inferred), built_in=FOR_LOGS), *with_defaults]
@@ -88,6 +94,7 @@ def describe_log(task: Task, log: LoggedQueries) -> Iterator[str]:
         f"Log: {counted(len(log.samples), 'query', 'queries')}, {known:,} of them with a right answer. "
         f"Layout: {'; '.join(map(str, fullest.values()))}."
     )
+    yield from log.findings
     if stream.first_part or stream.last_part:
         settings = {
             "task": task.name,
@@ -108,9 +115,11 @@ def describe_log(task: Task, log: LoggedQueries) -> Iterator[str]:
 
 def _matching_task(config: Config) -> str:
     samples = logged_queries(config).samples
-    from sim.models.loading import read_architecture  # A bad log need not wait for transformers.
+    architecture = None
+    if not (config.model.name == DEMO_MODEL or config.model.endpoint):
+        from sim.models.loading import read_architecture  # A bad log need not wait for transformers.
 
-    architecture = None if config.model.name == DEMO_MODEL else read_architecture(config.model)
+        architecture = read_architecture(config.model)
     return next(name for name, task in TASKS.items() if task.matches_log(samples, architecture))
 
 
@@ -124,29 +133,40 @@ def _episode_size(task: Task, samples: Sequence[Sample]) -> int:
 
 def _epochs(samples: Sequence[Sample]) -> Tree:
     """Return how long an update trains. Only a short answer can be seen to be fixed, by its wording."""
+    return (
+        {"update.epochs": 3} if _is_free_text(samples) else {"update.epochs": 10, "update.until_fixed": True}
+    )
+
+
+def _is_free_text(samples: Sequence[Sample]) -> bool:
     lengths = [len(sample.answers[0].split()) for sample in samples if sample.answers]
-    if lengths and median(lengths) <= SHORT_ANSWER:
-        return {"update.epochs": 10, "update.until_fixed": True}
-    return {"update.epochs": 3}
+    return not lengths or median(lengths) > SHORT_ANSWER
 
 
 def _limits(task: Task, samples: Sequence[Sample], given: Tree) -> dict[str, int]:
-    from sim.models.loading import read_files, usable_positions  # Bad input need not wait for transformers.
+    files = None
+    if not task.config.model.endpoint:
+        from sim.models.loading import read_files  # Bad input need not wait for transformers.
 
-    files = read_files(task.config.model)
+        files = read_files(task.config.model)
 
     def limit(key: str, texts: list[str], more: int) -> int:
         least, most = LIMITS[key]
         chosen = [text[: most * LONGEST_TOKEN] for text in texts[:: len(texts) // MOST_MEASURED + 1]] or [""]
-        lengths = sorted(map(len, files.tokenizer(chosen, verbose=False)["input_ids"]))
+        if files:
+            lengths = sorted(map(len, files.tokenizer(chosen, verbose=False)["input_ids"]))
+        else:
+            lengths = sorted(UNKNOWN_TOKENIZER * estimated_tokens(text) for text in chosen)
         needed = lengths[ceil(FITTING_SHARE * len(lengths)) - 1] + more
         return given.get(key) or min(max(8 * ceil(needed / 8), least), most)
 
     prompts = " ".join(task.prompts)
     queries = [sample.chat or f"{sample.question} {sample.context}" for sample in samples]
     inputs = limit(INPUT_LIMIT, [f"{prompts} {query}" for query in queries], AROUND_INPUT)
-    answers = limit(ANSWER_LIMIT, [sample.answers[0] for sample in samples if sample.answers], 2)
-    if positions := usable_positions(files.architecture):
+    right = limit(ANSWER_LIMIT, [sample.answers[0] for sample in samples if sample.answers], 2)
+    # Or the model could not even repeat its own replies.
+    answers = max(right, limit(ANSWER_LIMIT, [sample.logged for sample in samples if sample.logged], 2))
+    if files and (positions := usable_positions(files.architecture)):
         answers = given.get(ANSWER_LIMIT) or min(answers, positions // 2)
         if ANSWER_LIMIT not in task.ignored_keys and not files.architecture.is_encoder_decoder:
             positions -= answers  # The prompt and the answer share them.

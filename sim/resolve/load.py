@@ -63,7 +63,14 @@ def complete(config: Config, may_be_unused: set[str]) -> Config:
     serving = [name for name, (part, _) in parts_of(config).items() if responds(part)]
     if serving and not components.stream.serves:
         raise InputError(f"'{serving[0]}' changes served answers, and task={config.task} serves no queries.")
-    for name, (part, _) in parts_of(config).items():
+    for name, (part, options) in parts_of(config).items():
+        if part.needs_prompts and not components.task.takes_shots:
+            raise InputError(f"'{name}' adds examples to prompts, and task={config.task} takes none.")
+        if config.model.endpoint and part.needs_ranks(options, components.task.has_labels):
+            raise InputError(
+                f"'{name}' trains weights, and model.endpoint gives none. Use few_shot, memory or frozen, "
+                "or give the model's own files as model.name."
+            )
         if part.needs_labels and not components.task.has_labels:
             raise InputError(f"'{name}' is for classifiers, and task={config.task} has no labels.")
     _check_weights(config, components.scorecard)

@@ -23,6 +23,7 @@ from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.activity import MOST_SET_ASIDE
 from sim.runtime.deployment.answering import Answering, Requests, Results
 from sim.runtime.deployment.coordinator import Deployment, DeploymentState, Release
+from sim.runtime.deployment.drift import Drift
 from sim.runtime.deployment.gate import Gate
 from sim.runtime.deployment.inbox import Inbox
 from sim.runtime.deployment.replica import Replica
@@ -49,6 +50,8 @@ class ServerSpec:
     """f_0's answers, from another run."""
     first: StoredVersion | None = None
     """The version to start from, or None for f_0."""
+    drift_samples: Sequence[Sample] = ()
+    """The held-out queries on which each version's KL from the first is measured."""
 
 
 class Server:
@@ -102,6 +105,7 @@ class Server:
             first = spec.first.over(base, number=0) if spec.first else base
             reference = base if config.gate.reference == "base" else first
             gate = Gate(spec.gate_samples, reference, config.gate) if config.gate.limits else None
+            drift = Drift(spec.drift_samples, first) if spec.drift_samples else None
             self._replica: Replica = Replica(first)
             self._answering: Answering = Answering(self._replica, self._working)
             # Live traffic has no end, promises no feedback, and must be served whatever an update does.
@@ -110,7 +114,7 @@ class Server:
                 self._ranks,
                 Schedule(resolved, most_waiting=MOST_WAITING if resolved.is_live else None),
                 Inbox(one_message_each=not resolved.is_live),
-                new_update=partial(GatedUpdate, gate=gate, survives_divergence=resolved.is_live),
+                new_update=partial(GatedUpdate, gate=gate, survives_divergence=resolved.is_live, drift=drift),
                 publish=self._answering.switch_to,
             )
         if not spec.first:

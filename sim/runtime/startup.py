@@ -51,7 +51,16 @@ def start_deployment(
     memory = _check_memory(resolved, assets, actors, observer)
     observer.stage("Loading the model")
     gate_samples = {kind: samples[: config.gate.size] for kind, samples in assets.gate_samples.items()}
-    serving = ServerSpec(resolved, task, matmul, gate_samples, dict(assets.baseline), assets.first)
+    measures_drift = resolved.trains_weights and resolved.components.stream.serves
+    serving = ServerSpec(
+        resolved,
+        task,
+        matmul,
+        gate_samples,
+        known=dict(assets.baseline),
+        first=assets.first,
+        drift_samples=assets.pools.new_traffic(config.eval.kl_size) if measures_drift else (),
+    )
     loading = actors.server.submit(Server.start, serving, actors.trainer)
     # The lists are copies, or a local run's strategy could shuffle them for the next run.
     spec = TrainerSpec(
@@ -76,6 +85,7 @@ def start_deployment(
         "calibration": assets.calibration_fingerprint,
         "earlier_strategies": assets.start.strategies if assets.start else None,
         "commits": assets.commits,
+        "judge": assets.agreement,
         "estimated_gib": memory,
         "cached_base_model": assets.inputs.cached_base_model,
     }

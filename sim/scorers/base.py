@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, SupportsFloat
+from typing import Any, ClassVar, SupportsFloat
 
 from pydantic import Field
 
 from cluster.errors import TrainingError
+from sim.models.ledger import Ledger
 from strategies import Query, plugin
 
 
@@ -19,12 +20,24 @@ class Case:
         prediction: What the model replied.
         answers: The references, of which any is right. A scorer always gets at least one.
         scorer: The built-in scorer that the query's dataset is published with, if there is one.
+        comment: What the user wrote about an earlier reply to the query, if anything.
     """
 
     query: Query
     prediction: str
     answers: Sequence[str]
     scorer: str | None = None
+    comment: str | None = None
+
+
+@dataclass(frozen=True)
+class Duel:
+    """Two replies to one query, and what the user wrote about an earlier reply to it, if anything."""
+
+    query: Query
+    reply: str
+    rival: str
+    comment: str | None = None
 
 
 class Scorer(plugin.Plugin):
@@ -43,6 +56,9 @@ class Scorer(plugin.Plugin):
         >>> SameStart().score_batch([Case(Query("Capital of Norway?"), "Oslo.", ["Oslo"])])
         [1.0]
     """
+
+    needs_no_reference: ClassVar[bool] = False
+    """Whether it defines `approve` and `prefer`. A log's replies are then compared by wins and losses."""
 
     class Options(plugin.Options):
         threshold: float = Field(1.0, gt=0, le=1)
@@ -73,6 +89,34 @@ class Scorer(plugin.Plugin):
         """
         # A None from `score` is refused, since it is most often a forgotten `return`.
         return [_checked(self, self.score(case.prediction, case.answers)) for case in cases]
+
+    def approve(self, cases: Sequence[Case]) -> Sequence[bool | None]:
+        """Tell whether each prediction is good by itself, or return None where it cannot tell.
+
+        Args:
+            cases: The predictions, each with its query and without answers.
+        """
+        raise NotImplementedError("a scorer that needs no reference must define approve")
+
+    def prefer(self, duels: Sequence[Duel]) -> Sequence[int | None]:
+        """Return 1 where `reply` is better, −1 where `rival` is, 0 for a tie, and None if it cannot tell.
+
+        Args:
+            duels: The pairs of replies.
+        """
+        raise NotImplementedError("a scorer that needs no reference must define prefer")
+
+    @property
+    def endpoint(self) -> str | None:
+        """The URL of the server that it asks, if there is one."""
+        return None
+
+    def use_ledger(self, ledger: Ledger) -> None:
+        """Count and cache its requests to that server from now on.
+
+        Args:
+            ledger: The ledger of the command's results.
+        """
 
     def passing_score(self) -> float:
         """Return the least score that counts as right. By default, it is the option `threshold`."""

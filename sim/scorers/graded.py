@@ -12,6 +12,7 @@ from sim.config.schema import located_model
 from sim.scorers.base import Scorer
 from sim.scorers.matching import Text
 from sim.scorers.normalise import UNSPACED, folded
+from strategies.matching.names import ENCODER
 from strategies.matching.scale import COMMON, TEXTS, Scale
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Similarity(Scorer):
     class Options(Scorer.Options):
         threshold: float | None = Field(None, gt=0, le=1)  # type: ignore[assignment]
         """The least cosine that counts as right; null for 0.8, or its equivalent under another encoder."""
-        model: Annotated[str, AfterValidator(located_model)] = "sentence-transformers/all-MiniLM-L6-v2"
+        model: Annotated[str, AfterValidator(located_model)] = ENCODER
         """The sentence encoder: a hub name, or a folder that every node has."""
 
     options: Options

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sim.core.samples import Outcome, Sample
-from sim.scorers.base import Case, Scorer, checked_scores
+from sim.scorers.base import Case, Duel, Scorer, checked_scores
 from sim.scorers.builtin import SCORERS
 from sim.scorers.normalise import normalise
 from strategies import Answer
@@ -74,7 +74,9 @@ class Judge:
         labelled, disliked = {}, {}
         for place, (sample, answer) in enumerate(pairs):
             if sample.judged:
-                labelled[place] = Case(sample.query, answer.text, sample.answers, sample.scorer)
+                labelled[place] = Case(
+                    sample.query, answer.text, sample.answers, sample.scorer, sample.comment
+                )
             elif sample.rejected:
                 disliked[place] = Case(sample.query, answer.text, [sample.rejected], sample.scorer)
         correct = self._verdicts_by_place(labelled)
@@ -104,19 +106,28 @@ class Judge:
             outcomes: What `outcomes` returned.
         """
         rows = [outcome.row() for outcome in outcomes]
-        logged_rows, samples, replies, repetitions = [], [], [], []
-        for row, outcome in zip(rows, outcomes, strict=True):
-            sample = outcome.sample
-            if sample.logged:
-                as_answers = () if self.abstains(sample.logged) else (sample.logged,)
-                logged_rows.append(row)
-                samples.append(sample)
-                replies.append(Answer(sample.logged))
-                repetitions.append(Case(sample.query, outcome.answer.text, as_answers, sample.scorer))
-        judged = zip(logged_rows, self.outcomes(samples, replies), self.verdicts(repetitions), strict=True)
-        for row, logged, repeats in judged:
-            row.update(logged=logged.answer.text, logged_correct=logged.correct, repeats_logged=bool(repeats))
+        pairs = [(row, outcome) for row, outcome in zip(rows, outcomes, strict=True) if outcome.sample.logged]
+        samples = [outcome.sample for _, outcome in pairs]
+        duels = [
+            Duel(sample.query, outcome.answer.text, str(sample.logged), sample.comment)
+            for sample, (_, outcome) in zip(samples, pairs, strict=True)
+        ]
+        logged = self.outcomes(samples, [Answer(duel.rival) for duel in duels])
+        for (row, _), of_log, repeats in zip(pairs, logged, self._repeats(samples, duels), strict=True):
+            row.update(logged=of_log.answer.text, logged_correct=of_log.correct, repeats_logged=repeats)
+        if duels and self.scorer.needs_no_reference:
+            for (row, _), lead in zip(pairs, self.scorer.prefer(duels), strict=True):
+                row["lead_over_logged"] = lead
         return rows
+
+    def _repeats(self, samples: Sequence[Sample], duels: Sequence[Duel]) -> list[bool]:
+        """Tell whether each reply is its rival again. A judge that will compare the two is spared this."""
+        judge = replace(self, scorer=PUBLISHED["text"]) if self.scorer.needs_no_reference else self
+        cases = [
+            Case(duel.query, duel.reply, () if self.abstains(duel.rival) else (duel.rival,), sample.scorer)
+            for sample, duel in zip(samples, duels, strict=True)
+        ]
+        return list(map(bool, judge.verdicts(cases)))
 
     def _verdicts_by_place(self, cases: Mapping[int, Case]) -> dict[int, Verdict]:
         return dict(zip(cases, self.verdicts(list(cases.values())), strict=True))

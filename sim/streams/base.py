@@ -1,6 +1,7 @@
 """The stream interface."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from random import Random
 from typing import Any, ClassVar
@@ -10,6 +11,7 @@ from sim.core.samples import Outcome, Sample
 from sim.data.pools import StreamPool
 from sim.scorers.base import Case
 from sim.scorers.judge import Judge
+from sim.streams.users import comment_on, rating_of
 from strategies import Feedback
 from strategies.plugin import Plugin
 
@@ -74,7 +76,7 @@ class Stream(Plugin):
         return sample
 
     def feedback(self, id: int, outcome: Outcome, rng: Random) -> Feedback:
-        """Return what the user says about a reply. By default, `feedback.share` and `.wrong` decide.
+        """Return what the user says about a reply. By default, the config's `feedback` section decides.
 
         The simulator adds the query, the reply, its version and the scorer's verdict.
 
@@ -86,16 +88,23 @@ class Stream(Plugin):
         rules, sample = self.config.feedback, outcome.sample
         is_reported = rng.random() < rules.share
         is_mislabelled = rng.random() < rules.wrong
-        if not is_reported or not (sample.judged or sample.rejected):
+        if not is_reported or not (sample.judged or sample.rejected or sample.comment):
             return Feedback(id)
         time = sample.time if sample.feedback_time is None else sample.feedback_time
+        logged = Feedback(id, rejected=sample.rejected, time=time, comment=sample.comment)
+        if outcome.answer.text == sample.logged:  # Any other reply might have got another score.
+            logged = replace(logged, score=sample.score)
         if not sample.judged:
-            return Feedback(id, correct=outcome.correct, rejected=sample.rejected, time=time)
-        if is_mislabelled:  # The wrong label may be the rejected reply itself.
-            return Feedback(id, self._wrong_label(sample, rng), scorer=sample.scorer, time=time)
-        return Feedback(
-            id, sample.answers, scorer=sample.scorer, about=sample.logged, rejected=sample.rejected, time=time
-        )
+            return replace(logged, correct=outcome.correct)
+        if rules.corrections < 1 and rng.random() >= rules.corrections:
+            feedback = replace(rating_of(outcome, rules.stars, is_mislabelled), id=id, time=time)
+        elif is_mislabelled:  # The wrong label may be the rejected reply itself.
+            feedback = Feedback(id, self._wrong_label(sample, rng), scorer=sample.scorer, time=time)
+        else:
+            feedback = replace(logged, answers=sample.answers, scorer=sample.scorer, about=sample.logged)
+        if outcome.correct is False and not feedback.comment and rng.random() < rules.comments:
+            return replace(feedback, comment=comment_on(outcome))
+        return feedback
 
     def feedback_episode(self, sample: Sample, episode: int) -> int:
         """Return the episode after which a reply's feedback arrives. By default, `feedback.delay` decides.

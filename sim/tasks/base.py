@@ -83,6 +83,8 @@ class Task(Plugin):
     most_log_episodes: ClassVar[int] = 50
     """The most episodes that an inferred `stream.size` makes of the replayed part of a log."""
     scorer: ClassVar[type[Scorer]] = Exact
+    free_text_scorer: ClassVar[str | None] = None
+    """The built-in scorer that `--log` takes instead, if answers are too long to match word for word."""
     metrics: ClassVar[Sequence[type[Metric]]] = [
         METRICS[key] for key in ("efr", "ukr", "okr", "okg", "csr", "nfr")
     ]
@@ -91,6 +93,8 @@ class Task(Plugin):
     """Whether its models can answer `model.abstention`, which is then right for a sample without answers."""
     has_labels: ClassVar[bool] = False
     """Whether its answers are labels, so that a report lists how each one fared."""
+    takes_shots: ClassVar[bool] = False
+    """Whether its prompts can hold examples, as `few_shot` needs."""
     data_roles: ClassVar[Sequence[str]] = ("upstream", "upstream_test", "evolving", "ood")
     """The lists under `data` that it reads. Without a log, the first must not be empty."""
     default_sources: ClassVar[DefaultSources] = DefaultSources()
@@ -231,13 +235,17 @@ class Task(Plugin):
         """Return what the model reads for a query."""
         return self._cached_prompt(query)
 
+    def _render_with_shots(self, query: Query) -> Prompt:
+        """Make a query's prompt anew, with its shots if the task `takes_shots`."""
+        return self._render(query)
+
     def _render(self, query: Query) -> Prompt:
         """Make a query's prompt anew, within `model.max_input_tokens`."""
         return Prompt(tuple(self.encode_query(query)))
 
     @cached_property
     def _cached_prompt(self) -> Callable[[Query], Prompt]:
-        return lru_cache(CACHED_TOKENS // self.config.model.max_input_tokens)(self._render)
+        return lru_cache(CACHED_TOKENS // self.config.model.max_input_tokens)(self._render_with_shots)
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy may get another model, and so needs prompts of its own.
@@ -267,13 +275,15 @@ class Task(Plugin):
         """Return what a strategy gets for a query. Its target is the first answer that the model can give."""
         texts = answers or [self.config.model.abstention]
         target = next((text for text in texts if not self.untrainable_reason([text], scorer)), None)
+        is_trainable = target is not None or not answers
+        targets = tuple(self.encode_answer(texts[0] if target is None else target))
         return Example(
             inputs=self.prompt_for(query).ids,
-            targets=tuple(self.encode_answer(texts[0] if target is None else target)),
+            targets=targets if is_trainable else targets[: self.config.model.max_answer_tokens],
             answers=tuple(answers),
             scorer=scorer,
-            is_trainable=target is not None or not answers,
-            **vars(query),
+            is_trainable=is_trainable,
+            **query.asked,
         )
 
     # Running the model. `model` is a torch module that it has loaded, or None if it has no weights.

@@ -142,6 +142,8 @@ def open_task(run: Run, name: str, revision: str | None = None) -> Task:
     # Adapters start as zero, and are merged into the exported weights.
     task = _task(run)
     config = task.config
+    if config.model.endpoint:
+        return task.opened(with_responders=True)
     precision = run.facts.precision if config.model.precision == "auto" else config.model.precision
     changes = {"name": name, "revision": revision, "lora": LoraConfig(), "precision": precision}
     return task.opened(config.model.model_copy(update=changes), with_responders=True)

@@ -50,6 +50,7 @@ def export_model(source: str | Path, number: int | None, out: str | Path, weight
 def _of_run(folder: Path, number: int | None, weights_only: bool, scratch: Path) -> str:
     run = Run(folder)
     run.check_final_version()
+    _refuse_endpoint(folder, run.config["model"].get("endpoint"))
     if number is not None:
         raise InputError(f"{folder} is a run, which keeps only its final version. Leave --version out.")
     title, model = f"the final version of {folder}", folder / MODEL
@@ -82,6 +83,7 @@ def _of_server(folder: Path, number: int | None, weights_only: bool, scratch: Pa
         ServerInputs.load(folder),
     )
     assert state, "it is a server's folder"
+    _refuse_endpoint(folder, config.model.endpoint)
     number = state.deployment.version if number is None else number
     stored = {version: entry for version, entry in state.activity.versions.items() if entry.is_stored}
     if number not in stored:
@@ -93,6 +95,14 @@ def _of_server(folder: Path, number: int | None, weights_only: bool, scratch: Pa
     title, weights = f"version {number} of {folder}", saved.trainer.weights() if saved.has_weights else ()
     _save(saved.over(base, number), weights, weights_only, scratch, title)
     return title
+
+
+def _refuse_endpoint(folder: Path, endpoint: str | None) -> None:
+    if endpoint:
+        raise InputError(
+            f"Cannot export {folder}: its model is behind {endpoint}, which keeps the weights. "
+            "`evolvesim serve` serves it with all that it has learned."
+        )
 
 
 def _save(

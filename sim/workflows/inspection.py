@@ -51,6 +51,7 @@ class Inspection:
     out_of_order: int = 0
     late: int = 0
     """How many queries have feedback with a time of its own."""
+    comments: int = 0
     first: Sample | None = None
     repeated_inputs: list[str] = field(default_factory=list)
     repeated_ids: list[str] = field(default_factory=list)
@@ -74,6 +75,7 @@ def inspect_log(log: Log, progress: ProgressReport) -> Inspection:
         found.layouts[entry.columns] += 1
         found.feedback[_kind_of(entry.feedback)] += 1
         found.first = found.first or sample
+        found.comments += sample.comment is not None
         found.late += sample.feedback_time is not None
         if sample.time is not None:
             first, last = found.period or (sample.time, sample.time)

@@ -37,6 +37,7 @@ def run_simulation(
     resume: bool = False,
     beside: Config | None = None,
     cluster: ClusterConfig | None = None,
+    requests_in: Path | None = None,
 ) -> Path:
     """Run or resume one simulation, and return its directory.
 
@@ -48,6 +49,7 @@ def run_simulation(
         resume: Whether to go on with an earlier attempt in `out`.
         beside: The same settings with another strategy, to run afterwards on the same actors.
         cluster: Where to run it, in place of the config's section. That is still what the run records.
+        requests_in: The folder whose ledger of requests it shares, or None for a ledger of its own.
     """
     with (
         _directory(config, out, resume, observer) as directory,
@@ -62,7 +64,8 @@ def run_simulation(
         resolved = ResolvedConfig(config)
         writer = None if is_complete else resolved.writer(directory, started)
         if writer or beside:
-            _simulate(resolved, writer, beside, directory, observer, cluster or config.cluster)
+            place = cluster or config.cluster
+            _simulate(resolved, writer, beside, directory, observer, place, requests_in or directory)
         observer.stage("Writing the report")
         from sim.report.page import write_report  # matplotlib is slow to import.
 
@@ -97,7 +100,9 @@ def run_winner(
     observer.progress(work, 0, 0)
     quiet = EpisodeCount(observer, work, {work: config.stream.episodes}).observer_of(work)
     try:
-        run_simulation(config, folder, quiet, time.time(), resume=is_begun, cluster=cluster)
+        run_simulation(
+            config, folder, quiet, time.time(), resume=is_begun, cluster=cluster, requests_in=folder.parent
+        )
     except RunError as error:
         raise RunError(f"{if_it_fails} {error}") from error
 
@@ -109,6 +114,7 @@ def _simulate(
     directory: Path,
     observer: Observer,
     cluster: ClusterConfig,
+    requests_in: Path,
 ) -> None:
     """Take the run to its end, unless it is complete and so has no `writer`, and then the one beside it."""
     with ExitStack() as resources:
@@ -128,6 +134,7 @@ def _simulate(
             observer.stage("Building the pools")
             import_at_once("sim.models.loading")
             assets = RunAssets(resolved, corpus, for_many_runs=False)
+            assets.keep_requests_in(requests_in)
             assets.add_run(resolved, is_new=writer is not None and not has_checkpoint(directory))
             other = ResolvedConfig(beside) if beside else None
             if other:

@@ -24,7 +24,7 @@ params:
 by_strategy:
   retrain: {trigger: growth, update.epochs: 3, update.until_fixed: false}
 compare:
-  strategies: [frozen, memory, finetune, er, finetune@lora, er@lora, retrain@lora]
+  strategies: [frozen, memory, few_shot, finetune, er, finetune@lora, er@lora, retrain@lora]
   baseline: frozen
   seeds: 1
   at_once: 1

@@ -49,15 +49,24 @@ def thumb_in(value: Any, column: str | None) -> bool | None:
     word = thumb_word(value)
     if word not in THUMBS:
         raise ValueError(
-            f"'{column}' is {value!r:.40}, which is no thumb such as up, down, true, false, 1 or -1. "
-            "Turn such ratings into thumbs. data.columns.rating=none reads the log as if it had no ratings, "
-            "so that a chat's last reply may count as right"
+            f"'{column}' is {value!r:.40}, which is no number, and no thumb such as up, down, true or false. "
+            "If the column holds what users wrote, name it with data.columns.comment=NAME. "
+            "data.columns.rating=none reads the log as if it had no ratings, so that a chat's last reply may "
+            "count as right"
         )
     if word in FLAG_WORDS and WRONG.search(squashed(column or "")):
         return not THUMBS[word]
     if word in FLAG_WORDS and COMPLAINT.search(squashed(column or "")):
         return False if THUMBS[word] else None  # That nobody complained does not make a reply right.
     return THUMBS[word]
+
+
+def comment_in(value: Any) -> str | None:
+    """Return the text of a comment, or None if the cell has none. A number, as a count of them, is none."""
+    if not isinstance(value, str) or is_empty(value):
+        return None
+    text = value.strip()
+    return None if is_placeholder(text) or text.isdecimal() else text
 
 
 def answers_in(

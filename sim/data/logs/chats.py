@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from sim.core.messages import Message, transcript
 from sim.data.json_rows import with_numbers
 from sim.data.rows import UnusableRowError
 
-Message = dict[str, Any]
-"""A turn with a `role`, a `content` that is text, and perhaps `tool_calls`."""
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -105,18 +104,6 @@ def messages_in(value: Any) -> list[Message]:
     if not isinstance(messages, list):
         raise ValueError("it has no list of `messages`")
     return [turn.message for turn in turns_in(messages)]
-
-
-def as_text(message: Message) -> str:
-    """Return what a turn says, with its tool calls spelt out."""
-    functions = (call["function"] for call in message.get("tool_calls", ()))
-    calls = [f"{call['name']}({json.dumps(call['arguments'], ensure_ascii=False)})" for call in functions]
-    return "\n".join(filter(None, [message["content"], *calls]))
-
-
-def transcript(messages: list[Message]) -> str:
-    """Return turns as lines of text."""
-    return "\n".join(f"{message['role']}: {as_text(message)}" for message in messages)
 
 
 def last_user_turn(messages: list[Message]) -> int:

@@ -22,13 +22,14 @@ USUAL: Candidates = {
         ("label", "category"),
         ("intent",),
     ),
-    "rating": (("rating", "thumbs", "thumb"), ("feedback", "vote", "liked", "thumbs_up", "correct")),
+    "rating": (("rating", "thumbs", "thumb"), ("feedback", "vote", "liked", "thumbs_up", "correct", "stars")),
+    "comment": (("comment", "comments"), ("user_comment", "feedback_comment", "feedback_text")),
     "kind": (("kind",),),
 }
-FEEDBACK = ("answer", "rating")
+FEEDBACK = ("answer", "rating", "comment")
 GROUPS = ("feedback", "metadata", "meta")
 """The objects whose keys count as columns too, for the fields of feedback."""
-TURN_FEEDBACK = (*USUAL["rating"][0], "correction")
+TURN_FEEDBACK = (*USUAL["rating"][0], "correction", "comment")
 """The keys under which a message may have feedback of its own."""
 NAME_THE_INPUT = "Name the column that holds the queries with data.columns.input=NAME"
 
@@ -45,6 +46,7 @@ class ColumnMap(NamedTuple):
     rejected: str | None = None
     reply: str | None = None
     rating: str | None = None
+    comment: str | None = None
     kind: str | None = None
 
     @property
@@ -130,7 +132,7 @@ def find_columns(
             beside = [name for shape in shapes() if best[0] in shape for name in shape]
             if _among(beside, groups[0], field):  # This row only lacks the better column.
                 best = []
-        if len(best) > 1:
+        if len(best) > 1 and field != "comment":  # The other comments are reported as unread.
             about_reply = ", and name one that holds the logged reply with data.columns.reply"
             raise ValueError(
                 f"both '{best[0]}' and '{best[1]}' could hold the {field}. "

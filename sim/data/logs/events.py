@@ -18,6 +18,8 @@ from strategies.feedback import interpret
 Event = dict[str, Any]
 OPENING = b'{"event": "'
 """The bytes with which each of its lines begins."""
+FURTHER_FEEDBACK = ("rejected", "score", "comment")
+"""The fields that a `feedback` event has only if its sender gave them."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,16 @@ def reply_of(event: Event) -> Reply:
 
 def feedback_of(event: Event) -> Feedback:
     """Return the feedback that a `feedback` event records."""
-    if event["answers"] is None:
-        return Feedback(event["id"], correct=event["correct"], time=event.get("time"))
-    return Feedback(event["id"], tuple(event["answers"]), time=event.get("time"))
+    answers = event["answers"]
+    return Feedback(
+        event["id"],
+        answers=None if answers is None else tuple(answers),
+        correct=event["correct"] if answers is None else None,
+        time=event.get("time"),
+        rejected=event.get("rejected"),
+        score=event.get("score"),
+        comment=event.get("comment"),
+    )
 
 
 def event_rows(file: Path, kind: str) -> Rows:
@@ -86,6 +95,7 @@ def event_rows(file: Path, kind: str) -> Rows:
             continue  # A reply that was cut off is no right answer.
         else:
             cells = {"correct": event["correct"]}
+        cells |= {name: event[name] for name in ("rejected", "comment") if name in event}
         yield f"line {number}", {"id": str(event["id"]), "time": event.get("time"), **cells}
 
 
@@ -112,7 +122,7 @@ def read_served(server: Path, count: int) -> ServedLog:
             served = reply_of(event)
             places[event["id"]] = len(samples), episode, served.answer.text
             samples.append(
-                Sample(**vars(served.query), id=str(event["id"]), judged=False, time=event["time"])
+                Sample(**served.query.asked, id=str(event["id"]), judged=False, time=event["time"])
             )
         elif event["event"] == "feedback" and event["id"] in places:
             place, _, reply = places[event["id"]]

@@ -20,8 +20,18 @@ SHARED_FIELDS = ("id", "input", "context", "answer")
 ROWS_TO_FIND_A_COLUMN = 100
 
 
-def labelled_samples(rows: Sequence[tuple[str, Any]], origin: str, data: DataConfig) -> list[Sample]:
-    """Return the samples of the file or dataset `origin`. A row without a right answer is refused."""
+def labelled_samples(
+    rows: Sequence[tuple[str, Any]], origin: str, data: DataConfig, takes_prompts: bool = False
+) -> list[Sample]:
+    """Return the samples of a file or a dataset. A row without a right answer is refused.
+
+    Args:
+        rows: Its rows, each after its place.
+        origin: Its name.
+        data: The settings that say how it is read.
+        takes_prompts: Whether a source whose `answer` column is `none` is one of prompts for f_0 to answer.
+    """
+    are_prompts = takes_prompts and data.columns.answer == NO_COLUMN
     # Its rows are shuffled, so their times do not matter.
     data = data.model_copy(update={"columns": data.columns.model_copy(update={"time": NO_COLUMN})})
     parser = RowParser(data, lambda: (row for _, row in rows))
@@ -29,7 +39,11 @@ def labelled_samples(rows: Sequence[tuple[str, Any]], origin: str, data: DataCon
     def parse(place: str, row: Record) -> Iterator[Sample]:
         for layout, record in parser.shapes.layouts.records(row):
             for entry in parser.entries(place, layout, record):
-                if entry.sample.judged:
+                if are_prompts:
+                    yield Sample(
+                        **entry.sample.query.asked, id=entry.sample.id, judged=False, is_agreement=True
+                    )
+                elif entry.sample.judged:
                     yield entry.sample
                 elif entry.feedback.is_cut:
                     raise ValueError("its reply is cut off")
@@ -37,7 +51,8 @@ def labelled_samples(rows: Sequence[tuple[str, Any]], origin: str, data: DataCon
                     raise ValueError("it has no right answer. Name its column with data.columns.answer=NAME")
 
     samples = parse_records(rows, origin, parse)
-    parser.check_unread()
+    if not are_prompts:
+        parser.check_unread()
     return numbered(samples)
 
 

@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import Any
 
 from sim.config.data import NO_COLUMN, DataConfig
-from sim.data.logs.cells import THUMBS, answers_in, is_empty, thumb_in, thumb_word
+from sim.data.logs.audit import CHOSEN, RANDOM, Audit, sheet_id
+from sim.data.logs.cells import THUMBS, answers_in, comment_in, is_empty, thumb_word
 from sim.data.logs.columns import USUAL, Candidates
 from sim.data.logs.layouts import PLAIN, Layouts
 from sim.data.logs.names import CORRECTION, REVIEWER_RATING, USER_RATING, matching
 from sim.data.logs.parser import Entry, interpreted
+from sim.data.logs.ratings import Rating, Ratings
 from sim.data.logs.times import RowTimes
 from sim.data.logs.unread import UnreadColumns, setting
 from sim.data.rows import Columns, Record, UnusableRowError, check_texts
@@ -19,7 +21,7 @@ from strategies import Feedback
 
 IDS = ("id", "query_id", "request_id")
 ANSWERS = ("answer", "answers", "correction")
-RATINGS = ("correct", *USUAL["rating"][0])
+RATINGS = ("correct", *USUAL["rating"][0], "stars")
 
 
 def table_columns(data: DataConfig) -> Columns:
@@ -37,9 +39,16 @@ class FeedbackFile:
         self._rows, self._named = rows, data.columns
         self._layouts = Layouts(data)
         self.unread = UnreadColumns()
+        self.ratings = Ratings(
+            data.rating_scale,
+            lambda: (record.get(name) for record in self._records() for name in self.columns["rating"]),
+        )
         self._by_id: dict[str, list[tuple[str, Feedback]]] = {}
         """Each query's feedback, after its place in the file."""
         self._joined: dict[str, int] = {}
+        self.audit = Audit()
+        self.has_sheet = self.needs_ids = False
+        """Whether any row is from a review sheet, and whether any names its query by the log's own id."""
 
     def add(self, place: str, row: Any) -> None:
         """Take in a row, or raise a `ValueError` that says what is wrong with it."""
@@ -51,6 +60,10 @@ class FeedbackFile:
             raise ValueError(f"both '{found['id'][0]}' and '{found['id'][1]}' could name its query. Keep one")
         if not found["id"] or is_empty(identifier := record[found["id"][0]]):
             raise ValueError("it has no 'id', which names its query")
+        is_of_sheet = str(identifier).startswith((RANDOM, CHOSEN))
+        self.has_sheet, self.needs_ids = self.has_sheet or is_of_sheet, self.needs_ids or not is_of_sheet
+        if str(identifier).startswith(RANDOM):
+            self.audit.ids.add(_key(identifier))
         unread = {name: record[name] for name in record if not any(name in names for names in found.values())}
         self.unread.add(place, unread)
         for field, names in found.items():
@@ -58,37 +71,59 @@ class FeedbackFile:
             if len(found[field]) > 1:
                 raise ValueError(f"both '{found[field][0]}' and '{found[field][1]}' are given. Keep one")
         answers = next((answers_in(record[name], name, has_reply=True) for name in found["answer"]), None)
-        correct = next((self._thumb(record[name], name) for name in found["rating"]), None)
-        if answers is None and correct is None:
+        rating = next((self.ratings.read(record[name], name) for name in found["rating"]), Rating())
+        feedback = Feedback(
+            answers=answers,
+            correct=rating.correct,
+            rejected=next((str(record[name]).strip() for name in found["rejected"]), None),
+            score=rating.score,
+            comment=next((comment_in(record[name]) for name in found["comment"]), None),
+        )
+        if feedback.is_empty:
             reason = "it has neither an 'answer' nor 'correct'"
             thumbs = [name for name, value in unread.items() if THUMBS.get(thumb_word(value)) is not None]
             if thumbs:
                 reason += f". If its '{thumbs[0]}' is a thumb, set {setting('rating', thumbs[0])}"
             raise UnusableRowError(reason)
-        check_texts(*answers or ())
+        check_texts(*answers or (), feedback.rejected or "", feedback.comment or "")
         time = next((self._times.seconds(record, name) for name in found["time"]), None)
-        feedback = Feedback(answers=answers, correct=correct, time=time)
-        self._by_id.setdefault(_key(identifier), []).append((place, feedback))
+        self._by_id.setdefault(_key(identifier), []).append((place, replace(feedback, time=time)))
 
     def only_corrects(self, identifier: str) -> bool:
         """Tell whether the query of this id gets a right answer, and no thumb."""
         rows = self._by_id.get(_key(identifier), ())
-        return bool(rows) and all(feedback.correct is None for _, feedback in rows)
+        is_corrected = any(feedback.answers is not None for _, feedback in rows)
+        return is_corrected and all(feedback.correct is None for _, feedback in rows)
 
     def join(self, entry: Entry) -> Entry:
         """Return a query with its later feedback. The newest wins, but a thumbs-down leaves a correction."""
+        joined = self._join(entry, _key(entry.sample.id))
+        for prefix in (CHOSEN, RANDOM) if self.has_sheet else ():  # A reviewer has the last word.
+            if (key := sheet_id(prefix, entry.sample)) in self._by_id:
+                joined = self._join(joined, key)
+                if prefix == RANDOM:
+                    self.audit.add(joined.sample, key)
+                    joined = joined._replace(sample=replace(joined.sample, is_audited=True))
+        return joined
+
+    def _join(self, entry: Entry, key: str) -> Entry:
         sample, feedback = entry.sample, entry.feedback
-        rows = self._by_id.get(_key(sample.id))
+        rows = self._by_id.get(key)
         if not rows:
             return entry
         query = hash(sample.query)
-        if self._joined.setdefault(_key(sample.id), query) != query:
+        if self._joined.setdefault(key, query) != query:
             raise ValueError(f"another query has its id, and {rows[0][0]} could be about either")
         for said in sorted((said for _, said in rows), key=lambda said: said.time or 0):
             is_corrected = sample.judged and feedback.reply not in sample.answers
-            if not (said.correct is False and said.answers is None and is_corrected):
-                feedback = interpreted(replace(said, reply=feedback.reply, is_cut=feedback.is_cut))
-                sample = sample.with_feedback(feedback, logged=feedback.reply, feedback_time=feedback.time)
+            comment = said.comment or feedback.comment
+            if said.answers is None and (said.is_only_a_comment or (said.correct is False and is_corrected)):
+                feedback = replace(feedback, comment=comment)
+                time = said.time if said.comment else sample.feedback_time  # No run may get it too soon.
+            else:
+                about_reply = replace(said, reply=feedback.reply, is_cut=feedback.is_cut, comment=comment)
+                feedback, time = interpreted(about_reply), said.time
+            sample = sample.with_feedback(feedback, logged=feedback.reply, feedback_time=time)
         return Entry(sample, feedback, entry.columns)
 
     def unjoined(self) -> Iterator[str]:
@@ -103,6 +138,8 @@ class FeedbackFile:
             "id": [IDS],
             "answer": [ANSWERS, matching(CORRECTION, names)],
             "rating": [RATINGS, matching(USER_RATING, names), matching(REVIEWER_RATING, names)],
+            "rejected": USUAL["rejected"],
+            "comment": USUAL["comment"],
             "time": [] if self._named.time == NO_COLUMN else PLAIN.candidates(names, False)["time"],
         }
         columns = {}
@@ -112,19 +149,10 @@ class FeedbackFile:
             columns[field] = next(filter(None, present), [])
         return columns
 
-    def _thumb(self, value: Any, column: str) -> bool | None:
-        return None if thumb_word(value) == "0" and self._has_minus_one else thumb_in(value, column)
-
     def _records(self) -> Iterator[Record]:
         for row in self._rows():
             with suppress(ValueError):  # It is reported once that row's turn comes.
                 yield self._layouts.later_feedback(row)
-
-    @cached_property
-    def _has_minus_one(self) -> bool:
-        """Whether a thumbs-down is −1, so that 0 is no rating."""
-        ratings = (record.get(name) for record in self._records() for name in self.columns["rating"])
-        return "-1" in map(thumb_word, ratings)
 
 
 def _key(identifier: object) -> str:

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from sim.config.data import DataConfig
 from sim.core.samples import Sample, labels_in
 from sim.data.answers import is_placeholder
-from sim.data.logs.cells import THUMBS, answers_in, context_in, is_empty, kind_in, thumb_in, thumb_word
+from sim.data.logs.cells import THUMBS, answers_in, comment_in, context_in, is_empty, kind_in, thumb_word
 from sim.data.logs.chats import as_query
 from sim.data.logs.columns import ColumnMap, cell, cells_of_turns
 from sim.data.logs.envelopes import Request, Response, opened, parsed, response_in
 from sim.data.logs.exchanges import WHOLE_ROW, Exchange, earlier_exchanges, row_exchange
 from sim.data.logs.layouts import Layout
 from sim.data.logs.names import is_telling
+from sim.data.logs.ratings import Rating, Ratings
 from sim.data.logs.shapes import Shape, Shapes, may_be_replies
 from sim.data.logs.times import RowTimes
 from sim.data.logs.unread import UnreadColumns
@@ -80,6 +81,9 @@ class RowParser:
         self.unread = UnreadColumns()
         self.placeholders: Counter[str] = Counter()
         """How often each text such as `N/A` has stood where there was no reply to correct."""
+        self.ratings = Ratings(
+            data.rating_scale, lambda: (layout.rating(value) for layout, value in self._column("rating"))
+        )
         self._times = RowTimes(data, lambda: (record for _, record in self.shapes.all_records()))
         self._has_times = self._has_examples = False
 
@@ -99,11 +103,11 @@ class RowParser:
         has_entries = False
         if layout.trains_on_history:
             for earlier in earlier_exchanges(exchange.request):
-                entry = self._entry(shape, record, earlier)
+                entry = self._entry(place, shape, record, earlier)
                 if entry.has_feedback:
                     has_entries = True
                     yield entry
-        entry = self._entry(shape, record, exchange)
+        entry = self._entry(place, shape, record, exchange)
         if entry.has_feedback or exchange.weight != 0:
             yield entry
         elif not has_entries:
@@ -126,7 +130,7 @@ class RowParser:
         if not self._has_times:
             self._times.check_unread(self.unread)
 
-    def _entry(self, shape: Shape, record: Record, exchange: Exchange) -> Entry:
+    def _entry(self, place: str, shape: Shape, record: Record, exchange: Exchange) -> Entry:
         columns, reply = shape.columns, exchange.reply
         identifier = _id_in(record, columns)
         if self._task:
@@ -137,10 +141,14 @@ class RowParser:
             question, context, chat = _query(exchange.request, record, columns)
             answers = self._answers(shape, record, exchange, context)
         kind = kind_in(exchange.feedback(record, shape, columns.kind)) if columns.kind else None
-        thumb = self._thumb(shape, record, exchange)
+        thumb, score = self._rating(shape, record, exchange)
+        comment = comment_in(exchange.feedback(record, shape, columns.comment)) if columns.comment else None
         if thumb is not None and not (reply.text or answers) and (columns.reply or exchange.request.turns):
             raise UnusableRowError("it has a thumb, and its reply is empty")
-        is_target = answers is None and thumb is None and self._is_target(shape, record, exchange)
+        is_unrated = answers is None and thumb is None and score is None
+        is_target = is_unrated and self._is_target(shape, record, exchange)
+        if is_target and columns.comment and comment:  # It may say that this is no example at all.
+            self.unread.add(place, {columns.comment: comment})
         if is_target:
             answers = (reply.text,)
             self._has_examples = True
@@ -156,6 +164,8 @@ class RowParser:
                 is_cut=reply.is_cut_off,
                 rejected=rejected or None,
                 time=self._time(record, columns, reply),
+                score=score if reply.text else None,
+                comment=None if is_target else comment,
             )
         )
         fields: dict[str, Any] = {
@@ -176,14 +186,14 @@ class RowParser:
         if not (exchange.reply.text and shape.layout.is_example(columns)):
             return False
         if exchange.weight is not None:
-            return exchange.weight > 0 and self._thumb(shape, record, WHOLE_ROW) is not False
+            return exchange.weight > 0 and self._rating(shape, record, WHOLE_ROW).correct is not False
         if exchange.is_protested or (exchange.number and columns.answer):
             return False
         return not (self._is_corrected_later or self.shapes.has_feedback)
 
     def _corrects_a_later_turn(self, shape: Shape, record: Record, exchange: Exchange) -> bool:
         """Tell whether a chat's correction answers the user's last turn, and is not about a reply."""
-        if exchange.is_protested or self._thumb(shape, record, exchange) is not None:
+        if exchange.is_protested or self._rating(shape, record, exchange) != Rating():
             return False
         if self._is_corrected_later and self._is_corrected_later(_id_in(record, shape.columns)):
             return True
@@ -213,12 +223,12 @@ class RowParser:
             return () if THUMBS.get(thumb_word(impossible)) else None
         return answers
 
-    def _thumb(self, shape: Shape, record: Record, exchange: Exchange) -> bool | None:
+    def _rating(self, shape: Shape, record: Record, exchange: Exchange) -> Rating:
         column = shape.columns.rating
-        rating = shape.layout.rating(exchange.feedback(record, shape, column)) if column else None
-        if is_empty(rating):
-            return None
-        return None if thumb_word(rating) == "0" and self._has_minus_one else thumb_in(rating, column)
+        if not column:
+            return Rating()
+        rating = shape.layout.rating(exchange.feedback(record, shape, column))
+        return Rating() if is_empty(rating) else self.ratings.read(rating, column)
 
     def _time(self, record: Record, columns: ColumnMap, reply: Response) -> float | None:
         seconds = self._times.seconds(record, columns.time) if columns.time else None
@@ -226,11 +236,6 @@ class RowParser:
             seconds = self._times.seconds({"created": reply.created}, "created")
         self._has_times = self._has_times or seconds is not None
         return seconds
-
-    @cached_property
-    def _has_minus_one(self) -> bool:
-        """Whether a thumbs-down is −1, so that 0 is no rating."""
-        return any(thumb_word(layout.rating(value)) == "-1" for layout, value in self._column("rating"))
 
     @cached_property
     def _has_plus(self) -> bool:

@@ -82,7 +82,7 @@ def split_log(config: Config, log: Sequence[Sample], group: Callable[[Sample], s
 
     def as_known_at(time: float | None, sample: Sample) -> Sample:
         is_late = time is not None and (sample.feedback_time or 0) > time
-        return replace(sample, answers=(), judged=False, rejected=None) if is_late else sample
+        return replace(sample, answers=(), judged=False, rejected=None, comment=None) if is_late else sample
 
     first = _one_of_each([as_known_at(cutoff, log[index]) for index in parts.first])
     keys = shuffled(set(map(group, first)), seed)

@@ -61,6 +61,8 @@ class Log:
         """The columns that its rows have, once `entries` has ended."""
         self.notes: list[str] = []
         """Sentences on feedback that it holds and that is not learned from, once `entries` has ended."""
+        self.findings: list[str] = []
+        """Sentences on what the random part of a review sheet shows, once `entries` has ended."""
         self.feedback_files = self._files(later) if later else []
         server = server_folder(path)
         files = self._files(str(server / SERVER_LOG) if server else path)
@@ -107,6 +109,8 @@ class Log:
             yield place, entry
         self.names = parser.shapes.names
         self.notes = [*parser.unread.warnings(self._data.columns), *later.unread.warnings(self._data.columns)]
+        self.notes += dict.fromkeys([*parser.ratings.notes(), *later.ratings.notes()])
+        self.findings = list(later.audit.findings())
         if parser.placeholders:
             counts = (f"{text!r} in {counted(rows, 'row')}" for text, rows in parser.placeholders.items())
             self.notes.append(f"Taken for no answer: {', '.join(counts):.300}.")
@@ -175,11 +179,12 @@ class Log:
                     f"data.columns.{field}={name}, and {self.path} has no such column. If it is that of "
                     f"another file, list that one as {{file: PATH, columns: {{{field}: {name}}}}}."
                 )
-        if self.feedback_files and "id" not in fields:
+        if later.needs_ids and "id" not in fields:
             raise InputError(
                 f"stream.feedback joins by id, and {self.path} has no id. Name it with data.columns.id=NAME."
             )
-        if others := (set(later.columns["id"]) & set(self.names)) - {columns.id for columns in column_maps}:
+        others = (set(later.columns["id"]) & set(self.names)) - {columns.id for columns in column_maps}
+        if others and later.needs_ids:
             name = others.pop()
             raise InputError(f"stream.feedback names its queries by '{name}'. Set data.columns.id={name}.")
 
@@ -207,6 +212,7 @@ class LoggedQueries:
     samples: Sequence[Sample] = ()
     layouts: Sequence[ColumnMap] = ()
     warnings: Sequence[str] = ()
+    findings: Sequence[str] = ()
 
 
 _last: dict[object, LoggedQueries] = {}
@@ -232,6 +238,7 @@ def logged_queries(
         stream.log,
         stream.feedback,
         data.columns,
+        data.rating_scale,
         data.day_first,
         data.encoding,
         *log.layouts.classes,
@@ -253,7 +260,7 @@ def _read_whole(log: Log, can_judge: bool) -> LoggedQueries:
         raise InputError(" ".join([f"{log.path} {NOTHING_TO_JUDGE_BY}.", *log.warnings()]))
     samples = numbered(samples)
     ordered = [samples[index] for index in time_order([sample.time for sample in samples])]
-    return LoggedQueries(ordered, list(layouts), list(log.warnings()))
+    return LoggedQueries(ordered, list(layouts), list(log.warnings()), log.findings)
 
 
 def _refusing_totals(entries: Iterator[tuple[str, Entry]]) -> Iterator[tuple[str, Entry]]:

@@ -16,7 +16,7 @@ from sim.data.rows import Columns, Record
 
 UNSURE_ANSWERS = ("answer", "label", "category", "intent")
 """The names of right answers that a log may as well give to its model's replies."""
-BESIDE_TASK_COLUMNS = ("id", "time", "reply", "rating")
+BESIDE_TASK_COLUMNS = ("id", "time", "reply", "rating", "comment")
 """The fields that are looked for beside the columns that a task reads by itself."""
 
 

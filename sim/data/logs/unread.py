@@ -147,8 +147,8 @@ class UnreadColumns:
         for column in self:
             if column.is_like_corrections and named.answer != NO_COLUMN:
                 kinds.setdefault("corrections, which data.columns.answer=NAME reads", []).append(column.name)
-            elif column.is_like_comments:
-                kinds.setdefault("comments, from which nothing is learned", []).append(column.name)
+            elif column.is_like_comments and named.comment != NO_COLUMN:
+                kinds.setdefault("comments, which data.columns.comment=NAME reads", []).append(column.name)
             elif column.is_named_a_rating and named.rating != NO_COLUMN:
                 kinds.setdefault("ratings, which data.columns.rating=NAME reads", []).append(column.name)
         for kind, columns in kinds.items():

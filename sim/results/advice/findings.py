@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+import pandas as pd
+
 from sim.config.schema import NO_BUDGET, GateConfig
 from sim.core.wording import counted, duration, figure
 from sim.data.pools import LATER
@@ -17,6 +19,7 @@ from sim.results.evidence.gaps import Gap
 from sim.results.evidence.logged import LEAST_RIGHT
 from sim.results.evidence.outcomes import outcomes_on, replayed_outcomes
 from sim.results.evidence.statistics import update_seconds
+from sim.results.run import Run
 
 Strength = Literal["clear", "narrow", "one seed", "unproven"]
 
@@ -103,8 +106,22 @@ def _gained(row: Measured) -> Iterator[str]:
     subject = f"With seed {run.facts.seed}, it" if row.runs[1:] else "It"
     others = f", and served {unjudged:,} more that could not be judged" if unjudged else ""
     yield f"{subject} got {(~judged).sum():,} of {queries(len(judged), 'live')} wrong{others}."
+    yield from _on_audited(run)
     if (fixed := run.facts.mean.get("efr")) is not None:
         yield f"On average, an update fixed {figure(fixed)}% of the errors that led to it."
+
+
+def _on_audited(run: Run) -> Iterator[str]:
+    """Yield a sentence on the random part of a review sheet, whose labels are a fair sample of traffic."""
+    columns = ["audited", "correct", "logged_correct"]
+    rows = pd.concat([run.queries.reindex(columns=columns), run.later.reindex(columns=columns)])
+    rows = rows[rows["audited"].eq(True) & rows["logged_correct"].notna()]
+    if len(rows):
+        ours, logged = (100 * rows[column].eq(True).mean() for column in ("correct", "logged_correct"))
+        yield (
+            f"On {queries(len(rows), 'reviewed')} that were picked at random, it is known to be right on "
+            f"{figure(ours)}%, and the logged replies on {figure(logged)}%."
+        )
 
 
 def _lost(row: Measured) -> Iterator[str]:
@@ -131,6 +148,8 @@ def _lost(row: Measured) -> Iterator[str]:
         yield "The first version is known to be right on no later query, so none can show a loss."
     if _is_partly_judged(row) and min(len(right), len(wrong)) >= LEAST_RIGHT and right.accuracy < 100:
         yield break_even(fixed=wrong.accuracy, broken=100 - right.accuracy)
+    if len(kls := row.runs[0].updates.reindex(columns=["kl"])["kl"].dropna()):
+        yield f"On held-out traffic, its KL from the first version is {kls.iloc[-1]:.3f} nats a token."
     if unjudged := row.unjudged:
         yield (
             f"It changes its answer to {figure(100 - unjudged.accuracy)}% of {queries(len(unjudged), 'old')} "
@@ -184,6 +203,8 @@ def _cost(decision: Decision[Measured]) -> Iterator[str]:
     if run.scorecard.serves:
         median, slowest = figure(latency.median), figure(latency.p95)
         yield f"Serving latency: median {median} ms, 95th percentile {slowest} ms."
+    if row.added_tokens:
+        yield f"It adds {row.added_tokens:,.0f} tokens to a prompt on average, which every query pays for."
     if row.is_on_log:
         yield f"It could update after every {counted(run.config['stream']['size'], 'query', 'queries')}."
     if rank := run.config["model"]["lora"]["rank"]:

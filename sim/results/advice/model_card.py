@@ -51,8 +51,10 @@ def _origin(run: Run) -> Iterator[str]:
 
 def _use(run: Run) -> Iterator[str]:
     yield "## Use"
-    has_policy = variant_in(run.path / MODEL)
-    if (run.path / MODEL / REFIT_CODE).exists():
+    has_policy = variant_in(run.path / MODEL) or run.config["model"].get("endpoint")
+    if run.config["model"].get("endpoint"):
+        yield "The weights are behind model.endpoint. This folder holds only what stands in front of them."
+    elif (run.path / MODEL / REFIT_CODE).exists():
         yield from (WITH_ITS_CODE, _code(ONE_LINE))
     else:
         yield BEHIND_A_POLICY if has_policy else "transformers' `from_pretrained` loads this folder."

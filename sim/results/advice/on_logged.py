@@ -16,6 +16,8 @@ def verdict(label: str, against: AgainstLogged) -> str:
     """Return one sentence on whether a row is better than the logged replies."""
     scope = queries(len(against.replies), "later" if against.later else "replayed")
     lead = f"{in_points(against.lead)}, on all {scope}"
+    if record := against.replies.record:
+        lead = f"the judge gives it {record[0]:,.0f} wins and {record[1]:,.0f} losses, which is {lead}"
     if against.is_worse:
         return f"{label} is worse than the logged replies: {lead}."
     if against.is_better:
@@ -48,7 +50,9 @@ def reasons(against: AgainstLogged) -> Iterator[str]:
         yield f"Of its {changes} to corrected replies, it gets {replies.count(Case.FIXED):,.0f} right."
     if unjudged:
         yield f"Of {_replies(unjudged)} that nobody judged, it changes {replies.count(Case.CHANGED):,.0f}."
-    if lead.unknown:
+    if replies.record:
+        yield "The judge saw each pair of replies in both orders. Unless both agree, it is a tie."
+    elif lead.unknown:
         yield f"{_why_unknown(replies)}, so there are only bounds."
     elif replies.count(Case.CHANGED, Case.AVOIDED):
         yield (
@@ -60,7 +64,7 @@ def reasons(against: AgainstLogged) -> Iterator[str]:
             "Every one of these replies has feedback. If the log leaves out those without, it is no sample "
             "of your traffic, and the logged replies are probably better than they look."
         )
-        if lead.points > 0 and (broke := replies.count(Case.BROKE)):
+        if lead.points > 0 and not replies.record and (broke := replies.count(Case.BROKE)):
             yield break_even(100 * against.fixed / wrong, 100 * broke / right, model="what wrote the log")
     if not against.is_incumbent:
         yield (
@@ -76,6 +80,8 @@ def certainty(against: AgainstLogged) -> str:
     lead = against.later_lead
     if not lead.is_clear_gain:
         return "The gain is only likely: no held-out queries show it beyond noise."
+    if against.replies.record:
+        return "The gain is clear as far as the judge is right: its 95% interval leaves out zero."
     if against.is_certain and against.replies.are_all_judged:
         return "The gain is clear if the log is a fair sample of traffic: its 95% bounds leave out zero."
     if against.is_certain:

@@ -85,12 +85,15 @@ def _improve(decision: Decision[Measured], comparison: Comparison | None) -> Ste
     """Return the step that might turn this decision into an update."""
     row, run = decision.row, decision.row.runs[0]
     again = "Then try again, with a new --out."
+    if row.has_guessing_judge:
+        return Step(f"Use a stronger judge, or say what your users want in llm.rubric. {again}")
     if decision.verdict is Verdict.TOO_LITTLE_FEEDBACK:
         if row.logged and row.logged.hides_losses:
             return Step(f"Export the queries that got no complaint too, with their replies. {again}")
         return Step(
-            "Give the right answer for a few hundred more of the log's queries. Pick them at random, and "
-            f"keep those that were answered rightly too. {again}"
+            "Give the right answer for a few hundred more of the log's queries, in this sheet. Then try "
+            "again with stream.feedback=review.xlsx, and a new --out:",
+            _command("review", "--log", run.config["stream"]["log"], "--out", "review.xlsx"),
         )
     if not (row.is_testable or (row.learning and row.forgetting)):
         if _holds_out(run):

@@ -50,12 +50,13 @@ def show_decision(decision: Decision[Measured]) -> Display | None:
     if isinstance(first, OnLog) and first.logged:
         gains = dict(zip((REPLAYED.key, LATER), first.logged_gains, strict=True))
         lines[LOGGED] = [as_cell(gains.get(change.metric.key, Gap())) for change in shared]
-    lines = {label: [*cells, Cell(""), Cell("")] for label, cells in lines.items()}
+    lines = {label: [*cells, Cell(""), Cell(""), Cell("")] for label, cells in lines.items()}
     for row, changes in zip(rows, by_row, strict=True):
         lines[row.label] = [
             *(cell(changes[change.metric]) for change in shared),
             Cell(figure(100 - row.unjudged.accuracy) if row.unjudged else ""),
             Cell(duration(update_seconds(row.runs))),
+            Cell(f"{row.added_tokens:,.0f}"),
         ]
     metrics = [change.metric for change in shared]
     header = [
@@ -63,9 +64,11 @@ def show_decision(decision: Decision[Measured]) -> Display | None:
         *(metric.name for metric in metrics),
         "Unjudged answers changed, %",
         "Time updating",
+        "Tokens added to a prompt",
     ]
     display = Display("changes", _caption(decision, metrics), header, lines)
-    return display.only([*(True for _ in metrics), bool(first.unjudged), True])
+    adds_tokens = any(row.added_tokens for row in rows)
+    return display.only([*(True for _ in metrics), bool(first.unjudged), True, adds_tokens])
 
 
 def show_logged(rows: Rows) -> Display | None:
@@ -83,11 +86,21 @@ def show_logged(rows: Rows) -> Display | None:
     }
     for label, against in standings.items():
         lines[label] = [*_shares(against.replies), as_cell(against.earlier_lead), as_cell(against.later_lead)]
-    caption = (
-        f"Against the log's own replies. The shares are of the {'later' if first.later else 'replayed'} "
-        "queries. A gain is in points of accuracy on all queries, judged or not, with 95% bounds."
-    )
+    part = "later" if first.later else "replayed"
+    opening = f"Against the log's own replies. The shares are of the {part} queries."
+    caption = f"{opening} A gain is in points of accuracy on all queries, judged or not, with 95% bounds."
     header = ["Strategy", *SHARES, "Gain on replayed queries", "Gain on later queries"]
+    if first.replies.record:
+        header += ["Wins", "Losses"]
+        sizes += [len(first.replies)] * 2
+        records: dict[str, Sequence[float]] = {"queries": sizes[-2:], LOGGED: [0, 0]}
+        records |= {label: against.replies.record or (0, 0) for label, against in standings.items()}
+        lines = {
+            label: [*cells, *(Cell(f"{count:,.0f}") for count in records[label])]
+            for label, cells in lines.items()
+        }
+        judge = next(iter(completed_rows(rows).values()))[0].facts.judge
+        caption = f"{opening} A gain is the judge's wins less its losses, in points of all queries. {judge}"
     return Display(LOGGED, caption, header, lines).only([size > 0 for size in sizes])
 
 

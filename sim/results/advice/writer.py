@@ -72,8 +72,11 @@ def advise(
             reasons=_not_empty(findings.effects(decision)),
             steps=list(ask(row.runs[0])),
         )
+    reasons: dict[str, list[str]] = {}
     if decision.verdict is Verdict.NOTHING_UPDATED:
-        summary, reasons = [_why_nothing_was_updated(decision)], {}
+        summary = [_why_nothing_was_updated(decision)]
+    elif row.has_guessing_judge:
+        summary = [str(row.runs[0].facts.judge), "That is too near to decide anything by."]
     else:
         summary = [*_summary(decision, comparison), *_left_out(rows)]
         reasons = _not_empty(
@@ -142,6 +145,8 @@ def _summary(decision: Decision[Measured], comparison: Comparison | None) -> Ite
         if candidate.logged:
             yield on_logged.verdict(candidate.label, candidate.logged)
     yield _why(decision)
+    if judge := row.runs[0].facts.judge:
+        yield str(judge)
     if not decision.strategy:
         yield from _what_to_serve(row)
     yield from on_logged.unrecorded([run for candidate in decision.candidates for run in candidate.runs])

@@ -60,7 +60,8 @@ class Measured(Candidate):
         """Whether another seed could give other figures. On a log, only training and simulated users draw."""
         run = self.runs[0]
         feedback = FeedbackConfig(**run.config.get("feedback", {}))
-        return bool(not self.is_on_log or run.facts.updates.steps or feedback.share < 1 or feedback.wrong)
+        users_draw = feedback.share < 1 or feedback.corrections < 1 or feedback.wrong or feedback.comments
+        return bool(not self.is_on_log or run.facts.updates.steps or users_draw)
 
     @property
     def changes(self) -> list[Change]:

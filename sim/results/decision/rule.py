@@ -11,6 +11,7 @@ from sim.results.evidence.gaps import WORTHWHILE, Gap, estimate, is_shown
 from sim.results.evidence.logged import AgainstLogged
 from sim.results.run import Run
 
+TRAINING_PASSES = 3
 WIDEST_UNPAIRED_TIE = 2
 """The most points that count as a tie, if a lead's error comes from totals and so overstates the noise."""
 
@@ -74,6 +75,24 @@ class Candidate:
     def lost(self) -> float:
         """The loss, rounded so that losing exactly the budget keeps it."""
         return round(self.loss.points, 6)
+
+    @property
+    def added_tokens(self) -> float:
+        """The mean number of tokens that it added to the prompt of a served query."""
+        added = [run.queries.reindex(columns=["added_tokens"]).fillna(0).to_numpy() for run in self.runs[:1]]
+        return float(added[0].mean()) if added and added[0].size else 0.0
+
+    @property
+    def cost(self) -> float:
+        """Its work beyond not updating, in tokens read. Training on one takes as much as reading three."""
+        served = len(self.runs[0].queries) if self.runs else 0
+        return TRAINING_PASSES * self.tokens + self.added_tokens * served
+
+    @property
+    def has_guessing_judge(self) -> bool:
+        """Whether its figures are from a judge that agrees with the log's users no better than chance."""
+        judge = self.runs[0].facts.judge if self.runs else None
+        return judge is not None and judge.is_no_better_than_chance
 
     @property
     def kept(self) -> float:
@@ -148,6 +167,9 @@ def decide(candidates: Sequence[Row], budget: float) -> Decision[Row]:
     if not contenders:
         return Decision(Verdict.NOTHING_UPDATED, candidates[0], candidates, budget)
 
+    if contenders[0].has_guessing_judge:
+        return Decision(Verdict.CANNOT_TELL, contenders[0], candidates, budget)
+
     if eligible := [row for row in contenders if is_eligible(row, budget)]:
         chosen = _choose(eligible)
         if chosen.is_testable and chosen.is_confirmed and not chosen.loses_to_logged:
@@ -196,7 +218,7 @@ def _choose(eligible: Sequence[Row]) -> Row:
     if starting_over := [row for row in near if row.starts_over]:
         return max(starting_over, key=lambda row: row.gain.points)
     # A full tie goes to the first in the list. Going by the gain there would only reward luck.
-    return max(near, key=lambda row: (row.kept, -row.tokens))
+    return max(near, key=lambda row: (row.kept, -row.cost))
 
 
 def _is_ruled_out(row: Candidate, budget: float) -> bool:

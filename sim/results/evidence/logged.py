@@ -99,7 +99,7 @@ class AgainstLogged:
         if len(self.replies) - wrong < min(ENOUGH_OF_A_KIND, wrong):
             # Any model beats errors alone. If its first version made them, old skills show what it breaks.
             return not (self.is_own_log and self.tests_old_skills)
-        if not (self.replies.are_all_judged and self.lead.points > 0):
+        if self.replies.record or not (self.replies.are_all_judged and self.lead.points > 0):
             return False
         # The lead must also hold if half of all replies are right.
         return self.fixed / wrong <= self.replies.count(Case.BROKE) / right

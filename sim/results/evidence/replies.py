@@ -7,15 +7,16 @@ bounded elsewhere. docs/deciding.md gives the reasoning.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 import pandas as pd
 
-from sim.results.evidence.gaps import Gap, input_keys
+from sim.results.evidence.gaps import Gap, input_keys, paired_gap
 
 DRAWS = 4000
+LEAD = "lead_over_logged"
 TINY = 1e-12
 COLUMNS = ["correct", "logged", "logged_correct", "repeats_logged"]
 
@@ -55,6 +56,8 @@ class Replies:
     cases: pd.DataFrame
     """A `Case` for each query, with a column for each seed."""
     inputs: pd.Series
+    leads: pd.DataFrame | None = None
+    """If a judge compared the two: 1 for a win over the logged reply, −1 for a loss, and otherwise 0."""
 
     @classmethod
     def of(cls, tables: Sequence[pd.DataFrame]) -> "Replies | None":
@@ -62,13 +65,25 @@ class Replies:
         if not all("logged" in table for table in tables):
             return None
         cases = pd.concat([_cases(table) for table in tables], axis=1, join="inner", ignore_index=True)
-        return cls(cases, input_keys(tables[0]).loc[cases.index])
+        leads = None
+        if all(LEAD in table for table in tables):
+            by_seed = pd.concat([table[LEAD] for table in tables], axis=1, ignore_index=True)
+            leads = by_seed.loc[cases.index].astype(float).fillna(0)
+        return cls(cases, input_keys(tables[0]).loc[cases.index], leads)
 
     @property
     def logged(self) -> "Replies":
         """The logged replies themselves."""
         same = dict.fromkeys(WRONG, Case.REPEATED) | {Case.BROKE: Case.KEPT, Case.CHANGED: Case.UNCHANGED}
-        return Replies(self.cases[[0]].replace(same), self.inputs)
+        leads = None if self.leads is None else 0 * self.leads[[0]]
+        return Replies(self.cases[[0]].replace(same), self.inputs, leads)
+
+    @property
+    def record(self) -> tuple[float, float] | None:
+        """Its wins and its losses against the logged replies, as means of the seeds, if a judge gave any."""
+        if self.leads is None:
+            return None
+        return float(self.leads.eq(1).sum().mean()), float(self.leads.eq(-1).sum().mean())
 
     @property
     def are_all_judged(self) -> bool:
@@ -83,9 +98,13 @@ class Replies:
         """Return the lead in accuracy on all of these queries, with feedback or without, and its 95% bounds.
 
         The bounds are a Bayesian bootstrap's, in which the copies of one input are one draw. With several
-        seeds, they cover any one of them.
+        seeds, they cover any one of them. With a judge, it is the lead in wins less losses.
         """
         shared = self.cases.index.intersection(other.cases.index)
+        if self.leads is not None and other.leads is not None:
+            rivals = other.leads.loc[shared].mean(axis=1)
+            gap = paired_gap(self.leads.loc[shared].sub(rivals, axis=0), self.inputs.loc[shared])
+            return replace(gap, bounds=(gap.low, gap.high), floor=gap.low)
         rng, seeds = np.random.default_rng(0), self.cases.shape[1]
         points, draws = [], []
         for seed in range(seeds):
@@ -123,7 +142,7 @@ def _cases(table: pd.DataFrame) -> pd.Series:
     first_that_holds = {
         Case.UNRECORDED: ~has_reply,
         Case.KEPT: was_right & is_right,
-        Case.BROKE: was_right,
+        Case.BROKE: was_right & is_wrong,
         Case.FIXED: was_wrong & is_right,
         Case.REPEATED: was_wrong & repeats,
         Case.MISSED: was_wrong & is_wrong,

@@ -60,6 +60,8 @@ class UpdateEntry:
     """Whether its version can still be restored."""
     left_out: int = 0
     """How many of its `errors` it did not learn from."""
+    kl: float | None = None
+    """Its version's KL from version 0, in nats a token, if it has new weights."""
 
 
 @dataclass

@@ -28,6 +28,7 @@ FINGERPRINTS = {
     "data": "the data",
     "start": "the run that it starts from",
     "judging": "the way in which the data's answers are judged",
+    "comments": "a comment in the log",
     "components": "your own task, scorer, metric or stream",
     "code": "your own code or Fisher file",
     "imports": "a module that your own code imports",

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sim.core.errors import InputError
-from sim.core.files import DRAFT, flush
+from sim.core.files import DRAFT, REQUESTS, flush
 
 CONFIG_FILE = "config.yaml"
 LOG = "run.log"
@@ -107,7 +107,7 @@ def is_blank(directory: Path) -> bool:
     if not directory.is_dir():
         return False
     names = {file.name for file in directory.iterdir() if file.name != CONFIG_FILE or file.stat().st_size}
-    return names <= {LOCK, LOG, SUMMARY + DRAFT}
+    return names <= {LOCK, LOG, REQUESTS, SUMMARY + DRAFT}
 
 
 def is_uri(out: str | Path | None) -> bool:

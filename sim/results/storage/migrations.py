@@ -360,7 +360,10 @@ def earlier_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
         kept["data.split_by"] = saved.get("data.split_by", "context")
     if saved.get("stream.log"):
         kept["stream.part"] = saved.get("stream.part", "all")
-        inferred = ("strategy", "stream.size", "update.epochs", "update.until_fixed")
+        inferred = (
+            *("strategy", "scorer", "stream.size", "update.epochs", "update.until_fixed"),
+            "model.max_answer_tokens",
+        )
         kept |= {key: saved[key] for key in inferred if key in saved}
         kept["pretrain.head_only"] = saved.get("pretrain.head_only", False)
     return kept

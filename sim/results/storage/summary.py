@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from sim.metrics.scorecard import Metrics, Scorecard
+from sim.scorers.agreement import Agreement
 
 Status = Literal["running", "completed", "interrupted", "failed"]
 
@@ -50,6 +51,9 @@ class Summary(BaseModel, extra="allow"):
     final: Metrics = Field(default_factory=dict)
     counts: dict[str, int] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
+
+    judge: Agreement | None = None
+    """How well the scorer agrees with the log's users, if it is a judge that needs no reference."""
 
     # Costs
     seconds: Seconds = Field(default_factory=Seconds)

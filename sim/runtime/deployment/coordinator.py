@@ -9,7 +9,7 @@ from cluster.rank import Rank, Update
 from cluster.ranks import borrowed_weights
 from sim.core.errors import InputError
 from sim.core.samples import Reply, Sample, Unfinished
-from sim.data.logs.events import Event, feedback_of, reply_of
+from sim.data.logs.events import FURTHER_FEEDBACK, Event, feedback_of, reply_of
 from sim.runtime.deployment.gate import GateResult
 from sim.runtime.deployment.inbox import Inbox
 from sim.runtime.deployment.schedule import Backlog, Pending, Schedule, ids_of
@@ -42,6 +42,8 @@ class Release:
     """How many of its `errors` it did not learn from, so as to pass. If it was refused, all of them."""
     set_aside: int = 0
     """How many of those no later update gets."""
+    kl: float | None = None
+    """Its version's KL from the first, in nats a token, if it has new weights and that is measured."""
 
     def row(self) -> dict[str, Any]:
         """Return its row in `updates.jsonl`."""
@@ -57,6 +59,7 @@ class Release:
             "left_out": self.left_out,
             "set_aside": self.set_aside,
             "seconds": self.update.seconds,
+            **({} if self.kl is None else {"kl": self.kl}),
             **{f"gate_{name}": value for name, value in gate.items()},
             **self.update.diagnostics,
         }
@@ -122,7 +125,7 @@ class Deployment:
         reply = Reply(self.served, query, answer, version, seconds)
         self.inbox.add(reply)
         self.served += 1
-        texts = {name: text for name, text in vars(query).items() if text or name in ("question", "context")}
+        texts = {name: text for name, text in query.asked.items() if text or name in ("question", "context")}
         cut = {"cut": True} if isinstance(answer.text, Unfinished) else {}
         self.log("query", id=reply.id, version=version, **texts, reply=str(answer.text), **cut)
         return reply
@@ -136,8 +139,9 @@ class Deployment:
         entry = self._pending(self._interpreted(sent))
         self.inbox.put(sent, entry)
         verdict = entry.feedback.verdict
-        if verdict is not None or entry.example:
-            self.log("feedback", id=sent.id, correct=verdict, answers=sent.answers, **notes)
+        further = {name: value for name in FURTHER_FEEDBACK if (value := getattr(sent, name)) is not None}
+        if verdict is not None or entry.example or further.keys() - {"rejected"}:
+            self.log("feedback", id=sent.id, correct=verdict, answers=sent.answers, **further, **notes)
         return verdict
 
     def add_examples(self, samples: Sequence[Sample]) -> None:
@@ -334,6 +338,7 @@ class Deployment:
             retried=max((entry.refusals for entry in entries if entry.example), default=0),
             left_out=sum(row in attempt.left_out for row in update.episode.errors),
             set_aside=sum(entry.is_error for entry in set_aside),
+            kl=attempt.kl,
         )
 
     def _release(self, candidate: Version, learned: list[int]) -> None:

@@ -69,6 +69,16 @@ class Inbox:
             interpret(replace(feedback, reply=text, is_cut=isinstance(text, Unfinished))).answers is not None
         )
 
+    def with_earlier(self, feedback: Feedback) -> Feedback:
+        """Return feedback joined to the last on its reply, since forms send a comment apart."""
+        earlier = self.heard.get(feedback.id)
+        if earlier is None:
+            return feedback
+        is_corrected = earlier.answers is not None and feedback.answers is None and not feedback.correct
+        if feedback.comment and (feedback.is_only_a_comment or is_corrected):
+            return replace(earlier, comment=feedback.comment, time=feedback.time)
+        return replace(feedback, comment=feedback.comment or earlier.comment)
+
     def is_repeat(self, feedback: Feedback) -> bool:
         """Tell whether it adds nothing to the newest feedback on its reply.
 
@@ -79,7 +89,7 @@ class Inbox:
             return False
         if earlier.answers is not None and not self.teaches(feedback):
             return True
-        is_same = feedback.answers == earlier.answers and feedback.correct == earlier.correct
+        is_same = replace(feedback, time=None) == replace(earlier, time=None)
         return is_same and feedback.id not in self._set_aside
 
     def remember(self, feedback: Feedback) -> None:

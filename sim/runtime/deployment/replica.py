@@ -35,7 +35,7 @@ class Replica:
     def complete(self, requests: Sequence[QueryRequest]) -> list[Completion]:
         """Answer clients' queries, cut to fit the model and within each client's limits on the reply."""
         task = self.version.task
-        samples = [task.truncate_live(Sample(**vars(request.query), judged=False)) for request in requests]
+        samples = [task.truncate_live(Sample(**request.query.asked, judged=False)) for request in requests]
         answers = self.answer([sample.query for sample in samples])
         return list(map(self._within_limits, requests, samples, [answer.text for answer, _ in answers]))
 

@@ -105,7 +105,7 @@ class Schedule:
         for entry in arrived:
             contradicted.update(ids_of(self._drop_outdated(entry)))
             contradicted.discard(entry.feedback.id)  # A reply's newer feedback merely replaces its older.
-            if entry.example or entry.feedback.rejected is not None:
+            if entry.example or entry.feedback.rejected is not None or entry.feedback.comment:
                 backlog.waiting.append(entry)
                 self._note(entry)
         seen = "".join("1" if entry.feedback.verdict is False else "0" for entry in arrived)
@@ -176,7 +176,7 @@ class Schedule:
         last_episode, waiting = self._resolved.last_episode, self.backlog.waiting
         if self._resolved.updates_once:
             return episode == last_episode
-        has_news = self._saw_error or any(entry.example and not entry.refusals for entry in waiting)
+        has_news = self._saw_error or any(not entry.refusals for entry in waiting)
         if episode + self.lag > last_episode or not has_news:
             return False
         if episode + self.lag == last_episode and self._resolved.starts_over and not self._resolved.is_live:

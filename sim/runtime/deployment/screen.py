@@ -102,6 +102,7 @@ class Screen:
             return Rejection("expired", "That reply is too old to get feedback.", "id")
         if reply is None:
             return Rejection("not_found", "No reply of this server has that id.", "id")
+        request = replace(request, feedback=inbox.with_earlier(request.feedback))
         screened = self._screened(request, reply, deployment)
         if isinstance(screened, Rejection):
             return screened
@@ -132,10 +133,11 @@ class Screen:
         """Return what a request says of its reply, or why it cannot be taken."""
         text, live = reply.answer.text, deployment.live
         answers = _named_answers(request.feedback, text)
-        is_thumbs_up = answers is None and request.feedback.correct is not False
-        feedback = replace(request.feedback, answers=None, correct=is_thumbs_up)
+        feedback = replace(request.feedback, answers=None)
+        if request.feedback.answers is not None:  # Unless it names any below, the reply came back unchanged.
+            feedback = replace(feedback, correct=feedback.correct is not False)
         if answers is not None:
-            sample = live.task.truncate_live(Sample(**vars(reply.query), answers=answers))
+            sample = live.task.truncate_live(Sample(**reply.query.asked, answers=answers))
             if sample.flaw and not self._stores_answers:
                 return _unusable(f"{FLAWS[sample.flaw]}, so it could not be learned")
             feedback = replace(feedback, answers=sample.answers, correct=None)

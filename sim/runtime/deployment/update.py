@@ -7,6 +7,7 @@ from cluster.handles import Handle
 from cluster.rank import Rank, Update, same_responders
 from cluster.ranks import borrowed_weights
 from sim.runtime.deployment.bisection import passing_part
+from sim.runtime.deployment.drift import Drift
 from sim.runtime.deployment.gate import DIVERGED, Gate, GateResult
 from sim.runtime.deployment.schedule import Pending, Row, episode_of
 from sim.runtime.versions.version import Version
@@ -30,6 +31,8 @@ class Attempt:
     """The feedback that it did not learn from. If it was refused, that is all of it."""
     objection: str = ""
     """Why it could not learn from all of the feedback, if it could not."""
+    kl: float | None = None
+    """The candidate's KL from the first version, if it has new weights and that is measured."""
 
 
 class GatedUpdate:
@@ -42,13 +45,19 @@ class GatedUpdate:
         entries: Its feedback, oldest first.
         gate: The check on each trial's version, if there is one.
         survives_divergence: Whether a trial that diverges is refused even without a gate. If not, it raises.
+        drift: What measures the KL of the version that it makes, if anything does.
     """
 
     def __init__(
-        self, number: int, entries: Sequence[Pending], gate: Gate | None, survives_divergence: bool
+        self,
+        number: int,
+        entries: Sequence[Pending],
+        gate: Gate | None,
+        survives_divergence: bool,
+        drift: Drift | None = None,
     ) -> None:
         self.episode = episode_of(number, entries)
-        self.entries, self._gate = list(entries), gate
+        self.entries, self._gate, self._drift = list(entries), gate, drift
         self._undoable = survives_divergence or gate is not None
         self._all: Rows = frozenset(entry.row for entry in entries)
         self._results: dict[Rows, Attempt] = {}
@@ -97,7 +106,9 @@ class GatedUpdate:
         errors = list(dict.fromkeys(self.episode.errors))
         others = frozenset(entry.row for entry in self.entries if not entry.is_error)
         retried = {entry.example for entry in self.entries if entry.example and entry.refusals}
-        losses = dict(zip(errors, self._live.losses(errors), strict=True))
+        losses = dict.fromkeys(errors, 0.0)
+        if self._live.task.language_model.has_weights:
+            losses |= zip(errors, self._live.losses(errors), strict=True)
         found = passing_part(losses, retried, lambda part: self._passes(others.union(part)))
         if errors and others and not found:
             self._passes(frozenset(errors))
@@ -159,4 +170,5 @@ class GatedUpdate:
             seconds=sum(update.seconds for update in self._costs),
             tokens=sum(update.tokens for update in self._costs),
         )
-        return replace(final, update=cost, left_out=self._all - rows, objection=whole.refusal)
+        kl = self._drift.of(final.candidate) if self._drift and final.candidate and cost.moved else None
+        return replace(final, update=cost, left_out=self._all - rows, objection=whole.refusal, kl=kl)

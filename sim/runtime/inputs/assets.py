@@ -21,6 +21,7 @@ from sim.data.logs.events import read_served
 from sim.data.pools import CALIBRATION, Pools, StreamPool, with_served
 from sim.data.sources import fingerprint
 from sim.metrics.base import Metric
+from sim.models.ledger import Ledger
 from sim.resolve.components import blaming_input, unused_keys
 from sim.resolve.inference import describe_log
 from sim.resolve.resolved import ResolvedConfig
@@ -31,9 +32,11 @@ from sim.runtime.deployment.gate import questions_needed
 from sim.runtime.inputs.base_model import is_untrained, make_ready
 from sim.runtime.inputs.calibration import calibration_warnings
 from sim.runtime.inputs.memory import GIB, MemoryEstimate, estimate_memory
+from sim.runtime.inputs.requests import describe_requests
 from sim.runtime.inputs.server_inputs import ServerInputs, replayed_server, without_stream
 from sim.runtime.observer import Observer
 from sim.runtime.versions.start_from import differences, final_version
+from sim.scorers.agreement import Agreement, agreement_of
 from sim.tasks.base import Task
 from sim.tasks.reading import dataset_commits, read_log
 from strategies import Answer, Example, Query
@@ -61,6 +64,7 @@ class RunAssets:
         """With `server`, or in a replay, f_0 and the pools are those that the server's folder keeps."""
         config, components = resolved.config, resolved.components
         server = server or replayed_server(config)
+        self._log: Sequence[Sample] = ()
         with blaming_input(resolved.classes):
             if server:
                 self.inputs = ServerInputs.load(server)
@@ -75,6 +79,7 @@ class RunAssets:
                 if resolved.starts_over and _is_made_to_ship(config) and not for_many_runs:
                     pools = pools.without_upstream_tests()
                 self._about_log = list(describe_log(task, logged))
+                self._log = logged.samples if task.judge.scorer.needs_no_reference else ()
                 shortcomings = [*logged.warnings, *task.warnings(corpus, pools)]
                 self.inputs = _inputs_of(task, corpus, logged.samples, pools)
             inputs, self.commits = self.inputs, self.inputs.commits
@@ -114,6 +119,17 @@ class RunAssets:
         self._ready = False
         self._sizes: dict[str, ModelSizes] = {}
         self._estimates: list[MemoryEstimate] = []
+        self._runs: list[ResolvedConfig] = []
+        self._is_live = resolved.is_serving
+        self.agreement: Agreement | None = None
+        """How well a judge that needs no reference agrees with the log's users, once `report` has run."""
+        self.keep_requests_in(None)
+
+    def keep_requests_in(self, folder: Path | None) -> None:
+        """Have the requests to endpoints counted and cached in this folder of results, or else in memory."""
+        ledger = Ledger(folder, self.task.config.requests, keeps_replies=not self._is_live)
+        self.task.language_model.use_ledger(ledger)
+        self.task.judge.scorer.use_ledger(ledger)
 
     @property
     def identity(self) -> ModelIdentity:
@@ -134,6 +150,8 @@ class RunAssets:
         A run that has begun keeps its gate, since its settings can no longer change.
         """
         config = resolved.config
+        if config.model.endpoint or self.task.judge.scorer.endpoint:
+            self._runs.append(resolved)
         if estimate := self.estimate(resolved, "cuda" if config.cluster.device == "gpu" else "cpu"):
             self._estimates.append(estimate)
         needy = [f"'{name}'" for name, (part, _) in resolved.parts.items() if part.needs_calibration]
@@ -196,7 +214,7 @@ class RunAssets:
         return self.input_fingerprints | resolved.fingerprints
 
     def report(self, observer: Observer) -> None:
-        """Tell `observer` how the data fitted the model, and pass on the warnings."""
+        """Tell `observer` how the data fitted the model and what lies ahead, and check any judge."""
         for note in self._about_log:
             observer.note(note)
         kept, shortened, skipped = (
@@ -209,8 +227,25 @@ class RunAssets:
         largest = max(self._estimates, key=lambda estimate: estimate.rank + estimate.server, default=None)
         if largest and largest.rank + largest.server >= WORTH_SAYING:
             observer.note(f"Memory: {largest}.")
+        for note in describe_requests(self.task, self.pools, self._runs):
+            observer.note(note)
         for warning in (*self.warnings, *self.start_warnings):
             observer.warn(warning)
+        scorer = self.task.judge.scorer
+        if scorer.needs_no_reference and not self._is_live:
+            observer.stage("Checking the judge against the log's feedback")
+            with blaming_input(self.task.classes):
+                self.agreement = agreement_of(scorer, self._log)
+            self._log = ()  # It need not travel to the trials.
+            observer.note(str(self.agreement))
+
+    def refuse_guessing_judge(self) -> None:
+        """Raise if `report` has found that the judge does no better than chance."""
+        if self.agreement and self.agreement.is_no_better_than_chance:
+            raise InputError(
+                f"{self.agreement} That is too near to decide anything by. Use a stronger judge, say what "
+                "your users want in llm.rubric, or compare with references alone, as scorer=similarity does."
+            )
 
     def make_ready(self, ranks: Handle[Rank], observer: Observer) -> None:
         """See that f_0 exists, and that every node can reach it. Only an untrained one uses `ranks`."""
@@ -308,6 +343,7 @@ def _inputs_of(task: Task, corpus: Any, log: Sequence[Sample], pools: Pools) -> 
     ]
     if feedback:
         of_log["feedback"] = digest(feedback, [sample.time for sample in log])
+    comments = [(number, sample.comment) for number, sample in enumerate(log) if sample.comment]
     scorers = sorted(
         {(sample.source, sample.scorer or "") for samples in pools.held_out.values() for sample in samples}
     )
@@ -320,6 +356,7 @@ def _inputs_of(task: Task, corpus: Any, log: Sequence[Sample], pools: Pools) -> 
             "model": task.revision,
             "data": task.fingerprints(corpus) | of_log,
             "judging": digest([sample.judged for sample in log], scorers),
+            "comments": digest(comments) if comments else None,
         },
         commits={name: commit for name, commit in commits.items() if commit},
         cached_base_model=task.base_recipe.folder.name if task.base_recipe else None,

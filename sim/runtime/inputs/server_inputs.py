@@ -47,15 +47,13 @@ class ServerInputs:
 
     def save(self, directory: Path, task: Task) -> None:
         """Store it in a server's folder, with a copy of the task's f_0 unless that is on the hub."""
-        pretrained, copy = task.pretrained, directory / SERVER_MODEL
-        if isinstance(pretrained.weights, Folder):
+        model, copy = task.language_model, directory / SERVER_MODEL
+        if model.has_weights and isinstance(weights := task.pretrained.weights, Folder):
             Folder.empty(copy)
-            for file in filter(Path.is_file, pretrained.weights.path.iterdir()):
+            for file in filter(Path.is_file, weights.path.iterdir()):
                 flush(shutil.copyfile(file, private(copy / file.name)))
             flush(copy)
-        content = TypeAdapter(type(self)).dump_python(
-            replace(self, revision=pretrained.revision), mode="json"
-        )
+        content = TypeAdapter(type(self)).dump_python(replace(self, revision=model.revision), mode="json")
         write_whole(
             directory / SERVER_INPUTS, json.dumps({"format": FORMAT, **content}).encode(), lasting=True
         )
@@ -74,9 +72,9 @@ class ServerInputs:
         if copy.is_dir():
             place: dict[str, Any] = {"name": str(copy), "revision": None}
         else:
-            place = {"revision": self.revision}
+            place = {} if task.config.model.endpoint else {"revision": self.revision}
         task = task.opened(task.config.model.model_copy(update=place))
-        if task.pretrained.revision != self.revision:
+        if task.language_model.revision != self.revision:
             raise InputError(f"{task.config.model.name} is not the model that {directory} started from.")
         return task
 

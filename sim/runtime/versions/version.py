@@ -15,10 +15,11 @@ from torch import Tensor, nn
 
 from cluster.errors import TrainingError
 from cluster.rank import SavedResponder, save_responder
+from cluster.training.task import without_features
 from sim.core.samples import Sample
 from sim.models.continuous import write_at_once
 from sim.tasks.base import Task
-from strategies import Answer, Example, Query, Responder
+from strategies import Answer, Example, Output, Query, Responder
 from strategies.encodings import Encodings
 from strategies.responder import Edit
 
@@ -103,7 +104,7 @@ class Version:
         def of_batch(batch: list[Query]) -> list[tuple[Answer, float]]:
             started = time.perf_counter() + model.seconds_saved
             answers = [
-                self._with_margin(answer) if margins else Answer(answer.text, loss=answer.loss)
+                self._with_margin(answer) if margins else _without_margin(answer)
                 for answer in stack.answer(batch)
             ]
             seconds = time.perf_counter() + model.seconds_saved - started
@@ -119,11 +120,15 @@ class Version:
 
     def losses(self, rows: Sequence[Example]) -> list[float]:
         """Return the mean loss of each row's answer under the weights, without any responder."""
+        return self.measure(rows, lambda _, output: float(output.token_losses.mean()))
 
-        def of_batch(batch: list[Example]) -> list[float]:
-            with self.task.pretrained.inferring(self.module):
+    def measure(self, rows: Sequence[Example], read: Callable[[Example, Output], T]) -> list[T]:
+        """Return what `read` makes of each row's teacher-forced pass through the weights."""
+
+        def of_batch(batch: list[Example]) -> list[T]:
+            with self.task.pretrained.inferring(self.module), without_features():
                 outputs = self.task.outputs(self.module, batch, 0.0)
-            return [float(output.token_losses.mean()) for output in outputs]
+            return list(map(read, batch, outputs))
 
         tokens = min(self.batch_tokens, LOSS_TOKENS)
         return self.task.pretrained.in_batches(
@@ -171,6 +176,9 @@ class _Stack:
     def entailment(self, pairs: Sequence[tuple[str, str]], verifier: str) -> list[float]:
         return self.version.task.auxiliary_models.entailment(pairs, verifier)
 
+    def prompt_tokens(self, query: Query) -> int:
+        return len(self.version.task.prompt_for(query))
+
     def reads_whole(self, query: Query) -> bool:
         task = self.version.task
         if tokenizer := task.language_model.tokenizer:
@@ -192,9 +200,18 @@ class _Stack:
             return _checked(
                 outermost.respond(queries, _Stack(self.version, beneath, margins)), queries, outermost
             )
+        if not any(query.shots for query in queries):
+            # In one batch and in order, since a responder's hook may go by the row.
+            return self._ask_model(queries, margins)
+        answers = self.version.in_batches(queries, lambda batch: self._ask_model(batch, margins))
+        added = [
+            self.prompt_tokens(query) - self.prompt_tokens(replace(query, shots=())) for query in queries
+        ]
+        return [replace(answer, added_tokens=tokens) for answer, tokens in zip(answers, added, strict=True)]
+
+    def _ask_model(self, queries: Sequence[Query], margins: bool) -> list[Answer]:
         task = self.version.task
         with task.language_model.inferring(self.version.module):
-            # In one batch and in order, since a responder's hook may go by the row.
             return _checked(task.answer(self.version.module, queries, margins), queries, task)
 
     def drafts(self, queries: Sequence[Query], probe: str | None = None) -> list[tuple[str, Tensor]]:
@@ -215,6 +232,10 @@ class _Stack:
                 "a responder that asks for `drafts` or `encodings` must set needs_base_model = True"
             )
         return self.version.base_model
+
+
+def _without_margin(answer: Answer) -> Answer:
+    return Answer(answer.text, loss=answer.loss, added_tokens=answer.added_tokens)
 
 
 def _checked(answers: list[Answer], queries: Sequence[Query], plugin: object) -> list[Answer]:

@@ -9,8 +9,8 @@ from random import Random
 from typing import Any, Protocol
 
 from sim.config.schema import ModelConfig
+from sim.core.messages import LONGEST_TOKEN
 from sim.core.samples import Sample
-from sim.data.rows import LONGEST_TOKEN
 from sim.tasks.dialogue.sources import Passage
 from strategies import Example, Query
 

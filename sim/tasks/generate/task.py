@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import strategies
 from sim.core.errors import InputError
@@ -18,9 +18,6 @@ from sim.scorers.matching import Text
 from sim.tasks.writing import SHORT_ANSWER, WritingTask
 from strategies import Query
 
-if TYPE_CHECKING:
-    from sim.models.generator import Generator
-
 
 class Generate(WritingTask):
     """The task of writing free text in reply to a prompt or a chat."""
@@ -30,6 +27,7 @@ class Generate(WritingTask):
         """A system turn for the queries that have none."""
 
     scorer = Text
+    free_text_scorer = "similarity"
     prompt_fields = ({"input"}, {"input", "context"})
     defaults: ClassVar[Mapping[str, Any]] = {"model.prompt": "{input}", "model.max_answer_tokens": 128}
 
@@ -43,8 +41,18 @@ class Generate(WritingTask):
         return Layouts(self.config.data).table_columns()
 
     def read(self, rows: Rows, origin: str) -> Sequence[Sample]:
-        """Read labelled data, which has a log's layouts. Rows without a right answer are refused."""
-        return labelled_samples(list(rows), origin, self.config.data)
+        """Read labelled data, which has a log's layouts. Prompts alone get f_0's answers."""
+        return labelled_samples(list(rows), origin, self.config.data, takes_prompts=True)
+
+    def read_corpus(self) -> Mapping[str, Mapping[str, Sequence[Any]]]:
+        corpus = super().read_corpus()
+        for role, sources in corpus.items():
+            for name, samples in sources.items():
+                if samples[0].is_agreement and not (role.startswith("upstream") and self.config.stream.log):
+                    raise InputError(
+                        f"{name} has prompts without answers, which only data.upstream takes, beside a log."
+                    )
+        return corpus
 
     def truncate_live(self, sample: Sample) -> Sample:
         """Mark a sample whose prompt is shortened. One without an answer calls for the abstention."""
@@ -62,7 +70,7 @@ class Generate(WritingTask):
         if words > SHORT_ANSWER and not self.judge.is_chosen:
             yield (
                 f"A typical right answer has {words:.0f} words, and scorer=text accepts only the same "
-                "wording. For free text, set scorer=similarity or scorer=f1."
+                "wording. For free text, set scorer=similarity, f1 or llm."
             )
         yield from super().warnings(corpus, built)
 
@@ -83,8 +91,6 @@ class Generate(WritingTask):
         return [f"system: {system}", f"user: {self.config.model.prompt}"] if system else super().prompts
 
     def _render(self, query: Query) -> Prompt:
-        from sim.tasks.generate.prompts import truncated_ids  # Checking a config should not wait for Jinja.
-
         model = self.language_model
         query = Query(model.escape(query.question), model.escape(query.context), model.escape(query.chat))
         context = "" if query.chat else query.context.strip()  # A chat's other turns are its context.
@@ -95,7 +101,4 @@ class Generate(WritingTask):
         messages[last_user_turn(messages)]["content"] = text
         if self.options.system and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": self.options.system})
-        if model.tokenizer is None:
-            return Prompt((), messages, tools)
-        ids, shortened = truncated_ids(cast("Generator", model), messages, tools)
-        return Prompt(ids, messages, tools, shortened)
+        return model.chat_prompt(messages, tools)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from random import Random
 
-from sim.data.rows import LONGEST_TOKEN
+from sim.core.messages import LONGEST_TOKEN
 from sim.tasks.qa.layouts import Record
 
 SpareTokens = Callable[[str, str], int]

@@ -198,10 +198,12 @@ class QA(WritingTask):
         return draft(cast("Generator", self.pretrained), base_model, prompts, without_questions)
 
     def open_model(self) -> LanguageModel:
+        config = self.config.model
+        if config.endpoint:
+            return super().open_model()
         from sim.models.loading import open_generator
         from sim.tasks.qa import demo_model
 
-        config = self.config.model
         if config.name == DEMO_MODEL:
             self.base_recipe = demo_model.recipe(config)
             config = demo_model.stored(config)

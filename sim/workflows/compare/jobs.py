@@ -38,6 +38,7 @@ class Jobs:
         observer.stage("Reading the data")
         first = ResolvedConfig(plan.rows[0].config)
         self._assets = assets = RunAssets(first, first.read_corpus())
+        assets.keep_requests_in(directory)
         if not (directory / INDEX).is_file():  # One that has begun may be finished.
             check_enough_to_compare(first.config, assets.pools)
         if plan.are_default:
@@ -47,6 +48,7 @@ class Jobs:
         if completed := next((run for run in earlier if run.completed), None):
             self._refuse(changed_inputs(completed.facts.fingerprints, assets.input_fingerprints))
         assets.report(observer)
+        assets.refuse_guessing_judge()
 
     def directory_of(self, row: Row, seed: int) -> Path:
         return run_directory(self._directory, row.folder, seed)

@@ -8,7 +8,7 @@ from pathlib import Path
 from cluster.shipping import ray_address
 from sim.config.layers import Overrides
 from sim.core.errors import InputError
-from sim.core.files import DRAFT, SERVER_INPUTS, SERVER_MODEL, SERVER_STATE, make_private
+from sim.core.files import DRAFT, REQUESTS, SERVER_INPUTS, SERVER_MODEL, SERVER_STATE, make_private
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.directory import (
     BASE_ANSWERS,
@@ -25,7 +25,7 @@ from sim.runtime.session import on_cluster, without_needless_ray
 from sim.workflows.serve.access import Access, Address, Keys
 from sim.workflows.serve.settings import keeps_inputs, new_config, resumed_config
 
-BEFORE_SERVING = {BASE_ANSWERS, CONFIG_FILE, LOCK, LOG, SERVER_INPUTS, SERVER_MODEL, VERSIONS}
+BEFORE_SERVING = {BASE_ANSWERS, CONFIG_FILE, LOCK, LOG, REQUESTS, SERVER_INPUTS, SERVER_MODEL, VERSIONS}
 """All that a server can leave if it is killed while it starts, beside drafts."""
 
 

@@ -14,9 +14,11 @@ from sim.data.rows import check_texts
 from sim.results.storage.activity import Status
 from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, Receipt, Rejection
 from strategies import Feedback, Query
+from strategies.feedback import thumb_of
 
 Body = TypeVar("Body", bound=BaseModel)
 MOST_MESSAGES = 2048
+LONGEST_COMMENT = 2000
 STATUSES = {
     "invalid_request": 400,
     "unsupported_parameter": 400,
@@ -97,7 +99,7 @@ class Chat(BaseModel, extra="allow", strict=True):
         try:
             messages = messages_in(self.messages)
             query = Query(*as_query(messages, None))
-            check_texts(*vars(query).values())
+            check_texts(*query.asked.values())
             if not query.question:
                 raise ValueError("the user's last turn is empty")
             if messages[-1]["role"] == "assistant":
@@ -122,24 +124,38 @@ class FeedbackBody(BaseModel, extra="forbid", strict=True):
     id: str
     correct: bool | None = None
     answer: Annotated[str, AfterValidator(_not_blank)] | None = None
+    score: float | None = Field(None, ge=0, le=1)
+    stars: int | None = Field(None, ge=1, le=5)
+    rejected: Annotated[str, AfterValidator(_not_blank)] | None = None
+    comment: Annotated[str, Field(max_length=LONGEST_COMMENT)] | None = None
     new_label: bool = False
 
     def request(self, server_id: str, by_admin: bool) -> FeedbackRequest:
         """Return what it says, or raise unless it is about a reply of this server."""
-        if self.correct is None and self.answer is None:
-            raise _invalid("Feedback needs 'correct', 'answer' or both.", "correct")
         if self.new_label and not by_admin:
             raise RequestError(Rejection("wrong_key", "'new_label' needs the admin key.", "new_label"))
-        try:
-            check_texts(self.answer or "")
-        except ValueError as error:
-            raise _invalid(f"'answer' cannot be used: {error}.", "answer") from error
+        if sum(rating is not None for rating in (self.correct, self.score, self.stars)) > 1:
+            raise _invalid("Give only one of 'correct', 'score' and 'stars'.", "score")
+        score = self.score if self.stars is None else (self.stars - 1) / 4
+        correct = self.correct if score is None else thumb_of(score)
+        if self.rejected and not (correct or self.answer):
+            raise _invalid("'rejected' needs the reply that beat it: 'answer', or a thumbs-up.", "rejected")
+        for name in ("answer", "rejected", "comment"):
+            try:
+                check_texts(getattr(self, name) or "")
+            except ValueError as error:
+                raise _invalid(f"'{name}' cannot be used: {error}.", name) from error
         feedback = Feedback(
             number_of(self.id, server_id),
             answers=None if self.answer is None else (self.answer,),
-            correct=self.correct,
+            correct=correct,
+            rejected=self.rejected,
             time=round(time.time(), 3),
+            score=score,
+            comment=(self.comment or "").strip() or None,
         )
+        if feedback.is_empty:
+            raise _invalid("Feedback needs 'correct', 'answer', 'score', 'stars' or 'comment'.", "correct")
         return FeedbackRequest(feedback, by_admin, self.new_label)
 
 
@@ -219,6 +235,7 @@ def versions_body(status: Status) -> dict[str, Any]:
                 "parent": status.parent(entry.version),
                 "live": entry.version == status.live,
                 "restorable": entry.is_stored,
+                "kl": entry.kl,
             }
             versions.append(version | shared)
     return {

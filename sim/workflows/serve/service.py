@@ -71,6 +71,7 @@ class Service:
         self._labels_in_data, self._is_short_of_disk = assets.inputs.labels, False
         self._server = actors.server
         self._unanswered: set[str] = set()
+        assets.keep_requests_in(directory)
         earlier = assets.inputs.earlier_strategies
         self._versions = VersionStore(
             directory / VERSIONS, f"{config.strategy}+{earlier}" if earlier else config.strategy
@@ -240,6 +241,7 @@ class Service:
             refusal=release.refusal,
             is_stored=version is not None,
             left_out=release.left_out,
+            kl=release.kl,
         )
         activity.add_update(entry)
         learned = f"update on {counted(release.errors, 'error')}"

@@ -55,8 +55,9 @@ def run_trials(
 ) -> None:
     """Compute what the trials share, run those that are left on Ray Tune, and test the best."""
     observer.stage("Reading the data")
-    inputs = SharedInputs(plan, is_new=not state.trials)
+    inputs = SharedInputs(plan, directory, is_new=not state.trials)
     inputs.assets.report(observer)
+    inputs.assets.refuse_guessing_judge()
     inputs.check(state, directory)
     if state.ended:
         observer.note(f"{state.ended} of {state.planned} trials are already over.")
@@ -81,8 +82,8 @@ def run_trials(
 class SharedInputs:
     """The `RunAssets` of a sweep's trials, which are one and the same unless the model or the data varies."""
 
-    def __init__(self, plan: SweepPlan, is_new: bool) -> None:
-        self._is_new = is_new
+    def __init__(self, plan: SweepPlan, directory: Path, is_new: bool) -> None:
+        self._directory, self._is_new = directory, is_new
         self._strategies = [ResolvedConfig(plan.config_at(point)) for point in plan.strategies]
         self._by_inputs: dict[str, RunAssets] = {}
         self.assets = self.assets_of(self._strategies[0])
@@ -96,6 +97,7 @@ class SharedInputs:
         key = digest(model, config.data, config.stream.log, config.stream.feedback, config.plugin_sections)
         if key not in self._by_inputs:
             self._by_inputs[key] = RunAssets(resolved, resolved.read_corpus())
+            self._by_inputs[key].keep_requests_in(self._directory)
         self._by_inputs[key].add_run(resolved, self._is_new)
         return self._by_inputs[key]
 

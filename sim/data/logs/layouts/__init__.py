@@ -62,7 +62,7 @@ class Layouts:
         return Columns(
             optional=self._names("context", "answer", "rating"),
             one_of=list(dict.fromkeys(inputs)),
-            others=self._names("id", "time", "rejected", "reply", "kind"),
+            others=self._names("id", "time", "rejected", "reply", "comment", "kind"),
             remedy=NAME_THE_INPUT,
         )
 

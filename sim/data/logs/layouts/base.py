@@ -40,10 +40,10 @@ class Layout(Plugin):
         >>> class Helpdesk(Layout):
         ...     title = "Helpdesk"
         ...     marks = ("ticket", "bot_said")
-        ...     fields = {"id": ["ticket"], "input": ["body"], "reply": ["bot_said"], "rating": ["stars"]}
+        ...     fields = {"id": ["ticket"], "input": ["body"], "reply": ["bot_said"], "rating": ["mood"]}
         ...
         ...     def rating(self, value):
-        ...         return {"1": "down", "5": "up"}.get(str(value))
+        ...         return {"angry": "down", "happy": "up"}.get(value)
         >>> Helpdesk().recognises(["ticket", "body", "bot_said"])
         True
     """
@@ -113,7 +113,7 @@ class Layout(Plugin):
         else:
             candidates["answer"] = [answers, labels, intents, corrections]
         if not (has_reply or predictions):
-            candidates["rating"] = USUAL["rating"][:1]
+            candidates |= {"rating": USUAL["rating"][:1], "comment": []}
         return candidates
 
     def is_example(self, columns: ColumnMap) -> bool:
@@ -149,7 +149,7 @@ class Layout(Plugin):
         return response_in(opened(reply), columns.reply)
 
     def rating(self, value: Any) -> Any:
-        """Return the cell of a rating as a thumb is spelt, such as `up` or `down`, or None for no rating.
+        """Return the cell of a rating as a number, or as a thumb such as `up`, or None for no rating.
 
         Args:
             value: The cell, which may be empty.

@@ -30,7 +30,8 @@ class OpenWebUIFeedback(ChatLayout):
             "snapshot": {"chat": {"chat": {"messages": _thread(messages, str(rated))}}},
             "system": cell(chat, "params.system"),
             "data.rating": cell(row, "data.rating"),
-            "data": {key: cell(row, f"data.{key}") for key in ("comment", "reason")},
+            "data": {},
+            "comment": cell(row, "data.comment") or cell(row, "data.reason"),
         }
 
     def is_example(self, columns: ColumnMap) -> bool:

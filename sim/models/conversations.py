@@ -8,31 +8,36 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from jinja2 import TemplateError
 
+from sim.config.schema import ModelConfig
 from sim.core.errors import InputError
-from sim.data.logs.chats import Message, as_text, transcript
-from sim.data.rows import LONGEST_TOKEN
+from sim.core.messages import LONGEST_TOKEN, Message, as_text, transcript
 from sim.models.chat import render
-
-if TYPE_CHECKING:
-    from sim.models.generator import Generator
 
 Tools = list[Any] | None
 MOST_CUTS = 48
 """After this many cuts within turns, a conversation keeps its last tokens. Each cut renders it anew."""
 
 
+class ChatModel(Protocol):
+    """The part of a `Generator` that a conversation is encoded with."""
+
+    config: ModelConfig
+    tokenizer: Any
+
+    def plain_ids(self, text: str) -> tuple[int, ...]: ...
+
+
 def truncated_ids(
-    generator: Generator, messages: list[Message], tools: Tools
+    generator: ChatModel, messages: list[Message], tools: Tools, limit: int
 ) -> tuple[tuple[int, ...], bool]:
-    """Return a conversation's ids within `model.max_input_tokens`, and whether it had to be shortened.
+    """Return a conversation's ids within `limit` tokens, and whether it had to be shortened.
 
     The oldest exchanges go first, then the tools' definitions, then the middle of the longest turns.
     """
-    limit = generator.config.max_input_tokens
     most = limit * LONGEST_TOKEN
     cut = [_cut(message, most) for message in messages]
     start = next(index for index, turn in enumerate(cut) if turn["role"] != "system")
@@ -68,7 +73,7 @@ def truncated_ids(
     return ids[-limit:], True
 
 
-def conversation_ids(generator: Generator, messages: list[Message], tools: Tools) -> tuple[int, ...]:
+def conversation_ids(generator: ChatModel, messages: list[Message], tools: Tools) -> tuple[int, ...]:
     """Return the ids of a conversation, up to where the reply begins."""
     tokenizer = generator.tokenizer
     if not tokenizer.chat_template:
@@ -94,9 +99,20 @@ def _forms(messages: list[Message], tools: Tools) -> Iterator[tuple[list[Message
     yield messages, tools
     spelt = [_spelt_out(message) for message in messages]
     yield spelt, None
-    lead = spelt[:1] if spelt[0]["role"] == "system" else []
-    yield lead + _alternating(spelt[len(lead) :]), None
+    yield _system_and_alternating(spelt), None
     yield _alternating(spelt), None
+
+
+def without_tools(messages: list[Message]) -> list[Message]:
+    """Return a conversation as it is or, if it has calls of tools, with those spelt out as text."""
+    if any(message["role"] == "tool" or "tool_calls" in message for message in messages):
+        return _system_and_alternating([_spelt_out(message) for message in messages])
+    return messages
+
+
+def _system_and_alternating(messages: list[Message]) -> list[Message]:
+    lead = messages[:1] if messages[0]["role"] == "system" else []
+    return lead + _alternating(messages[len(lead) :])
 
 
 def _alternating(messages: list[Message]) -> list[Message]:

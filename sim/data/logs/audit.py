@@ -1,0 +1,45 @@
+"""The ids of a review sheet's rows, and what its random part says of all traffic."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sim.core.hashing import digest
+from sim.core.samples import Sample
+from sim.core.wording import counted
+from strategies.texts import folded
+
+RANDOM, CHOSEN = "review-random-", "review-chosen-"
+
+
+def sheet_id(prefix: str, sample: Sample) -> str:
+    """Return a query's id in a sheet. A log may have no ids, and a spreadsheet would round a long number."""
+    return prefix + digest(sample.id, sample.question, sample.context, sample.logged)
+
+
+@dataclass
+class Audit:
+    """The random part of a sheet, as far as it has been filled in."""
+
+    ids: set[str] = field(default_factory=set)
+    verdicts: dict[str, bool] = field(default_factory=dict)
+    """Whether the logged reply was right, by the row's id."""
+
+    def add(self, sample: Sample, row: str) -> None:
+        """Take in the query of a row, once it has the reviewer's feedback."""
+        if sample.logged and (sample.judged or sample.rejected):
+            self.verdicts[row] = folded(sample.logged) in map(folded, sample.answers)
+
+    def findings(self) -> Iterator[str]:
+        """Yield a sentence on the accuracy of all logged replies, if any of the rows tells of it."""
+        if not self.verdicts:
+            return
+        from scipy.stats import binomtest  # It is slow to import.
+
+        right, filled = sum(self.verdicts.values()), len(self.verdicts)
+        low, high = binomtest(right, filled).proportion_ci(method="wilson")
+        blank = len(self.ids) - filled
+        yield (
+            f"Of {counted(filled, 'logged reply', 'logged replies')} picked at random and reviewed, "
+            f"{right / filled:.0%} are right. For all traffic, that is {low:.0%} to {high:.0%}"
+            + (f", unless the {blank:,} rows that were left blank differ from the rest." if blank else ".")
+        )

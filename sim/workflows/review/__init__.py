@@ -1,0 +1,1 @@
+"""`evolvesim review`: a sheet of the queries that are most worth labelling."""
