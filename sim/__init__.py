@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sim.results.run import Run
     from sim.results.saved import load
     from sim.results.sweep import Sweep
-    from sim.scorers.base import Case, Scorer
+    from sim.scorers.base import Case, Duel, Scorer
     from sim.streams.base import Stream
     from sim.tasks.base import Task
     from sim.workflows.ask import Model
@@ -35,7 +35,7 @@ _MODULES = {
     "sim.results.run": ("Run",),
     "sim.results.saved": ("load",),
     "sim.results.sweep": ("Sweep",),
-    "sim.scorers.base": ("Case", "Scorer"),
+    "sim.scorers.base": ("Case", "Duel", "Scorer"),
     "sim.streams.base": ("Stream",),
     "sim.tasks.base": ("Task",),
     "sim.workflows.ask": ("Model",),

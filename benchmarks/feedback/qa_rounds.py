@@ -22,7 +22,11 @@ from strategies import Strategy
 
 ABSTENTION, LOGGED_ABSTENTION = "unanswerable", "[Unanswerable given the paragraph below]"
 ROUNDS, OLD_QUESTIONS = 9, 120
-ROWS = {"thumbs-up alone": f"{__file__}:Liked", "unlikelihood": "unlikelihood", "kto": "kto"}
+ROWS = {
+    "thumbs-up alone": {"strategy": f"{__file__}:Liked"},
+    "unlikelihood": {"strategy": "unlikelihood"},
+    "kto": {"strategy": "kto", "params.kto.kl": False},  # Its estimate takes two more passes a row.
+}
 
 
 class Liked(Strategy):
@@ -114,11 +118,12 @@ def main(data, out):
         "cluster": {"local": True, "threads": 1},
     }
     runs = {}
-    for name, strategy in ROWS.items():
+    for name, changes in ROWS.items():
         folder = out / name.replace(" ", "-")
-        runs[name] = run = sim.simulate(settings=settings | {"strategy": strategy}, out=folder, resume=True)
-        if is_saved("qa-final", row=name):
+        if is_saved("qa-final", row=name) and folder.exists():
+            runs[name] = sim.load(folder)
             continue
+        runs[name] = run = sim.simulate(settings=settings | changes, out=folder, resume=True)
         final, gold = scores(run), run.held_out[run.held_out["set"] == "gold"]
         figures = (
             with_interval("f1_before", scores(run, "initial_prediction"))

@@ -6,7 +6,7 @@ import pytest
 
 from sim.runtime.deployment.replica import Replica
 from sim.scorers.judge import Judge
-from sim.workflows.serve.protocol import receipt_body
+from sim.workflows.serve.protocol import FeedbackBody, RequestError, receipt_body
 from strategies import Answer
 from tests.serving.test_replay import assert_replays
 from tests.support.service import service
@@ -108,3 +108,46 @@ def test_a_correction_counts_where_the_scorer_cannot_tell(run, tmp_path, monkeyp
         first, again = (receipt_body("id", caller.feedback(reply, answer="0")) for _ in range(2))
         assert (first["counted"], first["correct"], again["counted"]) == (True, None, False)
         assert (caller.settle(), caller.status().activity.total.errors) == (1, 0)
+
+
+def test_stars_pairs_and_comments_reach_a_strategy_after_a_restart_and_in_a_replay(recorded, run, tmp_path):
+    settings, trials = recorded
+    file = tmp_path / "recorder.py"
+    file.write_text(file.read_text().replace("f.query.question, f.reply, f.version,", "f.score, f.comment,"))
+
+    def send(reply, **body):
+        request = FeedbackBody(id=f"chatcmpl-x-{reply.id}", **body).request("x", by_admin=False)
+        return caller.send(request)[0]
+
+    with service(folder := tmp_path / "server", run.path, settings | {"params.errors.count": 3}) as caller:
+        texts = ["login ba", "invoice be", "refund bi", "invoice bo", "login bu"]
+        poor, remarked, paired, middling, corrected = map(caller.ask, texts)
+        send(poor, stars=2)
+        send(poor, comment=" too long ")
+        assert not send(poor, comment="too long").counted
+        assert send(remarked, comment="odd").correct is None
+        send(paired, score=0.9, rejected="7")
+        send(middling, stars=3)
+    with service(folder) as caller:
+        send(corrected, answer="0" if corrected.text != "0" else "007")
+        send(corrected, correct=False, comment="see above")
+        send(caller.ask("refund ca"), correct=False)
+        assert caller.settle() == 1
+    wanted = [
+        [0.25, "too long", None, poor.text, False],
+        [None, "odd", None, None, None],
+        [0.9, None, [paired.text], "7", True],
+        [None, "see above", ["0" if corrected.text != "0" else "007"], corrected.text, False],
+    ]
+    assert trials()[0][:4] == wanted
+    assert_replays(folder, tmp_path / "replay")
+    assert trials()[1] == trials()[0]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [{}, {"comment": " "}, {"stars": 4, "correct": True}, {"rejected": "x"}, {"stars": 1, "rejected": "x"}],
+)
+def test_feedback_that_says_nothing_or_two_things_is_refused(body):
+    with pytest.raises(RequestError):
+        FeedbackBody(id="chatcmpl-x-0", **body).request("x", by_admin=False)

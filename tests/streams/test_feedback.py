@@ -145,3 +145,25 @@ def test_a_reply_is_scored_once_even_if_the_run_resumes_before_its_feedback():
     assert feedback == first.feedback()[0]
     assert [(entry.verdict, entry.version) for entry in feedback] == [(None, 7), (True, 7), (False, 7)]
     assert scorer.cases == 3
+
+
+def test_simulated_thumbs_stars_and_comments_give_no_answer_away():
+    def reply(query):
+        return [right_answer(query), f"{right_answer(query)} and a lot more", "no"][int(query.question) % 3]
+
+    thumbs = simulators.serve(simulator_of(corrections=0.25, comments=0.5), reply)
+    bare = [feedback for feedback in thumbs if feedback.answers is None]
+    assert binomtest(len(bare), len(thumbs), 0.75).pvalue > 0.001
+    assert all(feedback.correct == (feedback.id % 3 == 0) for feedback in bare)
+    comments = [(feedback.id % 3, feedback.comment) for feedback in thumbs if feedback.comment]
+    assert set(comments) == {(1, "too long"), (2, "too short")}
+    assert binomtest(len(comments), 666, 0.5).pvalue > 0.001
+
+    stars = simulators.serve(simulator_of(corrections=0, stars=True), reply)
+    assert {(said.id % 3, said.score, said.correct) for said in stars} == {
+        (0, 1, True),
+        (1, 0.5, None),
+        (2, 0, False),
+    }
+    turned = simulators.serve(simulator_of(corrections=0, wrong=1), reply)
+    assert all(feedback.correct == (feedback.id % 3 != 0) for feedback in turned)

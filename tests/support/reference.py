@@ -4,6 +4,7 @@ It shares the replay memory and the seeds of the draws with the product, and non
 """
 
 import copy
+from dataclasses import replace
 from math import ceil
 from random import Random
 
@@ -174,6 +175,10 @@ class Reference:
                 }
                 rows += [row for row in episode.successes if row.query in self.losers]
                 self.frozen = load(self.task) if dpo.reference == "base" else copy.deepcopy(self.model)
+            if self.parts.keys() & {"kto", "unlikelihood"}:
+                self.disliked = [self.task.example(said.query, [said.rejected]) for said in episode.feedback]
+                rows += [*episode.successes, *self.disliked]
+                self.rows, self.frozen = rows, load(self.task)
             if rows:
                 self.distilled = self.not_errors(episode) if "lwf" in self.parts else []
                 self.train(rows, Random(f"{SEED}/order/{episode.number}"))
@@ -207,6 +212,32 @@ class Reference:
             total = total + torch.log1p(torch.exp(-self.parts["dpo"].beta * (policy - frozen.detach())))
         return total / len(batch)
 
+    def prospects(self, batch):
+        """Against f_0, and with both kinds of reply weighing alike."""
+
+        def reward(row):
+            return logprob(self.model, row) - logprob(self.frozen, row).detach()
+
+        before = {row: self.rows[place - 1] for place, row in enumerate(self.rows)}
+        kl = max(
+            0, sum(reward(replace(row, targets=before[row].targets)).item() for row in batch) / len(batch)
+        )
+        beta, total = self.parts["kto"].beta, 0
+        for row in batch:
+            if row in self.disliked:
+                weight = (len(self.rows) - len(self.disliked)) / len(self.disliked)
+                total = total + weight / (1 + torch.exp(beta * (kl - reward(row))))
+            else:
+                total = total + 1 / (1 + torch.exp(beta * (reward(row) - kl)))
+        return total / len(batch)
+
+    def unlikelihood(self, batch):
+        liked = [row for row in batch if row not in self.disliked]
+        total = len(liked) * loss(self.model, liked, self.update) if liked else 0
+        for row in set(batch) - set(liked):
+            total = total - self.parts["unlikelihood"].lam * torch.log(1 - logprob(self.model, row).exp())
+        return total / len(batch)
+
     def merge(self):
         if merge := self.parts.get("merge"):
             anchors = self.initial if merge.toward == "initial" else self.start
@@ -231,7 +262,9 @@ class Reference:
 
     def step(self, batch, replay, share):
         model, parts, update = self.model, self.parts, self.update
-        total = errors = self.preference(batch) if "dpo" in parts else loss(model, batch, update)
+        own = {"dpo": self.preference, "kto": self.prospects, "unlikelihood": self.unlikelihood}
+        replaced = [own[name](batch) for name in parts if name in own]
+        total = errors = replaced[0] if replaced else loss(model, batch, update)
         if replay:
             replayed = loss(model, replay, update)
             total = errors + replayed

@@ -21,6 +21,8 @@ OPTIONS = {
     "lwf": {"lam": 30.0, "size": 4, "top_k": 10_000},
     "merge": {"share": 0.6},
     "dpo": {"beta": 0.5},
+    "kto": {"beta": 0.5},
+    "unlikelihood": {"lam": 400.0},
     "memory": {"encoder": None},
     "grace": {"steps": 8, "radius": 0.3},
 }
@@ -64,6 +66,8 @@ SCENARIOS = {
     "dpo against f_0, smoothed and with replay": Scenario(
         "er+dpo", SGD.model_copy(update={"label_smoothing": 0.1}), "chat", {"dpo": {"reference": "base"}}
     ),
+    "kto with replay and a penalty": Scenario("er+kto+l2", SGD, "chat", {"kto": {"reference": "base"}}),
+    "unlikelihood with replay": Scenario("er+unlikelihood", SGD),
     "online ewc": Scenario("ewc", SGD, changes={"ewc": {"online": True, "decay": 0.5, "coefficient": 200.0}}),
     "ip_optim by element": Scenario(
         # Without decay, which would magnify each product whose sign is a matter of rounding.

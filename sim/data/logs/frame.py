@@ -17,7 +17,11 @@ TYPES = {
     "rejected": object,
     "context": "str",
     "feedback_time": float,
+    "score": float,
+    "comment": "str",
 }
+OPTIONAL = ("context", "feedback_time", "score", "comment")
+"""The columns that are left out if no row has a value."""
 
 
 def as_frame(log: Log) -> pd.DataFrame:
@@ -32,14 +36,14 @@ def as_frame(log: Log) -> pd.DataFrame:
     columns = {}
     for name in TYPES:  # One at a time, since joining and sorting copy it.
         column = pd.concat(blocks.pop(name), ignore_index=True)
-        if name in ("context", "feedback_time") and column.isna().all():
+        if name in OPTIONAL and column.isna().all():
             continue
         if name == "id" and column.hasnans:
             prefix = NUMBER_PREFIX if column.notna().any() else ""
             column = column.fillna(prefix + pd.Series(column.index + 1, dtype="str"))
         elif name == "context":
             column = column.fillna("")
-        elif TYPES[name] is float:
+        elif name.endswith("time"):
             column = (column * 1e6).round().astype("datetime64[us]").dt.tz_localize("UTC")
         columns[name] = column if is_sorted else column.take(order).reset_index(drop=True)
     return pd.DataFrame(columns, copy=False)
@@ -55,4 +59,6 @@ def _record(sample: Sample) -> tuple[object, ...]:
         sample.rejected,
         sample.context or None,
         sample.feedback_time,
+        sample.score,
+        sample.comment,
     )

@@ -56,7 +56,8 @@ class Version:
         task_state: Any = None,
     ) -> Self:
         """Return the next version. It shares with this one the tensors that are not in `weights`."""
-        module = _with_weights(self.module, weights) if weights or task_state is not None else self.module
+        is_changed = self.module is not None and (weights or task_state is not None)
+        module = _with_weights(self.module, weights) if is_changed else self.module
         if task_state is not None:
             self.task.language_model.load_state(module, task_state)
         version = replace(self, module=module, number=self.number + 1, responders=responders)
