@@ -23,7 +23,10 @@ SEEDS, COUNTS = range(5), (100, 200)
 
 def main(data):
     embed = sentence_encoder(ENCODER, "encoder").embeddings
-    log = [entry.sample for _, entry in open_log(data / "router/log.csv.gz", []).entries()]
+    log = [
+        entry.sample
+        for _, entry in open_log(data / "router/log.csv.gz", ["data.columns.id=ticket_id"]).entries()
+    ]
     truth = dict(pd.read_csv(data / "router/truth.csv.gz", dtype=str).to_numpy())
     seed, test = (
         pd.read_csv(data / name).to_numpy() for name in ("router/seed.csv.gz", "banking77/test.csv.gz")
