@@ -47,6 +47,7 @@ nav:
       - Glossary: glossary.md
       - Choosing a strategy: study.md
       - Method: method.md
+      - Thumbs, comments and examples: feedback.md
       - Guarded learning: guarded.md
       - A memory of corrections: memory.md
       - Measurements: measurements.md
