@@ -1,4 +1,4 @@
-"""Thumbs for a classifier, and whether KL foretells forgetting: python -m benchmarks.feedback.intents DATA OUT
+"""Thumbs for a classifier, and KL against forgetting: python -m benchmarks.feedback.intents DATA OUT
 
 All runs are of `--config intents`, shortened, with no setting tuned for them.
 """

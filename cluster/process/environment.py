@@ -33,8 +33,8 @@ def worker_variables() -> dict[str, str]:
 
 
 def worker_secrets() -> dict[str, str]:
-    """Return the hub's token, if there is one. It must stay out of runtime environments, which Ray logs."""
+    """Return the hub's token and the endpoints' keys. Keep them out of runtime environments, which Ray logs."""
     from huggingface_hub import get_token
 
-    token = get_token()
-    return {"HF_TOKEN": token} if token else {}
+    keys = {name: os.environ.get(name) for name in ("OPENAI_API_KEY", "EVOLVESIM_JUDGE_KEY")}
+    return {name: secret for name, secret in (keys | {"HF_TOKEN": get_token()}).items() if secret}

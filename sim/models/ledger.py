@@ -1,12 +1,12 @@
 """The ledger of requests to endpoints: how many have been sent, and the replies that have been paid for."""
 
-import json
 import sqlite3
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from cluster.errors import TrainingError
@@ -14,12 +14,21 @@ from sim.config.schema import RequestsConfig
 from sim.core.files import REQUESTS, private
 
 TABLES = """
-CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, reply TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS replies (request TEXT PRIMARY KEY, text BLOB NOT NULL, reason TEXT);
 CREATE TABLE IF NOT EXISTS totals (id INTEGER PRIMARY KEY, sent INTEGER NOT NULL);
 INSERT OR IGNORE INTO totals VALUES (0, 0);
 """
+REFUSED = "refused"
+"""The finish reason of a request that the server would not take, as for its length or its content."""
 BUSY_SECONDS = 60
 _ONE_THREAD = threading.Lock()
+
+
+class Reply(NamedTuple):
+    """What an endpoint has written, and why that ended."""
+
+    text: str
+    finish_reason: str
 
 
 @dataclass(frozen=True)
@@ -33,17 +42,18 @@ class Ledger:
         folder: The folder of the results, or None to keep it in memory.
         rules: The `requests` section of the config.
         keeps_replies: Whether it stores replies. Those of live traffic would have no end.
+        key_owner: The endpoint that `OPENAI_API_KEY` is for, if it is known. No other server gets that key.
     """
 
     folder: Path | None = None
     rules: RequestsConfig = field(default_factory=RequestsConfig)
     keeps_replies: bool = True
+    key_owner: str | None = None
     _identity: str = field(default_factory=lambda: uuid4().hex, repr=False)
 
-    @property
-    def sent(self) -> int:
-        """How many requests have been sent so far."""
-        return self._execute("SELECT sent FROM totals")[0][0]
+    def finish_reasons(self) -> Counter[str]:
+        """Count the stored replies by why they ended."""
+        return Counter(dict(self._execute("SELECT reason, count(*) FROM replies GROUP BY reason")))
 
     def count_request(self) -> None:
         """Count a request that is about to be sent, or raise a `TrainingError` if that is one too many."""
@@ -55,17 +65,18 @@ class Ledger:
                 "the limit, and go on with the same --out"
             )
 
-    def reply_to(self, request: str) -> Any:
+    def reply_to(self, request: str) -> Reply | None:
         """Return the stored reply to the request with this hash, or None."""
-        found = self._execute("SELECT reply FROM replies WHERE request = ?", request)
-        return json.loads(found[0][0]) if found else None
+        found = self._execute("SELECT text, reason FROM replies WHERE request = ?", request)
+        return Reply(found[0][0].decode(), found[0][1]) if found else None
 
-    def add_reply(self, request: str, reply: Any) -> Any:
+    def add_reply(self, request: str, reply: Reply) -> Reply:
         """Store a reply, and return the one that counts. If another process was quicker, that is its."""
         if not self.keeps_replies:
             return reply
-        self._execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", request, json.dumps(reply))
-        return self.reply_to(request)
+        text = reply.text.encode(errors="replace")
+        self._execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", request, text, reply.finish_reason)
+        return self.reply_to(request) or reply
 
     def _execute(self, statement: str, *values: Any) -> list[Any]:
         try:

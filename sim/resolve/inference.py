@@ -35,7 +35,10 @@ UNKNOWN_TOKENIZER = 2
 MOST_MEASURED = 2000
 JUDGED_IN_AN_EPISODE = 32
 FEWEST_EPISODES = 8
-ONLY_THUMBS_DOWN = "has only thumbs down, which give nothing to learn. It needs corrections or thumbs up too"
+ONLY_THUMBS_DOWN = (
+    "has only thumbs-down, so nothing could show whether an update helps. It needs corrections or thumbs-up "
+    "too, which `evolvesim review` helps to get"
+)
 
 
 def with_inferred(layers: Sequence[Layer], above: Sequence[Layer]) -> list[Layer]:

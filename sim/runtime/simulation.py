@@ -125,6 +125,9 @@ class Simulation:
             if later := actors.simulator.call(Simulator.later_queries):
                 answers = actors.server.call(Server.evaluate, later)
                 writer.add_rows(LATER_QUERIES, actors.simulator.call(Simulator.later_rows, answers))
+            for warning in self.assets.refusals():
+                self.observer.warn(warning)
+                writer.facts["warnings"].append(warning)
             writer.facts["counts"] = actors.simulator.call(Simulator.counts)
             if margins and self.config.eval.frontier:
                 writer.add_rows("margins.jsonl", margins)

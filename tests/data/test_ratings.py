@@ -26,6 +26,7 @@ def rated(values, column="rating"):
         (["1 star", "4,5", "5 Stars"], None, [DOWN, UP, UP]),
         ([1, 4, 7, 8, 10], None, [DOWN, DOWN, NEITHER, UP, UP]),
         ([0.0, 0.4, 0.5, 0.7, 1.0], None, [DOWN, DOWN, NEITHER, UP, UP]),
+        (["1 star"], None, [DOWN]),
         ([1, 0], None, [UP, DOWN]),
         ([1, 0, -1], None, [UP, NEITHER, DOWN]),
         ([0, 1, 5], [1, 5], [NEITHER, DOWN, UP]),
@@ -42,6 +43,12 @@ def test_a_number_is_read_on_its_column_s_scale_in_any_order(read, name, values,
 def test_a_scale_that_is_unclear_is_asked_for(read, values):
     with pytest.raises(sim.InputError, match=r"data\.rating_scale"):
         read(rated(values))
+
+
+def test_a_scale_is_not_that_of_a_column_of_thumbs_and_one_star_is_no_thumbs_up(read):
+    later = [{"id": 0, "correct": 1}, {"id": 1, "correct": 0}]
+    assert feedback_of(read(rated([None, 9, 9]), feedback=later, rating_scale=[0, 10])) == [UP, DOWN, UP]
+    assert feedback_of(read(rated([1, 1], "stars"))) == [DOWN, DOWN]
 
 
 def test_a_rating_off_the_named_scale_is_refused(read):

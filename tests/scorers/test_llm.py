@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 from sim import Case, Duel, InputError, Sample
+from sim.models.ledger import Ledger
 from sim.scorers.agreement import agreement_of
 from sim.scorers.llm import LLM
 from strategies import Query
@@ -35,6 +36,7 @@ def log_of(liked, disliked, corrected=0):
     [
         ("Yes.", True),
         ("<think>no</think>\n**NO**", False),
+        ("The answer is: yes", True),
         ("unsure", None),
         ("Nothing is wrong", None),
         ("", None),
@@ -81,7 +83,18 @@ def test_a_judge_at_another_provider_gets_its_own_key(monkeypatch):
     monkeypatch.setenv("EVOLVESIM_JUDGE_KEY", "for-the-judge")
     with endpoint(fair_judge) as server:
         judge_at(server).approve([Case(QUERY, "here", ())])
-    assert server.keys == {"for-the-judge"}
+        assert server.keys == {"for-the-judge"}
+
+        monkeypatch.delenv("EVOLVESIM_JUDGE_KEY")
+        for owner, key in [
+            ("http://127.0.0.1:1/v1", "none"),
+            (server.url, "for-the-model"),
+            (None, "for-the-model"),
+        ]:
+            judge, server.keys = judge_at(server), set()
+            judge.use_ledger(Ledger(key_owner=owner))
+            judge.approve([Case(QUERY, "here", ())])
+            assert server.keys == {key}
 
 
 def test_a_local_judge_cannot_tell_of_a_prompt_that_it_would_have_to_cut(models, monkeypatch):

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import sim
 from sim.config.layers import Layer, nest
 from sim.data.logs.chats import as_query, messages_in
+from sim.models import conversations
 from sim.resolve.components import task_of, validated
-from sim.tasks.generate import prompts
 from sim.tasks.reading import read_source
 from strategies import Query
 from tests.support.tiny import TEMPLATE, trained_on
@@ -110,7 +110,7 @@ def test_a_long_chat_loses_its_oldest_exchanges_first(chat):
 
 @pytest.mark.parametrize("turns", [CHAT[1:3], CHAT[:1]], ids=["exchanges", "system turns"])
 def test_a_chat_of_very_many_turns_is_rendered_few_times(chat, turns, monkeypatch):
-    monkeypatch.setattr(prompts, "conversation_ids", render := Mock(wraps=prompts.conversation_ids))
+    monkeypatch.setattr(prompts, "conversation_ids", render := Mock(wraps=conversations.conversation_ids))
     assert len(chat.encode_query(query_of([*turns * 300, CHAT[3]]))) <= 90
     assert render.call_count <= 50
 

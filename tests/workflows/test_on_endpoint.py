@@ -114,6 +114,24 @@ def test_a_run_that_meets_its_cap_goes_on_without_paying_twice(log, model, setti
     assert foretold / 3 < len(model.requests) <= foretold
 
 
+def test_a_few_refused_requests_are_counted_and_many_stop_the_run(log, model, settings, tmp_path):
+    refusal = 400, {"error": {"message": "The prompt is too long for organisation 7."}}
+    unwanted = sim.read_log(log)["input"][70]
+    model.reply = lambda body: refusal if body["messages"][-1]["content"] == unwanted else imitator(body)
+    run = sim.simulate(
+        None, settings | {"strategy": "frozen", "requests.limit": 999}, log=log, out=tmp_path / "few"
+    )
+    assert run.queries.query("prediction == ''")["question"].tolist() == [unwanted]
+    assert "refused 1 request," in run.facts.warnings[-1]
+    with service(tmp_path / "server", run.path) as caller:
+        assert "organisation" not in caller.ask(unwanted).message and caller.ask("login").text == RAMBLING
+    assert "limit: null" in (tmp_path / "server/config.yaml").read_text()
+
+    model.reply = lambda body: refusal
+    with pytest.raises(sim.RunError, match="too long for organisation"):
+        sim.simulate(None, settings, log=log, out=tmp_path / "many")
+
+
 def test_a_server_learns_from_corrections_and_comments_and_resumes(log, model, settings, tmp_path):
     run = sim.simulate(None, settings | {"stream.part": "all"}, log=log, out=tmp_path / "run")
     with service(tmp_path / "server", run.path) as caller:

@@ -9,8 +9,9 @@ import torch
 
 import sim
 from sim.commands.main import main
+from sim.workflows.inspection import open_log
 from sim.workflows.review.choosing import choose
-from tests.support.exports import write
+from tests.support.exports import turn, write
 from tests.support.tickets import KNOWN, tickets, write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -64,6 +65,17 @@ def test_a_filled_sheet_goes_back_and_its_random_part_gives_the_accuracy(review,
     )
     assert "Not read" not in shown and "left blank" not in shown
     assert review(rows, name)[0] == 2
+
+
+def test_each_copy_of_a_chat_is_a_draw_of_its_own_even_in_a_log_without_feedback(review):
+    rows = [{"messages": [turn("user", f"q{number % 2}"), turn("assistant", "r")]} for number in range(200)]
+    _, log, sheet = review(rows, "sheet.csv", count=160)
+    table = pd.read_csv(sheet).query("why == 'random'")
+    assert len(table) == 40 and (table["reply"] == "r").all()
+    table.assign(correct=table["question"] == "q0").to_csv(sheet, index=False)
+    reviewed = open_log(log, {"stream.feedback": str(sheet)})
+    assert sum(entry.sample.is_audited for _, entry in reviewed.entries()) == 40
+    assert f"reviewed, {(table['question'] == 'q0').mean():.0%} are right" in reviewed.findings[0]
 
 
 def test_users_text_is_no_formula(review):

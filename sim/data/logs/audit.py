@@ -1,5 +1,6 @@
 """The ids of a review sheet's rows, and what its random part says of all traffic."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,9 +12,17 @@ from strategies.texts import folded
 RANDOM, CHOSEN = "review-random-", "review-chosen-"
 
 
-def sheet_id(prefix: str, sample: Sample) -> str:
-    """Return a query's id in a sheet. A log may have no ids, and a spreadsheet would round a long number."""
-    return prefix + digest(sample.id, sample.question, sample.context, sample.logged)
+class SheetKeys:
+    """The keys of a log's queries in a sheet. A log may have no ids, and Excel would round a number."""
+
+    def __init__(self) -> None:
+        self._copies: Counter[str] = Counter()
+
+    def of_next(self, sample: Sample) -> str:
+        """Return the key of the log's next query: a hash of it, and which of its copies it is."""
+        text = digest(sample.id, sample.question, sample.context, sample.logged)
+        self._copies[text] += 1
+        return f"{text}-{self._copies[text]}"
 
 
 @dataclass

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from sim.config.data import NO_COLUMN, DataConfig
-from sim.data.logs.audit import CHOSEN, RANDOM, Audit, sheet_id
+from sim.data.logs.audit import CHOSEN, RANDOM, Audit, SheetKeys
 from sim.data.logs.cells import THUMBS, answers_in, comment_in, is_empty, thumb_word
 from sim.data.logs.columns import USUAL, Candidates
 from sim.data.logs.layouts import PLAIN, Layouts
@@ -39,14 +39,13 @@ class FeedbackFile:
         self._rows, self._named = rows, data.columns
         self._layouts = Layouts(data)
         self.unread = UnreadColumns()
-        self.ratings = Ratings(
-            data.rating_scale,
-            lambda: (record.get(name) for record in self._records() for name in self.columns["rating"]),
-        )
+        self._scale = data.rating_scale
+        self.ratings: dict[str, Ratings] = {}
+        """The reader of each column of ratings that has been met."""
         self._by_id: dict[str, list[tuple[str, Feedback]]] = {}
         """Each query's feedback, after its place in the file."""
         self._joined: dict[str, int] = {}
-        self.audit = Audit()
+        self.audit, self._sheet_keys = Audit(), SheetKeys()
         self.has_sheet = self.needs_ids = False
         """Whether any row is from a review sheet, and whether any names its query by the log's own id."""
 
@@ -71,7 +70,7 @@ class FeedbackFile:
             if len(found[field]) > 1:
                 raise ValueError(f"both '{found[field][0]}' and '{found[field][1]}' are given. Keep one")
         answers = next((answers_in(record[name], name, has_reply=True) for name in found["answer"]), None)
-        rating = next((self.ratings.read(record[name], name) for name in found["rating"]), Rating())
+        rating = next((self._rating(record[name], name) for name in found["rating"]), Rating())
         feedback = Feedback(
             answers=answers,
             correct=rating.correct,
@@ -98,13 +97,14 @@ class FeedbackFile:
     def join(self, entry: Entry) -> Entry:
         """Return a query with its later feedback. The newest wins, but a thumbs-down leaves a correction."""
         joined = self._join(entry, _key(entry.sample.id))
-        for prefix in (CHOSEN, RANDOM) if self.has_sheet else ():  # A reviewer has the last word.
-            if (key := sheet_id(prefix, entry.sample)) in self._by_id:
-                joined = self._join(joined, key)
-                if prefix == RANDOM:
-                    self.audit.add(joined.sample, key)
-                    joined = joined._replace(sample=replace(joined.sample, is_audited=True))
-        return joined
+        if not self.has_sheet:
+            return joined
+        key = self._sheet_keys.of_next(entry.sample)
+        joined = self._join(self._join(joined, CHOSEN + key), RANDOM + key)  # A reviewer has the last word.
+        if RANDOM + key not in self._by_id:
+            return joined
+        self.audit.add(joined.sample, RANDOM + key)
+        return joined._replace(sample=replace(joined.sample, is_audited=True))
 
     def _join(self, entry: Entry, key: str) -> Entry:
         sample, feedback = entry.sample, entry.feedback
@@ -148,6 +148,11 @@ class FeedbackFile:
             present = ([name for name in names if name in group] for group in (named, *groups))
             columns[field] = next(filter(None, present), [])
         return columns
+
+    def _rating(self, value: Any, name: str) -> Rating:
+        if name not in self.ratings:
+            self.ratings[name] = Ratings(self._scale, lambda: (row.get(name) for row in self._records()))
+        return self.ratings[name].read(value, name)
 
     def _records(self) -> Iterator[Record]:
         for row in self._rows():

@@ -13,6 +13,9 @@ Scale = tuple[float, float]
 NUMBER = re.compile(r"(-?\d{1,9}(?:[.,]\d+)?)(?: stars?)?")
 USUAL_SCALES = {(0.0, 1.0): 0, (1.0, 5.0): 4, (1.0, 10.0): 8}
 """The scales that need no naming, each with the rating that a log must reach to be taken for it."""
+SCALES_OF_STARS = {(1.0, 5.0): 1, (1.0, 10.0): 8}
+THUMB_COLUMN = re.compile("correct|thumb")
+"""The names under which 1 and 0 are thumbs, even if another column has a scale."""
 
 
 class Rating(NamedTuple):
@@ -40,10 +43,13 @@ class Ratings:
         number = _number(value)
         if number is None:
             return Rating(thumb_in(value, name))
-        if not self._given and self._numbers <= {-1, 0, 1} and number in (-1, 0, 1):
+        are_stars = "star" in f"{name} {value}".lower()
+        given = None if THUMB_COLUMN.search(name) and number in (-1, 0, 1) else self._given
+        if not (given or are_stars) and self._numbers <= {-1, 0, 1} and number in (-1, 0, 1):
             is_unrated = number == 0 and -1 in self._numbers
             return Rating(None if is_unrated else thumb_in(value, name))
-        self._used = worst, best = self._given or self._usual_scale(name)
+        scales = SCALES_OF_STARS if are_stars else USUAL_SCALES
+        self._used = worst, best = self._given or self._usual_scale(name, scales)
         score = (number - worst) / (best - worst)
         if 0 <= score <= 1:
             return Rating(thumb_of(score), score)
@@ -72,14 +78,14 @@ class Ratings:
                 break
         return numbers
 
-    def _usual_scale(self, name: str) -> Scale:
+    def _usual_scale(self, name: str, scales: dict[Scale, int]) -> Scale:
         lowest, highest = min(self._numbers), max(self._numbers)
-        for (worst, best), reached in USUAL_SCALES.items():
+        for (worst, best), reached in scales.items():
             if worst <= lowest and reached <= highest <= best:
                 return worst, best
         raise ValueError(
             f"the numbers in '{name}' are no thumbs, and their scale is unclear. Name its worst and its best "
-            "rating, as in data.rating_scale=[0,10]"
+            "rating, as in data.rating_scale=[0,10]. If they are no ratings, set data.columns.rating=none"
         )
 
 

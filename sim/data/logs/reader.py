@@ -61,6 +61,8 @@ class Log:
         """The columns that its rows have, once `entries` has ended."""
         self.notes: list[str] = []
         """Sentences on feedback that it holds and that is not learned from, once `entries` has ended."""
+        self.awaits_feedback = False
+        """Whether to read it as if it had later feedback, so that no reply is taken for an example."""
         self.findings: list[str] = []
         """Sentences on what the random part of a review sheet shows, once `entries` has ended."""
         self.feedback_files = self._files(later) if later else []
@@ -94,7 +96,7 @@ class Log:
             self._data,
             partial(self._all_rows, self.files, self._columns, "query"),
             self._task,
-            later.only_corrects if self.feedback_files else None,
+            later.only_corrects if self.feedback_files or self.awaits_feedback else None,
         )
         column_maps = set[ColumnMap]()
         time = None
@@ -109,7 +111,8 @@ class Log:
             yield place, entry
         self.names = parser.shapes.names
         self.notes = [*parser.unread.warnings(self._data.columns), *later.unread.warnings(self._data.columns)]
-        self.notes += dict.fromkeys([*parser.ratings.notes(), *later.ratings.notes()])
+        scales = [parser.ratings, *later.ratings.values()]
+        self.notes += dict.fromkeys(note for ratings in scales for note in ratings.notes())
         self.findings = list(later.audit.findings())
         if parser.placeholders:
             counts = (f"{text!r} in {counted(rows, 'row')}" for text, rows in parser.placeholders.items())

@@ -1,5 +1,6 @@
 """How far a version's weights have moved from the first one's, in what they would answer."""
 
+import math
 from collections.abc import Sequence
 
 from sim.core.samples import Sample
@@ -22,7 +23,8 @@ class Drift:
         found = first.measure(self._rows, lambda _, output: top_tokens(output.logits, TOP_TOKENS))
         self._first = dict(zip(self._rows, found, strict=True))
 
-    def of(self, version: Version) -> float:
-        """Return the KL of a version's weights, without its responders."""
+    def of(self, version: Version) -> float | None:
+        """Return the KL of a version's weights, without its responders, or None if that is not finite."""
         sums = version.measure(self._rows, lambda row, output: divergence(self._first[row], output.logits))
-        return max(0.0, float(sum(sums)) / sum(len(row.targets) for row in self._rows))
+        kl = float(sum(sums)) / sum(len(row.targets) for row in self._rows)
+        return max(0.0, kl) if math.isfinite(kl) else None

@@ -37,10 +37,10 @@ class Replica:
         task = self.version.task
         samples = [task.truncate_live(Sample(**request.query.asked, judged=False)) for request in requests]
         answers = self.answer([sample.query for sample in samples])
-        return list(map(self._within_limits, requests, samples, [answer.text for answer, _ in answers]))
+        return list(map(self._within_limits, requests, samples, [answer for answer, _ in answers]))
 
-    def _within_limits(self, request: QueryRequest, sample: Sample, whole: str) -> Completion:
-        task = self.version.task
+    def _within_limits(self, request: QueryRequest, sample: Sample, answer: Answer) -> Completion:
+        task, whole = self.version.task, answer.text
         stopped = whole[: min((whole.index(stop) for stop in request.stop if stop in whole), default=None)]
         clipped, tokens = task.language_model.clipped(stopped, request.max_tokens)
         text = stopped[: len(clipped)]  # Decoding may respell it, and a replay needs its exact beginning.
@@ -50,7 +50,7 @@ class Replica:
             query=sample.query,
             version=self.version.number,
             text=text if is_whole else Unfinished(text),
-            prompt_tokens=len(task.prompt_for(sample.query)),
+            prompt_tokens=len(task.prompt_for(sample.query)) + answer.added_tokens,
             completion_tokens=tokens,
             is_cut=text != stopped or (stopped == whole and is_unfinished),
             shortened=sample.shortened,

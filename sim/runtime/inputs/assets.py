@@ -21,7 +21,7 @@ from sim.data.logs.events import read_served
 from sim.data.pools import CALIBRATION, Pools, StreamPool, with_served
 from sim.data.sources import fingerprint
 from sim.metrics.base import Metric
-from sim.models.ledger import Ledger
+from sim.models.ledger import REFUSED, Ledger
 from sim.resolve.components import blaming_input, unused_keys
 from sim.resolve.inference import describe_log
 from sim.resolve.resolved import ResolvedConfig
@@ -127,7 +127,10 @@ class RunAssets:
 
     def keep_requests_in(self, folder: Path | None) -> None:
         """Have the requests to endpoints counted and cached in this folder of results, or else in memory."""
-        ledger = Ledger(folder, self.task.config.requests, keeps_replies=not self._is_live)
+        config = self.task.config
+        self._ledger = ledger = Ledger(
+            folder, config.requests, keeps_replies=not self._is_live, key_owner=config.model.endpoint
+        )
         self.task.language_model.use_ledger(ledger)
         self.task.judge.scorer.use_ledger(ledger)
 
@@ -239,12 +242,23 @@ class RunAssets:
             self._log = ()  # It need not travel to the trials.
             observer.note(str(self.agreement))
 
+    def refusals(self) -> list[str]:
+        """Return a warning if an endpoint has refused any requests so far."""
+        refused = self._ledger.finish_reasons()[REFUSED] if self._runs else 0
+        if not refused:
+            return []
+        return [
+            f"An endpoint refused {counted(refused, 'request')}, as for their length or their content. "
+            "The model's count as empty replies, and the judge's as \"cannot tell\"."
+        ]
+
     def refuse_guessing_judge(self) -> None:
         """Raise if `report` has found that the judge does no better than chance."""
         if self.agreement and self.agreement.is_no_better_than_chance:
             raise InputError(
                 f"{self.agreement} That is too near to decide anything by. Use a stronger judge, say what "
-                "your users want in llm.rubric, or compare with references alone, as scorer=similarity does."
+                "your users want in llm.rubric, or raise llm.max_answer_tokens if it reasons first. "
+                "scorer=similarity needs no judge."
             )
 
     def make_ready(self, ranks: Handle[Rank], observer: Observer) -> None:

@@ -46,7 +46,8 @@ def choose(
         seed: Fixes the random part.
     """
     rng = Random(seed)
-    audited = rng.sample(log, min(len(log), round(RANDOM_SHARE * count)))
+    unaudited = [sample for sample in log if not sample.is_audited]
+    audited = rng.sample(unaudited, min(len(unaudited), round(RANDOM_SHARE * count)))
     chosen: list[tuple[Sample, Reason]] = [(sample, "random") for sample in audited]
     taken = {sample.input_key for sample in audited}
     ranked = log[-MOST_RANKED:]

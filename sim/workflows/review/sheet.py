@@ -11,7 +11,7 @@ from sim.config.schema import located_model
 from sim.core.errors import InputError
 from sim.core.files import write_whole
 from sim.core.samples import Sample
-from sim.data.logs.audit import CHOSEN, RANDOM, sheet_id
+from sim.data.logs.audit import CHOSEN, RANDOM, SheetKeys
 from sim.data.logs.times import time_order
 from sim.runtime.observer import Observer
 from sim.workflows.inspection import open_log
@@ -43,8 +43,10 @@ def write_review(
     if file.exists():
         raise InputError(f"{file} already exists, and may hold labels. Give --out a new file.")
     log = open_log(path, overrides)
+    log.awaits_feedback = True
     observer.stage("Reading the log")
-    samples = [entry.sample for _, entry in log.entries()]
+    samples, sheet_keys = [entry.sample for _, entry in log.entries()], SheetKeys()
+    keys = {id(sample): sheet_keys.of_next(sample) for sample in samples}
     for warning in log.warnings():
         observer.warn(warning)
 
@@ -59,14 +61,15 @@ def write_review(
         raise InputError(
             f"Every query of {path} has its right answer, so --count {count} finds none to list."
         )
+    rows = [_row(sample, reason, keys[id(sample)]) for sample, reason in chosen]
     try:
-        write_whole(file, WRITERS[file.suffix.lower()]([_row(sample, reason) for sample, reason in chosen]))
+        write_whole(file, WRITERS[file.suffix.lower()](rows))
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror}.") from error
     return Counter(reason for _, reason in chosen)
 
 
-def _row(sample: Sample, reason: str) -> dict[str, str]:
+def _row(sample: Sample, reason: str, key: str) -> dict[str, str]:
     said = []
     if sample.judged:
         said.append(
@@ -84,7 +87,7 @@ def _row(sample: Sample, reason: str) -> dict[str, str]:
         "answer": "",
         "users_said": "; ".join(said),
         "why": reason,
-        "id": sheet_id(RANDOM if reason == "random" else CHOSEN, sample),
+        "id": (RANDOM if reason == "random" else CHOSEN) + key,
     }
     return {column: text[:LONGEST_CELL] for column, text in texts.items()}
 

@@ -97,7 +97,9 @@ def _of_run(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} is a server's folder. To go on with it, add --resume.")
     run = Run(folder)
     run.check_final_version()
-    settings = {"start_from": str(run.path)} | current_serve_settings(run.facts.format, run.config)
+    # A run's cap on requests would end the server's answers for good.
+    settings = {"start_from": str(run.path), "requests.limit": None}
+    settings |= current_serve_settings(run.facts.format, run.config)
     if commit := run.facts.commits.get(run.config["model"]["name"]):
         settings["model.revision"] = commit
     gate = run.config.get("gate", {})
