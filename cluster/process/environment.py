@@ -33,7 +33,7 @@ def worker_variables() -> dict[str, str]:
 
 
 def worker_secrets() -> dict[str, str]:
-    """Return the hub's token and the endpoints' keys. Keep them out of runtime environments, which Ray logs."""
+    """Return the hub's token and endpoints' keys. Keep them out of runtime environments: Ray logs those."""
     from huggingface_hub import get_token
 
     keys = {name: os.environ.get(name) for name in ("OPENAI_API_KEY", "EVOLVESIM_JUDGE_KEY")}

@@ -110,7 +110,9 @@ def test_a_long_chat_loses_its_oldest_exchanges_first(chat):
 
 @pytest.mark.parametrize("turns", [CHAT[1:3], CHAT[:1]], ids=["exchanges", "system turns"])
 def test_a_chat_of_very_many_turns_is_rendered_few_times(chat, turns, monkeypatch):
-    monkeypatch.setattr(prompts, "conversation_ids", render := Mock(wraps=conversations.conversation_ids))
+    monkeypatch.setattr(
+        conversations, "conversation_ids", render := Mock(wraps=conversations.conversation_ids)
+    )
     assert len(chat.encode_query(query_of([*turns * 300, CHAT[3]]))) <= 90
     assert render.call_count <= 50
 
