@@ -96,7 +96,7 @@ class FewShot(Strategy):
 
     class Options(strategies.Options):
         count: int = Field(4, ge=1, le=100)
-        """The most examples in a prompt."""
+        """The most examples in a prompt; at most 100."""
         tokens: int = Field(512, ge=1)
         """The most tokens that examples and comments add to a prompt, on top of `model.max_input_tokens`."""
         least_similarity: float = Field(0.3, ge=-1, le=1)

@@ -210,9 +210,9 @@ class RequestsConfig(Section):
     limit: int | None = Field(None, ge=0)
     """The most requests for one folder of results, over all attempts; null for no limit."""
     at_once: int = Field(8, ge=1, le=1024)
-    """The most requests that one process has under way."""
+    """The most requests that one process has under way; at most 1,024."""
     retries: int = Field(6, ge=0, le=100)
-    """How often a request is sent again after a timeout, a rate limit or a server's error."""
+    """How often a request is sent again after a timeout, a rate limit or a server's error; at most 100."""
     timeout: float = Field(300.0, gt=0)
     """The seconds to wait for one reply."""
 

@@ -64,10 +64,6 @@ class LLM(Scorer):
     _ledger: Ledger | None = None
 
     def check(self) -> None:
-        if not self.options.model:
-            raise InputError(
-                "scorer=llm needs a judge. Give llm.model=NAME, with llm.endpoint=URL if a server runs it."
-            )
         _ = self._judge
 
     def use_ledger(self, ledger: Ledger) -> None:
@@ -112,6 +108,10 @@ class LLM(Scorer):
     def _judge(self) -> tuple[LanguageModel, Any]:
         """The model, and its weights if it runs here."""
         options = self.options
+        if not options.model:
+            raise InputError(
+                "scorer=llm needs a judge. Give llm.model=NAME, with llm.endpoint=URL if a server runs it."
+            )
         config = ModelConfig(
             endpoint=options.endpoint,
             name=options.model,

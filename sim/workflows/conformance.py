@@ -25,7 +25,7 @@ from sim.runtime.inputs.base_model import make_ready
 from sim.runtime.observer import Observer
 from sim.tasks.base import Task
 from sim.tasks.qa import generated
-from strategies import Episode, Example
+from strategies import Episode, Example, Feedback
 
 # Not AdamW, which turns a gradient's rounding error into a full step. A rank gets no row of the last batch.
 SGD = UpdateConfig(lr=0.01, epochs=1, batch_size=3, optimizer="sgd", weight_decay=0)
@@ -140,7 +140,10 @@ class _Scenario:
             row for pair in zip(examples("evolving", 6), examples("music", 6), strict=True) for row in pair
         ]
         errors: tuple[list[Example], ...] = (new[:4], [], new[4:9], new[9:])
-        self.episodes = [Episode(n, rows, known[2 * n - 2 : 2 * n]) for n, rows in enumerate(errors, 1)]
+        self.episodes = [
+            Episode(n, rows, known[2 * n - 2 : 2 * n], feedback=list(map(_correction, rows)))
+            for n, rows in enumerate(errors, 1)
+        ]
         self.calibration = known[8:]
         self.initial = {
             name: weights.detach().numpy()
@@ -172,6 +175,10 @@ class _Scenario:
                     "A function given to Vector.map must treat each element on its own."
                 )
         return None
+
+
+def _correction(row: Example) -> Feedback:
+    return Feedback(answers=row.answers, query=row.query, reply="who", rejected="who", verdict=False)
 
 
 def _distance(first: Weights, second: Weights) -> float:

@@ -354,8 +354,8 @@ def test_no_later_score_makes_a_rejected_reply_right(read, feedback, wanted):
 def test_langfuses_scores_may_be_inline_or_about_a_generation(read):
     trace = {key: value for key, value in exported(langfuse)[-1].items() if key != "user_feedback"}
     scores = [{"name": "output", "dataType": "CORRECTION", "stringValue": "Yes.", "comment": "We are open."}]
-    with pytest.warns(match="comments"):
-        assert feedback_of(read([trace | {"scores": scores}])) == [(["Yes."], "No.")]
+    table = read([trace | {"scores": scores}])
+    assert feedback_of(table) == [(["Yes."], "No.")] and table["comment"][0] == "We are open."
     generation = [trace | {"id": "g", "traceId": "t", "startTime": iso(START)}]
     score = {"id": "s", "trace_id": "t", "name": "thumbs", "value": 0}
     assert feedback_of(read(generation, feedback=[score | {"observation_id": "g"}])) == [(None, "No.")]

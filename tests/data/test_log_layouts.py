@@ -127,7 +127,7 @@ def test_zero_is_a_thumb_down_unless_minus_one_is(read):
             DOWN,
         ),
         ({"prompt": "?", "reply": "Yes.", "label": "0"}, "or a thumb", {"column_rating": "label"}, DOWN),
-        ({"prompt": "?", "reply": "Yes.", "rating": 4}, "which is no thumb", {"column_rating": "none"}, NONE),
+        ({"prompt": "?", "reply": "Yes.", "rating": "meh"}, "no thumb", {"column_rating": "none"}, NONE),
         (
             {"prompt": "?", "said": "Yes.", "rating": "down"},
             "no logged reply",

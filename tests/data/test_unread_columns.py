@@ -135,9 +135,7 @@ def test_a_prediction_with_its_correction_needs_no_keys(read):
     assert feedback_of(read(rows, "log.csv")) == wanted
 
 
-@pytest.mark.parametrize(
-    "more", [{"user_comment": "Too short."}, {"feedback": {"rating": "up", "note": "Hm."}}]
-)
+@pytest.mark.parametrize("more", [{"remarks": "Too short."}, {"feedback": {"rating": "up", "note": "Hm."}}])
 def test_comments_are_said_to_be_unread(read, more):
     with pytest.warns(match="Not read: .* comments"):
         read([{"prompt": "?", "reply": "No.", "correction": ""} | more])

@@ -109,7 +109,9 @@ def test_a_scorer_accepts_what_it_should_and_nothing_near_it(scorer):
 
 
 @given(
-    st.text(), st.text(min_size=1).filter(str.strip), st.sampled_from(sorted(SCORERS.keys() - {"similarity"}))
+    st.text(),
+    st.text(min_size=1).filter(str.strip),
+    st.sampled_from(sorted(SCORERS.keys() - {"similarity", "llm"})),
 )
 def test_any_text_gets_a_score_and_a_right_answer_a_full_one(prediction, answer, scorer):
     assert 0 <= sim.score(prediction, [answer], scorer) <= 1

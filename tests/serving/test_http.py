@@ -118,7 +118,7 @@ def user(content):
         ("chat/completions", user("\ud83d"), 400, "cannot be used"),
         ("chat/completions", user([{"type": "image_url"}]), 400, "image_url"),
         ("chat/completions", user("a" * 2000), 413, "serve.max_body_bytes"),
-        ("feedback", '{"id": "x"}', 400, "'correct', 'answer' or both"),
+        ("feedback", '{"id": "x"}', 400, "Feedback needs 'correct', 'answer'"),
         ("feedback", '{"id": "x", "correct": "no"}', 400, "'correct'"),
         ("feedback", '{"id": "x", "answer": " "}', 400, "'answer'"),
         ("feedback", '{"id": "x", "anwser": "a"}', 400, "'anwser'"),

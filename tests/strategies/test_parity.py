@@ -105,7 +105,7 @@ def test_two_ranks_share_out_the_fisher_of_single_examples(two_ranks, models, na
 
 def test_every_part_has_a_scenario():
     every = [*SCENARIOS.values(), scenarios.GUARDED, *scenarios.RESPONDING.values()]
-    for_any_task = {name for name, part in BUILT_IN.items() if not part.needs_labels}
+    for_any_task = {name for name, part in BUILT_IN.items() if not (part.needs_labels or part.needs_prompts)}
     assert {part for scenario in every for part in scenario.strategy.split("+")} == for_any_task
 
 

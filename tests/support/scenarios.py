@@ -22,10 +22,10 @@ OPTIONS = {
     "merge": {"share": 0.6},
     "dpo": {"beta": 0.5},
     "kto": {"beta": 0.5},
-    "unlikelihood": {"lam": 400.0},
     "memory": {"encoder": None},
     "grace": {"steps": 8, "radius": 0.3},
 }
+FOR_FOUR_STEPS = {"er": {"replay_size": 4}}
 ADAMW = UpdateConfig(lr=3e-3, epochs=1, batch_size=3, weight_decay=0.5, clip=1.0)
 SGD = UpdateConfig(lr=0.02, epochs=1, batch_size=3, weight_decay=0.5, clip=None, optimizer="sgd")
 
@@ -66,8 +66,12 @@ SCENARIOS = {
     "dpo against f_0, smoothed and with replay": Scenario(
         "er+dpo", SGD.model_copy(update={"label_smoothing": 0.1}), "chat", {"dpo": {"reference": "base"}}
     ),
-    "kto with replay and a penalty": Scenario("er+kto+l2", SGD, "chat", {"kto": {"reference": "base"}}),
-    "unlikelihood with replay": Scenario("er+unlikelihood", SGD),
+    "kto with replay and a penalty": Scenario(
+        "er+kto+l2", SGD, "chat", {"kto": {"reference": "base"}} | FOR_FOUR_STEPS
+    ),
+    "unlikelihood with replay": Scenario(
+        "er+unlikelihood", SGD, changes={"unlikelihood": {"lam": 400.0}} | FOR_FOUR_STEPS
+    ),
     "online ewc": Scenario("ewc", SGD, changes={"ewc": {"online": True, "decay": 0.5, "coefficient": 200.0}}),
     "ip_optim by element": Scenario(
         # Without decay, which would magnify each product whose sign is a matter of rounding.

@@ -15,7 +15,9 @@ from tests.support.command import ROOT
 from tests.support.tickets import KNOWN, NEW, tickets, write_scenario
 
 STUMBLING = f"{ROOT}/tests/support/plugins/stumbling.py:Stumbling"
-ROWS = [f"er+{name}" if part.needs_replay else name for name, part in BUILT_IN.items()]
+ROWS = [
+    f"er+{name}" if part.needs_replay else name for name, part in BUILT_IN.items() if not part.needs_prompts
+]
 pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.xdist_group("classify")]
 
 

@@ -224,7 +224,7 @@ def test_inspect_says_how_a_log_is_read_and_goes_on_past_bad_rows(tmp_path):
     ):
         assert text in result.stdout
     assert "Warning" not in result.stdout
-    assert result.returncode == 2 and "log.csv, line 7 (id 5): 'rating' is '3'" in result.stderr
+    assert result.returncode == 2 and "log.csv, line 7 (id 5): the numbers in 'rating'" in result.stderr
 
 
 def test_inspect_leads_to_each_column_that_has_an_unusual_name(tmp_path):

@@ -14,6 +14,7 @@ NUMBER = re.compile(r"(-?\d{1,9}(?:[.,]\d+)?)(?: stars?)?")
 USUAL_SCALES = {(0.0, 1.0): 0, (1.0, 5.0): 4, (1.0, 10.0): 8}
 """The scales that need no naming, each with the rating that a log must reach to be taken for it."""
 SCALES_OF_STARS = {(1.0, 5.0): 1, (1.0, 10.0): 8}
+STARS = re.compile("stars?(?![a-z])", re.IGNORECASE)
 THUMB_COLUMN = re.compile("correct|thumb")
 """The names under which 1 and 0 are thumbs, even if another column has a scale."""
 
@@ -43,7 +44,7 @@ class Ratings:
         number = _number(value)
         if number is None:
             return Rating(thumb_in(value, name))
-        are_stars = "star" in f"{name} {value}".lower()
+        are_stars = bool(STARS.search(f"{name} {value}"))
         given = None if THUMB_COLUMN.search(name) and number in (-1, 0, 1) else self._given
         if not (given or are_stars) and self._numbers <= {-1, 0, 1} and number in (-1, 0, 1):
             is_unrated = number == 0 and -1 in self._numbers

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from sim.config.data import GENERATED
+from sim.config.layers import flatten
 from sim.config.schema import StreamConfig
+from sim.core.wording import as_typed
 from sim.results.advice.phrases import has_starter_model
 from sim.results.comparison import Comparison
 from sim.results.decision.measured import Measured
@@ -93,7 +95,9 @@ def _improve(decision: Decision[Measured], comparison: Comparison | None) -> Ste
         return Step(
             "Give the right answer for a few hundred more of the log's queries, in this sheet. Then try "
             "again with stream.feedback=review.xlsx, and a new --out:",
-            _command("review", "--log", run.config["stream"]["log"], "--out", "review.xlsx"),
+            _command(
+                "review", "--log", run.config["stream"].get("log"), "--out", "review.xlsx", *_reading(run)
+            ),
         )
     if not (row.is_testable or (row.learning and row.forgetting)):
         if _holds_out(run):
@@ -128,6 +132,14 @@ def _against_luck(decision: Decision[Measured], comparison: Comparison | None) -
         config = rows[-1].runs[0].path / CONFIG_FILE  # A run that was made beside another comes first.
         compare = _command("compare", "--config", config, "--strategies", strategies, "--seeds", ENOUGH_SEEDS)
         yield Step("Compare strategies over several seeds, to see how much is luck:", compare)
+
+
+def _reading(run: Run) -> list[str]:
+    """Return the settings that a run's log was read with, as they are typed."""
+    settings = flatten(run.config)
+    keys = ("data.columns.", "data.layout", "data.encoding", "data.day_first", "data.rating_scale")
+    chosen = {key: value for key, value in settings.items() if key.startswith((*keys, "stream.feedback"))}
+    return [f"{key}={as_typed(value)}" for key, value in chosen.items() if value is not None]
 
 
 def _holds_out(run: Run) -> bool:

@@ -176,7 +176,8 @@ class Schedule:
         last_episode, waiting = self._resolved.last_episode, self.backlog.waiting
         if self._resolved.updates_once:
             return episode == last_episode
-        has_news = self._saw_error or any(not entry.refusals for entry in waiting)
+        fresh = (entry for entry in waiting if not entry.refusals)
+        has_news = self._saw_error or any(entry.example or entry.feedback.comment for entry in fresh)
         if episode + self.lag > last_episode or not has_news:
             return False
         if episode + self.lag == last_episode and self._resolved.starts_over and not self._resolved.is_live:

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
@@ -146,7 +147,6 @@ class FeedbackBody(BaseModel, extra="forbid", strict=True):
             except ValueError as error:
                 raise _invalid(f"'{name}' cannot be used: {error}.", name) from error
         feedback = Feedback(
-            number_of(self.id, server_id),
             answers=None if self.answer is None else (self.answer,),
             correct=correct,
             rejected=self.rejected,
@@ -156,7 +156,7 @@ class FeedbackBody(BaseModel, extra="forbid", strict=True):
         )
         if feedback.is_empty:
             raise _invalid("Feedback needs 'correct', 'answer', 'score', 'stars' or 'comment'.", "correct")
-        return FeedbackRequest(feedback, by_admin, self.new_label)
+        return FeedbackRequest(replace(feedback, id=number_of(self.id, server_id)), by_admin, self.new_label)
 
 
 def number_of(id: str, server_id: str) -> int:
