@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from pydantic import Field
 
@@ -42,6 +42,8 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class FewShotPrompter(Responder):
     """A responder that puts its nearest entries into each prompt."""
+
+    passes_answers_on: ClassVar[bool] = True
 
     encoder: str
     count: int

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from strategies.encodings import ABSTENTION, Encodings
 from strategies.responder import Answer, Query, Responder, ServedModel
+from strategies.sampling import choose_label
 from strategies.state import savable
 from strategies.svm import Features
 
@@ -86,7 +87,13 @@ class Head(Responder):
     def respond(self, queries: Sequence[Query], model: ServedModel) -> list[Answer]:
         names = [label or model.abstention for label in self.labels]
         abstention = self.labels.index(ABSTENTION) if ABSTENTION in self.labels else None
-        return label_answers(self.logits(model.encodings(queries)), names, abstention)
+        logits = self.logits(model.encodings(queries))
+        answers = label_answers(logits, names, abstention)
+        for row, query in enumerate(queries):
+            if query.sampling:
+                label = choose_label(logits[row], names, query.sampling)
+                answers[row] = Answer(label.text, tokens=(label,))
+        return answers
 
 
 def label_answers(logits: Tensor, labels: Sequence[str], abstention: int | None) -> list[Answer]:

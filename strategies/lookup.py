@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from strategies.example import Example
 from strategies.matching.entries import Entries, Entry
@@ -40,6 +40,8 @@ class Lookup(Responder):
 
     An entry answers only in its own context. `Memory.Options` describes the fields that it has too.
     """
+
+    passes_answers_on: ClassVar[bool] = True
 
     encoder: str | None
     rare_words: float

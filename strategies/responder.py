@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 from strategies.encodings import Encodings
+from strategies.sampling import Sampling, Token
 
 if TYPE_CHECKING:  # Checking a config imports this package, and should not wait for torch.
     from torch import Tensor, nn
@@ -44,6 +45,7 @@ class Query:
         chat: A conversation of several turns as JSON, which keeps it hashable. `messages` gives the turns.
         uncut: If the task has cut it to fit the model, a hash that stands for the whole of what was cut.
         shots: Examples that a responder has added. A task whose model writes text puts them in the prompt.
+        sampling: How a server's client wants the reply chosen. With None, it is the likeliest one.
 
     Example:
         >>> Query("Capital of Peru?").messages
@@ -55,6 +57,7 @@ class Query:
     chat: str = ""
     uncut: str = field(default="", repr=False)  # Stored fingerprints hash a query's `repr`.
     shots: tuple[Shot, ...] = field(default=(), repr=False)
+    sampling: Sampling | None = field(default=None, repr=False)
 
     @property
     def asked(self) -> dict[str, Any]:
@@ -84,6 +87,7 @@ class Answer:
         other: With a margin, the best answer that is not the abstention.
         loss: −log p of the text that the query offers, in a task whose queries offer one.
         added_tokens: How many tokens the query's shots added to its prompt.
+        tokens: For a query with `sampling`, its tokens or its label with their probabilities, if it has any.
     """
 
     text: str
@@ -91,6 +95,7 @@ class Answer:
     other: str = ""
     loss: float | None = None
     added_tokens: int = 0
+    tokens: tuple[Token, ...] = ()
 
 
 class ServedModel(Protocol):
@@ -168,6 +173,8 @@ class Responder:
 
     hides_weights: ClassVar[bool] = False
     """Whether it answers every query itself, so that training the weights beneath it would be in vain."""
+    passes_answers_on: ClassVar[bool] = False
+    """Whether it returns the model's answer as it is whenever it asks for one, so that it can be streamed."""
 
     @property
     def needs_base_model(self) -> bool:

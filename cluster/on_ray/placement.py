@@ -137,6 +137,21 @@ class Placement:
         """Start the simulator, which reserves no CPU or GPU, and return its actor."""
         return self._start(kind, (), "simulator")
 
+    def start_replica(self, kind: type, *arguments: Any) -> Any:
+        """Start a replica outside the reservation, and return its actor. Ray spreads them over the nodes.
+
+        It takes a GPU of its own if the run uses any. Like the server, it reserves no CPU.
+        """
+        options = {"num_cpus": 0, "num_gpus": int(self.request.on_gpu), "scheduling_strategy": "SPREAD"}
+        actor = self._actor(kind, arguments, f"replica-{uuid.uuid4().hex[:6]}", options)
+        if not ray.wait([actor.__ray_ready__.remote()], timeout=self.request.wait_seconds)[0]:
+            ray.kill(actor)
+            raise CapacityError(
+                f"A replica found no room within cluster.wait_seconds={self.request.wait_seconds:g}. "
+                "Lower serve.replicas, or add nodes."
+            )
+        return actor
+
     def release(self) -> None:
         remove_placement_group(self._group)
 
@@ -168,12 +183,14 @@ class Placement:
         gpus: float = 0,
     ) -> Any:
         options = {
-            "name": f"{self.name}/{role}",
             "num_cpus": cpus,
             "num_gpus": gpus if self.request.on_gpu else 0,
-            "runtime_env": {"env_vars": self.request.variables},
             "scheduling_strategy": PlacementGroupSchedulingStrategy(self._group, self._bundles[rank]),
         }
-        actor = ray.remote(kind).options(**options).remote(*arguments)
+        return self._actor(kind, arguments, role, options)
+
+    def _actor(self, kind: type, arguments: tuple[Any, ...], role: str, options: dict[str, Any]) -> Any:
+        named = {"name": f"{self.name}/{role}", "runtime_env": {"env_vars": self.request.variables}}
+        actor = ray.remote(kind).options(**named, **options).remote(*arguments)
         actor.__ray_call__.remote(lambda _, secrets: os.environ.update(secrets), self.request.secrets)
         return actor

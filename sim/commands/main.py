@@ -93,12 +93,21 @@ def build_parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
     )
 
     for name, purpose in {
-        "ask": "Put a question to a run's first and final version.",
-        "forget": "Erase one correction from the memory of a run's final version.",
+        "ask": "Put a question to the first and the latest version of a run or a server.",
+        "forget": "Erase a query or a user from a server, or a correction from a run's memory.",
     }.items():
         ask = add(name, purpose, configured=False)
-        ask.add_argument("run", metavar="RUN", help="the directory of a completed run")
-        ask.add_argument("--question", metavar="TEXT", help="asked for, if left out")
+        ask.add_argument("run", metavar="RUN_OR_SERVER", help="the folder of a completed run or of a server")
+        subject = ask.add_mutually_exclusive_group()
+        subject.add_argument("--question", metavar="TEXT", help="asked for, if left out")
+        if name == "forget":
+            subject.add_argument(
+                "--user", metavar="NAME", help="all queries to a server that named this user"
+            )
+        else:
+            ask.add_argument(
+                "--version", type=int, metavar="N", help="a server's version (default: the live one)"
+            )
         context = ask.add_mutually_exclusive_group()
         context.add_argument("--context", metavar="TEXT", help="asked for, if left out")
         context.add_argument(

@@ -184,10 +184,18 @@ class GateConfig(Section):
     """The highest percentage of the gate's questions that may go from right, as deployed, to wrong."""
     size: int = Field(200, ge=1)
     """The most calibration questions of each kind that the gate asks."""
+    corrections: int = Field(100, ge=0, le=10_000)
+    """How many of the latest learned corrections the gate asks too, under its `budget`; at most 10,000."""
     retries: int = Field(8, ge=0, le=100)
     """How many more updates get feedback that one had to leave out, before it is set aside; at most 100."""
     reference: Literal["first", "base"] = "first"
     """With `start_from`, what the limits are measured from: the `first` version, or the `base` model."""
+    trial: Literal["shadow", "canary"] | None = None
+    """Before a version goes live, try it unseen in the `shadow`, or on some queries as a `canary`."""
+    canary_share: float = Field(0.2, gt=0, lt=1)
+    """The share of the queries that a canary answers."""
+    trial_queries: int = Field(1000, ge=1, le=100_000)
+    """The queries after which a version on trial goes live, unless it was shown worse; at most 100,000."""
 
     @property
     def limits(self) -> dict[str, float]:
@@ -343,10 +351,16 @@ class ServeConfig(Section):
     """A larger request is refused with status 413."""
     max_queue: int = Field(256, ge=1)
     """The most requests that wait or are being answered. Another is refused with status 429."""
+    replicas: int = Field(1, ge=1, le=256)
+    """How many processes answer, each with a copy of the model; at most 256. More than one need Ray."""
     keep_versions: int = Field(48, ge=2, le=500)
     """How many versions stay on disk beside the first, within half of its room; at most 500."""
     new_labels: Literal["approve", "accept"] = "approve"
     """Whether a classifier's new label waits for the admin key to `approve` it, or any client can add one."""
+    user_text: Literal["approve", "accept"] = "approve"
+    """Whether free text from a request that names its `user` waits for the admin to `approve` it."""
+    user_share: float = Field(0.25, gt=0, le=1)
+    """The share of an update that one named `user` may have, beyond 8 pieces of feedback. More is held."""
     log_megabytes: float = Field(1024.0, gt=0)
     """The size beyond which the log's oldest part is deleted. Its last 1/32 can still get feedback."""
 

@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 RESPONDER = "responder-{}.safetensors"
 DRAFT = ".draft"
 REQUESTS = "requests.sqlite"
-SERVER_STATE, SERVER_LOG = "server.json", "log"
+SERVER_STATE, SERVER_LOG, SERVER_ADDRESS = "server.json", "log", "address"
 SERVER_INPUTS, SERVER_MODEL = "inputs.json", "base_model"
 
 

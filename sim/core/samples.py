@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from sim.core.hashing import digest
 from strategies import Answer, Feedback, Query
+from strategies.sampling import Sampling
 
 Kind = Literal["upstream", "answerable", "unanswerable", "ood", "unjudged"]
 KINDS: tuple[Kind, ...] = ("upstream", "answerable", "unanswerable", "ood")
@@ -88,11 +89,13 @@ class Sample:
     shortened: bool = False
     """Whether it was cut to fit the model."""
     flaw: Flaw | None = None
+    sampling: Sampling | None = field(default=None, repr=False)
+    """How a server sampled its reply, which a replay does again."""
 
     @property
     def query(self) -> Query:
         """The part of it that a deployment sees."""
-        return Query(self.question, self.context, self.chat, self.uncut)
+        return Query(self.question, self.context, self.chat, self.uncut, sampling=self.sampling)
 
     @property
     def input_key(self) -> str:
@@ -142,7 +145,7 @@ def labels_in(feedback: Feedback) -> dict[str, Any]:
 
 def query_key(query: Query) -> str:
     """Return the key under which an answer to this query is cached."""
-    return digest(query) + query.uncut
+    return digest(query) + query.uncut + (digest(query.sampling) if query.sampling else "")
 
 
 def numbered(samples: Sequence[Sample]) -> list[Sample]:
@@ -198,3 +201,7 @@ class Reply:
     version: int
     seconds: float | None = None
     """How long its batch took, or None if the version had answered the same query before."""
+    user: str | None = None
+    """The user that a server's client named for it."""
+    alias: str | None = None
+    """What its client knows it by, if it was streamed and so needed a name before it had an id."""

@@ -12,6 +12,7 @@ from sim.config.schema import ModelConfig
 from sim.core.samples import Flaw, Unfinished
 from sim.models.ledger import Ledger
 from strategies import Answer, Example, Responder
+from strategies.sampling import Sampling, Token
 
 T = TypeVar("T")
 Result = TypeVar("Result")
@@ -54,6 +55,15 @@ class Request:
     """0 takes the likeliest token, and any higher value samples."""
     seed: int = 0
     """Sampling depends on this alone, and not on the other requests of the batch."""
+    top_p: float = 1.0
+    """Sample only among the likeliest tokens that together have this probability."""
+    alternatives: int | None = None
+    """With a number, the reply comes with its `tokens`, and that many of the likeliest beside each."""
+
+    @classmethod
+    def of(cls, prompt: Prompt, sampling: Sampling | None) -> "Request":
+        """Return the request for a prompt, as its query's `sampling` wants it."""
+        return cls(prompt, **vars(sampling)) if sampling else cls(prompt)
 
     def __post_init__(self) -> None:
         if not self.temperature >= 0:
@@ -74,6 +84,8 @@ class Generation:
     """All of its text so far."""
     finish_reason: Literal["stop", "length"] | None = None
     """Why it has ended, or None while it goes on."""
+    tokens: tuple[Token, ...] = ()
+    """Its tokens with their probabilities, once it has ended, if its request asks and the model has them."""
 
 
 class LanguageModel:
@@ -131,11 +143,16 @@ class LanguageModel:
 
     def complete(self, module: Any, requests: Sequence[Request], lockstep: bool = False) -> list[str]:
         """Return the whole reply to each request. One that its limit has cut off is `Unfinished`."""
-        texts = {}
+        return [answer.text for answer in self.answer(module, requests, lockstep)]
+
+    def answer(self, module: Any, requests: Sequence[Request], lockstep: bool = False) -> list[Answer]:
+        """Do as `complete`, and keep each reply's `tokens`."""
+        answers = {}
         with self.inferring(module):
             for reply in self.generate(module, requests, lockstep=lockstep):
-                texts[reply.index] = Unfinished(reply.text) if reply.finish_reason == "length" else reply.text
-        return [texts[index] for index in range(len(requests))]
+                text = Unfinished(reply.text) if reply.finish_reason == "length" else reply.text
+                answers[reply.index] = Answer(text, tokens=reply.tokens)
+        return [answers[index] for index in range(len(requests))]
 
     def decoder(self, module: Any, batch_tokens: int) -> Any:
         """Return a `Decoder`, which requests join between tokens, or None if it answers whole batches."""

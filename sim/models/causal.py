@@ -110,7 +110,7 @@ class CausalGenerator(Generator):
     def decoder(self, module: Any, batch_tokens: int) -> Decoder | None:
         if self.config.beams > 1 or not self.packs(module):
             return None
-        return Decoder(module, PackedBatch(module, batch_tokens), self._append)
+        return Decoder(module, PackedBatch(module, batch_tokens), self._append, self._shown)
 
     def hidden(self, model: Any, prefill: Prefill) -> tuple[list[Tensor], Tensor]:
         inputs, places = self._laid_out(_prompts_of(prefill), model)

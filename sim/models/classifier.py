@@ -25,7 +25,6 @@ from sim.core.errors import InputError
 from sim.core.files import follow_umask
 from sim.models import first_tokens, lora
 from sim.models.base import Generation, Ids, Prompt, Request
-from sim.models.decoding import Hypothesis, choose
 from sim.models.editing import is_editing, prompts_at
 from sim.models.first_tokens import FirstTokens
 from sim.models.labels import NO_ROW, Labels
@@ -47,6 +46,7 @@ from sim.models.row_attention import on_device
 from strategies import Answer, Example, Output, Responder
 from strategies.encodings import ABSTENTION, Encodings
 from strategies.head import Head, label_answers
+from strategies.sampling import Sampling, choose_label
 
 POOLING_FILE = "1_Pooling/config.json"
 """Where Sentence Transformers saves how an encoder was trained to pool."""
@@ -201,9 +201,16 @@ class Classifier(Pretrained):
         """Yield each request's likeliest label, or one that is sampled from the softmax."""
         with self.inferring(module):
             logits = self._logits(module, [request.prompt.ids for request in requests])
-        rows = choose(logits, [Hypothesis(request) for request in requests])
-        for index, row in enumerate(rows):
-            yield Generation(index, module.known_labels[row], "stop")
+        likeliest = logits.argmax(1).tolist()
+        for index, request in enumerate(requests):
+            if request.temperature or request.alternatives is not None:
+                sampling = Sampling(
+                    request.temperature, request.top_p, request.seed, request.alternatives or 0
+                )
+                label = choose_label(logits[index], module.known_labels, sampling)
+                yield Generation(index, label.text, "stop", tokens=(label,))
+            else:
+                yield Generation(index, module.known_labels[likeliest[index]], "stop")
 
     def abstention_margins(
         self, module: Any, prompts: Sequence[Prompt], abstains: Callable[[str], bool]

@@ -32,10 +32,17 @@ class Decoder:
         module: The weights that it writes with.
         batch: An empty batch of that module.
         append: Adds a token to a hypothesis, and sets its `finish_reason` if that ends it.
+        shown: Returns the text of a hypothesis, as far as no later token can change it.
     """
 
-    def __init__(self, module: Any, batch: OpenBatch, append: Callable[[Hypothesis, int], None]) -> None:
-        self.module, self._batch, self._append = module, batch, append
+    def __init__(
+        self,
+        module: Any,
+        batch: OpenBatch,
+        append: Callable[[Hypothesis, int], None],
+        shown: Callable[[Hypothesis], str],
+    ) -> None:
+        self.module, self._batch, self._append, self.shown = module, batch, append, shown
         self._hypotheses: dict[int, Hypothesis] = {}
         self._numbers = count()
         self._steps: Iterator[list[int]] = iter(())

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cluster.training import collectives
 from sim.models.base import Ids, Request
+from strategies.sampling import draw
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Hypothesis:
     """Openings that the reply must not begin with."""
     ids: list[int] = field(default_factory=list)
     finish_reason: Literal["stop", "length"] | None = None
+    logprobs: list[list[tuple[int, float]]] = field(default_factory=list)
+    """If its request asks: at each step, the chosen token and its alternatives, with log-probabilities."""
 
     @cached_property
     def rng(self) -> Random:
@@ -89,15 +92,25 @@ def choose(logits: Tensor, hypotheses: Sequence[Hypothesis]) -> list[int]:
             logits[row, token] = -torch.inf
     tokens = logits.argmax(1).tolist()
     for row, hypothesis in enumerate(hypotheses):
-        if hypothesis.request.temperature:
-            tokens[row] = _draw(logits[row], hypothesis.request.temperature, hypothesis.rng)
+        request = hypothesis.request
+        if request.temperature:
+            tokens[row] = draw(logits[row], request.temperature, request.top_p, hypothesis.rng)
+    if any(hypothesis.request.alternatives is not None for hypothesis in hypotheses):
+        _note_logprobs(logits, tokens, hypotheses)
     return tokens
 
 
-def _draw(logits: Tensor, temperature: float, rng: Random) -> int:
-    """Sample an index from softmax(logits / temperature). The draw is `rng`'s, so any device repeats it."""
-    cumulative = ((logits.double() - logits.max()) / temperature).exp().cumsum(0)
-    return int(torch.searchsorted(cumulative, cumulative[-1] * (1 - rng.random())))
+def _note_logprobs(logits: Tensor, tokens: Sequence[int], hypotheses: Sequence[Hypothesis]) -> None:
+    logprobs = logits.float().log_softmax(1)
+    ids = torch.tensor(tokens, device=logits.device)[:, None]  # rows × (1 + alternatives)
+    if most := max(hypothesis.request.alternatives or 0 for hypothesis in hypotheses):
+        ids = torch.cat([ids, logprobs.topk(min(most, logits.shape[1])).indices], 1)
+    for hypothesis, row_ids, values in zip(
+        hypotheses, ids.tolist(), logprobs.gather(1, ids).tolist(), strict=True
+    ):
+        wanted = hypothesis.request.alternatives
+        if wanted is not None and not hypothesis.finish_reason:
+            hypothesis.logprobs.append(list(zip(row_ids, values, strict=True))[: 1 + wanted])
 
 
 def _banned_next(so_far: list[int], openings: Sequence[Ids]) -> list[int]:

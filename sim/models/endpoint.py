@@ -108,6 +108,8 @@ class Endpoint(LanguageModel):
         }
         if request.temperature:
             body["seed"] = request.seed % LARGEST_SEED
+        if request.temperature and request.top_p < 1:
+            body["top_p"] = request.top_p
         if request.stop:
             body["stop"] = list(request.stop)
         return body

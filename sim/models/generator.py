@@ -21,6 +21,7 @@ from sim.models.decoding import Batch, Hypothesis, decode_steps
 from sim.models.generation_settings import exported_settings, stored_settings
 from sim.models.pretrained import ModelFiles, Pretrained, padded
 from strategies import Answer
+from strategies.sampling import Token
 
 IGNORED_LABEL = -100
 MOST_SPELLINGS = 8
@@ -93,7 +94,7 @@ class Generator(Pretrained, ABC):
         written = written_ahead(module, requests)
         if written:
             for row, hypothesis in enumerate(written):
-                yield Generation(row, self._shown(hypothesis), hypothesis.finish_reason)
+                yield self._generation(row, hypothesis)
             return
         hypotheses = [Hypothesis(request) for request in requests]
         with self.inferring(module):
@@ -106,7 +107,7 @@ class Generator(Pretrained, ABC):
                 return
             for row in rows:
                 if stream or hypotheses[row].finish_reason:
-                    yield Generation(row, self._shown(hypotheses[row]), hypotheses[row].finish_reason)
+                    yield self._generation(row, hypotheses[row])
 
     def decode_tokens(
         self, model: Any, prefill: Prefill, banned: Sequence[Sequence[Ids]] = ()
@@ -144,6 +145,21 @@ class Generator(Pretrained, ABC):
             hypothesis.finish_reason = "stop"
         elif len(ids) in (request.max_tokens, self.config.max_answer_tokens):
             hypothesis.finish_reason = "length"
+
+    def _generation(self, row: int, hypothesis: Hypothesis) -> Generation:
+        tokens = []
+        for place, choices in enumerate(hypothesis.logprobs if hypothesis.finish_reason else ()):
+            before = hypothesis.ids[:place][-1:]
+            chosen, *others = [(self._piece(before, token), logprob) for token, logprob in choices]
+            tokens.append(Token(*chosen, alternatives=tuple(others)))
+        return Generation(row, self._shown(hypothesis), hypothesis.finish_reason, tuple(tokens))
+
+    def _piece(self, before: Ids, token: int) -> str:
+        """Return the text that a token adds. Decoded alone, it might lose the space before it."""
+        shorter, longer = (
+            self.tokenizer.decode(ids, skip_special_tokens=True) for ids in (before, [*before, token])
+        )
+        return longer.removeprefix(shorter.rstrip(INCOMPLETE_CHARACTER))
 
     def _shown(self, hypothesis: Hypothesis) -> str:
         """Return a reply's text. While it goes on, an end that the next tokens may change is held back."""

@@ -8,6 +8,7 @@ from cluster.handles import Handle, LocalHandle
 from cluster.local import local_rank
 from cluster.process.arithmetic import restoring_threads
 from cluster.rank import Rank
+from sim.runtime.replica_actor import ReplicaActor
 from sim.runtime.server import HostedRank, Server
 from sim.runtime.simulator import Simulator
 
@@ -48,8 +49,12 @@ class ActorGroup(ABC):
             self._ranks.owner = owner
 
     def renew(self) -> None:
-        """Replace all actors, after one has died."""
-        raise NotImplementedError("only a process of its own can die")
+        """Replace all actors, after one has died. Objects in this process need no replacing."""
+        return
+
+    def start_replica(self) -> Handle[ReplicaActor]:
+        """Start one more process that answers, on any node. It ends with the other actors."""
+        raise NotImplementedError("a replica needs Ray")
 
     def renew_ranks(self) -> None:
         """Replace ranks that are processes of their own, since a failure leaves those out of step."""

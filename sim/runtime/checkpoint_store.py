@@ -13,7 +13,7 @@ from cluster.training.snapshot import DamagedError
 from sim.results.storage.directory import CHECKPOINTS
 from sim.results.storage.migrations import move_trial_checkpoint
 from sim.results.writer import RunTotals
-from sim.runtime.deployment.coordinator import DeploymentState
+from sim.runtime.deployment.state import DeploymentState
 from sim.runtime.observer import Observer
 from sim.runtime.versions.store import StoredVersion, VersionStore, episode_name
 from strategies import Answer

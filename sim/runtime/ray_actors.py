@@ -5,6 +5,7 @@ from cluster.on_ray.ray_ranks import ray_ranks
 from cluster.on_ray.remote import RayHandle
 from cluster.rank import Rank
 from sim.runtime.actors import ActorGroup
+from sim.runtime.replica_actor import ReplicaActor
 from sim.runtime.server import Server
 from sim.runtime.simulator import Simulator
 
@@ -42,6 +43,14 @@ class RayActors(ActorGroup):
         if self.is_closed:  # By another thread, meanwhile.
             self.close()
 
+    def start_replica(self) -> RayHandle[ReplicaActor]:
+        request = self._placement.request
+        replica: RayHandle[ReplicaActor] = RayHandle(
+            [self._placement.start_replica(ReplicaActor, request.threads, request.on_gpu)], self.name
+        )
+        self._replicas.append(replica)
+        return replica
+
     def renew_ranks(self) -> None:
         if self._ranks:
             self._ranks.kill()
@@ -59,6 +68,7 @@ class RayActors(ActorGroup):
 
     def _start(self, placement: Placement) -> None:
         self._placement, self.name, request = placement, placement.name, placement.request
+        self._replicas: list[RayHandle[ReplicaActor]] = []
         self._ranks = self._start_ranks() if self._uses_ranks else None
         server = placement.start_server(Server, request.threads, request.on_gpu)
         simulators = [placement.start_simulator(Simulator)] if self._simulates else []
@@ -69,6 +79,8 @@ class RayActors(ActorGroup):
         return ray_ranks(self._placement, [MODEL_LIBRARIES])
 
     def _end_actors(self) -> None:
+        for replica in self._replicas:
+            replica.kill()
         if self._owns_placement:
             self._placement.release()
         else:

@@ -1,9 +1,13 @@
 """What clients ask of a live server, and what they get back. None of it knows HTTP or needs torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from strategies import Feedback, Query
 from strategies.feedback import UNSERVED
+from strategies.sampling import Sampling, Token
+
+ReplyName = int | str
+"""A reply's id or, if it was streamed, its alias."""
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,18 @@ class QueryRequest:
     query: Query
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
+    sampling: Sampling = field(default_factory=Sampling)
+    user: str | None = None
+    alias: str | None = None
+    """For a reply that is to be streamed, its name. Ids follow the order in which replies end."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The beginning of a reply that is being streamed."""
+
+    text: str
+    version: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,10 @@ class Completion:
     """Whether a limit on tokens ended it."""
     shortened: bool
     """Whether the query was cut to fit the model."""
+    tokens: tuple[Token, ...] = ()
+    """The tokens of `text` with their probabilities, unless it comes from something that has none."""
+    user: str | None = None
+    alias: str | None = None
     id: int = UNSERVED
     """The id under which its feedback can come, once the deployment has logged it."""
 
@@ -43,6 +63,10 @@ class FeedbackRequest:
     """Whether it came with the admin key, so that it is never held."""
     new_label: bool = False
     """Whether the admin means its answer as a label of its own, even if it looks like a typo."""
+    alias: str | None = None
+    """The alias of its reply, if the client has that in place of the id."""
+    is_resent: bool = False
+    """Whether it is feedback that the server has had, and is to learn again after going back."""
 
 
 @dataclass(frozen=True)
@@ -59,11 +83,40 @@ class Receipt:
 
 @dataclass(frozen=True)
 class ReviewRequest:
-    """The admin's decision on feedback that is held or set aside."""
+    """The admin's decision on the feedback on a reply."""
 
-    id: int
+    reply: ReplyName
     approves: bool
-    """Whether it is to be learned after all. If not, it only leaves the list."""
+    """Whether what is held or set aside is to be learned after all. If not, it only leaves that list."""
+
+
+@dataclass(frozen=True)
+class WithdrawRequest:
+    """A wish to undo the feedback on a reply, and no other."""
+
+    reply: ReplyName
+
+
+@dataclass(frozen=True)
+class ForgetRequest:
+    """A wish to erase the queries with this question, or all of this user's."""
+
+    question: str | None = None
+    user: str | None = None
+
+
+@dataclass(frozen=True)
+class Undone:
+    """What it took to withdraw feedback, or to forget queries."""
+
+    version: int
+    """The version that is now live."""
+    relearning: int
+    """How many other pieces of feedback that version lacks, and the next update learns again."""
+    queries: int = 0
+    """How many queries were erased."""
+    remains: str | None = None
+    """Where a forgotten question still is, if it is older than the server."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +127,38 @@ class RestoreRequest:
 
 
 @dataclass(frozen=True)
+class PinRequest:
+    """A wish to keep a version on disk, or to let it be thinned out again."""
+
+    version: int
+    is_pinned: bool
+
+
+@dataclass(frozen=True)
+class PauseRequest:
+    """A wish to begin no more updates, or to go on learning."""
+
+    is_paused: bool
+
+
+@dataclass(frozen=True)
 class StatusRequest:
     """A wish to know the server's traffic and versions."""
+
+
+@dataclass(frozen=True)
+class SearchRequest:
+    """A wish to list feedback, the newest first."""
+
+    text: str = ""
+    """A phrase in its question, reply, answer, comment or user."""
+    state: str | None = None
+    version: int | None = None
+    """The version that learned it."""
+    reply: ReplyName | None = None
+    before: int | None = None
+    """The `number` of the last piece on the page before."""
+    limit: int = 100
 
 
 @dataclass(frozen=True)
@@ -88,4 +171,14 @@ class Rejection:
     param: str | None = None
 
 
-Request = QueryRequest | FeedbackRequest | ReviewRequest | RestoreRequest | StatusRequest
+AdminRequest = (
+    ReviewRequest
+    | WithdrawRequest
+    | ForgetRequest
+    | RestoreRequest
+    | PinRequest
+    | PauseRequest
+    | StatusRequest
+    | SearchRequest
+)
+Request = QueryRequest | FeedbackRequest | AdminRequest

@@ -1,4 +1,4 @@
-"""The serving actor: one run's `Deployment` at a time, and the `Replica` that answers for it."""
+"""The serving actor: one run's `Deployment` at a time, and the `Router` that answers for it."""
 
 import gc
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -21,21 +21,25 @@ from sim.core.samples import Reply, Sample
 from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.activity import MOST_SET_ASIDE
-from sim.runtime.deployment.answering import Answering, Requests, Results
-from sim.runtime.deployment.coordinator import Deployment, DeploymentState, Release
+from sim.runtime.deployment.answering import Requests, Results
+from sim.runtime.deployment.coordinator import Deployment
 from sim.runtime.deployment.drift import Drift
 from sim.runtime.deployment.gate import Gate
 from sim.runtime.deployment.inbox import Inbox
-from sim.runtime.deployment.replica import Replica
+from sim.runtime.deployment.marks import Marks
+from sim.runtime.deployment.router import Router
 from sim.runtime.deployment.schedule import MOST_WAITING, Schedule
 from sim.runtime.deployment.screen import Screen
-from sim.runtime.deployment.update import GatedUpdate
+from sim.runtime.deployment.state import DeploymentState, Release
+from sim.runtime.deployment.trial import Trial
+from sim.runtime.deployment.update import Checks, GatedUpdate
 from sim.runtime.requests import Completion, FeedbackRequest, Receipt, Rejection
 from sim.runtime.versions.export import save_version
 from sim.runtime.versions.store import Lineage, StoredVersion
 from sim.runtime.versions.version import Version
 from sim.tasks.base import Task
 from strategies import Answer, Feedback, Query
+from strategies.feedback import UNSERVED
 
 
 @dataclass(frozen=True)
@@ -96,29 +100,28 @@ class Server:
         self._update_task: Task | None = None
         self._twin: Version | None = None
         if hasattr(self, "_deployment"):  # Or the last run's models would stay beside the new one.
-            del self._deployment, self._replica, self._answering
+            del self._deployment, self._router
             gc.collect()
         self._shares_cores = resolved.lag > 0
         prepare_process(threads_of(self._cores, self._shares_cores))
         with self._working():
             base = Version.initial(spec.task, self._device, config.cluster.serve_tokens)
             first = spec.first.over(base, number=0) if spec.first else base
-            reference = base if config.gate.reference == "base" else first
-            gate = Gate(spec.gate_samples, reference, config.gate) if config.gate.limits else None
-            drift = Drift(spec.drift_samples, first) if spec.drift_samples else None
-            self._replica: Replica = Replica(first)
-            self._answering: Answering = Answering(self._replica, self._working)
-            # Live traffic has no end, promises no feedback, and must be served whatever an update does.
+            self._router: Router = Router(first, self._working)
+            # Live traffic has no end, and promises no feedback.
             self._deployment: Deployment = Deployment(
                 first,
                 self._ranks,
                 Schedule(resolved, most_waiting=MOST_WAITING if resolved.is_live else None),
                 Inbox(one_message_each=not resolved.is_live),
-                new_update=partial(GatedUpdate, gate=gate, survives_divergence=resolved.is_live, drift=drift),
-                publish=self._answering.switch_to,
+                _checks(spec, base, first),
+                config.gate,
+                publish=self._router.switch_to,
+                # A server's driver takes the ranks back itself, since they may have been replaced.
+                undo=(lambda: None) if resolved.is_serving else partial(self._ranks.call, Rank.undo),
             )
         if not spec.first:
-            self._replica.cache = dict(spec.known)
+            self._router.live.cache = dict(spec.known)
 
     # Queries
 
@@ -128,10 +131,10 @@ class Server:
             # Not begun any sooner, so that there is a moment between two updates for a checkpoint.
             if update := self._deployment.begin_update():
                 update.send_ahead(self._ranks)
-            version = self._replica.version.number
+            answers = self._router.answer(queries)
             return [
-                self._deployment.record_reply(query, answer, version, seconds)
-                for query, (answer, seconds) in zip(queries, self._replica.answer(queries), strict=True)
+                self._deployment.record_reply(Reply(UNSERVED, query, answer, version, seconds))
+                for query, (answer, version, seconds) in zip(queries, answers, strict=True)
             ]
 
     def complete(self, requests: Requests) -> tuple[Results, list[Event]]:
@@ -139,21 +142,31 @@ class Server:
 
         Call it again, even without requests, for as long as a result is missing.
         """
-        results = self._answering.advance(requests)
+        return self.record(self.advance(requests))
+
+    def advance(self, requests: Requests) -> Results:
+        """Do the first half of `complete`, whose results have no ids yet."""
+        return self._router.advance(requests)
+
+    def record(self, results: Results) -> tuple[Results, list[Event]]:
+        """Log the replies among a replica's results. Return the results with their ids, and the events."""
         for key, result in results.items():
             if isinstance(result, Completion):
-                reply = self._deployment.record_reply(result.query, Answer(result.text), result.version)
-                results[key] = replace(result, id=reply.id)
+                answer = Answer(result.text, tokens=result.tokens)
+                reply = Reply(
+                    UNSERVED, result.query, answer, result.version, user=result.user, alias=result.alias
+                )
+                results[key] = replace(result, id=self._deployment.record_reply(reply).id)
         return results, self._deployment.take_events()
 
     def evaluate(self, queries: Sequence[Query], margins: bool = False) -> list[Answer]:
         """Answer queries that are no user's, and so get no id."""
         with self._working():
-            return [answer for answer, _ in self._replica.answer(queries, margins)]
+            return [answer for answer, _ in self._router.live.answer(queries, margins)]
 
     def cached_answers(self) -> dict[str, Answer]:
         """Return the live version's answers so far, by a hash of the query."""
-        return self._replica.cache
+        return self._router.live.cache
 
     # Feedback
 
@@ -200,12 +213,21 @@ class Server:
                 release = deployment.end_episode()
         return release, deployment.take_events()
 
+    def pause(self, is_paused: bool) -> list[Event]:
+        """Decide on no more updates, or go on, and return the new events."""
+        self._deployment.pause(is_paused)
+        return self._deployment.take_events()
+
+    def trial(self) -> Trial | None:
+        """Return the trial that is under way, if any."""
+        return deepcopy(self._deployment.trial)
+
     def prepare_update(self) -> list[Event]:
         """Make any update that has been decided on ready for `train`. Without one, there are no events."""
         if self._update_task is None:  # Threads cannot share a task, and local ranks already use this one.
-            live = self._deployment.live
-            self._update_task = live.task
-            self._deployment.go_live(replace(live, task=deepcopy(live.task)))
+            live, candidate = self._deployment.live, self._deployment.candidate
+            self._update_task, task = live.task, deepcopy(live.task)
+            self._deployment.go_live(replace(live, task=task), candidate and replace(candidate, task=task))
         self._update = self._deployment.begin_update()
         # Not in `train`, which another thread may call during a pass. The copy would keep that pass's hooks.
         self._twin = self._deployment.live.twin(self._update_task) if self._update else None
@@ -233,13 +255,13 @@ class Server:
     def mark(self, episode: int) -> None:
         """See that a later episode ends by going back to the present version, with the ranks' state."""
         self._ranks.call(Rank.mark, episode)
-        self._marked[episode] = self._deployment.live, self._deployment.episode - 1
+        self._marked[episode] = self._deployment.head, self._deployment.episode - 1
 
-    def expired_since(self, version: int) -> list[int]:
-        """Return the ids of the forgotten replies that a restore of this version would have to list."""
+    def expired_since(self, version: int, resent: Sequence[int] = ()) -> list[int]:
+        """Return the ids of the expired replies that going back to this version lists, or has `resent`."""
         deployment = self._deployment
-        undone = deployment.learned_only_by(deployment.live.number, other=version)
-        return [id for id in undone[-MOST_SET_ASIDE:] if id not in deployment.inbox.replies]
+        undone = deployment.learned_only_by(deployment.head.number, other=version)
+        return [id for id in (*undone[-MOST_SET_ASIDE:], *resent) if id not in deployment.inbox.replies]
 
     def roll_back(
         self, stored: StoredVersion, number: int, released_in: int, expired: Sequence[Event]
@@ -255,7 +277,7 @@ class Server:
         deployment = self._deployment
         for event in expired:
             if event["event"] == "query":
-                deployment.inbox.replies[event["id"]] = reply_of(event)
+                deployment.inbox.recall(reply_of(event))
             elif event["event"] == "feedback":
                 deployment.inbox.heard[event["id"]] = feedback_of(event)
         with self._working():
@@ -279,6 +301,7 @@ class Server:
         replies: Sequence[Reply] = (),
         lineage: Lineage | None = None,
         cached_answers: Mapping[str, Answer] | None = None,
+        live: StoredVersion | None = None,
     ) -> int:
         """Go on from a state, once the ranks hold its version, and return the episode that is under way.
 
@@ -288,19 +311,28 @@ class Server:
             replies: Replies that feedback may still come for, and that those events lack.
             lineage: That of the live version, if those events lack its release.
             cached_answers: What `cached_answers` returned.
+            live: The live version, if the ranks hold one that is on trial.
         """
         with self._working():
-            self._deployment.resume(state, events)
+            version = live.over(self._deployment.live, state.version) if live else None
+            self._deployment.resume(state, events, version)
         self._deployment.inbox.replies |= {reply.id: reply for reply in replies}
         if lineage:
             self._deployment.inbox.note_learned(lineage.learned, lineage.number)
-        self._replica.cache = dict(cached_answers or {})
+        self._router.live.cache = dict(cached_answers or {})
         return self._deployment.episode
 
     def expire(self, first_recent: int, first_logged: int, unlearned: Collection[int]) -> None:
         """Forget old replies, as `Inbox.expire` does, and the cached answers."""
         self._deployment.inbox.expire(first_recent, first_logged, unlearned)
-        self._replica.cache = {}
+        self._router.live.cache = {}
+
+    def erase(self, ids: Collection[int], queries: Sequence[Query]) -> bool:
+        """Forget these replies, and tell whether the live version still has an entry for a query."""
+        self._deployment.inbox.drop(ids)
+        self._router.live.cache = {}
+        with self._working():
+            return any(map(self._deployment.live.without, queries))
 
     def export(self, folder: Folder) -> None:
         """Write the live version, whose exact weights the ranks have, into folders within `folder`."""
@@ -319,6 +351,22 @@ class Server:
     def _working(self) -> Iterator[None]:
         with blaming(self._resolved.classes), noticing_full_memory(), using_backend(self._matmul):
             yield
+
+
+def _checks(spec: ServerSpec, base: Version, first: Version) -> Checks:
+    resolved, rules, of_first = spec.resolved, spec.resolved.config.gate, Marks(first)
+    gate, questions = None, []
+    if rules.limits:
+        is_from_base = rules.reference == "base" and base is not first
+        gate = Gate(spec.gate_samples, Marks(base) if is_from_base else of_first, rules)
+        questions = [sample for samples in spec.gate_samples.values() for sample in samples]
+    return Checks(
+        gate,
+        # Live traffic must be served whatever an update does.
+        can_be_undone=resolved.is_live or rules.trial is not None,
+        drift=Drift(spec.drift_samples, first) if spec.drift_samples else None,
+        first=dict(zip(questions, of_first.right(questions), strict=True)) if resolved.is_serving else None,
+    )
 
 
 class HostedRank(Handle[Rank]):

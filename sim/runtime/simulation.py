@@ -16,7 +16,7 @@ from sim.results.storage.directory import LATER_QUERIES, MODEL, SOURCES, STRATEG
 from sim.results.writer import RunWriter
 from sim.runtime.actors import ActorGroup
 from sim.runtime.checkpoint_store import Progress
-from sim.runtime.deployment.coordinator import Release
+from sim.runtime.deployment.state import Release
 from sim.runtime.inputs.assets import RunAssets
 from sim.runtime.inputs.memory import explain
 from sim.runtime.observer import Observer
@@ -61,8 +61,12 @@ class Simulation:
             errors = server.call(Server.feedback, *simulator.call(Simulator.feedback))
 
             # If a trigger fires, the ranks make an update, and the gate releases or refuses its version.
+            if self.episode in self._pauses:
+                writer.add_rows("events.jsonl", server.call(Server.pause, self._pauses[self.episode]))
             release, events = server.call(Server.poll)
             writer.add_rows("events.jsonl", events)
+            if release and release.trial == "begun":  # It is reported again, with its outcome.
+                release = None
             if release:
                 writer.add_update(release.row())
                 if release.refusal:
@@ -107,6 +111,7 @@ class Simulation:
             if not self.assets.first:
                 self.assets.baseline |= self.actors.server.call(Server.cached_answers)
             self._restores = self.actors.simulator.call(Simulator.restores)
+            self._pauses = self.actors.simulator.call(Simulator.pauses)
             self._mark_for_restores()
             self._check_base_model(baseline)
             if checkpoint:
@@ -145,7 +150,7 @@ class Simulation:
                     )
 
     def checkpoint(self, shards: Folder) -> StoredVersion | None:
-        """Return the run as it stands, or None while the ranks train or if its strategy cannot be saved.
+        """Return the run as it stands, or None during an update or a trial, or if it cannot be saved.
 
         The ranks write their part of it into `shards`. A replay of live traffic has no checkpoints.
         """
@@ -153,7 +158,7 @@ class Simulation:
             return None
         with self._explained(f"After {self.card.episode} {self.episode}"):
             state = self.actors.server.call(Server.state)
-            if state is None or not self._can_save():
+            if state is None or state.trial or not self._can_save():
                 return None
             progress = Progress(
                 episode=self.episode,

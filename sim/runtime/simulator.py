@@ -148,6 +148,10 @@ class Simulator:
         """Return, for each episode that ends by going back to an earlier version, the one it is from."""
         return self._stream.restores()
 
+    def pauses(self) -> Mapping[int, bool]:
+        """Return, for each episode in which learning is paused or goes on, whether it is then paused."""
+        return self._stream.pauses()
+
     def eval_queries(self, size: int, update: int | None = None, retried: int = 0) -> list[Query]:
         """Return an evaluation's queries.
 

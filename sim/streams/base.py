@@ -123,6 +123,10 @@ class Stream(Plugin):
         """Return, for each episode that ends by going back to an earlier version, the one it is from."""
         return {}
 
+    def pauses(self) -> Mapping[int, bool]:
+        """Return, for each episode in which learning is paused or goes on, whether it is then paused."""
+        return {}
+
     @cached_property
     def episodes(self) -> Sequence[Sequence[Sample]]:
         """What `draw` returned."""

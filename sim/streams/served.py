@@ -41,6 +41,9 @@ class Served(Stream):
     def restores(self) -> Mapping[int, int]:
         return self._log.restores
 
+    def pauses(self) -> Mapping[int, bool]:
+        return self._log.pauses
+
     @property
     def _log(self) -> ServedLog:
         assert self.pool.served

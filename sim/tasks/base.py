@@ -233,7 +233,7 @@ class Task(Plugin):
 
     def prompt_for(self, query: Query) -> Prompt:
         """Return what the model reads for a query."""
-        return self._cached_prompt(query)
+        return self._cached_prompt(replace(query, sampling=None) if query.sampling else query)
 
     def _render_with_shots(self, query: Query) -> Prompt:
         """Make a query's prompt anew, with its shots if the task `takes_shots`."""

@@ -105,7 +105,8 @@ class WritingTask(Task):
         prompts = [self.prompt_for(query) for query in queries]
         if margins and self.abstains:
             return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
-        return [Answer(text) for text in self.language_model.complete(model, list(map(Request, prompts)))]
+        samplings = [query.sampling for query in queries]
+        return self.language_model.answer(model, list(map(Request.of, prompts, samplings)))
 
     def decoder(self, model: Any, batch_tokens: int) -> "Decoder | None":
         return self.language_model.decoder(model, batch_tokens)

@@ -1,4 +1,4 @@
-"""A user's own questions, put to the first or the final version of a saved run."""
+"""A user's own questions, put to the versions of a saved run or of a server."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,9 +19,9 @@ from sim.runtime.observer import Observer
 from sim.tasks.base import Task
 
 
-def needs_context(run: Run) -> bool:
-    """Tell whether the run's task takes a context beside its input."""
-    return "context" in _task(run).columns
+def needs_context(settings: Mapping[str, Any]) -> bool:
+    """Tell whether the task of a saved config takes a context beside its input."""
+    return "context" in _task(settings).columns
 
 
 class Model:
@@ -90,15 +90,19 @@ class Model:
         self._version = version
 
     def _truncated(self, question: str | Sequence[Mapping[str, Any]], context: str) -> Sample:
-        chat = ""
-        if not isinstance(question, str):
-            system = [{"role": "system", "content": context}] if context.strip() else []
-            try:
-                question, context, chat = as_query(messages_in([*system, *question]), None)
-            except ValueError as error:
-                raise InputError(f"The messages cannot be used: {error}.") from error
-        _check_question(question)
-        return self._version.task.truncate_live(Sample(question.strip(), context, chat=chat, judged=False))
+        return _sample(self._version.task, question, context)
+
+
+def _sample(task: Task, question: str | Sequence[Mapping[str, Any]], context: str) -> Sample:
+    chat = ""
+    if not isinstance(question, str):
+        system = [{"role": "system", "content": context}] if context.strip() else []
+        try:
+            question, context, chat = as_query(messages_in([*system, *question]), None)
+        except ValueError as error:
+            raise InputError(f"The messages cannot be used: {error}.") from error
+    _check_question(question)
+    return task.truncate_live(Sample(question.strip(), context, chat=chat, judged=False))
 
 
 def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[str, str]:
@@ -128,19 +132,36 @@ def ask_both(run: Run, question: str, context: str, observer: Observer) -> dict[
     return {"first": first.text, "final": final.answer(question, context)}
 
 
+def ask_server(folder: Path, number: int | None, question: str, context: str) -> dict[int, str]:
+    """Return the answers of a server's version 0 and of another, by default the live one, by number."""
+    _check_question(question)
+    from sim.workflows.serve.stored import ServerVersions  # Bad input need not wait for torch.
+
+    versions, answers = ServerVersions(folder), {}
+    for wanted in dict.fromkeys((versions.live if number is None else number, 0)):
+        try:
+            version = versions.load(wanted).version
+            sample = _sample(version.task, [{"role": "user", "content": question}], context)
+            ((answer, _),) = version.answer([sample.query])
+        except TrainingError as error:
+            raise InputError(f"Cannot ask {folder}: {error}") from error
+        answers[wanted] = answer.text
+    return dict(sorted(answers.items()))
+
+
 def _check_question(question: str) -> None:
     if not question.strip():
         raise InputError("The question is empty.")
 
 
-def _task(run: Run) -> Task:
-    return task_of(validate(Config, shared_settings(run.config) | {"scorer": None}))  # Answering needs none.
+def _task(settings: Mapping[str, Any]) -> Task:
+    return task_of(validate(Config, shared_settings(settings) | {"scorer": None}))  # Answering needs none.
 
 
 def open_task(run: Run, name: str, revision: str | None = None) -> Task:
     """Return a run's task, opened on the model of this name."""
     # Adapters start as zero, and are merged into the exported weights.
-    task = _task(run)
+    task = _task(run.config)
     config = task.config
     if config.model.endpoint:
         return task.opened(with_responders=True)

@@ -13,9 +13,8 @@ from sim.core.files import SERVER_STATE
 from sim.models.exports import FORMAT_1_POLICY, variant_in
 from sim.results.comparison import shipped_or_itself
 from sim.results.run import Run
-from sim.results.storage.directory import MODEL, VERSIONS, new_directory
+from sim.results.storage.directory import MODEL, new_directory
 from sim.workflows.ask import open_task
-from sim.workflows.serve.settings import keeps_inputs, resumed_config
 
 if TYPE_CHECKING:
     from sim.runtime.versions.version import Version
@@ -66,34 +65,14 @@ def _of_run(folder: Path, number: int | None, weights_only: bool, scratch: Path)
 
 
 def _of_server(folder: Path, number: int | None, weights_only: bool, scratch: Path) -> str:
-    """It only reads the folder, so the server may be running."""
-    # Bad input need not wait for torch.
-    from sim.resolve.components import task_of
-    from sim.runtime.inputs.server_inputs import ServerInputs
-    from sim.runtime.versions.store import VersionStore
-    from sim.runtime.versions.version import Version
-    from sim.workflows.serve.state import ServerState
-    from sim.workflows.serve.training import load_version
+    from sim.workflows.serve.stored import ServerVersions  # Bad input need not wait for torch.
 
-    if not keeps_inputs(folder):
-        raise InputError(f"{folder} is from an earlier release. Resume it once, and then export it.")
-    config, state, inputs = (
-        resumed_config(folder, None, {}),
-        ServerState.load(folder),
-        ServerInputs.load(folder),
-    )
-    assert state, "it is a server's folder"
-    _refuse_endpoint(folder, config.model.endpoint)
-    number = state.deployment.version if number is None else number
-    stored = {version: entry for version, entry in state.activity.versions.items() if entry.is_stored}
-    if number not in stored:
-        raise InputError(f"{folder} has no version {number}. It keeps {', '.join(map(str, stored))}.")
-
-    strategies = "+".join(filter(None, [config.strategy, inputs.earlier_strategies]))
-    saved = load_version(VersionStore(folder / VERSIONS, strategies), stored[number].episode)
-    base = Version.initial(inputs.opened(task_of(config), folder), "cpu", config.cluster.serve_tokens)
-    title, weights = f"version {number} of {folder}", saved.trainer.weights() if saved.has_weights else ()
-    _save(saved.over(base, number), weights, weights_only, scratch, title)
+    versions = ServerVersions(folder)
+    _refuse_endpoint(folder, versions.config.model.endpoint)
+    loaded = versions.load(number)
+    title = f"version {loaded.version.number} of {folder}"
+    weights = loaded.stored.trainer.weights() if loaded.stored.has_weights else ()
+    _save(loaded.version, weights, weights_only, scratch, title)
     return title
 
 

@@ -11,6 +11,7 @@ from sim.core.samples import Sample
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.deployment.gate import Gate, questions_needed
+from sim.runtime.deployment.marks import Marks
 from sim.scorers.builtin import Exact
 from sim.scorers.judge import Judge
 from strategies import Answer
@@ -27,7 +28,7 @@ def version(**percent):
         right = [int(query.question) < percent[query.context] for query in queries]
         return [(Answer("right" if each else "wrong"), 0.0) for each in right]
 
-    return SimpleNamespace(answer=answer, task=SimpleNamespace(judge=Judge(Exact())))
+    return Marks(SimpleNamespace(answer=answer, task=SimpleNamespace(judge=Judge(Exact()))))
 
 
 @pytest.mark.parametrize(
@@ -36,14 +37,14 @@ def version(**percent):
 )
 def test_a_gain_on_one_kind_hides_no_fall_on_another(upstream, unanswerable, failing):
     gate = Gate(ROWS, version(upstream=80, unanswerable=50), GateConfig(budget=5))
-    verdict = gate.judge(version(upstream=upstream, unanswerable=unanswerable))
+    verdict = gate.judge(version(upstream=upstream, unanswerable=unanswerable), parent=None)
     assert (None if verdict.passed else verdict.kind) == failing
 
 
 @pytest.mark.parametrize(("upstream", "passed"), [(70, True), (69, False)])
 def test_regressions_are_counted_over_all_questions_and_no_gain_makes_up_for_them(upstream, passed):
     gate = Gate(ROWS, version(upstream=80, unanswerable=0), GateConfig(nfr=5))
-    verdict = gate.judge(version(upstream=upstream, unanswerable=100))
+    verdict = gate.judge(version(upstream=upstream, unanswerable=100), parent=None)
     assert (verdict.passed, verdict.nfr) == (passed, (80 - upstream) / 2)
 
 

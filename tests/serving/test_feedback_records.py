@@ -6,7 +6,7 @@ import pytest
 
 from sim.runtime.deployment.replica import Replica
 from sim.scorers.judge import Judge
-from sim.workflows.serve.protocol import FeedbackBody, RequestError, receipt_body
+from sim.workflows.serve.http.protocol import FeedbackBody, RequestError, receipt_body
 from strategies import Answer
 from tests.serving.test_replay import assert_replays
 from tests.support.service import service

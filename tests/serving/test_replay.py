@@ -60,7 +60,7 @@ def history(events):
     return [
         row | {"reply": None} if row["event"] == "feedback" else row
         for row in rows
-        if row["event"] not in ("update", "held", "dismissal")
+        if row["event"] not in ("update", "held", "dismissal", "withdrawal", "no_change", "pin")
     ]
 
 

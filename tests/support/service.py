@@ -68,4 +68,4 @@ def service(directory, run=None, settings=None, config=None):
         try:
             yield Caller(own)
         finally:
-            own.training.stop(actors.interrupt)
+            own.close(actors.interrupt)

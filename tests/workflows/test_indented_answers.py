@@ -3,7 +3,7 @@
 import pytest
 
 import sim
-from sim.workflows.serve.protocol import FeedbackBody
+from sim.workflows.serve.http.protocol import FeedbackBody
 from tests.support.logs import LOCAL, write_lines
 
 BODY = "    ada = 1\n    return ada"

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,11 @@ from sim.core.samples import Reply, Sample, Unfinished
 from sim.data.rows import Rows
 from strategies import Answer, Feedback, Query
 from strategies.feedback import interpret
+from strategies.sampling import Sampling
 
 Event = dict[str, Any]
 OPENING = b'{"event": "'
 """The bytes with which each of its lines begins."""
-FURTHER_FEEDBACK = ("rejected", "score", "comment")
-"""The fields that a `feedback` event has only if its sender gave them."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ class ServedLog:
     """For each episode that ended with a restore, the one after which that version had gone live."""
     is_whole: bool
     """Whether it still has the server's first episode."""
+    pauses: Mapping[int, bool] = field(default_factory=dict)
+    """For each episode in which learning was paused or went on, whether it was paused at its end."""
 
 
 def segments_of(server: Path) -> list[Path]:
@@ -59,11 +60,38 @@ def events_in(file: Path) -> Iterator[Event]:
                 raise InputError(f"{file}, line {number}: the event is damaged.") from error
 
 
+def query_fields(reply: Reply) -> dict[str, Any]:
+    """Return the fields of the `query` event that records a reply."""
+    query, answer = reply.query, reply.answer
+    texts = {name: text for name, text in query.asked.items() if text or name in ("question", "context")}
+    fields = {"id": reply.id, "version": reply.version, **texts, "reply": str(answer.text)}
+    if isinstance(answer.text, Unfinished):
+        fields["cut"] = True
+    if answer.tokens:
+        fields["logprob"] = round(sum(token.logprob for token in answer.tokens), 6)
+    if query.sampling and query.sampling.temperature:
+        fields["sampling"] = {
+            name: getattr(query.sampling, name) for name in ("temperature", "top_p", "seed")
+        }
+    return fields | {name: value for name in ("user", "alias") if (value := getattr(reply, name))}
+
+
+def further_feedback(feedback: Feedback) -> dict[str, Any]:
+    """Return the fields that a `feedback` event has only if its sender gave them."""
+    return {
+        name: value
+        for name in ("rejected", "score", "comment")
+        if (value := getattr(feedback, name)) is not None
+    }
+
+
 def reply_of(event: Event) -> Reply:
     """Return the reply that a `query` event records."""
     query = Query(event["question"], event["context"], event.get("chat", ""), event.get("uncut", ""))
     text = Unfinished(event["reply"]) if event.get("cut") else event["reply"]
-    return Reply(event["id"], query, Answer(text), event["version"])
+    return Reply(
+        event["id"], query, Answer(text), event["version"], user=event.get("user"), alias=event.get("alias")
+    )
 
 
 def feedback_of(event: Event) -> Feedback:
@@ -83,7 +111,7 @@ def feedback_of(event: Event) -> Feedback:
 def event_rows(file: Path, kind: str) -> Rows:
     """Yield the `query` or the `feedback` events of a file, as the rows of a log or of later feedback."""
     for number, event in enumerate(events_in(file), 1):
-        if event["event"] != kind:
+        if event["event"] != kind or event.get("erased"):
             continue
         if kind == "query" and event.get("chat"):
             cells = json.loads(event["chat"]) | {"reply": event["reply"]}
@@ -114,15 +142,22 @@ def read_served(server: Path, count: int) -> ServedLog:
     skipped = int(files[0].stem) - 1
     places: dict[int, tuple[int, int, str]] = {}
     samples: list[Sample] = []
-    feedback, restores = defaultdict(list), {}
+    feedback, restores, pauses = defaultdict(list), {}, {}
     for event in (event for file in files for event in events_in(file)):
         if (episode := event["episode"] - skipped) > count:
             break
         if event["event"] == "query":
             served = reply_of(event)
             places[event["id"]] = len(samples), episode, served.answer.text
+            sampling = Sampling(**event["sampling"]) if "sampling" in event else None
             samples.append(
-                Sample(**served.query.asked, id=str(event["id"]), judged=False, time=event["time"])
+                Sample(
+                    **served.query.asked,
+                    id=str(event["id"]),
+                    judged=False,
+                    time=event["time"],
+                    sampling=sampling,
+                )
             )
         elif event["event"] == "feedback" and event["id"] in places:
             place, _, reply = places[event["id"]]
@@ -131,7 +166,9 @@ def read_served(server: Path, count: int) -> ServedLog:
             samples[place] = samples[place].with_feedback(interpret(replace(said, reply=reply or None)))
         elif event["event"] == "restore":
             restores[episode] = max(event["released_in"] - skipped, 0)
+        elif event["event"] == "pause":
+            pauses[episode] = event["paused"]
     episodes: list[list[Sample]] = [[] for _ in range(count)]
     for place, episode, _ in places.values():
         episodes[episode - 1].append(samples[place])
-    return ServedLog(episodes, dict(feedback), restores, not skipped)
+    return ServedLog(episodes, dict(feedback), restores, not skipped, pauses)

@@ -1,14 +1,17 @@
-"""What a server has met and done, within a bounded size: its traffic, corrections and versions."""
+"""What a server has met and done, within a bounded size: its traffic, versions and unlearned feedback."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from sim.core.wording import counted
 from sim.data.logs.events import Event
 from strategies.feedback import Feedback, interpret
 
-MOST_MINUTES, MOST_CORRECTIONS, MOST_UPDATES = 24 * 60, 20, 1000
+MOST_MINUTES, MOST_UPDATES = 24 * 60, 1000
 QUOTED_CHARACTERS = 200
 MOST_HELD = MOST_SET_ASIDE = 1000
+STATES = ("waiting", "held", "retrying", "learned", "noted", "set_aside", "revised", "withdrawn")
+"""What can have become of a piece of feedback."""
 
 
 @dataclass
@@ -19,16 +22,80 @@ class Counts:
     feedback: int = 0
     errors: int = 0
 
+    def add(self, other: "Counts") -> None:
+        self.queries += other.queries
+        self.feedback += other.feedback
+        self.errors += other.errors
+
 
 @dataclass(frozen=True)
-class Correction:
-    """The beginnings of a wrong reply, its question and its right answer."""
+class Piece:
+    """A piece of feedback, and what has become of it."""
 
+    number: int
+    """Its place among all pieces. It changes when the server starts again."""
+    id: int
+    alias: str | None
+    user: str | None
     time: float
     question: str
+    """The beginning of the question, as `reply` is of the reply."""
     reply: str
-    answer: str | None
-    """None if the right answer is to abstain."""
+    correct: bool | None
+    answers: list[str] | None
+    rejected: str | None
+    score: float | None
+    comment: str | None
+    state: str
+    """One of `STATES`."""
+    reason: str
+    version: int | None
+    """The version whose update last got it."""
+    first_episode: int | None
+    """When it was first passed on to the updates, or None if it has only been held."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """How a version differs from another, on some questions."""
+
+    questions: int
+    better: int
+    """How many only it answers rightly."""
+    worse: int
+    """How many only the other does."""
+
+    def __str__(self) -> str:
+        return f"{self.better:,} better and {self.worse:,} worse of {self.questions:,}"
+
+
+@dataclass(frozen=True)
+class Worth:
+    """What an update has achieved. A `Change` is None if there are no such questions."""
+
+    corrections: int
+    """How many corrected queries it learned from."""
+    fixed: int
+    """How many of those its version answers as they were corrected."""
+    against_parent: Change | None
+    """On the gate's calibration questions, as `against_first` is against version 0."""
+    against_first: Change | None
+    earlier_corrections: Change | None
+    """Against its parent, on the latest corrections that the parent had learned."""
+
+    def phrases(self) -> list[str]:
+        """Return it in words."""
+        changes = {
+            "against its parent, {} questions": self.against_parent,
+            "against version 0, {}": self.against_first,
+            "on earlier corrections, {}": self.earlier_corrections,
+        }
+        fixed = (
+            [f"it fixes {self.fixed:,} of {counted(self.corrections, 'correction')}"]
+            if self.corrections
+            else []
+        )
+        return [*fixed, *(phrase.format(change) for phrase, change in changes.items() if change)]
 
 
 @dataclass(frozen=True)
@@ -42,6 +109,8 @@ class Unlearned:
     """The beginning of its question."""
     answers: list[str] | None
     """Its right answers: none to abstain, and None for a thumbs-up."""
+    alias: str | None = None
+    """The alias of its reply, if that was streamed."""
 
 
 @dataclass
@@ -62,16 +131,22 @@ class UpdateEntry:
     """How many of its `errors` it did not learn from."""
     kl: float | None = None
     """Its version's KL from version 0, in nats a token, if it has new weights."""
+    feedback: int | None = None
+    """How many pieces of feedback with a right answer it learned, thumbs-up included."""
+    worth: Worth | None = None
+    trial: str | None = None
+    """How its trial ended, if it had one."""
+    is_pinned: bool = False
+    """Whether its version is never thinned out."""
 
 
 @dataclass
 class Activity:
-    """A server's totals, and its latest minutes, corrections and updates."""
+    """A server's totals, and its latest minutes and updates."""
 
     total: Counts = field(default_factory=Counts)
     minutes: dict[int, Counts] = field(default_factory=dict)
     """The minutes that had traffic, counted from 1970."""
-    corrections: list[Correction] = field(default_factory=list)
     updates: list[UpdateEntry] = field(default_factory=list)
     released: int = 0
     refused: int = 0
@@ -93,21 +168,23 @@ class Activity:
         """The entries of the versions, by their numbers."""
         return {entry.version: entry for entry in self.updates if entry.version is not None}
 
-    def add_event(self, event: Event) -> None:
-        """Take note of an event. A reply's feedback counts once, however often it changes."""
+    def add_event(self, event: Event, earlier: Piece | None = None) -> None:
+        """Take note of an event. Feedback takes the place of the `earlier` on its reply in the counts."""
         self._review(event)
-        is_query, is_feedback = (event["event"] == kind for kind in ("query", "feedback"))
-        if is_query or (is_feedback and not event["revises"]):
-            for counts in (self.total, self.minutes.setdefault(int(event["time"] // 60), Counts())):
-                counts.queries += is_query
-                counts.feedback += is_feedback
-                counts.errors += is_feedback and event["correct"] is False
-            if len(self.minutes) > MOST_MINUTES:
-                del self.minutes[next(iter(self.minutes))]
-        if is_feedback and not event["correct"] and (answers := event["answers"]) is not None:
-            answer = answers[0][:QUOTED_CHARACTERS] if answers else None
-            self.corrections.append(Correction(event["time"], event["question"], event["reply"], answer))
-            del self.corrections[:-MOST_CORRECTIONS]
+        if event["event"] == "query":
+            self._add(event["time"], Counts(queries=1))
+        elif event["event"] == "feedback" and not event.get("resent"):
+            if earlier:
+                self._add(earlier.time, Counts(feedback=-1, errors=-(earlier.correct is False)))
+            self._add(event["time"], Counts(feedback=1, errors=event["correct"] is False))
+
+    def _add(self, time: float, counts: Counts) -> None:
+        self.total.add(counts)
+        minute = int(time // 60)
+        if minute in self.minutes or counts.feedback >= 0:
+            self.minutes.setdefault(minute, Counts()).add(counts)
+        if len(self.minutes) > MOST_MINUTES:
+            del self.minutes[next(iter(self.minutes))]
 
     def add_update(self, entry: UpdateEntry) -> None:
         """List an update. The oldest that is not stored makes room for it."""
@@ -118,7 +195,7 @@ class Activity:
             self.updates.remove(next((old for old in self.updates if not old.is_stored), entry))
 
     def _review(self, event: Event) -> None:
-        """Keep `unlearned` and `labels` up to date."""
+        """Keep `unlearned`, `labels` and the pins up to date."""
         match event["event"]:
             case "held":
                 self._list(event, event)
@@ -128,11 +205,14 @@ class Activity:
                     self._list(event, feedback)
                 for id in list(self.listed("set_aside"))[:-MOST_SET_ASIDE]:
                     del self.unlearned[id]
-            case "dismissal":
+            case "dismissal" | "withdrawal":
                 self.unlearned.pop(event["id"], None)
+            case "pin" if event["version"] in self.versions:
+                self.versions[event["version"]].is_pinned = event["pinned"]
             case "feedback":
                 earlier = self.unlearned.get(event["id"])
-                if earlier and (earlier.answers is None or teaches(event)):
+                stays_held = earlier and earlier.state == "held" and event.get("resent")
+                if earlier and not stays_held and (earlier.answers is None or teaches(event)):
                     del self.unlearned[event["id"]]
                 if "new_label" in event:
                     self.labels[event["new_label"]] = event["episode"]
@@ -152,6 +232,7 @@ class Activity:
             time=event["time"],
             question=feedback["question"],
             answers=feedback["answers"],
+            alias=feedback.get("alias"),
         )
 
 
@@ -170,6 +251,12 @@ class Status:
     is_updating: bool
     branches: dict[int, int]
     """The parent of each version that followed a restore."""
+    is_paused: bool = False
+    on_trial: int | None = None
+    evidence: str = ""
+    """What its trial has shown so far."""
+    replicas: int = 1
+    """How many replicas answer now."""
 
     def parent(self, version: int) -> int | None:
         """Return the version that this one was trained from, or None for version 0."""

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -323,11 +323,10 @@ def _find_ids(deployment: dict[str, Any], directory: Path) -> None:
             entry["feedback"]["id"] = candidates.pop()
 
 
-def current_events(events: Sequence[Event]) -> list[Event]:
+def current_events(events: Iterable[Event]) -> Iterator[Event]:
     """Give each release of format 2 the ids that it `learned`: all since the last one, up to its update."""
     waiting: set[int] = set()
     training: set[int] = set()
-    converted = []
     for event in events:
         added = {}
         if event["event"] == "feedback":
@@ -338,8 +337,7 @@ def current_events(events: Sequence[Event]) -> list[Event]:
             training, waiting = training | waiting, set()
         elif event["event"] == "release":
             added, training = {"learned": sorted(training)}, set()
-        converted.append(added | event)
-    return converted
+        yield added | event
 
 
 def current_serve_settings(found: int, settings: dict[str, Any]) -> dict[str, Any]:

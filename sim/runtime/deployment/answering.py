@@ -4,15 +4,16 @@ import time
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from sim.models.continuous import Decoder, Deferred
 from sim.models.decoding import Hypothesis
 from sim.runtime.deployment.replica import Replica
-from sim.runtime.requests import Completion, QueryRequest, Rejection
+from sim.runtime.requests import Completion, Progress, QueryRequest, Rejection
 from sim.runtime.versions.version import Version
 
 Requests = Mapping[str, QueryRequest]
-Results = dict[str, Completion | Rejection]
+Results = dict[str, Completion | Progress | Rejection]
 LONGEST_TURN = 0.1
 """The seconds for which it decodes before it takes new requests, unless a reply ends sooner."""
 
@@ -26,18 +27,24 @@ class Answering:
     """
 
     def __init__(self, replica: Replica, working: Callable[[], AbstractContextManager[None]]) -> None:
-        self._replica, self._working = replica, working
+        self.replica, self._working = replica, working
         self._decoder: Decoder | None = None
         self._open: dict[str, tuple[QueryRequest, list[Hypothesis]]] = {}
 
     def switch_to(self, version: Version) -> None:
         """Answer with this version from now on. Open requests go on if it has the same weights."""
-        self._replica.switch_to(version)
+        self.replica.switch_to(version)
         if self._decoder and self._decoder.module is not version.module:
             self._decoder = None
 
+    def abandon(self) -> dict[str, QueryRequest]:
+        """Stop answering the open requests, and return them."""
+        requests = {key: request for key, (request, _) in self._open.items()}
+        self._decoder, self._open = None, {}
+        return requests
+
     def advance(self, requests: Requests) -> Results:
-        """Take new requests, and return the results of those, new or earlier, that have ended."""
+        """Take new requests. Return the results of all that have ended, and the progress of open streams."""
         results = {} if self._decoder else self._start_over()
         if self._decoder is None:
             return results | self._whole(requests)
@@ -45,17 +52,17 @@ class Answering:
         if not self._open:
             return results
         try:
-            self._decode(self._decoder, seconds=0 if results else LONGEST_TURN)
+            self._decode(self._decoder, seconds=0 if results or self._streams() else LONGEST_TURN)
         except Exception:
             traceback.print_exc()
             return results | self._start_over()
-        return results | self._finish(self._decoder)
+        results |= self._finish(self._decoder)
+        return results | {key: self._progress(self._decoder, key) for key in self._streams()}
 
     def _start_over(self) -> Results:
         """Take a new loop. The open requests are answered at once, so that no run of releases starves one."""
-        version = self._replica.version
+        version, requests = self.replica.version, self.abandon()
         self._decoder = version.task.decoder(version.module, version.batch_tokens)
-        requests, self._open = {key: request for key, (request, _) in self._open.items()}, {}
         return self._whole(requests)
 
     def _begin(self, decoder: Decoder, requests: Requests) -> Results:
@@ -74,10 +81,23 @@ class Answering:
 
     def _decode(self, decoder: Decoder, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        with self._working(), self._replica.version.task.language_model.inferring(decoder.module):
+        with self._working(), self.replica.version.task.language_model.inferring(decoder.module):
             decoder.step()
             while not self._ended() and time.monotonic() < deadline:
                 decoder.step()
+
+    def _streams(self) -> list[str]:
+        """Return the keys of the open requests whose text can be sent while it is written."""
+        if not self.replica.version.can_stream:
+            return []
+        return [key for key, (request, replies) in self._open.items() if request.alias and len(replies) == 1]
+
+    def _progress(self, decoder: Decoder, key: str) -> Progress:
+        request, (reply,) = self._open[key]
+        # With the client's stops, so that a text which may become one is held back.
+        so_far = decoder.shown(replace(reply, request=replace(reply.request, stop=request.stop)))
+        text, _, _ = self.replica.within_limits(request, so_far)
+        return Progress(text, self.replica.version.number)
 
     def _ended(self) -> list[str]:
         return [key for key, (_, replies) in self._open.items() if all(one.finish_reason for one in replies)]
@@ -98,7 +118,7 @@ class Answering:
         if not requests:
             return {}
         with self._working():
-            return dict(zip(requests, self._replica.complete(list(requests.values())), strict=True))
+            return dict(zip(requests, self.replica.complete(list(requests.values())), strict=True))
 
 
 def _singly(requests: Requests, answer: Callable[[Requests], Results]) -> Results:

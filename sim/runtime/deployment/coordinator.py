@@ -1,91 +1,30 @@
 """The coordinator of a deployment: its log, its feedback and its releases."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from cluster.handles import Handle
-from cluster.rank import Rank, Update
+from cluster.rank import Rank
 from cluster.ranks import borrowed_weights
+from sim.config.schema import GateConfig
 from sim.core.errors import InputError
 from sim.core.samples import Reply, Sample, Unfinished
-from sim.data.logs.events import FURTHER_FEEDBACK, Event, feedback_of, reply_of
-from sim.runtime.deployment.gate import GateResult
+from sim.data.logs.events import Event, feedback_of, further_feedback, query_fields, reply_of
+from sim.runtime.deployment.corrections import Correction, still_standing, with_learned
 from sim.runtime.deployment.inbox import Inbox
-from sim.runtime.deployment.schedule import Backlog, Pending, Schedule, ids_of
-from sim.runtime.deployment.update import GatedUpdate
+from sim.runtime.deployment.marks import Marks, Verdicts
+from sim.runtime.deployment.router import Canary
+from sim.runtime.deployment.schedule import Pending, Schedule, ids_of
+from sim.runtime.deployment.state import DeploymentState, Release, ancestors
+from sim.runtime.deployment.trial import Trial
+from sim.runtime.deployment.update import Checks, GatedUpdate
 from sim.runtime.versions.store import Lineage
 from sim.runtime.versions.version import Version
 from sim.scorers.base import Case
-from strategies import Answer, Feedback, Query
+from strategies import Feedback
 from strategies.feedback import interpret
-
-
-@dataclass(frozen=True)
-class Release:
-    """How an update ended."""
-
-    episode: int
-    """The episode after which it was decided on."""
-    ended: int
-    errors: int
-    update: Update
-    version: int
-    """The version that serves from now on."""
-    gate: GateResult | None
-    """None if there is no gate, or if the update gave it nothing to judge."""
-    refusal: str
-    """Why it was undone, if it was."""
-    retried: int = 0
-    """How many of the updates just before it had left it some of their feedback."""
-    left_out: int = 0
-    """How many of its `errors` it did not learn from, so as to pass. If it was refused, all of them."""
-    set_aside: int = 0
-    """How many of those no later update gets."""
-    kl: float | None = None
-    """Its version's KL from the first, in nats a token, if it has new weights and that is measured."""
-
-    def row(self) -> dict[str, Any]:
-        """Return its row in `updates.jsonl`."""
-        gate = vars(self.gate) if self.gate else {}
-        return {
-            "episode": self.episode,
-            "ended": self.ended,
-            "errors": self.errors,
-            "version": self.version,
-            "refused": bool(self.refusal),
-            "steps": self.update.steps,
-            "tokens": self.update.tokens,
-            "left_out": self.left_out,
-            "set_aside": self.set_aside,
-            "seconds": self.update.seconds,
-            **({} if self.kl is None else {"kl": self.kl}),
-            **{f"gate_{name}": value for name, value in gate.items()},
-            **self.update.diagnostics,
-        }
-
-
-@dataclass(frozen=True)
-class DeploymentState:
-    """A deployment between two episodes. The ranks hold the weights."""
-
-    episode: int
-    served: int
-    version: int
-    backlog: Backlog
-    newest: int = 0
-    """The highest number that a version has had. After a restore, the live one's is lower."""
-    surplus: int = 0
-    branches: dict[int, int] = field(default_factory=dict)
-    """The parent of each version that followed a restore. Any other's is the one before it."""
-
-
-def ancestors(version: int, branches: Mapping[int, int]) -> Iterator[int]:
-    """Yield a version, its parent, and so on down to version 0."""
-    while version > 0:
-        yield version
-        version = branches.get(version, version - 1)
-    yield 0
 
 
 class Deployment:
@@ -96,8 +35,10 @@ class Deployment:
         ranks: The trainer, started on that version.
         schedule: The feedback that waits, and the triggers.
         inbox: The replies that feedback may come for.
-        new_update: Makes an update, given its episode and its feedback.
-        publish: Gets each version that goes live, for the replicas that answer.
+        checks: What each update is put through.
+        rules: The `gate` section of the config.
+        publish: Gets the live version and any canary whenever they change, for the replicas that answer.
+        undo: Takes the ranks back to before their last update, whose version its trial has rejected.
     """
 
     def __init__(
@@ -106,28 +47,48 @@ class Deployment:
         ranks: Handle[Rank],
         schedule: Schedule,
         inbox: Inbox,
-        new_update: Callable[[int, Sequence[Pending]], GatedUpdate],
-        publish: Callable[[Version], None],
+        checks: Checks,
+        rules: GateConfig,
+        publish: Callable[[Version, Canary | None], None],
+        undo: Callable[[], None],
     ) -> None:
         self.live, self.inbox = live, inbox
         self._ranks, self._schedule = ranks, schedule
-        self._new_update, self._publish = new_update, publish
+        self._checks, self._rules, self._publish, self._undo = checks, rules, publish, undo
         self.episode = 1
         self.served = 0
+        self.is_paused = False
+        self.candidate: Version | None = None
+        """The version on trial, if there is one."""
+        self.trial: Trial | None = None
+        self._tried: Release | None = None
         self._newest = 0
         self._branches: dict[int, int] = {}
+        self._corrections: list[Correction] = []
+        self._verdicts: Verdicts = {}
         self._unserved: list[Pending] = []
         self._update: GatedUpdate | None = None
         self._events: list[Event] = []
 
-    def record_reply(self, query: Query, answer: Answer, version: int, seconds: float | None = None) -> Reply:
+    @property
+    def head(self) -> Version:
+        """The version that the ranks hold between updates: the one on trial, or else the live one."""
+        return self.candidate or self.live
+
+    @property
+    def unlearned(self) -> list[Pending]:
+        """The feedback that the next update will get."""
+        return [*self._schedule.backlog.waiting, *self.inbox.arrived.values()]
+
+    def record_reply(self, reply: Reply) -> Reply:
         """Log a reply to a user, and return it with the id under which its feedback can come."""
-        reply = Reply(self.served, query, answer, version, seconds)
+        reply = replace(reply, id=self.served)
+        self.log("query", **query_fields(reply))
+        reply = replace(
+            reply, query=replace(reply.query, sampling=None), answer=replace(reply.answer, tokens=())
+        )
         self.inbox.add(reply)
         self.served += 1
-        texts = {name: text for name, text in query.asked.items() if text or name in ("question", "context")}
-        cut = {"cut": True} if isinstance(answer.text, Unfinished) else {}
-        self.log("query", id=reply.id, version=version, **texts, reply=str(answer.text), **cut)
         return reply
 
     def feedback(self, sent: Feedback, **notes: Any) -> bool | None:
@@ -139,7 +100,7 @@ class Deployment:
         entry = self._pending(self._interpreted(sent))
         self.inbox.put(sent, entry)
         verdict = entry.feedback.verdict
-        further = {name: value for name in FURTHER_FEEDBACK if (value := getattr(sent, name)) is not None}
+        further = further_feedback(sent)
         if verdict is not None or entry.example or further.keys() - {"rejected"}:
             self.log("feedback", id=sent.id, correct=verdict, answers=sent.answers, **further, **notes)
         return verdict
@@ -157,13 +118,21 @@ class Deployment:
             self._unserved.append(self._pending(feedback))
         self.log("examples", count=len(samples))
 
-    def end_episode(self) -> Release | None:
-        """Release the update whose lag is over, if any, and ask the triggers about the next."""
-        release = self._end_update()
-        self._pass_on_feedback(ranks_are_free=self._update is None)
-        if not self._schedule.lag:
-            self.begin_update()
-            release = self._end_update()
+    def pause(self, is_paused: bool) -> None:
+        """Decide on no more updates, or go on. Feedback waits meanwhile."""
+        self.is_paused = is_paused
+        self.log("pause", paused=is_paused)
+
+    def end_episode(self, may_end_trial: bool = True) -> Release | None:
+        """Release the update whose lag or trial is over, if any, and ask the triggers about the next."""
+        arrived, lag = self._take_feedback(), self._schedule.lag
+        was_on_trial = self.trial is not None
+        release = self._end_trial(arrived, may_end_trial) if was_on_trial else self._end_update(arrived)
+        is_busy = self._update or self.trial or self._schedule.backlog.decided is not None
+        # Without a lag, the next update would end in the same episode as the trial.
+        self._pass_on(arrived, ranks_are_free=not (is_busy or self.is_paused or (was_on_trial and not lag)))
+        if not lag and self.begin_update():
+            release = self._end_update(())
         self.episode += 1
         return release
 
@@ -175,28 +144,35 @@ class Deployment:
         backlog = self._schedule.backlog
         if backlog.decided is None:
             return None
-        self._update = self._new_update(backlog.decided, backlog.training)
+        corrections = [entry.sample for entry in still_standing(self._corrections, backlog.training)]
+        self._update = GatedUpdate(
+            backlog.decided, backlog.training, self._checks, corrections, self._verdicts
+        )
         backlog.decided = None
         episode = self._update.episode
         self.log("update", errors=len(episode.errors), successes=len(episode.successes))
         return self._update
 
-    def go_live(self, version: Version) -> None:
-        """Have this version answer from now on."""
-        self.live = version
-        self._publish(version)
+    def go_live(self, version: Version, candidate: Version | None = None) -> None:
+        """Have this version answer from now on, with the `candidate` of the trial under way, or end that."""
+        self.live, self.candidate, self._verdicts = version, candidate, {}
+        self.trial = trial = self.trial if candidate else None
+        self._publish(
+            version, Canary(candidate, trial.share) if candidate and trial and trial.share else None
+        )
 
     def roll_back(self, version: Version, released_in: int) -> None:
         """End an episode by going back to an earlier version, to which the caller then takes the ranks.
 
         All feedback that this version has not learned is set aside, that of an update under way included.
         """
-        before, after = self.live.number, version.number
+        before, after = self.head.number, version.number
         self.go_live(version)
+        self._drop_undone_corrections()
         self._update = None
         regained = self.learned_only_by(after, other=before)
         self.log("restore", version=after, released_in=released_in, learned=regained)
-        self._pass_on_feedback(ranks_are_free=False)
+        self._pass_on(self._take_feedback(), ranks_are_free=False)
         ids = [*self.learned_only_by(before, other=after), *ids_of(self._schedule.clear())]
         self._set_aside(ids, f"version {after} was restored")
         self.episode += 1
@@ -211,8 +187,8 @@ class Deployment:
         return Lineage(number, parent, learned=self.inbox.learned_by({number}))
 
     def descends_from(self, version: int) -> bool:
-        """Tell whether the live version is this one, or was trained from it."""
-        line = ancestors(self.live.number, self._branches)
+        """Tell whether the live version, or one on trial, is this one or was trained from it."""
+        line = ancestors(self.head.number, self._branches)
         return next(number for number in line if number <= version) == version
 
     def learned_only_by(self, version: int, other: int) -> list[int]:
@@ -241,39 +217,52 @@ class Deployment:
             newest=self._newest,
             surplus=self.inbox.surplus,
             branches=dict(self._branches),
+            corrections=list(self._corrections),
+            trial=deepcopy(self.trial),
+            is_paused=self.is_paused,
         )
 
-    def resume(self, state: DeploymentState, events: Iterable[Event]) -> None:
+    def resume(self, state: DeploymentState, events: Iterable[Event], live: Version | None = None) -> None:
         """Go on from a state, once the ranks hold its version.
 
         Args:
             state: What `state` returned.
             events: Events of the log. Those from before the state tell of the replies that can still get
                 feedback, and those after it are applied again.
+            live: The live version, if the ranks hold one that is on trial.
         """
-        if state.version:
+        self.trial = deepcopy(state.trial)
+        if state.version or state.trial:
             call = self._ranks.call
             version = self.live.successor(
                 borrowed_weights(self._ranks), call(Rank.responders), call(Rank.task_state)
             )
-            self.go_live(replace(version, number=state.version))
+            if live and state.trial:
+                self.go_live(live, candidate=replace(version, number=state.trial.version))
+            else:
+                self.go_live(replace(version, number=state.version))
+        self._corrections, self.is_paused = list(state.corrections), state.is_paused
         self.episode, self.served = state.episode + 1, state.served
         self._newest, self._branches = max(state.newest, state.version), dict(state.branches)
         self._schedule.load(state.backlog)
         self.inbox.surplus = state.surplus
+        erased: set[int] = set()
         for event in events:
             while self.episode < event["episode"]:
-                self.end_episode()
+                self.end_episode(may_end_trial=False)  # Its end would have been saved.
             self._apply(event, is_new=event["episode"] > state.episode)
+            erased.update([event["id"]] if event.get("erased") else [])
+        self.inbox.drop(erased)
         self._events.clear()
 
     def _apply(self, event: Event, is_new: bool) -> None:
         match event["event"]:
             case "query" if is_new:
-                reply = reply_of(event)
-                self.record_reply(reply.query, reply.answer, reply.version)
+                self.record_reply(reply_of(event))
             case "query":
-                self.inbox.replies[event["id"]] = reply_of(event)
+                self.inbox.recall(reply_of(event))
+            case "pause" if is_new:
+                self.is_paused = event["paused"]
             case "feedback" if is_new:
                 self.feedback(feedback_of(event))
             case "feedback":
@@ -305,12 +294,15 @@ class Deployment:
             return Pending(feedback)
         return Pending(feedback, self.live.task.example(feedback.query, feedback.answers, feedback.scorer))
 
-    def _pass_on_feedback(self, ranks_are_free: bool) -> None:
+    def _take_feedback(self) -> list[Pending]:
         arrived, self._unserved = [*self._unserved, *self.inbox.take()], []
+        return arrived
+
+    def _pass_on(self, arrived: Sequence[Pending], ranks_are_free: bool) -> None:
         contradicted = self._schedule.receive_feedback(self.episode, arrived, ranks_are_free)
         self._set_aside(contradicted, "feedback on another reply to the same query contradicts it")
 
-    def _end_update(self) -> Release | None:
+    def _end_update(self, arrived: Sequence[Pending]) -> Release | None:
         update = self._update
         if update is None or self.episode < update.episode.number + self._schedule.lag:
             return None
@@ -318,46 +310,94 @@ class Deployment:
         attempt = update.outcome or update.run(self._ranks, self.live)
         entries = self._schedule.backlog.training
         set_aside = self._schedule.settle(attempt.left_out)
+        learned = [entry for entry in entries if entry.row not in attempt.left_out]
+        revised = _revised(arrived)
+        ids = [id for id in ids_of(learned) if id not in revised]
         if attempt.refusal:
             self.log("refusal", reason=attempt.refusal)
         elif attempt.candidate:
-            learned = [entry for entry in entries if entry.row not in attempt.left_out]
-            self._release(attempt.candidate, self._unrevised(learned))
+            self._release(attempt.candidate, ids)
+            self._corrections = with_learned(
+                self._corrections, learned, self._newest, self._rules.corrections
+            )
+            self._verdicts = {} if self.trial else attempt.verdicts
         self._set_aside(
-            self._unrevised(set_aside),
+            [id for id in ids_of(set_aside) if id not in revised],
             f"no update passed with it, the last for this reason: {attempt.objection}",
         )
-        return Release(
+        self._tried = Release(
             episode=update.episode.number,
             ended=self.episode,
             errors=len(update.episode.errors),
             update=attempt.update,
-            version=self.live.number,
+            version=self.head.number,
             gate=attempt.gate,
             refusal=attempt.refusal,
             retried=max((entry.refusals for entry in entries if entry.example), default=0),
             left_out=sum(row in attempt.left_out for row in update.episode.errors),
             set_aside=sum(entry.is_error for entry in set_aside),
             kl=attempt.kl,
+            worth=attempt.worth,
+            learned=ids,
+            trial="begun" if self.trial else None,
         )
+        return self._tried
 
     def _release(self, candidate: Version, learned: list[int]) -> None:
-        parent = self.live.number
+        parent, rules = self.live.number, self._rules
         self._newest += 1
         if parent != self._newest - 1:
             self._branches[self._newest] = parent
         # In the live module, the replies that are being written can go on.
         module = self.live.module if candidate.has_weights_of(self.live) else candidate.module
-        self.go_live(replace(candidate, task=self.live.task, module=module, number=self._newest))
+        version = replace(candidate, task=self.live.task, module=module, number=self._newest)
         self.inbox.note_learned(learned, self._newest)
         self.log("release", version=self._newest, parent=parent, learned=learned)
+        if rules.trial and self.episode < self._schedule.last_episode:
+            self.trial = Trial(
+                version.number, self.served, rules.canary_share if rules.trial == "canary" else 0
+            )
+            self.go_live(self.live, candidate=version)
+            self.log("trial", version=version.number, share=self.trial.share)
+        else:
+            self.go_live(version)
 
-    def _unrevised(self, entries: Sequence[Pending]) -> list[int]:
-        """Return the ids of this feedback, but for that which has been replaced while the ranks trained."""
-        return [id for id in ids_of(entries) if id not in self.inbox.arrived]
+    def _end_trial(self, arrived: Sequence[Pending], may_end: bool) -> Release | None:
+        trial, candidate, release = self.trial, self.candidate, self._tried
+        assert trial and candidate, "a trial is under way"
+        trial.observe(arrived, Marks(candidate))
+        verdict = trial.verdict(self._rules, self.served, self.episode >= self._schedule.last_episode)
+        if not (verdict and may_end):
+            return None
+        self.log(
+            "promotion" if verdict.is_promoted else "rejection", version=trial.version, reason=verdict.reason
+        )
+        self.go_live(candidate if verdict.is_promoted else self.live)
+        if release:  # There is none if the trial began before a resume.
+            release = replace(release, ended=self.episode, version=self.live.number, trial="ended")
+        if verdict.is_promoted:
+            return release
+        self._undo()
+        self._drop_undone_corrections()
+        revised = _revised(arrived)
+        ids = [id for id in self.inbox.learned_by({trial.version}) if id not in revised]
+        self._set_aside(ids, f"version {trial.version} learned it, and {verdict.reason}")
+        if release is None:
+            return None
+        lost = release.set_aside + release.errors - release.left_out
+        return replace(release, refusal=verdict.reason, left_out=release.errors, set_aside=lost)
+
+    def _drop_undone_corrections(self) -> None:
+        line = set(ancestors(self.live.number, self._branches))
+        self._corrections = [entry for entry in self._corrections if entry.version in line]
 
     def _set_aside(self, ids: Sequence[int], reason: str) -> None:
         if ids:
             ids = sorted(set(ids))
             self.inbox.note_set_aside(ids)
             self.log("set_aside", ids=ids, reason=reason, feedback=self.inbox.for_review(ids))
+
+
+def _revised(arrived: Sequence[Pending]) -> set[int]:
+    """Return the ids of the replies whose earlier feedback, if they had any, an episode has replaced."""
+    return {entry.feedback.id for entry in arrived if not entry.feedback.is_empty}

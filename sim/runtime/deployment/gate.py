@@ -1,4 +1,4 @@
-"""The release gate. It is given calibration questions, and nothing else."""
+"""The release gate. It asks calibration questions and recent corrections, and never a test set."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,13 @@ from math import ceil
 
 from sim.config.schema import GateConfig
 from sim.core.samples import Sample
-from sim.runtime.versions.version import Version
+from sim.runtime.deployment.marks import Marks
 
 ALWAYS_ENOUGH = 200
 DIVERGED = "training diverged"
+CORRECTED = "recently corrected"
+FEW_CORRECTIONS = 3
+"""An update may always lose this many of the recent corrections, however few there are."""
 
 
 def questions_needed(budget: float) -> int:
@@ -57,33 +60,44 @@ class Gate:
     """The check before a release.
 
     It holds each kind of question to the budget, so that a gain on one cannot hide a fall on another.
+
+    Args:
+        samples: The calibration questions of each kind.
+        reference: The version that the limits are measured from.
+        rules: The limits.
     """
 
-    def __init__(self, samples: Mapping[str, Sequence[Sample]], first: Version, rules: GateConfig) -> None:
+    def __init__(self, samples: Mapping[str, Sequence[Sample]], reference: Marks, rules: GateConfig) -> None:
         self._samples, self._nfr_limit = samples, rules.nfr
-        self._first = {kind: self._right(first, kind) for kind in samples}
-        budget = 100 if rules.budget is None else rules.budget
-        floors = {kind: _percent(right) - budget for kind, right in self._first.items()}
+        self._first = {kind: reference.right(samples[kind]) for kind in samples}
+        self._budget = 100 if rules.budget is None else rules.budget
+        floors = {kind: _percent(right) - self._budget for kind, right in self._first.items()}
         # A floor of 0 cannot be missed, so those questions need not be asked again.
         self._floors = {kind: floor for kind, floor in floors.items() if floor > 0} or floors
 
-    def judge(self, version: Version | None) -> GateResult:
-        """Return the verdict on a version, or on an update that diverged and made none."""
-        if version is None:
+    def judge(self, candidate: Marks | None, parent: Marks, corrections: Sequence[Sample] = ()) -> GateResult:
+        """Return the verdict on a version.
+
+        Args:
+            candidate: The version, or None for an update that diverged and made none.
+            parent: The version that it was trained from.
+            corrections: The latest corrections that the parent has learned.
+        """
+        if candidate is None:
             return next(GateResult(None, floor, kind) for kind, floor in self._floors.items())
         asked = self._floors if self._nfr_limit is None else self._samples
-        right = {kind: self._right(version, kind) for kind in asked}
-        worst = min(self._floors, key=lambda kind: _percent(right[kind]) - self._floors[kind])
+        right = {kind: candidate.right(self._samples[kind]) for kind in asked}
         flips = [
             was and not now for kind in asked for was, now in zip(self._first[kind], right[kind], strict=True)
         ]
         nfr = None if self._nfr_limit is None else _percent(flips)
-        return GateResult(_percent(right[worst]), self._floors[worst], worst, nfr, self._nfr_limit)
-
-    def _right(self, version: Version, kind: str) -> list[bool]:
-        samples = self._samples[kind]
-        answers = [answer for answer, _ in version.answer([sample.query for sample in samples])]
-        return [bool(outcome.correct) for outcome in version.task.judge.outcomes(samples, answers)]
+        floors = dict(self._floors)
+        # From the parent and not from when each was learned, or mistaken ones would block all updates.
+        allowed = max(self._budget, 100 * FEW_CORRECTIONS / max(len(corrections), 1))
+        if allowed < 100 and (floor := _percent(parent.right(corrections)) - allowed) > 0:
+            floors[CORRECTED], right[CORRECTED] = floor, candidate.right(corrections)
+        worst = min(floors, key=lambda kind: _percent(right[kind]) - floors[kind])
+        return GateResult(_percent(right[worst]), floors[worst], worst, nfr, self._nfr_limit)
 
 
 def _percent(flags: Sequence[bool]) -> float:

@@ -22,6 +22,8 @@ class Inbox:
     def __init__(self, one_message_each: bool) -> None:
         self._one_message_each = one_message_each
         self.replies: dict[int, Reply] = {}
+        self.aliases: dict[str, int] = {}
+        """The ids of the replies that were streamed."""
         self.arrived: dict[int, Pending] = {}
         self.heard: dict[int, Feedback] = {}
         """The newest feedback on each reply, as it was sent."""
@@ -33,8 +35,14 @@ class Inbox:
 
     def add(self, reply: Reply) -> None:
         """Take in a reply of the present episode."""
-        self.replies[reply.id] = reply
+        self.recall(reply)
         self._new.append(reply.id)
+
+    def recall(self, reply: Reply) -> None:
+        """Take in a reply of an earlier episode."""
+        self.replies[reply.id] = reply
+        if reply.alias:
+            self.aliases[reply.alias] = reply.id
 
     def takes(self, feedback: Feedback) -> bool:
         """Tell whether its reply can still get this feedback."""
@@ -112,11 +120,12 @@ class Inbox:
         return sorted(id for id, version in learned.items() if version in versions)
 
     def quote(self, id: int) -> dict[str, str]:
-        """Return the beginnings of a reply and its question."""
+        """Return the beginnings of a reply and its question, and any names that go with it."""
         reply = self.replies[id]
         return {
             "question": reply.query.question[:QUOTED_CHARACTERS],
             "reply": reply.answer.text[:QUOTED_CHARACTERS],
+            **{name: value for name in ("user", "alias") if (value := getattr(reply, name))},
         }
 
     def for_review(self, ids: Sequence[int]) -> list[dict[str, Any]]:
@@ -127,6 +136,12 @@ class Inbox:
             if id in self.replies and id in self.heard and self.teaches(self.heard[id])
         ]
 
+    def drop(self, ids: Container[int]) -> None:
+        """Forget these replies, and what was said of them."""
+        self.replies = {id: reply for id, reply in self.replies.items() if id not in ids}
+        self.aliases = {alias: id for alias, id in self.aliases.items() if id in self.replies}
+        self.heard = {id: feedback for id, feedback in self.heard.items() if id in self.replies}
+
     def expire(self, first_recent: int, first_logged: int, unlearned: Container[int]) -> None:
         """Forget old replies, but not which version learned their feedback, since a restore may undo it.
 
@@ -135,11 +150,8 @@ class Inbox:
             first_logged: The id of the oldest reply in the log. Nothing is kept of those before it.
             unlearned: The ids of the replies whose feedback has yet to be learned or reviewed. Those stay.
         """
-        self.replies = {
-            id: reply
-            for id, reply in self.replies.items()
-            if id >= first_recent or (id >= first_logged and id in unlearned)
-        }
-        self.heard = {id: feedback for id, feedback in self.heard.items() if id in self.replies}
+        self.drop(
+            {id for id in self.replies if id < first_recent and (id < first_logged or id not in unlearned)}
+        )
         self._learned_in = {id: version for id, version in self._learned_in.items() if id >= first_logged}
         self._set_aside = {id for id in self._set_aside if id >= first_logged}

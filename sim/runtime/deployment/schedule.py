@@ -80,7 +80,7 @@ class Schedule:
 
     def __init__(self, resolved: ResolvedConfig, most_waiting: int | None = None) -> None:
         self._resolved, self._most_waiting = resolved, most_waiting
-        self.lag = resolved.lag
+        self.lag, self.last_episode = resolved.lag, resolved.last_episode
         self.load(Backlog())
 
     def load(self, backlog: Backlog) -> None:
@@ -173,7 +173,7 @@ class Schedule:
             self._by_id[entry.feedback.id] = entry
 
     def _is_due(self, episode: int) -> bool:
-        last_episode, waiting = self._resolved.last_episode, self.backlog.waiting
+        last_episode, waiting = self.last_episode, self.backlog.waiting
         if self._resolved.updates_once:
             return episode == last_episode
         fresh = (entry for entry in waiting if not entry.refusals)

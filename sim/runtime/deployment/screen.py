@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from sim.core.indentation import trimmed
 from sim.core.samples import FLAWS, Reply, Sample, Unfinished
+from sim.data.logs.events import further_feedback
 from sim.resolve.load import responds
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.activity import MOST_HELD
@@ -14,11 +15,18 @@ from sim.runtime.deployment.coordinator import Deployment
 from sim.runtime.requests import FeedbackRequest, Receipt, Rejection
 from sim.scorers.normalise import normalise_label
 from strategies import Feedback
-from strategies.feedback import interpret
+from strategies.feedback import UNSERVED, interpret
 
 LONGEST_LABEL = 200
 LEAST_LIKENESS = 0.8
 """The share of matching characters from which a text is taken for a typo: one wrong letter in five."""
+FEW_PIECES = 8
+"""The pieces of feedback that one user may have in an update, whatever share of it they are."""
+MOST_HELD_OF_A_USER = MOST_HELD // 10
+TOO_MUCH_OF_A_USER = Rejection(
+    "overloaded",
+    f"It would be held, and {MOST_HELD_OF_A_USER} others of this user already wait for the admin.",
+)
 TOO_MUCH_HELD = Rejection(
     "overloaded",
     f"It would be held, and {MOST_HELD:,} others already wait for the admin. Send it again later.",
@@ -97,8 +105,12 @@ class Screen:
             held: The ids of the replies whose feedback waits for the admin. This adds to them.
         """
         inbox = deployment.inbox
+        if request.alias:
+            request = replace(
+                request, feedback=replace(request.feedback, id=inbox.aliases.get(request.alias, UNSERVED))
+            )
         reply = inbox.replies.get(request.feedback.id)
-        if reply is None and request.feedback.id < deployment.served:
+        if reply is None and request.feedback.id in range(deployment.served):
             return Rejection("expired", "That reply is too old to get feedback.", "id")
         if reply is None:
             return Rejection("not_found", "No reply of this server has that id.", "id")
@@ -108,24 +120,42 @@ class Screen:
             return screened
         feedback = screened.feedback
         replaces_held = reply.id in held and inbox.teaches(feedback)
-        if inbox.is_repeat(feedback) and not replaces_held:
+        if inbox.is_repeat(feedback) and not (replaces_held or request.is_resent):
             return Receipt(None, counted=False)
         notes: dict[str, object] = {**inbox.quote(reply.id), "time": feedback.time}
-        if screened.held:
-            if reply.id not in held and len(held) >= MOST_HELD:
-                return TOO_MUCH_HELD
-            held.add(reply.id)
-            deployment.log("held", id=reply.id, answers=feedback.answers, reason=screened.held, **notes)
-            return Receipt(None, held=screened.held, counted=False)
-        notes["revises"] = reply.id in inbox.heard
         if isinstance(reply.answer.text, Unfinished):
             notes["cut"] = True
+        reason = screened.held or ("" if request.by_admin else self._users_limit(feedback, reply, deployment))
+        if reason:
+            if reply.id not in held and (rejection := _no_room(reply, held, inbox.replies)):
+                return rejection
+            held.add(reply.id)
+            said = {"correct": feedback.correct, "answers": feedback.answers, **further_feedback(feedback)}
+            deployment.log("held", id=reply.id, **said, reason=reason, **notes)
+            return Receipt(None, held=reason, counted=False)
+        if request.is_resent:
+            notes["resent"] = True
         if screened.new_label is not None:
             notes["new_label"] = screened.new_label
         verdict = deployment.feedback(feedback, **notes)
         if screened.new_label is not None:
             self._approved.append(screened.new_label)
         return Receipt(verdict)
+
+    def _users_limit(self, feedback: Feedback, reply: Reply, deployment: Deployment) -> str:
+        """Return why feedback from a named user must wait for the admin, if it must."""
+        if reply.user is None:
+            return ""
+        rules, inbox, live = self._config.serve, deployment.inbox, deployment.live
+        # A thumbs-up counts, since the user has written the question, and may have dictated the reply.
+        has_text = feedback.comment is not None or inbox.teaches(feedback)
+        if rules.user_text == "approve" and has_text and not live.task.has_labels:
+            return "it would show or teach one user's text to others"
+        ids = {entry.feedback.id for entry in deployment.unlearned} | {reply.id}
+        of_user = sum(id in inbox.replies and inbox.replies[id].user == reply.user for id in ids)
+        if of_user > max(FEW_PIECES, rules.user_share * len(ids)):
+            return f"its user would have more than serve.user_share={rules.user_share:g} of the next update"
+        return ""
 
     def _screened(
         self, request: FeedbackRequest, reply: Reply, deployment: Deployment
@@ -185,6 +215,14 @@ class Screen:
                     feedback, held="it is a new label, and others have taken half of the spare rows"
                 )
         return Screened(feedback, new_label=known or given)
+
+
+def _no_room(reply: Reply, held: set[int], replies: Mapping[int, Reply]) -> Rejection | None:
+    """Return why no more feedback can be held, of this reply's user or of anyone, if none can."""
+    if len(held) >= MOST_HELD:
+        return TOO_MUCH_HELD
+    of_user = sum(id in replies and replies[id].user == reply.user for id in held)
+    return TOO_MUCH_OF_A_USER if reply.user and of_user >= MOST_HELD_OF_A_USER else None
 
 
 def _named_answers(feedback: Feedback, reply: str) -> tuple[str, ...] | None:

@@ -1,14 +1,18 @@
 """One update: from feedback to a candidate version that the gate has judged."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from cluster.handles import Handle
 from cluster.rank import Rank, Update, same_responders
 from cluster.ranks import borrowed_weights
+from sim.core.samples import Sample
+from sim.results.storage.activity import Worth
 from sim.runtime.deployment.bisection import passing_part
+from sim.runtime.deployment.corrections import corrected_samples
 from sim.runtime.deployment.drift import Drift
 from sim.runtime.deployment.gate import DIVERGED, Gate, GateResult
+from sim.runtime.deployment.marks import Marks, Verdicts, change
 from sim.runtime.deployment.schedule import Pending, Row, episode_of
 from sim.runtime.versions.version import Version
 
@@ -33,43 +37,61 @@ class Attempt:
     """Why it could not learn from all of the feedback, if it could not."""
     kl: float | None = None
     """The candidate's KL from the first version, if it has new weights and that is measured."""
+    worth: Worth | None = None
+    """What the candidate gets right that others did not, and the reverse, if that is measured."""
+    verdicts: Verdicts = field(default_factory=dict)
+    """The candidate's verdicts, which the next update needs of its parent."""
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What a deployment's updates are put through."""
+
+    gate: Gate | None
+    can_be_undone: bool
+    """Whether an update can be undone even without a gate. If not, one that diverges raises."""
+    drift: Drift | None = None
+    """What measures each version's KL, if anything does."""
+    first: Verdicts | None = None
+    """Version 0's verdicts on the gate's questions, if each version's `Worth` is to be measured."""
 
 
 class GatedUpdate:
-    """The trials of one update: on all of its feedback and then, if that is refused, on parts of it.
+    """The attempts of one update: on all of its feedback and then, if that is refused, on parts of it.
 
-    Every trial starts from the live version. So after a failure, `run` can go on with new ranks.
+    Every attempt starts from the live version. So after a failure, `run` can go on with new ranks.
 
     Args:
         number: The episode after which it was decided on.
         entries: Its feedback, oldest first.
-        gate: The check on each trial's version, if there is one.
-        survives_divergence: Whether a trial that diverges is refused even without a gate. If not, it raises.
-        drift: What measures the KL of the version that it makes, if anything does.
+        checks: The gate, and what else is measured.
+        corrections: The latest corrections that the live version has learned, and that still stand.
+        known: The live version's verdicts so far.
     """
 
     def __init__(
         self,
         number: int,
         entries: Sequence[Pending],
-        gate: Gate | None,
-        survives_divergence: bool,
-        drift: Drift | None = None,
+        checks: Checks,
+        corrections: Sequence[Sample],
+        known: Verdicts,
     ) -> None:
         self.episode = episode_of(number, entries)
-        self.entries, self._gate, self._drift = list(entries), gate, drift
-        self._undoable = survives_divergence or gate is not None
+        self.entries, self._corrections, self._known = list(entries), corrections, known
+        self._gate, self._drift, self._first = checks.gate, checks.drift, checks.first
+        self._undoable = checks.can_be_undone or checks.gate is not None
         self._all: Rows = frozenset(entry.row for entry in entries)
         self._results: dict[Rows, Attempt] = {}
         self._costs: list[Update] = []
         self._under_way: Rows | None = None
-        self._first_trial: Callable[[], Update] | None = None
+        self._first_attempt: Callable[[], Update] | None = None
         self.outcome: Attempt | None = None
         """How it has ended, once it has."""
 
     def send_ahead(self, ranks: Handle[Rank]) -> None:
-        """Have the ranks begin the first trial, without waiting for it."""
-        self._first_trial = ranks.submit(Rank.update, self.episode, self._undoable)
+        """Have the ranks begin the first attempt, without waiting for it."""
+        self._first_attempt = ranks.submit(Rank.update, self.episode, self._undoable)
 
     def run(self, ranks: Handle[Rank], live: Version) -> Attempt:
         """Return the attempt that counts, and leave the ranks as that left them.
@@ -79,14 +101,15 @@ class GatedUpdate:
             live: That version.
         """
         self._ranks, self._live, self.outcome = ranks, live, None
+        self._parent = Marks(live, self._known)
         self._search()
         self.outcome = self._finish()
         return self.outcome
 
     def note_failure(self, reason: str) -> bool:
-        """Count the trial in which `run` raised as refused, and tell whether there is more to try.
+        """Count the attempt in which `run` raised as refused, and tell whether there is more to try.
 
-        If the failure was in no trial, the whole update is refused.
+        If the failure was in no attempt, the whole update is refused.
         """
         failed, rows = Attempt(NO_UPDATE, refusal=reason), self._under_way
         if rows is None:
@@ -114,14 +137,14 @@ class GatedUpdate:
             self._passes(frozenset(errors))
 
     def _passes(self, rows: Rows) -> bool:
-        trial = self._results[rows] if rows in self._results else self._try(rows)
-        if trial.refusal:
+        attempt = self._results[rows] if rows in self._results else self._try(rows)
+        if attempt.refusal:
             return False
-        if trial.gate:
+        if attempt.gate:
             # Suspects may use half of the room that the first part left, or soon no update would pass.
             if self._least_margin is None:
-                self._least_margin = trial.gate.margin / 2
-            elif trial.gate.margin < self._least_margin:
+                self._least_margin = attempt.gate.margin / 2
+            elif attempt.gate.margin < self._least_margin:
                 return False
         self._kept = rows
         return True
@@ -132,8 +155,8 @@ class GatedUpdate:
             self._ranks.call(Rank.undo)
             self._in_ranks = None
         episode = episode_of(self.episode.number, [entry for entry in self.entries if entry.row in rows])
-        wait = self._first_trial or self._ranks.submit(Rank.update, episode, self._undoable)
-        self._first_trial = None
+        wait = self._first_attempt or self._ranks.submit(Rank.update, episode, self._undoable)
+        self._first_attempt = None
         attempt = self._judged(wait())
         self._in_ranks = None if attempt.refusal else (rows, attempt)
         # Without its candidate, since each holds a copy of the trainable weights.
@@ -145,11 +168,13 @@ class GatedUpdate:
     def _judged(self, update: Update) -> Attempt:
         """Have the gate judge what the ranks now hold, and undo it if that is refused."""
         candidate = None if update.diverged else self._candidate(update)
-        result = self._gate.judge(candidate) if self._gate and (candidate or update.diverged) else None
+        marks, result = Marks(candidate) if candidate else None, None
+        if self._gate and (candidate or update.diverged):
+            result = self._gate.judge(marks, self._parent, self._corrections)
         if update.diverged or (result and not result.passed):
             self._ranks.call(Rank.undo)
             return Attempt(update, gate=result, refusal=str(result or DIVERGED))
-        return Attempt(update, candidate, result)
+        return Attempt(update, candidate, result, verdicts=marks.known if marks else {})
 
     def _candidate(self, update: Update) -> Version | None:
         ranks, live = self._ranks, self._live
@@ -171,4 +196,18 @@ class GatedUpdate:
             tokens=sum(update.tokens for update in self._costs),
         )
         kl = self._drift.of(final.candidate) if self._drift and final.candidate and cost.moved else None
+        if final.candidate and self._first is not None:
+            marks = Marks(final.candidate, final.verdicts)
+            final = replace(final, worth=self._worth(marks, rows, self._first), verdicts=marks.known)
         return replace(final, update=cost, left_out=self._all - rows, objection=whole.refusal, kl=kl)
+
+    def _worth(self, candidate: Marks, rows: Rows, first: Verdicts) -> Worth:
+        learned = corrected_samples([entry for entry in self.entries if entry.row in rows])
+        questions, earlier = list(first), self._corrections
+        return Worth(
+            corrections=len(learned),
+            fixed=sum(candidate.right(learned)),
+            against_parent=change(self._parent.right(questions), candidate.right(questions)),
+            against_first=change(list(first.values()), candidate.right(questions)),
+            earlier_corrections=change(self._parent.right(earlier), candidate.right(earlier)),
+        )

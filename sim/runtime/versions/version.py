@@ -92,6 +92,11 @@ class Version:
         """Whether a responder asks f_0."""
         return any(responder.needs_base_model for responder in self.loaded_responders)
 
+    @property
+    def can_stream(self) -> bool:
+        """Whether what the model writes is what the user gets, since no responder changes it afterwards."""
+        return all(responder.passes_answers_on for responder in self.loaded_responders)
+
     def without(self, query: Query) -> Self | None:
         """Return this version less what its responders hold for `query`, or None if that is nothing."""
         kept = [responder.without(query) for responder in self.loaded_responders]
@@ -236,7 +241,7 @@ class _Stack:
 
 
 def _without_margin(answer: Answer) -> Answer:
-    return Answer(answer.text, loss=answer.loss, added_tokens=answer.added_tokens)
+    return Answer(answer.text, loss=answer.loss, added_tokens=answer.added_tokens, tokens=answer.tokens)
 
 
 def _checked(answers: list[Answer], queries: Sequence[Query], plugin: object) -> list[Answer]:

@@ -22,7 +22,7 @@ from sim.data.pools import BySource, Pools, interleave
 from sim.data.shortcomings import ON_TRAINING_DATA
 from sim.data.sources import Corpus
 from sim.metrics.builtin import METRICS
-from sim.models.base import Ids
+from sim.models.base import Ids, Request
 from sim.models.labels import NO_ROW
 from sim.models.recipe import Recipe
 from sim.scorers.matching import Label
@@ -221,10 +221,11 @@ class Classify(Task):
         ]
 
     def answer(self, model: Any, queries: Sequence[Query], margins: bool) -> list[Answer]:
-        if not margins:
-            return super().answer(model, queries, margins)
         prompts = [self.prompt_for(query) for query in queries]
-        return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
+        if margins:
+            return self.language_model.abstention_margins(model, prompts, self.judge.abstains)
+        samplings = [query.sampling for query in queries]
+        return self.language_model.answer(model, list(map(Request.of, prompts, samplings)))
 
     def draft(self, base_model: Any, queries: Sequence[Query]) -> list[tuple[str, Tensor]]:
         inputs = [self.prompt_for(query).ids for query in queries]

@@ -53,8 +53,12 @@ def run_server(
         observer.note(f"Going on with the settings in {earlier / CONFIG_FILE}.")
     else:
         config, needs_gate = new_config(start, source, overrides)
+    if config.cluster.local and config.serve.replicas > 1:
+        raise InputError(f"cluster.local=true is one process, and serve.replicas is {config.serve.replicas}.")
     # A server that trains weights answers meanwhile, and so needs a process for each.
-    needs_ray = ResolvedConfig(config).trains_weights or config.cluster.workers > 1
+    needs_ray = (
+        ResolvedConfig(config).trains_weights or config.cluster.workers > 1 or config.serve.replicas > 1
+    )
     cluster = config.cluster if needs_ray else without_needless_ray(config.cluster)
     access = Access(address, *Keys.from_environment(), is_resumed=resume)
     with (

@@ -3,18 +3,20 @@
 import json
 import os
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sim.core.files import SERVER_LOG, flush, private
+from sim.core.files import SERVER_LOG, flush, private, write_whole
 from sim.data.logs.events import Event, events_in, segments_of
 
 SEGMENTS = 32
-ENDS_OF_UPDATES = ("release", "refusal", "restore", "set_aside")
+ENDS_OF_UPDATES = ("release", "refusal", "restore", "set_aside", "no_change", "promotion", "rejection")
 """The events that count only once the server's state has been saved after them."""
 HEAD = re.compile(rb'\{"event": "(?P<kind>\w+)", "episode": \d+(?:, "id": (?P<id>\d+))?')
 """How each line begins. Matching it is many times faster than parsing the line."""
+ERASED = "[erased]"
+"""The question of a query that was forgotten. Its event stays, so that the others keep their ids."""
 
 
 class EventLog:
@@ -48,6 +50,24 @@ class EventLog:
     def events_of(self, ids: Container[int]) -> list[Event]:
         """Return all events of these replies."""
         return list(_selected(segments_of(self._directory), ids, kinds=()))
+
+    def all_but_queries(self) -> Iterator[Event]:
+        """Yield all events but the `query` ones."""
+        return _parsed(segments_of(self._directory), lambda head: head["kind"] != b"query")
+
+    def queries(self) -> Iterator[Event]:
+        """Yield the `query` events, but for those that are erased."""
+        events = _parsed(segments_of(self._directory), lambda head: head["kind"] == b"query")
+        return (event for event in events if not event.get("erased"))
+
+    def erase(self, ids: Collection[int]) -> None:
+        """Take the texts of these replies, and their feedback, out of every file. Their queries go last."""
+        for file in reversed(segments_of(self._directory)):
+            before = file.read_bytes()
+            after = b"".join(_without(line, ids) for line in before.splitlines(keepends=True))
+            if after != before:
+                write_whole(file, after, lasting=True)
+        self._size = self._file.stat().st_size
 
     def oldest_query(self) -> int | None:
         """Return the id of the first query that the log still has, if any."""
@@ -95,11 +115,34 @@ class EventLog:
 
 
 def _selected(files: Sequence[Path], ids: Container[int], kinds: Container[str]) -> Iterator[Event]:
-    """Yield the events that are about a reply in `ids`, or of one of `kinds`. A damaged one is left out."""
+    """Yield the events that are about a reply in `ids`, or of one of `kinds`."""
+    return _parsed(
+        files, lambda head: int(head["id"]) in ids if head["id"] else head["kind"].decode() in kinds
+    )
+
+
+def _parsed(files: Sequence[Path], is_wanted: Callable[[re.Match[bytes]], bool]) -> Iterator[Event]:
+    """Yield the events whose lines begin as wanted. A damaged one is left out."""
     for file in files:
         with file.open("rb") as lines:
             for line in lines:
-                head = HEAD.match(line)
-                if head and (int(head["id"]) in ids if head["id"] else head["kind"].decode() in kinds):
+                if (head := HEAD.match(line)) and is_wanted(head):
                     with suppress(ValueError):
                         yield json.loads(line)
+
+
+def _without(line: bytes, ids: Container[int]) -> bytes:
+    """Return what is left of a line, once these replies are erased."""
+    head = HEAD.match(line)
+    if head and head["kind"] == b"set_aside":
+        event = json.loads(line)
+        event["feedback"] = [quoted for quoted in event["feedback"] if quoted["id"] not in ids]
+    elif not (head and head["id"] and int(head["id"]) in ids):
+        return line
+    elif head["kind"] == b"query":
+        event = json.loads(line)
+        event = {name: event[name] for name in ("event", "episode", "id", "version", "time")}
+        event |= {"question": ERASED, "context": "", "reply": "", "erased": True}
+    else:
+        return b""
+    return json.dumps(event).encode() + b"\n"

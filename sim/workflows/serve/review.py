@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sim.core.wording import counted
 from sim.data.logs.events import Event
-from sim.results.storage.activity import QUOTED_CHARACTERS, Activity, Unlearned
+from sim.results.storage.activity import QUOTED_CHARACTERS, Activity, Piece, Unlearned
 from sim.runtime.deployment.schedule import Backlog
 from sim.runtime.requests import FeedbackRequest
 from sim.scorers.normalise import normalise_label
@@ -27,21 +27,24 @@ def retrying(backlog: Backlog, since: float) -> dict[int, Unlearned]:
     }
 
 
-def resent(id: int, entry: Unlearned, by_admin: bool = False) -> FeedbackRequest:
-    """Return listed feedback as it would be sent again. The admin has seen it, so it is no typo."""
-    if entry.answers is None:
-        feedback = Feedback(id, correct=True, time=time.time())
-    else:
-        feedback = Feedback(id, tuple(entry.answers), time=time.time())
-    return FeedbackRequest(feedback, by_admin, new_label=by_admin)
+def resent(piece: Piece, by_admin: bool = False) -> FeedbackRequest:
+    """Return a piece as it would be sent again. The admin has seen it, so it is no typo."""
+    # A piece that was held with none of these is a thumbs-up.
+    is_bare = piece.score is None and piece.comment is None and piece.correct is None
+    feedback = Feedback(
+        piece.id,
+        answers=None if piece.answers is None else tuple(piece.answers),
+        correct=(is_bare or piece.correct) if piece.answers is None else None,
+        rejected=piece.rejected,
+        score=piece.score,
+        comment=piece.comment,
+        time=round(time.time(), 3),
+    )
+    return FeedbackRequest(feedback, by_admin, new_label=by_admin, is_resent=piece.state != "held")
 
 
-def freed_by(events: Sequence[Event], activity: Activity) -> dict[int, Unlearned]:
-    """Return the feedback that is held for a label which these events have added."""
+def freed_by(events: Sequence[Event], activity: Activity) -> list[int]:
+    """Return the ids of the replies whose feedback is held for a label which these events have added."""
     added = {normalise_label(event["new_label"]) for event in events if "new_label" in event}
     held = activity.listed("held") if added else {}
-    return {
-        id: entry
-        for id, entry in held.items()
-        if entry.answers and normalise_label(entry.answers[0]) in added
-    }
+    return [id for id, entry in held.items() if entry.answers and normalise_label(entry.answers[0]) in added]

@@ -5,10 +5,11 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
+from cluster.config import UpdateConfig
 from sim.config.layers import Overrides, flatten, read_overrides, read_yaml
 from sim.config.schema import COMMAND_SECTIONS, MACHINE_SECTIONS, Config, FeedbackConfig
 from sim.core.errors import InputError
-from sim.core.files import SERVER_INPUTS, SERVER_STATE
+from sim.core.files import SERVER_INPUTS, SERVER_STATE, write_whole
 from sim.core.samples import Sample
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
@@ -28,6 +29,16 @@ WITHOUT_LOG = {
     **dict.fromkeys(("stream.source", "stream.log", "stream.feedback")),
     **dict.fromkeys(("stream.first_part", "stream.last_part"), 0.0),
 }
+LEARNING_SECTIONS = ("update", "params", "trigger", "gate")
+CHANGEABLE = (
+    *(
+        f"update.{key}"
+        for key in UpdateConfig.model_fields
+        if f"update.{key}" not in (*LIVE, "update.optimizer")
+    ),
+    *("params", "trigger", "gate", "stream.size"),
+)
+"""The learning settings that may change on resuming. Stored states fix the strategy and the optimiser."""
 
 
 def new_config(run: Path | None, source: str | Path | None, overrides: Overrides) -> tuple[Config, bool]:
@@ -55,7 +66,7 @@ def new_config(run: Path | None, source: str | Path | None, overrides: Overrides
 
 
 def resumed_config(directory: Path, run: Path | None, overrides: Overrides) -> Config:
-    """Return the config of the server in `directory`. Only how it is carried out may change.
+    """Return the config of the server in `directory`. Its model, data and strategy may not change.
 
     It names no run and no log, since the folder holds what the server took from those.
     """
@@ -67,15 +78,38 @@ def resumed_config(directory: Path, run: Path | None, overrides: Overrides) -> C
     if keeps_inputs(directory):
         changes |= WITHOUT_LOG
     config = load_config(directory / CONFIG_FILE, changes)
-    ignored = (*MACHINE_SECTIONS, *COMMAND_SECTIONS, "stream.episodes", *WITHOUT_LOG, *upgraded)
+    ignored = (*MACHINE_SECTIONS, *COMMAND_SECTIONS, "stream.episodes", *WITHOUT_LOG, *upgraded, *CHANGEABLE)
     if change := changed_settings(saved, config, ignored):
         raise InputError(f"Cannot resume {directory} with other settings: {change}.")
     return config
 
 
+def save_changed_settings(directory: Path, config: Config) -> str:
+    """Keep a resumed server's learning settings for the next time, and describe those that have changed."""
+    from sim.results.writer import as_yaml  # Checking a config should not wait for pandas.
+
+    saved, now = read_yaml(directory / CONFIG_FILE, "config"), config.model_dump(mode="json")
+    changes = changed_settings(
+        saved, config, (*MACHINE_SECTIONS, *COMMAND_SECTIONS, "stream.episodes", *WITHOUT_LOG)
+    )
+    # Once its state has this format, nothing tells a default of format 2 from a choice.
+    sections = LEARNING_SECTIONS if keeps_inputs(directory) else (*LEARNING_SECTIONS, "serve")
+    settings = saved | {name: now[name] for name in sections}
+    settings["stream"] = saved["stream"] | {"size": config.stream.size}
+    if settings != saved:
+        write_whole(directory / CONFIG_FILE, as_yaml(settings).encode(), lasting=True)
+    return changes
+
+
 def keeps_inputs(directory: Path) -> bool:
     """Tell whether a server has begun in this folder, and needs no data to go on. One of format 2 does."""
     return (directory / SERVER_STATE).exists() and (directory / SERVER_INPUTS).exists()
+
+
+def check_keeps_inputs(directory: Path) -> None:
+    """Raise unless a server's folder can be opened without its data."""
+    if not keeps_inputs(directory):
+        raise InputError(f"{directory} is from an earlier release. Resume it once, and then try again.")
 
 
 def with_default_gate(config: Config, samples: Mapping[str, Sequence[Sample]]) -> Config:

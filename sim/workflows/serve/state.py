@@ -13,7 +13,7 @@ from sim.core.files import SERVER_STATE, write_whole
 from sim.results.storage.activity import Activity
 from sim.results.storage.directory import BASE_ANSWERS
 from sim.results.storage.migrations import FORMAT, current_server, read_versioned
-from sim.runtime.deployment.coordinator import DeploymentState
+from sim.runtime.deployment.state import DeploymentState
 from strategies import Answer
 
 
@@ -27,6 +27,8 @@ class ServerState:
     trainer: int
     """The episode under which the ranks' state is stored."""
     activity: Activity
+    before_trial: int | None = None
+    """During a trial, what `trainer` was before it, to which a rejection goes back."""
 
     def save(self, directory: Path) -> None:
         """Replace the saved state in one step, which outlives a power cut."""

@@ -68,9 +68,9 @@ class Training:
         """Take the ranks to the state that is stored under this episode."""
         self._submit(self._go_back, episode)
 
-    def keep_only(self, episodes: Collection[int]) -> None:
+    def keep_only(self, episodes: Collection[int]) -> Future[None]:
         """Delete the versions that are stored under other episodes."""
-        self._submit(self._versions.keep_only, set(map(episode_name, episodes)))
+        return self._submit(self._versions.keep_only, set(map(episode_name, episodes)))
 
     def stop(self, interrupt: Callable[[], None]) -> None:
         """Drop the jobs that wait, and wait for the one under way, which `interrupt` may cut short."""

@@ -16,8 +16,9 @@ from ray.serve.context import _get_global_client
 from cluster.errors import CapacityError
 from sim.runtime.requests import Request
 from sim.workflows.serve.access import KILLED_SECONDS, Access, Address
-from sim.workflows.serve.hosting import Exchange
-from sim.workflows.serve.routes import Routes, RoutesSpec
+from sim.workflows.serve.http.hosting import Exchange
+from sim.workflows.serve.http.mailbox import STARTING
+from sim.workflows.serve.http.routes import Routes, RoutesSpec
 
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 LEAN = {
@@ -55,7 +56,7 @@ class Ingress:
         except psutil.NoSuchProcess:
             is_gone = True
         if is_gone:
-            await self.exchange(None, {}, None)
+            await self.exchange(STARTING, {}, None)
             await asyncio.to_thread(serve.delete, self._name, _blocking=False)
 
 

@@ -30,12 +30,18 @@ class HttpMetrics:
         totals = {
             "queries": ("Queries answered.", activity.total.queries),
             "feedback": ("Replies that got feedback.", activity.total.feedback),
-            "errors": ("Replies whose first feedback reported an error.", activity.total.errors),
             "releases": ("Versions released.", activity.released),
             "refusals": ("Updates that were refused, or failed.", activity.refused),
             "set_aside": ("Pieces of feedback that were set aside.", activity.set_aside),
         }
         levels = {
+            # It falls when feedback is revised, and a counter may not.
+            "errors_total": (
+                "Replies whose feedback, as it now stands, reports an error.",
+                activity.total.errors,
+            ),
+            "paused": ("1 while learning is paused.", status.is_paused),
+            "replicas": ("Replicas that answer.", status.replicas),
             "live_version": ("The number of the live version.", status.live),
             "updating": ("1 while an update is under way.", status.is_updating),
             "held_feedback": (

@@ -1,0 +1,1 @@
+"""A server's side that faces clients: its protocols, its routes, its console and where they run."""
