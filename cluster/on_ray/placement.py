@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from cluster.config import MOST_AUTOMATIC_THREADS, ClusterConfig
 from cluster.errors import CapacityError
@@ -137,12 +137,19 @@ class Placement:
         """Start the simulator, which reserves no CPU or GPU, and return its actor."""
         return self._start(kind, (), "simulator")
 
-    def start_replica(self, kind: type, *arguments: Any) -> Any:
-        """Start a replica outside the reservation, and return its actor. Ray spreads them over the nodes.
+    def start_replica(self, kind: type, place: int, *arguments: Any) -> Any:
+        """Start a replica outside the reservation, and return its actor. Places go round the nodes.
 
         It takes a GPU of its own if the run uses any. Like the server, it reserves no CPU.
         """
-        options = {"num_cpus": 0, "num_gpus": int(self.request.on_gpu), "scheduling_strategy": "SPREAD"}
+        nodes = sorted(
+            node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
+        )
+        # Ray's own SPREAD goes by the resources in use, and so puts actors without any on one node.
+        there = NodeAffinitySchedulingStrategy(nodes[place % len(nodes)], soft=True)
+        options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": there}
+        if self.request.on_gpu:
+            options |= {"num_gpus": 1, "scheduling_strategy": "SPREAD"}
         actor = self._actor(kind, arguments, f"replica-{uuid.uuid4().hex[:6]}", options)
         if not ray.wait([actor.__ray_ready__.remote()], timeout=self.request.wait_seconds)[0]:
             ray.kill(actor)

@@ -52,8 +52,8 @@ class ActorGroup(ABC):
         """Replace all actors, after one has died. Objects in this process need no replacing."""
         return
 
-    def start_replica(self) -> Handle[ReplicaActor]:
-        """Start one more process that answers, on any node. It ends with the other actors."""
+    def start_replica(self, place: int) -> Handle[ReplicaActor]:
+        """Start a process that answers, on the node whose turn its `place` is. It ends with the other actors."""
         raise NotImplementedError("a replica needs Ray")
 
     def renew_ranks(self) -> None:

@@ -43,10 +43,10 @@ class RayActors(ActorGroup):
         if self.is_closed:  # By another thread, meanwhile.
             self.close()
 
-    def start_replica(self) -> RayHandle[ReplicaActor]:
+    def start_replica(self, place: int) -> RayHandle[ReplicaActor]:
         request = self._placement.request
         replica: RayHandle[ReplicaActor] = RayHandle(
-            [self._placement.start_replica(ReplicaActor, request.threads, request.on_gpu)], self.name
+            [self._placement.start_replica(ReplicaActor, place, request.threads, request.on_gpu)], self.name
         )
         self._replicas.append(replica)
         return replica

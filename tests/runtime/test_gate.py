@@ -48,6 +48,16 @@ def test_regressions_are_counted_over_all_questions_and_no_gain_makes_up_for_the
     assert (verdict.passed, verdict.nfr) == (passed, (80 - upstream) / 2)
 
 
+@pytest.mark.parametrize(
+    ("count", "kept", "passed"), [(100, 85, True), (100, 84, False), (10, 7, True), (10, 6, False)]
+)
+def test_recent_corrections_may_fall_from_the_parents_by_the_budget_or_by_three(count, kept, passed):
+    corrections = [Sample(str(number), "corrected", ("right",)) for number in range(count)]
+    gate = Gate(ROWS, version(upstream=80, unanswerable=0), GateConfig(budget=5))
+    verdict = gate.judge(version(upstream=100, corrected=kept), version(corrected=90), corrections)
+    assert (verdict.passed, verdict.kind) == (passed, "recently corrected")
+
+
 @pytest.mark.parametrize("budget", [1.5, 3, 5, 10, 50])
 def test_a_gate_of_the_least_size_sees_its_budget(budget):
     size = questions_needed(budget)

@@ -13,7 +13,14 @@ from sim.models.continuous import Decoder
 from sim.runtime.deployment import answering
 from sim.runtime.deployment.answering import Answering
 from sim.runtime.deployment.replica import Replica
-from sim.runtime.requests import Completion, FeedbackRequest, QueryRequest, StatusRequest
+from sim.runtime.requests import (
+    Completion,
+    FeedbackRequest,
+    Progress,
+    QueryRequest,
+    RestoreRequest,
+    StatusRequest,
+)
 from sim.runtime.versions.version import Version
 from strategies import Feedback, Query
 from tests.extending.plugins import Silencer
@@ -143,3 +150,49 @@ def test_an_update_copies_the_live_model_only_in_the_thread_that_answers(start, 
         caller.feedback(caller.ask(QUESTIONS["first"]), answer="ada")
         assert caller.settle() == 1
     assert threads == [current_thread()]
+
+
+def streaming(**limits):
+    return {"stream": QueryRequest(Query(QUESTIONS["first"]), alias="s1", **limits)}
+
+
+def turns_until(caller, key, requests):
+    """Pass requests on as the server's loop does, and return each turn's results until `key` has its last."""
+    turns = [caller.service.handle(requests)]
+    while isinstance(turns[-1].get(key), Progress | None):
+        caller.service.end_episode_if_due()
+        turns.append(caller.service.handle({}))
+    return turns
+
+
+@pytest.mark.parametrize("strategy", ["frozen", "memory"])
+def test_a_stream_grows_by_a_token_a_turn_within_its_limits(start, strategy):
+    with start("server", strategy) as caller:
+        caller.feedback(caller.ask(QUESTIONS["third"]), answer="ada")
+        caller.settle()
+        *growing, last = [turn["stream"].text for turn in turns_until(caller, "stream", streaming())]
+    assert last == texts_alone(start)["first"] and len(set(growing)) == TOKENS - 1
+    assert all(last.startswith(text) for text in growing)
+    with start("limited", "frozen") as caller:
+        *growing, short = [
+            turn["stream"].text for turn in turns_until(caller, "stream", streaming(max_tokens=2))
+        ]
+    assert len(short) < len(last) and all(short.startswith(text) for text in growing)
+
+
+def test_a_release_and_a_restore_wait_for_a_stream_and_new_queries_for_them(start):
+    with start("server", "finetune") as caller:
+        caller.feedback(caller.ask(QUESTIONS["third"]), answer="ada")
+        caller.service.end_episode_if_due()
+        caller.service.handle(streaming())
+        caller.wait_for_ranks()
+        turns = turns_until(caller, "second", asking("second"))
+        assert [{turn[key].version for turn in turns if key in turn} for key in ("stream", "second")] == [
+            {0},
+            {1},
+        ]
+        caller.restore(0)
+        caller.service.handle(streaming())
+        *before, last = turns_until(caller, "back", {"back": RestoreRequest(1)})
+        ended = before[-1]["stream"]
+        assert (type(ended), ended.version, last["back"].live) == (Completion, 0, 1)

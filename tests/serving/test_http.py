@@ -1,6 +1,7 @@
 """A real server, driven by OpenAI's own client."""
 
 import json
+import math
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -100,6 +101,13 @@ def test_an_option_that_cannot_be_honoured_is_refused_by_name(option, server):
     with pytest.raises(openai.BadRequestError) as caught:
         server.ask(TEXT, **option)
     assert [caught.value.param] == list(option) and caught.value.param in caught.value.message
+
+
+def test_a_classifiers_logprobs_are_its_confidences(server):
+    choice = server.ask(TEXT, logprobs=True, top_logprobs=20).choices[0]
+    (label,) = choice.logprobs.content
+    assert label.token == label.top_logprobs[0].token == choice.message.content
+    assert sum(math.exp(other.logprob) for other in label.top_logprobs) == pytest.approx(1, abs=1e-5)
 
 
 def user(content):

@@ -64,15 +64,24 @@ def history(events):
     ]
 
 
-def assert_replays(folder, out):
+def assert_replays(folder, out, but_for_the_end=False):
+    """A replay ends any open trial in its last episode, which `but_for_the_end` leaves out."""
     replay = sim.simulate(None, QUICK, log=folder, out=out)
     served = [event for file in segments_of(folder) for event in events_in(file)]
 
     def by_kind(events):
-        return sorted(history(events), key=lambda row: (row["episode"], row["event"]))
+        rows = [row for row in history(events) if row["episode"] <= served[-1]["episode"] - but_for_the_end]
+        return sorted(rows, key=lambda row: (row["episode"], row["event"]))
 
     assert by_kind(events_in(out / "events.jsonl")) == by_kind(served)
     return replay
+
+
+def assert_same_weights(folder, replay):
+    stored = Snapshot.read(folder / f"versions/episode-{ServerState.load(folder).trainer:06}.safetensors")
+    replayed = load_file(replay.path / "model/model.safetensors")
+    for name, weights in stored.weights():
+        assert torch.equal(weights[: replayed[name].numel()], replayed[name].flatten()), name
 
 
 @pytest.fixture(scope="module")
@@ -87,10 +96,7 @@ def test_a_replay_gives_the_same_answers_versions_and_weights(lived, tmp_path):
     replay = assert_replays(folder, tmp_path / "replay")
     assert {"release", "refusal", "restore"} <= set(replay.events["event"])
     assert status.activity.released >= 3
-    stored = Snapshot.read(folder / f"versions/episode-{ServerState.load(folder).trainer:06}.safetensors")
-    exported = load_file(replay.path / "model/model.safetensors")
-    for name, weights in stored.weights():
-        assert torch.equal(weights[: exported[name].numel()], exported[name].flatten()), name
+    assert_same_weights(folder, replay)
 
 
 @pytest.mark.slow

@@ -146,13 +146,14 @@ def test_answers_and_restores_do_not_wait_for_an_update_whose_feedback_is_set_as
 
 
 def test_a_query_that_fails_takes_no_other_with_it(run, tmp_path, monkeypatch):
-    predict = Classify.predict
+    answer = Classify.answer
     monkeypatch.setattr(
         Classify,
-        "predict",
-        lambda self, model, rows: 1 / 0 if 1 in map(len, rows) else predict(self, model, rows),
+        "answer",
+        lambda self, model, rows, margins: (
+            1 / 0 if "c" in [row.question for row in rows] else answer(self, model, rows, margins)
+        ),
     )
-    monkeypatch.setattr(Classify, "encode_query", lambda self, query: [3] * len(query.question.split()))
     with service(tmp_path / "server", run.path) as caller:
         first, failed, last = caller.send(*(QueryRequest(Query(text)) for text in ("a b", "c", "d e f")))
     assert (first.id, failed.code, last.id) == (0, "failed", 1)

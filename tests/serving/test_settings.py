@@ -30,7 +30,7 @@ def test_a_runs_own_gate_goes_on_measuring_from_f_0(run, tmp_path):
         with service(tmp_path / reference, copy, {"gate.reference": reference}) as caller:
             caller.feedback(caller.ask("weather ba"), answer="Urgent", by_admin=True)
             caller.settle()
-            floors.append(caller.service._server._target._deployment._new_update.keywords["gate"]._floors)
+            floors.append(caller.service._server._target._deployment._checks.gate._floors)
     assert "unanswerable" in floors[1].keys() - floors[0].keys()  # f_0 never abstains.
 
 
@@ -64,8 +64,8 @@ def test_no_folder_is_overwritten(run, tmp_path):
     ]:
         with pytest.raises(sim.InputError, match=message):
             sim.serve(run, out=out, resume=resume)
-    with pytest.raises(sim.InputError, match=r"update\.lr was 0.01, and is now 0.5"):
-        resumed_config(tmp_path / "server", run.path, ["update.lr=0.5"])
+    with pytest.raises(sim.InputError, match=r"update\.optimizer was 'adamw', and is now 'sgd'"):
+        resumed_config(tmp_path / "server", run.path, ["update.optimizer=sgd"])
     assert resumed_config(tmp_path / "server", run.path, ["serve.max_queue=3"]).serve.max_queue == 3
 
 

@@ -6,7 +6,15 @@ from contextlib import contextmanager
 from sim.resolve.resolved import ResolvedConfig
 from sim.runtime.actors import LocalActors
 from sim.runtime.observer import Observer
-from sim.runtime.requests import FeedbackRequest, QueryRequest, RestoreRequest, ReviewRequest, StatusRequest
+from sim.runtime.requests import (
+    FeedbackRequest,
+    Progress,
+    QueryRequest,
+    RestoreRequest,
+    ReviewRequest,
+    SearchRequest,
+    StatusRequest,
+)
 from sim.workflows.serve.assets import server_assets
 from sim.workflows.serve.service import Service
 from sim.workflows.serve.settings import keeps_inputs, new_config, resumed_config
@@ -19,9 +27,17 @@ class Caller:
 
     def send(self, *requests):
         results = self.service.handle(dict(enumerate(requests)))
-        while len(results) < len(requests):
+        while sum(not isinstance(result, Progress) for result in results.values()) < len(requests):
             results |= self.service.handle({})
         return [results[place] for place in range(len(requests))]
+
+    def search(self, **wanted):
+        return self.send(SearchRequest(**wanted))[0]
+
+    def states(self):
+        """Each piece's reply, right answer, state and version, the oldest first."""
+        pieces = reversed(self.search(limit=1000))
+        return [(one.id, one.answers and one.answers[0], one.state, one.version) for one in pieces]
 
     def ask(self, question, context="", **limits):
         return self.send(QueryRequest(Query(question, context), **limits))[0]

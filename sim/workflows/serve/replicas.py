@@ -1,6 +1,6 @@
 """Who answers a server's queries: the serving process, or several replicas that are replaced as they die."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, cast
@@ -46,8 +46,12 @@ class Replicas:
         self._actors, self._spec, self._assignments, self._observer = actors, spec, assignments, observer
         self._server, self._is_alone = actors.server, count == 1
         self._threads = ThreadPoolExecutor(count, "replica")
-        self._ready: list[Handle[ReplicaActor]] = []
-        self._starting = [] if self._is_alone else [self._threads.submit(self._start) for _ in range(count)]
+        self._ready: dict[Handle[ReplicaActor], int] = {}
+        """The replicas that answer, each with its place, which its replacement takes."""
+        self._starting: dict[Future[Handle[ReplicaActor]], int] = {}
+        for place in range(0 if self._is_alone else count):
+            self._begin(place)
+        self._turns = 0
         self._open: dict[str, QueryRequest] = {}
         self._owners: dict[str, Handle[Any]] = {}
         self.streams: set[str] = set()
@@ -64,12 +68,12 @@ class Replicas:
 
     def wait_until_ready(self) -> None:
         """Return once all replicas answer, or raise why one cannot start."""
-        self._ready, self._starting = [future.result() for future in self._starting], []
+        self._ready, self._starting = {future.result(): place for future, place in self._starting.items()}, {}
         self.switch()
 
     def switch(self) -> None:
         """Have the replicas take up the versions that are to answer now."""
-        self._switch(self._ready)
+        self._switch(list(self._ready))
 
     def check(self) -> None:
         """Find out whether a process has died, which otherwise only a client would."""
@@ -101,11 +105,12 @@ class Replicas:
         self._take_in_started()
         load = Counter(self._owners.values())
         new: dict[Handle[Any], dict[str, QueryRequest]] = {owner: {} for owner in load}
+        ready, self._turns = deque(self._ready), self._turns + 1
+        ready.rotate(self._turns)  # So that lone queries go to each in turn.
         for key in [key for key in self._open if key not in self._owners]:
-            self._owners[key] = owner = min(self._ready, key=load.__getitem__, default=self._server)
+            self._owners[key] = owner = min(ready, key=load.__getitem__, default=self._server)
             new.setdefault(owner, {})[key] = self._open[key]
             load[owner] += 1
-        self._ready = self._ready[1:] + self._ready[:1]  # So that lone queries go to each in turn.
         calls = {
             owner: owner.submit(Server.advance if owner is self._server else ReplicaActor.advance, requests)
             for owner, requests in new.items()
@@ -122,9 +127,8 @@ class Replicas:
                 if owner is self._server:
                     raise
                 self._observer.warn("A replica died. The others answer while it is replaced.")
-                self._ready.remove(owner)
+                self._begin(self._ready.pop(owner))
                 self._owners = {key: other for key, other in self._owners.items() if other is not owner}
-                self._starting.append(self._threads.submit(self._start))
         return results
 
     def _switch(self, replicas: list[Handle[ReplicaActor]]) -> None:
@@ -134,18 +138,22 @@ class Replicas:
 
     def _take_in_started(self) -> None:
         for future in list(filter(Future.done, self._starting)):
-            self._starting.remove(future)
+            place = self._starting.pop(future)
             try:
-                self._ready.append(future.result())
+                replica = future.result()
             except (CapacityError, ProcessDiedError) as error:
                 self._observer.warn(f"A replica could not start, and is tried again: {error}")
-                self._starting.append(self._threads.submit(self._start))
+                self._begin(place)
             else:
-                self._switch(self._ready[-1:])
+                self._ready[replica] = place
+                self._switch([replica])
                 self._observer.note("A new replica answers.")
 
-    def _start(self) -> Handle[ReplicaActor]:
-        replica, spec = self._actors.start_replica(), self._spec
+    def _begin(self, place: int) -> None:
+        self._starting[self._threads.submit(self._start, place)] = place
+
+    def _start(self, place: int) -> Handle[ReplicaActor]:
+        replica, spec = self._actors.start_replica(place), self._spec
         assert spec.cluster.matmul != "auto", "the ranks have chosen"
         replica.call(
             ReplicaActor.start,

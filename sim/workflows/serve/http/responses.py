@@ -44,7 +44,7 @@ class Responding(Asking):
             "shortened": completion.shortened,
             "usage": {
                 "input_tokens": completion.prompt_tokens,
-                "input_tokens_details": {"cached_tokens": 0},
+                "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
                 "output_tokens": completion.completion_tokens,
                 "output_tokens_details": {"reasoning_tokens": 0},
                 "total_tokens": completion.prompt_tokens + completion.completion_tokens,
