@@ -24,6 +24,7 @@ import sim
 from cluster.training.snapshot import Snapshot
 from sim.data.logs.events import events_in, segments_of
 from sim.workflows.serve.state import ServerState
+from strategies import Query
 from strategies.matching.names import ENCODER
 from tests.support.server import API, KEYS, RunningServer
 
@@ -68,6 +69,16 @@ class Soak:
         driver = psutil.Process(self.server.process.pid)
         return [driver, *driver.children(recursive=True)]
 
+    def memory(self):
+        """Return the bytes of all of its processes, with shared pages counted once."""
+        own = set(self.processes())
+        found = [
+            process.info["memory_full_info"]
+            for process in psutil.process_iter(["memory_full_info"])
+            if process in own
+        ]
+        return sum(one.pss for one in found if one)
+
     def kill(self, kind):
         if kind == "everything":
             for process in self.processes():
@@ -80,7 +91,8 @@ class Soak:
             for process in self.processes():
                 with suppress(psutil.NoSuchProcess):
                     if re.fullmatch(rf"ray::(Ray)?{kind}", "".join(process.cmdline())):
-                        return process.kill()
+                        process.kill()
+                        return
 
     async def post(self, session, route, body):
         """Send a request until it succeeds, as a client would."""
@@ -118,7 +130,7 @@ class Soak:
 def accuracy(folder, number, test):
     from sim.workflows.serve.stored import ServerVersions
 
-    answers = ServerVersions(folder).load(number).version.answer([sim.Query(text) for text in test["text"]])
+    answers = ServerVersions(folder).load(number).version.answer([Query(text) for text in test["text"]])
     return 100 * (test["category"] == [answer.text for answer, _ in answers])
 
 
@@ -151,7 +163,7 @@ def main(data, out, requests):
         for number in range(1, STRETCHES + 1):
             asyncio.run(soak.stretch(requests // STRETCHES, KILLS.get(number)))
             memory, live = (
-                sum(one.memory_full_info().pss for one in soak.processes()),
+                soak.memory(),
                 soak.server.versions()["live"],
             )
             row = {"requests": number * requests // STRETCHES, "killed": KILLS.get(number), "version": live}

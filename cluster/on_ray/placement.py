@@ -145,9 +145,9 @@ class Placement:
         nodes = sorted(
             node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
         )
-        # Ray's own SPREAD goes by the resources in use, and so puts actors without any on one node.
         there = NodeAffinitySchedulingStrategy(nodes[place % len(nodes)], soft=True)
-        options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": there}
+        # Ray puts an actor that asks for no resource at all on a random node.
+        options: dict[str, Any] = {"num_cpus": 0, "memory": 1, "scheduling_strategy": there}
         if self.request.on_gpu:
             options |= {"num_gpus": 1, "scheduling_strategy": "SPREAD"}
         actor = self._actor(kind, arguments, f"replica-{uuid.uuid4().hex[:6]}", options)

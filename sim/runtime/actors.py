@@ -53,7 +53,7 @@ class ActorGroup(ABC):
         return
 
     def start_replica(self, place: int) -> Handle[ReplicaActor]:
-        """Start a process that answers, on the node whose turn its `place` is. It ends with the other actors."""
+        """Start a process that answers, on the node of this `place`. It ends with the other actors."""
         raise NotImplementedError("a replica needs Ray")
 
     def renew_ranks(self) -> None:

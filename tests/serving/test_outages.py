@@ -120,7 +120,7 @@ def test_replicas_on_two_nodes_take_up_a_release_and_die_without_a_failed_reques
         ThreadPoolExecutor(4) as threads,
     ):
         actors = [actor for actor in cluster.listed("actors") if actor["class_name"] == "ReplicaActor"]
-        assert len({actor["node_id"] for actor in actors}) == 2
+        assert len({actor["node_id"] for actor in actors}) == 2, actors
         clients = [threads.submit(client, server) for _ in range(4)]
         try:
             assert server.feedback(server.ask(TEXT), answer="Urgent")["counted"]

@@ -1,5 +1,7 @@
 """The updates that the gate refused."""
 
+from typing import Any
+
 from sim.core.wording import figure
 from sim.report.drawing import Canvas
 from sim.report.section import Content, Section
@@ -7,7 +9,7 @@ from sim.report.subject import Subject
 
 TEMPLATE = """
 <h2>What the gate refused</h2>
-<p class="quiet">Each of these updates did too badly on the calibration questions, and was rolled back.</p>
+<p class="quiet">Each of these did too badly at the gate or in its trial, and was rolled back.</p>
 <div class="scroll long"><table id="refusals">
   <thead><tr><th>Strategy</th>
     {% for name in header %}<th class="number">{{ name }}</th>{% endfor %}</tr></thead>
@@ -29,24 +31,24 @@ HEADER = (
 
 def content(subject: Subject, canvas: Canvas) -> Content:
     lines = [
-        (
-            label,
-            [
-                run.facts.seed,
-                update["episode"],
-                update["errors"],
-                figure(update["gate_accuracy"], "diverged"),
-                figure(update["gate_floor"] if update["gate_floor"] > 0 else None),
-                update["gate_kind"],
-                figure(update.get("gate_nfr")),
-            ],
-        )
+        (label, [run.facts.seed, update["episode"], update["errors"], *_cause(update)])
         for label, runs in subject.rows.items()
         for run in runs
         for update in run.updates.to_dict("records")
         if update["refused"]
     ]
     return {"header": HEADER, "lines": lines} if lines else None
+
+
+def _cause(update: dict[Any, Any]) -> list[str]:
+    if update.get("trial") == "rejected":
+        return [figure(None), figure(None), "live traffic", figure(None)]
+    return [
+        figure(update.get("gate_accuracy"), "diverged"),
+        figure(update["gate_floor"] if update.get("gate_floor", 0) > 0 else None),
+        update.get("gate_kind", figure(None)),
+        figure(update.get("gate_nfr")),
+    ]
 
 
 SECTION = Section(order=50, template=TEMPLATE, content=content)

@@ -196,7 +196,8 @@ def _cost(decision: Decision[Measured]) -> Iterator[str]:
 
     updates, latency = facts.updates, facts.latency_ms
     seed = f"With seed {facts.seed}, " if row.runs[1:] else ""
-    refused = f", and the gate refused {updates.refused}" if GateConfig(**run.config["gate"]).limits else ""
+    gate = GateConfig(**run.config["gate"])
+    refused = f", and the gate refused {updates.refused}" if gate.limits or gate.trial else ""
     training = f" Training took {counted(updates.steps, 'step')} and {counted(updates.tokens, 'token')}."
     released = f"{seed}{counted(updates.released, 'new version')} went live{refused}."
     yield released + training if updates.steps else released

@@ -56,6 +56,7 @@ class Release:
             "set_aside": self.set_aside,
             "seconds": self.update.seconds,
             **({} if self.kl is None else {"kl": self.kl}),
+            **({"trial": "rejected" if self.refusal else "promoted"} if self.trial else {}),
             **{f"gate_{name}": value for name, value in gate.items()},
             **self.update.diagnostics,
         }
