@@ -162,6 +162,7 @@ def main(data, out, requests):
     try:
         for number in range(1, STRETCHES + 1):
             asyncio.run(soak.stretch(requests // STRETCHES, KILLS.get(number)))
+            soak.server.wait_for(lambda: soak.server.admin.get("/v1/versions").is_success)
             memory, live = (
                 soak.memory(),
                 soak.server.versions()["live"],

@@ -36,8 +36,8 @@ def _in_server(folder: Path, arguments: Namespace, terminal: Terminal) -> None:
         f"had learned from that. The server goes on from version {undone.version}, and learns "
         f"{counted(undone.relearning, 'other piece')} of feedback again."
     )
-    if undone.remains:
-        terminal.warn(f"A question is not wholly gone: {undone.remains}.")
+    for caution in undone.cautions:
+        terminal.warn(caution)
 
 
 def _in_run(arguments: Namespace, terminal: Terminal) -> None:

@@ -71,7 +71,7 @@ def console_page(
     )
 
 
-def error_page(title: str, message: str) -> str:
+def notice_page(title: str, message: str) -> str:
     """Return a page that stands in for the console, with one message."""
     return TEMPLATES.get_template("notice.html").render(title=title, message=message)
 

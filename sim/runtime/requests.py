@@ -115,8 +115,8 @@ class Undone:
     """How many other pieces of feedback that version lacks, and the next update learns again."""
     queries: int = 0
     """How many queries were erased."""
-    remains: str | None = None
-    """Where a forgotten question still is, if it is older than the server."""
+    cautions: list[str] = field(default_factory=list)
+    """What it could not reach, or could not keep, in sentences."""
 
 
 @dataclass(frozen=True)

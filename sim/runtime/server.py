@@ -17,7 +17,7 @@ from cluster.process.importing import import_at_once
 from cluster.process.memory import noticing_full_memory
 from cluster.rank import Rank, threads_of
 from cluster.ranks import trained_weights
-from sim.core.samples import Reply, Sample
+from sim.core.samples import Reply, Sample, query_key
 from sim.data.logs.events import Event, feedback_of, reply_of
 from sim.resolve.resolved import ResolvedConfig
 from sim.results.storage.activity import MOST_SET_ASIDE
@@ -326,6 +326,16 @@ class Server:
         """Forget old replies, as `Inbox.expire` does, and the cached answers."""
         self._deployment.inbox.expire(first_recent, first_logged, unlearned)
         self._router.live.cache = {}
+
+    def withdraw(self, ids: Sequence[int]) -> list[Event]:
+        """Do as `Deployment.withdraw`, and return the new events."""
+        self._deployment.withdraw(ids)
+        return self._deployment.take_events()
+
+    def query_keys(self, ids: Sequence[int]) -> dict[int, str]:
+        """Return a hash of the query of each of these replies that can still get feedback."""
+        replies = self._deployment.inbox.replies
+        return {id: query_key(replies[id].query) for id in ids if id in replies}
 
     def erase(self, ids: Collection[int], queries: Sequence[Query]) -> bool:
         """Forget these replies, and tell whether the live version still has an entry for a query."""

@@ -38,7 +38,7 @@ def test_learned_waiting_and_refused_mistakes_are_set_aside(run, tmp_path):
         assert (status.activity.updates[-1].errors, status.parent(2)) == (2, 0)
         assert caller.ask("invoice ba").text == waiting.text and caller.ask(TEXT).text != "007"
         caller.restore(1)
-        assert learned.id not in listed(caller) and right.id in listed(caller)
+        assert not {learned.id, right.id} & listed(caller).keys()  # Version 1 has learned both.
     assert_replays(folder, tmp_path / "replay")
 
 

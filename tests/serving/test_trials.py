@@ -68,7 +68,7 @@ def judge_traffic(caller, texts, right):
 @pytest.mark.parametrize(("right", "outcome"), [("Urgent", "promoted"), ("NA", "rejected")])
 def test_feedback_decides_a_trial_across_a_restart_and_in_a_replay(mode, right, outcome, run, tmp_path):
     folder = tmp_path / "server"
-    with service(folder, run.path, ON_TRIAL | {"gate.trial": mode}) as caller:
+    with service(folder, run.path, ON_TRIAL | {"gate.trial": mode, "gate.trial_queries": 130}) as caller:
         begin_trial(caller)
         versions = judge_traffic(caller, PARCELS[4:7], right)
         evidence = caller.status().evidence
@@ -80,6 +80,9 @@ def test_feedback_decides_a_trial_across_a_restart_and_in_a_replay(mode, right, 
         assert versions == ({0, 1} if mode == "canary" else {0})
         assert (status.live, status.on_trial) == (int(outcome == "promoted"), None), status.evidence
         assert status.activity.versions[1].trial.startswith(outcome)
+        assert ("showed it to be" in status.activity.versions[1].trial) == (
+            mode == "canary" or not status.live
+        )
         assert [state for *_, state, _ in caller.states()[:4]] == [
             "learned" if status.live else "set_aside"
         ] * 4

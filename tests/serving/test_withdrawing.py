@@ -191,7 +191,7 @@ def test_the_commands_ask_and_forget_work_on_a_stopped_servers_memory(models, tm
     assert "no query of that user" in output("forget", "--user", "nobody", status=2)
     with service(folder) as caller:
         caller.ask(old := run.queries["question"][0])
-    assert "not wholly gone" in output("forget", "--question", old)
+    assert "so does version 0" in output("forget", "--question", old)
 
 
 def test_a_named_users_text_waits_for_the_admin_with_its_comment(models, tmp_path):
@@ -233,6 +233,8 @@ def test_learning_settings_change_on_resuming_and_stay_changed(run, tmp_path):
     with service(folder) as caller:
         assert caller.service._config.update.epochs == 14
     (event,) = [one for file in segments_of(folder) for one in events_in(file) if one["event"] == "settings"]
+    with pytest.warns(UserWarning, match="settings changed"):
+        sim.simulate(None, {"eval.size": 4}, log=folder, out=tmp_path / "replay")
     assert "update.epochs was 12, and is now 14" in event["changes"]
 
 
@@ -266,3 +268,60 @@ def test_whatever_the_admin_does_the_ledger_outlives_restarts_and_the_log_replay
         caller.settle()
         assert "waiting" not in {state for *_, state, _ in caller.states()}
     assert_same_weights(folder, assert_replays(folder, tmp_path / "replay"))
+
+
+def test_a_comment_revives_no_withdrawn_correction_and_joins_a_held_one(run, tmp_path):
+    folder = tmp_path / "server"
+    with service(folder, run.path, {"update.epochs": 12}) as caller:
+        (wrong,) = teach(caller, MISTAKE)
+        caller.send(WithdrawRequest(wrong.id))
+        held = caller.ask(BEFORE[0])
+        assert caller.feedback(held, answer=BEFORE[1]).held
+    with service(folder) as caller:
+        caller.send(*(FeedbackRequest(Feedback(reply.id, comment="thanks")) for reply in (wrong, held)))
+        assert caller.review(held, approves=True).counted and caller.settle() == 2
+        assert says(caller, MISTAKE, BEFORE) == [False, True]
+        assert caller.search(state="learned")[0].comment == "thanks"
+
+
+def test_a_piece_that_two_versions_learned_can_be_withdrawn_from_either(run, tmp_path):
+    with service(tmp_path / "server", run.path, LEARNS) as caller:
+        wrong, other = teach(caller, MISTAKE, AFTER)
+        caller.send(WithdrawRequest(wrong.id))
+        assert caller.settle() == 3 and caller.restore(2).activity.unlearned == {}
+        assert caller.states() == [(wrong.id, "007", "learned", 1), (other.id, "Urgent", "learned", 2)]
+        assert caller.send(WithdrawRequest(other.id)) == [Undone(1, 0)]
+
+
+def test_withdrawing_relearns_the_newest_answers_and_no_echo_whatever_the_trigger(run, tmp_path):
+    settings = LEARNS | {"trigger": "errors", "params.errors.count": 3}
+    with service(tmp_path / "server", run.path, settings) as caller:
+        older, newer = caller.ask(AFTER[0]), caller.ask(AFTER[0])
+        wrong, *_ = teach(caller, MISTAKE, ("invoice fu", "Billing"))
+        caller.feedback(newer, answer="0")
+        caller.feedback(caller.ask(BEFORE[0]), correct=False)
+        assert caller.settle() == 1
+        caller.feedback(older, answer=AFTER[1])
+        caller.feedback(echo := caller.ask(MISTAKE[0]), correct=True)
+        assert echo.text == MISTAKE[1] and caller.send(WithdrawRequest(wrong.id)) == [Undone(0, 3)]
+        assert caller.settle() == 2 and says(caller, AFTER, MISTAKE) == [True, False]
+        assert [piece.id for piece in caller.search(state="set_aside")] == [echo.id, newer.id]
+
+
+def test_forgetting_says_what_it_cannot_reach_or_keep(run, tmp_path):
+    settings = LEARNS | {"serve.log_megabytes": 0.01, "serve.keep_versions": 2}
+    with service(tmp_path / "server", run.path, settings) as caller:
+        teach(caller, BEFORE, user="ada")
+        for number in range(120):
+            caller.ask(f"login {number}")
+            caller.settle()
+        assert "dropped its oldest" in caller.send(ForgetRequest(user="ada"))[0].message
+        teach(caller, ("broken ca", "Secret"), user="bob")
+        teach(caller, ("login ba", "007"))
+        assert caller.ask("broken ca").text == "Secret"
+        (undone,) = caller.send(ForgetRequest(user="bob"))
+    assert [caution[:17] for caution in undone.cautions] == [
+        "The log begins af",
+        "The log has dropp",
+        "A forgotten answe",
+    ]

@@ -32,6 +32,8 @@ class ServedLog:
     """For each episode that ended with a restore, the one after which that version had gone live."""
     is_whole: bool
     """Whether it still has the server's first episode."""
+    has_other_settings: bool = False
+    """Whether the server's learning settings changed during it."""
     pauses: Mapping[int, bool] = field(default_factory=dict)
     """For each episode in which learning was paused or went on, whether it was paused at its end."""
 
@@ -95,12 +97,12 @@ def reply_of(event: Event) -> Reply:
 
 
 def feedback_of(event: Event) -> Feedback:
-    """Return the feedback that a `feedback` event records."""
+    """Return the feedback that a `feedback` or a `held` event records."""
     answers = event["answers"]
     return Feedback(
         event["id"],
         answers=None if answers is None else tuple(answers),
-        correct=event["correct"] if answers is None else None,
+        correct=event.get("correct", True) if answers is None else None,
         time=event.get("time"),
         rejected=event.get("rejected"),
         score=event.get("score"),
@@ -142,6 +144,7 @@ def read_served(server: Path, count: int) -> ServedLog:
     skipped = int(files[0].stem) - 1
     places: dict[int, tuple[int, int, str]] = {}
     samples: list[Sample] = []
+    has_other_settings = False
     feedback, restores, pauses = defaultdict(list), {}, {}
     for event in (event for file in files for event in events_in(file)):
         if (episode := event["episode"] - skipped) > count:
@@ -168,7 +171,9 @@ def read_served(server: Path, count: int) -> ServedLog:
             restores[episode] = max(event["released_in"] - skipped, 0)
         elif event["event"] == "pause":
             pauses[episode] = event["paused"]
+        elif event["event"] == "settings":
+            has_other_settings = True
     episodes: list[list[Sample]] = [[] for _ in range(count)]
     for place, episode, _ in places.values():
         episodes[episode - 1].append(samples[place])
-    return ServedLog(episodes, dict(feedback), restores, not skipped, pauses)
+    return ServedLog(episodes, dict(feedback), restores, not skipped, has_other_settings, pauses)

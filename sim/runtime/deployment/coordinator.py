@@ -118,6 +118,12 @@ class Deployment:
             self._unserved.append(self._pending(feedback))
         self.log("examples", count=len(samples))
 
+    def withdraw(self, ids: Sequence[int]) -> None:
+        """Note that the feedback on these replies, which no update is to get, has been withdrawn."""
+        self.inbox.note_set_aside(ids)
+        for id in ids:
+            self.log("withdrawal", id=id)
+
     def pause(self, is_paused: bool) -> None:
         """Decide on no more updates, or go on. Feedback waits meanwhile."""
         self.is_paused = is_paused
@@ -193,8 +199,10 @@ class Deployment:
 
     def learned_only_by(self, version: int, other: int) -> list[int]:
         """Return the ids of the replies whose feedback one version has learned, and another has not."""
-        line = set(ancestors(version, self._branches))
-        return self.inbox.learned_by(line.difference(ancestors(other, self._branches)))
+        known = set(self.inbox.learned_by(set(ancestors(other, self._branches))))
+        return [
+            id for id in self.inbox.learned_by(set(ancestors(version, self._branches))) if id not in known
+        ]
 
     def log(self, event: str, **fields: Any) -> None:
         """Add an event to the log."""
@@ -267,6 +275,10 @@ class Deployment:
                 self.feedback(feedback_of(event))
             case "feedback":
                 self.inbox.remember(feedback_of(event))
+            case "held":
+                self.inbox.held[event["id"]] = feedback_of(event)
+            case "withdrawal":
+                self.inbox.note_set_aside([event["id"]])
             case "release":
                 self.inbox.note_learned(event.get("learned", ()), event["version"])
             case "set_aside":

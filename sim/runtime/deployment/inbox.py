@@ -27,10 +27,13 @@ class Inbox:
         self.arrived: dict[int, Pending] = {}
         self.heard: dict[int, Feedback] = {}
         """The newest feedback on each reply, as it was sent."""
+        self.held: dict[int, Feedback] = {}
+        """The last feedback on each reply that had to wait for the admin, whether or not it still does."""
         self.surplus = 0
         """How many more entries `take` has returned than there have been replies."""
         self._new: list[int] = []
-        self._learned_in: dict[int, int] = {}
+        self._learned_in: dict[int, tuple[int, ...]] = {}
+        """The versions that learned each reply's feedback. After a restore, there can be several."""
         self._set_aside: set[int] = set()
 
     def add(self, reply: Reply) -> None:
@@ -77,10 +80,13 @@ class Inbox:
             interpret(replace(feedback, reply=text, is_cut=isinstance(text, Unfinished))).answers is not None
         )
 
-    def with_earlier(self, feedback: Feedback) -> Feedback:
-        """Return feedback joined to the last on its reply, since forms send a comment apart."""
-        earlier = self.heard.get(feedback.id)
-        if earlier is None:
+    def with_earlier(self, feedback: Feedback, is_held: bool) -> Feedback:
+        """Return feedback joined to the last on its reply, since forms send a comment apart.
+
+        That is the one which `is_held`, or else the one that was taken, unless it has been set aside since.
+        """
+        earlier = (self.held if is_held else self.heard).get(feedback.id)
+        if earlier is None or (feedback.id in self._set_aside and not is_held):
             return feedback
         is_corrected = earlier.answers is not None and feedback.answers is None and not feedback.correct
         if feedback.comment and (feedback.is_only_a_comment or is_corrected):
@@ -102,13 +108,14 @@ class Inbox:
 
     def remember(self, feedback: Feedback) -> None:
         """Note that this feedback has been taken."""
-        self.heard[feedback.id] = feedback
-        self._learned_in.pop(feedback.id, None)
+        earlier, self.heard[feedback.id] = self.heard.get(feedback.id), feedback
+        if earlier is None or _meaning(earlier) != _meaning(feedback):
+            self._learned_in.pop(feedback.id, None)
         self._set_aside.discard(feedback.id)
 
     def note_learned(self, ids: Iterable[int], version: int) -> None:
-        """Note that this version was the first to learn the feedback on these replies."""
-        self._learned_in |= dict.fromkeys(ids, version)
+        """Note that this version has learned the feedback on these replies, which its parent had not."""
+        self._learned_in |= {id: (*self._learned_in.get(id, ()), version) for id in ids}
 
     def note_set_aside(self, ids: Iterable[int]) -> None:
         """Note that no update gets the feedback on these replies."""
@@ -117,7 +124,7 @@ class Inbox:
     def learned_by(self, versions: Container[int]) -> list[int]:
         """Return the ids of the replies whose newest feedback went into one of these versions."""
         learned = self._learned_in.copy()  # A local server asks from its training thread.
-        return sorted(id for id, version in learned.items() if version in versions)
+        return sorted(id for id, numbers in learned.items() if any(number in versions for number in numbers))
 
     def quote(self, id: int) -> dict[str, str]:
         """Return the beginnings of a reply and its question, and any names that go with it."""
@@ -141,6 +148,7 @@ class Inbox:
         self.replies = {id: reply for id, reply in self.replies.items() if id not in ids}
         self.aliases = {alias: id for alias, id in self.aliases.items() if id in self.replies}
         self.heard = {id: feedback for id, feedback in self.heard.items() if id in self.replies}
+        self.held = {id: feedback for id, feedback in self.held.items() if id in self.replies}
 
     def expire(self, first_recent: int, first_logged: int, unlearned: Container[int]) -> None:
         """Forget old replies, but not which version learned their feedback, since a restore may undo it.
@@ -153,5 +161,9 @@ class Inbox:
         self.drop(
             {id for id in self.replies if id < first_recent and (id < first_logged or id not in unlearned)}
         )
-        self._learned_in = {id: version for id, version in self._learned_in.items() if id >= first_logged}
+        self._learned_in = {id: numbers for id, numbers in self._learned_in.items() if id >= first_logged}
         self._set_aside = {id for id in self._set_aside if id >= first_logged}
+
+
+def _meaning(feedback: Feedback) -> object:
+    return feedback.correct if feedback.answers is None else feedback.answers

@@ -64,6 +64,8 @@ class Backlog:
     """The episode after which an update was decided on, until that update begins."""
     journal: list[tuple[str, bool]] = field(default_factory=list)
     """For each episode, what the triggers saw, as 0s and 1s, and whether they were then reset."""
+    is_urgent: bool = False
+    """Whether the next update is due whatever the triggers say, so that a restore's losses are made good."""
 
     @property
     def entries(self) -> list[Pending]:
@@ -113,7 +115,7 @@ class Schedule:
         is_due = ranks_are_free and self._is_due(episode)
         if is_due:
             backlog.training, backlog.waiting = backlog.waiting, []
-            backlog.decided = episode
+            backlog.decided, backlog.is_urgent = episode, False
             self._reset()
         backlog.journal.append((seen, is_due))
         del backlog.journal[:-MOST_EPISODES]  # Only a server gets that far.
@@ -132,7 +134,7 @@ class Schedule:
         """Give up any update, reset the triggers, and return all feedback, which then no longer waits."""
         cleared = self.backlog.entries
         *earlier, (seen, _) = self.backlog.journal
-        self.backlog = Backlog(journal=[*earlier, (seen, True)])
+        self.backlog = Backlog(journal=[*earlier, (seen, True)], is_urgent=True)
         self._index()
         self._reset()
         return cleared
@@ -183,7 +185,7 @@ class Schedule:
         if episode + self.lag == last_episode and self._resolved.starts_over and not self._resolved.is_live:
             return True
         is_piling_up = self._most_waiting is not None and len(waiting) >= self._most_waiting
-        return is_piling_up or any(trigger.is_due() for trigger in self._triggers)
+        return is_piling_up or self.backlog.is_urgent or any(trigger.is_due() for trigger in self._triggers)
 
     def _observe(self, seen: str) -> None:
         self._saw_error |= "1" in seen

@@ -114,7 +114,9 @@ class Screen:
             return Rejection("expired", "That reply is too old to get feedback.", "id")
         if reply is None:
             return Rejection("not_found", "No reply of this server has that id.", "id")
-        request = replace(request, feedback=inbox.with_earlier(request.feedback))
+        request = replace(
+            request, feedback=inbox.with_earlier(request.feedback, reply.id in held and not request.by_admin)
+        )
         screened = self._screened(request, reply, deployment)
         if isinstance(screened, Rejection):
             return screened
@@ -130,6 +132,7 @@ class Screen:
             if reply.id not in held and (rejection := _no_room(reply, held, inbox.replies)):
                 return rejection
             held.add(reply.id)
+            inbox.held[reply.id] = feedback
             said = {"correct": feedback.correct, "answers": feedback.answers, **further_feedback(feedback)}
             deployment.log("held", id=reply.id, **said, reason=reason, **notes)
             return Receipt(None, held=reason, counted=False)

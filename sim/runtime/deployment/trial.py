@@ -82,7 +82,8 @@ class Trial:
         chance, enough = self.share or 0.5, -log(FALSE_ALARMS)
         if log_evidence(self.against, self.in_favour, chance) >= enough:
             return Verdict(False, f"its trial showed it to be worse: {self}")
-        if log_evidence(self.in_favour, self.against, 1 - chance) >= enough:
+        # The shadow cannot show that: if only errors are reported, it sees no answer that a version breaks.
+        if self.share and log_evidence(self.in_favour, self.against, 1 - chance) >= enough:
             return Verdict(True, f"its trial showed it to be better: {self}")
         queries = served - self.first_reply
         if is_last_episode or queries >= rules.trial_queries:

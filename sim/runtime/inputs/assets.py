@@ -51,6 +51,10 @@ PARTLY_DELETED = (
     "The oldest part of the server's log has been deleted. The rest is replayed from the first version, "
     "so the versions will differ from the server's."
 )
+OTHER_SETTINGS = (
+    "The server's learning settings changed during its log. The replay has the latest throughout, "
+    "so its versions will differ from the server's."
+)
 _GETTING_READY = threading.Lock()
 
 
@@ -88,6 +92,7 @@ class RunAssets:
             if served:
                 pools = with_served(task, pools, served)
                 shortcomings += [] if served.is_whole else [PARTLY_DELETED]
+                shortcomings += [OTHER_SETTINGS] if served.has_other_settings else []
             self._use(pools)
             self.start = start = Run(config.start_from) if config.start_from else None
             self.first = None

@@ -10,8 +10,8 @@ from cluster.handles import Handle
 from sim.core.errors import InputError
 from sim.core.wording import counted
 from sim.data.logs.events import Event, reply_of
-from sim.data.pools import Pools
-from sim.results.storage.activity import Piece, Status
+from sim.results.storage.activity import QUOTED_CHARACTERS, Piece, Status
+from sim.runtime.inputs.server_inputs import ServerInputs
 from sim.runtime.observer import Observer
 from sim.runtime.requests import (
     AdminRequest,
@@ -40,7 +40,10 @@ GOING_BACK = (RestoreRequest, WithdrawRequest, ForgetRequest)
 """The requests that may change the live version."""
 UNUSED = ("set_aside", "withdrawn")
 SEE_LIST = "The console and GET /v1/feedback list what is set aside."
-OLDER_THAN_THE_SERVER = "the run or the data that the server started from has it too, and so does version 0"
+OLDER_THAN_THE_SERVER = (
+    "The run or the data that the server started from has that too, and so does version 0."
+)
+LOG_IS_CUT = "The log has dropped its oldest queries. What the server learned from any of those stays."
 
 
 class Served(Protocol):
@@ -79,12 +82,14 @@ class Admin:
     Args:
         service: The server.
         server: Its serving actor.
-        pools: The data that it started with.
+        inputs: The data that it started with.
         observer: Is told what was done.
     """
 
-    def __init__(self, service: Served, server: Handle[Server], pools: Pools, observer: Observer) -> None:
-        self._service, self._server, self._pools, self._observer = service, server, pools, observer
+    def __init__(
+        self, service: Served, server: Handle[Server], inputs: ServerInputs, observer: Observer
+    ) -> None:
+        self._service, self._server, self._inputs, self._observer = service, server, inputs, observer
 
     def handle(self, request: AdminRequest) -> Any:
         """Return a request's result, which may be a `Rejection` or come `Later`."""
@@ -150,7 +155,7 @@ class Admin:
         # An update may have got a piece before it was revised.
         is_in_use = any(piece.first_episode is not None and piece.state not in UNUSED for piece in pieces)
         if not is_in_use:
-            self._log("withdrawal", id=pieces[0].id)
+            service.append(self._server.call(Server.withdraw, [pieces[0].id]))
             return Undone(service.live, relearning=0)
         undone = self._go_back_before(pieces)
         service.save()
@@ -158,11 +163,12 @@ class Admin:
         return undone
 
     def _forget(self, request: ForgetRequest) -> Undone | Later | Rejection:
-        service = self._service
-        found = [event for event in service.records.log.queries() if _is_meant(event, request)]
+        service, log = self._service, self._service.records.log
+        found = [event for event in log.queries() if _is_meant(event, request)]
+        cautions = [LOG_IS_CUT] if log.first_episode > 1 else []
         if not found:
             wanted = "of that user" if request.question is None else "with that question"
-            return Rejection("not_found", f"The server's log has no query {wanted}.")
+            return Rejection("not_found", " ".join([f"The server's log has no query {wanted}.", *cautions]))
         ids, job = {event["id"] for event in found}, None
         undone = Undone(service.live, relearning=0)
         if pieces := service.records.ledger.on(ids):
@@ -171,33 +177,61 @@ class Admin:
             service.catalogue.discard_after(taught_since)
             job = service.save()
         queries = list({reply_of(event).query for event in found})
-        questions = {folded(query.question) for query in queries}
-        is_in_memory = self._server.call(Server.erase, ids, queries)
+        if self._server.call(Server.erase, ids, queries) or self._is_in_pools(queries):
+            cautions.append(OLDER_THAN_THE_SERVER)
         service.records.erase(ids)  # Last, so that after a kill the same request finds what is left.
-        in_pools = any(
-            folded(sample.question) in questions for sample in chain(self._pools.labelled, self._pools.spare)
-        )
-        undone = replace(
-            undone, queries=len(ids), remains=OLDER_THAN_THE_SERVER if in_pools or is_in_memory else None
-        )
+        answers = {answer for piece in pieces for answer in piece.answers or ()} - {
+            *self._inputs.labels.values()
+        }
+        if answers and (echoes := sum(event["reply"] in answers for event in log.queries())):
+            others = counted(echoes, "other query", "other queries")
+            cautions.append(f"A forgotten answer stays in the log as the reply to {others}.")
+        undone = replace(undone, queries=len(ids), cautions=[*undone.cautions, *cautions])
         self._observer.note(f"Erased {counted(len(ids), 'query', 'queries')}. {_relearning(undone)}")
         return Later(job, undone) if job else undone
+
+    def _is_in_pools(self, queries: Sequence[Query]) -> bool:
+        pools, questions = self._inputs.pools, {folded(query.question) for query in queries}
+        return any(folded(sample.question) in questions for sample in chain(pools.labelled, pools.spare))
 
     def _go_back_before(self, pieces: Collection[Piece]) -> Undone:
         """Restore the last version that these pieces have not touched, and resend all others that it lacks.
 
-        To a replay, that is a restore and new feedback.
+        To a replay, that is a restore and new feedback. What is not resent stays set aside.
         """
-        service, ids = self._service, {piece.id for piece in pieces}
+        service, ids, live = self._service, {piece.id for piece in pieces}, self._service.live
         clean = service.catalogue.last_without(_first_episode(pieces, default=service.episode))
-        lacking = service.records.ledger.since(service.catalogue.stored[clean].episode)
-        others = [piece for piece in lacking if piece.id not in ids]
+        episode = service.catalogue.stored[clean].episode
+        # A thumbs-up on a reply that repeats one of their answers would teach it again.
+        echoes = {answer[:QUOTED_CHARACTERS] for piece in pieces for answer in piece.answers or ()}
+        others = [
+            piece
+            for piece in service.records.ledger.since(episode)
+            if piece.id not in ids and not (piece.answers is None and piece.correct and piece.reply in echoes)
+        ]
         service.go_back(clean, resent=[piece.id for piece in others])
-        for id in sorted(ids):
-            self._log("withdrawal", id=id)
-        receipts = service.receive([resent(piece, by_admin=True) for piece in others])
+        service.append(self._server.call(Server.withdraw, sorted(ids)))
+        receipts = service.receive([resent(piece, by_admin=True) for piece in self._uncontradicted(others)])
         service.hurry()
-        return Undone(clean, relearning=sum(isinstance(receipt, Receipt) for receipt in receipts))
+        is_lossy = clean != live and episode < service.records.log.first_episode - 1
+        lost = f"The log begins after version {clean} was made, so feedback from in between is lost."
+        relearning = sum(isinstance(receipt, Receipt) for receipt in receipts)
+        return Undone(clean, relearning, cautions=[lost] if is_lossy else [])
+
+    def _uncontradicted(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """Leave out each piece whose query a later one gives another answer. An episode has no such order."""
+        keys = self._server.call(Server.query_keys, [piece.id for piece in pieces])
+        taught = {
+            piece.id: [piece.reply] if piece.answers is None else piece.answers
+            for piece in pieces
+            if piece.state != "noted"
+        }
+        newest = {keys.get(id): answers for id, answers in taught.items()}
+        return [
+            piece
+            for piece in pieces
+            if piece.id not in taught or taught[piece.id] == newest[keys.get(piece.id)]
+        ]
 
     def _log(self, event: str, **fields: Any) -> None:
         self._service.append([{"event": event, "episode": self._service.episode, **fields}])
@@ -214,7 +248,8 @@ def _is_meant(event: Event, request: ForgetRequest) -> bool:
         return event.get("user") == request.user
     query = Query(event["question"], chat=event.get("chat", ""))
     asked = [query.question, *(turn["content"] for turn in query.messages if turn["role"] == "user")]
-    return folded(request.question) in map(folded, asked)
+    is_its_beginning = event.get("uncut") and folded(request.question).startswith(folded(query.question))
+    return bool(is_its_beginning) or folded(request.question) in map(folded, asked)
 
 
 def _relearning(undone: Undone) -> str:
@@ -223,4 +258,4 @@ def _relearning(undone: Undone) -> str:
         if undone.relearning
         else ""
     )
-    return f"Version {undone.version} is live{again}."
+    return " ".join([f"Version {undone.version} is live{again}.", *undone.cautions])

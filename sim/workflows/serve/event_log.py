@@ -69,6 +69,11 @@ class EventLog:
                 write_whole(file, after, lasting=True)
         self._size = self._file.stat().st_size
 
+    @property
+    def first_episode(self) -> int:
+        """The first episode that it still has. That is 1, unless its oldest part has been deleted."""
+        return int(segments_of(self._directory)[0].stem)
+
     def oldest_query(self) -> int | None:
         """Return the id of the first query that the log still has, if any."""
         events = (event for file in segments_of(self._directory) for event in events_in(file))

@@ -1,5 +1,6 @@
 """Every piece of feedback in a server's log, with what has become of it, in a table that can be searched."""
 
+import errno
 import json
 import sqlite3
 from collections.abc import Iterable, Mapping
@@ -7,17 +8,22 @@ from typing import Any
 
 from sim.data.logs.events import Event
 from sim.results.storage.activity import Piece, teaches
+from sim.runtime.deployment.state import ancestors
 from sim.runtime.requests import ReplyName, SearchRequest
 from strategies.texts import folded
 
 SCHEMA = """
 CREATE TABLE pieces (
-    number INTEGER PRIMARY KEY, id INTEGER, alias TEXT, user TEXT, time REAL, question TEXT, reply TEXT,
-    said TEXT, searched TEXT, state TEXT, reason TEXT, version INTEGER,
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    id INTEGER, alias TEXT, user TEXT, time REAL, question TEXT, reply TEXT,
+    has_answer INTEGER, said TEXT, searched TEXT, state TEXT, reason TEXT, version INTEGER,
     first_episode INTEGER,  -- When it was first passed on to the updates. Null if it has only been held.
     last_episode INTEGER,
     taken INTEGER  -- The episode with which the update that got it ended.
 );
+CREATE TABLE lessons (number INTEGER, version INTEGER, taken INTEGER);  -- Who learned which piece.
+CREATE INDEX by_piece ON lessons (number);
+CREATE INDEX by_taken ON pieces (taken);
 CREATE INDEX by_id ON pieces (id);
 CREATE INDEX by_alias ON pieces (alias);
 CREATE INDEX by_state ON pieces (state, taken);
@@ -37,6 +43,9 @@ class Ledger:
         self._database = sqlite3.connect("", isolation_level=None)
         self._database.row_factory = sqlite3.Row
         self._database.executescript(SCHEMA)
+        self._branches: dict[int, int] = {}
+        self._last_version = 0
+        """The last episode that ended with a release or a restore."""
 
     def close(self) -> None:
         self._database.close()
@@ -50,12 +59,7 @@ class Ledger:
             case "feedback":
                 self._add_feedback(event)
             case "release" | "no_change":
-                taken = {"version": event["version"], "taken": event["episode"]}
-                reason = "it changed no answer" if event["event"] == "no_change" else ""
-                self._set(
-                    f"{STANDING} AND {AMONG}", event["learned"], state="learned", reason=reason, **taken
-                )
-                self._set("state = 'noted' AND taken IS NULL AND last_episode < ?", event["episode"], **taken)
+                self._add_update(event)
             case "set_aside":
                 self._set(f"{IN_EFFECT} AND {AMONG}", event["ids"], state="set_aside", reason=event["reason"])
             case "rejection":
@@ -64,9 +68,7 @@ class Ledger:
                     "state = 'noted' AND version = ?", event["version"], state="set_aside", reason=reason
                 )
             case "restore":
-                undone, reason = "(taken IS NULL OR taken > ?)", f"version {event['version']} was restored"
-                self._set(f"{IN_EFFECT} AND {undone}", event["released_in"], state="set_aside", reason=reason)
-                self._set(f"{STANDING} AND {AMONG}", event.get("learned", []), state="learned", reason="")
+                self._restore(event)
             case "dismissal":
                 if piece := self.for_review(event["id"]):
                     self._set("number = ?", piece.number, state="withdrawn", reason="the admin dismissed it")
@@ -86,6 +88,7 @@ class Ledger:
     def drop_before(self, id: int) -> None:
         """Forget the feedback on the replies before this one."""
         self._execute("DELETE FROM pieces WHERE id < ?", id)
+        self._execute("DELETE FROM lessons WHERE number NOT IN (SELECT number FROM pieces)")
 
     def search(self, wanted: SearchRequest) -> list[Piece]:
         """Return the pieces that a request asks for, the newest first."""
@@ -119,13 +122,39 @@ class Ledger:
 
     def since(self, episode: int) -> list[Piece]:
         """Return the pieces that are learned or waiting, and that the version of this episode lacks."""
-        return self._select(f"{IN_EFFECT} AND (taken IS NULL OR taken > ?) ORDER BY number", episode)
+        return self._select(f"{IN_EFFECT} AND (taken IS NULL OR taken > ?) ORDER BY time, number", episode)
+
+    def _add_update(self, event: Event) -> None:
+        version, episode = event["version"], event["episode"]
+        taken = {"version": version, "taken": episode}
+        reason = "it changed no answer" if event["event"] == "no_change" else ""
+        self._set(f"{STANDING} AND {AMONG}", event["learned"], state="learned", reason=reason, **taken)
+        self._set("state = 'noted' AND taken IS NULL AND last_episode < ?", episode, **taken)
+        if event["event"] == "release":
+            lessons = f"INSERT INTO lessons SELECT number, ?, ? FROM pieces WHERE taken > ? AND {IN_EFFECT}"
+            self._execute(lessons, version, episode, self._last_version)
+            self._last_version = episode
+            if event.get("parent", version - 1) != version - 1:
+                self._branches[version] = event["parent"]
+
+    def _restore(self, event: Event) -> None:
+        """Set all aside but what the restored version or an ancestor has learned, which is in use again."""
+        reason = f"version {event['version']} was restored"
+        self._execute(f"UPDATE pieces SET state = 'set_aside', reason = ? WHERE {IN_EFFECT}", reason)
+        regained = f"""
+            UPDATE pieces SET version = lessons.version, taken = lessons.taken,
+                state = iif(has_answer, 'learned', 'noted'), reason = iif(has_answer, '', ?)
+            FROM lessons WHERE lessons.number = pieces.number AND {STANDING}
+                AND lessons.version IN (SELECT value FROM json_each(?))"""
+        self._execute(regained, NO_ANSWER, list(ancestors(event["version"], self._branches)))
+        self._last_version = event["episode"]
 
     def _add_feedback(self, event: Event) -> None:
         id, episode, has_answer = event["id"], event["episode"], teaches(event)
         passed_on = {
             "state": "waiting" if has_answer else "noted",
             "reason": "" if has_answer else NO_ANSWER,
+            "has_answer": has_answer,
             "version": None,
             "taken": None,
             "last_episode": episode,
@@ -165,7 +194,12 @@ class Ledger:
 
     def _execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
         bound = [json.dumps(value) if isinstance(value, list | tuple) else value for value in values]
-        return self._database.execute(statement, bound)
+        try:
+            return self._database.execute(statement, bound)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+                raise OSError(errno.ENOSPC, str(error)) from error
+            raise
 
 
 def _naming(reply: ReplyName | None) -> str:

@@ -86,7 +86,7 @@ class Service:
         make_private(directory, *directory.rglob("*"))
         self.records = Records(directory, config.serve.log_megabytes, self._state.activity)
         self.catalogue = Catalogue(self._state, store, config.serve.keep_versions, observer)
-        self._admin = Admin(self, self._server, assets.pools, observer)
+        self._admin = Admin(self, self._server, assets.inputs, observer)
         self._replicas = Replicas(actors, spec, config.serve.replicas, self._assignments, observer)
         self._recover()
         if changes:

@@ -17,7 +17,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 
 from sim.config.schema import ServeConfig
-from sim.report.console_page import PAGE_SIZE, Heading, console_page, error_page
+from sim.report.console_page import PAGE_SIZE, Heading, console_page, notice_page
 from sim.runtime import requests
 from sim.runtime.requests import (
     Completion,
@@ -186,11 +186,8 @@ class Routes:
 
     async def _press(self, request: Request) -> Response:
         action = action_in(await self._body(request), self._spec.keys, self._server_id())
-        if remains := getattr(await self._submit(action), "remains", None):
-            return HTMLResponse(
-                error_page("Erased in part", f"It is erased from the log, but {remains}."),
-                headers=PAGE_HEADERS,
-            )
+        if cautions := getattr(await self._submit(action), "cautions", None):
+            return HTMLResponse(notice_page("Done, but mind this", " ".join(cautions)), headers=PAGE_HEADERS)
         return RedirectResponse(f"./?{request.url.query}", 303)
 
     # For all routes
@@ -306,7 +303,7 @@ def _error_page(error: RequestError, method: str) -> Response:
         headers["Refresh"] = "2"
     title = "Sign in" if error.status == 401 else "One moment" if error.is_passing else "That was not done"
     return HTMLResponse(
-        error_page(title, error.rejection.message).encode(errors="replace"), error.status, headers
+        notice_page(title, error.rejection.message).encode(errors="replace"), error.status, headers
     )
 
 
