@@ -1,6 +1,7 @@
 """A server with two replicas, wrong feedback and kills: python -m benchmarks.server.soak DATA OUT
 
 MiniLM begins with a head on 1,240 of BANKING77's queries, and is asked random ones of the training file.
+Those have labels that it lacks, so feedback comes with the admin key.
 Processes are killed in the first half, so that the second shows whether memory grows. OUT must be new.
 """
 
@@ -26,7 +27,7 @@ from sim.data.logs.events import events_in, segments_of
 from sim.workflows.serve.state import ServerState
 from strategies import Query
 from strategies.matching.names import ENCODER
-from tests.support.server import API, KEYS, RunningServer
+from tests.support.server import ADMIN, API, KEYS, RunningServer
 
 CLIENTS, STRETCHES = 32, 20
 JUDGED, WRONG = 0.04, 0.1
@@ -94,11 +95,13 @@ class Soak:
                         process.kill()
                         return
 
-    async def post(self, session, route, body):
+    async def post(self, session, route, body, key=API):
         """Send a request until it succeeds, as a client would."""
         while True:
             try:
-                async with session.post(f"{self.server.url}/v1/{route}", json=body) as response:
+                async with session.post(
+                    f"{self.server.url}/v1/{route}", json=body, headers={"Authorization": f"Bearer {key}"}
+                ) as response:
                     if response.status < 300:
                         return await response.json()
                     self.failures[str(response.status)] += 1
@@ -113,7 +116,9 @@ class Soak:
             reply = await self.post(session, "completions", {"prompt": text})
             if self.rng.random() < JUDGED:
                 answer = self.rng.choice(self.queries)[1] if self.rng.random() < WRONG else label
-                await self.post(session, "feedback", {"id": reply["id"], "answer": answer})
+                await self.post(
+                    session, "feedback", {"id": reply["id"], "answer": answer, "new_label": True}, ADMIN
+                )
                 self.acknowledged[int(reply["id"].rpartition("-")[2])] = answer
 
     async def stretch(self, count, victim):
@@ -123,7 +128,7 @@ class Soak:
                 await asyncio.to_thread(self.kill, victim)
 
         remaining = iter(range(count))
-        async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {API}"}) as session:
+        async with aiohttp.ClientSession() as session:
             await asyncio.gather(kill_soon(), *(self.client(session, remaining) for _ in range(CLIENTS)))
 
 
