@@ -70,15 +70,14 @@ class Soak:
         driver = psutil.Process(self.server.process.pid)
         return [driver, *driver.children(recursive=True)]
 
-    def memory(self):
-        """Return the bytes of all of its processes, with shared pages counted once."""
-        own = set(self.processes())
-        found = [
-            process.info["memory_full_info"]
-            for process in psutil.process_iter(["memory_full_info"])
-            if process in own
-        ]
-        return sum(one.pss for one in found if one)
+    def megabytes(self):
+        """Return the memory of its processes by their names, with shared pages counted once."""
+        sizes = Counter()
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                name = re.split(r"(?<!:)[:. ](?!:)", Path(process.cmdline()[0]).name)[0]
+                sizes[name] += round(process.memory_full_info().pss / 1e6)
+        return sizes
 
     def kill(self, kind):
         if kind == "everything":
@@ -168,13 +167,10 @@ def main(data, out, requests):
         for number in range(1, STRETCHES + 1):
             asyncio.run(soak.stretch(requests // STRETCHES, KILLS.get(number)))
             soak.server.wait_for(lambda: soak.server.admin.get("/v1/versions").is_success)
-            memory, live = (
-                soak.memory(),
-                soak.server.versions()["live"],
-            )
+            sizes, live = soak.megabytes(), soak.server.versions()["live"]
             row = {"requests": number * requests // STRETCHES, "killed": KILLS.get(number), "version": live}
-            rows.append(row | {"megabytes": round(memory / 1e6), "retried": soak.failures.total()})
-            print(rows[-1], dict(soak.failures), flush=True)
+            rows.append(row | {"megabytes": sizes.total(), "retried": soak.failures.total()})
+            print(rows[-1], dict(soak.failures), dict(sizes), flush=True)
             soak.failures.clear()
         soak.server.wait_for(lambda: not soak.server.versions()["updating"])
     finally:
