@@ -7,7 +7,7 @@ import pytest
 
 import sim
 from tests.support.command import ROOT, listening_hosts
-from tests.support.pages import MARKUP, cells
+from tests.support.pages import MARKUP
 from tests.support.server import ADMIN, serving
 from tests.support.tickets import write_scenario
 
@@ -90,11 +90,12 @@ def test_the_page_shows_traffic_versions_and_users_text_as_text(server, browser)
     page.on("console", lambda message: messages.append(message.text))
     page.goto(server.url)
     assert page.title() == f"evolvesim: encoder is serving version {live}"
-    assert cells(page, "corrections")[1][1::2] == [f"login {MARKUP}", MARKUP]
-    refused, released, *_ = cells(page, "versions")
-    assert refused[2] == "refused"
-    assert "<b>told to</b>" in refused[4]
-    assert (released[0], released[2]) == (str(live), "live")
+    marked_up = page.locator("#feedback tbody tr").nth(1)
+    assert marked_up.locator("[data-name=Query]").inner_text() == f"login {MARKUP}"
+    assert MARKUP in marked_up.locator("[data-name=Feedback]").inner_text()
+    refused, released, *_ = page.locator("#versions tbody tr").all_inner_texts()
+    assert refused.startswith("Refused") and "<b>told to</b>" in refused
+    assert released.startswith(f"Version {live}, live")
     assert page.locator("#traffic svg").count() == 2
     assert page.locator("script, img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 400

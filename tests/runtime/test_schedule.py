@@ -5,6 +5,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from cluster.errors import TrainingError
+from cluster.handles import LocalHandle
 from sim.core.errors import InputError
 from sim.resolve.load import load_config
 from sim.resolve.resolved import ResolvedConfig
@@ -23,7 +24,7 @@ def judged(question, answers, correct, is_trainable=True):
 def server_of(task, settings):
     """One that has feedback on an error, and no ranks."""
     server, resolved = Server(cores=1, on_gpu=False), ResolvedConfig(load_config("demo", settings))
-    server.start(ServerSpec(resolved, task, "torch", gate_samples={}, known={}), ranks=None)
+    server.start(ServerSpec(resolved, task, "torch", gate_samples={}, known={}), LocalHandle(None))
     (reply,) = server.answer([Query("who?", "ada")])
     server.feedback([Feedback(reply.id, correct=False)], examples=[])
     return server

@@ -39,13 +39,13 @@ def shown(models, encoder, monkeypatch):
             part.after_update(Episode(number, [], [], feedback=[said]))
         responders = [save_responder(part.policy())] if part.policy() else []
         version = Version.initial(task, "cpu", 1000).successor((), responders)
-        prompts, complete = [], task.language_model.complete
+        prompts, write = [], task.language_model.answer
 
         def recorded(module, requests):
             prompts.extend(request.prompt for request in requests)
-            return complete(module, requests)
+            return write(module, requests)
 
-        monkeypatch.setattr(task.language_model, "complete", recorded)
+        monkeypatch.setattr(task.language_model, "answer", recorded)
         ((answer, _),) = (version.without(forgets) if forgets else version).answer([query])
         return answer, prompts[0], task
 
