@@ -14,7 +14,13 @@ import torch
 from cluster.errors import DivergedError
 from cluster.folders import MESSAGE_BYTES, Folder
 from cluster.plugins import blaming
-from cluster.process.arithmetic import Backend, chosen_backend, prepare_process, using_backend
+from cluster.process.arithmetic import (
+    Backend,
+    chosen_backend,
+    prepare_process,
+    return_freed_memory,
+    using_backend,
+)
 from cluster.process.memory import capacity, noticing_full_memory
 from cluster.shipping import Stored, running_ray
 from cluster.training import collectives
@@ -233,7 +239,9 @@ class Rank:
     def snapshot(self, folder: Folder, only: Container[str] | None = None) -> Snapshot:
         """Return the parts' state and the learner's, or `only` some of that. The shards go into `folder`."""
         with self._working():
-            return capture(self.trainer, folder, only)
+            snapshot = capture(self.trainer, folder, only)
+        return_freed_memory()
+        return snapshot
 
     def check_state(self) -> None:
         """Raise if a strategy holds something that `snapshot` could not save."""

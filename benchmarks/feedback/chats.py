@@ -121,9 +121,7 @@ def main(data, out, part, url=None):
         write_logs(data, out)
     larger = [f"model.name={LARGE}", "stream.last_part=0.3", "stream.size=20"]
     if part == "360m":
-        decide(
-            data, part, log, out, f"model.name={SMALL}", "--strategies", "memory,few_shot,er@lora,kto@lora"
-        )
+        decide(data, part, log, out, f"model.name={SMALL}", "--strategies", "memory,few_shot,er@lora")
     elif part == "1.7b-lora":
         decide(data, part, fewer, out, *larger, "--strategies", "finetune@lora")
     elif part == "1.7b-endpoint":

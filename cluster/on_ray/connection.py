@@ -81,6 +81,7 @@ def _private_ray(settings: dict[str, int]) -> Iterator[None]:
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_worker_niceness": "0",  # At Ray's 15, any busy program would starve the ranks.
+            "RAY_task_events_report_interval_ms": "0",  # Only a dashboard reads its record of every call.
         }
         tokens = AuthenticationTokenLoader.instance()
         tokens.reset_cache()  # Ray would go on with the token of this process's last cluster.

@@ -52,7 +52,14 @@ def restoring_threads() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-        _set_allocator(RETURN_FREED_MEMORY, trim=True)
+        _set_allocator(RETURN_FREED_MEMORY)
+        return_freed_memory()
+
+
+def return_freed_memory() -> None:
+    """Give the system the pages that this process has freed. Kept for ever, they would add up in a server."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager
@@ -159,15 +166,11 @@ def cpu_name() -> str:
     return str(torch.cpu.get_capabilities().get("cpu_name", platform.machine()))
 
 
-def _set_allocator(settings: dict[int, int], trim: bool = False) -> None:
-    """Apply `settings`, if the allocator is glibc's. With `trim`, return free pages to the system."""
-    if platform.libc_ver()[0] != "glibc":
-        return
-    libc = ctypes.CDLL(None)
-    for parameter, value in settings.items():
-        libc.mallopt(parameter, value)
-    if trim:
-        libc.malloc_trim(0)
+def _set_allocator(settings: dict[int, int]) -> None:
+    """Apply `settings`, if the allocator is glibc's."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in settings.items():
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:

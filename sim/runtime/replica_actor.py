@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from cluster.plugins import blaming
-from cluster.process.arithmetic import Backend, prepare_process, using_backend
+from cluster.process.arithmetic import Backend, prepare_process, return_freed_memory, using_backend
 from cluster.process.memory import noticing_full_memory
 from cluster.rank import threads_of
 from sim.runtime.deployment.answering import Requests, Results
@@ -51,6 +51,7 @@ class ReplicaActor:
             version = live.stored.over(self._router.live.version, live.number)
             on_trial = Canary(canary.stored.over(version, canary.number), canary.share) if canary else None
             self._router.switch_to(version, on_trial)
+        return_freed_memory()
 
     def advance(self, requests: Requests) -> Results:
         """Take new requests, and return the results so far, which have no ids yet."""

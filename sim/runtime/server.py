@@ -12,7 +12,7 @@ from typing import Any, Concatenate
 from cluster.folders import Folder
 from cluster.handles import Handle, LocalHandle, P, R
 from cluster.plugins import blaming
-from cluster.process.arithmetic import Backend, prepare_process, using_backend
+from cluster.process.arithmetic import Backend, prepare_process, return_freed_memory, using_backend
 from cluster.process.importing import import_at_once
 from cluster.process.memory import noticing_full_memory
 from cluster.rank import Rank, threads_of
@@ -234,6 +234,7 @@ class Server:
         if bool(self._update) != self._shares_cores:  # While the ranks rest, answers may have all cores.
             self._shares_cores = bool(self._update)
             prepare_process(threads_of(self._cores, self._shares_cores))
+            return_freed_memory()
         return self._deployment.take_events()
 
     def train(self, ranks: Handle[Rank]) -> None:
