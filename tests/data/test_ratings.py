@@ -26,6 +26,8 @@ def rated(values, column="rating"):
         (["1 star", "4,5", "5 Stars"], None, [DOWN, UP, UP]),
         ([1, 4, 7, 8, 10], None, [DOWN, DOWN, NEITHER, UP, UP]),
         ([0.0, 0.4, 0.5, 0.7, 1.0], None, [DOWN, DOWN, NEITHER, UP, UP]),
+        ([1e-05, 0.5, 0.9], None, [DOWN, NEITHER, UP]),
+        (["9E-01", "1.0E+00", "2,5E-01"], None, [UP, UP, DOWN]),
         (["1 star"], None, [DOWN]),
         ([1, 0], None, [UP, DOWN]),
         ([1, 0, -1], None, [UP, NEITHER, DOWN]),

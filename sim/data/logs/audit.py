@@ -50,5 +50,5 @@ class Audit:
         yield (
             f"Of {counted(filled, 'logged reply', 'logged replies')} picked at random and reviewed, "
             f"{right / filled:.0%} are right. For all traffic, that is {low:.0%} to {high:.0%}"
-            + (f", unless the {blank:,} rows that were left blank differ from the rest." if blank else ".")
+            + (f", unless those left blank ({blank:,}) differ from the rest." if blank else ".")
         )

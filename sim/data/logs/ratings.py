@@ -10,7 +10,7 @@ from strategies.feedback import DISLIKED_UP_TO, LIKED_FROM, thumb_of
 
 Scale = tuple[float, float]
 """The worst and the best rating."""
-NUMBER = re.compile(r"(-?\d{1,9}(?:[.,]\d+)?)(?: stars?)?")
+NUMBER = re.compile(r"(-?\d{1,9}(?:[.,]\d+)?(?:e[-+]?\d{1,3})?)(?: stars?)?")
 USUAL_SCALES = {(0.0, 1.0): 0, (1.0, 5.0): 4, (1.0, 10.0): 8}
 """The scales that need no naming, each with the rating that a log must reach to be taken for it."""
 SCALES_OF_STARS = {(1.0, 5.0): 1, (1.0, 10.0): 8}
