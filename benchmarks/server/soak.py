@@ -167,12 +167,12 @@ def main(data, out, requests):
         for number in range(1, STRETCHES + 1):
             asyncio.run(soak.stretch(requests // STRETCHES, KILLS.get(number)))
             soak.server.wait_for(lambda: soak.server.admin.get("/v1/versions").is_success)
+            soak.server.wait_for(lambda: not soak.server.versions()["updating"])  # Memory is taken at rest.
             sizes, live = soak.megabytes(), soak.server.versions()["live"]
             row = {"requests": number * requests // STRETCHES, "killed": KILLS.get(number), "version": live}
             rows.append(row | {"megabytes": sizes.total(), "retried": soak.failures.total()})
             print(rows[-1], dict(soak.failures), dict(sizes), flush=True)
             soak.failures.clear()
-        soak.server.wait_for(lambda: not soak.server.versions()["updating"])
     finally:
         soak.server.stop()
     events = [event for file in segments_of(folder) for event in events_in(file)]
