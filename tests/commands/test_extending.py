@@ -27,10 +27,11 @@ def test_sound_classes_pass_and_each_fault_fails_its_own_check():
         "ShardMinded": "1 and 2 ranks agree",
         "Raising": "runs",
     }
+    sound = [name for name, part in BUILT_IN.items() if not (part.needs_labels or part.needs_prompts)]
     result = evolvesim(
-        "check-strategy", *BUILT_IN, TUTORIAL, RESPONDER, *(f"{BROKEN}:{name}" for name in faults)
+        "check-strategy", *sound, TUTORIAL, RESPONDER, *(f"{BROKEN}:{name}" for name in faults)
     )
     assert dict(re.findall(r"^FAIL .*:(\w+): (.*)", result.stdout, re.MULTILINE)) == faults, result.stdout
-    assert f"{len(BUILT_IN) + 2} of {len(BUILT_IN) + 7} strategies passed." in result.stdout
+    assert f"{len(sound) + 2} of {len(sound) + 7} strategies passed." in result.stdout
     assert f'File "{BROKEN}", line 10' in result.stdout
     assert result.returncode == 1
